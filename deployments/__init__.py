@@ -1,0 +1,1 @@
+"""Where the flows run: the embedded Prefect server, or the configured one."""

@@ -1,0 +1,1 @@
+"""The proof that an ONNX file answers as the checkpoint does."""

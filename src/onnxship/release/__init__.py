@@ -1,0 +1,1 @@
+"""The release folder, and the views of its manifest."""
