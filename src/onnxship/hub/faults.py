@@ -1,0 +1,115 @@
+"""The one place where the Hub client's errors become ours, and so where a retry is decided."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from json import JSONDecodeError
+
+from huggingface_hub import get_token
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    OfflineModeIsEnabled,
+    OIDCError,
+    RevisionNotFoundError,
+    RevisionResolutionError,
+)
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
+
+from onnxship.errors import BadInput, OnnxshipError, OutsideFault, TransientFault, first_line
+
+# The Hub answers 401 or 404 for a repo that is hidden, so "missing" and "forbidden" look alike.
+DENIED = frozenset({401, 403, 404})
+
+_CLIENT_ERRORS = (OSError, RuntimeError, ValueError, httpx.HTTPError, OIDCError, RevisionResolutionError)
+
+
+@contextmanager
+def translated_errors(action: str, *, denied: str) -> Iterator[None]:
+    """Raise what the client raises in this block as one of onnxship's errors.
+
+    `action` completes "Could not ...". `denied` is the cause and the fix for a repo that is missing
+    or closed to this token, which only the caller can word.
+    """
+    try:
+        yield
+    except _CLIENT_ERRORS as error:
+        # The client wraps errors in types that say nothing: a failed LFS upload is a RuntimeError.
+        known = (_translate(link, error, action, denied) for link in _causes(error))
+        fault = next(filter(None, known), None) or OutsideFault(
+            f"Could not {action}: {_quote(error)}. Check the disk and the network, then run again."
+        )
+        raise fault from error
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _translate(link: BaseException, raised: Exception, action: str, denied: str) -> OnnxshipError | None:
+    could_not = f"Could not {action}"
+    match link:
+        case OfflineModeIsEnabled():
+            return BadInput(f"{could_not}: that needs the Hub, and HF_HUB_OFFLINE is set. Unset it.")
+        case HFValidationError():
+            return BadInput(denied)
+        case GatedRepoError():
+            return BadInput(
+                f"{could_not}: the repo is gated. Ask for access on its Hub page, then set HF_TOKEN "
+                "to a token of that account or run `hf auth login`."
+            )
+        case RevisionNotFoundError():
+            return BadInput(
+                f"{could_not}: the repo has no such revision. Give --revision one of its branches, "
+                "tags or commits."
+            )
+        case OIDCError():
+            return BadInput(f"{could_not}: {_quote(link)}. Correct the OIDC login, or use HF_TOKEN.")
+        case HfHubHTTPError() if str(raised).startswith("Invalid metadata in README.md"):
+            complaints = "; ".join(line.removeprefix("- ") for line in str(raised).splitlines()[1:])
+            return BadInput(
+                f"{could_not}: the Hub refuses the front matter of README.md ({_quote(complaints)}). "
+                "Correct that key in the repo's README or in the checkpoint's."
+            )
+        case HfHubHTTPError():
+            return _translate_status(link, could_not, denied)
+        case httpx.UnsupportedProtocol():
+            return BadInput(f"{could_not}: HF_ENDPOINT is not a web address. Start it with https://.")
+        case httpx.TransportError() | ConnectionError() | TimeoutError():
+            return TransientFault(
+                f"{could_not}: the connection to the Hub failed ({_quote(link)}). "
+                "Check the network, then run again."
+            )
+        case JSONDecodeError():
+            return TransientFault(
+                f"{could_not}: a gateway answered with a web page in place of the Hub. Run again later."
+            )
+    return None
+
+
+def _translate_status(error: HfHubHTTPError, could_not: str, denied: str) -> OnnxshipError:
+    status = error.response.status_code
+    # The error's own text holds the address, which for LFS storage is signed.
+    answer = f"{status}: {_quote(error.server_message)}" if error.server_message else str(status)
+    if status in DENIED:
+        return BadInput(f"{denied} (The Hub answered {answer}.)")
+    if status in (409, 412):
+        return TransientFault(
+            f"{could_not}: the branch moved meanwhile, so nothing was committed. Run again."
+        )
+    if status in (408, 429) or status >= 500:
+        return TransientFault(f"{could_not}: the Hub answered {answer}. Run again later.")
+    return OutsideFault(f"{could_not}: the Hub answered {answer}. Put that right, then run again.")
+
+
+def _quote(foreign: BaseException | str) -> str:
+    """Someone else's words, fit for a message. The token goes first, lest the cut leave half of it."""
+    text = str(foreign) or type(foreign).__name__
+    try:
+        token = get_token()
+    except _CLIENT_ERRORS:
+        token = os.environ.get("HF_TOKEN")
+    return first_line(Exception(text.replace(token, "<token>") if token else text))

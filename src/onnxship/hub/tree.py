@@ -1,0 +1,64 @@
+"""A repo's files at one commit, and whether they are the files that we hold."""
+
+import hashlib
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
+
+from huggingface_hub import HfApi
+from huggingface_hub.hf_api import RepoFile
+
+
+@dataclass(frozen=True)
+class Content:
+    """What a file should hold, on disk or in memory."""
+
+    source: Path | bytes
+    sha256: str
+
+    @classmethod
+    def of(cls, source: Path | bytes) -> Self:
+        return cls(source, _digest(source, "sha256"))
+
+    def is_stored_as(self, file: RepoFile) -> bool:
+        if file.lfs is not None:
+            return file.lfs.sha256 == self.sha256
+        # Outside LFS the Hub gives only git's id, which hashes a header along with the bytes.
+        size = len(self.source) if isinstance(self.source, bytes) else self.source.stat().st_size
+        algorithm = "sha256" if len(file.blob_id) == 64 else "sha1"
+        return file.blob_id == _digest(self.source, algorithm, header=b"blob %d\0" % size)
+
+
+class Tree:
+    """The listing of one commit. A repo with no commit yet has `None`, and no files."""
+
+    def __init__(self, api: HfApi, repo: str, commit: str | None) -> None:
+        self._api = api
+        self._repo = repo
+        self.commit = commit
+        entries = api.list_repo_tree(repo, revision=commit, recursive=True) if commit else ()
+        self.files = {entry.path: entry for entry in entries if isinstance(entry, RepoFile)}
+
+    def read(self, path: str) -> bytes | None:
+        if path not in self.files:
+            return None
+        # A private repo's files have no business in a cache that may be shared.
+        with TemporaryDirectory() as cache:
+            copy = self._api.hf_hub_download(self._repo, path, revision=self.commit, cache_dir=cache)
+            return Path(copy).read_bytes()
+
+    def lacks(self, wanted: Mapping[str, Content]) -> list[str]:
+        """The paths that are missing here or hold something else."""
+        return [
+            path
+            for path, content in wanted.items()
+            if path not in self.files or not content.is_stored_as(self.files[path])
+        ]
+
+
+def _digest(source: Path | bytes, algorithm: str, header: bytes = b"") -> str:
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as stream:
+        return hashlib.file_digest(stream, lambda: hashlib.new(algorithm, header)).hexdigest()

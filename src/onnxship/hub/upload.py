@@ -1,0 +1,124 @@
+"""Publish a release folder as one commit.
+
+Every call plans from what the repo holds now, so calling again after any fault is safe.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+
+from onnxship.errors import BadInput, OutsideFault
+from onnxship.hub.access import cannot_write, check_destination, check_visibility, find_repo
+from onnxship.hub.client import hub_api
+from onnxship.hub.faults import translated_errors
+from onnxship.hub.published import Published
+from onnxship.hub.tree import Content, Tree
+from onnxship.release.readme import merge_readme
+
+MANIFEST = "onnxship.json"
+README = "README.md"
+
+Manifest = dict[str, Any]
+
+
+def upload_release(folder: Path, repo: str, *, public: bool, message: str) -> Published:
+    """Make the main branch of `repo` hold the release in `folder`, and read its hashes back."""
+    manifest, release = _read_release(folder)
+    check_destination(repo, public=public)
+    with translated_errors(f"publish to {repo}", denied=cannot_write(repo)):
+        api = hub_api()
+        live = Tree(api, repo, _open_repo(api, repo, public=public))
+        live_manifest = _parse_manifest(live.read(MANIFEST)) or {"files": {}}
+        wanted = release | _keep_users_text(folder, manifest, live.read(README), repo)
+        additions = live.lacks(wanted)
+
+        if live.commit and set(additions) <= {MANIFEST} and _same_release(live_manifest, manifest):
+            return _published(api, repo, live.commit, changed=False)
+
+        retired = [path for path in live_manifest["files"] if path in live.files and path not in wanted]
+        commit = api.create_commit(
+            repo,
+            [
+                *(CommitOperationDelete(path, is_folder=False) for path in retired),
+                *(CommitOperationAdd(path, wanted[path].source) for path in additions),
+            ],
+            commit_message=message,
+            parent_commit=live.commit,
+        ).oid
+        if wrong := Tree(api, repo, commit).lacks(wanted):
+            raise OutsideFault(
+                f"Commit {commit[:8]} of {repo} is live, but differs from the release in "
+                f"{', '.join(wrong)}. Check that no .gitignore in the repo excludes them, then run "
+                "again to replace them."
+            )
+    return _published(api, repo, commit, changed=True)
+
+
+def _read_release(folder: Path) -> tuple[Manifest, dict[str, Content]]:
+    """The manifest and the files that it vouches for. Nothing else in the folder is published."""
+    path = folder / MANIFEST
+    manifest = _parse_manifest(path.read_bytes() if path.is_file() else None)
+    if manifest is None or README not in manifest["files"]:
+        raise BadInput(f"{path} is missing or is not a release's manifest. Build the release again.")
+    release = {name: Content.of(folder / name) for name in manifest["files"] if (folder / name).is_file()}
+    altered = [
+        name
+        for name, sha256 in manifest["files"].items()
+        if name not in release or release[name].sha256 != sha256
+    ]
+    if altered:
+        raise BadInput(
+            f"The release in {folder} changed after it was verified: {', '.join(altered)}. Build it again."
+        )
+    return manifest, release | {MANIFEST: Content.of(path)}
+
+
+def _parse_manifest(text: bytes | None) -> Manifest | None:
+    try:
+        manifest = json.loads(text or b"")
+    except ValueError:
+        return None
+    return manifest if isinstance(manifest, dict) and isinstance(manifest.get("files"), dict) else None
+
+
+def _open_repo(api: HfApi, repo: str, *, public: bool) -> str | None:
+    """Create the repo if need be, and return its head."""
+    info = find_repo(api, repo)
+    if info is None:
+        api.create_repo(repo, private=not public, exist_ok=True)
+        info = api.model_info(repo)
+    # Someone may have created the repo first, and then it keeps the visibility that they chose.
+    check_visibility(repo, info, public=public)
+    return info.sha
+
+
+def _keep_users_text(folder: Path, manifest: Manifest, live: bytes | None, repo: str) -> dict[str, Content]:
+    """The README and the manifest to publish in place of the folder's, if the user wrote anything."""
+    try:
+        existing = None if live is None else live.decode()
+    except UnicodeDecodeError as error:
+        raise BadInput(
+            f"The README.md of {repo} is not UTF-8, so its text cannot be kept. Save it as UTF-8."
+        ) from error
+    generated = (folder / README).read_bytes().decode()
+    merged = merge_readme(existing, generated)
+    if merged == generated:
+        return {}
+    readme = Content.of(merged.encode())
+    amended = json.dumps(_with_readme(manifest, readme.sha256), indent=2) + "\n"
+    return {README: readme, MANIFEST: Content.of(amended.encode())}
+
+
+def _same_release(one: Manifest, other: Manifest) -> bool:
+    # The user may edit the README on the Hub at any time, and that is no reason for a release.
+    return _with_readme(one, "") == _with_readme(other, "")
+
+
+def _with_readme(manifest: Manifest, sha256: str) -> Manifest:
+    return manifest | {"files": manifest["files"] | {README: sha256}}
+
+
+def _published(api: HfApi, repo: str, commit: str, *, changed: bool) -> Published:
+    return Published(repo=repo, commit=commit, url=f"{api.endpoint}/{repo}/tree/{commit}", changed=changed)
