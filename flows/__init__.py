@@ -1,1 +1,1 @@
-"""x"""
+"""Prefect flows. Each reads as its list of steps."""

@@ -1,1 +1,1 @@
-"""x"""
+"""The seven steps as Prefect tasks: retries and artifacts, and nothing else."""

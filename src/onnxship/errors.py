@@ -5,6 +5,11 @@ A message gives the cause and then the fix. It is shown as it is, with no traceb
 
 from __future__ import annotations
 
+import errno
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -49,3 +54,33 @@ def first_line(error: BaseException) -> str:
     """A library's error cut down to what fits in one of our messages."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     return lines[0][:300].rstrip(".") if lines else type(error).__name__
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """The fix for a misspelt name: the nearest valid one, or else all of them."""
+    valid = sorted(choices)
+    nearest = get_close_matches(word, valid, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(valid)}."
+
+
+@contextmanager
+def explained(doing: str) -> Iterator[None]:
+    """Turn whatever a library raises into one of our errors. The traceback goes to the log."""
+    try:
+        yield
+    except OnnxshipError:
+        raise
+    except Exception as error:
+        logging.getLogger("onnxship").info("%s failed", doing, exc_info=True)
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise OutsideFault(
+                f"The disk filled up during {doing}. Free some space, or point ONNXSHIP_HOME or --out "
+                "at a larger disk."
+            ) from None
+        if isinstance(error, PermissionError):
+            raise BadInput(
+                f"No permission to use {error.filename}. Change its permissions, or use another path."
+            ) from None
+        if isinstance(error, MemoryError):
+            raise OutsideFault(f"Memory ran out during {doing}. Use a larger machine.") from None
+        raise ExportFailed(f"{doing} failed with {type(error).__name__}: {first_line(error)}.") from None

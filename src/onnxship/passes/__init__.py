@@ -1,1 +1,1 @@
-"""x"""
+"""Graph passes that keep the answers as they are, one a file."""

@@ -1,1 +1,1 @@
-"""x"""
+"""Recipes that store a graph at lower precision, one a file."""

@@ -1,1 +1,62 @@
-"""x"""
+"""What differs by task, one file each: how rows become tensors, and how answers are compared."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from onnxship.checkpoint.files import read_json
+from onnxship.errors import BadInput, did_you_mean
+from onnxship.settings import Settings
+from onnxship.task_types.audio_classification import AudioClassification
+from onnxship.task_types.base import TaskType
+from onnxship.task_types.fill_mask import FillMask
+from onnxship.task_types.image_classification import ImageClassification
+from onnxship.task_types.image_features import ImageFeatures
+from onnxship.task_types.question_answering import QuestionAnswering
+from onnxship.task_types.speech_recognition import SpeechRecognition
+from onnxship.task_types.text_classification import TextClassification
+from onnxship.task_types.text_embeddings import TextEmbeddings, has_pooling
+from onnxship.task_types.token_classification import TokenClassification
+
+TASK_TYPES: tuple[type[TaskType[Any]], ...] = (
+    TextClassification,
+    TokenClassification,
+    QuestionAnswering,
+    FillMask,
+    TextEmbeddings,
+    AudioClassification,
+    SpeechRecognition,
+    ImageClassification,
+    ImageFeatures,
+)
+BY_NAME = {name: kind for kind in TASK_TYPES for name in (kind.name, *kind.aliases)}
+
+
+def open_task(folder: Path, settings: Settings) -> TaskType[Any]:
+    """The task that the user named, or else the one that the checkpoint was saved for."""
+    if settings.task is None:
+        return _detect(folder)(folder, settings)
+    if settings.task not in BY_NAME:
+        raise BadInput(f"onnxship has no task '{settings.task}'. {did_you_mean(settings.task, BY_NAME)}")
+    return BY_NAME[settings.task](folder, settings)
+
+
+def _detect(folder: Path) -> type[TaskType[Any]]:
+    if has_pooling(folder):
+        return TextEmbeddings
+    config = read_json(folder / "config.json")
+    architecture = (config.get("architectures") or [""])[0]
+    modality = _modality(config.keys() | read_json(folder / "preprocessor_config.json").keys())
+    for kind in TASK_TYPES:
+        if kind.modality == modality and kind.fits(architecture):
+            return kind
+    found = f"a {architecture}, which fits none of onnxship's tasks" if architecture else "no architecture"
+    names = ", ".join(kind.name for kind in TASK_TYPES)
+    raise BadInput(f"config.json names {found}. If one of these applies, pass it as --task: {names}.")
+
+
+def _modality(keys: set[str]) -> str:
+    if keys & {"sampling_rate", "num_mel_bins", "conv_kernel", "feature_projection_input_dim"}:
+        return "audio"
+    return "image" if keys & {"image_mean", "image_processor_type", "num_channels", "image_size"} else "text"

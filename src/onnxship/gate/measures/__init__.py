@@ -1,1 +1,17 @@
-"""x"""
+"""How two answers are compared: one file for each kind of output."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from onnxship.gate.measures.classes import ClassScores, TokenScores
+from onnxship.gate.measures.embeddings import Embeddings
+from onnxship.gate.measures.label_sets import LabelSets
+from onnxship.gate.measures.scores import Scores
+from onnxship.gate.measures.spans import Spans
+from onnxship.gate.measures.transcripts import Transcripts
+
+AnyMeasure = Annotated[
+    ClassScores | Embeddings | LabelSets | Scores | Spans | TokenScores | Transcripts,
+    Field(discriminator="kind"),
+]

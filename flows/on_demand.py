@@ -1,0 +1,71 @@
+"""The per-model flow behind a flat form, for deployments.
+
+Whoever can reach the server can fill the form in, so it takes no token, runs no code that comes with a
+checkpoint, and writes only under the worker's output root.
+"""
+
+from pathlib import Path
+
+from prefect import flow
+from prefect.runtime import flow_run
+
+from onnxship.errors import BadInput
+from onnxship.flows.model import FLOW_NAME, release_model
+from onnxship.home import output_root
+from onnxship.release.result import Release
+from onnxship.settings import Settings, label_of
+
+
+@flow(name=FLOW_NAME, flow_run_name=lambda: label_of(flow_run.parameters["source"]), persist_result=False)
+def ship_model(
+    source: str,
+    data: str = "",
+    out: str = "",
+    task: str = "",
+    revision: str = "",
+    variants: str = "",
+    budget: str = "",
+    opset: int = Settings.model_fields["opset"].default,
+    push: str = "",
+    public: bool = False,
+    force: bool = False,
+) -> Release:
+    """Take one checkpoint to a verified ONNX release.
+
+    Args:
+        source: A Hub model id, or the absolute path of a checkpoint folder on the worker.
+        data: The absolute path of a JSON Lines file with real samples. Without it the evidence is weak.
+        out: The release's folder under the worker's output root. Default: the model's name.
+        task: A Hub pipeline tag. Default: detected from the checkpoint.
+        revision: A branch, tag or commit of a Hub source.
+        variants: Files that must all pass, as in fp32,int8. Default: fp32, and int8 if it passes.
+        budget: Changed limits of the gate, as in agreement=0.99,metric_drop=0.005.
+        opset: The ONNX opset to write.
+        push: Publish to this Hub repo, given as namespace/name. Default: do not publish.
+        public: Publish to a public repo, and not a private one.
+        force: Redo every step, whatever the store holds.
+    """
+    optional = {"data": data, "task": task, "revision": revision, "variants": variants, "push": push}
+    settings = Settings.parse(
+        {
+            "source": source,
+            "out": _under_output_root(out or label_of(source)),
+            "budget": budget.replace(",", " ").split(),
+            "opset": opset,
+            "public": public,
+            "force": force,
+            **{name: value for name, value in optional.items() if value},
+        }
+    )
+    return release_model.fn(settings)
+
+
+def _under_output_root(out: str) -> Path:
+    root = output_root()
+    folder = (root / out).resolve()
+    if root not in folder.parents:
+        raise BadInput(
+            f"A deployment writes only inside {root}, and '{out}' is not. Give a folder name, "
+            "or set ONNXSHIP_OUTPUT_ROOT on the worker."
+        )
+    return folder

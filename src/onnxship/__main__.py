@@ -1,0 +1,3 @@
+from onnxship.cli import main
+
+main()

@@ -1,0 +1,17 @@
+"""What load-checkpoint hands to the later steps."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from onnxship.manifest import Evidence, Source
+
+
+class Checkpoint(BaseModel):
+    folder: Path
+    source: Source
+    task: str
+    weights: list[str]
+    companions: list[str]
+    """The config, tokenizer and processor files, which the release carries too."""
+    evidence: Evidence

@@ -1,0 +1,38 @@
+"""The samples that stand in when the user has no data. They carry no labels.
+
+The sentences were written for this package, and the clips are some of them spoken by eSpeak NG.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFilter
+
+SAMPLES = Path(__file__).with_name("samples")
+WHERE = "A built-in sample"
+PICTURES = 48
+
+
+def sentences() -> list[str]:
+    return (SAMPLES / "sentences.txt").read_text(encoding="utf-8").splitlines()
+
+
+def clips() -> list[Path]:
+    return sorted(SAMPLES.glob("speech-*.ogg"))
+
+
+def picture(seed: int) -> Image.Image:
+    """Overlapping shapes with sizes on a power law, which gives the edge statistics of a photograph."""
+    random = np.random.default_rng(seed)
+    width, height = random.integers(200, 320, size=2).tolist()
+    palette = random.integers(0, 256, size=(6, 3))
+    image = Image.new("RGB", (width, height), tuple(palette[0].tolist()))
+    draw = ImageDraw.Draw(image)
+    for radius in sorted(3 / random.uniform(0.0005, 1, size=1500) ** 0.55, reverse=True):
+        x, y = random.uniform(0, width), random.uniform(0, height)
+        colour = (palette[random.integers(6)] * random.uniform(0.3, 1)).astype(int)
+        shape = draw.ellipse if random.random() < 0.7 else draw.rectangle
+        shape((x - radius, y - radius, x + radius, y + radius), fill=tuple(colour.tolist()))
+    return image.filter(ImageFilter.GaussianBlur(0.7))

@@ -1,0 +1,56 @@
+"""The config, tokenizer and processor files that go into a release."""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+
+from onnxship.checkpoint.files import CONFIGS, read_json
+from onnxship.errors import BadInput
+from onnxship.task_types.base import Sample, TaskType
+
+
+def copy_companions(task: TaskType[Any], names: Iterable[str], target: Path) -> None:
+    """Copy them as they are, so that the libraries that read the checkpoint also read the release."""
+    for name in names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(task.folder / name, target / name)
+        config = read_json(target / name) if name in CONFIGS else {}
+        if (clean := _without_paths(config)) != config:
+            (target / name).write_text(
+                json.dumps(clean, indent=2, ensure_ascii=False) + "\n", encoding="utf-8"
+            )
+    task.save_processor(target)
+
+
+def check_companions(task: TaskType[Any], target: Path, samples: Sequence[Sample[Any]]) -> None:
+    """The copies alone must turn raw input into the same tensors as the checkpoint."""
+    settings = task.settings.model_copy(update={"max_length": task.max_length})
+    copy = type(task)(target, settings)
+    for sample in samples:
+        ours, theirs = copy.encode([sample]).tensors, task.encode([sample]).tensors
+        if ours.keys() != theirs.keys() or not all(np.array_equal(ours[name], theirs[name]) for name in ours):
+            raise BadInput(
+                f"The tokenizer or processor of {task.settings.source} needs files other than the "
+                "usual ones. Load it and save it into the checkpoint with save_pretrained()."
+            )
+
+
+def _without_paths(config: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _without_paths(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if not _is_path(key, value)
+    }
+
+
+def _is_path(key: str, value: object) -> bool:
+    if key.endswith("name_or_path"):
+        return True
+    names_a_place = key.endswith(("_file", "_path", "_dir", "_folder"))
+    return names_a_place and isinstance(value, str) and bool(PureWindowsPath(value).anchor or "/" in value)

@@ -1,0 +1,81 @@
+"""Trying the export routes until one gives a graph that is right on shapes it was not traced with."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import onnx_ir as ir
+from torch import nn
+
+from onnxship import progress
+from onnxship.errors import ExportFailed, first_line
+from onnxship.export.axes import Axes
+from onnxship.export.network import Network
+from onnxship.export.routes import routes_for
+from onnxship.gate.cases import Cases
+from onnxship.gate.judge import probe
+from onnxship.graph_files import save_graph
+from onnxship.passes.interface import NameAxes
+from onnxship.runtime import Session
+
+logger = logging.getLogger(__name__)
+
+
+def convert(network: Network, axes: Axes, cases: Cases, path: Path, *, opset: int, threads: int) -> str:
+    """Write the graph to `path`, and give the name of the route that made it."""
+    path.parent.mkdir(exist_ok=True)
+    failures = []
+    for name, route in routes_for(opset).items():
+        progress.report(f"tracing with {name}")
+        try:
+            with TemporaryDirectory(dir=path.parent) as scratch, _plain_attention(network.module):
+                model = route(network, axes, opset, Path(scratch))
+                _check_opset(model, opset)
+                NameAxes(axes)(model)
+                save_graph(model, path, sidecar=True)
+            del model
+            problem = probe(Session(path, threads), cases).reason
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:
+            logger.info("The %s route failed", name, exc_info=True)
+            problem = first_line(_root_cause(error))
+        if problem is None:
+            return name
+        failures.append(f"\n  {name}: {problem}")
+    traced = ", ".join(f"{name} {list(array.shape)}" for name, array in network.example.items())
+    raise ExportFailed(
+        f"No exporter gave a graph of '{network.name}' that answers as PyTorch does (traced with {traced})."
+        f"{''.join(failures)}\nIf a shape is named, the model turns a size into a Python number or "
+        "branches on it: rewrite that with tensor operations. If an operator is named, try another --opset."
+    )
+
+
+def _check_opset(model: ir.Model, opset: int) -> None:
+    """torch only logs a failed conversion."""
+    if (written := model.opset_imports[""]) != opset:
+        raise ValueError(f"it wrote opset {written}, not {opset}")
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    return _root_cause(error.__cause__) if error.__cause__ else error
+
+
+@contextmanager
+def _plain_attention(module: nn.Module) -> Iterator[None]:
+    """Eager attention exports as the few operators that the fusions look for, without guards against NaN."""
+    model = next((part for part in module.modules() if hasattr(part, "set_attn_implementation")), None)
+    if model is None:
+        yield
+        return
+    before = model.config._attn_implementation
+    with suppress(ValueError):
+        model.set_attn_implementation("eager")
+    try:
+        yield
+    finally:
+        model.set_attn_implementation(before)

@@ -1,0 +1,110 @@
+"""Loading a transformers model, and refusing one whose answers would rest on weights it does not have.
+
+Parity cannot see such a fault: the graph would faithfully repeat a random head.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor, nn
+
+from onnxship.errors import BadInput, first_line
+from onnxship.export.network import answer
+from onnxship.gate.cases import Tensors
+from onnxship.task_types.base import TaskType
+
+
+def load_model(task: TaskType[Any]) -> tuple[Any, dict[str, Tensor]]:
+    """The model in fp32, and those of its tensors that the checkpoint did not fill."""
+    try:
+        model, report = model_class(task).from_pretrained(
+            task.folder,
+            dtype=torch.float32,
+            local_files_only=True,
+            trust_remote_code=task.settings.trust_remote_code,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+    except Exception as error:
+        raise BadInput(
+            f"transformers cannot load {task.settings.source} for {task.name} ({first_line(error)}). "
+            "Check --task, and that from_pretrained() loads this checkpoint."
+        ) from None
+    model.config.use_cache = False
+    model.config.return_dict = True
+    unfilled = {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}
+    return model.eval(), {name: tensor for name, tensor in model.state_dict().items() if name in unfilled}
+
+
+def trusted_outputs(
+    module: nn.Module, example: Tensors, task: TaskType[Any], unfilled: Mapping[str, Tensor]
+) -> list[str]:
+    """The outputs to export. Leftover weights that reach none of them are harmless."""
+    names = (*task.outputs, *task.optional_outputs)
+    broken = {
+        name: tensor
+        for name, tensor in module.state_dict().items()
+        if tensor.is_floating_point() and not tensor.sum().isfinite() and not tensor.isfinite().all()
+    }
+    for suspects, problem in (
+        (
+            broken,
+            "holds NaN or infinite values in {}. Training probably diverged: use an earlier checkpoint.",
+        ),
+        (
+            unfilled,
+            f"has no fitting weights for {{}}, so its {task.name} answers would be random. "
+            "Use a checkpoint that was trained for this task, or pass the right --task.",
+        ),
+    ):
+        with _filled(broken.values(), 0.0):
+            if _reached(module, example, suspects.values(), task.outputs):
+                guilty = [
+                    name for name in suspects if _reached(module, example, [suspects[name]], task.outputs)
+                ]
+                raise BadInput(f"{task.settings.source} {problem.format(_listed(guilty))}")
+    with _filled([*broken.values(), *unfilled.values()], float("nan")):
+        given = answer(module, example, names)
+    if absent := [name for name in task.outputs if name not in given]:
+        raise BadInput(f"The model gives no {absent[0]}, which {task.name} needs. Pass the right --task.")
+    return [name for name, output in given.items() if name in task.outputs or not np.isnan(output).any()]
+
+
+def model_class(task: TaskType[Any]) -> Any:
+    """The class that saved the checkpoint if it serves the task, since an auto class may pick a sibling."""
+    saved = (task.config.get("architectures") or [""])[0]
+    if task.fits(saved) and "auto_map" not in task.config and hasattr(transformers, saved):
+        return getattr(transformers, saved)
+    return getattr(transformers, task.auto_model)
+
+
+def _reached(
+    module: nn.Module, example: Tensors, tensors: Collection[Tensor], outputs: Collection[str]
+) -> bool:
+    """NaN spreads to whatever depends on it."""
+    if not tensors:
+        return False
+    with _filled(tensors, float("nan")):
+        return any(np.isnan(output).any() for output in answer(module, example, outputs).values())
+
+
+@contextmanager
+def _filled(tensors: Collection[Tensor], value: float) -> Iterator[None]:
+    originals = [(tensor, tensor.clone()) for tensor in tensors if tensor.is_floating_point()]
+    for tensor, _ in originals:
+        tensor.fill_(value)
+    try:
+        yield
+    finally:
+        for tensor, original in originals:
+            tensor.copy_(original)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")

@@ -1,0 +1,84 @@
+"""The ways from a module to a graph. Each can be silently wrong, so none is trusted until probed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+import torch
+from torch import Tensor, nn
+
+from onnxship.export.axes import Axes
+from onnxship.export.network import Network, as_torch
+
+Route = Callable[[Network, Axes, int, Path], ir.Model]
+"""Takes the network, its axes, the opset and a scratch folder."""
+
+OLDEST_NATIVE_OPSET = 18
+
+
+class Positional(nn.Module):
+    """Exporters bind by position. This turns their positions back into the names that we chose."""
+
+    def __init__(self, module: nn.Module, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        super().__init__()
+        self.module, self.inputs, self.outputs = module, inputs, outputs
+        self.eval()
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        given = self.module(**dict(zip(self.inputs, tensors, strict=True)))
+        return tuple(given[name] for name in self.outputs)
+
+
+def routes_for(opset: int) -> dict[str, Route]:
+    """In the order to try. torch.export gives the cleanest graphs, but old opsets only by conversion."""
+    modern = {"torch.export": torch_export, "transformers": transformers_export}
+    legacy = {"torchscript": torchscript_export}
+    return modern | legacy if opset >= OLDEST_NATIVE_OPSET else legacy | modern
+
+
+def torch_export(network: Network, axes: Axes, opset: int, scratch: Path) -> ir.Model:
+    names = list(network.example)
+    program = torch.onnx.export(
+        Positional(network.module, names, network.outputs),
+        tuple(as_torch(network.example).values()),
+        dynamo=True,
+        input_names=names,
+        output_names=list(network.outputs),
+        dynamic_shapes=(tuple(_dynamic(axes[name]) for name in names),),
+        opset_version=opset,
+        optimize=False,
+        verbose=False,
+    )
+    assert program is not None
+    return program.model
+
+
+def transformers_export(network: Network, axes: Axes, opset: int, scratch: Path) -> ir.Model:
+    """torch.export again, with the patches by which transformers makes its own models traceable."""
+    from transformers.exporters import exporter_onnx
+    from transformers.exporters.utils import apply_patches
+
+    del exporter_onnx  # Importing it registers the patches.
+    with apply_patches("dynamo"), apply_patches("onnx"):
+        return torch_export(network, axes, opset, scratch)
+
+
+def torchscript_export(network: Network, axes: Axes, opset: int, scratch: Path) -> ir.Model:
+    names, path = list(network.example), scratch / "traced.onnx"
+    torch.onnx.export(
+        Positional(network.module, names, network.outputs),
+        tuple(as_torch(network.example).values()),
+        str(path),
+        dynamo=False,
+        input_names=names,
+        output_names=list(network.outputs),
+        dynamic_axes=axes,
+        opset_version=opset,
+    )
+    return ir.load(path)
+
+
+def _dynamic(axes: dict[int, str]) -> dict[int, object]:
+    return dict.fromkeys(axes, torch.export.Dim.DYNAMIC)

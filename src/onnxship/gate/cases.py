@@ -1,0 +1,81 @@
+"""A case is one batch of inputs with PyTorch's answer, kept on disk so that memory stays flat."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+Array = NDArray[Any]
+Tensors = dict[str, Array]
+
+Group = Literal["tuning", "held-out", "ragged", "shortest", "longest", "typical"]
+PROBES: tuple[Group, ...] = ("shortest", "typical", "longest", "ragged")
+"""The groups that try shapes which were not traced. `typical` is also what the benchmark times."""
+
+
+class Header(BaseModel):
+    group: Group
+    truth: Any = None
+    """The label, and whatever else the measure needs to read an answer."""
+    shapes: dict[str, tuple[int, ...]]
+    """The outputs' shapes, padding included."""
+
+
+@dataclass(frozen=True)
+class Case:
+    header: Header
+    inputs: Tensors
+    expected: Tensors
+    """PyTorch's outputs, at the real positions only."""
+    real: Tensors = field(default_factory=dict)
+    """For an output with padding, a mask over its leading axes."""
+
+    @classmethod
+    def of(cls, group: Group, inputs: Tensors, outputs: Tensors, real: Tensors, truth: Any = None) -> Case:
+        header = Header(group=group, truth=truth, shapes={name: out.shape for name, out in outputs.items()})
+        return cls(header, inputs, _masked(outputs, real), real)
+
+    @property
+    def shape(self) -> str:
+        """The largest input's shape, for messages."""
+        name = max(self.inputs, key=lambda name: self.inputs[name].size)
+        return f"{name} {list(self.inputs[name].shape)}"
+
+    def without_padding(self, outputs: Tensors) -> Tensors:
+        return _masked(outputs, self.real)
+
+
+@dataclass(frozen=True)
+class Cases:
+    """The cases of one graph."""
+
+    folder: Path
+
+    def add(self, number: int, case: Case) -> None:
+        arrays: dict[str, Any] = {"header": np.array(case.header.model_dump_json())}
+        for part in ("inputs", "expected", "real"):
+            arrays |= {f"{part}/{name}": array for name, array in getattr(case, part).items()}
+        self.folder.mkdir(parents=True, exist_ok=True)
+        np.savez(self.folder / f"{case.header.group}.{number:06}.npz", **arrays)
+
+    def paths(self, *groups: Group) -> list[Path]:
+        return [path for group in groups for path in sorted(self.folder.glob(f"{group}.*.npz"))]
+
+
+def read_case(path: Path) -> Case:
+    parts: dict[str, Tensors] = {"inputs": {}, "expected": {}, "real": {}}
+    with np.load(path) as arrays:
+        for key in arrays.files:
+            part, _, name = key.partition("/")
+            if name:
+                parts[part][name] = arrays[key]
+        return Case(Header.model_validate_json(arrays["header"].item()), **parts)
+
+
+def _masked(outputs: Tensors, real: Tensors) -> Tensors:
+    return {name: output[real[name]] if name in real else output for name, output in outputs.items()}

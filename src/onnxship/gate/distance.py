@@ -1,0 +1,108 @@
+"""How far every output is from PyTorch's, whatever it means."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxship.gate.cases import Array, Case, Group, Tensors
+from onnxship.manifest import Figure
+
+FLOAT_TOLERANCE = 1e-3
+# Models write such values to rule a position out. They must not set the scale for the others.
+MASKED = 1e8
+
+
+class WrongAnswer(Exception):
+    """An answer that cannot even be measured."""
+
+
+@dataclass(frozen=True)
+class _Gap:
+    group: Group
+    shape: str
+    elements: int
+    largest_error: float
+    largest_value: float
+    squared_error: float
+    squared_value: float
+
+
+class Distance:
+    """Collects the differences case by case, and turns them into figures."""
+
+    def __init__(self) -> None:
+        self._gaps: dict[str, list[_Gap]] = defaultdict(list)
+
+    def add(self, case: Case, outputs: Tensors) -> Tensors:
+        """Take one answer, and give it back without padding."""
+        for name, shape in case.header.shapes.items():
+            if name not in outputs:
+                raise WrongAnswer(f"it has no output '{name}'")
+            if outputs[name].shape != shape:
+                raise WrongAnswer(
+                    f"on {case.shape}, {name} has shape {list(outputs[name].shape)} "
+                    f"where PyTorch's has {list(shape)}"
+                )
+            if np.isnan(outputs[name]).any():
+                raise WrongAnswer(f"on {case.shape}, {name} holds NaN")
+        actual = case.without_padding(outputs)
+        for name, expected in case.expected.items():
+            self._gaps[name].append(_gap(case, name, expected, actual[name]))
+        return actual
+
+    def float_errors(self) -> list[Figure]:
+        """For each output, the worst difference as a share of that answer's largest value."""
+        figures = []
+        for name, gaps in self._gaps.items():
+            # An answer that happens to be near zero is held to the usual answer's scale.
+            usual = float(np.median([gap.largest_value for gap in gaps]))
+            errors = [_share(gap.largest_error, max(gap.largest_value, usual)) for gap in gaps]
+            worst = gaps[int(np.argmax(errors))]
+            figure = _figure("max_error", name, max(errors), gaps, f"worst on {worst.shape}")
+            figures.append(figure.model_copy(update={"at_most": FLOAT_TOLERANCE}))
+        return figures
+
+    def relative_errors(self) -> list[Figure]:
+        """For each output and group of cases, the RMS difference as a share of the output's RMS."""
+        figures = []
+        for name, gaps in self._gaps.items():
+            usual = float(np.median([gap.squared_value / max(gap.elements, 1) for gap in gaps]))
+            for group in dict.fromkeys(gap.group for gap in gaps):
+                members = [gap for gap in gaps if gap.group == group]
+                scale = sum(max(gap.squared_value, usual * gap.elements) for gap in members)
+                error = _share(sum(gap.squared_error for gap in members), scale) ** 0.5
+                figures.append(_figure("relative_error", name, error, members, group))
+        return figures
+
+
+def _gap(case: Case, name: str, expected: Array, actual: Array) -> _Gap:
+    expected, actual = expected.astype(float).ravel(), actual.astype(float).ravel()
+    masked = (np.abs(expected) >= MASKED) & (expected < 0) | np.isinf(expected)
+    if masked.all() and np.isfinite(expected).all():
+        masked[:] = False
+    same_mask = actual[masked] * np.sign(expected[masked]) >= MASKED / 2
+    expected, actual = expected[~masked], actual[~masked]
+    if not same_mask.all() or np.isinf(actual).any():
+        raise WrongAnswer(f"on {case.shape}, {name} is infinite or masked in other places than PyTorch's")
+    error = np.abs(actual - expected)
+    return _Gap(
+        group=case.header.group,
+        shape=case.shape,
+        elements=expected.size,
+        largest_error=float(error.max(initial=0)),
+        largest_value=float(np.abs(expected).max(initial=0)),
+        squared_error=float(np.square(error).sum()),
+        squared_value=float(np.square(expected).sum()),
+    )
+
+
+def _share(error: float, scale: float) -> float:
+    return error / scale if scale else float(error > 0)
+
+
+def _figure(name: str, output: str, value: float, gaps: list[_Gap], note: str) -> Figure:
+    compared = sum(gap.elements > 0 for gap in gaps)
+    return Figure(name=name, output=output, value=value, count=compared, unit="batches", note=note)

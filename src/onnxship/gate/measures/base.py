@@ -1,0 +1,69 @@
+"""What all measures share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from onnxship.gate.budget import Limits
+from onnxship.gate.cases import Array, Tensors
+from onnxship.gate.statistics import Metric, bootstrap_interval, rate_interval, ratio
+from onnxship.manifest import Figure
+
+Counts = Sequence[float]
+
+
+@dataclass(frozen=True)
+class LabelMetric:
+    """The task's own metric, computed from what `Measure.score` gives for each labelled row."""
+
+    name: str
+    compute: Metric = ratio
+    higher_is_better: bool = True
+
+    def interval(self, counts: Array) -> tuple[float, float]:
+        return rate_interval(counts) if self.compute is ratio else bootstrap_interval(self.compute, counts)
+
+
+class Measure(BaseModel, ABC):
+    """Compares a variant's answers with PyTorch's. It sees one case at a time, without padding."""
+
+    output: str = "logits"
+
+    @property
+    @abstractmethod
+    def limits(self) -> Limits:
+        """The default limit of each figure that is a budget."""
+
+    @abstractmethod
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Any:
+        """Reduce one case to the little that `figures` needs."""
+
+    @abstractmethod
+    def figures(self, observations: list[Any]) -> list[Figure]:
+        """How close the variant is to PyTorch, the main figure first."""
+
+    @property
+    def label_metric(self) -> LabelMetric:
+        return LabelMetric("accuracy")
+
+    def score(self, answer: Tensors, truth: Any) -> Counts | None:
+        """One case against its label, or None if it has none."""
+        return None
+
+    def rate(self, name: str, rows: Sequence[Counts], unit: str) -> Figure:
+        """The figure for `(hits, total)` counts, one pair a row."""
+        counts = np.array(rows, dtype=float).reshape(-1, 2)
+        total = int(counts[:, 1].sum())
+        if not total:
+            note = f"PyTorch's answers hold no {unit} to compare with; pass rows that do with --data"
+            return Figure(name=name, output=self.output, value=None, count=0, unit=unit, note=note)
+        interval = rate_interval(counts)
+        return Figure(
+            name=name, output=self.output, value=ratio(counts), count=total, unit=unit, interval=interval
+        )

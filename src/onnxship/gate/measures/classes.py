@@ -1,0 +1,119 @@
+"""Outputs whose answer is the highest score: for a row, or for each token."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from onnxship.gate.budget import Limit, Limits
+from onnxship.gate.cases import Array, Tensors
+from onnxship.gate.measures.base import Counts, LabelMetric, Measure
+from onnxship.manifest import Figure
+
+
+class Choices(NamedTuple):
+    expected: Array
+    actual: Array
+    expected_margin: Array
+    """How far PyTorch's choice is ahead of the mean score, in PyTorch and in the variant."""
+    actual_margin: Array
+
+
+class TopChoice(Measure):
+    unit: str = "rows"
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Choices:
+        theirs, ours = (
+            side[self.output].reshape(-1, side[self.output].shape[-1]) for side in (expected, actual)
+        )
+        choice = theirs.argmax(axis=1)
+        margins = (side[np.arange(len(side)), choice] - side.mean(axis=1) for side in (theirs, ours))
+        return Choices(choice, ours.argmax(axis=1), *margins)
+
+    def figures(self, observations: list[Choices]) -> list[Figure]:
+        rows = [((row.expected == row.actual).sum(), len(row.expected)) for row in observations]
+        agreement = self.rate("agreement", rows, self.unit)
+        return [agreement, self._not_constant(observations)] if agreement.count else [agreement]
+
+    def _not_constant(self, observations: list[Choices]) -> Figure:
+        """On lopsided rows, always giving the commonest class would meet the agreement budget."""
+        every = Choices(*map(np.concatenate, zip(*observations, strict=True)))
+        commonest = np.bincount(every.expected).argmax()
+        if (every.expected != commonest).any():
+            rows = [
+                ((row.expected == row.actual)[rare := row.expected != commonest].sum(), rare.sum())
+                for row in observations
+            ]
+            return self.rate("minority_agreement", rows, self.unit)
+        spread = every.expected_margin.std()
+        error = np.sqrt(np.mean((every.actual_margin - every.expected_margin) ** 2))
+        return Figure(
+            name="margin_error",
+            output=self.output,
+            value=float(error / spread) if spread else None,
+            count=len(every.expected),
+            unit=self.unit,
+            note="PyTorch gives every row one class, so only the scores can show that the file follows "
+            "its input; pass rows of several classes with --data",
+        )
+
+    def _limits(self, agreement: Limit) -> Limits:
+        return {
+            "agreement": agreement,
+            "minority_agreement": Limit(0.75),
+            "margin_error": Limit(0.5, floor=False),
+        }
+
+
+class ClassScores(TopChoice):
+    """The truth is a class id."""
+
+    kind: Literal["classes"] = "classes"
+    classes: int
+
+    @property
+    def limits(self) -> Limits:
+        return self._limits(Limit(0.95) if self.classes > 100 else Limit(0.98))
+
+    def score(self, answer: Tensors, truth: int | None) -> Counts | None:
+        return None if truth is None else (answer[self.output].argmax() == truth, 1)
+
+
+class TokenScores(TopChoice):
+    """The truth is a `(position of the first token, class id)` pair for each word."""
+
+    kind: Literal["tokens"] = "tokens"
+    unit: str = "tokens"
+    labels: list[str]
+
+    @property
+    def limits(self) -> Limits:
+        return self._limits(Limit(0.99))
+
+    @property
+    def marks_entities(self) -> bool:
+        return all(label == "O" or label[:2] in ("B-", "I-") for label in self.labels)
+
+    @property
+    def label_metric(self) -> LabelMetric:
+        return LabelMetric("entity_f1" if self.marks_entities else "accuracy")
+
+    def score(self, answer: Tensors, truth: list[tuple[int, int]] | None) -> Counts | None:
+        if not truth:
+            return None
+        positions, right = np.array(truth).T
+        given = answer[self.output].argmax(axis=-1)[positions]
+        if not self.marks_entities:
+            return (given == right).sum(), len(right)
+        found, real = self._entities(given), self._entities(right)
+        return 2 * len(found & real), len(found) + len(real)
+
+    def _entities(self, classes: Array) -> set[tuple[str, int, int]]:
+        entities: list[tuple[str, int, int]] = []
+        for word, tag in enumerate(self.labels[index] for index in classes):
+            if tag.startswith("I-") and entities and entities[-1][::2] == (tag[2:], word - 1):
+                entities[-1] = (tag[2:], entities[-1][1], word)
+            elif tag != "O":
+                entities.append((tag[2:], word, word))
+        return set(entities)

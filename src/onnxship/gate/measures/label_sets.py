@@ -1,0 +1,39 @@
+"""Multi-label scores: a label is set where its logit is positive."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import numpy as np
+
+from onnxship.gate.budget import Limit, Limits
+from onnxship.gate.cases import Tensors
+from onnxship.gate.measures.base import Counts, LabelMetric, Measure
+from onnxship.manifest import Figure
+
+
+class LabelSets(Measure):
+    """The truth is a list of class ids."""
+
+    kind: Literal["label-sets"] = "label-sets"
+
+    @property
+    def limits(self) -> Limits:
+        return {"agreement": Limit(0.98)}
+
+    @property
+    def label_metric(self) -> LabelMetric:
+        return LabelMetric("micro_f1")
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Counts:
+        theirs, ours = expected[self.output] > 0, actual[self.output] > 0
+        return (theirs & ours).sum(), (theirs | ours).sum()
+
+    def figures(self, observations: list[Counts]) -> list[Figure]:
+        return [self.rate("agreement", observations, "labels")]
+
+    def score(self, answer: Tensors, truth: list[int] | None) -> Counts | None:
+        if truth is None:
+            return None
+        given = set(np.flatnonzero(answer[self.output] > 0).tolist())
+        return 2 * len(given & set(truth)), len(given) + len(set(truth))

@@ -1,0 +1,70 @@
+"""Start and end scores that pick an answer out of a context."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from typing import Literal, TypedDict
+
+import numpy as np
+
+from onnxship.gate.budget import Limit, Limits
+from onnxship.gate.cases import Tensors
+from onnxship.gate.measures.base import Counts, LabelMetric, Measure
+from onnxship.manifest import Figure
+
+LONGEST_ANSWER = 30
+
+
+class Passage(TypedDict):
+    first_token: int
+    offsets: list[tuple[int, int]]
+    """Where each of the context's tokens lies in its text."""
+    text: str
+    answers: list[str]
+
+
+class Spans(Measure):
+    kind: Literal["spans"] = "spans"
+    output: str = "start_logits"
+
+    @property
+    def limits(self) -> Limits:
+        return {"agreement": Limit(0.95)}
+
+    @property
+    def label_metric(self) -> LabelMetric:
+        return LabelMetric("answer_f1")
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Passage | None) -> Counts:
+        return _best_span(expected, truth) == _best_span(actual, truth), 1
+
+    def figures(self, observations: list[Counts]) -> list[Figure]:
+        return [self.rate("agreement", observations, "spans")]
+
+    def score(self, answer: Tensors, truth: Passage | None) -> Counts | None:
+        if not truth or not truth["answers"]:
+            return None
+        start, end = _best_span(answer, truth)
+        given = truth["text"][truth["offsets"][start][0] : truth["offsets"][end][1]]
+        return max(_overlap(given, right) for right in truth["answers"]), 1
+
+
+def _best_span(answer: Tensors, passage: Passage | None) -> tuple[int, int]:
+    first = passage["first_token"] if passage else 0
+    context = slice(first, first + len(passage["offsets"]) if passage else None)
+    scores = answer["start_logits"][context, None] + answer["end_logits"][None, context]
+    allowed = np.tril(np.triu(np.ones(scores.shape, bool)), LONGEST_ANSWER - 1)
+    return divmod(int(np.where(allowed, scores, -np.inf).argmax()), len(scores))
+
+
+def _overlap(given: str, right: str) -> float:
+    """SQuAD's F1: over words, without case, punctuation and articles."""
+    ours, theirs = (
+        Counter(
+            word for word in re.sub(r"[^\w\s]", "", text.lower()).split() if word not in ("a", "an", "the")
+        )
+        for text in (given, right)
+    )
+    words = ours.total() + theirs.total()
+    return 2 * (ours & theirs).total() / words if words else 1.0

@@ -1,0 +1,64 @@
+"""CTC scores, compared as the transcripts they decode to."""
+
+from __future__ import annotations
+
+import re
+from itertools import groupby
+from typing import Any, Literal
+
+import jiwer
+
+from onnxship.gate.budget import Limit, Limits
+from onnxship.gate.cases import Tensors
+from onnxship.gate.measures.base import Counts, LabelMetric, Measure
+from onnxship.manifest import Figure
+
+
+class Transcripts(Measure):
+    """The truth is the text that was spoken, or its phonemes with spaces between."""
+
+    kind: Literal["transcripts"] = "transcripts"
+    pieces: list[str]
+    """What each class writes: nothing for the blank, a space between words."""
+    has_words: bool
+
+    @property
+    def error_name(self) -> str:
+        return "word_error" if self.has_words else "token_error"
+
+    @property
+    def limits(self) -> Limits:
+        return {self.error_name: Limit(0.03, floor=False)}
+
+    @property
+    def label_metric(self) -> LabelMetric:
+        return LabelMetric("wer" if self.has_words else "token_error_rate", higher_is_better=False)
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Counts:
+        return _errors(self.decode(expected), self.decode(actual))
+
+    def figures(self, observations: list[Counts]) -> list[Figure]:
+        return [self.rate(self.error_name, observations, "words" if self.has_words else "tokens")]
+
+    def score(self, answer: Tensors, truth: str | None) -> Counts | None:
+        if truth is None:
+            return None
+        given = self.decode(answer)
+        if self.has_words:
+            return _errors(_plain_words(truth), _plain_words(" ".join(given)))
+        return _errors(truth.split(), given)
+
+    def decode(self, answer: Tensors) -> list[str]:
+        pieces = [self.pieces[index] for index, _ in groupby(answer[self.output].argmax(axis=-1).tolist())]
+        return ("" if self.has_words else " ").join(pieces).split()
+
+
+def _plain_words(text: str) -> list[str]:
+    return re.sub(r"[.,;:!?\"“”()¿¡。、]", " ", text.casefold()).split()
+
+
+def _errors(reference: list[str], given: list[str]) -> Counts:
+    if not reference:
+        return len(given), 0
+    alignment = jiwer.process_words(" ".join(reference), " ".join(given))
+    return alignment.substitutions + alignment.deletions + alignment.insertions, len(reference)

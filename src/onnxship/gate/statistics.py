@@ -1,0 +1,68 @@
+"""Intervals and significance. Rows are the independent units, and every draw is seeded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from onnxship.gate.cases import Array
+
+DRAWS = 1000
+Z = 1.959964
+
+Metric = Callable[[Array], float]
+"""From a matrix with one line of counts a row, to one number."""
+
+
+def ratio(counts: Array) -> float:
+    """The first column's sum over the second's."""
+    hits, total = counts.sum(axis=0)
+    return float(hits / total) if total else 0.0
+
+
+def rate_interval(counts: Array) -> tuple[float, float]:
+    """A 95% interval for `ratio(counts)`.
+
+    Wilson's is too narrow when a row's tokens err together, and the bootstrap collapses at 0 and 1,
+    so rows with several units get the wider of the two.
+    """
+    rate, total = min(ratio(counts), 1), max(float(counts[:, 1].sum()), 1)
+    centre = rate + Z**2 / (2 * total)
+    reach = Z * np.sqrt(rate * (1 - rate) / total + Z**2 / (4 * total**2))
+    low, high = (float(np.clip((centre + side * reach) / (1 + Z**2 / total), 0, 1)) for side in (-1, 1))
+    if counts[:, 1].max() <= 1:
+        return low, high
+    resampled = bootstrap_interval(ratio, counts)
+    return min(low, resampled[0]), max(high, resampled[1])
+
+
+def bootstrap_interval(metric: Metric, counts: Array) -> tuple[float, float]:
+    random = np.random.default_rng(0)
+    values = [metric(counts[random.integers(len(counts), size=len(counts))]) for _ in range(DRAWS)]
+    low, high = np.percentile(values, [2.5, 97.5])
+    return float(low), float(high)
+
+
+def beyond_chance(metric: Metric, higher: Array, lower: Array) -> bool:
+    """Whether `metric(higher) - metric(lower)` is more than luck: a paired permutation test at 5%."""
+    random = np.random.default_rng(0)
+    gap = metric(higher) - metric(lower)
+    as_large = 0
+    for _ in range(DRAWS):
+        swap = random.random((len(higher), 1)) < 0.5
+        as_large += (
+            metric(np.where(swap, lower, higher)) - metric(np.where(swap, higher, lower)) >= gap - 1e-12
+        )
+    return as_large / DRAWS < 0.05
+
+
+def rank_correlation(pairs: Array) -> float:
+    """Spearman's, between two columns. A constant column correlates with nothing."""
+    first, second = _ranks(pairs[:, 0]), _ranks(pairs[:, 1])
+    return float(np.corrcoef(first, second)[0, 1]) if first.std() and second.std() else 0.0
+
+
+def _ranks(values: Array) -> Array:
+    _, index, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - (counts - 1) / 2)[index]

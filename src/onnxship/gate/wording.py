@@ -1,0 +1,34 @@
+"""Figures in words, the same in every view."""
+
+from onnxship.manifest import Figure
+
+PLAIN_NUMBERS = ("cosine", "worst_cosine", "rank_correlation", "spearman")
+
+
+def number(figure: Figure, value: float | None) -> str:
+    if value is None:
+        return "not measurable"
+    if figure.name == "max_error":
+        return f"{value:.1e}"
+    return f"{value:.4f}" if figure.name in PLAIN_NUMBERS else f"{value:.2%}"
+
+
+def limit(figure: Figure) -> str:
+    if figure.at_least is not None:
+        return f"at least {number(figure, figure.at_least)}"
+    return "" if figure.at_most is None else f"at most {number(figure, figure.at_most)}"
+
+
+def measured(figure: Figure) -> str:
+    """The value with its interval, and PyTorch's where there is one."""
+    text = number(figure, figure.value)
+    if figure.interval:
+        text += " [{}, {}]".format(*(number(figure, end) for end in figure.interval))
+    return text if figure.reference is None else f"{text}, PyTorch {number(figure, figure.reference)}"
+
+
+def describe(figure: Figure) -> str:
+    text = f"{figure.name} of {figure.output} is {measured(figure)} on {figure.count} {figure.unit}"
+    if figure.note:
+        text += f" ({figure.note})"
+    return f"{text} and must be {limit(figure)}" if figure.is_check else text

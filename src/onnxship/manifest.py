@@ -1,0 +1,155 @@
+"""`onnxship.json`, the record of a release. The table, the card and the artifacts are views of it.
+
+Released manifests must open for ever: add fields with defaults, and never rename or remove one.
+"""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+MANIFEST = "onnxship.json"
+
+
+class Source(BaseModel):
+    name: str
+    """The Hub id, or the last part of a local path."""
+    revision: str | None = None
+    """The Hub commit. A local folder has none."""
+    license: str | None = None
+    fingerprint: str
+
+
+class Evidence(BaseModel):
+    """What the verdicts rest on."""
+
+    builtin: bool
+    fingerprint: str
+    rows: int
+    tuning: int
+    held_out: int
+
+
+class Tensor(BaseModel):
+    name: str
+    dtype: str
+    shape: list[int | str]
+
+
+class Figure(BaseModel):
+    """One measurement. With `at_least` or `at_most` it is also a check."""
+
+    name: str
+    output: str
+    value: float | None
+    """None where it could not be measured, which fails a check."""
+    count: int
+    unit: str
+    interval: tuple[float, float] | None = None
+    """The 95% confidence interval of a rate."""
+    at_least: float | None = None
+    at_most: float | None = None
+    reference: float | None = None
+    """PyTorch's own value, for a metric on labels."""
+    note: str | None = None
+
+    @property
+    def is_check(self) -> bool:
+        return self.at_least is not None or self.at_most is not None
+
+    @property
+    def passed(self) -> bool:
+        if self.value is None or self.count == 0:
+            return not self.is_check
+        slack = 1e-12  # 49/50 must meet 0.98, however either was rounded.
+        return (self.at_least is None or self.value >= self.at_least - slack) and (
+            self.at_most is None or self.value <= self.at_most + slack
+        )
+
+
+class Recipe(BaseModel):
+    """How a variant was made from the fp32 graph."""
+
+    name: str
+    details: dict[str, Any] = {}
+    converted: float | None = None
+    """The share of the weights' bytes that is stored at lower precision."""
+
+
+class Timing(BaseModel):
+    p50_ms: float
+    p95_ms: float
+    samples_per_second: float
+    runs: int
+    load_ms: float
+    peak_memory_bytes: int
+
+
+class Verdict(BaseModel):
+    """All that is known about one variant of one graph."""
+
+    graph: str
+    variant: str
+    file: str
+    passed: bool
+    released: bool = False
+    """Whether the file is in the release: it passed, and it was asked for."""
+    reason: str | None = None
+    """Why it did not pass."""
+    figures: list[Figure] = []
+    """The main figure comes first."""
+    recipe: Recipe | None = None
+    size_bytes: int | None = None
+    timing: Timing | None = None
+
+
+class GraphRecord(BaseModel):
+    name: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    parameters: int
+    opset: int
+    exporter: str
+    timed_shapes: dict[str, list[int]]
+    pytorch: Timing
+    variants: list[Verdict]
+    recommended: str
+
+
+class Machine(BaseModel):
+    cpu: str
+    features: list[str]
+    threads: int
+
+
+class Duration(BaseModel):
+    seconds: float = 0
+    in_models: float = 0
+    """The part spent running samples through PyTorch or ONNX Runtime."""
+
+
+class Manifest(BaseModel):
+    format_version: Literal[1] = 1
+    created: datetime
+    source: Source
+    task: str
+    max_length: int | None = None
+    settings: dict[str, Any]
+    """The options that shaped the files, without those that name a place."""
+    evidence: Evidence
+    graphs: list[GraphRecord]
+    recommended: str
+    """The first graph's recommended file."""
+    notes: list[str]
+    untested: list[str]
+    machine: Machine
+    libraries: dict[str, str]
+    durations: dict[str, Duration]
+    files: dict[str, str]
+    """The SHA-256 of every other file in the release."""
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return [verdict for graph in self.graphs for verdict in graph.variants]

@@ -1,0 +1,27 @@
+"""ONNX Runtime's fused attention. Only that runtime has the operator.
+
+Norms and activations are left alone: it fuses those by itself when it loads a file.
+"""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+import onnxscript.optimizer
+from onnx_ir.passes import common
+from onnxscript.rewriter.ort_fusions import mha, mha_scale, sdpa, sdpa_via_mha, shape_optimization
+
+from onnxship.passes.cleaning import RemoveProvenance
+
+
+def fuse(model: ir.Model) -> int:
+    """Gives the number of attention blocks that were fused."""
+    shape_optimization.rules.apply_to_model(model)
+    if not sdpa.fuse_sdpa(model, apply_shape_inference=True):
+        return 0
+    mha.fuse_mha1(model)
+    mha.fuse_mha2(model)
+    mha_scale.fuse_mha_scale(model)
+    sdpa_via_mha.replace_sdpa_by_mha(model)
+    onnxscript.optimizer.optimize_ir(model)
+    ir.passes.Sequential(common.RemoveUnusedOpsetsPass(), RemoveProvenance())(model)
+    return sum(node.op_type == "MultiHeadAttention" for node in model.graph)

@@ -1,0 +1,140 @@
+"""Putting the steps' results together as a release."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnxship.checkpoint.record import Checkpoint
+from onnxship.errors import OutsideFault, explained
+from onnxship.hashing import hash_file, hash_folder
+from onnxship.hub.published import Published
+from onnxship.manifest import MANIFEST, GraphRecord, Manifest, Verdict
+from onnxship.release.card import model_card
+from onnxship.release.folder import replacing
+from onnxship.release.readme import merge_readme
+from onnxship.release.result import Release
+from onnxship.settings import Settings
+from onnxship.steps.records import Benchmark, Candidates, Export, ExportedGraph, Optimized, Verified
+from onnxship.store import library_versions
+
+# Timings move by a few per cent, and a file has to earn the accuracy or portability it gives up.
+WORTHWHILE_SPEEDUP = 1.05
+
+
+@dataclass(frozen=True)
+class Results:
+    checkpoint: Checkpoint
+    exported: Export
+    optimized: Optimized
+    candidates: Candidates
+    verified: Verified
+    timed: Benchmark
+
+
+@dataclass(frozen=True)
+class Staged:
+    folder: Path
+    destination: Path
+    manifest: Manifest
+    changed: bool
+
+    def release(self, published: Published | None) -> Release:
+        return Release(
+            status="released" if self.changed or (published and published.changed) else "unchanged",
+            folder=self.destination,
+            recommended=self.destination / self.manifest.recommended,
+            published=published,
+            manifest=self.manifest,
+        )
+
+
+@contextmanager
+def staged_release(results: Results, settings: Settings) -> Iterator[Staged]:
+    """The whole release, beside its folder. It moves in only if the block, and so the upload, ends well."""
+    destination = settings.folder
+    with explained("writing the release"), replacing(destination) as staging:
+        manifest = _manifest(results, settings)
+        _copy_verified(results.verified, manifest.verdicts, staging)
+        card = model_card(manifest, results.exported.usage, trust_remote_code=settings.trust_remote_code)
+        (staging / "README.md").write_text(
+            merge_readme(_text(destination / "README.md"), card), encoding="utf-8"
+        )
+        manifest.files = hash_folder(staging)
+        if any(manifest.files.get(name, digest) != digest for name, digest in results.verified.files.items()):
+            raise OutsideFault(
+                "A file changed between the gate and the release. Check the disk, and run again."
+            )
+        (staging / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        changed = hash_folder(destination) != {**manifest.files, MANIFEST: hash_file(staging / MANIFEST)}
+        yield Staged(staging, destination, manifest, changed)
+
+
+def _copy_verified(verified: Verified, verdicts: list[Verdict], staging: Path) -> None:
+    unwanted = {verdict.file for verdict in verdicts if not verdict.released}
+    for name in verified.files:
+        if name.removesuffix("_data") not in unwanted:
+            (staging / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(verified.folder / name, staging / name)
+
+
+def _manifest(results: Results, settings: Settings) -> Manifest:
+    exported = results.exported
+    graphs = [_graph_record(graph, results, settings) for graph in exported.graphs]
+    steps = {
+        "export": exported,
+        "graph-optimize": results.optimized,
+        "quantize": results.candidates,
+        "verify": results.verified,
+        "benchmark": results.timed,
+    }
+    return Manifest(
+        created=results.timed.finished,
+        source=results.checkpoint.source,
+        task=results.checkpoint.task,
+        max_length=exported.max_length,
+        settings=settings.pick("variants", "budget", "opset", "max_length", "max_samples", "name"),
+        evidence=exported.evidence,
+        graphs=graphs,
+        recommended=graphs[0].recommended,
+        notes=exported.notes,
+        untested=[*exported.untested, "other CPUs, GPUs, phones and browsers"],
+        machine=results.timed.machine,
+        libraries=library_versions(),
+        durations={name: entry.duration for name, entry in steps.items()},
+        files={},
+    )
+
+
+def _graph_record(graph: ExportedGraph, results: Results, settings: Settings) -> GraphRecord:
+    timings, interface = results.timed.graphs[graph.name], results.optimized.graphs[graph.name]
+    verdicts = results.timed.verdicts(results.verified, graph.name)
+    for verdict in verdicts:
+        verdict.released = verdict.passed and verdict.variant in settings.wanted
+    return GraphRecord(
+        name=graph.name,
+        inputs=interface.inputs,
+        outputs=interface.outputs,
+        parameters=graph.parameters,
+        opset=settings.opset,
+        exporter=graph.exporter,
+        timed_shapes=timings.shapes,
+        pytorch=timings.pytorch,
+        variants=verdicts,
+        recommended=recommend(verdicts).file,
+    )
+
+
+def recommend(verdicts: list[Verdict]) -> Verdict:
+    def cost(verdict: Verdict) -> float:
+        assert verdict.timing
+        return verdict.timing.p50_ms * (1 if verdict.variant == "fp32" else WORTHWHILE_SPEEDUP)
+
+    return min((verdict for verdict in verdicts if verdict.released), key=cost)
+
+
+def _text(path: Path) -> str | None:
+    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None

@@ -1,0 +1,123 @@
+"""The manifest as rows of text, for the terminal, the model card and the Prefect artifacts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from onnxship.gate import wording
+from onnxship.manifest import Figure, Machine, Manifest, Timing, Verdict
+
+Table = list[dict[str, str]]
+FIGURE_COLUMNS = ("Figure", "Measured", "Limit", "Samples", "Note")
+
+
+def summary_table(manifest: Manifest) -> Table:
+    """One line a file."""
+    rows = []
+    for graph in manifest.graphs:
+        baseline = graph.variants[0].timing
+        for verdict in graph.variants:
+            labelled = next((figure for figure in verdict.figures if figure.reference is not None), None)
+            rows.append(
+                {
+                    "File": verdict.file.removeprefix("onnx/"),
+                    "Gate": outcome(verdict) if verdict.released or not verdict.passed else "not asked for",
+                    "Against PyTorch": _brief(verdict.figures[0]) if verdict.figures else "",
+                    "On labels": _brief(labelled) if labelled else "",
+                    "Size": megabytes(verdict.size_bytes),
+                    **_speed(verdict.timing, baseline),
+                }
+            )
+        rows.append(dict.fromkeys(rows[-1], "") | {"File": "PyTorch", **_speed(graph.pytorch, baseline)})
+    filled = [column for column in rows[0] if any(row[column] for row in rows)]
+    return [{column: row[column] for column in filled} for row in rows]
+
+
+def verdict_table(verdicts: Iterable[Verdict]) -> Table:
+    """One line a figure."""
+    rows = []
+    for verdict in verdicts:
+        head = {"File": verdict.file, "Gate": outcome(verdict)}
+        rows += [head | _figure_row(figure) for figure in verdict.figures]
+        if not verdict.figures:
+            rows.append(head | dict.fromkeys(FIGURE_COLUMNS, "") | {"Note": verdict.reason or ""})
+    return rows
+
+
+def timing_table(verdicts: list[Verdict], pytorch: Timing) -> Table:
+    """One graph's benchmark. Its fp32 verdict comes first."""
+    baseline = verdicts[0].timing
+    timed = [(verdict.file, verdict.timing, verdict.size_bytes) for verdict in verdicts if verdict.timing]
+    return [
+        {
+            "Model": name,
+            **_speed(timing, baseline),
+            "p95": f"{timing.p95_ms:.4g} ms",
+            "vs PyTorch": f"{pytorch.p50_ms / timing.p50_ms:.2f}x",
+            "Samples/s": f"{timing.samples_per_second:.1f}",
+            "Size": megabytes(size),
+            "Load": f"{timing.load_ms / 1000:.2f} s",
+            "Peak memory": megabytes(timing.peak_memory_bytes),
+            "Runs": str(timing.runs),
+        }
+        for name, timing, size in (*timed, ("PyTorch", pytorch, None))
+    ]
+
+
+def remarks(manifest: Manifest) -> list[str]:
+    """What a reader must know beside the table."""
+    lines = []
+    for graph in manifest.graphs:
+        plain = graph.variants[0]
+        for verdict in graph.variants:
+            if not verdict.passed:
+                lines.append(f"{verdict.file} was left out: {verdict.reason}.")
+                continue
+            if _smaller_but_slower(verdict, plain):
+                lines.append(f"{verdict.file} is smaller but slower than fp32 on this CPU.")
+            lines += [
+                f"{verdict.file}: {wording.describe(figure)}."
+                for figure in verdict.figures
+                if figure.name == "metric_drop" and figure.note
+            ]
+    return [*lines, *manifest.notes, f"Not tested: {'; '.join(manifest.untested)}."]
+
+
+def describe_timing(shapes: dict[str, list[int]], machine: Machine) -> str:
+    name, shape = next(iter(shapes.items()))
+    return f"Timed with {name} {shape} on {machine.cpu}, {machine.threads} threads."
+
+
+def outcome(verdict: Verdict) -> str:
+    return "passed" if verdict.passed else "failed"
+
+
+def megabytes(size: int | None) -> str:
+    return "" if size is None else f"{size / 1e6:.{0 if size > 1e8 else 1 if size > 1e6 else 3}f} MB"
+
+
+def _figure_row(figure: Figure) -> dict[str, str]:
+    cells = (
+        f"{figure.name} of {figure.output}",
+        wording.measured(figure),
+        wording.limit(figure) + ("" if figure.passed else ": missed"),
+        f"{figure.count} {figure.unit}",
+        figure.note or "",
+    )
+    return dict(zip(FIGURE_COLUMNS, cells, strict=True))
+
+
+def _brief(figure: Figure) -> str:
+    return f"{figure.name} {wording.measured(figure)}, {figure.count} {figure.unit}"
+
+
+def _speed(timing: Timing | None, baseline: Timing | None) -> dict[str, str]:
+    if timing is None or baseline is None:
+        return {"p50": "", "vs fp32": ""}
+    return {"p50": f"{timing.p50_ms:.4g} ms", "vs fp32": f"{baseline.p50_ms / timing.p50_ms:.2f}x"}
+
+
+def _smaller_but_slower(verdict: Verdict, plain: Verdict) -> bool:
+    if not (verdict.timing and plain.timing and verdict.recipe and verdict.recipe.converted):
+        return False
+    return verdict.timing.p50_ms > plain.timing.p50_ms

@@ -1,0 +1,13 @@
+"""All that can be known before the export: where the release goes, and what it is made from."""
+
+from onnxship.checkpoint.record import Checkpoint
+from onnxship.release.folder import check_folder
+from onnxship.settings import Settings
+from onnxship.steps.hub_upload import check_push
+from onnxship.steps.load_checkpoint import load_checkpoint
+
+
+def preflight(settings: Settings) -> Checkpoint:
+    check_folder(settings.folder)
+    check_push(settings)
+    return load_checkpoint(settings)

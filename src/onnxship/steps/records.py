@@ -1,0 +1,118 @@
+"""The small records that steps hand on. The files behind them lie in the store."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from onnxship.gate.cases import Cases
+from onnxship.gate.measures import AnyMeasure
+from onnxship.manifest import Evidence, Machine, Recipe, Tensor, Timing, Verdict
+from onnxship.store import Entry
+from onnxship.variants import VARIANTS
+
+
+class Usage(BaseModel):
+    """The task's parts of the model card's example."""
+
+    processor: str
+    make_inputs: str
+    show_answer: str
+
+
+class ExportedGraph(BaseModel):
+    name: str
+    exporter: str
+    parameters: int
+    measure: AnyMeasure
+
+
+class Export(Entry):
+    graphs: list[ExportedGraph]
+    evidence: Evidence
+    max_length: int | None
+    usage: Usage
+    notes: list[str]
+    untested: list[str]
+
+    @staticmethod
+    def graph_in(folder: Path, name: str) -> Path:
+        return folder / "graphs" / f"{name}.onnx"
+
+    @staticmethod
+    def cases_in(folder: Path, name: str) -> Cases:
+        return Cases(folder / "cases" / name)
+
+    @staticmethod
+    def companions_in(folder: Path) -> Path:
+        return folder / "companions"
+
+    def cases(self, name: str) -> Cases:
+        return self.cases_in(self.folder, name)
+
+
+class OptimizedGraph(BaseModel):
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    fused_blocks: int
+
+
+class Optimized(Entry):
+    graphs: dict[str, OptimizedGraph]
+
+    @staticmethod
+    def fused_in(folder: Path, name: str) -> Path:
+        return folder / "fused" / f"{name}.onnx"
+
+    def plain(self, name: str) -> Path:
+        return self.folder / VARIANTS["fp32"].file(name)
+
+    def fused(self, name: str) -> Path:
+        """The fused graph, or the plain one if nothing could be fused."""
+        return self.fused_in(self.folder, name) if self.graphs[name].fused_blocks else self.plain(name)
+
+
+class Candidate(BaseModel):
+    """One variant of one graph, not yet verified."""
+
+    graph: str
+    variant: str
+    recipe: Recipe | None = None
+    problem: str | None = None
+    """Why there is no file."""
+
+    @property
+    def file(self) -> str:
+        return VARIANTS[self.variant].file(self.graph)
+
+
+class Candidates(Entry):
+    candidates: list[Candidate]
+
+
+class Verified(Entry):
+    """Its folder is laid out as the release, and holds the files that passed."""
+
+    verdicts: list[Verdict]
+    files: dict[str, str]
+    """The hashes of the bytes that were verified."""
+
+
+class GraphTimings(BaseModel):
+    shapes: dict[str, list[int]]
+    pytorch: Timing
+    variants: dict[str, Timing]
+
+
+class Benchmark(Entry):
+    finished: datetime
+    machine: Machine
+    graphs: dict[str, GraphTimings]
+
+    def verdicts(self, verified: Verified, graph: str) -> list[Verdict]:
+        """The graph's verdicts, with their timings."""
+        timings = self.graphs[graph].variants
+        own = (verdict for verdict in verified.verdicts if verdict.graph == graph)
+        return [verdict.model_copy(update={"timing": timings.get(verdict.variant)}) for verdict in own]

@@ -1,0 +1,117 @@
+"""The content-addressed store in which steps leave their results."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock
+from pydantic import BaseModel
+
+from onnxship import progress
+from onnxship.hashing import hash_file, hash_folder, hash_value
+from onnxship.home import home
+from onnxship.manifest import Duration
+
+LIBRARIES = (
+    "onnxship",
+    "torch",
+    "transformers",
+    "tokenizers",
+    "onnx",
+    "onnx-ir",
+    "onnxscript",
+    "onnxruntime",
+)
+INDEX = "entry.json"
+
+
+class Entry(BaseModel):
+    """A step's result: a small record, and the folder with its files. The store fills these fields."""
+
+    folder: Path = Path()
+    digest: str = ""
+    """A hash of the record and the files, for the keys of later steps."""
+    duration: Duration = Duration()
+
+
+E = TypeVar("E", bound=Entry)
+
+
+def cached(
+    kind: type[E], inputs: object, build: Callable[[Path], E], *, force: bool = False, quiet: bool = False
+) -> E:
+    """The entry for `inputs`. `build` fills an empty folder if there is none, or if it is damaged."""
+    key = hash_value([inputs, library_versions(), _own_code()])
+    folder = home() / "store" / kind.__name__.lower() / key[:32]
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        index = None if force else _intact_index(folder)
+        if index is None:
+            index = _build(folder, build)
+        elif not quiet:
+            progress.report("unchanged, reused")
+    digest = hash_value([index["record"], index["files"]])
+    return kind(**index["record"], folder=folder, digest=digest, duration=index["duration"])
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES}
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """Share a file between entries, which never change once written."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.suffix != ".onnx_data":  # ONNX refuses a sidecar that has a second name.
+        with suppress(OSError):
+            os.link(source, target)
+    if not target.exists():
+        shutil.copyfile(source, target)
+
+
+def _build(folder: Path, build: Callable[[Path], Entry]) -> dict[str, Any]:
+    aside = folder.with_suffix(".partial")
+    shutil.rmtree(aside, ignore_errors=True)
+    aside.mkdir()
+    try:
+        started, in_models = time.monotonic(), progress.seconds_in_models()
+        record = build(aside).model_dump(mode="json", exclude=set(Entry.model_fields))
+        index = {"record": record, "files": hash_folder(aside)}
+        index["duration"] = {
+            "seconds": round(time.monotonic() - started, 2),
+            "in_models": round(progress.seconds_in_models() - in_models, 2),
+        }
+        (aside / INDEX).write_text(json.dumps({**index, "seal": hash_value(index)}))
+        shutil.rmtree(folder, ignore_errors=True)
+        aside.rename(folder)
+        return index
+    finally:
+        shutil.rmtree(aside, ignore_errors=True)
+
+
+def _intact_index(folder: Path) -> dict[str, Any] | None:
+    try:
+        index = json.loads((folder / INDEX).read_text())
+        sealed = index.pop("seal") == hash_value(index)
+        files = hash_folder(folder)
+        del files[INDEX]
+        return index if sealed and files == index["files"] else None
+    except (OSError, ValueError, KeyError):
+        return None
+
+
+@cache
+def _own_code() -> str:
+    """Installs from git share a version number, so the code itself is part of every key."""
+    package = Path(import_module("onnxship").__path__[0])
+    return hash_value([hash_file(path) for path in sorted(package.rglob("*.py"))])

@@ -1,0 +1,17 @@
+"""A class for a picture."""
+
+from dataclasses import replace
+
+from onnxship.data.rows import Row
+from onnxship.task_types.base import Sample
+from onnxship.task_types.classification import Classification
+from onnxship.task_types.image import ImageTask, Picture
+
+
+class ImageClassification(Classification[Picture], ImageTask):
+    name = "image-classification"
+    architectures = ("ForImageClassification", "ForImageClassificationWithTeacher")
+    auto_model = "AutoModelForImageClassification"
+
+    def read(self, row: Row) -> Sample[Picture]:
+        return replace(super().read(row), label=self.truth(row))

@@ -1,0 +1,60 @@
+"""The span of a context that answers a question."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from onnxship.data import builtin
+from onnxship.data.rows import Row
+from onnxship.gate.cases import Array
+from onnxship.gate.measures.spans import Passage, Spans
+from onnxship.task_types.base import Encoded, Sample
+from onnxship.task_types.text import Text, TextTask
+
+
+class QuestionAnswering(TextTask):
+    name = "question-answering"
+    architectures = ("ForQuestionAnswering", "ForQuestionAnsweringSimple")
+    auto_model = "AutoModelForQuestionAnswering"
+    head = ("qa_",)
+    outputs = ("start_logits", "end_logits")
+    measure = Spans()
+    takes_pairs = True
+    usage_input = """\
+inputs = processor("Where does it start?", "The train runs from Lisbon to Madrid.", return_tensors="np")"""
+    usage_output = """\
+start, end = outputs["start_logits"][0].argmax(), outputs["end_logits"][0].argmax()
+print(processor.decode(inputs["input_ids"][0, start : end + 1]))"""
+
+    def builtin_rows(self) -> Iterator[Row]:
+        texts = builtin.sentences()
+        for index, text in enumerate(texts):
+            question = f"What is said about {' '.join(text.split()[:3])}?"
+            yield Row({"question": question, "context": f"{texts[index - 1]} {text}"}, builtin.WHERE)
+
+    def read(self, row: Row) -> Sample[Text]:
+        answers = row.get("answers") or []
+        answers = answers.get("text") if isinstance(answers, dict) else answers
+        if isinstance(answers, list):
+            answers = [answer.get("text") if isinstance(answer, dict) else answer for answer in answers]
+        if not isinstance(answers, list) or not all(isinstance(answer, str) for answer in answers):
+            raise row.wrong("answers", 'a list of texts, or {"text": [...]}')
+        if not row.text("context").strip():
+            raise row.wrong("context", "the text that holds the answer")
+        return Sample(Text(row.text("question"), row.text("context")), row.where, answers)
+
+    def encode_row(self, sample: Sample[Text]) -> tuple[Encoded, Any]:
+        batch = self.encode([sample])
+        if not self.processor.is_fast:
+            return batch, None
+        tokens = self.tokenize(sample.input, return_offsets_mapping=True)
+        context = [index for index, part in enumerate(tokens.sequence_ids()) if part == 1]
+        if not context:
+            return batch, None
+        offsets = [tokens["offset_mapping"][index] for index in context]
+        text = sample.input.second or ""
+        return batch, Passage(first_token=context[0], offsets=offsets, text=text, answers=sample.label)
+
+    def real_positions(self, batch: Encoded, output: Array) -> Array:
+        return batch.tensors["attention_mask"].astype(bool)

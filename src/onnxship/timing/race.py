@@ -1,0 +1,98 @@
+"""Timing several models in turn, so that a change in the machine's pace hits all of them alike.
+
+Each has a process of its own, which makes its peak memory its own too.
+"""
+
+from __future__ import annotations
+
+import re
+import resource
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from onnxship import progress
+from onnxship.child import Child
+from onnxship.gate.cases import Tensors
+from onnxship.manifest import Timing
+from onnxship.timing.contenders import Contender, Model
+
+WARM_UP_RUNS = 3
+RUNS_A_TURN = 5
+FEWEST_TURNS = 4
+MOST_TURNS = 20
+ENOUGH_SECONDS = 15
+
+_loaded: tuple[Model, Tensors]
+"""In a contender's process: what `_run` times."""
+
+
+def race(contenders: Mapping[str, Contender], inputs: Tensors) -> dict[str, Timing]:
+    with ExitStack() as stack:
+        children, loads = {}, {}
+        for name, contender in contenders.items():
+            progress.report(f"loading {name}")
+            children[name] = stack.enter_context(Child(f"the benchmark of {name}"))
+            loads[name] = children[name].call(_load, contender, inputs)
+        runs: dict[str, list[float]] = {name: [] for name in contenders}
+        with progress.running_samples():
+            for child in children.values():
+                child.call(_run, WARM_UP_RUNS)
+            started = time.monotonic()
+            for turn in range(MOST_TURNS):
+                spent = (time.monotonic() - started) / ENOUGH_SECONDS
+                if turn >= FEWEST_TURNS and spent > 1:
+                    break
+                progress.report("timing", max(turn / MOST_TURNS, min(spent, turn / FEWEST_TURNS)))
+                for name, child in children.items():
+                    # The first run of a turn pays for the caches that the others have filled.
+                    runs[name] += child.call(_run, 1 + RUNS_A_TURN)[1:]
+        batch = len(np.atleast_1d(next(iter(inputs.values()))))
+        return {
+            name: _timing(runs[name], batch, loads[name], children[name].call(peak_memory)) for name in runs
+        }
+
+
+def peak_memory() -> int:
+    """This process's peak resident bytes. On Linux, `ru_maxrss` would count the parent's before the exec."""
+    if sys.platform == "linux" and (
+        peak := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    ):
+        return int(peak[1]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _load(contender: Contender, inputs: Tensors) -> float:
+    """Seconds from the files to the first answer: PyTorch reads its weights only when they are used."""
+    global _loaded
+    load = contender.prepare()
+    started = time.perf_counter()
+    _loaded = load(), inputs
+    _run(1)
+    return time.perf_counter() - started
+
+
+def _run(times: int) -> list[float]:
+    model, inputs = _loaded
+    seconds = []
+    for _ in range(times):
+        started = time.perf_counter()
+        model(inputs)
+        seconds.append(time.perf_counter() - started)
+    return seconds
+
+
+def _timing(seconds: list[float], batch: int, load: float, memory: int) -> Timing:
+    p50, p95 = np.percentile(seconds, [50, 95]) * 1000
+    return Timing(
+        p50_ms=round(p50, 3),
+        p95_ms=round(p95, 3),
+        samples_per_second=round(batch * len(seconds) / sum(seconds), 2),
+        runs=len(seconds),
+        load_ms=round(load * 1000, 1),
+        peak_memory_bytes=memory,
+    )

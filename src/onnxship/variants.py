@@ -1,0 +1,26 @@
+"""The kinds of file that a release can hold."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    suffix: str
+    lossy: bool
+    """A lossy variant is held to the budget, a float one to a tolerance."""
+
+    def file(self, stem: str) -> str:
+        """Its path in a release, as transformers.js and sentence-transformers look for it."""
+        return f"onnx/{stem}{self.suffix}.onnx"
+
+
+VARIANTS = {
+    variant.name: variant
+    for variant in (
+        Variant("fp32", "", lossy=False),
+        Variant("optimized", "_optimized", lossy=False),
+        Variant("int8", "_quantized", lossy=True),
+    )
+}
+DEFAULT_VARIANTS = ("fp32", "int8")

@@ -1,0 +1,83 @@
+"""What a run shows in the Prefect UI. Keys start with the model's name, so each has a history."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from prefect import artifacts
+
+from onnxship import progress
+from onnxship.errors import GateRefused
+from onnxship.hashing import hash_value
+from onnxship.manifest import Evidence, Verdict
+from onnxship.release import tables
+from onnxship.release.evidence import describe_evidence
+from onnxship.release.result import Release
+from onnxship.settings import Settings
+from onnxship.steps.records import Benchmark, Verified
+
+STEPS = ("load-checkpoint", "export", "graph-optimize", "quantize", "verify", "benchmark", "hub-upload")
+SECONDS_BETWEEN_UPDATES = 5
+
+
+def key(settings: Settings, kind: str) -> str:
+    """Keys take only a-z, 0-9 and '-'. A hash keeps names in other scripts apart."""
+    name = re.sub(r"[^a-z0-9]+", "-", settings.label.lower()).strip("-")
+    parts = (name, "" if settings.label.isascii() and name else hash_value(settings.label)[:8], kind)
+    return "-".join(part for part in parts if part)
+
+
+@contextmanager
+def tracked(settings: Settings) -> Iterator[None]:
+    """Keep a progress bar up to date and, if the run fails, say why where the release would be linked."""
+    bar = artifacts.create_progress_artifact(0.0, key=key(settings, "progress"), description="starting")
+    step, percent, shown_at = "", 0.0, 0.0
+
+    def show(update: progress.Update) -> None:
+        nonlocal step, percent, shown_at
+        if update.step in STEPS and (
+            update.step != step or time.monotonic() - shown_at > SECONDS_BETWEEN_UPDATES
+        ):
+            step, shown_at = update.step, time.monotonic()
+            percent = max(percent, 100 * (STEPS.index(step) + (update.fraction or 0)) / len(STEPS))
+            artifacts.update_progress_artifact(bar, percent, description=f"{step} {update.detail}".strip())
+
+    try:
+        with progress.observed(show):
+            yield
+    except Exception as error:
+        artifacts.update_progress_artifact(bar, percent, description=f"failed in {step}")
+        if step in STEPS[: STEPS.index("verify") + 1] and not isinstance(error, GateRefused):
+            row = {"Gate": "not reached", "Step": step, "Reason": str(error)}
+            artifacts.create_table_artifact([row], key=key(settings, "verdict"))
+        artifacts.create_markdown_artifact(f"**No release.** {error}", key=key(settings, "release"))
+        raise
+    artifacts.update_progress_artifact(bar, 100.0, description="done")
+
+
+def show_verdicts(verdicts: Iterable[Verdict], evidence: Evidence, settings: Settings) -> None:
+    table = tables.verdict_table(verdicts)
+    artifacts.create_table_artifact(
+        table, key=key(settings, "verdict"), description=describe_evidence(evidence)
+    )
+
+
+def show_benchmark(timed: Benchmark, verified: Verified, settings: Settings) -> None:
+    table, methods = [], []
+    for name, graph in timed.graphs.items():
+        table += tables.timing_table(timed.verdicts(verified, name), graph.pytorch)
+        methods.append(tables.describe_timing(graph.shapes, timed.machine))
+    artifacts.create_table_artifact(table, key=key(settings, "benchmark"), description=" ".join(methods))
+
+
+def show_release(release: Release, settings: Settings) -> None:
+    published, manifest = release.published, release.manifest
+    artifacts.create_link_artifact(
+        published.url if published else release.folder.as_uri(),
+        link_text=published.repo if published else str(release.folder),
+        key=key(settings, "release"),
+        description=f"Use `{manifest.recommended}`. {describe_evidence(manifest.evidence)}",
+    )

@@ -1,0 +1,14 @@
+from onnxship.checkpoint.record import Checkpoint
+from onnxship.settings import Settings
+from onnxship.steps import benchmark as step
+from onnxship.steps.records import Benchmark, Export, Verified
+from onnxship.tasks.artifacts import show_benchmark
+from onnxship.tasks.isolation import isolated, step_task
+
+
+@step_task("benchmark")
+def benchmark(checkpoint: Checkpoint, exported: Export, verified: Verified, settings: Settings) -> Benchmark:
+    """Time the files that passed, with no other step on the machine."""
+    timed = isolated(step.benchmark, checkpoint, exported, verified, settings=settings, alone=True)
+    show_benchmark(timed, verified, settings)
+    return timed

@@ -1,0 +1,10 @@
+from onnxship.settings import Settings
+from onnxship.steps import graph_optimize as step
+from onnxship.steps.records import Export, Optimized
+from onnxship.tasks.isolation import isolated, step_task
+
+
+@step_task("graph-optimize")
+def graph_optimize(exported: Export, settings: Settings) -> Optimized:
+    """Clean and fuse the graphs."""
+    return isolated(step.graph_optimize, exported, settings=settings)

@@ -1,0 +1,51 @@
+"""What all tasks share: the step runs in a child process, and is retried only if that can help."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+from prefect import State, Task, get_run_logger
+from prefect.cache_policies import NO_CACHE
+from prefect.runtime import flow_run, task_run
+
+from onnxship import progress
+from onnxship.child import Child
+from onnxship.errors import TransientFault
+from onnxship.home import LOG_VARIABLE, home
+from onnxship.machine import take_turn
+from onnxship.settings import Settings
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+RETRY_DELAYS = [1.0, 4.0, 16.0]
+
+
+def step_task(name: str) -> Callable[[Callable[P, T]], Task[P, T]]:
+    """Prefect's cache is off: it would report a hit whose files are gone, which our store notices."""
+    return lambda function: Task(
+        function,
+        name=name,
+        task_run_name=f"{name} {{settings.label}}",
+        retries=len(RETRY_DELAYS),
+        retry_delay_seconds=RETRY_DELAYS,
+        retry_condition_fn=_can_heal,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+    )
+
+
+def isolated(step: Callable[..., T], *inputs: object, settings: Settings, alone: bool = False) -> T:
+    """Call `step(*inputs, settings)` in a child. Waiting for the machine does not count against the limit."""
+    name = task_run.task_name
+    log = Path(os.environ.get(LOG_VARIABLE) or home() / "logs" / f"{settings.label}-{flow_run.id}.log")
+    get_run_logger().info("Library output goes to %s", log)
+    with progress.step(name), take_turn(alone=alone), Child(name, log=log) as child:
+        return child.call(step, *inputs, settings, timeout=settings.timeout)
+
+
+def _can_heal(task: Task[Any, Any], run: object, state: State[Any]) -> bool:
+    return isinstance(state.data, TransientFault)

@@ -1,0 +1,10 @@
+from onnxship.settings import Settings
+from onnxship.steps import quantize as step
+from onnxship.steps.records import Candidates, Export, Optimized
+from onnxship.tasks.isolation import isolated, step_task
+
+
+@step_task("quantize")
+def quantize(exported: Export, optimized: Optimized, settings: Settings) -> Candidates:
+    """Make one candidate for each variant."""
+    return isolated(step.quantize, exported, optimized, settings=settings)
