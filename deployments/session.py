@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from uuid import UUID
 
@@ -23,11 +24,14 @@ STARTUP_SECONDS = 300
 RECORDS_SECONDS = 30
 
 
-def run_flow(settings: Settings, log: Path) -> Release:
+def prepare_process(log: Path) -> None:
     """This changes the process for good, so it is meant for a child."""
-    progress.send(progress.Update("Prefect", "starting"))
     os.environ[LOG_VARIABLE] = str(log)
     os.environ["PREFECT_SERVER_EPHEMERAL_ENABLED"] = "true"
+    import_module("onnxship.flows.model")
+
+
+def run_flow(settings: Settings) -> Release:
     from onnxship.flows.model import release_model
 
     started: set[str] = set()

@@ -10,6 +10,7 @@ from onnxship.tasks.benchmark import benchmark
 from onnxship.tasks.export import export
 from onnxship.tasks.graph_optimize import graph_optimize
 from onnxship.tasks.hub_upload import hub_upload
+from onnxship.tasks.isolation import sharing_a_child
 from onnxship.tasks.load_checkpoint import load_checkpoint
 from onnxship.tasks.quantize import quantize
 from onnxship.tasks.verify import verify
@@ -20,7 +21,7 @@ FLOW_NAME = "ship-model"
 @flow(name=FLOW_NAME, flow_run_name="{settings.label}", persist_result=False)
 def release_model(settings: Settings) -> Release:
     """Take one checkpoint to a verified ONNX release."""
-    with tracked(settings):
+    with tracked(settings), sharing_a_child():
         checkpoint = load_checkpoint(settings)
         exported = export(checkpoint, settings)
         optimized = graph_optimize(exported, settings)

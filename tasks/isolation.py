@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
@@ -12,7 +14,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run, task_run
 
 from onnxship import progress
-from onnxship.child import Child
+from onnxship.child import Child, memory_in_use
 from onnxship.errors import TransientFault
 from onnxship.home import LOG_VARIABLE, home
 from onnxship.machine import take_turn
@@ -22,6 +24,9 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 RETRY_DELAYS = [1.0, 4.0, 16.0]
+# The libraries take about half of this. A child that holds more is keeping a model alive.
+MOST_MEMORY_TO_HAND_ON = 1 << 30
+_idle: ContextVar[list[Child] | None] = ContextVar("idle_child", default=None)
 
 
 def step_task(name: str) -> Callable[[Callable[P, T]], Task[P, T]]:
@@ -38,13 +43,31 @@ def step_task(name: str) -> Callable[[Callable[P, T]], Task[P, T]]:
     )
 
 
+@contextmanager
+def sharing_a_child() -> Iterator[None]:
+    """Let the steps inside the block hand their child on, which saves each the seconds of its imports."""
+    idle: list[Child] = []
+    token = _idle.set(idle)
+    try:
+        yield
+    finally:
+        _idle.reset(token)
+        for child in idle:
+            child.close()
+
+
 def isolated(step: Callable[..., T], *inputs: object, settings: Settings, alone: bool = False) -> T:
     """Call `step(*inputs, settings)` in a child. Waiting for the machine does not count against the limit."""
-    name = task_run.task_name
+    name, idle = task_run.task_name, _idle.get()
     log = Path(os.environ.get(LOG_VARIABLE) or home() / "logs" / f"{settings.label}-{flow_run.id}.log")
     get_run_logger().info("Library output goes to %s", log)
-    with progress.step(name), take_turn(alone=alone), Child(name, log=log) as child:
-        return child.call(step, *inputs, settings, timeout=settings.timeout)
+    with progress.step(name), take_turn(alone=alone), ExitStack() as cleanup:
+        child = cleanup.enter_context(idle.pop() if idle else Child(log=log))
+        result = child.call(name, step, *inputs, settings, timeout=settings.timeout)
+        if idle is not None and child.call(name, memory_in_use) < MOST_MEMORY_TO_HAND_ON:
+            cleanup.pop_all()
+            idle.append(child)
+        return result
 
 
 def _can_heal(task: Task[Any, Any], run: object, state: State[Any]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from onnxship import progress
 from onnxship.child import Child
-from onnxship.deployments.session import run_flow
+from onnxship.deployments.session import prepare_process, run_flow
 from onnxship.errors import BadInput, GateRefused, OnnxshipError, TransientFault, explained
 from onnxship.home import new_log
 from onnxship.machine import take_turn
@@ -26,10 +26,11 @@ def ship(source: str | Path, **options: Any) -> Release:
     settings = settings.model_copy(update={"out": settings.folder})
     log = new_log(settings.label)
     try:
-        with explained("onnxship"):
+        with explained("onnxship"), Child(log=log) as child:
+            child.start("importing Prefect", prepare_process, log)
             _preflight(settings, log)
-            with Child("the flow", log=log) as child:
-                return child.call(run_flow, settings, log)
+            child.result()
+            return child.call("the flow", run_flow, settings)
     except (BadInput, GateRefused):
         raise
     except OnnxshipError as error:
@@ -45,6 +46,6 @@ def _preflight(settings: Settings, log: Path) -> None:
         suppress(TransientFault),
         progress.step("checks"),
         take_turn(alone=False),
-        Child("checking the input", log=log) as child,
+        Child(log=log) as child,
     ):
-        child.call(preflight, settings, timeout=settings.timeout)
+        child.call("checking the input", preflight, settings, timeout=settings.timeout)

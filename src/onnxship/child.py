@@ -6,6 +6,7 @@ Children stay in our process group, and end themselves when their parent is gone
 from __future__ import annotations
 
 import faulthandler
+import gc
 import logging
 import os
 import queue
@@ -40,8 +41,8 @@ GRACE_SECONDS = 10
 class Child:
     """A fresh interpreter that runs the functions it is sent. What it prints goes to `log`."""
 
-    def __init__(self, name: str, *, log: Path | None = None) -> None:
-        self._name = name
+    def __init__(self, *, log: Path | None = None) -> None:
+        self._name = ""
         self._busy = False
         self._descendants: set[psutil.Process] = set()
         self._connection, theirs = Pipe()
@@ -62,6 +63,9 @@ class Child:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._note_descendants()
         if self._busy:
             self._process.terminate()
@@ -72,11 +76,19 @@ class Child:
         self._connection.close()
         _kill(self._descendants)
 
-    def call(self, function: Callable[..., T], *args: object, timeout: float | None = None) -> T:
+    def call(self, name: str, function: Callable[..., T], *args: object, timeout: float | None = None) -> T:
+        """`name` is what messages call this piece of work."""
+        self.start(name, function, *args)
+        return self.result(timeout)
+
+    def start(self, name: str, function: Callable[..., object], *args: object) -> None:
+        self._name, self._busy = name, True
+        with suppress(ConnectionError):  # `result` reports the crash.
+            self._connection.send((name, function, args))
+
+    def result(self, timeout: float | None = None) -> Any:
         deadline = time.monotonic() + (timeout or float("inf"))
-        self._busy = True
         try:
-            self._connection.send((self._name, function, args))
             while isinstance(message := self._receive(deadline), progress.Update):
                 self._note_descendants()
                 progress.send(message)
@@ -112,6 +124,11 @@ class Child:
                 self._descendants.update(psutil.Process(self._process.pid).children(recursive=True))
 
 
+def memory_in_use() -> int:
+    gc.collect()
+    return psutil.Process().memory_info().rss
+
+
 def _kill(processes: Iterable[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.Error):
@@ -122,6 +139,7 @@ def _serve(connection: Connection) -> NoReturn:
     os.set_inheritable(connection.fileno(), False)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent decides.
     faulthandler.enable()
+    gc.set_threshold(100_000)  # At the default, importing and tracing spend seconds in the collector.
     logger = logging.getLogger("onnxship")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)

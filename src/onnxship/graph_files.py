@@ -40,9 +40,46 @@ def save_graph(model: ir.Model, path: Path, *, sidecar: bool = False) -> None:
     if sidecar or weight_bytes(model) > LARGEST_INLINE:
         ir.save(model, path, external_data=sidecar_of(path).name, size_threshold_bytes=1024)
     else:
-        ir.save(ir.external_data.load_to_model(model), path)
+        _save_inline(model, path)
 
 
 def describe_tensor(value: ir.Value) -> Tensor:
     shape = [size if isinstance(size, int) else str(size.value) for size in value.shape or ()]
     return Tensor(name=str(value.name), dtype=value.dtype.numpy().name if value.dtype else "", shape=shape)
+
+
+def _save_inline(model: ir.Model, path: Path) -> None:
+    """Write the weights straight to the file. Serializing them with the model holds them three times over."""
+    graph = model.graph
+    weights = {
+        value: tensor
+        for value in graph.initializers.values()
+        if (tensor := value.const_value) is not None and tensor.dtype != ir.DataType.STRING
+    }
+    for value in weights:
+        del graph.initializers[str(value.name)]
+    try:
+        shell = ir.to_proto(model)
+    finally:
+        for value in weights:
+            graph.register_initializer(value)
+    nodes = shell.graph.SerializeToString()
+    shell.ClearField("graph")
+
+    heads = []
+    for value, tensor in weights.items():
+        facts = onnx.TensorProto(name=value.name, dims=tensor.shape.numpy(), data_type=tensor.dtype.value)
+        head = facts.SerializeToString() + _field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, tensor.nbytes)
+        heads.append(_field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(head) + tensor.nbytes) + head)
+    size = len(nodes) + sum(map(len, heads)) + sum(tensor.nbytes for tensor in weights.values())
+    with path.open("wb") as file:
+        file.write(shell.SerializeToString() + _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, size) + nodes)
+        for head, tensor in zip(heads, weights.values(), strict=True):
+            file.write(head)
+            file.write(tensor.tobytes())
+
+
+def _field(number: int, length: int) -> bytes:
+    """What protobuf puts before `length` bytes of content: the field's tag, and the length as a varint."""
+    septets = [length >> shift & 0x7F for shift in range(0, max(length.bit_length(), 1), 7)]
+    return bytes([number << 3 | 2, *(septet | 0x80 for septet in septets[:-1]), septets[-1]])

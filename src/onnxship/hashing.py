@@ -3,9 +3,11 @@
 import hashlib
 import json
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import xxhash
 from pydantic_core import to_jsonable_python
 
 from onnxship.home import home
@@ -36,10 +38,16 @@ def hash_file(path: Path) -> str:
     return digest
 
 
-def hash_folder(folder: Path) -> dict[str, str]:
-    """`{relative path: SHA-256}` of every file below `folder`."""
+def checksum(path: Path) -> str:
+    """For the store, which guards against accidents only. It is many times faster than SHA-256."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+
+
+def hash_folder(folder: Path, method: Callable[[Path], str] = hash_file) -> dict[str, str]:
+    """`{relative path: hash}` of every file below `folder`."""
     files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): hash_file(path) for path in files}
+    return {path.relative_to(folder).as_posix(): method(path) for path in files}
 
 
 def _read_hash(path: Path) -> str:

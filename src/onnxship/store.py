@@ -18,7 +18,7 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 from onnxship import progress
-from onnxship.hashing import hash_file, hash_folder, hash_value
+from onnxship.hashing import checksum, hash_folder, hash_value
 from onnxship.home import home
 from onnxship.manifest import Duration
 
@@ -86,7 +86,7 @@ def _build(folder: Path, build: Callable[[Path], Entry]) -> dict[str, Any]:
     try:
         started, in_models = time.monotonic(), progress.seconds_in_models()
         record = build(aside).model_dump(mode="json", exclude=set(Entry.model_fields))
-        index = {"record": record, "files": hash_folder(aside)}
+        index = {"record": record, "files": hash_folder(aside, checksum)}
         index["duration"] = {
             "seconds": round(time.monotonic() - started, 2),
             "in_models": round(progress.seconds_in_models() - in_models, 2),
@@ -103,7 +103,7 @@ def _intact_index(folder: Path) -> dict[str, Any] | None:
     try:
         index = json.loads((folder / INDEX).read_text())
         sealed = index.pop("seal") == hash_value(index)
-        files = hash_folder(folder)
+        files = hash_folder(folder, checksum)
         del files[INDEX]
         return index if sealed and files == index["files"] else None
     except (OSError, ValueError, KeyError):
@@ -114,4 +114,4 @@ def _intact_index(folder: Path) -> dict[str, Any] | None:
 def _own_code() -> str:
     """Installs from git share a version number, so the code itself is part of every key."""
     package = Path(import_module("onnxship").__path__[0])
-    return hash_value([hash_file(path) for path in sorted(package.rglob("*.py"))])
+    return hash_value([checksum(path) for path in sorted(package.rglob("*.py"))])

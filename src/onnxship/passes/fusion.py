@@ -6,7 +6,6 @@ Norms and activations are left alone: it fuses those by itself when it loads a f
 from __future__ import annotations
 
 import onnx_ir as ir
-import onnxscript.optimizer
 from onnx_ir.passes import common
 from onnxscript.rewriter.ort_fusions import mha, mha_scale, sdpa, sdpa_via_mha, shape_optimization
 
@@ -22,6 +21,7 @@ def fuse(model: ir.Model) -> int:
     mha.fuse_mha2(model)
     mha_scale.fuse_mha_scale(model)
     sdpa_via_mha.replace_sdpa_by_mha(model)
-    onnxscript.optimizer.optimize_ir(model)
-    ir.passes.Sequential(common.RemoveUnusedOpsetsPass(), RemoveProvenance())(model)
+    ir.passes.Sequential(common.RemoveUnusedNodesPass(), common.RemoveUnusedOpsetsPass(), RemoveProvenance())(
+        model
+    )
     return sum(node.op_type == "MultiHeadAttention" for node in model.graph)

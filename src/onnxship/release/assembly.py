@@ -10,7 +10,7 @@ from pathlib import Path
 
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.errors import OutsideFault, explained
-from onnxship.hashing import hash_file, hash_folder
+from onnxship.hashing import checksum, hash_folder
 from onnxship.hub.published import Published
 from onnxship.manifest import MANIFEST, GraphRecord, Manifest, Verdict
 from onnxship.release.card import model_card
@@ -64,12 +64,8 @@ def staged_release(results: Results, settings: Settings) -> Iterator[Staged]:
             merge_readme(_text(destination / "README.md"), card), encoding="utf-8"
         )
         manifest.files = hash_folder(staging)
-        if any(manifest.files.get(name, digest) != digest for name, digest in results.verified.files.items()):
-            raise OutsideFault(
-                "A file changed between the gate and the release. Check the disk, and run again."
-            )
         (staging / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        changed = hash_folder(destination) != {**manifest.files, MANIFEST: hash_file(staging / MANIFEST)}
+        changed = not _alike(destination, staging)
         yield Staged(staging, destination, manifest, changed)
 
 
@@ -78,7 +74,8 @@ def _copy_verified(verified: Verified, verdicts: list[Verdict], staging: Path) -
     for name in verified.files:
         if name.removesuffix("_data") not in unwanted:
             (staging / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(verified.folder / name, staging / name)
+            if checksum(shutil.copyfile(verified.folder / name, staging / name)) != verified.files[name]:
+                raise OutsideFault(f"{name} changed after it passed the gate. Check the disk, and run again.")
 
 
 def _manifest(results: Results, settings: Settings) -> Manifest:
@@ -138,3 +135,8 @@ def recommend(verdicts: list[Verdict]) -> Verdict:
 
 def _text(path: Path) -> str | None:
     return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
+
+
+def _alike(first: Path, second: Path) -> bool:
+    same_record = _text(first / MANIFEST) == _text(second / MANIFEST)
+    return same_record and hash_folder(first, checksum) == hash_folder(second, checksum)

@@ -97,7 +97,7 @@ class Verified(Entry):
 
     verdicts: list[Verdict]
     files: dict[str, str]
-    """The hashes of the bytes that were verified."""
+    """The checksums of the bytes that were verified."""
 
 
 class GraphTimings(BaseModel):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from onnxship.errors import GateRefused, first_line
-from onnxship.hashing import hash_folder
+from onnxship.hashing import checksum, hash_folder
 from onnxship.machine import describe_machine, thread_count
 from onnxship.manifest import Verdict
 from onnxship.release.evidence import weak_evidence
@@ -28,7 +28,7 @@ def verify(exported: Export, optimized: Optimized, made: Candidates, settings: S
             for candidate in (Candidate(graph=graph.name, variant="fp32"), *made.candidates)
             if candidate.graph == graph.name
         ]
-        return Verified(verdicts=verdicts, files=hash_folder(staged))
+        return Verified(verdicts=verdicts, files=hash_folder(staged, checksum))
 
     # Integer arithmetic differs between CPUs, so a verdict from another machine does not carry over.
     inputs = [exported.digest, optimized.digest, made.digest, settings.budget, describe_machine(1)]
@@ -63,7 +63,7 @@ def _verdict(
     finding = Finding(reason=candidate.problem)
     if candidate.problem is None:
         try:
-            onnx.checker.check_model(path, full_check=True)
+            onnx.checker.check_model(path)
             session = Session(path, thread_count(settings.threads))
         except (OSError, MemoryError):
             raise

@@ -9,7 +9,7 @@ import re
 import resource
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -27,21 +27,24 @@ FEWEST_TURNS = 4
 MOST_TURNS = 20
 ENOUGH_SECONDS = 15
 
+# The state of a contender's process.
+_loader: Callable[[], Model]
 _loaded: tuple[Model, Tensors]
-"""In a contender's process: what `_run` times."""
 
 
 def race(contenders: Mapping[str, Contender], inputs: Tensors) -> dict[str, Timing]:
     with ExitStack() as stack:
-        children, loads = {}, {}
-        for name, contender in contenders.items():
-            progress.report(f"loading {name}")
-            children[name] = stack.enter_context(Child(f"the benchmark of {name}"))
-            loads[name] = children[name].call(_load, contender, inputs)
+        children = {name: stack.enter_context(Child()) for name in contenders}
+        progress.report("loading the models")
+        for name, child in children.items():
+            child.start(f"the benchmark of {name}", _prepare, contenders[name])
+        for child in children.values():
+            child.result()
+        loads = {name: child.call(f"loading {name}", _load, inputs) for name, child in children.items()}
         runs: dict[str, list[float]] = {name: [] for name in contenders}
         with progress.running_samples():
-            for child in children.values():
-                child.call(_run, WARM_UP_RUNS)
+            for name, child in children.items():
+                child.call(f"timing {name}", _run, WARM_UP_RUNS)
             started = time.monotonic()
             for turn in range(MOST_TURNS):
                 spent = (time.monotonic() - started) / ENOUGH_SECONDS
@@ -50,10 +53,11 @@ def race(contenders: Mapping[str, Contender], inputs: Tensors) -> dict[str, Timi
                 progress.report("timing", max(turn / MOST_TURNS, min(spent, turn / FEWEST_TURNS)))
                 for name, child in children.items():
                     # The first run of a turn pays for the caches that the others have filled.
-                    runs[name] += child.call(_run, 1 + RUNS_A_TURN)[1:]
+                    runs[name] += child.call(f"timing {name}", _run, 1 + RUNS_A_TURN)[1:]
         batch = len(np.atleast_1d(next(iter(inputs.values()))))
         return {
-            name: _timing(runs[name], batch, loads[name], children[name].call(peak_memory)) for name in runs
+            name: _timing(runs[name], batch, loads[name], children[name].call(name, peak_memory))
+            for name in runs
         }
 
 
@@ -66,12 +70,16 @@ def peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def _load(contender: Contender, inputs: Tensors) -> float:
+def _prepare(contender: Contender) -> None:
+    global _loader
+    _loader = contender.prepare()
+
+
+def _load(inputs: Tensors) -> float:
     """Seconds from the files to the first answer: PyTorch reads its weights only when they are used."""
     global _loaded
-    load = contender.prepare()
     started = time.perf_counter()
-    _loaded = load(), inputs
+    _loaded = _loader(), inputs
     _run(1)
     return time.perf_counter() - started
 

@@ -1,0 +1,51 @@
+import os
+
+os.environ.update(
+    ORT_DISABLE_TELEMETRY="1",
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    OLIVE_DISABLE_TELEMETRY="1",
+)
+
+import functools
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def store(tmp_path_factory):
+    """One store for the whole run, so that tests share their exports."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("PREFECT_API", "ONNXSHIP_"))]:
+            patch.delenv(name)
+        home = tmp_path_factory.mktemp("home")
+        patch.setenv("ONNXSHIP_HOME", str(home))
+        patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
+        yield home
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """`tiny(kind)` is the folder of a small checkpoint. Copy it before changing it."""
+    from support import checkpoints
+
+    @functools.cache
+    def folder(kind):
+        path = tmp_path_factory.mktemp("checkpoints") / kind
+        getattr(checkpoints, kind)(path)
+        return path
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def prefect_server(store, tmp_path_factory):
+    from support.prefect_server import running_server
+
+    with running_server(tmp_path_factory.mktemp("server")) as server:
+        yield server

@@ -1,0 +1,203 @@
+"""Tiny checkpoints, one function a kind. Each writes itself into the folder that it is given."""
+
+import json
+import re
+
+import torch
+import transformers as hf
+from safetensors.torch import save_file
+
+from onnxship.data import builtin
+
+SMALL = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
+WORDS = sorted({word for text in builtin.sentences() for word in re.findall(r"\w+|\S", text.lower())})
+VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+LETTERS = ["<pad>", "<s>", "</s>", "<unk>", "|", *"ETAONIH"]
+
+
+def lively(model, spread=0.2):
+    """As initialised by default, a tiny model says the same to every input, and a broken graph passes."""
+    generator = torch.Generator().manual_seed(0)
+    for name, tensor in model.state_dict().items():
+        if tensor.is_floating_point():
+            noise = torch.randn(tensor.shape, generator=generator)
+            is_gain = tensor.ndim == 1 and name.endswith(("weight", "running_var"))
+            tensor.copy_(1 + 0.1 * noise if is_gain else noise * (spread if tensor.ndim > 1 else 0.02))
+    return model.eval()
+
+
+def balance(model, head, **inputs):
+    """Shift the head so that the classes are about equally likely on `inputs`."""
+    with torch.no_grad():
+        logits = model(**inputs).logits
+        head.bias -= logits.reshape(-1, logits.shape[-1]).mean(dim=0)
+
+
+def tokenizer(**options):
+    return hf.BertTokenizer(vocab={token: index for index, token in enumerate(VOCABULARY)}, **options)
+
+
+def bert_config(labels=("negative", "positive"), **options):
+    return hf.BertConfig(
+        vocab_size=len(VOCABULARY),
+        max_position_embeddings=64,
+        id2label=dict(enumerate(labels)),
+        **SMALL | options,
+    )
+
+
+def save_text(model, folder, **options):
+    lively(model)
+    if isinstance(getattr(model, "classifier", None), torch.nn.Linear):
+        inputs = tokenizer()(builtin.sentences(), padding=True, return_tensors="pt")
+        balance(model, model.classifier, input_ids=inputs.input_ids, attention_mask=inputs.attention_mask)
+    model.save_pretrained(folder)
+    tokenizer(**options).save_pretrained(folder)
+
+
+def classifier(folder):
+    """Its tokenizer gives token_type_ids before attention_mask, and `forward` takes them after it."""
+    save_text(hf.BertForSequenceClassification(bert_config()), folder)
+    (folder / "README.md").write_text("---\nlicense: mit\n---\n")
+
+
+def multi_label(folder):
+    config = hf.DistilBertConfig(
+        vocab_size=len(VOCABULARY),
+        max_position_embeddings=64,
+        dim=32,
+        n_layers=1,
+        n_heads=2,
+        hidden_dim=64,
+        id2label=dict(enumerate(["news", "sport", "food"])),
+        problem_type="multi_label_classification",
+    )
+    save_text(hf.DistilBertForSequenceClassification(config), folder)
+
+
+def reranker(folder):
+    """RoBERTa's positions start after the padding index, so its table holds fewer than it has rows."""
+    config = hf.RobertaConfig(
+        vocab_size=len(VOCABULARY), max_position_embeddings=65, pad_token_id=0, num_labels=1, **SMALL
+    )
+    save_text(hf.RobertaForSequenceClassification(config), folder)
+
+
+def left_padded(folder):
+    config = hf.LlamaConfig(vocab_size=len(VOCABULARY), max_position_embeddings=64, pad_token_id=0, **SMALL)
+    save_text(hf.LlamaForSequenceClassification(config), folder, padding_side="left")
+
+
+def tagger(folder):
+    save_text(hf.BertForTokenClassification(bert_config(["O", "B-LOC", "I-LOC"])), folder)
+
+
+def answerer(folder):
+    save_text(hf.BertForQuestionAnswering(bert_config()), folder)
+
+
+def mask_filler(folder):
+    save_text(hf.BertForMaskedLM(bert_config()), folder)
+
+
+def encoder(folder):
+    save_text(hf.BertModel(bert_config(), add_pooling_layer=False), folder)
+
+
+def sentence_encoder(folder):
+    encoder(folder)
+    modules = {
+        "": ("Transformer", None),
+        "1_Pooling": ("Pooling", {"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": False}),
+        "2_Dense": ("Dense", {"in_features": 32, "out_features": 16, "activation_function": "torch.nn.Tanh"}),
+        "3_Normalize": ("Normalize", None),
+    }
+    listed = [
+        {"path": path, "type": f"sentence_transformers.models.{kind}"} for path, (kind, _) in modules.items()
+    ]
+    (folder / "modules.json").write_text(json.dumps(listed))
+    (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": 48}))
+    for path, (_, config) in modules.items():
+        if config:
+            (folder / path).mkdir()
+            (folder / path / "config.json").write_text(json.dumps(config))
+    dense = lively(torch.nn.Linear(32, 16))
+    save_file(
+        {"linear.weight": dense.weight, "linear.bias": dense.bias}, folder / "2_Dense/model.safetensors"
+    )
+
+
+def wav2vec2_config(norm, **options):
+    return hf.Wav2Vec2Config(
+        conv_dim=(8, 8),
+        conv_kernel=(40, 20),
+        conv_stride=(32, 20),
+        num_conv_pos_embeddings=4,
+        num_conv_pos_embedding_groups=2,
+        feat_extract_norm=norm,
+        do_stable_layer_norm=norm == "layer",
+        classifier_proj_size=16,
+        vocab_size=len(LETTERS),
+        **SMALL | options,
+    )
+
+
+def transcriber(folder):
+    """Group norm: it takes no attention mask."""
+    lively(hf.Wav2Vec2ForCTC(wav2vec2_config("group"))).save_pretrained(folder)
+    (folder / "vocab.json").write_text(json.dumps({letter: index for index, letter in enumerate(LETTERS)}))
+    extractor = hf.Wav2Vec2FeatureExtractor(return_attention_mask=False)
+    hf.Wav2Vec2Processor(extractor, hf.Wav2Vec2CTCTokenizer(str(folder / "vocab.json"))).save_pretrained(
+        folder
+    )
+
+
+def phoneme_transcriber(folder):
+    """Layer norm: it needs an attention mask. Its tokenizer class would need a phonemizer to load."""
+    lively(hf.Wav2Vec2ForCTC(wav2vec2_config("layer"))).save_pretrained(folder)
+    hf.Wav2Vec2FeatureExtractor(return_attention_mask=True).save_pretrained(folder)
+    phonemes = [*LETTERS[:4], "n", "s", "t", "ə", "tʃ", "θ", "ŋ", "ð"]
+    (folder / "vocab.json").write_text(json.dumps({token: index for index, token in enumerate(phonemes)}))
+    config = {"tokenizer_class": "Wav2Vec2PhonemeCTCTokenizer", "word_delimiter_token": None}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+
+
+def audio_classifier(folder):
+    model = hf.Wav2Vec2ForSequenceClassification(wav2vec2_config("layer", num_labels=3))
+    lively(model).save_pretrained(folder)
+    hf.Wav2Vec2FeatureExtractor(return_attention_mask=True).save_pretrained(folder)
+
+
+def image_classifier(folder):
+    config = hf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], num_labels=3)
+    model = lively(hf.ResNetForImageClassification(config))
+    processor = hf.ConvNextImageProcessorPil(size={"shortest_edge": 32})
+    pictures = [builtin.picture(seed) for seed in range(12)]
+    balance(model, model.classifier[1], **processor(pictures, return_tensors="pt"))
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+
+
+def image_encoder(folder):
+    """Saved without its pooler."""
+    config = hf.ViTConfig(image_size=32, patch_size=8, **SMALL)
+    lively(hf.ViTModel(config, add_pooling_layer=False)).save_pretrained(folder)
+    hf.ViTImageProcessorPil(size={"height": 32, "width": 32}).save_pretrained(folder)
+
+
+def with_own_code(folder, body):
+    """A classifier with remote code. `body` may change `logits`, and sees `input_ids`."""
+    classifier(folder)
+    (folder / "own_model.py").write_text(
+        "import os, time, torch, transformers\n"
+        "class OwnModel(transformers.BertForSequenceClassification):\n"
+        "    def forward(self, input_ids, attention_mask=None, token_type_ids=None):\n"
+        "        logits = super().forward(input_ids, attention_mask, token_type_ids).logits\n"
+        f"        {body}\n"
+        "        return {'logits': logits}\n"
+    )
+    edit_json(folder / "config.json", auto_map={"AutoModelForSequenceClassification": "own_model.OwnModel"})
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
