@@ -92,7 +92,8 @@ def main():
                 ours = onnxship(checkpoint, arguments.data, Path(scratch))
             rounds.append((ours[0] / theirs[0], ours[1] / theirs[1]))
             print(
-                f"  Optimum {theirs[0]:.1f} s, {theirs[1] / 1e6:.0f} MB; ours {ours[0]:.1f} s, {ours[1] / 1e6:.0f} MB"
+                f"  Optimum {theirs[0]:.1f} s, {theirs[1] / 1e6:.0f} MB; "
+                f"ours {ours[0]:.1f} s, {ours[1] / 1e6:.0f} MB"
             )
     seconds, memory = (statistics.median(column) for column in zip(*rounds, strict=True))
     print(f"Median of {len(rounds)}: {seconds:.2f} times Optimum's time, {memory:.2f} times its peak memory")

@@ -9,6 +9,7 @@ os.environ.update(
 )
 
 import functools
+import shutil
 
 import pytest
 from hypothesis import settings
@@ -43,9 +44,30 @@ def tiny(tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def copy_of(tiny, tmp_path):
+    return lambda kind: shutil.copytree(tiny(kind), tmp_path / kind)
+
+
 @pytest.fixture(scope="session")
 def prefect_server(store, tmp_path_factory):
     from support.prefect_server import running_server
 
     with running_server(tmp_path_factory.mktemp("server")) as server:
         yield server
+
+
+@pytest.fixture
+def server(prefect_server, monkeypatch):
+    """Runs in this test go to the shared Prefect server."""
+    monkeypatch.setenv("PREFECT_API_URL", prefect_server.url)
+    return prefect_server
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    from support.hub import HubStandIn
+
+    with HubStandIn() as hub:
+        hub.connect(monkeypatch, tmp_path / "hf-home")
+        yield hub

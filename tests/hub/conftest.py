@@ -1,14 +1,5 @@
 import pytest
 
-from support.hub import HubStandIn
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    with HubStandIn() as hub:
-        hub.connect(monkeypatch, tmp_path / "hf-home")
-        yield hub
-
 
 @pytest.fixture
 def go_offline(monkeypatch):

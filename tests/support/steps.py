@@ -1,18 +1,22 @@
 """The steps as plain calls in this process, without Prefect."""
 
 import json
+import re
+from contextlib import chdir
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 
+from onnxship.machine import describe_machine
+from onnxship.manifest import Timing
+from onnxship.release.assembly import Results, staged_release
 from onnxship.settings import Settings
 from onnxship.steps.export import export
 from onnxship.steps.graph_optimize import graph_optimize
 from onnxship.steps.load_checkpoint import load_checkpoint
 from onnxship.steps.quantize import quantize
+from onnxship.steps.records import Benchmark, GraphTimings
 from onnxship.steps.verify import verify
-
-# Random weights put many rows right on a class boundary. Tests that are not about the budget use this one.
-ANY_AGREEMENT = {"agreement": 0.6, "minority_agreement": 0.5}
 
 
 @dataclass
@@ -45,6 +49,36 @@ class Steps:
     def verified(self):
         return verify(self.exported, self.optimized, self.candidates, self.settings)
 
+    def stage(self, **p50_ms):
+        """The release, with given timings in place of a benchmark."""
+
+        def timing(ms):
+            return Timing(
+                p50_ms=ms, p95_ms=ms, samples_per_second=1000 / ms, runs=1, load_ms=1, peak_memory_bytes=1
+            )
+
+        graphs = {
+            graph.name: GraphTimings(
+                shapes={"input": [1]},
+                pytorch=timing(20),
+                variants={
+                    verdict.variant: timing(p50_ms.get(verdict.variant, 10))
+                    for verdict in self.verified.verdicts
+                    if verdict.passed and verdict.graph == graph.name
+                },
+            )
+            for graph in self.exported.graphs
+        }
+        timed = Benchmark(finished=datetime(2020, 1, 1), machine=describe_machine(1), graphs=graphs)
+        results = Results(
+            self.checkpoint, self.exported, self.optimized, self.candidates, self.verified, timed
+        )
+        return staged_release(results, self.settings)
+
+    def release(self, **p50_ms):
+        with self.stage(**p50_ms) as staged:
+            return staged.release(None)
+
     def verdict(self, variant):
         return next(verdict for verdict in self.verified.verdicts if verdict.variant == variant)
 
@@ -52,3 +86,18 @@ class Steps:
 def write_rows(path, rows):
     path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
     return path
+
+
+def contents(folder):
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+    }
+
+
+def run_card_example(folder):
+    """Run the model card's Python as a reader would, and give its variables."""
+    (code,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+    variables = {}
+    with chdir(folder):
+        exec(code, variables)
+    return variables

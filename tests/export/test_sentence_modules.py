@@ -1,0 +1,39 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from onnxship.errors import BadInput
+from onnxship.export.sentence_modules import SentenceEncoder
+
+TOKENS = torch.tensor([[[9.0], [1.0], [4.0], [9.0]]])
+MASK = torch.tensor([[0, 1, 1, 0]])
+
+
+def encoder(folder, pooling, *more):
+    kinds = ["Transformer", "Pooling", *more]
+    (folder / "modules.json").write_text(json.dumps([{"type": f"st.{kind}", "path": kind} for kind in kinds]))
+    (folder / "Pooling").mkdir()
+    (folder / "Pooling/config.json").write_text(json.dumps(pooling))
+    return SentenceEncoder(lambda **inputs: SimpleNamespace(last_hidden_state=TOKENS), folder)
+
+
+@pytest.mark.parametrize(
+    ("pooling", "expected"),
+    [
+        ({"pooling_mode": "cls"}, [1]),
+        ({"pooling_mode": "lasttoken"}, [4]),
+        ({"pooling_mode": "weightedmean"}, [3]),
+        ({"pooling_mode": "mean_sqrt_len_tokens"}, [5 / 2**0.5]),
+        ({"pooling_mode": ["mean", "max"]}, [2.5, 4]),
+        ({"pooling_mode_mean_tokens": True, "pooling_mode_max_tokens": True}, [4, 2.5]),
+    ],
+)
+def test_pooling_ignores_padding_on_either_side(pooling, expected, tmp_path):
+    assert encoder(tmp_path, pooling)(MASK)["sentence_embedding"][0].tolist() == pytest.approx(expected)
+
+
+def test_a_module_that_we_do_not_know_is_refused_by_name(tmp_path):
+    with pytest.raises(BadInput, match="a Router module"):
+        encoder(tmp_path, {}, "Router")

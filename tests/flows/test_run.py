@@ -1,0 +1,133 @@
+"""Whole runs, through real processes, a real Prefect server and the real Hub client."""
+
+import json
+import logging
+import os
+import random
+import signal
+import sqlite3
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+import onnxship
+from support import checkpoints
+from support.hub import READ_TOKEN
+from support.prefect_server import free_port
+from support.steps import Steps, contents
+
+STEPS = ["load-checkpoint", "export", "graph-optimize", "quantize", "verify", "benchmark", "hub-upload"]
+
+
+def process_state():
+    return random.getstate(), signal.getsignal(signal.SIGTERM), list(logging.root.handlers), dict(os.environ)
+
+
+def test_a_hub_model_is_released_and_published_despite_a_fault(server, hub, tiny, tmp_path):
+    hub.seed("acme/Tiny_Model", tiny("classifier"))
+    hub.fail("commit", 503)
+    before = process_state()
+
+    release = onnxship.ship("acme/Tiny_Model", out=tmp_path / "out", push="acme/tiny-onnx", threads=1)
+
+    assert process_state() == before
+    assert release.manifest.source.revision == hub.repos["acme/Tiny_Model"].head.sha
+    repo = hub.repos["acme/tiny-onnx"]
+    assert repo.private and len(repo.commits) == 1 and release.published.commit == repo.head.sha
+    assert contents(release.folder).items() <= repo.files().items()
+
+    (graph,) = release.manifest.graphs
+    assert release.manifest.machine.threads == 1 and graph.timed_shapes["input_ids"] == [1, 64]
+    for timing in (graph.pytorch, *(verdict.timing for verdict in graph.variants)):
+        assert 0 < timing.p50_ms <= timing.p95_ms and timing.runs >= 20 and timing.load_ms > 0
+    assert graph.variants[0].timing.peak_memory_bytes < graph.pytorch.peak_memory_bytes
+
+    (run,) = server.flow_runs("Tiny_Model")
+    tries = {name: task["run_count"] for name, task in server.task_runs(run, 7).items()}
+    assert tries == dict.fromkeys(STEPS, 1) | {"hub-upload": 2}
+    artifacts = {
+        key.removeprefix("tiny-model-"): found["data"] for key, found in server.artifacts(run).items()
+    }
+    assert artifacts["progress"] == 100 and release.published.url in artifacts["release"]
+    assert "agreement of logits" in artifacts["verdict"] and "Peak memory" in artifacts["benchmark"]
+
+    again = onnxship.ship("acme/Tiny_Model", out=tmp_path / "out", push="acme/tiny-onnx", threads=1)
+    assert again.status == "unchanged" and len(repo.commits) == 1
+
+
+def test_a_refused_model_is_not_retried_released_or_uploaded(server, hub, tiny, tmp_path):
+    before = contents(Steps.of(tiny("classifier"), out=tmp_path / "out").release().folder)
+    options = {"variants": "fp32,int8", "budget": {"relative_error": 0}, "push": "acme/refused"}
+
+    with pytest.raises(onnxship.GateRefused) as refused:
+        onnxship.ship(tiny("classifier"), out=tmp_path / "out", **options)
+
+    assert refused.value.exit_code == 1 and not refused.value.verdicts[1].passed
+    assert hub.repos == {} and contents(tmp_path / "out") == before
+    run = server.flow_runs("classifier")[0]
+    tasks = server.task_runs(run, 5)
+    assert (
+        run["state_type"] == "FAILED" and set(tasks) == set(STEPS[:5]) and tasks["verify"]["run_count"] == 1
+    )
+    artifacts = server.artifacts(run)
+    assert "missed" in artifacts["classifier-verdict"]["data"]
+    assert "No release" in artifacts["classifier-release"]["data"]
+
+
+def test_a_token_that_cannot_write_stops_the_run_before_it_starts(
+    server, hub, copy_of, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HF_TOKEN", READ_TOKEN)
+    with pytest.raises(onnxship.BadInput, match="read"):
+        onnxship.ship(copy_of("tagger"), out=tmp_path / "out", push="acme/tagger")
+    assert server.flow_runs("tagger") == []
+
+
+def test_a_crash_is_retried_and_a_hang_is_stopped(server, tmp_path):
+    """The first try of the export kills its process, and the second sleeps."""
+    marker = tmp_path / "crashed"
+    crash = f"(open('{marker}', 'w'), os.kill(os.getpid(), 11))"
+    body = f"time.sleep(999) if os.path.exists('{marker}') else {crash}"
+    checkpoints.with_own_code(tmp_path / "unruly", body)
+
+    with pytest.raises(onnxship.OutsideFault, match="export was stopped after 25 s"):
+        onnxship.ship(tmp_path / "unruly", out=tmp_path / "out", trust_remote_code=True, timeout=25)
+
+    (run,) = server.flow_runs("unruly")
+    assert server.task_runs(run, 2)["export"]["run_count"] == 2
+    assert "was stopped" in server.artifacts(run)["unruly-verdict"]["data"]
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_embedded_server_keeps_every_record_and_leaves_no_process(tiny, tmp_path):
+    environment = {**os.environ, "PREFECT_HOME": str(tmp_path / "prefect")}
+    command = [sys.executable, "-m", "onnxship", "run", tiny("classifier"), "--threads", "1", "--json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, start_new_session=True, **pipes) as process:
+        printed, shown = process.communicate()
+
+    assert process.returncode == 0, shown
+    assert json.loads(printed)["folder"] == str(tmp_path / "releases/classifier")
+    assert "benchmark" in shown and "INFO" not in shown and "Warning" not in shown
+    assert [other.pid for other in psutil.process_iter() if session_of(other) == process.pid] == []
+    records = sqlite3.connect(tmp_path / "prefect/prefect.db").execute(
+        "select name, state_type from task_run"
+    )
+    assert sorted(records) == sorted((f"{step} classifier", "COMPLETED") for step in STEPS[:6])
+
+
+def session_of(process):
+    try:
+        return None if process.status() == psutil.STATUS_ZOMBIE else os.getsid(process.pid)
+    except (OSError, psutil.Error):
+        return None
+
+
+def test_a_server_that_is_down_is_an_outside_fault(tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{free_port()}/api")
+    monkeypatch.setenv("PREFECT_CLIENT_MAX_RETRIES", "0")
+    with pytest.raises(onnxship.OutsideFault, match="unset PREFECT_API_URL"):
+        onnxship.ship(tiny("classifier"), out=tmp_path / "out")

@@ -1,0 +1,157 @@
+"""The gate against stand-in models whose faults are known exactly."""
+
+import numpy as np
+import pytest
+
+from onnxship.gate.budget import Budget
+from onnxship.gate.cases import Case, Cases
+from onnxship.gate.judge import judge
+from onnxship.gate.measures import ClassScores, Embeddings
+
+TWO_CLASSES = ClassScores(classes=2)
+RANDOM = np.random.default_rng(0)
+LOGITS = RANDOM.normal(size=(100, 1, 2)).astype(np.float32)
+HIDDEN = RANDOM.normal(size=(100, 1, 8)).astype(np.float32)
+FLOAT_AND_LOSSY = pytest.mark.parametrize("lossy", [False, True])
+
+
+@pytest.fixture
+def gate(tmp_path):
+    """Judge `given` against `expected`, both `{output: [row, ...]}`."""
+
+    def run(expected, given, *, lossy, measure=TWO_CLASSES, labels=None, real=None, **budget):
+        cases = Cases(tmp_path / "cases")
+        for row in range(len(next(iter(expected.values())))):
+            outputs = {name: rows[row] for name, rows in expected.items()}
+            truth = None if labels is None else int(labels[row])
+            cases.add(row, Case.of("held-out", {"row": np.array([row])}, outputs, real or {}, truth))
+
+        def model(inputs):
+            return {name: rows[inputs["row"][0]] for name, rows in given.items()}
+
+        return judge(model, cases, measure, Budget(measure.limits, budget) if lossy else None)
+
+    return run
+
+
+def figure(finding, name):
+    return next(figure for figure in finding.figures if figure.name == name)
+
+
+def flipped(logits, rows):
+    logits = logits.copy()
+    logits[rows] = logits[rows, :, ::-1]
+    return logits
+
+
+@FLOAT_AND_LOSSY
+def test_damage_to_the_second_output_alone_fails(gate, lossy):
+    finding = gate(
+        {"logits": LOGITS, "hidden": HIDDEN}, {"logits": LOGITS, "hidden": HIDDEN[::-1]}, lossy=lossy
+    )
+    assert "of hidden" in finding.reason and "of logits" not in finding.reason
+
+
+@FLOAT_AND_LOSSY
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_one_value_that_is_not_finite_fails(gate, lossy, value):
+    given = LOGITS.copy()
+    given[57, 0, 1] = value
+    assert ("NaN" if np.isnan(value) else "infinite") in gate(
+        {"logits": LOGITS}, {"logits": given}, lossy=lossy
+    ).reason
+
+
+@FLOAT_AND_LOSSY
+def test_tiny_outputs_with_flipped_signs_fail(gate, lossy):
+    assert gate({"logits": LOGITS * 1e-9}, {"logits": LOGITS * -1e-9}, lossy=lossy).reason
+
+
+@FLOAT_AND_LOSSY
+def test_a_shape_that_would_broadcast_fails(gate, lossy):
+    finding = gate({"logits": np.ones((5, 3, 1))}, {"logits": np.ones((5, 3))}, lossy=lossy)
+    assert "has shape [3] where PyTorch's has [3, 1]" in finding.reason
+
+
+@FLOAT_AND_LOSSY
+def test_no_samples_fail(gate, lossy):
+    assert gate({"logits": []}, {"logits": []}, lossy=lossy).reason == "no samples were compared"
+
+
+@FLOAT_AND_LOSSY
+def test_a_missing_output_fails(gate, lossy):
+    assert (
+        "no output 'hidden'"
+        in gate({"logits": LOGITS, "hidden": HIDDEN}, {"logits": LOGITS}, lossy=lossy).reason
+    )
+
+
+@FLOAT_AND_LOSSY
+def test_huge_logits_with_float_noise_pass(gate, lossy):
+    noise = 1 + RANDOM.normal(size=LOGITS.shape) * 1e-6
+    assert gate({"logits": LOGITS * 10_000}, {"logits": LOGITS * 10_000 * noise}, lossy=lossy).reason is None
+
+
+def test_a_masked_score_does_not_hide_errors_in_the_others(gate):
+    expected = np.concatenate([LOGITS, np.full((100, 1, 1), -1e30)], axis=-1)
+    assert gate({"logits": expected}, {"logits": expected}, lossy=False).reason is None
+    assert "max_error" in gate({"logits": expected}, {"logits": expected + 0.1}, lossy=False).reason
+
+
+def test_padding_is_left_out_but_not_if_it_is_nan(gate):
+    expected = RANDOM.normal(size=(5, 1, 3, 4))
+    options = {"measure": Embeddings(pooled=False), "real": {"logits": np.array([[True, True, False]])}}
+    given = expected.copy()
+    given[:, :, 2] = 99
+    assert gate({"logits": expected}, {"logits": given}, lossy=False, **options).reason is None
+    given[:, :, 2] = np.nan
+    assert "NaN" in gate({"logits": expected}, {"logits": given}, lossy=False, **options).reason
+
+
+@pytest.mark.parametrize(
+    ("flips", "budget", "passes"), [(2, {}, True), (3, {}, False), (3, {"agreement": 0.97}, True)]
+)
+def test_the_measured_agreement_decides_and_not_its_interval(gate, flips, budget, passes):
+    finding = gate({"logits": LOGITS}, {"logits": flipped(LOGITS, slice(flips))}, lossy=True, **budget)
+    agreement = finding.figures[0]
+    assert (agreement.value, agreement.count) == (1 - flips / 100, 100)
+    assert agreement.interval[0] < 0.95
+    assert (finding.reason is None) == passes
+
+
+@pytest.mark.parametrize(("rare_rows", "caught_by"), [(1, "minority_agreement"), (0, "margin_error")])
+def test_always_giving_one_class_fails_on_lopsided_rows(gate, rare_rows, caught_by):
+    expected = flipped(np.array([5, -5]) + LOGITS / 2, slice(rare_rows))
+    constant = np.broadcast_to(np.array([5.0, -5.0]), expected.shape)
+
+    finding = gate({"logits": expected}, {"logits": constant}, lossy=True)
+
+    assert finding.figures[0].passed
+    assert finding.reason.startswith(caught_by)
+    assert gate({"logits": expected}, {"logits": expected + LOGITS / 100}, lossy=True).reason is None
+
+
+@pytest.mark.parametrize(("flips", "passes"), [(1, True), (2, True), (8, False)])
+def test_a_fall_on_labels_fails_unless_chance_explains_it(gate, flips, passes):
+    given = flipped(LOGITS, slice(flips))
+    options = {"labels": LOGITS.argmax(axis=-1).ravel(), "agreement": 0.9, "relative_error": 0.9}
+
+    finding = gate({"logits": LOGITS}, {"logits": given}, lossy=True, **options)
+
+    assert figure(finding, "accuracy").reference == 1
+    assert figure(finding, "metric_drop").value == pytest.approx(flips / 100)
+    assert (finding.reason is None) == passes
+    assert ("too few" in (figure(finding, "metric_drop").note or "")) == (flips == 2)
+
+
+def test_embeddings_that_point_right_but_have_the_wrong_length_fail(gate):
+    finding = gate({"logits": HIDDEN}, {"logits": HIDDEN * 2}, lossy=True, measure=Embeddings())
+    assert finding.reason.startswith("relative_error")
+
+
+def test_tuning_rows_do_not_count(tmp_path):
+    cases = Cases(tmp_path)
+    for row, group in enumerate(["tuning"] * 3 + ["held-out"] * 2):
+        cases.add(row, Case.of(group, {"x": LOGITS[row]}, {"logits": LOGITS[row]}, {}))
+    finding = judge(lambda inputs: {"logits": inputs["x"]}, cases, TWO_CLASSES, None)
+    assert {figure.count for figure in finding.figures} == {2}

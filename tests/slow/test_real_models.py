@@ -1,0 +1,58 @@
+"""Real Hub models on real rows. EVALUATION_DATA names a folder with the sets below; see docs/development.md."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+
+import onnxship
+from onnxship.terminal import print_release
+from support.steps import run_card_example
+
+DATA = os.environ.get("EVALUATION_DATA")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not DATA, reason="EVALUATION_DATA is not set")]
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+# The last column bounds PyTorch's own score. It fails if rows or labels are misread, which parity cannot see.
+MODELS = [
+    (DISTILBERT, "sst2/dev", "accuracy", (0.89, 0.93)),
+    ("dslim/bert-base-NER", "ner/wikigold", "entity_f1", (0.65, 0.95)),
+    ("sentence-transformers/all-MiniLM-L6-v2", "stsb/test", "spearman", (0.75, 0.95)),
+    ("facebook/wav2vec2-base-960h", "speech/librispeech", "wer", (0.03, 0.15)),
+    ("microsoft/resnet-50", "images/imagenet", "accuracy", (0.85, 0.99)),
+]
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "metric", "bounds"), MODELS, ids=[row[1].split("/")[0] for row in MODELS]
+)
+def test_a_real_model_ships(model, data, metric, bounds, server, tmp_path):
+    release = onnxship.ship(model, data=Path(DATA, f"{data}.jsonl"), out=tmp_path / "release")
+
+    print_release(release)
+    fp32, int8 = release.manifest.verdicts
+    assert fp32.released and fp32.figures[-1].name == metric
+    assert bounds[0] < fp32.figures[-1].reference < bounds[1]
+    assert int8.figures[0].value is not None
+    assert int8.released or model != DISTILBERT
+    assert run_card_example(release.folder)["outputs"]
+
+
+def test_job_a_an_audio_classifier_at_opset_14(server, tmp_path):
+    clips = Path(DATA, "speech/librispeech.jsonl")
+    subprocess.run([sys.executable, EXAMPLES / "audio_classifier/fit_head.py", clips, tmp_path], check=True)
+
+    release = onnxship.ship(
+        tmp_path / "speakers", data=tmp_path / "dev.jsonl", opset=14, out=tmp_path / "out"
+    )
+
+    print_release(release)
+    model = onnx.load(release.folder / "onnx/model.onnx")
+    assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", 14)]
+    assert release.manifest.graphs[0].inputs[0].shape == ["batch_size", "sequence_length"]
+    assert release.manifest.verdicts[0].figures[-1].reference > 0.5
+    assert run_card_example(release.folder)["outputs"]
