@@ -76,7 +76,7 @@ def test_a_fault_that_only_real_rows_show_is_refused_by_the_gate(tmp_path):
         "logits = -logits if not torch.compiler.is_exporting() and input_ids.shape == (1, 15) else logits"
     )
     checkpoints.with_own_code(tmp_path / "model", length_15)
-    with pytest.raises(GateRefused, match=r"model.onnx: max_error .*worst on input_ids \[1, 15\]"):
+    with pytest.raises(GateRefused, match=r"model.onnx: rms_error .*worst on input_ids \[1, 15\]"):
         Steps.of(tmp_path / "model", trust_remote_code=True, variants="fp32").verified  # noqa: B018
 
 

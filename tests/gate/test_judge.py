@@ -98,6 +98,13 @@ def test_a_masked_score_does_not_hide_errors_in_the_others(gate):
     assert "max_error" in gate({"logits": expected}, {"logits": expected + 0.1}, lossy=False).reason
 
 
+def test_one_wrong_value_among_many_fails(gate):
+    expected = RANDOM.normal(size=(2, 1, 100_000))
+    given = expected.copy()
+    given[1, 0, 7] += 0.1
+    assert gate({"logits": expected}, {"logits": given}, lossy=False).reason.startswith("max_error")
+
+
 def test_padding_is_left_out_but_not_if_it_is_nan(gate):
     expected = RANDOM.normal(size=(5, 1, 3, 4))
     options = {"measure": Embeddings(pooled=False), "real": {"logits": np.array([[True, True, False]])}}

@@ -1,4 +1,4 @@
-"""The package as users get it: installed, outside the checkout, beside files that share its folders' names."""
+"""The package as users get it: installed, outside the checkout, beside a tasks.py and a flows.py."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Real Hub models on real rows. EVALUATION_DATA names a folder with the sets below; see docs/development.md."""
+"""Real Hub models on real rows. EVALUATION_DATA names the folder of sets; see docs/development.md."""
 
 import os
 import subprocess

@@ -18,6 +18,7 @@ from onnxship.gate.wording import describe
 from onnxship.manifest import Figure
 
 Model = Callable[[Tensors], Tensors]
+MOST_REASONS = 2
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Finding:
     def of(cls, figures: list[Figure]) -> Finding:
         if not any(figure.is_check for figure in figures):
             return cls(figures, "no samples were compared")
-        return cls(figures, "; ".join(describe(figure) for figure in figures if not figure.passed) or None)
+        missed = [describe(figure) for figure in figures if not figure.passed]
+        return cls(figures, "; ".join(missed[:MOST_REASONS]) or None)
 
 
 def probe(model: Model, cases: Cases) -> Finding:

@@ -8,7 +8,7 @@ PLAIN_NUMBERS = ("cosine", "worst_cosine", "rank_correlation", "spearman")
 def number(figure: Figure, value: float | None) -> str:
     if value is None:
         return "not measurable"
-    if figure.name == "max_error":
+    if figure.name in ("rms_error", "max_error"):
         return f"{value:.1e}"
     return f"{value:.4f}" if figure.name in PLAIN_NUMBERS else f"{value:.2%}"
 
