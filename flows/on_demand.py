@@ -12,8 +12,9 @@ from prefect.runtime import flow_run
 from onnxship.errors import BadInput
 from onnxship.flows.model import FLOW_NAME, release_model
 from onnxship.home import output_root
+from onnxship.options.source import label_of
 from onnxship.release.result import Release
-from onnxship.settings import Settings, label_of
+from onnxship.settings import Settings
 
 
 @flow(name=FLOW_NAME, flow_run_name=lambda: label_of(flow_run.parameters["source"]), persist_result=False)

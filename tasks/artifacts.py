@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from prefect import artifacts
 
@@ -33,7 +34,7 @@ def key(settings: Settings, kind: str) -> str:
 @contextmanager
 def tracked(settings: Settings) -> Iterator[None]:
     """Keep a progress bar up to date and, if the run fails, say why where the release would be linked."""
-    bar = artifacts.create_progress_artifact(0.0, key=key(settings, "progress"), description="starting")
+    bar: Any = artifacts.create_progress_artifact(0.0, key=key(settings, "progress"), description="starting")
     step, percent, shown_at = "", 0.0, 0.0
 
     def show(update: progress.Update) -> None:

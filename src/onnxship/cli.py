@@ -11,18 +11,9 @@ from typing import Any, NoReturn
 import click
 
 from onnxship.errors import GateRefused, OnnxshipError
+from onnxship.options.base import trait
 from onnxship.settings import Settings
 
-METAVARS = {
-    "out": "DIR",
-    "data": "FILE",
-    "variants": "A,B",
-    "budget": "NAME=VALUE",
-    "name": "STEM",
-    "push": "REPO",
-    "timeout": "SECONDS",
-    **dict.fromkeys(("opset", "max_length", "max_samples", "threads"), "N"),
-}
 INTERRUPTED = 130
 
 
@@ -34,8 +25,8 @@ def _options() -> Iterator[click.Parameter]:
             yield click.Option([flag], is_flag=True, help=description)
         elif name != "source":
             default = f" Default: {field.default}." if field.default else ""
-            repeatable = METAVARS.get(name, "").endswith("=VALUE")
-            metavar = METAVARS.get(name, name.upper())
+            metavar = trait(field, "metavar") or name.upper()
+            metavar, repeatable = metavar.removesuffix("..."), metavar.endswith("...")
             yield click.Option([flag], metavar=metavar, multiple=repeatable, help=f"{description}{default}")
 
 

@@ -41,7 +41,7 @@ def hash_file(path: Path) -> str:
 def checksum(path: Path) -> str:
     """For the store, which guards against accidents only. It is many times faster than SHA-256."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def hash_folder(folder: Path, method: Callable[[Path], str] = hash_file) -> dict[str, str]:

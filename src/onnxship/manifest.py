@@ -137,7 +137,9 @@ class Manifest(BaseModel):
     task: str
     max_length: int | None = None
     settings: dict[str, Any]
-    """The options that shaped the files, without those that name a place."""
+    """The options that shaped the files, without defaults and without those that name a place."""
+    fingerprints: dict[str, str]
+    """Content hashes of what the release was made from: weights, tokenizer, data, code and settings."""
     evidence: Evidence
     graphs: list[GraphRecord]
     recommended: str

@@ -15,3 +15,7 @@ class Checkpoint(BaseModel):
     companions: list[str]
     """The config, tokenizer and processor files, which the release carries too."""
     evidence: Evidence
+    fingerprints: dict[str, str]
+    """As in the manifest. Equal fingerprints and libraries give the same release."""
+    notes: list[str] = []
+    """What was chosen, renamed or merged on the way."""

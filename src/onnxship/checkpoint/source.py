@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,8 @@ class Origin:
     files: Collection[str]
     fetch: Callable[[Collection[str]], Path]
     """Make these files local, and give the folder that holds them."""
+    notes: Sequence[str] = ()
+    """What was chosen, renamed or merged to get these files. Notes are published, so they hold no path."""
 
 
 def open_source(settings: Settings) -> Origin:

@@ -26,6 +26,8 @@ class Selection:
     tuning: list[Sample[Any]]
     held_out: list[Sample[Any]]
     evidence: Evidence
+    notes: tuple[str, ...] = ()
+    """What a reader must know about the rows. Notes are published, so they quote no row."""
 
 
 def tuning_count(rows: int) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import onnx_ir as ir
 from torch import nn
@@ -68,7 +69,7 @@ def _root_cause(error: BaseException) -> BaseException:
 @contextmanager
 def _plain_attention(module: nn.Module) -> Iterator[None]:
     """Eager attention exports as the few operators that the fusions look for, without guards against NaN."""
-    model = next((part for part in module.modules() if hasattr(part, "set_attn_implementation")), None)
+    model: Any = next((part for part in module.modules() if hasattr(part, "set_attn_implementation")), None)
     if model is None:
         yield
         return

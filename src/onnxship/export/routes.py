@@ -33,8 +33,8 @@ class Positional(nn.Module):
 
 def routes_for(opset: int) -> dict[str, Route]:
     """In the order to try. torch.export gives the cleanest graphs, but old opsets only by conversion."""
-    modern = {"torch.export": torch_export, "transformers": transformers_export}
-    legacy = {"torchscript": torchscript_export}
+    modern: dict[str, Route] = {"torch.export": torch_export, "transformers": transformers_export}
+    legacy: dict[str, Route] = {"torchscript": torchscript_export}
     return modern | legacy if opset >= OLDEST_NATIVE_OPSET else legacy | modern
 
 

@@ -61,7 +61,7 @@ def _export(checkpoint: Checkpoint, settings: Settings, folder: Path) -> Export:
         usage=Usage(
             processor=task.auto_processor, make_inputs=task.usage_input, show_answer=task.usage_output
         ),
-        notes=[*network.notes, *_label_notes(task)],
+        notes=[*selection.notes, *network.notes, *_label_notes(task)],
         untested=task.untested,
     )
 

@@ -57,6 +57,13 @@ def load_checkpoint(settings: Settings) -> Checkpoint:
         weights=weights,
         companions=companions,
         evidence=selection.evidence,
+        fingerprints={
+            "weights": fingerprint(folder, weights),
+            "tokenizer": fingerprint(folder, companions),
+            "data": selection.evidence.fingerprint,
+            "settings": hash_value(settings.recorded),
+        },
+        notes=list(origin.notes),
     )
 
 

@@ -15,3 +15,14 @@ AnyMeasure = Annotated[
     ClassScores | Embeddings | LabelSets | Scores | Spans | TokenScores | Transcripts,
     Field(discriminator="kind"),
 ]
+
+__all__ = [
+    "AnyMeasure",
+    "ClassScores",
+    "Embeddings",
+    "LabelSets",
+    "Scores",
+    "Spans",
+    "TokenScores",
+    "Transcripts",
+]

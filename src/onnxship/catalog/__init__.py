@@ -1,0 +1,1 @@
+"""The catalog: many models and their options in one file."""

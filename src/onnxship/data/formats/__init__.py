@@ -1,0 +1,1 @@
+"""Readers for the forms that data comes in, one a file."""

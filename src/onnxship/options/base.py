@@ -1,0 +1,48 @@
+"""What all groups of options share."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.fields import FieldInfo
+
+REPO_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+def option(
+    default: Any, description: str, *, metavar: str = "", recorded: bool = False, **checks: Any
+) -> Any:
+    """A field of `Options`.
+
+    A `metavar` that ends in `...` makes the flag repeatable. A `recorded` option shapes the files and names
+    no place: it goes into the manifest, and changing it is a reason to rebuild.
+    """
+    extra: dict[str, Any] = {"metavar": metavar, "recorded": recorded}
+    return Field(default, description=description, json_schema_extra=extra, **checks)
+
+
+def trait(field: FieldInfo, name: str) -> Any:
+    """What `option` was given as `name`."""
+    return field.json_schema_extra.get(name) if isinstance(field.json_schema_extra, dict) else None
+
+
+def read_pairs(given: object) -> object:
+    """A mapping from `["NAME=VALUE", ...]`, the form that the command line gives."""
+    if isinstance(given, str):
+        given = [given]
+    if not isinstance(given, list | tuple):
+        return given
+    if not all(isinstance(item, str) and "=" in item[1:] for item in given):
+        raise ValueError("write each as NAME=VALUE")
+    return dict(item.split("=", 1) for item in given)
+
+
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+Pairs = Annotated[dict[str, str], BeforeValidator(read_pairs)]

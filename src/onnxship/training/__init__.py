@@ -1,0 +1,1 @@
+"""Shipping from inside a training process."""
