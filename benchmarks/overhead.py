@@ -7,56 +7,20 @@ Prefect server in PREFECT_API_URL, or else against one that this script starts.
 import argparse
 import json
 import os
-import re
 import statistics
-import subprocess
 import sys
-import time
-from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-for switch in ("ORT_DISABLE_TELEMETRY", "DO_NOT_TRACK", "HF_HUB_DISABLE_TELEMETRY"):
-    os.environ[switch] = "1"
-os.environ["PREFECT_SERVER_ANALYTICS_ENABLED"] = "false"
-ROOT = Path(__file__).parents[1]
-sys.path.insert(0, str(ROOT / "tests"))
-
-import psutil  # noqa: E402
-from huggingface_hub import snapshot_download  # noqa: E402
-
-from support.prefect_server import running_server  # noqa: E402
-
-MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-OPTIMUM = ["optimum-onnx[onnxruntime]==0.1.0", "torch==2.13.0", "onnxruntime==1.32.0"]
-
-
-def measure(*command):
-    """Seconds, the highest peak of any process in its tree, and what it printed."""
-    started, peak = time.monotonic(), 0
-    with TemporaryDirectory() as scratch, Path(scratch, "out").open("w+") as out:
-        process = psutil.Popen(list(map(str, command)), stdout=out, stderr=subprocess.DEVNULL)
-        while process.poll() is None:
-            with suppress(psutil.Error, OSError):
-                for member in (process, *process.children(recursive=True)):
-                    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{member.pid}/status").read_text())
-                    peak = max(peak, int(found[1]) * 1024 if found else 0)
-            time.sleep(0.25)
-        seconds = time.monotonic() - started
-        out.seek(0)
-        if process.returncode:
-            sys.exit(f"{command} failed: {out.read()}")
-        return seconds, peak, out.read()
-
-
-def optimum(cli, checkpoint, scratch):
-    export = measure(
-        cli, "export", "onnx", "-m", checkpoint, "--task", "text-classification", scratch / "fp32"
-    )
-    quantize = measure(
-        cli, "onnxruntime", "quantize", "--onnx_model", scratch / "fp32", "--avx2", "-o", scratch / "q"
-    )
-    return export[0] + quantize[0], max(export[1], quantize[1])
+from measuring import (
+    DISTILBERT,
+    ROOT,
+    download,
+    measure,
+    optimum_cli,
+    optimum_export_and_quantize,
+    prefect_server,
+)
 
 
 def onnxship(checkpoint, data, scratch):
@@ -75,20 +39,13 @@ def main():
     parser.add_argument("--optimum", type=Path, default=ROOT / "build/optimum", help="Optimum's environment")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    cli = arguments.optimum / "bin/optimum-cli"
-    if not cli.exists():
-        subprocess.run([sys.executable, "-m", "venv", arguments.optimum], check=True)
-        subprocess.run([arguments.optimum / "bin/pip", "install", *OPTIMUM], check=True)
-    checkpoint = snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    cli, checkpoint = optimum_cli(arguments.optimum), download(DISTILBERT)
 
     rounds = []
-    with ExitStack() as stack:
-        if "PREFECT_API_URL" not in os.environ:
-            home = Path(stack.enter_context(TemporaryDirectory()))
-            os.environ["PREFECT_API_URL"] = stack.enter_context(running_server(home)).url
+    with prefect_server():
         for _ in range(arguments.rounds):
             with TemporaryDirectory() as scratch:
-                theirs = optimum(cli, checkpoint, Path(scratch))
+                theirs = optimum_export_and_quantize(cli, checkpoint, Path(scratch))
                 ours = onnxship(checkpoint, arguments.data, Path(scratch))
             rounds.append((ours[0] / theirs[0], ours[1] / theirs[1]))
             print(

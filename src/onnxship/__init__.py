@@ -9,11 +9,27 @@ from onnxship.errors import BadInput, ExportFailed, GateRefused, OnnxshipError, 
 
 if TYPE_CHECKING:
     from onnxship.api import ship
+    from onnxship.custom.graph import Graph, Metric
     from onnxship.release.result import Release
 
-__all__ = ["BadInput", "ExportFailed", "GateRefused", "OnnxshipError", "OutsideFault", "Release", "ship"]
+__all__ = [
+    "BadInput",
+    "ExportFailed",
+    "GateRefused",
+    "Graph",
+    "Metric",
+    "OnnxshipError",
+    "OutsideFault",
+    "Release",
+    "ship",
+]
 
-_HOMES = {"ship": "onnxship.api", "Release": "onnxship.release.result"}
+_HOMES = {
+    "Graph": "onnxship.custom.graph",
+    "Metric": "onnxship.custom.graph",
+    "ship": "onnxship.api",
+    "Release": "onnxship.release.result",
+}
 
 
 def __getattr__(name: str) -> Any:

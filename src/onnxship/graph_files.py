@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
@@ -41,6 +42,14 @@ def save_graph(model: ir.Model, path: Path, *, sidecar: bool = False) -> None:
         ir.save(model, path, external_data=sidecar_of(path).name, size_threshold_bytes=1024)
     else:
         _save_inline(model, path)
+
+
+def append_metadata(path: Path, metadata: Mapping[str, str]) -> None:
+    """Protobuf joins what is written after a message into it, so the weights need not be read."""
+    addition = onnx.ModelProto()
+    onnx.helper.set_model_props(addition, dict(metadata))
+    with path.open("ab") as file:
+        file.write(addition.SerializeToString())
 
 
 def describe_tensor(value: ir.Value) -> Tensor:

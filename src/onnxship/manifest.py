@@ -30,6 +30,8 @@ class Evidence(BaseModel):
     rows: int
     tuning: int
     held_out: int
+    exhaustive: bool = False
+    """Whether the rows are all the inputs that there are, as for an embedding table."""
 
 
 class Tensor(BaseModel):
@@ -53,6 +55,8 @@ class Figure(BaseModel):
     at_most: float | None = None
     reference: float | None = None
     """PyTorch's own value, for a metric on labels."""
+    higher_is_better: bool = True
+    """For a metric on labels."""
     note: str | None = None
 
     @property
@@ -95,9 +99,11 @@ class Verdict(BaseModel):
     file: str
     passed: bool
     released: bool = False
-    """Whether the file is in the release: it passed, and it was asked for."""
+    """Whether the file is in the release: it passed, it fits the target, and it was asked for."""
     reason: str | None = None
-    """Why it did not pass."""
+    """Why it did not pass, or does not fit the target."""
+    after: str | None = None
+    """The file whose outputs fed this one when the chain was checked end to end."""
     figures: list[Figure] = []
     """The main figure comes first."""
     recipe: Recipe | None = None
@@ -116,12 +122,17 @@ class GraphRecord(BaseModel):
     pytorch: Timing
     variants: list[Verdict]
     recommended: str
+    after: str | None = None
+    """The graph that feeds this one."""
+    report: dict[str, Any] = {}
+    """The user's own fields."""
 
 
 class Machine(BaseModel):
     cpu: str
     features: list[str]
     threads: int
+    provider: str = "CPU"
 
 
 class Duration(BaseModel):
@@ -136,6 +147,8 @@ class Manifest(BaseModel):
     source: Source
     task: str
     max_length: int | None = None
+    metadata: dict[str, str] = {}
+    """What every ONNX file has in its `metadata_props`."""
     settings: dict[str, Any]
     """The options that shaped the files, without defaults and without those that name a place."""
     fingerprints: dict[str, str]

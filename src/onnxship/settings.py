@@ -14,9 +14,11 @@ from onnxship.options.files import FileOptions
 from onnxship.options.publishing import PublishingOptions
 from onnxship.options.samples import SampleOptions
 from onnxship.options.source import SourceOptions
+from onnxship.options.subject import SubjectOptions
+from onnxship.options.target import TargetOptions
 
 
-class Settings(PublishingOptions, FileOptions, SampleOptions, SourceOptions):
+class Settings(PublishingOptions, TargetOptions, FileOptions, SampleOptions, SubjectOptions, SourceOptions):
     out: AbsolutePath | None = option(None, "The release folder. Default: releases/<model>.", metavar="DIR")
     threads: int | None = option(None, "Threads to run models on. Default: one a core.", metavar="N", ge=1)
     timeout: float = option(3600, "Seconds that one step may take.", metavar="SECONDS", gt=0)

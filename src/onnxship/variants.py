@@ -20,7 +20,9 @@ VARIANTS = {
     for variant in (
         Variant("fp32", "", lossy=False),
         Variant("optimized", "_optimized", lossy=False),
+        Variant("fp16", "_fp16", lossy=True),
         Variant("int8", "_quantized", lossy=True),
+        Variant("q4", "_q4", lossy=True),
     )
 }
 DEFAULT_VARIANTS = ("fp32", "int8")

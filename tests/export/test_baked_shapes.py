@@ -40,9 +40,17 @@ def convert(function, tmp_path, traced=(2, 8)):
     return conversion.convert(network, AXES, cases, tmp_path / "model.onnx", opset=18, threads=1)
 
 
-def test_dividing_by_a_python_length_fails_and_names_the_shape(tmp_path):
-    with pytest.raises(ExportFailed, match=r"traced with x \[2, 8, 4\](?s:.*)worst on x \[1, 1, 4\]"):
-        convert(lambda x: x.sum(dim=1) / int(x.shape[1]), tmp_path)
+def test_dividing_by_an_int_of_the_length_takes_the_route_that_keeps_it_symbolic(tmp_path):
+    assert convert(lambda x: x.sum(dim=1) / int(x.shape[1]), tmp_path) == "torch.export"
+    given = values(5, 3)
+    np.testing.assert_allclose(
+        Session(tmp_path / "model.onnx", 1)(given)["y"], given["x"].mean(axis=1), atol=1e-6
+    )
+
+
+def test_dividing_by_a_length_that_every_route_bakes_fails_and_names_the_shape(tmp_path):
+    with pytest.raises(ExportFailed, match=r"traced with x \[2, 8, 4\](?s:.*)worst on x \[1, (1|40), 4\]"):
+        convert(lambda x: x.sum(dim=1) / len(range(x.shape[1])), tmp_path)
 
 
 def test_branching_on_the_length_fails_and_names_the_shape(tmp_path):

@@ -185,6 +185,14 @@ def image_encoder(folder):
     hf.ViTImageProcessorPil(size={"height": 32, "width": 32}).save_pretrained(folder)
 
 
+def scaled_table(folder, layers=2, **saving):
+    """A language model whose embedding layer multiplies by the root of its width, and is tied to its head."""
+    sizes = SMALL | {"num_hidden_layers": layers, "num_key_value_heads": 1, "head_dim": 16}
+    model = lively(hf.Gemma3ForCausalLM(hf.Gemma3TextConfig(vocab_size=2500, **sizes)))
+    model.save_pretrained(folder, **saving)
+    return model
+
+
 def with_own_code(folder, body):
     """A classifier with remote code. `body` may change `logits`, and sees `input_ids`."""
     classifier(folder)

@@ -15,17 +15,16 @@ from onnxship.errors import BadInput
 from onnxship.task_types.base import Sample, TaskType
 
 
-def copy_companions(task: TaskType[Any], names: Iterable[str], target: Path) -> None:
+def copy_companions(folder: Path, names: Iterable[str], target: Path) -> None:
     """Copy them as they are, so that the libraries that read the checkpoint also read the release."""
     for name in names:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(task.folder / name, target / name)
+        shutil.copyfile(folder / name, target / name)
         config = read_json(target / name) if name in CONFIGS else {}
         if (clean := _without_paths(config)) != config:
             (target / name).write_text(
                 json.dumps(clean, indent=2, ensure_ascii=False) + "\n", encoding="utf-8"
             )
-    task.save_processor(target)
 
 
 def check_companions(task: TaskType[Any], target: Path, samples: Sequence[Sample[Any]]) -> None:

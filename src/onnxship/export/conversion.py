@@ -13,11 +13,12 @@ import onnx_ir as ir
 from torch import nn
 
 from onnxship import progress
-from onnxship.errors import ExportFailed, first_line
+from onnxship.errors import ExportFailed
 from onnxship.export.axes import Axes
+from onnxship.export.failures import explain_failure
 from onnxship.export.network import Network
 from onnxship.export.routes import routes_for
-from onnxship.gate.cases import Cases
+from onnxship.gate.cases import Cases, Tensors, read_case
 from onnxship.gate.judge import probe
 from onnxship.graph_files import save_graph
 from onnxship.passes.interface import NameAxes
@@ -29,30 +30,31 @@ logger = logging.getLogger(__name__)
 def convert(network: Network, axes: Axes, cases: Cases, path: Path, *, opset: int, threads: int) -> str:
     """Write the graph to `path`, and give the name of the route that made it."""
     path.parent.mkdir(exist_ok=True)
-    failures = []
+    example, failures = network.example or _telling_sample(cases, axes), []
     for name, route in routes_for(opset).items():
         progress.report(f"tracing with {name}")
         try:
             with TemporaryDirectory(dir=path.parent) as scratch, _plain_attention(network.module):
-                model = route(network, axes, opset, Path(scratch))
+                model = route(network, example, axes, opset, Path(scratch))
                 _check_opset(model, opset)
                 NameAxes(axes)(model)
                 save_graph(model, path, sidecar=True)
             del model
-            problem = probe(Session(path, threads), cases).reason
+            problem = probe(Session(path, threads, brief=True), cases).reason
         except (OSError, MemoryError):
             raise
         except Exception as error:
             logger.info("The %s route failed", name, exc_info=True)
-            problem = first_line(_root_cause(error))
+            problem = explain_failure(error)
         if problem is None:
             return name
         failures.append(f"\n  {name}: {problem}")
-    traced = ", ".join(f"{name} {list(array.shape)}" for name, array in network.example.items())
+    traced = ", ".join(f"{name} {list(array.shape)}" for name, array in example.items())
     raise ExportFailed(
         f"No exporter gave a graph of '{network.name}' that answers as PyTorch does (traced with {traced})."
         f"{''.join(failures)}\nIf a shape is named, the model turns a size into a Python number or "
-        "branches on it: rewrite that with tensor operations. If an operator is named, try another --opset."
+        "branches on it: rewrite that with tensor operations. "
+        "If an operator is named, replace it or try another --opset."
     )
 
 
@@ -62,8 +64,14 @@ def _check_opset(model: ir.Model, opset: int) -> None:
         raise ValueError(f"it wrote opset {written}, not {opset}")
 
 
-def _root_cause(error: BaseException) -> BaseException:
-    return _root_cause(error.__cause__) if error.__cause__ else error
+def _telling_sample(cases: Cases, axes: Axes) -> Tensors:
+    """A tracer fixes an axis of size 1, and takes two axes of the same size for one."""
+
+    def clarity(inputs: Tensors) -> tuple[int, ...]:
+        sizes = {label: inputs[name].shape[axis] for name in inputs for axis, label in axes[name].items()}
+        return sum(size > 1 for size in sizes.values()), len(set(sizes.values())), -sum(sizes.values())
+
+    return max((read_case(path).inputs for path in cases.paths("tuning", "held-out")), key=clarity)
 
 
 @contextmanager

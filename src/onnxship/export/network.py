@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from torch import nn
 
 from onnxship import progress
+from onnxship.errors import BadInput, OnnxshipError, first_line
 from onnxship.export.axes import Axes, Shapes
 from onnxship.gate.cases import Array, Group, Tensors
 from onnxship.gate.measures import AnyMeasure
@@ -23,6 +25,23 @@ class Batch:
     truth: Any = None
     real: Callable[[Array], Array | None] = lambda output: None
     """The positions of an output that count."""
+    raw: dict[str, str] = field(default_factory=dict)
+    origin: Tensors = field(default_factory=dict)
+    optional: bool = False
+    """Whether to drop the batch if the module cannot answer it."""
+
+
+@contextmanager
+def _rows_fault(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (OnnxshipError, MemoryError):
+        raise
+    except Exception as error:
+        raise BadInput(
+            f"{where} makes the model fail in PyTorch ({first_line(error)}). "
+            "Remove such rows, or lower --max-length if the input is too long."
+        ) from None
 
 
 @dataclass
@@ -31,13 +50,19 @@ class Network:
     module: nn.Module
     """Called by keyword; gives a mapping of names to tensors."""
     outputs: Sequence[str]
-    example: Tensors
-    """What the exporter traces."""
+    example: Tensors | None
+    """What the exporter traces. None leaves the choice among the samples to it."""
     batches: Callable[[], Iterable[Batch]]
     name_axes: Callable[[list[Shapes]], Axes]
     """The axes that vary, given the shapes of every batch's inputs and outputs."""
     measure: AnyMeasure
+    blame: Callable[[str], AbstractContextManager[None]] = _rows_fault
+    """Words a failure of the module on the batch at the given place."""
     notes: list[str] = field(default_factory=list)
+    """Filled while the batches are made."""
+    variants: tuple[str, ...] | None = None
+    after: str | None = None
+    report: dict[str, Any] = field(default_factory=dict)
 
     def __call__(self, inputs: Tensors) -> Tensors:
         """PyTorch's answer."""
@@ -48,7 +73,7 @@ def answer(module: nn.Module, inputs: Tensors, outputs: Iterable[str]) -> Tensor
     """Those of `outputs` that the module gives."""
     with torch.no_grad(), progress.running_samples():
         given: Mapping[str, torch.Tensor | None] = module(**as_torch(inputs))
-    return {name: tensor.numpy() for name in outputs if (tensor := given.get(name)) is not None}
+    return {name: tensor.detach().numpy() for name in outputs if (tensor := given.get(name)) is not None}
 
 
 def as_torch(inputs: Tensors) -> dict[str, torch.Tensor]:

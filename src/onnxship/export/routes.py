@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from onnxship.export.axes import Axes
 from onnxship.export.network import Network, as_torch
+from onnxship.gate.cases import Tensors
 
-Route = Callable[[Network, Axes, int, Path], ir.Model]
-"""Takes the network, its axes, the opset and a scratch folder."""
+Route = Callable[[Network, Tensors, Axes, int, Path], ir.Model]
+"""Takes the network, the inputs to trace, the axes, the opset and a scratch folder."""
 
 OLDEST_NATIVE_OPSET = 18
 
@@ -38,11 +39,11 @@ def routes_for(opset: int) -> dict[str, Route]:
     return modern | legacy if opset >= OLDEST_NATIVE_OPSET else legacy | modern
 
 
-def torch_export(network: Network, axes: Axes, opset: int, scratch: Path) -> ir.Model:
-    names = list(network.example)
+def torch_export(network: Network, example: Tensors, axes: Axes, opset: int, scratch: Path) -> ir.Model:
+    names = list(example)
     program = torch.onnx.export(
         Positional(network.module, names, network.outputs),
-        tuple(as_torch(network.example).values()),
+        tuple(as_torch(example).values()),
         dynamo=True,
         input_names=names,
         output_names=list(network.outputs),
@@ -55,21 +56,23 @@ def torch_export(network: Network, axes: Axes, opset: int, scratch: Path) -> ir.
     return program.model
 
 
-def transformers_export(network: Network, axes: Axes, opset: int, scratch: Path) -> ir.Model:
+def transformers_export(
+    network: Network, example: Tensors, axes: Axes, opset: int, scratch: Path
+) -> ir.Model:
     """torch.export again, with the patches by which transformers makes its own models traceable."""
     from transformers.exporters import exporter_onnx
     from transformers.exporters.utils import apply_patches
 
     del exporter_onnx  # Importing it registers the patches.
     with apply_patches("dynamo"), apply_patches("onnx"):
-        return torch_export(network, axes, opset, scratch)
+        return torch_export(network, example, axes, opset, scratch)
 
 
-def torchscript_export(network: Network, axes: Axes, opset: int, scratch: Path) -> ir.Model:
-    names, path = list(network.example), scratch / "traced.onnx"
+def torchscript_export(network: Network, example: Tensors, axes: Axes, opset: int, scratch: Path) -> ir.Model:
+    names, path = list(example), scratch / "traced.onnx"
     torch.onnx.export(
         Positional(network.module, names, network.outputs),
-        tuple(as_torch(network.example).values()),
+        tuple(as_torch(example).values()),
         str(path),
         dynamo=False,
         input_names=names,

@@ -7,48 +7,56 @@ from dataclasses import dataclass
 
 from onnxship.errors import BadInput, did_you_mean
 from onnxship.manifest import Figure
+from onnxship.variants import VARIANTS
 
 
 @dataclass(frozen=True)
 class Limit:
-    """A figure's default limit."""
+    """A figure's default limits. None makes it a check only if the user sets one."""
 
-    value: float
+    value: float | None
+    four_bit: float | None
     floor: bool = True
     """Whether the figure must reach the value. Otherwise it must stay below it."""
+    counted: bool = False
+    """Whether the figure is a rate of changed answers, which few rows measure only coarsely."""
+    own_scale: bool = False
+    """Whether it is the user's own metric, which need not lie between 0 and 1."""
 
 
 Limits = dict[str, Limit]
 
 COMMON: Limits = {
-    "metric_drop": Limit(0.01, floor=False),
-    "relative_error": Limit(0.35, floor=False),
+    "metric_drop": Limit(0.01, 0.01, floor=False),
+    "relative_error": Limit(0.35, 0.6, floor=False),
 }
 
 
 @dataclass(frozen=True)
 class Budget:
-    """A measure's limits, with the user's own values laid over them."""
+    """A measure's limits for one variant, with the user's own values laid over them."""
 
     limits: Limits
     chosen: Mapping[str, float]
-
-    def __getitem__(self, name: str) -> float:
-        return self.chosen.get(name, (COMMON | self.limits)[name].value)
+    variant: str = "int8"
 
     def bind(self, figure: Figure) -> Figure:
         """Make `figure` a check, if a limit has its name."""
         limit = (COMMON | self.limits).get(figure.name)
         if limit is None:
             return figure
-        return figure.model_copy(update={"at_least" if limit.floor else "at_most": self[figure.name]})
+        default = self.chosen.get(figure.name, limit.four_bit if self.variant == "q4" else limit.value)
+        value = self.chosen.get(f"{self.variant}.{figure.name}", default)
+        return figure.model_copy(update={"at_least" if limit.floor else "at_most": value})
 
 
 def check_budget(chosen: Mapping[str, float], limits: Limits) -> None:
     """Refuse a budget that would be ignored, or that no file could miss or meet."""
     known = COMMON | limits
-    for name, value in chosen.items():
+    for key, value in chosen.items():
+        variant, _, rest = key.partition(".")
+        name = rest if variant in VARIANTS and VARIANTS[variant].lossy else key
         if name not in known:
-            raise BadInput(f"This model has no budget called '{name}'. {did_you_mean(name, known)}")
-        if not 0 <= value <= 1:
-            raise BadInput(f"The budget {name}={value:g} is not between 0 and 1. Write 98% as 0.98 or 98%.")
+            raise BadInput(f"This model has no budget called '{key}'. {did_you_mean(name, known)}")
+        if not 0 <= value <= 1 and not known[name].own_scale:
+            raise BadInput(f"The budget {key}={value:g} is not between 0 and 1. Write 98% as 0.98 or 98%.")

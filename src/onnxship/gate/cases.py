@@ -13,9 +13,12 @@ from pydantic import BaseModel
 Array = NDArray[Any]
 Tensors = dict[str, Array]
 
-Group = Literal["tuning", "held-out", "ragged", "shortest", "longest", "typical"]
+Group = Literal["tuning", "held-out", "ragged", "shortest", "longest", "typical", "vector"]
 PROBES: tuple[Group, ...] = ("shortest", "typical", "longest", "ragged")
 """The groups that try shapes which were not traced. `typical` is also what the benchmark times."""
+
+
+PARTS = ("inputs", "expected", "real", "origin")
 
 
 class Header(BaseModel):
@@ -24,6 +27,9 @@ class Header(BaseModel):
     """The label, and whatever else the measure needs to read an answer."""
     shapes: dict[str, tuple[int, ...]]
     """The outputs' shapes, padding included."""
+    where: str = ""
+    raw: dict[str, str] = {}
+    """The texts that the inputs were made from."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,8 @@ class Case:
     """PyTorch's outputs, at the real positions only."""
     real: Tensors = field(default_factory=dict)
     """For an output with padding, a mask over its leading axes."""
+    origin: Tensors = field(default_factory=dict)
+    """For a graph that another feeds, the samples of the whole chain, as `graph/input`."""
 
     @classmethod
     def of(cls, group: Group, inputs: Tensors, outputs: Tensors, real: Tensors, truth: Any = None) -> Case:
@@ -58,7 +66,7 @@ class Cases:
 
     def add(self, number: int, case: Case) -> None:
         arrays: dict[str, Any] = {"header": np.array(case.header.model_dump_json())}
-        for part in ("inputs", "expected", "real"):
+        for part in PARTS:
             arrays |= {f"{part}/{name}": array for name, array in getattr(case, part).items()}
         self.folder.mkdir(parents=True, exist_ok=True)
         np.savez(self.folder / f"{case.header.group}.{number:06}.npz", **arrays)
@@ -68,7 +76,7 @@ class Cases:
 
 
 def read_case(path: Path) -> Case:
-    parts: dict[str, Tensors] = {"inputs": {}, "expected": {}, "real": {}}
+    parts: dict[str, Tensors] = {part: {} for part in PARTS}
     with np.load(path) as arrays:
         for key in arrays.files:
             part, _, name = key.partition("/")

@@ -37,6 +37,7 @@ class Distance:
 
     def __init__(self) -> None:
         self._gaps: dict[str, list[_Gap]] = defaultdict(list)
+        self._discrete: set[str] = set()
 
     def add(self, case: Case, outputs: Tensors) -> Tensors:
         """Take one answer, and give it back without padding."""
@@ -53,6 +54,8 @@ class Distance:
         actual = case.without_padding(outputs)
         for name, expected in case.expected.items():
             self._gaps[name].append(_gap(case, name, expected, actual[name]))
+            if expected.dtype.kind != "f":
+                self._discrete.add(name)
         return actual
 
     def float_errors(self) -> list[Figure]:
@@ -74,6 +77,8 @@ class Distance:
         """For each output and group of cases, the RMS difference as a share of the output's RMS."""
         figures = []
         for name, gaps in self._gaps.items():
+            if name in self._discrete:
+                continue
             usual = float(np.median([gap.rms_value for gap in gaps]))
             for group in dict.fromkeys(gap.group for gap in gaps):
                 members = [gap for gap in gaps if gap.group == group]
@@ -83,11 +88,14 @@ class Distance:
         return figures
 
 
+def masked_positions(expected: Array) -> Array:
+    masked = (expected <= -MASKED) | np.isinf(expected)
+    return np.zeros_like(masked) if masked.all() and np.isfinite(expected).all() else masked
+
+
 def _gap(case: Case, name: str, expected: Array, actual: Array) -> _Gap:
     expected, actual = expected.astype(float).ravel(), actual.astype(float).ravel()
-    masked = (np.abs(expected) >= MASKED) & (expected < 0) | np.isinf(expected)
-    if masked.all() and np.isfinite(expected).all():
-        masked[:] = False
+    masked = masked_positions(expected)
     same_mask = actual[masked] * np.sign(expected[masked]) >= MASKED / 2
     expected, actual = expected[~masked], actual[~masked]
     if not same_mask.all() or np.isinf(actual).any():

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from onnxship import progress
-from onnxship.errors import first_line
+from onnxship.errors import OnnxshipError, first_line
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import PROBES, Case, Cases, Tensors, read_case
 from onnxship.gate.distance import Distance, WrongAnswer
-from onnxship.gate.measures.base import Counts, Measure
+from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.statistics import beyond_chance
 from onnxship.gate.wording import describe
 from onnxship.manifest import Figure
 
 Model = Callable[[Tensors], Tensors]
+Feed = Callable[[Case], Tensors]
 MOST_REASONS = 2
 
 
@@ -40,66 +42,82 @@ def probe(model: Model, cases: Cases) -> Finding:
     distance = Distance()
     try:
         for case in map(read_case, cases.paths(*PROBES)):
-            distance.add(case, _answer(model, case))
+            distance.add(case, answer_of(model, case))
     except WrongAnswer as wrong:
         return Finding(reason=str(wrong))
     return Finding.of(distance.float_errors())
 
 
-def judge(model: Model, cases: Cases, measure: Measure, budget: Budget | None, *, title: str = "") -> Finding:
+def judge(
+    model: Model,
+    cases: Cases,
+    measure: Measure,
+    budget: Budget | None,
+    *,
+    title: str = "",
+    feed: Feed = lambda case: case.inputs,
+) -> Finding:
     """The verdict on the held-out rows and the probes. Without a budget, the float tolerance applies."""
     if not cases.paths("held-out"):
         return Finding(reason="no samples were compared")
     distance = Distance()
     observations = []
-    scores: list[tuple[Counts | None, Counts | None]] = []
+    scores: dict[LabelMetric, list[tuple[Counts, Counts]]] = defaultdict(list)
     try:
         for path in progress.track(cases.paths(*PROBES, "held-out"), title):
             case = read_case(path)
-            actual = distance.add(case, _answer(model, case))
+            actual = distance.add(case, answer_of(model, case, feed))
             if case.header.group == "held-out":
                 truth = case.header.truth
                 observations.append(measure.observe(case.expected, actual, truth))
-                scores.append((measure.score(case.expected, truth), measure.score(actual, truth)))
+                ours = measure.scores(actual, truth)
+                for metric, theirs in measure.scores(case.expected, truth).items():
+                    scores[metric].append((theirs, ours[metric]))
     except WrongAnswer as wrong:
         return Finding(reason=str(wrong))
     fidelity = measure.figures(observations)
+    on_labels = [
+        figure
+        for metric, rows in scores.items()
+        for figure in _on_labels(metric, rows, measure.output, budget)
+    ]
     if budget is None:
-        return Finding.of([*distance.float_errors(), fidelity[0], *_on_labels(measure, scores, None)])
-    figures = [budget.bind(figure) for figure in (*fidelity, *distance.relative_errors())]
-    return Finding.of([*figures, *_on_labels(measure, scores, budget)])
+        return Finding.of([*distance.float_errors(), fidelity[0], *on_labels])
+    return Finding.of([*map(budget.bind, (*fidelity, *distance.relative_errors())), *on_labels])
 
 
-def _answer(model: Model, case: Case) -> Tensors:
+def answer_of(model: Model, case: Case, feed: Feed = lambda case: case.inputs) -> Tensors:
     try:
-        return model(case.inputs)
+        return model(feed(case))
+    except OnnxshipError:
+        raise
     except Exception as error:
         raise WrongAnswer(f"it does not run on {case.shape}: {first_line(error)}") from error
 
 
 def _on_labels(
-    measure: Measure, scores: Iterable[tuple[Counts | None, Counts | None]], budget: Budget | None
+    metric: LabelMetric, rows: list[tuple[Counts, Counts]], output: str, budget: Budget | None
 ) -> list[Figure]:
-    """The task's own metric and, under a budget, how far it fell from PyTorch's."""
-    labelled = [pair for pair in scores if pair[0] is not None]
-    if not labelled:
-        return []
-    theirs, ours = np.array(labelled, dtype=float).swapaxes(0, 1)
-    metric = measure.label_metric
+    """A metric on labels and, under a budget, how far it fell from PyTorch's."""
+    theirs, ours = np.array(rows, dtype=float).swapaxes(0, 1)
+    reference = metric.compute(theirs)
     figure = Figure(
         name=metric.name,
-        output=measure.output,
+        output=output,
         value=metric.compute(ours),
-        reference=metric.compute(theirs),
+        reference=reference,
+        higher_is_better=metric.higher_is_better,
         interval=metric.interval(ours),
-        count=len(labelled),
+        count=len(rows),
         unit="rows",
     )
     if budget is None:
         return [figure]
     better, worse = (theirs, ours) if metric.higher_is_better else (ours, theirs)
-    fall = metric.compute(better) - metric.compute(worse)
-    drop = Figure(name="metric_drop", output=measure.output, value=fall, count=len(labelled), unit="rows")
+    # A point is a hundredth of the scale, and a metric above 1 is its own scale.
+    fall = (metric.compute(better) - metric.compute(worse)) / max(abs(reference), 1)
+    drop = Figure(name="metric_drop", output=metric.name, value=fall, count=len(rows), unit="rows")
     if budget.bind(drop).passed or beyond_chance(metric.compute, better, worse):
-        return [figure, budget.bind(drop)]
-    return [figure, drop.model_copy(update={"note": "the rows are too few to tell this fall from chance"})]
+        return [budget.bind(figure), budget.bind(drop)]
+    note = "the rows are too few to tell this fall from chance"
+    return [budget.bind(figure), drop.model_copy(update={"note": note})]

@@ -1,8 +1,13 @@
 """Figures in words, the same in every view."""
 
+import re
+
 from onnxship.manifest import Figure
 
-PLAIN_NUMBERS = ("cosine", "worst_cosine", "rank_correlation", "spearman")
+SHARES = re.compile(
+    r".*(agreement|accuracy|_f1|relative_error)|(margin|score|word|token|table_rms)_error|wer|token_error_rate|metric_drop"
+)
+CORRELATIONS = ("cosine", "worst_cosine", "rank_correlation", "spearman")
 
 
 def number(figure: Figure, value: float | None) -> str:
@@ -10,7 +15,9 @@ def number(figure: Figure, value: float | None) -> str:
         return "not measurable"
     if figure.name in ("rms_error", "max_error"):
         return f"{value:.1e}"
-    return f"{value:.4f}" if figure.name in PLAIN_NUMBERS else f"{value:.2%}"
+    if figure.name in CORRELATIONS:
+        return f"{value:.4f}"
+    return f"{value:.2%}" if SHARES.fullmatch(figure.name) else f"{value:.4g}"
 
 
 def limit(figure: Figure) -> str:

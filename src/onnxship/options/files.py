@@ -7,7 +7,7 @@ import re
 
 from pydantic import field_validator
 
-from onnxship.options.base import Options, option, read_pairs
+from onnxship.options.base import Options, Pairs, option, read_pairs
 from onnxship.variants import DEFAULT_VARIANTS, VARIANTS
 
 
@@ -24,16 +24,15 @@ class FileOptions(Options):
     opset: int = option(18, "The ONNX opset to write.", metavar="N", recorded=True, ge=14, le=23)
     max_length: int | None = option(None, "Cut texts at this many tokens.", metavar="N", recorded=True, ge=8)
     name: str = option("model", "The stem of the ONNX file names.", metavar="STEM", recorded=True)
+    metadata: Pairs = option({}, "Store this inside every ONNX file.", metavar="KEY=VALUE...", recorded=True)
+    share_rows: int = option(
+        0, "Publish this many of your rows as test vectors.", metavar="N", recorded=True, ge=0
+    )
 
     @property
     def attempted(self) -> tuple[str, ...]:
         """The variants to build. fp32 is always among them: the others are made from it."""
         return tuple(dict.fromkeys(("fp32", *(self.variants or DEFAULT_VARIANTS))))
-
-    @property
-    def required(self) -> tuple[str, ...]:
-        """The variants whose failure fails the run."""
-        return ("fp32", *(self.variants or ()))
 
     @property
     def wanted(self) -> tuple[str, ...]:

@@ -23,7 +23,19 @@ class RemoveProvenance(ir.passes.InPlacePass):
         return ir.passes.PassResult(model, modified=True)
 
 
+class NameDerivedWeights(ir.passes.InPlacePass):
+    """A folded weight takes the name of the value that it replaces, which should still tell its layer."""
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        for node in model.graph:
+            weight = node.inputs[0] if node.op_type == "Transpose" else None
+            if weight is not None and weight.is_initializer() and not node.outputs[0].is_graph_output():
+                node.outputs[0].name = f"{weight.name}.T"
+        return ir.passes.PassResult(common.NameFixPass()(model).model, modified=True)
+
+
 def clean(model: ir.Model) -> None:
+    NameDerivedWeights()(model)
     # Without a limit on inputs, weight norm and transposed weights fold, which the quantizers need.
     onnxscript.optimizer.optimize_ir(model, input_size_limit=sys.maxsize, should_fold=_unless_tied)
     ir.passes.Sequential(common.RemoveUnusedNodesPass(), RemoveUnusedInputs(), RemoveProvenance())(model)

@@ -26,7 +26,7 @@ class NameAxes(ir.passes.InPlacePass):
                 value.shape = ir.Shape(sizes)
         for node in model.graph.all_nodes():
             for value in node.outputs:
-                if value.shape is not None and not value.is_graph_output():
+                if value.shape is not None:
                     value.shape = ir.Shape(
                         [
                             size if isinstance(size, int) else renamed.get(size.value, size)

@@ -80,7 +80,9 @@ def _copy_verified(verified: Verified, verdicts: list[Verdict], staging: Path) -
 
 def _manifest(results: Results, settings: Settings) -> Manifest:
     exported = results.exported
-    graphs = [_graph_record(graph, results, settings) for graph in exported.graphs]
+    graphs: dict[str, GraphRecord] = {}
+    for graph in exported.graphs:
+        graphs[graph.name] = _graph_record(graph, graphs.get(graph.after or ""), results, settings)
     steps = {
         "export": exported,
         "graph-optimize": results.optimized,
@@ -96,10 +98,11 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
         settings=settings.recorded,
         fingerprints=results.checkpoint.fingerprints,
         evidence=exported.evidence,
-        graphs=graphs,
-        recommended=graphs[0].recommended,
+        metadata=exported.metadata,
+        graphs=list(graphs.values()),
+        recommended=graphs[exported.graphs[0].name].recommended,
         notes=[*results.checkpoint.notes, *exported.notes],
-        untested=[*exported.untested, "other CPUs, GPUs, phones and browsers"],
+        untested=exported.untested,
         machine=results.timed.machine,
         libraries=library_versions(),
         durations={name: entry.duration for name, entry in steps.items()},
@@ -107,11 +110,11 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
     )
 
 
-def _graph_record(graph: ExportedGraph, results: Results, settings: Settings) -> GraphRecord:
+def _graph_record(
+    graph: ExportedGraph, earlier: GraphRecord | None, results: Results, settings: Settings
+) -> GraphRecord:
     timings, interface = results.timed.graphs[graph.name], results.optimized.graphs[graph.name]
     verdicts = results.timed.verdicts(results.verified, graph.name)
-    for verdict in verdicts:
-        verdict.released = verdict.passed and verdict.variant in settings.wanted
     return GraphRecord(
         name=graph.name,
         inputs=interface.inputs,
@@ -122,14 +125,25 @@ def _graph_record(graph: ExportedGraph, results: Results, settings: Settings) ->
         timed_shapes=timings.shapes,
         pytorch=timings.pytorch,
         variants=verdicts,
-        recommended=recommend(verdicts).file,
+        recommended=recommend(verdicts, earlier).file,
+        after=graph.after,
+        report=graph.report,
     )
 
 
-def recommend(verdicts: list[Verdict]) -> Verdict:
-    def cost(verdict: Verdict) -> float:
+def recommend(verdicts: list[Verdict], earlier: GraphRecord | None) -> Verdict:
+    """The fastest file among those checked end to end with the `earlier` graph's recommended one."""
+
+    def is_proven(verdict: Verdict) -> bool:
+        if earlier is None or verdict.variant == "fp32":
+            return True
+        return earlier.recommended in (verdict.after, earlier.variants[0].file)
+
+    def cost(verdict: Verdict) -> tuple[bool, float]:
         assert verdict.timing
-        return verdict.timing.p50_ms * (1 if verdict.variant == "fp32" else WORTHWHILE_SPEEDUP)
+        return not is_proven(verdict), verdict.timing.p50_ms * (
+            1 if verdict.variant == "fp32" else WORTHWHILE_SPEEDUP
+        )
 
     return min((verdict for verdict in verdicts if verdict.released), key=cost)
 

@@ -9,9 +9,10 @@ from onnxship.release import tables
 from onnxship.release.evidence import describe_evidence
 from onnxship.release.readme import compose_readme
 from onnxship.steps.records import Usage
+from onnxship.task_types import BY_NAME
 
 
-def model_card(manifest: Manifest, usage: Usage, *, trust_remote_code: bool) -> str:
+def model_card(manifest: Manifest, usage: Usage | None, *, trust_remote_code: bool) -> str:
     templates = Environment(
         loader=PackageLoader("onnxship.release"),
         undefined=StrictUndefined,
@@ -30,7 +31,7 @@ def model_card(manifest: Manifest, usage: Usage, *, trust_remote_code: bool) -> 
     metadata = {
         "license": source.license,
         "base_model": source.name if source.revision else None,
-        "pipeline_tag": manifest.task,
+        "pipeline_tag": manifest.task if manifest.task in BY_NAME else None,
         "tags": ["onnx", "onnxship"],
     }
     return compose_readme({key: value for key, value in metadata.items() if value}, card)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from onnxship.gate import wording
 from onnxship.manifest import Figure, Machine, Manifest, Timing, Verdict
@@ -21,7 +21,11 @@ def summary_table(manifest: Manifest) -> Table:
             rows.append(
                 {
                     "File": verdict.file.removeprefix("onnx/"),
-                    "Gate": outcome(verdict) if verdict.released or not verdict.passed else "not asked for",
+                    "Gate": outcome(verdict)
+                    if verdict.released or not verdict.passed
+                    else "left out"
+                    if verdict.reason
+                    else "not asked for",
                     "Against PyTorch": _brief(verdict.figures[0]) if verdict.figures else "",
                     "On labels": _brief(labelled) if labelled else "",
                     "Size": megabytes(verdict.size_bytes),
@@ -64,13 +68,17 @@ def timing_table(verdicts: list[Verdict], pytorch: Timing) -> Table:
     ]
 
 
+def field_table(fields: Mapping[str, object]) -> Table:
+    return [{"Field": name, "Value": " ".join(str(value).split())} for name, value in fields.items()]
+
+
 def remarks(manifest: Manifest) -> list[str]:
     """What a reader must know beside the table."""
     lines = []
     for graph in manifest.graphs:
         plain = graph.variants[0]
         for verdict in graph.variants:
-            if not verdict.passed:
+            if verdict.reason:
                 lines.append(f"{verdict.file} was left out: {verdict.reason}.")
                 continue
             if _smaller_but_slower(verdict, plain):
@@ -85,7 +93,10 @@ def remarks(manifest: Manifest) -> list[str]:
 
 def describe_timing(shapes: dict[str, list[int]], machine: Machine) -> str:
     name, shape = next(iter(shapes.items()))
-    return f"Timed with {name} {shape} on {machine.cpu}, {machine.threads} threads."
+    provider = (
+        "" if machine.provider == "CPU" else f" ONNX files ran on {machine.provider}, PyTorch on the CPU."
+    )
+    return f"Timed with {name} {shape} on {machine.cpu}, {machine.threads} threads.{provider}"
 
 
 def outcome(verdict: Verdict) -> str:

@@ -16,16 +16,18 @@ from onnxship.timing.race import race
 
 
 def benchmark(checkpoint: Checkpoint, exported: Export, verified: Verified, settings: Settings) -> Benchmark:
-    machine = describe_machine(settings.threads)
+    machine = describe_machine(settings.threads).model_copy(update={"provider": settings.provider})
 
     def time_graph(name: str) -> GraphTimings:
         inputs = read_case(exported.cases(name).paths("typical")[0]).inputs
         files = {
-            verdict.variant: OnnxFile(verified.folder / verdict.file, machine.threads)
+            verdict.variant: OnnxFile(verified.folder / verdict.file, machine.threads, machine.provider)
             for verdict in verified.verdicts
             if verdict.graph == name and verdict.passed
         }
-        timings = race({**files, "PyTorch": PyTorchModel(checkpoint, settings, machine.threads)}, inputs)
+        timings = race(
+            {**files, "PyTorch": PyTorchModel(checkpoint, settings, name, machine.threads)}, inputs
+        )
         shapes = {tensor: list(array.shape) for tensor, array in inputs.items()}
         return GraphTimings(shapes=shapes, pytorch=timings.pop("PyTorch"), variants=timings)
 

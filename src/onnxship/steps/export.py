@@ -2,73 +2,120 @@
 
 from __future__ import annotations
 
+import shutil
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from onnxship import progress
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.data.selection import select_samples
 from onnxship.errors import BadInput
+from onnxship.gate.budget import check_budget
+from onnxship.gate.measures import AnyMeasure
 from onnxship.machine import thread_count
+from onnxship.manifest import Evidence
 from onnxship.settings import Settings
-from onnxship.steps.load_checkpoint import fingerprint
-from onnxship.steps.records import Export, ExportedGraph, Usage
+from onnxship.steps.records import Export, ExportedGraph
 from onnxship.store import cached
-from onnxship.task_types import open_task
-from onnxship.task_types.base import TaskType
+from onnxship.subjects import subject_of
+from onnxship.subjects.saved_model import fingerprint
+from onnxship.targets.companions import add_for_target
+from onnxship.targets.target import target_of
+
+if TYPE_CHECKING:
+    from onnxship.export.network import Network
+
+OPTIONS = ("name", "opset", "max_length", "max_samples", "part", "share_rows", "target")
 
 
 def export(checkpoint: Checkpoint, settings: Settings) -> Export:
-    options = settings.pick("name", "opset", "max_length")
-    inputs = [checkpoint.source.fingerprint, checkpoint.task, checkpoint.evidence, options]
-    return cached(Export, inputs, lambda folder: _export(checkpoint, settings, folder), force=settings.force)
+    content = {part: digest for part, digest in checkpoint.fingerprints.items() if part != "settings"}
+    inputs = [content, checkpoint.task, checkpoint.evidence, settings.pick(*OPTIONS)]
+    exported = cached(
+        Export, inputs, lambda folder: _export(checkpoint, settings, folder), force=settings.force
+    )
+    _check_budget([graph.measure for graph in exported.graphs], settings)
+    # The same content may come under another name, so these are no part of the entry.
+    source = checkpoint.source
+    origin = {
+        "task": checkpoint.task,
+        "source": source.name,
+        "revision": source.revision or source.fingerprint,
+    }
+    facts = origin | exported.metadata | settings.metadata
+    return exported.model_copy(update={"metadata": facts, "checkpoint": checkpoint.folder})
 
 
 def _export(checkpoint: Checkpoint, settings: Settings, folder: Path) -> Export:
     progress.report("loading the model")
     import torch
 
-    from onnxship.export.companions import check_companions, copy_companions
+    torch.set_num_threads(thread_count(settings.threads))
+    (companions := Export.companions_in(folder)).mkdir()
+    blueprint = subject_of(settings).blueprint(checkpoint, settings, folder)
+    networks = list(blueprint.networks)
+    _check_budget([network.measure for network in networks], settings)
+    for path in settings.include:
+        shutil.copyfile(path, companions / path.name)
+    add_for_target(companions, settings.target)
+    graphs = [_trace(network, folder, settings) for network in networks]
+
+    files = [*checkpoint.companions, *checkpoint.weights]
+    if files and fingerprint(checkpoint.folder, files) != checkpoint.source.fingerprint:
+        raise BadInput("The checkpoint changed during the export. Run again once it is written.")
+    return Export(
+        graphs=graphs,
+        evidence=checkpoint.evidence or _counted_evidence(checkpoint, graphs, folder),
+        max_length=blueprint.max_length,
+        usage=blueprint.usage,
+        metadata=blueprint.facts
+        | ({"max_length": str(blueprint.max_length)} if blueprint.max_length else {}),
+        notes=[*(note for network in networks for note in network.notes), *blueprint.notes()],
+        untested=[*blueprint.untested(), target_of(settings).untested],
+    )
+
+
+def _trace(network: Network, folder: Path, settings: Settings) -> ExportedGraph:
     from onnxship.export.conversion import convert
-    from onnxship.export.pretrained import pretrained_network
     from onnxship.export.reference import record_answers
 
-    threads = thread_count(settings.threads)
-    torch.set_num_threads(threads)
-    task = open_task(checkpoint.folder, settings)
-    selection = select_samples(task, settings)
-    network = pretrained_network(task, selection)
-    copy_companions(task, checkpoint.companions, Export.companions_in(folder))
-    check_companions(task, Export.companions_in(folder), selection.held_out[:8])
-
     cases, path = Export.cases_in(folder, network.name), Export.graph_in(folder, network.name)
-    axes = network.name_axes(record_answers(network, cases))
-    graph = ExportedGraph(
+    seen = record_answers(network, cases)
+    axes = network.name_axes(seen)
+    varying = [
+        (name, label) for name in seen[0].keys() - set(network.outputs) for label in axes[name].values()
+    ]
+    if varying and target_of(settings).static:
+        raise BadInput(
+            "--target {} takes fixed shapes, and the input {} has the axis '{}'. Give every sample the same "
+            "shape and no axes, or choose another target.".format(settings.target, *min(varying))
+        )
+    return ExportedGraph(
         name=network.name,
-        exporter=convert(network, axes, cases, path, opset=settings.opset, threads=threads),
+        exporter=convert(
+            network, axes, cases, path, opset=settings.opset, threads=thread_count(settings.threads)
+        ),
         parameters=sum(parameter.numel() for parameter in network.module.parameters()),
         measure=network.measure,
-    )
-    content = fingerprint(checkpoint.folder, [*checkpoint.companions, *checkpoint.weights])
-    if (content, selection.evidence) != (checkpoint.source.fingerprint, checkpoint.evidence):
-        raise BadInput(
-            "The checkpoint or the data changed during the export. Run again once they are written."
-        )
-    return Export(
-        graphs=[graph],
-        evidence=selection.evidence,
-        max_length=task.max_length,
-        usage=Usage(
-            processor=task.auto_processor, make_inputs=task.usage_input, show_answer=task.usage_output
-        ),
-        notes=[*selection.notes, *network.notes, *_label_notes(task)],
-        untested=task.untested,
+        variants=network.variants,
+        after=network.after,
+        report=network.report,
     )
 
 
-def _label_notes(task: TaskType[Any]) -> list[str]:
-    """The labels themselves are the user's data, and notes are published."""
-    unknown = task.unknown_labels.total()
-    return (
-        [f"{unknown} labels in the data are not among the model's, and were not scored."] if unknown else []
+def _check_budget(measures: list[AnyMeasure], settings: Settings) -> None:
+    check_budget(
+        settings.budget, {name: limit for measure in measures for name, limit in measure.limits.items()}
+    )
+
+
+def _counted_evidence(checkpoint: Checkpoint, graphs: list[ExportedGraph], folder: Path) -> Evidence:
+    """The graph with the fewest samples speaks for all."""
+    every = (Export.cases_in(folder, graph.name) for graph in graphs)
+    held_out, tuning = min((len(cases.paths("held-out")), len(cases.paths("tuning"))) for cases in every)
+    return Evidence(
+        builtin=False,
+        fingerprint=checkpoint.fingerprints["data"],
+        rows=tuning + held_out,
+        tuning=tuning,
+        held_out=held_out,
     )

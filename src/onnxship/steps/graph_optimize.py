@@ -12,6 +12,7 @@ from onnxship.machine import thread_count
 from onnxship.settings import Settings
 from onnxship.steps.records import Export, Optimized, OptimizedGraph
 from onnxship.store import cached
+from onnxship.targets.target import target_of
 from onnxship.variants import VARIANTS
 
 if TYPE_CHECKING:
@@ -21,7 +22,9 @@ logger = logging.getLogger(__name__)
 
 
 def graph_optimize(exported: Export, settings: Settings) -> Optimized:
-    fusing = settings.attempted != ("fp32",)
+    fusing = target_of(settings).fusions and any(
+        graph.own(settings).attempted != ("fp32",) for graph in exported.graphs
+    )
 
     def build(folder: Path) -> Optimized:
         names = [graph.name for graph in exported.graphs]

@@ -16,13 +16,17 @@ logger = logging.getLogger(__name__)
 
 
 def quantize(exported: Export, optimized: Optimized, settings: Settings) -> Candidates:
-    variants = [variant for variant in settings.attempted if variant != "fp32"]
+    wanted = [
+        Candidate(graph=graph.name, variant=variant)
+        for graph in exported.graphs
+        for variant in graph.own(settings).attempted
+        if variant != "fp32"
+    ]
 
     def build(folder: Path) -> Candidates:
-        wanted = [Candidate(graph=name, variant=variant) for name in optimized.graphs for variant in variants]
         return Candidates(candidates=[_make(candidate, exported, optimized, folder) for candidate in wanted])
 
-    return cached(Candidates, [exported.digest, optimized.digest, variants], build, force=settings.force)
+    return cached(Candidates, [exported.digest, optimized.digest, wanted], build, force=settings.force)
 
 
 def _make(candidate: Candidate, exported: Export, optimized: Optimized, folder: Path) -> Candidate:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
 from onnxship.gate.cases import Cases
 from onnxship.gate.measures import AnyMeasure
 from onnxship.manifest import Evidence, Machine, Recipe, Tensor, Timing, Verdict
+from onnxship.settings import Settings
 from onnxship.store import Entry
 from onnxship.variants import VARIANTS
 
@@ -27,13 +29,27 @@ class ExportedGraph(BaseModel):
     exporter: str
     parameters: int
     measure: AnyMeasure
+    variants: tuple[str, ...] | None = None
+    after: str | None = None
+    report: dict[str, Any] = {}
+
+    def own(self, settings: Settings) -> Settings:
+        """The settings, with this graph's variants if it names any."""
+        if self.variants is None:
+            return settings
+        return settings.model_copy(
+            update={"variants": tuple(name for name in VARIANTS if name in self.variants)}
+        )
 
 
 class Export(Entry):
     graphs: list[ExportedGraph]
     evidence: Evidence
     max_length: int | None
-    usage: Usage
+    usage: Usage | None
+    metadata: dict[str, str]
+    checkpoint: Path = Path()
+    """What a factory is called with."""
     notes: list[str]
     untested: list[str]
 
@@ -48,6 +64,11 @@ class Export(Entry):
     @staticmethod
     def companions_in(folder: Path) -> Path:
         return folder / "companions"
+
+    def before(self, name: str) -> list[str]:
+        """The graphs that feed this one, the nearest first."""
+        after = next(graph.after for graph in self.graphs if graph.name == name)
+        return [after, *self.before(after)] if after else []
 
     def cases(self, name: str) -> Cases:
         return self.cases_in(self.folder, name)

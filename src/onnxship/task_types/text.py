@@ -15,6 +15,7 @@ from onnxship.data.rows import Row
 from onnxship.errors import BadInput
 from onnxship.gate.cases import Array
 from onnxship.hashing import hash_value
+from onnxship.targets.target import target_of
 from onnxship.task_types.base import Encoded, Lengths, Sample, TaskType
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 # Attention's memory grows with the square of the length, so going further is the user's call.
 LONGEST_BY_DEFAULT = 2048
+STATIC_BY_DEFAULT = 128
 WITHOUT_A_LIMIT = 512
 
 
@@ -58,7 +60,7 @@ class TextTask(TaskType[Text]):
     def content_hash(self, sample: Sample[Text]) -> str:
         return hash_value(sample.input)
 
-    def adapt(self, model: Any) -> nn.Module:
+    def check_tokenizer(self, model: Any) -> None:
         self._check_vocabulary()
         table = getattr(model.get_input_embeddings(), "num_embeddings", None) if self._has_table else None
         if table is not None and (tokens := max(self.processor.get_vocab().values()) + 1) > table:
@@ -66,6 +68,9 @@ class TextTask(TaskType[Text]):
                 f"The tokenizer has {tokens} tokens, but the model's embedding table has {table} rows. "
                 "Use the tokenizer it was trained with, or call resize_token_embeddings() before saving."
             )
+
+    def adapt(self, model: Any) -> nn.Module:
+        self.check_tokenizer(model)
         for name, module in model.named_modules():
             if name.endswith("position_embeddings") and getattr(module, "padding_idx", None) is not None:
                 self._reserved_positions = module.padding_idx + 1
@@ -74,17 +79,29 @@ class TextTask(TaskType[Text]):
 
     @property
     def trained_length(self) -> int:
-        limits = [self._positions, self.processor.model_max_length]
-        return min((limit for limit in limits if limit and limit < 1e9), default=WITHOUT_A_LIMIT)
+        return self.length_within(self.processor.model_max_length)
+
+    def length_within(self, limit: int | None) -> int:
+        return min(
+            (most for most in (self._positions, limit) if most and most < 1e9), default=WITHOUT_A_LIMIT
+        )
 
     @property
     def max_length(self) -> int:
-        return self.settings.max_length or min(int(self.trained_length), LONGEST_BY_DEFAULT)
+        most = STATIC_BY_DEFAULT if target_of(self.settings).static else LONGEST_BY_DEFAULT
+        return self.settings.max_length or min(int(self.trained_length), most)
+
+    @property
+    def padded_length(self) -> int | None:
+        """The one length that the target takes. None if a batch is padded only to its longest text."""
+        return self.max_length if target_of(self.settings).static else None
 
     @property
     def lengths(self) -> Lengths:
+        return self.lengths_from(self.processor.num_special_tokens_to_add(pair=False) + 1)
+
+    def lengths_from(self, shortest: int) -> Lengths:
         longest = self.max_length
-        shortest = self.processor.num_special_tokens_to_add(pair=False) + 1
         return Lengths(shortest, (min(13, longest - 1), min(9, longest - 2)), min(128, longest), longest)
 
     @property
@@ -113,7 +130,8 @@ class TextTask(TaskType[Text]):
     def pad(self, rows: list[dict[str, list[int]]], *, cut: bool) -> Encoded:
         if self.processor.pad_token is None:
             self.processor.pad_token = self._pad_token()
-        padded = self.processor.pad(rows, return_attention_mask=True, return_tensors="np")
+        fixed = {"padding": "max_length", "max_length": self.padded_length} if self.padded_length else {}
+        padded = self.processor.pad(rows, **fixed, return_attention_mask=True, return_tensors="np")
         tensors = {name: array.astype(np.int64) for name, array in padded.items()}
         return Encoded(tensors, [len(row["input_ids"]) for row in rows], cut)
 
@@ -150,7 +168,7 @@ class TextTask(TaskType[Text]):
     def _no_tokenizer(self) -> BadInput:
         return BadInput(
             f"{self.settings.source} has no tokenizer vocabulary (tokenizer.json, vocab.txt or the like). "
-            "Save it there with tokenizer.save_pretrained()."
+            "Name it with --processor, or save it there with tokenizer.save_pretrained()."
         )
 
     def _pad_token(self) -> str:

@@ -23,33 +23,25 @@ class Contender(Protocol):
 class OnnxFile:
     path: Path
     threads: int
+    provider: str = "CPU"
 
     def prepare(self) -> Callable[[], Model]:
         from onnxship.runtime import Session
 
-        return lambda: Session(self.path, self.threads)
+        return lambda: Session(self.path, self.threads, self.provider)
 
 
 @dataclass(frozen=True)
 class PyTorchModel:
     checkpoint: Checkpoint
     settings: Settings
+    graph: str
     threads: int
 
     def prepare(self) -> Callable[[], Model]:
         import torch
 
-        from onnxship.export.loading import load_model, model_class
-        from onnxship.export.network import answer
-        from onnxship.task_types import open_task
+        from onnxship.subjects import subject_of
 
         torch.set_num_threads(self.threads)
-        task = open_task(self.checkpoint.folder, self.settings)
-        model_class(task)
-        _ = task.processor
-
-        def load() -> Model:
-            module = task.adapt(load_model(task)[0]).eval()
-            return lambda inputs: answer(module, inputs, task.outputs)
-
-        return load
+        return subject_of(self.settings).loader(self.checkpoint, self.settings, self.graph)

@@ -56,6 +56,11 @@ class Measure(BaseModel, ABC):
         """One case against its label, or None if it has none."""
         return None
 
+    def scores(self, answer: Tensors, truth: Any) -> dict[LabelMetric, Counts]:
+        """The same for every metric on labels. Most measures have one."""
+        counts = self.score(answer, truth)
+        return {} if counts is None else {self.label_metric: counts}
+
     def rate(self, name: str, rows: Sequence[Counts], unit: str) -> Figure:
         """The figure for `(hits, total)` counts, one pair a row."""
         counts = np.array(rows, dtype=float).reshape(-1, 2)

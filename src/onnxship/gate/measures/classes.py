@@ -58,11 +58,11 @@ class TopChoice(Measure):
             "its input; pass rows of several classes with --data",
         )
 
-    def _limits(self, agreement: Limit) -> Limits:
+    def _limits(self, agreement: float, four_bit: float) -> Limits:
         return {
-            "agreement": agreement,
-            "minority_agreement": Limit(0.75),
-            "margin_error": Limit(0.5, floor=False),
+            "agreement": Limit(agreement, four_bit, counted=True),
+            "minority_agreement": Limit(0.75, 0.6, counted=True),
+            "margin_error": Limit(0.5, 0.7, floor=False),
         }
 
 
@@ -74,7 +74,7 @@ class ClassScores(TopChoice):
 
     @property
     def limits(self) -> Limits:
-        return self._limits(Limit(0.95) if self.classes > 100 else Limit(0.98))
+        return self._limits(0.95, 0.90) if self.classes > 100 else self._limits(0.98, 0.95)
 
     def score(self, answer: Tensors, truth: int | None) -> Counts | None:
         return None if truth is None else (answer[self.output].argmax() == truth, 1)
@@ -89,7 +89,7 @@ class TokenScores(TopChoice):
 
     @property
     def limits(self) -> Limits:
-        return self._limits(Limit(0.99))
+        return self._limits(0.99, 0.97)
 
     @property
     def marks_entities(self) -> bool:

@@ -12,6 +12,8 @@ from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.statistics import rank_correlation
 from onnxship.manifest import Figure
 
+COSINE_LIMITS: Limits = {"cosine": Limit(0.995, 0.97), "worst_cosine": Limit(0.98, 0.93)}
+
 
 class Embeddings(Measure):
     """A case with a truth holds two texts, and the truth is how alike they are."""
@@ -22,7 +24,7 @@ class Embeddings(Measure):
 
     @property
     def limits(self) -> Limits:
-        return {"cosine": Limit(0.995), "worst_cosine": Limit(0.98)}
+        return COSINE_LIMITS
 
     @property
     def label_metric(self) -> LabelMetric:
@@ -33,11 +35,7 @@ class Embeddings(Measure):
         return cosine(expected[self.output].reshape(samples, -1), actual[self.output].reshape(samples, -1))
 
     def figures(self, observations: list[Array]) -> list[Figure]:
-        cosines = np.concatenate(observations)
-        return [
-            Figure(name=name, output=self.output, value=float(value), count=len(cosines), unit="samples")
-            for name, value in (("cosine", cosines.mean()), ("worst_cosine", cosines.min()))
-        ]
+        return cosine_figures(self.output, np.concatenate(observations))
 
     def score(self, answer: Tensors, truth: float | None) -> Counts | None:
         return None if truth is None else (float(cosine(*answer[self.output])), truth)
@@ -49,3 +47,10 @@ def cosine(first: Array, second: Array) -> Array:
     lengths = np.linalg.norm(first, axis=-1) * np.linalg.norm(second, axis=-1)
     cosines = (first * second).sum(axis=-1) / np.where(lengths, lengths, 1)
     return np.where((first == second).all(axis=-1), 1.0, cosines)
+
+
+def cosine_figures(output: str, cosines: Array, unit: str = "samples") -> list[Figure]:
+    return [
+        Figure(name=name, output=output, value=float(value), count=len(cosines), unit=unit)
+        for name, value in (("cosine", cosines.mean()), ("worst_cosine", cosines.min()))
+    ]

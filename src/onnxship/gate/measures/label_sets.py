@@ -19,7 +19,7 @@ class LabelSets(Measure):
 
     @property
     def limits(self) -> Limits:
-        return {"agreement": Limit(0.98)}
+        return {"agreement": Limit(0.98, 0.95, counted=True)}
 
     @property
     def label_metric(self) -> LabelMetric:

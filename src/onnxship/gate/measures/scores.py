@@ -20,7 +20,7 @@ class Scores(Measure):
 
     @property
     def limits(self) -> Limits:
-        return {"rank_correlation": Limit(0.99), "score_error": Limit(0.05, floor=False)}
+        return {"rank_correlation": Limit(0.99, 0.97), "score_error": Limit(0.05, 0.15, floor=False)}
 
     @property
     def label_metric(self) -> LabelMetric:

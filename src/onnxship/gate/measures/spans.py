@@ -30,7 +30,7 @@ class Spans(Measure):
 
     @property
     def limits(self) -> Limits:
-        return {"agreement": Limit(0.95)}
+        return {"agreement": Limit(0.95, 0.90, counted=True)}
 
     @property
     def label_metric(self) -> LabelMetric:

@@ -28,7 +28,7 @@ class Transcripts(Measure):
 
     @property
     def limits(self) -> Limits:
-        return {self.error_name: Limit(0.03, floor=False)}
+        return {self.error_name: Limit(0.03, 0.08, floor=False, counted=True)}
 
     @property
     def label_metric(self) -> LabelMetric:

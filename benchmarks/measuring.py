@@ -1,0 +1,101 @@
+"""What the benchmarks share: timing whole commands, the peers' environments and a Prefect server."""
+
+import os
+import re
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+for switch in (
+    "ORT_DISABLE_TELEMETRY",
+    "DO_NOT_TRACK",
+    "HF_HUB_DISABLE_TELEMETRY",
+    "OLIVE_DISABLE_TELEMETRY",
+):
+    os.environ[switch] = "1"
+os.environ["PREFECT_SERVER_ANALYTICS_ENABLED"] = "false"
+ROOT = Path(__file__).parents[1]
+sys.path.insert(0, str(ROOT / "tests"))
+
+import psutil  # noqa: E402
+from huggingface_hub import snapshot_download  # noqa: E402
+
+from support.prefect_server import running_server  # noqa: E402
+
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+SHARED = ["torch==2.13.0", "onnxruntime==1.32.0"]
+OPTIMUM = ["optimum-onnx[onnxruntime]==0.1.0", *SHARED]
+
+
+def measure(*command):
+    """Seconds, the highest peak of any process in its tree, and what it printed."""
+    started, peak = time.monotonic(), 0
+    with (
+        TemporaryDirectory() as scratch,
+        Path(scratch, "out").open("w+") as out,
+        Path(scratch, "errors").open("w") as errors,
+    ):
+        process = psutil.Popen(list(map(str, command)), stdout=out, stderr=errors)
+        while process.poll() is None:
+            with suppress(psutil.Error, OSError):
+                for member in (process, *process.children(recursive=True)):
+                    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{member.pid}/status").read_text())
+                    peak = max(peak, int(found[1]) * 1024 if found else 0)
+            time.sleep(0.25)
+        seconds = time.monotonic() - started
+        out.seek(0)
+        if process.returncode:
+            raise RuntimeError(f"{command} failed: {Path(errors.name).read_text()[-2000:]}")
+        return seconds, peak, out.read()
+
+
+def installed(environment, requirements, program):
+    """The path of `program` in an environment of its own, which is made if it is missing."""
+    path = environment / "bin" / program
+    if not path.exists():
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+        subprocess.run([environment / "bin/pip", "install", "--quiet", *requirements], check=True)
+    return path
+
+
+def optimum_cli(environment):
+    return installed(environment, OPTIMUM, "optimum-cli")
+
+
+def optimum_export_and_quantize(cli, checkpoint, scratch, task="text-classification"):
+    """Seconds and peak memory. The files land in `scratch`/fp32 and `scratch`/int8."""
+    export = measure(
+        cli,
+        "export",
+        "onnx",
+        "-m",
+        checkpoint,
+        "--task",
+        task,
+        "--library-name",
+        "transformers",
+        scratch / "fp32",
+    )
+    quantize = measure(
+        cli, "onnxruntime", "quantize", "--onnx_model", scratch / "fp32", "--avx2", "-o", scratch / "int8"
+    )
+    return export[0] + quantize[0], max(export[1], quantize[1])
+
+
+def download(model):
+    patterns = ["*.json", "*.txt", "model.safetensors"]
+    return Path(snapshot_download(model, allow_patterns=patterns, ignore_patterns=["onnx/*"]))
+
+
+@contextmanager
+def prefect_server():
+    """The server in PREFECT_API_URL, or else one of our own."""
+    if "PREFECT_API_URL" in os.environ:
+        yield
+        return
+    with TemporaryDirectory() as home, running_server(Path(home)) as server:
+        os.environ["PREFECT_API_URL"] = server.url
+        yield

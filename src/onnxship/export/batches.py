@@ -1,0 +1,138 @@
+"""A task's samples as the batches that PyTorch answers: probes of untraced shapes, rows and test vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from onnxship import progress
+from onnxship.data.selection import Selection, select_samples
+from onnxship.errors import BadInput
+from onnxship.export.network import Batch
+from onnxship.gate.cases import Group, Tensors
+from onnxship.targets.target import target_of
+from onnxship.task_types.base import Encoded, Sample, TaskType
+from onnxship.task_types.text import Text
+
+RAGGED_BATCHES = 4
+TEXT_VECTORS = 3
+
+
+class Batches:
+    def __init__(self, task: TaskType[Any], selection: Selection) -> None:
+        self._task, self._selection = task, selection
+        self._static = target_of(task.settings).static
+        self.notes: list[str] = []
+
+    def traced(self) -> Tensors:
+        lengths = self._task.lengths.traced[: 1 if self._static else None]
+        return self._encode([self._of_length(length) for length in lengths]).tensors
+
+    def __iter__(self) -> Iterator[Batch]:
+        yield from self._probes()
+        yield from self._rows()
+        yield from self._vectors()
+
+    def _probes(self) -> Iterator[Batch]:
+        samples, lengths = self._selection.held_out, self._task.lengths
+        yield self._batch("shortest", [self._of_length(lengths.shortest)])
+        yield self._batch("typical", [self._of_length(lengths.typical)])
+        yield self._batch("longest", [self._of_length(lengths.longest)])
+        for start in range(0, 0 if self._static else min(len(samples), 2 * RAGGED_BATCHES), 2):
+            short = self._task.of_length(samples[start:], lengths.traced[1] + start % 4 // 2)
+            yield self._batch("ragged", [samples[start], short, samples[(start + 1) % len(samples)]])
+
+    def _rows(self) -> Iterator[Batch]:
+        rows: list[tuple[Group, Sample[Any]]] = [("held-out", sample) for sample in self._selection.held_out]
+        rows += [("tuning", sample) for sample in self._selection.tuning]
+        cut = 0
+        for group, sample in progress.track(rows, "running PyTorch on the samples"):
+            whole, truth = self._task.encode_row(sample)
+            parts = self._for_target(whole)
+            cut += any(part.cut for part in parts)
+            for part in parts:
+                label = truth if len(parts) == 1 and part.cut == whole.cut else None
+                yield Batch(
+                    group,
+                    part.tensors,
+                    sample.where,
+                    label,
+                    partial(self._task.scored_positions, part),
+                    raw=_raw(sample),
+                )
+        if cut:
+            self.notes.append(f"{cut} of {len(rows)} rows were longer than the limit, and were cut.")
+
+    def _vectors(self) -> Iterator[Batch]:
+        """Built-in samples, since test vectors are published. A sound or a picture is large: one serves."""
+        task, samples = self._task, self._builtin_samples()
+        if task.modality == "text":
+            samples = samples[:TEXT_VECTORS]
+            if self._static and samples and isinstance(text := samples[0].input, Text):
+                too_long = text._replace(
+                    first=" ".join([text.first] * task.lengths.longest)[: 12 * task.lengths.longest]
+                )
+                samples.append(Sample(too_long, samples[0].where))
+        elif samples:
+            samples = [task.of_length(samples, task.lengths.traced[1])]
+        for sample in (*samples, *self._selection.held_out[: task.settings.share_rows]):
+            encoded = self._encode([sample])
+            rounded = {name: a.round(3) if a.dtype.kind == "f" else a for name, a in encoded.tensors.items()}
+            real = partial(task.real_positions, encoded)
+            yield Batch("vector", rounded, sample.where, real=real, raw=_raw(sample), optional=True)
+
+    def _builtin_samples(self) -> list[Sample[Any]]:
+        task = self._task
+        if task.settings.data is None:
+            return self._selection.held_out
+        settings = type(task.settings).model_validate(
+            task.settings.pick("source", "preprocess", "trust_remote_code")
+        )
+        with suppress(BadInput):  # The user's own preprocessing may need columns that ours lack.
+            return select_samples(type(task)(task.folder, settings), settings).held_out
+        return []
+
+    def _of_length(self, length: int) -> Sample[Any]:
+        return self._task.of_length(self._selection.held_out, length)
+
+    def _batch(self, group: Group, samples: Sequence[Sample[Any]]) -> Batch:
+        encoded = self._encode(samples)
+        return Batch(
+            group, encoded.tensors, samples[0].where, real=partial(self._task.real_positions, encoded)
+        )
+
+    def _encode(self, samples: Sequence[Sample[Any]]) -> Encoded:
+        return self._for_target(self._task.encode(samples))[0]
+
+    def _for_target(self, batch: Encoded) -> list[Encoded]:
+        """A static target takes one row at a time, and clips of one length. Texts are padded already."""
+        if not self._static:
+            return [batch]
+        tensors, lengths, cut = batch.tensors, batch.lengths, batch.cut
+        if self._task.modality == "audio" and (width := next(iter(tensors.values())).shape[1]) == max(
+            lengths
+        ):
+            length = self._task.settings.max_length or self._task.lengths.typical
+            tensors = {name: np.pad(a, ((0, 0), (0, length)))[:, :length] for name, a in tensors.items()}
+            lengths, cut = [length] * len(lengths), cut or width > length
+        rows = range(len(next(iter(tensors.values()))))
+        return [
+            Encoded({name: a[[row]] for name, a in tensors.items()}, lengths[row : row + 1], cut)
+            for row in rows
+        ]
+
+
+def _raw(sample: Sample[Any]) -> dict[str, str]:
+    """The texts that the tensors were made from."""
+    if isinstance(text := sample.input, Text):
+        return {"text": text.first} | ({"text_pair": text.second} if text.second else {})
+    values = sample.input if isinstance(sample.input, dict) else {}
+    return {
+        name: values[name]
+        for name in ("text", "text_pair", "question", "context")
+        if isinstance(values.get(name), str)
+    }

@@ -1,0 +1,108 @@
+"""Putting the staged files through the gate, each alone and in the chains that it belongs to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from onnxship.custom.live import LiveCode
+from onnxship.errors import OnnxshipError, first_line
+from onnxship.gate.budget import Budget
+from onnxship.gate.judge import Finding, judge
+from onnxship.graph_files import files_of
+from onnxship.machine import thread_count
+from onnxship.manifest import Figure, Verdict
+from onnxship.runtime import Session
+from onnxship.settings import Settings
+from onnxship.steps.records import Candidate, Export, ExportedGraph
+from onnxship.targets.fit import misfit
+from onnxship.variants import VARIANTS
+
+
+class Examiner:
+    """Takes the graphs in their order, and each one's fp32 file first."""
+
+    def __init__(self, exported: Export, staged: Path, settings: Settings) -> None:
+        self._exported, self._staged, self._settings = exported, staged, settings
+        self._code = LiveCode(exported, settings)
+        self._passed: set[str] = set()
+
+    def verdict(self, candidate: Candidate, graph: ExportedGraph) -> Verdict:
+        """A file that fails is deleted. One of fp32 that only does not fit the target stays, to be timed."""
+        path = self._staged / candidate.file
+        size = sum(file.stat().st_size for file in files_of(path)) or None
+        unfit = misfit(path, self._settings) if size else None
+        problem = candidate.problem or (None if candidate.variant == "fp32" else unfit)
+        finding = Finding(reason=problem) if problem else self._examine(candidate, graph)
+        if finding.reason is None:
+            self._passed.add(candidate.file)
+        elif candidate.variant != "fp32":
+            for file in files_of(path):
+                file.unlink()
+        reason = finding.reason or unfit
+        return Verdict(
+            graph=graph.name,
+            variant=candidate.variant,
+            file=candidate.file,
+            passed=finding.reason is None,
+            released=reason is None and candidate.variant in graph.own(self._settings).wanted,
+            reason=reason,
+            after=graph.after and self._partner(graph.after, candidate),
+            figures=finding.figures,
+            recipe=candidate.recipe,
+            size_bytes=size,
+        )
+
+    def session(self, file: str) -> Session:
+        settings = self._settings
+        return Session(self._staged / file, thread_count(settings.threads), settings.provider)
+
+    def _examine(self, candidate: Candidate, graph: ExportedGraph) -> Finding:
+        try:
+            onnx.checker.check_model(self._staged / candidate.file)
+            session = self.session(candidate.file)
+        except (OSError, MemoryError, OnnxshipError):
+            raise
+        except Exception as error:
+            return Finding(
+                reason=f"it is not a valid model: {first_line(error).replace(f'{self._staged}/', '')}"
+            )
+        alone = self._judge(session, graph, candidate.variant, title=candidate.file)
+        if alone.reason:
+            return alone
+        figures = [*alone.figures]
+        for end, finding in self._chains(candidate, graph):
+            if not finding.figures:
+                return Finding(figures, f"end to end, with {end}, {finding.reason}")
+            figures += [_noted(figure, f"end to end, to {end}") for figure in finding.figures]
+        return Finding.of(figures)
+
+    def _chains(self, candidate: Candidate, graph: ExportedGraph) -> Iterator[tuple[str, Finding]]:
+        """After the same variant of the earlier graphs and, unless it is fp32, before the later ones."""
+        exported = self._exported
+        later = [other for other in exported.graphs if graph.name in exported.before(other.name)]
+        for end in [*([graph] if graph.after else []), *(later if candidate.variant != "fp32" else [])]:
+            earlier = {
+                name: self.session(self._partner(name, candidate)) for name in exported.before(end.name)
+            }
+            last = self._partner(end.name, candidate)
+            feed = partial(self._code.fed, end.name, earlier)
+            title = f"{candidate.file}, end to end"
+            yield last, self._judge(self.session(last), end, candidate.variant, title=title, feed=feed)
+
+    def _partner(self, graph: str, candidate: Candidate) -> str:
+        file = VARIANTS[candidate.variant].file(graph)
+        return file if file in (candidate.file, *self._passed) else VARIANTS["fp32"].file(graph)
+
+    def _judge(self, session: Session, graph: ExportedGraph, variant: str, **options: Any) -> Finding:
+        measure = self._code.measure(graph)
+        budget = Budget(measure.limits, self._settings.budget, variant) if VARIANTS[variant].lossy else None
+        return judge(session, self._exported.cases(graph.name), measure, budget, **options)
+
+
+def _noted(figure: Figure, note: str) -> Figure:
+    return figure.model_copy(update={"note": f"{note}; {figure.note}" if figure.note else note})

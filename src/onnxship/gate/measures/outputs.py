@@ -1,0 +1,104 @@
+"""The outputs of a user's own network, whose meaning only the user's metrics know."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel, PrivateAttr
+
+from onnxship.gate.budget import Limit, Limits
+from onnxship.gate.cases import Array, Tensors
+from onnxship.gate.distance import masked_positions
+from onnxship.gate.measures.base import Counts, LabelMetric, Measure
+from onnxship.gate.measures.embeddings import COSINE_LIMITS, cosine, cosine_figures
+from onnxship.manifest import Figure
+
+Scorer = Callable[[Tensors, Any], float]
+# A cosine says little about so few values (of one, only the sign), so these are compared over all samples.
+FEW_VALUES = 3
+
+
+class OwnMetric(BaseModel):
+    name: str
+    on_labels: bool
+    higher_is_better: bool
+    limit: float | None
+
+
+class Observation(NamedTuple):
+    cosines: dict[str, float]
+    few: dict[str, Array]
+    """Both sides of the outputs that have few values."""
+    matches: dict[str, Counts]
+    own: dict[str, float]
+
+
+class Outputs(Measure):
+    """Float outputs are held to a cosine, and the others to agreement. The truth is a packed label."""
+
+    kind: Literal["outputs"] = "outputs"
+    metrics: tuple[OwnMetric, ...] = ()
+    _scorers: Mapping[str, Scorer] = PrivateAttr(default_factory=dict)
+
+    def with_scorers(self, scorers: Mapping[str, Scorer]) -> Self:
+        """The functions cannot be stored, so each step that needs them gets them from the factory."""
+        live = self.model_copy()
+        live._scorers = scorers
+        return live
+
+    @property
+    def limits(self) -> Limits:
+        own = {
+            metric.name: Limit(metric.limit, metric.limit, floor=metric.higher_is_better, own_scale=True)
+            for metric in self.metrics
+        }
+        return COSINE_LIMITS | {"agreement": Limit(0.98, 0.95, counted=True)} | own
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Observation:
+        seen = Observation({}, {}, {}, {})
+        for name, theirs in expected.items():
+            if theirs.dtype.kind != "f":
+                seen.matches[name] = (theirs == actual[name]).sum(), theirs.size
+                continue
+            kept = ~masked_positions(theirs)
+            sides = np.stack([theirs[kept], actual[name][kept]])
+            if kept.sum() > FEW_VALUES:
+                seen.cosines[name] = float(cosine(*sides))
+            else:
+                seen.few[name] = sides
+        for metric in self.metrics:
+            if not metric.on_labels:
+                seen.own[metric.name] = self._scorers[metric.name](actual, expected)
+        return seen
+
+    def figures(self, observations: list[Observation]) -> list[Figure]:
+        first, figures = observations[0], []
+        for name in dict.fromkeys(name for seen in observations for name in (*seen.cosines, *seen.few)):
+            cosines = [seen.cosines[name] for seen in observations if name in seen.cosines]
+            if few := [seen.few[name] for seen in observations if name in seen.few]:
+                cosines += [float(cosine(*np.concatenate(few, axis=1)))] * len(few)
+            figures += cosine_figures(name, np.array(cosines))
+        for name in first.matches:
+            agreement = self.rate("agreement", [seen.matches[name] for seen in observations], "values")
+            figures.append(agreement.model_copy(update={"output": name}))
+        for name in first.own:
+            value = float(np.mean([seen.own[name] for seen in observations]))
+            figures.append(
+                Figure(name=name, output=self.output, value=value, count=len(observations), unit="samples")
+            )
+        return figures
+
+    def scores(self, answer: Tensors, truth: str | None) -> dict[LabelMetric, Counts]:
+        return {
+            LabelMetric(metric.name, _mean, metric.higher_is_better): [
+                self._scorers[metric.name](answer, truth)
+            ]
+            for metric in self.metrics
+            if metric.on_labels and truth is not None
+        }
+
+
+def _mean(counts: Array) -> float:
+    return float(counts.mean())

@@ -1,0 +1,88 @@
+"""The files of a model that transformers saved, which a whole model and its parts share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnxship.checkpoint.files import CONFIGS, companion_files, matching, read_json, weight_files
+from onnxship.checkpoint.record import Checkpoint
+from onnxship.checkpoint.source import Origin, declared_license, open_source
+from onnxship.errors import BadInput
+from onnxship.hashing import hash_file, hash_value
+from onnxship.manifest import Evidence, Source
+from onnxship.settings import Settings
+
+FACTS = ("vocab_size", "hidden_size")
+OTHER_NAMES = {"hidden_size": ("dim", "n_embd", "d_model")}
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    origin: Origin
+    folder: Path
+    weights: list[str]
+    companions: list[str]
+
+    @classmethod
+    def open(cls, settings: Settings) -> SavedModel:
+        """This fetches all but the weights."""
+        origin = open_source(settings)
+        weights = weight_files(origin.files)
+        if "config.json" not in origin.files or not weights:
+            missing = (
+                "model.safetensors or pytorch_model.bin" if "config.json" in origin.files else "config.json"
+            )
+            raise BadInput(f"{settings.source} has no {missing}. Give a folder that save_pretrained() wrote.")
+        companions = companion_files(origin.files, with_code=False)
+        folder = origin.fetch([*companions, *matching(origin.files, ["README.md"])])
+        if _needs_own_code(folder, settings):
+            origin.fetch(companions := companion_files(origin.files, with_code=True))
+        return cls(origin, folder, weights, companions)
+
+    def checkpoint(self, task: str, evidence: Evidence, notes: Sequence[str] = ()) -> Checkpoint:
+        origin, folder = self.origin, self.folder
+        content = fingerprint(folder, [*self.companions, *self.weights])
+        return Checkpoint(
+            folder=folder,
+            source=Source(
+                name=origin.name,
+                revision=origin.revision,
+                license=declared_license(folder),
+                fingerprint=content,
+            ),
+            task=task,
+            weights=self.weights,
+            companions=self.companions,
+            evidence=evidence,
+            fingerprints={
+                "weights": fingerprint(folder, self.weights),
+                "tokenizer": fingerprint(folder, self.companions),
+                "data": evidence.fingerprint,
+            },
+            notes=[*origin.notes, *notes],
+        )
+
+
+def fingerprint(folder: Path, names: Iterable[str]) -> str:
+    return hash_value({name: hash_file(folder / name) for name in names})
+
+
+def config_facts(folder: Path) -> dict[str, str]:
+    config = read_json(folder / "config.json")
+    config |= config.get("text_config") or {}
+    found = {
+        fact: [config[key] for key in (fact, *OTHER_NAMES.get(fact, ())) if key in config] for fact in FACTS
+    }
+    return {fact: str(values[0]) for fact, values in found.items() if values}
+
+
+def _needs_own_code(folder: Path, settings: Settings) -> bool:
+    naming = [name for name in CONFIGS if read_json(folder / name).get("auto_map")]
+    if naming and not settings.trust_remote_code:
+        raise BadInput(
+            f"{settings.source} comes with its own Python code (see auto_map in {naming[0]}). "
+            "Read that code, and pass --trust-remote-code to let it run."
+        )
+    return bool(naming)

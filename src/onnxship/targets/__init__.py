@@ -1,0 +1,1 @@
+"""Where a release will run, and what that demands of its files."""

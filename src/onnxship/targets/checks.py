@@ -1,0 +1,31 @@
+"""Options that a target rules out, found before any work."""
+
+from __future__ import annotations
+
+import os
+
+from onnxship.errors import BadInput
+from onnxship.settings import Settings
+from onnxship.targets.runtimes import formats_of
+from onnxship.targets.target import target_of
+
+
+def check_target(settings: Settings) -> None:
+    target = target_of(settings)
+    if settings.opset > (newest := formats_of(target).opset):
+        raise BadInput(
+            f"ONNX Runtime {target.oldest_runtime} stops at opset {newest}, and --opset is {settings.opset}. "
+            "Lower --opset, or raise --oldest-runtime."
+        )
+    if settings.provider != "CPU":
+        from onnxship.runtime import installed_provider
+
+        installed_provider(settings.provider)
+    if assets := settings.copy_to:
+        existing = next(path for path in (assets, *assets.parents) if path.exists())
+        if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+            raise BadInput(f"{existing} is no folder that can be written to. Choose another --copy-to.")
+        if assets.is_relative_to(settings.folder):
+            raise BadInput(
+                f"{assets} is inside the release, which is replaced whole. Choose another --copy-to."
+            )
