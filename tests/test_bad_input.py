@@ -142,10 +142,10 @@ def test_an_architecture_for_no_task_of_ours(refusal, copy_of):
     [
         ("classifier", "\n\n", "has no rows"),
         ("classifier", '{"text": "a"}\n{"sentence": "b"}', "Line 2 of"),
-        ("classifier", '{"sentence": "b"}', "has no 'text'. Its columns are: sentence"),
+        ("classifier", '{"body": "b"}', "has no 'text'. Its columns are: body"),
         ("classifier", '{"text": 7}', "'text' is 7"),
         ("classifier", "text,label\n", "not valid JSON"),
-        ("classifier", '["a"]', "not a JSON object"),
+        ("classifier", "[7]", "not a JSON object"),
         ("tagger", '{"tokens": ["a", "b"], "tags": ["O"]}', "one tag for each of the 2 tokens"),
         ("answerer", '{"question": "a"}', "has no 'context'"),
         ("transcriber", '{"audio": "gone.wav"}', "gone.wav, which does not exist"),

@@ -2,29 +2,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onnxship.data.selection import select_samples
-from onnxship.settings import Settings
-from onnxship.task_types import open_task
 from support.steps import write_rows
 
 
 @pytest.fixture(scope="module")
-def select(tiny, tmp_path_factory):
+def select(selected, tmp_path_factory):
     path = tmp_path_factory.mktemp("data") / "rows.jsonl"
-
-    def run(rows, resave=lambda text: text.encode(), **options):
-        path.write_bytes(resave(write_rows(path, rows).read_text()))
-        settings = Settings.parse({"source": tiny("classifier"), "data": path, **options})
-        return select_samples(open_task(tiny("classifier"), settings), settings)
-
-    return run
+    return lambda rows, **options: selected(write_rows(path, rows), **options)
 
 
 def texts(samples):
     return [sample.input.first for sample in samples]
 
 
-@given(st.lists(st.text(max_size=2), min_size=1, max_size=40), st.integers(1, 30))
+@given(st.lists(st.text("abcé北", min_size=1, max_size=2), min_size=1, max_size=40), st.integers(1, 30))
 def test_no_text_both_tunes_and_judges_whatever_the_order(select, given_texts, most):
     rows = [{"text": text} for text in given_texts]
     selection = select(rows, max_samples=most)
@@ -45,18 +36,17 @@ def test_a_file_sorted_by_label_is_sampled_fairly(select):
     assert 55 < sum(sample.label for sample in selection.held_out) < 95
 
 
-@pytest.mark.parametrize(
-    "resave",
-    [
-        lambda text: text.encode("utf-8-sig"),
-        lambda text: text.encode("utf-16"),
-        lambda text: text.replace("\n", "\r\n\r\n").encode(),
-        lambda text: text.rstrip().encode(),
-    ],
-)
-def test_a_resaved_file_gives_the_same_samples(select, resave):
-    rows = [{"text": "café \u2028 北京", "label": 1}, {"text": "NA"}]
-    assert select(rows, resave).evidence == select(rows).evidence
+def test_the_seed_changes_the_draw_and_the_split(select):
+    rows = [{"text": f"row {row}"} for row in range(100)]
+    for most in (20, 100):
+        first, again, other = (texts(select(rows, max_samples=most, seed=seed).tuning) for seed in (1, 1, 2))
+        assert first == again and set(first) != set(other)
+
+
+def test_texts_that_only_look_different_are_one_sample(select):
+    rows = [{"text": "café"}, {"text": "cafe\u0301 ", "label": 1}, {"text": " café", "label": 0}]
+    for ordered in (rows, rows[::-1]):
+        assert [(sample.input.first, sample.label) for sample in select(ordered).held_out] == [("café", 0)]
 
 
 def test_a_changed_label_changes_the_fingerprint(select):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -11,49 +13,114 @@ import soundfile
 import soxr
 from PIL import Image, ImageOps
 
+from onnxship.data.row import Row
 from onnxship.errors import BadInput, first_line
 from onnxship.gate.cases import Array
+from onnxship.hashing import hash_file
+
+File = Path | bytes
+"""On disk, or inside the data."""
+
+SOUNDS = "WAV, FLAC, OGG or MP3"
+PICTURES = "JPEG, PNG or WebP"
 
 
-def check_audio(path: Path, where: str) -> None:
-    with _decoding(path, where, "WAV, FLAC, OGG or MP3"):
-        if not soundfile.info(path).frames:
+def audio_in(row: Row) -> File:
+    """The row's clip. Bare samples become a file in memory, so that all clips are read one way."""
+    value = row.required("audio")
+    if isinstance(value, dict) and value.get("array") is not None:
+        row = Row({"audio": value["array"], "sampling_rate": value.get("sampling_rate")}, row.where)
+    if not isinstance(row.get("audio"), list | np.ndarray):
+        return row.file("audio")
+    rate = row.optional_number("sampling_rate")
+    if rate is None or not 1000 <= rate <= 1_000_000:
+        raise row.wrong("sampling_rate", "the clip's rate in Hz, since the row holds bare samples")
+    try:
+        samples = np.asarray(row.get("audio"))
+    except ValueError:
+        raise row.wrong("audio", "a flat list of samples") from None
+    if samples.ndim not in (1, 2) or not (samples.dtype.kind == "f" or samples.dtype == np.int16):
+        raise row.wrong("audio", "float or int16 samples, with one or two axes")
+    samples = samples / 2**15 if samples.dtype == np.int16 else samples
+    file = BytesIO()
+    mono = samples.mean(axis=int(np.argmin(samples.shape))) if samples.ndim == 2 else samples
+    # A float WAV would carry the time of writing, and so never hash the same.
+    soundfile.write(file, mono.astype(np.float32), int(rate), format="AU", subtype="FLOAT")
+    return file.getvalue()
+
+
+def image_in(row: Row) -> File:
+    pixels = row.required("image")
+    if not isinstance(pixels, np.ndarray):
+        return row.file("image")
+    if pixels.ndim == 3 and pixels.shape[0] in (1, 3, 4) and pixels.shape[2] > 4:
+        pixels = pixels.transpose(1, 2, 0)
+    if pixels.dtype != np.uint8 or not pixels.size or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise BadInput(
+            f"{row.where}: 'image' is a {pixels.dtype} array of shape {pixels.shape}. It must hold "
+            "uint8 pixels as they are before any scaling, with 1, 3 or 4 channels."
+        )
+    file = BytesIO()
+    Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).save(file, "TIFF")
+    return file.getvalue()
+
+
+def content_hash(file: File) -> str:
+    return hash_file(file) if isinstance(file, Path) else hashlib.sha256(file).hexdigest()
+
+
+def check_audio(file: File, where: str) -> None:
+    with _decoding(file, where, SOUNDS) as stream:
+        if not soundfile.info(stream).frames:
             raise ValueError("it holds no sound")
 
 
-def read_audio(path: Path, where: str, *, rate: int, most_seconds: float) -> tuple[Array, bool]:
+def read_audio(file: File, where: str, *, rate: int, most_seconds: float) -> tuple[Array, bool]:
     """Mono float samples at `rate`, and whether the clip was cut."""
-    with _decoding(path, where, "WAV, FLAC, OGG or MP3"), soundfile.SoundFile(path) as clip:
+    with _decoding(file, where, SOUNDS) as stream, soundfile.SoundFile(stream) as clip:
         most = int(most_seconds * clip.samplerate)
         mono = clip.read(most, dtype="float32", always_2d=True).mean(axis=1)
         if not np.isfinite(mono).all():
             raise ValueError("it holds NaN or infinite samples")
-        return soxr.resample(
-            mono, clip.samplerate, rate
-        ) if clip.samplerate != rate else mono, clip.frames > most
+        resampled = mono if clip.samplerate == rate else soxr.resample(mono, clip.samplerate, rate)
+        return resampled, clip.frames > most
 
 
-def check_image(path: Path, where: str) -> None:
-    with _decoding(path, where, "JPEG, PNG or WebP"), Image.open(path) as image:
+def check_image(file: File, where: str) -> None:
+    with _decoding(file, where, PICTURES) as stream, Image.open(stream) as image:
         image.draft("RGB", (32, 32))
         image.load()
+        if image.mode == "F":
+            raise ValueError("its pixels are floats, whose range is unknown")
 
 
-def read_image(path: Path, where: str) -> Image.Image:
-    with _decoding(path, where, "JPEG, PNG or WebP"), Image.open(path) as image:
-        return ImageOps.exif_transpose(image).convert("RGB")
+def read_image(file: File, where: str) -> Image.Image:
+    """In RGB, as a viewer shows it: upright, and on white where it is transparent."""
+    with _decoding(file, where, PICTURES) as stream, Image.open(stream) as stored:
+        image = ImageOps.exif_transpose(stored)
+        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
+            image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return image.convert("RGB")
 
 
 @contextmanager
-def _decoding(path: Path, where: str, formats: str) -> Iterator[None]:
-    if not path.is_file():
-        raise BadInput(
-            f"{where} names {path}, which does not exist. Paths start from the data file's folder."
-        )
+def _decoding(file: File, where: str, formats: str) -> Iterator[Path | BytesIO]:
     try:
-        yield
-    except (OSError, ValueError, soundfile.SoundFileError, Image.DecompressionBombError) as error:
+        if isinstance(file, Path) and not file.is_file():
+            raise BadInput(
+                f"{where} names {file}, which does not exist. Paths start from the data file's folder."
+            )
+        yield file if isinstance(file, Path) else BytesIO(file)
+    except (
+        OSError,
+        ValueError,
+        SyntaxError,
+        soundfile.SoundFileError,
+        Image.DecompressionBombError,
+    ) as error:
+        subject = f"{where} names {file}, which" if isinstance(file, Path) else f"{where} holds a file that"
         raise BadInput(
-            f"{where} names {path}, which cannot be read ({first_line(error)}). "
-            f"Save it as {formats}, or remove the row."
+            f"{subject} cannot be read ({first_line(error)}). Save it as {formats}, or remove it."
         ) from None

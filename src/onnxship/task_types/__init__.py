@@ -11,6 +11,7 @@ from onnxship.settings import Settings
 from onnxship.task_types.audio_classification import AudioClassification
 from onnxship.task_types.base import TaskType
 from onnxship.task_types.fill_mask import FillMask
+from onnxship.task_types.image import is_timm
 from onnxship.task_types.image_classification import ImageClassification
 from onnxship.task_types.image_features import ImageFeatures
 from onnxship.task_types.question_answering import QuestionAnswering
@@ -35,17 +36,23 @@ BY_NAME = {name: kind for kind in TASK_TYPES for name in (kind.name, *kind.alias
 
 def open_task(folder: Path, settings: Settings) -> TaskType[Any]:
     """The task that the user named, or else the one that the checkpoint was saved for."""
-    if settings.task is None:
-        return _detect(folder)(folder, settings)
-    if settings.task not in BY_NAME:
-        raise BadInput(f"onnxship has no task '{settings.task}'. {did_you_mean(settings.task, BY_NAME)}")
-    return BY_NAME[settings.task](folder, settings)
+    kind = _detect(folder) if settings.task is None else task_type(settings.task)
+    return kind(folder, settings)
+
+
+def task_type(name: str) -> type[TaskType[Any]]:
+    if name not in BY_NAME:
+        raise BadInput(f"onnxship has no task '{name}'. {did_you_mean(name, BY_NAME)}")
+    return BY_NAME[name]
 
 
 def _detect(folder: Path) -> type[TaskType[Any]]:
     if has_pooling(folder):
         return TextEmbeddings
     config = read_json(folder / "config.json")
+    if is_timm(config):
+        has_head = config.get("num_classes") and config.get("architectures") != ["TimmWrapperModel"]
+        return ImageClassification if has_head else ImageFeatures
     architecture = (config.get("architectures") or [""])[0]
     modality = _modality(config.keys() | read_json(folder / "preprocessor_config.json").keys())
     for kind in TASK_TYPES:

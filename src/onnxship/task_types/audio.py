@@ -11,10 +11,9 @@ import numpy as np
 from onnxship.data import builtin, media
 from onnxship.data.rows import Row
 from onnxship.gate.cases import Array
-from onnxship.hashing import hash_file
 from onnxship.task_types.base import Encoded, Lengths, Sample, TaskType
 
-Clip = Path | Array
+Clip = Path | bytes | Array
 """A file, or samples at the model's rate."""
 
 SHORTEST_SECONDS = 0.2
@@ -39,7 +38,7 @@ inputs = processor(audio, sampling_rate=rate, return_tensors="np")"""
 
     def content_hash(self, sample: Sample[Any]) -> str:
         media.check_audio(sample.input, sample.where)
-        return hash_file(sample.input)
+        return media.content_hash(sample.input)
 
     @property
     def lengths(self) -> Lengths:
@@ -71,7 +70,7 @@ inputs = processor(audio, sampling_rate=rate, return_tensors="np")"""
         return Encoded(tensors, [len(waveform) for waveform in waveforms], any(cut))
 
     def _waveform(self, sample: Sample[Clip]) -> tuple[Array, bool]:
-        if not isinstance(sample.input, Path):
+        if isinstance(sample.input, np.ndarray):
             return sample.input, False
         rate = self.processor.sampling_rate
         waveform, cut = media.read_audio(sample.input, sample.where, rate=rate, most_seconds=LONGEST_SECONDS)

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from onnxship.checkpoint.files import read_json
+from onnxship.data.columns import Columns
+from onnxship.data.labels import LabelMatcher
 from onnxship.data.rows import Row
 from onnxship.errors import BadInput, first_line
 from onnxship.gate.cases import Array, Tensors
@@ -66,7 +68,9 @@ class TaskType(ABC, Generic[Input]):
     """Names for the input axes that vary, after the batch."""
     output_axes: ClassVar[tuple[str, ...]] = ()
     """Names for the output axes that vary and follow no input axis."""
-    usage_input: ClassVar[str]
+    columns: ClassVar[Columns] = Columns()
+    """What `read` looks for in a row. The data may have other names for them."""
+    usage_input: str
     """The lines of the model card's example that make `inputs` with `processor`."""
 
     def __init__(self, folder: Path, settings: Settings) -> None:
@@ -74,6 +78,7 @@ class TaskType(ABC, Generic[Input]):
         self.settings = settings
         self.config: dict[str, Any] = read_json(folder / "config.json")
         self.unknown_labels: Counter[str] = Counter()
+        self.label_notes: set[str] = set()
 
     @classmethod
     def fits(cls, architecture: str) -> bool:
@@ -150,7 +155,7 @@ class TaskType(ABC, Generic[Input]):
         if not {"preprocessor_config.json", "processor_config.json"} & set(names):
             raise BadInput(
                 f"{self.settings.source} has no preprocessor_config.json, so it cannot take raw input. "
-                f"Save its {processor} there with save_pretrained()."
+                f"Name its {processor} with --processor, or save it there with save_pretrained()."
             )
 
     @cached_property
@@ -176,22 +181,8 @@ class TaskType(ABC, Generic[Input]):
 
     def class_id(self, label: object) -> int | None:
         """The class that a label names, as an id or by name. Unknown labels are counted, not scored."""
-        if label is None:
-            return None
-        if isinstance(label, int | float) and label in range(len(self.labels)):
-            return int(label)
-        text = str(label).strip()
-        index = self._class_ids.get(text, self._class_ids.get(text.casefold()))
-        if index is None:
-            self.unknown_labels[text] += 1
-        return index
+        return self.label_matcher.class_id(label)
 
     @cached_property
-    def _class_ids(self) -> dict[str, int]:
-        """Exact names win over names in another case, and those over ids written as text."""
-        numbered = list(enumerate(self.labels))
-        return (
-            {str(index): index for index, _ in numbered}
-            | {name.casefold(): index for index, name in numbered}
-            | {name: index for index, name in numbered}
-        )
+    def label_matcher(self) -> LabelMatcher:
+        return LabelMatcher(self.labels, self.unknown_labels, self.label_notes)

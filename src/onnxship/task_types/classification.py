@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 
+from onnxship.data.labels import Declared
 from onnxship.data.rows import Row
 from onnxship.gate.measures import ClassScores, LabelSets, Scores
 from onnxship.task_types.base import Input, TaskType
+
+FLAGS = dict.fromkeys(("0", "0.", "0.0", "false"), False) | dict.fromkeys(("1", "1.", "1.0", "true"), True)
 
 
 class Classification(TaskType[Input]):
@@ -29,23 +33,24 @@ class Classification(TaskType[Input]):
 
     def truth(self, row: Row) -> int | float | list[int] | None:
         label = row.get("label")
+        is_name = isinstance(label, str) and label in self.labels
+        several = None if is_name else row.items("label")
         if isinstance(self.measure, Scores):
-            return (
-                None
-                if isinstance(label, list)
-                else row.optional_number("score" if label is None else "label")
-            )
+            unscored = several is not None or isinstance(label, Declared)
+            return None if unscored else row.optional_number("score" if label is None else "label")
         if isinstance(self.measure, LabelSets):
-            return None if label is None else self._label_set(label if isinstance(label, list) else [label])
-        if isinstance(label, list | dict):
+            if several is None and isinstance(label, str) and not is_name:
+                several = re.split(r"\s*[,;|]\s*|(?<=\d)\s+(?=\d)", label)
+            return None if label is None else self._label_set([label] if several is None else several)
+        if several is not None or isinstance(label, dict):
             raise row.wrong("label", "one class id or name, since this model gives one class")
         return self.class_id(label)
 
     def _label_set(self, labels: list[object]) -> list[int] | None:
         """From names or ids, or from a 0 or 1 for each class."""
-        flags = len(labels) == len(self.labels) and all(label in (0, 1) for label in labels)
+        flags = [None if isinstance(one, Declared) else FLAGS.get(str(one).casefold()) for one in labels]
         # With two classes, [0, 1] could be either; transformers trains on flags.
-        if flags:
-            return [index for index, flag in enumerate(labels) if flag]
+        if len(labels) == len(self.labels) and None not in flags:
+            return [index for index, flag in enumerate(flags) if flag]
         ids = [self.class_id(label) for label in labels]
-        return None if None in ids else [index for index in ids if index is not None]
+        return None if None in ids else sorted({index for index in ids if index is not None})

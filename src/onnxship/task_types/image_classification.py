@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from onnxship.data.columns import Columns
 from onnxship.data.rows import Row
 from onnxship.task_types.base import Sample
 from onnxship.task_types.classification import Classification
@@ -12,6 +13,8 @@ class ImageClassification(Classification[Picture], ImageTask):
     name = "image-classification"
     architectures = ("ForImageClassification", "ForImageClassificationWithTeacher")
     auto_model = "AutoModelForImageClassification"
+    head = ("classifier", "head", "fc.")
+    columns = Columns(inputs=("image",), truths=("label", "score"))
 
     def read(self, row: Row) -> Sample[Picture]:
         return replace(super().read(row), label=self.truth(row))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from typing import Any
 
 from onnxship.data import builtin
+from onnxship.data.columns import Columns
 from onnxship.data.rows import Row
 from onnxship.gate.cases import Array
 from onnxship.gate.measures.spans import Passage, Spans
@@ -20,6 +22,7 @@ class QuestionAnswering(TextTask):
     head = ("qa_",)
     outputs = ("start_logits", "end_logits")
     measure = Spans()
+    columns = Columns(inputs=("question", "context"), truths=("answers",))
     takes_pairs = True
     usage_input = """\
 inputs = processor("Where does it start?", "The train runs from Lisbon to Madrid.", return_tensors="np")"""
@@ -34,15 +37,7 @@ print(processor.decode(inputs["input_ids"][0, start : end + 1]))"""
             yield Row({"question": question, "context": f"{texts[index - 1]} {text}"}, builtin.WHERE)
 
     def read(self, row: Row) -> Sample[Text]:
-        answers = row.get("answers") or []
-        answers = answers.get("text") if isinstance(answers, dict) else answers
-        if isinstance(answers, list):
-            answers = [answer.get("text") if isinstance(answer, dict) else answer for answer in answers]
-        if not isinstance(answers, list) or not all(isinstance(answer, str) for answer in answers):
-            raise row.wrong("answers", 'a list of texts, or {"text": [...]}')
-        if not row.text("context").strip():
-            raise row.wrong("context", "the text that holds the answer")
-        return Sample(Text(row.text("question"), row.text("context")), row.where, answers)
+        return Sample(Text(row.text("question"), row.text("context")), row.where, _answers(row))
 
     def encode_row(self, sample: Sample[Text]) -> tuple[Encoded, Any]:
         batch = self.encode([sample])
@@ -58,3 +53,21 @@ print(processor.decode(inputs["input_ids"][0, start : end + 1]))"""
 
     def real_positions(self, batch: Encoded, output: Array) -> Array:
         return batch.tensors["attention_mask"].astype(bool)
+
+
+def _answers(row: Row) -> list[str]:
+    """From one text, a list, or either of SQuAD's layouts, any of which a table holds as text."""
+    answers = row.get("answers") or []
+    if isinstance(answers, str) and answers.startswith(("{", "[{")):
+        try:
+            answers = ast.literal_eval(answers)
+        except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            answers = None
+    elif isinstance(answers, str):
+        answers = row.items("answers") if answers.startswith(("['", '["', "[]")) else [answers]
+    answers = answers.get("text") if isinstance(answers, dict) else answers
+    if isinstance(answers, list):
+        answers = [answer.get("text") if isinstance(answer, dict) else answer for answer in answers]
+    if not isinstance(answers, list) or not all(isinstance(answer, str) for answer in answers):
+        raise row.wrong("answers", 'a text, a list of texts, or {"text": [...]}')
+    return [row.composed("answers", answer) for answer in answers]

@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from onnxship.checkpoint.files import read_json
+from onnxship.data import media
+from onnxship.data.columns import Columns
+from onnxship.data.labels import count_unknown
 from onnxship.data.rows import Row
 from onnxship.errors import BadInput
 from onnxship.gate.cases import Array
@@ -25,13 +28,14 @@ class SpeechRecognition(AudioTask):
     architectures = ("ForCTC",)
     auto_model = "AutoModelForCTC"
     head = ("lm_head", "ctc_head")
+    columns = Columns(inputs=("audio", "sampling_rate"), truths=("text",))
 
     def check_files(self, names: Collection[str]) -> None:
         super().check_files(names)
         if not self._vocabulary:
             raise BadInput(
                 f"{self.settings.source} has no vocab.json, so its scores cannot be turned into text. "
-                "Save the tokenizer there with processor.save_pretrained()."
+                "Name its tokenizer with --processor, or save it there with save_pretrained()."
             )
 
     @cached_property
@@ -62,7 +66,7 @@ print(" ".join(tokens.get(i, "?") for i in ids))"""
         text = row.optional_text("text")
         if text is not None and not self.measure.has_words:
             text = self._as_tokens(text)
-        return Sample(row.path("audio"), row.where, text)
+        return Sample(media.audio_in(row), row.where, text)
 
     def encode_row(self, sample: Sample[Clip]) -> tuple[Encoded, Any]:
         batch = self.encode([sample])
@@ -77,7 +81,7 @@ print(" ".join(tokens.get(i, "?") for i in ids))"""
         for tokens in (text.split(), list("".join(text.split()))):
             if all(token in self._vocabulary for token in tokens):
                 return " ".join(tokens)
-        self.unknown_labels[text[:30]] += 1
+        count_unknown(self.unknown_labels, text)
         return None
 
     @cached_property

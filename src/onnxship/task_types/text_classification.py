@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from onnxship.data import builtin
+from onnxship.data.columns import Columns
 from onnxship.data.rows import Row
 from onnxship.task_types.base import Sample
 from onnxship.task_types.classification import Classification
@@ -16,6 +17,7 @@ class TextClassification(Classification[Text], TextTask):
     aliases = ("text-ranking", "zero-shot-classification")
     architectures = ("ForSequenceClassification",)
     auto_model = "AutoModelForSequenceClassification"
+    columns = Columns(inputs=("text", "text_pair"), truths=("label", "score"))
     takes_pairs = True
 
     def builtin_rows(self) -> Iterator[Row]:
@@ -25,6 +27,4 @@ class TextClassification(Classification[Text], TextTask):
             yield Row({"text": text, "text_pair": texts[index // 2 * 2] if paired else None}, builtin.WHERE)
 
     def read(self, row: Row) -> Sample[Text]:
-        return Sample(
-            Text(row.text("text"), row.optional_text("text_pair") or None), row.where, self.truth(row)
-        )
+        return Sample(Text(row.text("text"), row.optional_text("text_pair")), row.where, self.truth(row))

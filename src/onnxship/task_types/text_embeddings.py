@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxship.checkpoint.files import read_json
+from onnxship.data.columns import Columns
 from onnxship.data.rows import Row
 from onnxship.gate.measures import Embeddings
 from onnxship.task_types.base import Encoded, Sample
@@ -28,6 +29,7 @@ class TextEmbeddings(TextTask):
     architectures = ("Model",)
     auto_model = "AutoModel"
     head = ()
+    columns = Columns(inputs=("text", "text_pair"), truths=("score",))
 
     @classmethod
     def fits(cls, architecture: str) -> bool:

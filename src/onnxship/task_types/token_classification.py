@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import accumulate
 from typing import Any
 
+from onnxship.data.columns import Columns
 from onnxship.data.rows import Row
 from onnxship.gate.measures import TokenScores
 from onnxship.task_types.base import Encoded, Sample
@@ -15,6 +16,7 @@ class TokenClassification(TextTask):
     name = "token-classification"
     architectures = ("ForTokenClassification",)
     auto_model = "AutoModelForTokenClassification"
+    columns = Columns(inputs=("text", "tokens"), truths=("tags",))
     usage_output = """\
 tokens = processor.convert_ids_to_tokens(inputs["input_ids"][0])
 print([(token, config.id2label[int(i)]) for token, i in zip(tokens, outputs["logits"][0].argmax(-1))])"""
@@ -25,13 +27,13 @@ print([(token, config.id2label[int(i)]) for token, i in zip(tokens, outputs["log
 
     def read(self, row: Row) -> Sample[Text]:
         """The label is a `(first character, class)` pair for each word."""
-        if row.get("tokens") is None:
+        if "tokens" not in row.values or (row.get("tokens") is None and row.get("text") is not None):
             return super().read(row)
-        words, tags = row.texts("tokens"), row.get("tags")
+        words, tags = row.texts("tokens"), row.words("tags")
         text = Text(" ".join(words))
-        if tags is None:
+        if row.get("tags") is None:
             return Sample(text, row.where)
-        if not isinstance(tags, list) or len(tags) != len(words):
+        if tags is None or len(tags) != len(words):
             raise row.wrong("tags", f"a list with one tag for each of the {len(words)} tokens")
         starts = accumulate((len(word) + 1 for word in words), initial=0)
         known = [

@@ -1,1 +1,1 @@
-"""Readers for the forms that data comes in, one a file."""
+"""One reader a format. Each gives rows one at a time, and refuses what it could only guess at."""

@@ -1,0 +1,85 @@
+"""Parquet files, and the Arrow files in which the `datasets` library saves to disk."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+import pyarrow.parquet
+
+from onnxship.data.labels import Classes, Declared
+from onnxship.data.reading import Reading
+from onnxship.data.row import Row
+from onnxship.errors import BadInput, first_line
+
+# A row may hold a whole clip, so few are in memory at once.
+BATCH_ROWS = 128
+
+
+def read_parquet(path: Path, reading: Reading) -> Iterator[Row]:
+    with _readable(path), pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        wanted = _wanted(file.schema_arrow, path, reading)
+        batches = file.iter_batches(BATCH_ROWS, columns=wanted, use_threads=False)
+        yield from _rows(file.schema_arrow, batches, path, reading)
+
+
+def read_arrow(path: Path, reading: Reading) -> Iterator[Row]:
+    with _readable(path), pyarrow.OSFile(str(path)) as file:
+        has_index = file.read(6) == b"ARROW1"
+        file.seek(0)
+        reader = pyarrow.ipc.open_file(file) if has_index else pyarrow.ipc.open_stream(file)
+        stored = map(reader.get_batch, range(reader.num_record_batches)) if has_index else reader
+        wanted = _wanted(reader.schema, path, reading)
+        batches = (
+            batch.select(wanted).slice(start, BATCH_ROWS)
+            for batch in stored
+            for start in range(0, len(batch), BATCH_ROWS)
+        )
+        yield from _rows(reader.schema, batches, path, reading)
+
+
+def _wanted(schema: Any, path: Path, reading: Reading) -> list[str]:
+    return reading.wanted(schema.names, str(path)) or schema.names[:1]
+
+
+def _rows(schema: Any, batches: Iterable[Any], path: Path, reading: Reading) -> Iterator[Row]:
+    header, base, classes = schema.names, path.parent, _declared_classes(schema)
+    records = (record for batch in batches for record in batch.to_pylist())
+    for number, record in enumerate(records, start=1):
+        values = {column: _labelled(value, classes.get(column)) for column, value in record.items()}
+        yield reading.row(values, f"Row {number} of {path}", base, header)
+
+
+def _declared_classes(schema: Any) -> dict[str, Classes]:
+    """`datasets` stores a class as a number, in an order of its own that need not be the model's."""
+    classes = {}
+    with suppress(ValueError, KeyError, TypeError, AttributeError):
+        for column, feature in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
+            inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+            if isinstance(inner, dict) and inner.get("_type") == "ClassLabel":
+                classes[column] = Classes(inner["names"])
+    return classes
+
+
+def _labelled(value: Any, classes: Classes | None) -> Any:
+    if classes is None:
+        return value
+    if isinstance(value, list):
+        return [_labelled(item, classes) for item in value]
+    return Declared.of(value, classes) if isinstance(value, int) and 0 <= value < len(classes.names) else None
+
+
+@contextmanager
+def _readable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise
+    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+        raise BadInput(
+            f"{path} is cut off or damaged ({first_line(error)}). Save or download it again."
+        ) from None

@@ -1,0 +1,103 @@
+"""Folders: saved by `datasets`, described by a metadata file, or with a subfolder for each class."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from onnxship.checkpoint.files import read_json
+from onnxship.data.formats.files import SUFFIXES, read_file
+from onnxship.data.labels import Classes, Declared
+from onnxship.data.reading import Reading
+from onnxship.data.row import Row
+from onnxship.errors import BadInput
+
+SPLITS = ("validation", "valid", "val", "dev", "eval", "test", "train")
+"""In the order of preference: rows that the model was trained on say the least."""
+METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+MEDIA = {
+    "audio": {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".au"},
+    "image": {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".ppm"},
+}
+CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
+
+
+def read_folder(folder: Path, reading: Reading) -> Iterator[Row]:
+    subfolders = sorted(entry.name for entry in _entries(folder) if entry.is_dir())
+    if (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file():
+        for shard in read_json(folder / "state.json").get("_data_files", []):
+            if not (folder / shard["filename"]).is_file():
+                raise BadInput(f"{folder} lacks {shard['filename']}. Save or copy the data set again.")
+            yield from read_file(folder / shard["filename"], reading)
+    elif metadata := next((name for name in METADATA if (folder / name).is_file()), None):
+        yield from read_file(folder / metadata, reading)
+    elif split := _split(folder, subfolders):
+        reading.note(f"The data's '{split}' split was used.")
+        yield from read_folder(folder / split, reading)
+    elif _only_wraps(folder):
+        yield from read_folder(folder / subfolders[0], reading)
+    else:
+        yield from _media(folder, subfolders, reading)
+
+
+def _split(folder: Path, subfolders: list[str]) -> str | None:
+    """The subfolder to verify on, or None if the subfolders are not splits."""
+    known = [name for split in SPLITS for name in subfolders if name.lower() == split]
+    saved = (folder / "dataset_dict.json").is_file()
+    if subfolders and (len(known) == len(subfolders) or (saved and len(subfolders) == 1)):
+        return (known or subfolders)[0]
+    if saved and known and known[0].lower() != "train":
+        return known[0]
+    if saved or len(known) > 1:  # One such name alone may be a class: a train is also a vehicle.
+        raise BadInput(
+            f"{folder} holds {', '.join(subfolders[:10])}, and it is not clear which split to verify on. "
+            "Give --data that subfolder."
+        )
+    return None
+
+
+def _only_wraps(folder: Path) -> bool:
+    """Unpacking an archive often leaves its folder inside another."""
+    inner = [Path(entry.path) for entry in islice(_entries(folder), 2)]
+    return len(inner) == 1 and inner[0].is_dir() and any(entry.is_dir() for entry in _entries(inner[0]))
+
+
+def _media(folder: Path, subfolders: list[str], reading: Reading) -> Iterator[Row]:
+    column, found = reading.main_input, False
+    suffixes = MEDIA.get(column, set())
+    names = [name for name in subfolders if any(_is_among(path, suffixes) for path in _files(folder / name))]
+    classes, index = Classes(names), {name: index for index, name in enumerate(names)}
+    for path in _files(folder) if suffixes else ():
+        if _is_among(path, suffixes):
+            found, top = True, path.relative_to(folder).parts[0]
+            label = Declared.of(index[top], classes) if top in index else None
+            yield Row({column: str(path), "label": label}, f"The folder {folder}")
+        else:
+            reading.skip(f"files that are not {column} files")
+    if not found:
+        tables = sorted(
+            entry.name for entry in _entries(folder) if _is_among(Path(entry.name), set(SUFFIXES))
+        )
+        holds = f"holds no {column} files" if suffixes else "was not saved by datasets' save_to_disk()"
+        example = f", such as {folder / tables[0]}" if tables else ""
+        raise BadInput(f"The folder {folder} {holds}. Give --data the file with the rows{example}.")
+
+
+def _is_among(path: Path, suffixes: set[str]) -> bool:
+    return path.suffix.lower() in suffixes
+
+
+def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Links are followed, unless they lead back up."""
+    if (real := folder.resolve()) not in above:
+        for entry in _entries(folder):
+            yield from _files(Path(entry.path), (*above, real)) if entry.is_dir() else [Path(entry.path)]
+
+
+def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        yield from (
+            entry for entry in entries if not entry.name.startswith(".") and entry.name not in CLUTTER
+        )

@@ -1,0 +1,163 @@
+"""JSON Lines, and JSON documents that hold rows. The content tells which it is, not the suffix."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, TextIO
+
+import ijson
+
+from onnxship.data import limits
+from onnxship.data.formats.encodings import TextFile
+from onnxship.data.reading import Reading
+from onnxship.data.row import Row
+from onnxship.errors import BadInput, first_line
+
+ROW_LISTS = frozenset({"data", "rows", "records", "items", "examples", "samples"})
+"""The keys under which a document keeps its rows."""
+FIX = 'Write one object on each line, such as {"text": "..."}, or one list of such objects.'
+Events = Iterator[tuple[str, Any]]
+
+
+def read_json(file: TextFile, reading: Reading) -> Iterator[Row]:
+    base = file.path.parent
+    for where, value in _documents(file) if _is_document(file) else _lines(file):
+        if isinstance(value, dict):
+            yield reading.row(value, where, base)
+        elif isinstance(value, str) and where.startswith("Item"):
+            yield Row({reading.main_input: value}, where, base)
+        else:
+            raise BadInput(f"{where} is not a JSON object. {FIX}")
+
+
+def _is_document(file: TextFile) -> bool:
+    with file.open() as text:
+        start = text.read(1 << 20)
+    first, *rest = start.strip().split("\n", 1)
+    if not first.startswith(("[", "{")):
+        return False
+    try:
+        value = json.loads(first)
+    except (ValueError, RecursionError):
+        is_json = file.path.suffix.lower() == ".json"
+        return first.startswith("[") or first.strip() == "{" or (is_json and not first.rstrip().endswith("}"))
+    return not rest and (isinstance(value, list) or file.path.suffix.lower() == ".json")
+
+
+def _lines(file: TextFile) -> Iterator[tuple[str, Any]]:
+    for number, line in enumerate(file.lines(), start=1):
+        if not line.strip():
+            continue
+        where = file.line(number)
+        try:
+            value = json.loads(line, strict=False)
+        except RecursionError:
+            raise limits.too_deep(where) from None
+        except ValueError as error:
+            raise BadInput(f"{where} is not valid JSON ({getattr(error, 'msg', error)}). {FIX}") from None
+        if line.count("[") + line.count("{") > limits.NESTING and _depth(value) > limits.NESTING:
+            raise limits.too_deep(where)
+        yield where, value
+
+
+def _depth(value: object) -> int:
+    depth, level = 0, [value]
+    while level := [one for one in level if isinstance(one, dict | list)]:
+        depth += 1
+        level = [inner for one in level for inner in (one.values() if isinstance(one, dict) else one)]
+    return depth
+
+
+def _documents(file: TextFile) -> Iterator[tuple[str, Any]]:
+    with file.open() as text:
+        document = _Document(text, file)
+        try:
+            for value in document.rows():
+                yield document.where, value
+                document.next_row()
+        except ijson.JSONError as error:
+            raise BadInput(f"{document.where} is not valid JSON ({first_line(error)}). {FIX}") from None
+
+
+class _Document:
+    """Streams the rows of a JSON document, and holds each to the limits."""
+
+    def __init__(self, text: TextIO, file: TextFile) -> None:
+        self._text, self._path = text, file.path
+        self._rows = self._length = 0
+        self._events: Events = ijson.basic_parse(self, multiple_values=True, use_float=True)
+
+    @property
+    def where(self) -> str:
+        return f"Item {self._rows + 1} of {self._path}"
+
+    def next_row(self) -> None:
+        self._rows, self._length = self._rows + 1, 0
+
+    def read(self, size: int) -> bytes:
+        """What ijson calls."""
+        chunk = self._text.read(size)
+        self._length += len(chunk)
+        if self._length > limits.ROW_LENGTH + size:
+            raise limits.too_long(self.where)
+        return chunk.encode()
+
+    def rows(self) -> Iterator[Any]:
+        for event, _ in self._events:
+            if event == "start_map":
+                yield from self._object()
+            elif event == "start_array" and not self._rows:
+                yield from self._items()
+            else:
+                raise BadInput(f"{self.where} is not a JSON object. {FIX}")
+
+    def _items(self) -> Iterator[Any]:
+        for event, value in self._events:
+            if event == "end_array":
+                return
+            yield self._value(event, value, depth=0)
+
+    def _object(self) -> Iterator[Any]:
+        """A row, a wrapper around the rows, or whole columns as pandas writes them by default."""
+        members, before = {}, self._rows
+        for event, key in self._events:
+            if event == "end_map":
+                break
+            event, value = next(self._events)
+            if key in ROW_LISTS and event == "start_array" and not self._rows:
+                yield from self._items()
+            else:
+                members[key] = self._value(event, value, depth=1)
+        if self._rows == before:
+            yield from (not before and _from_columns(members)) or [members]
+
+    def _value(self, event: str, value: Any, depth: int) -> Any:
+        if not event.startswith("start_"):
+            return value
+        builder, level = ijson.ObjectBuilder(), depth
+        while True:
+            builder.event(event, value)
+            level += event.startswith("start_") - event.startswith("end_")
+            if level > limits.NESTING:
+                raise limits.too_deep(self.where)
+            if level == depth:
+                return builder.value
+            event, value = next(self._events)
+
+
+def _from_columns(members: dict[str, Any]) -> list[dict[str, Any]] | None:
+    columns = list(members.values())
+    if not columns or ("tokens" in members and _are_words(members["tokens"])):
+        return None
+    if all(isinstance(column, dict) and list(column) == list(columns[0]) for column in columns):
+        columns = [list(column.values()) for column in columns]
+    if not all(isinstance(column, list) and len(column) == len(columns[0]) for column in columns):
+        return None
+    return [dict(zip(members, values, strict=True)) for values in zip(*columns, strict=True)]
+
+
+def _are_words(tokens: object) -> bool:
+    """The tokens and tags of one sentence are lists of one length too."""
+    return isinstance(tokens, list) and all(isinstance(token, str) for token in islice(tokens, 1))

@@ -1,0 +1,49 @@
+"""Plain text, with one sample on each line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from onnxship.data.formats.encodings import TextFile
+from onnxship.data.formats.tables import find_header, read_table
+from onnxship.data.reading import Reading
+from onnxship.data.row import Row
+from onnxship.errors import BadInput
+
+TAGGED_WORD = re.compile(r"\S+(\s+\S+){0,3}\s+(O|[BIES]-\w+)")
+
+
+def read_lines(file: TextFile, reading: Reading) -> Iterator[Row]:
+    """Excel saves "Unicode Text" as a table with this suffix, so a header makes it one."""
+    header = find_header(file, reading)
+    if header and _is_table(header.cells, header.delimiter, reading):
+        yield from read_table(file, reading)
+        return
+    _refuse_columns(file)
+    base = file.path.parent
+    for number, line in enumerate(file.lines(), start=1):
+        if number == 1 and line.strip().casefold() == reading.main_input:
+            reading.skip("lines that only name the column")
+        elif line.strip():
+            yield Row({reading.main_input: line.strip()}, file.line(number), base)
+
+
+def _is_table(cells: list[str], delimiter: str, reading: Reading) -> bool:
+    """A sentence such as "Review, please" is no header."""
+    return len(cells) > 1 and (delimiter == "\t" or len(reading.matcher.candidates(cells)) > 1)
+
+
+def _refuse_columns(file: TextFile) -> None:
+    lines = list(islice(filter(None, map(str.strip, file.lines())), 20))
+    if len(lines) > 1 and all("\t" in line for line in lines):
+        raise BadInput(
+            f"{file.path} has columns with tabs between them, and no header that says which is which. "
+            "Add a header line, or keep only the samples."
+        )
+    if len(lines) > 1 and all(TAGGED_WORD.fullmatch(line) for line in lines):
+        raise BadInput(
+            f"{file.path} has one tagged word on each line, as CoNLL files do. "
+            "Save it as JSON Lines, with 'tokens' and 'tags' for each sentence."
+        )

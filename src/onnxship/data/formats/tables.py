@@ -1,0 +1,139 @@
+"""CSV and TSV, as spreadsheets and scripts write them."""
+
+from __future__ import annotations
+
+import csv
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from onnxship.data import limits
+from onnxship.data.formats.encodings import TextFile
+from onnxship.data.reading import Reading
+from onnxship.data.row import Row
+from onnxship.errors import BadInput
+
+DELIMITERS = ",;\t|"
+BLANK = f" \n{DELIMITERS}"
+HEADER_WITHIN = 30
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    delimiter: str
+    cells: list[str]
+
+
+def find_header(file: TextFile, reading: Reading) -> Header | None:
+    """The line and delimiter that give the most of the task's columns, among them an input."""
+    csv.field_size_limit(limits.ROW_LENGTH)
+    lines = list(islice(file.lines(), HEADER_WITHIN))
+    best, best_merit = None, (0, 0)
+    for delimiter in sorted(
+        DELIMITERS, key=lambda one: (one == "\t") != (file.path.suffix.lower() == ".tsv")
+    ):
+        widest_above = 0
+        for number, line in enumerate(lines, start=1):
+            cells = _cells(line, delimiter)
+            found, filled = reading.matcher.candidates(cells), sum(map(bool, cells))
+            # One known word in a line that looks like those above it is a value, such as the label "review".
+            stands_out = len(found) > 1 or filled > widest_above or not lines[number - 2].strip(BLANK)
+            is_header = stands_out and found.keys() & set(reading.matcher.columns.inputs)
+            if is_header and (len(found), filled) > best_merit:
+                best, best_merit = Header(number, delimiter, cells), (len(found), filled)
+            widest_above = max(widest_above, filled)
+    return best
+
+
+def read_table(file: TextFile, reading: Reading) -> Iterator[Row]:
+    header = find_header(file, reading) or (_first_line(file) if reading.whole_rows else None)
+    if header is None:
+        _refuse_unless_empty(file, reading)
+        return
+    reading.matcher.match(header.cells, file.line(header.line))
+    above = islice(file.lines(), header.line - 1)
+    reading.skip("lines above the header", sum(bool(line.strip(BLANK)) for line in above))
+    names = [cell or f"column {index}" for index, cell in enumerate(header.cells, start=1)]
+    named = max(index for index, cell in enumerate(header.cells, start=1) if cell)
+    base = file.path.parent
+    for where, record in _records(file, header, reading):
+        cells = [cell.strip() for cell in record]
+        if not any(cells):
+            continue
+        if cells == header.cells and named > 1:
+            reading.skip("repeats of the header")
+        elif len(cells) < named or any(cells[len(names) :]):
+            raise BadInput(
+                f"{where} has {len(cells)} values, and the header has {named}. Give every row a value for "
+                f"each column, put quotes around texts with {header.delimiter!r}, and remove other lines."
+            )
+        else:
+            yield reading.row(dict(zip(names, cells[:named], strict=False)), where, base)
+
+
+def _first_line(file: TextFile) -> Header | None:
+    for number, line in enumerate(file.lines(), start=1):
+        if line.strip(BLANK):
+            delimiter = max(DELIMITERS, key=line.count)
+            return Header(number, delimiter, _cells(line, delimiter))
+    return None
+
+
+def _records(file: TextFile, header: Header, reading: Reading) -> Iterator[tuple[str, list[str]]]:
+    literal = header.delimiter == "\t" and _quotes_are_text(file, header)
+    if literal:
+        reading.note("Quotation marks in the data were read as part of the text.")
+    start, length = header.line + 1, 0
+
+    def lines() -> Iterator[str]:
+        nonlocal length
+        for line in islice(file.lines(), header.line, None):
+            if (length := length + len(line)) > limits.ROW_LENGTH:
+                raise limits.too_long(file.line(start))
+            yield line
+
+    reader = csv.reader(
+        lines(),
+        delimiter=header.delimiter,
+        quoting=csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL,
+        skipinitialspace=True,
+        strict=True,
+    )
+    try:
+        for record in reader:
+            yield file.line(start), record
+            start, length = header.line + reader.line_num + 1, 0
+    except csv.Error as error:
+        raise BadInput(
+            f"{file.line(start)} has a quotation mark out of place ({error}). "
+            'Put quotes around the whole value, and write each one inside it as "".'
+        ) from None
+
+
+def _quotes_are_text(file: TextFile, header: Header) -> bool:
+    """Many TSV files quote nothing. Read as CSV, a text that opens a quote would swallow the next rows."""
+    unbalanced = False
+    for line in islice(file.lines(), header.line, None):
+        if line.strip() and line.count("\t") != len(header.cells) - 1:
+            return False
+        if '"' in line and not unbalanced:
+            try:
+                next(csv.reader([line], delimiter="\t", skipinitialspace=True, strict=True))
+            except csv.Error:
+                unbalanced = True
+    return unbalanced
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+
+
+def _refuse_unless_empty(file: TextFile, reading: Reading) -> None:
+    lines = [line for line in islice(file.lines(), HEADER_WITHIN) if line.strip(BLANK)]
+    if lines:
+        name = reading.main_input
+        raise BadInput(
+            f"{file.path} has no header with a '{reading.matcher.chosen.get(name, name)}' column. It starts "
+            f"with: {lines[0].strip()[:200]!r}. Add a header line, or pass --columns {name}=COLUMN."
+        )

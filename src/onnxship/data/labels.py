@@ -1,0 +1,129 @@
+"""Matching the data's labels to the model's classes, and noticing when they do not belong together."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnxship.gate.statistics import Z
+from onnxship.manifest import Figure
+
+IGNORED = -100
+"""What transformers' training code puts where there is no label."""
+MOST_NAMES_KEPT = 100
+FEWEST_TO_JUDGE = 20
+CHECK = "Check that the labels mean what the model's do, and that the right columns were read."
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """The classes that a data set declares, in its own order."""
+
+    names: Sequence[str]
+
+
+class Declared(int):
+    """A label that is one of the data set's own classes. As a number, it is its place among them."""
+
+    among: Classes
+
+    @classmethod
+    def of(cls, index: int, among: Classes) -> Declared:
+        label = cls(index)
+        label.among = among
+        return label
+
+
+class LabelMatcher:
+    def __init__(self, names: Sequence[str], unknown: Counter[str], notes: set[str]) -> None:
+        self.names = names
+        self.unknown = unknown
+        self.notes = notes
+        self._declared: dict[Classes, list[int | None]] = {}
+
+    def class_id(self, label: object) -> int | None:
+        """The class that a label names. Unknown labels are counted, not scored."""
+        if label is None or label in (IGNORED, str(IGNORED)):
+            return None
+        if isinstance(label, Declared):
+            text, index = label.among.names[label], self._ids_of(label.among)[label]
+        else:
+            text = str(label).strip()
+            index = self.find(text)
+        if index is None:
+            count_unknown(self.unknown, text)
+        return index
+
+    def find(self, text: str) -> int | None:
+        """Exact names win over names spelt another way, and those over ids."""
+        if (index := self._by_name.get(text)) is None:
+            index = self._by_name.get(_plain(text))
+        if self._numbers_are_names:
+            self.notes.add("The model's classes are named by numbers, so labels were read as names, not ids.")
+            return self._by_name.get(str(_whole(text))) if index is None else index
+        if index is None and (whole := _whole(text)) is not None and 0 <= whole < len(self.names):
+            return whole
+        return index
+
+    def _ids_of(self, classes: Classes) -> list[int | None]:
+        if classes not in self._declared:
+            ids = [self.find(name) for name in classes.names]
+            if len(ids) == len(self.names) and all(index is None for index in ids):
+                self.notes.add("The data's class names are not the model's, and were matched in order.")
+                ids = list(range(len(ids)))
+            self._declared[classes] = ids
+        return self._declared[classes]
+
+    @cached_property
+    def _by_name(self) -> dict[str, int]:
+        numbered = list(enumerate(self.names))
+        return {_plain(name): index for index, name in numbered} | {name: index for index, name in numbered}
+
+    @cached_property
+    def _numbers_are_names(self) -> bool:
+        """As in stars from 1 to 5. A CSV file cannot tell 1 from "1", so no format does."""
+        numbers = all(re.fullmatch(r"-?\d+", name) for name in self.names)
+        return numbers and list(self.names) != [str(index) for index in range(len(self.names))]
+
+
+def count_unknown(unknown: Counter[str], label: str) -> None:
+    """A column of free text must not fill the memory."""
+    unknown[label[:30] if len(unknown) < MOST_NAMES_KEPT else ""] += 1
+
+
+def label_warnings(figure: Figure, classes: int | None) -> list[str]:
+    """A note if PyTorch's own score on the labels is one that guessing could reach."""
+    score, rows = figure.reference, figure.count
+    if score is None or rows < FEWEST_TO_JUDGE:
+        return []
+    if figure.name == "accuracy" and classes:
+        chance = 1 / classes
+        poor = score <= chance + Z * math.sqrt(chance * (1 - chance) / rows)
+    elif figure.name == "spearman":
+        poor = score <= Z / math.sqrt(rows - 1)
+    elif figure.name in ("wer", "token_error_rate"):
+        poor = score >= 0.9
+    else:
+        poor = score <= 0.1
+    found = f"PyTorch's own {figure.name} on {rows} labelled rows is {score:.2f}"
+    return [f"{found}, which is near chance or worse. {CHECK}"] if poor else []
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).casefold()
+
+
+def _whole(text: str) -> int | None:
+    """The integer in 1, 1.0, 1E+00 or TRUE."""
+    if text.casefold() in ("false", "true"):
+        return int(text.casefold() == "true")
+    with suppress(ValueError):
+        if "_" not in text and (number := float(re.sub(r",0{1,2}$", "", text))).is_integer():
+            return int(number)
+    return None

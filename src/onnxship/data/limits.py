@@ -1,0 +1,29 @@
+"""How large data may be. The limits turn a wrong file into a quick refusal; docs/inputs.md states them."""
+
+from pathlib import Path
+
+from onnxship.errors import BadInput
+
+FILE_BYTES = 16 << 30
+ROW_LENGTH = 16 << 20
+"""In characters or bytes, whichever the format counts. Sound and pictures inside a file are exempt."""
+NESTING = 32
+
+
+def check_size(path: Path) -> None:
+    if (size := path.stat().st_size) > FILE_BYTES:
+        raise BadInput(
+            f"{path} has {size / 2**30:.1f} GiB, and a data file may have {FILE_BYTES >> 30} GiB. "
+            "Save a few thousand of its rows in a file of their own."
+        )
+
+
+def too_long(where: str) -> BadInput:
+    return BadInput(
+        f"{where} is longer than the {ROW_LENGTH >> 20} MiB that a row may have. "
+        "Put one sample in each row, and look for a quote that is never closed."
+    )
+
+
+def too_deep(where: str) -> BadInput:
+    return BadInput(f"{where} is nested more than {NESTING} levels deep. Give each row flat columns.")

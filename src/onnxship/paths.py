@@ -1,0 +1,18 @@
+"""Paths that the user typed."""
+
+from difflib import get_close_matches
+from pathlib import Path
+
+
+def similar_path(path: Path) -> Path | None:
+    """What a mistyped path probably meant: each part that is missing, replaced by the nearest name."""
+    found = Path(path.anchor)
+    for part in path.parts[bool(path.anchor) :]:
+        try:
+            names = [part] if (found / part).exists() else [entry.name for entry in found.iterdir()]
+        except OSError:
+            return None
+        if not (nearest := get_close_matches(part, names, n=1, cutoff=0.8)):
+            return None
+        found /= nearest[0]
+    return found

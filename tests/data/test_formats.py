@@ -1,0 +1,286 @@
+"""Each way to save the rows gives the samples of the clean JSON Lines file, or a message with the cause."""
+
+import csv
+import gzip
+import io
+import json
+import tracemalloc
+import unicodedata
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from onnxship.data import limits
+from onnxship.data.rows import read_rows
+from onnxship.errors import BadInput
+from support.data_files import class_label, lines, pairs, parquet, save_to_disk, table
+from support.steps import Steps
+
+TEXTS = ["Great café, really", "NA", "null", "007", 'She said "no"; twice', "two\nlines", "1.50", "a|b", "£5"]
+ROWS = [{"text": text, "label": index % 2} for index, text in enumerate(TEXTS)]
+COLUMNS = {name: [row[name] for row in ROWS] for name in ("text", "label")}
+CSV = table(ROWS)
+
+
+def npz(**arrays):
+    file = io.BytesIO()
+    np.savez_compressed(file, **arrays)
+    return file.getvalue()
+
+
+def labelled(spell):
+    return [row | {"label": spell(row["label"])} for row in ROWS]
+
+
+FORMS = {
+    "bom.jsonl": lines(ROWS).encode("utf-8-sig"),
+    "utf-16.jsonl": lines(ROWS).encode("utf-16"),
+    "joined.jsonl": lines(ROWS[:3]).encode("utf-8-sig") + lines(ROWS[3:]).encode("utf-8-sig"),
+    "blank-lines.jsonl": lines(ROWS).replace("\n", "\r\n \r\n"),
+    "list.jsonl": json.dumps(ROWS),
+    "no-suffix": lines(ROWS),
+    "lines.json": lines(ROWS),
+    "list.json": json.dumps(ROWS, indent=2).encode("utf-16"),
+    "objects.json": "\n".join(json.dumps(row, indent=2) for row in ROWS),
+    "wrapped.json": json.dumps({"version": [1], "data": ROWS, "more": {}}),
+    "columns.json": json.dumps(COLUMNS),
+    "pandas.json": json.dumps({name: dict(enumerate(column)) for name, column in COLUMNS.items()}),
+    "other-names.jsonl": lines({"Sentence": row["text"], "labels": row["label"], "id": 1} for row in ROWS),
+    "plain.csv": CSV,
+    "CAPITALS.CSV": table(ROWS, ["TEXT ", " Label"]),
+    "bom-crlf.csv": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old-mac.csv": CSV.replace("\n", "\r"),
+    "windows.csv": CSV.encode("cp1252"),
+    "utf-16-unmarked.csv": CSV.encode("utf-16-be"),
+    "decomposed.csv": unicodedata.normalize("NFD", CSV),
+    "semicolons.csv": "sep=;\n" + table(ROWS, delimiter=";"),
+    "tabs.csv": table(ROWS, delimiter="\t"),
+    "quoted.csv": table(ROWS, quoting=csv.QUOTE_ALL).replace('","', '", "'),
+    "title.csv": "Review,\n,\nExported by,Ana\n\n" + CSV + ",\n,\n",
+    "indexed.csv": table([{"": index, **row, " ": ""} for index, row in enumerate(ROWS)]),
+    "joined.csv": table(ROWS[:3]) + table(ROWS[3:]),
+    "floats.csv": table(labelled(float)),
+    "names.csv": table(labelled(["Negative", "POSITIVE "].__getitem__)),
+    "booleans.csv": table(labelled(["FALSE", "TRUE"].__getitem__)),
+    "quoted.tsv": table(ROWS, delimiter="\t"),
+    "excel-unicode.txt": table(ROWS, delimiter="\t").encode("utf-16"),
+    "plain.parquet": parquet(ROWS),
+    "own-order.parquet": parquet(
+        labelled(lambda label: 1 - label), label=class_label("positive", "negative")
+    ),
+    "other-names.parquet": parquet(ROWS, label=class_label("bad", "good")),
+    "plain.npz": npz(**COLUMNS),
+    "bytes.npz": npz(texts=np.char.encode(TEXTS, "utf-8"), y=np.array(COLUMNS["label"])[:, None]),
+}
+
+
+@pytest.fixture
+def clean(selected, saved):
+    selection = selected(saved("clean.jsonl", lines(ROWS)))
+    assert pairs(selection) == {row["text"]: row["label"] for row in ROWS} and not selection.notes
+    return selection
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_form_gives_the_clean_samples(name, selected, saved, clean):
+    assert selected(saved(name, FORMS[name])).evidence == clean.evidence
+
+
+def test_a_datasets_folder_gives_its_validation_split(selected, clean, tmp_path):
+    save_to_disk(tmp_path / "set/train", ROWS[:2])
+    save_to_disk(tmp_path / "set/validation", ROWS, label=class_label("negative", "positive"))
+    (tmp_path / "set/dataset_dict.json").write_text('{"splits": ["train", "validation"]}')
+
+    selection = selected(tmp_path / "set")
+
+    assert selection.evidence == clean.evidence
+    assert selection.notes == ("The data's 'validation' split was used.",)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", 'Review, please\r\n\n"NA\n[1] 007'),
+        ("a.json", json.dumps(["Review, please", '"NA', "[1] 007"])),
+    ],
+)
+def test_bare_texts(name, content, selected, saved):
+    assert pairs(selected(saved(name, content))) == dict.fromkeys(["Review, please", '"NA', "[1] 007"])
+
+
+def test_a_quote_in_a_tsv_that_quotes_nothing_swallows_no_rows(selected, saved):
+    data = saved("glue.tsv", 'sentence\tlabel\n"It opens\t1\ngoes on\t0\nand ends"\t1\n')
+    assert pairs(selected(data)) == {'"It opens': 1, "goes on": 0, 'and ends"': 1}
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "El niño comió ¿qué? – très drôle, schön"),  # noqa: RUF001
+        ("cp1250", "Zażółć gęślą jaźń, to był świetny film i polecam go każdemu"),
+        ("cp1250", "Kiváló előadás, gyönyörű történet, nagyszerű színészek"),
+        ("cp1251", "Очень хороший фильм, рекомендую всем посмотреть его вместе со своими детьми и друзьями"),  # noqa: RUF001
+        ("cp932", "ストーリーが最高の映画でした。家族みんなで楽しめたので、シリーズの続編も見たいです。"),
+    ],
+    ids=lambda value: value[:6],
+)
+def test_a_windows_code_page_is_recognised_and_named(encoding, text, selected, saved):
+    selection = selected(saved("a.csv", table([{"text": text}]).encode(encoding)))
+    assert list(pairs(selection)) == [text]
+    assert selection.notes == (f"The data is not UTF-8, and was read as {encoding}.",)
+
+
+def test_columns_can_be_named_and_swapped(selected, saved, clean):
+    data = saved("a.csv", table(ROWS, ["label", "Polarity"]))
+    selection = selected(data, columns=["text=label", "label=polarity"])
+    assert selection.evidence == clean.evidence
+    assert "The column 'Polarity' was read as label." in selection.notes
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.npz"])
+def test_the_users_own_preprocessing_gets_every_column(name, saved, tiny):
+    rows = [{"ids": f"2 {row + 5} 3", "question": "a", "sentence": "b", "labels": row} for row in (0, 1)]
+    content = {
+        "a.csv": table([{"ids": row["ids"], "labels": row["labels"]} for row in rows], delimiter=";"),
+        "a.parquet": parquet(rows, labels=class_label("negative", "positive")),
+        "a.npz": npz(**{column: [row[column] for row in rows] for column in rows[0]}),
+    }
+    code = saved("own.py", "def encode(row):\n    return {'input_ids': [int(i) for i in row['ids'].split()]}")
+
+    def evidence(data):
+        return Steps.of(tiny("classifier"), data=data, preprocess=f"{code}:encode").checkpoint.evidence
+
+    assert evidence(saved(name, content[name])) == evidence(saved("clean.jsonl", lines(rows)))
+
+
+def test_what_was_skipped_is_counted_and_no_row_is_quoted(selected, saved):
+    selection = selected(saved("a.csv", "Secret title\ntext,mood\nsecret,1\n secret,1\n,0\n,1\n\nother,0\n"))
+    assert selection.notes == (
+        "No column was read as label. If the data has one, pass --columns label=COLUMN.",
+        "Skipped lines above the header: 1.",
+        "Skipped rows whose input is empty or is not valid text: 2.",
+        "Skipped duplicates of the rows that were used: 1.",
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", "text,label\nfine,1\nfine, really,1\n", "Line 3 of"),
+        ("a.csv", "```csv\ntext,label\nfine,1\n```\n", "has 1 values, and the header has 2"),
+        ("a.csv", 'text,label\n"open,1\nnext,0\n', "quotation mark out of place"),
+        ("a.csv", "body,kind\nfine,praise\ndull,review\nlate,praise\n", "no header with a 'text' column"),
+        ("a.csv", "text,label,text\na,1,b\n", "either could be the text"),
+        ("a.csv", "question,sentence\na,b\n", "--columns text=COLUMN"),
+        ("a.csv", "text,label\n,1\n", "No other row can be used"),
+        ("a.csv", "text,label\n", "has no rows"),
+        ("a.csv", "text\n北京\n".encode("gb18030"), "does not show which encoding"),
+        ("a.csv", "text\ncafé\nnaïve\n".encode() + "drôle\n".encode("cp1252"), "Line 4 of"),
+        ("a.csv", CSV.encode("utf-16")[:-1], "cut off"),
+        ("a.csv", bytes(range(256)) + bytes(40), "not a text file"),
+        ("a.txt", "1\tfine\n0\tdull\n", "no header that says which is which"),
+        ("a.txt", "EU NNP B-ORG\nrejects VBZ O\n", "CoNLL"),
+        ("a.json", json.dumps(ROWS)[:-20], "Item 9 of"),
+        ("a.jsonl", '["a", "b"]\n["c", "d"]\n', "not a JSON object"),
+        ("a.xlsx", npz(a=[1]), "Excel workbook"),
+        ("a.jsonl.gz", gzip.compress(b"{}", mtime=0), "compressed"),
+        ("a.yaml", "- text: a", "does not tell its format"),
+        ("a.parquet", parquet(ROWS)[:-9], "cut off or damaged"),
+        ("a.npz", npz(**COLUMNS)[:-30], "cut off or damaged"),
+        ("a.npz", npz(text=np.array(TEXTS, dtype=object)), "pickled objects"),
+        ("a.npz", npz(text=TEXTS, label=[1]), "differ in length"),
+        ("a.npz", npz(input_ids=[[1, 2]]), "before the tokenizer"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
+)
+def test_what_is_ambiguous_or_broken_is_refused(name, content, cause, refusal, saved):
+    assert cause in refusal(saved(name, content))
+
+
+def test_a_wrong_column_option_or_path_is_corrected(refusal, saved):
+    data = saved("sets/rows.csv", CSV)
+    assert "Did you mean 'label'?" in refusal(data, columns={"label": "lable"})
+    assert "this task reads no 'body'" in refusal(data, columns={"body": "text"})
+    assert f"Did you mean {data}?" in refusal(data.with_name("row.csv"))
+    assert f"such as {data}" in refusal(data.parent)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "unit", "cause"),
+    [
+        ("a.jsonl", '{"text": "', "a", "longer than the 16 MiB"),
+        ("a.json", '[{"text": "', "a", "longer than the 16 MiB"),
+        ("a.csv", 'text\n"', "a" * 999 + "\n", "longer than the 16 MiB"),
+        ("a.json", "", "[", "nested more than 32 levels"),
+    ],
+    ids=["line", "item", "open quote", "nesting"],
+)
+def test_a_row_beyond_the_limits(name, start, unit, cause, refusal, saved):
+    assert cause in refusal(saved(name, start + unit * (limits.ROW_LENGTH * 9 // 8 // len(unit))))
+
+
+@pytest.mark.parametrize("depth", [limits.NESTING, 5000])
+def test_a_line_nested_too_deep(depth, refusal, saved):
+    assert "nested more than" in refusal(saved("a.jsonl", f'{{"a": {"[" * depth}{"]" * depth}}}\n' * 2))
+
+
+def test_a_file_beyond_the_limit_is_not_read(refusal, saved, monkeypatch):
+    monkeypatch.setattr(limits, "FILE_BYTES", len(CSV))
+    assert "a data file may have" in refusal(saved("a.csv", CSV * 2))
+
+
+@pytest.mark.parametrize(("name", "write"), [("a.jsonl", lines), ("a.csv", table)])
+def test_memory_does_not_grow_with_the_rows(name, write, selected, saved):
+    def peak(count):
+        data = saved(
+            name, write([{"text": f"{row:400}.{'a' * 400}", "label": f"n{row}"} for row in range(count)])
+        )
+        tracemalloc.start()
+        assert selected(data, max_samples=20).evidence.rows == count
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(6000) < peak(2000) + 100_000
+
+
+texts = st.text(st.sampled_from(list("ab07 ,;|\t\"'\n\\#é北\u2028😀")), max_size=8)
+texts = texts.filter(lambda text: text.strip())
+encodings = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+
+
+@given(
+    st.lists(texts, min_size=1, max_size=6),
+    st.sampled_from(",;|\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["\n", "\r\n"]),
+    encodings,
+)
+def test_any_table_comes_back_as_it_was_written(tmp_path_factory, written, delimiter, quoting, end, encoding):
+    rows = [{"id": index, "text": text, "label": 1} for index, text in enumerate(written)]
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_bytes(table(rows, delimiter=delimiter, quoting=quoting, lineterminator=end).encode(encoding))
+    assert [row.text("text") for row in read_rows(path)] == [text.strip() for text in written]
+
+
+@given(
+    st.lists(texts, min_size=1, max_size=6), st.sampled_from([lines, json.dumps]), encodings, st.booleans()
+)
+def test_any_json_comes_back_as_it_was_written(tmp_path_factory, written, write, encoding, misnamed):
+    path = tmp_path_factory.getbasetemp() / ("any.json" if misnamed else "any.jsonl")
+    path.write_bytes(write([{"text": text} for text in written]).encode(encoding))
+    assert [row.text("text") for row in read_rows(path)] == [text.strip() for text in written]
+
+
+@given(st.sampled_from(sorted(FORMS)), st.data())
+def test_a_damaged_file_is_read_or_refused_but_never_crashes(selected, tmp_path_factory, name, data):
+    content = FORMS[name] if isinstance(FORMS[name], bytes) else FORMS[name].encode()
+    at, cut = data.draw(st.integers(0, len(content))), data.draw(st.integers(0, 20))
+    path = tmp_path_factory.getbasetemp() / name
+    path.write_bytes(content[:at] + data.draw(st.binary(max_size=4)) + content[at + cut :])
+    try:
+        assert selected(path).held_out
+    except BadInput as refused:
+        assert name in str(refused)

@@ -1,0 +1,143 @@
+import io
+
+import numpy as np
+import pytest
+import soundfile
+from PIL import ExifTags, Image
+
+from onnxship.data import builtin, media
+from onnxship.settings import Settings
+from onnxship.task_types import open_task
+from onnxship.task_types.base import Sample
+from support.checkpoints import edit_json
+from support.data_files import class_label, lines, parquet, save_to_disk, table
+
+CLASSES = ["dog", "bird", "cat"]
+PICTURE = builtin.picture(0).resize((40, 24))
+
+
+def tone(rate, seconds=1.0, pitch=440):
+    return np.sin(2 * np.pi * pitch * np.arange(int(rate * seconds)) / rate) / 2
+
+
+def wav(samples, rate=16000):
+    file = io.BytesIO()
+    soundfile.write(file, samples, rate, format="WAV")
+    return file.getvalue()
+
+
+def png(picture):
+    file = io.BytesIO()
+    picture.save(file, "PNG")
+    return file.getvalue()
+
+
+@pytest.fixture(params=["audio", "image"])
+def media_set(request, copy_of, saved, selected):
+    """Six files in a folder for each class, and what the clean list of them gives."""
+    column = request.param
+    source = copy_of(f"{column}_classifier")
+    edit_json(source / "config.json", id2label=dict(enumerate(CLASSES)))
+    rows = []
+    for index, label in enumerate(CLASSES * 2):
+        content = wav(tone(16000, 0.1, 100 + index)) if column == "audio" else png(PICTURE.rotate(index * 9))
+        name = f"set/{label}/take {index}.{'WAV' if column == 'audio' else 'png'}"
+        rows.append({column: name, "label": label})
+        saved(name, content)
+    clean = selected(saved("clean.jsonl", lines(rows)), source=source)
+    assert sorted(sample.label for sample in clean.held_out) == [0, 0, 1, 1, 2, 2]
+    return column, rows, lambda data: selected(data, source=source), clean.evidence
+
+
+def test_classes_as_subfolders(media_set, saved, tmp_path):
+    column, _, select, clean = media_set
+    for clutter in ("set/.DS_Store", "set/dog/._take 0.png", "set/__MACOSX/dog/a.wav", "set/notes/a.docx"):
+        saved(clutter, "x")
+    (tmp_path / "splits/train").mkdir(parents=True)
+    (tmp_path / "splits/val").symlink_to(tmp_path / "set")
+
+    assert select(tmp_path / "set").evidence == select(tmp_path / "splits").evidence == clean
+    assert select(tmp_path / "set").notes == (f"Skipped files that are not {column} files: 1.",)
+
+
+def test_files_listed_in_a_table_from_windows(media_set, saved, tmp_path):
+    column, rows, select, clean = media_set
+    listed = [row | {column: row[column].removeprefix("set/").replace("/", "\\")} for row in rows]
+    saved("set/metadata.csv", table(listed, ["file_name", "Class"]))
+    assert select(tmp_path / "set").evidence == clean
+
+
+def test_files_inside_parquet_and_a_datasets_folder(media_set, saved, tmp_path):
+    column, rows, select, clean = media_set
+    names = sorted(CLASSES)
+    stored = [
+        {
+            column: {"bytes": (tmp_path / row[column]).read_bytes(), "path": "gone"},
+            "label": names.index(row["label"]),
+        }
+        for row in rows
+    ]
+    assert select(saved("a.parquet", parquet(stored, label=class_label(*names)))).evidence == clean
+    assert select(save_to_disk(tmp_path / "saved", stored, label=class_label(*names))).evidence == clean
+
+
+def test_pixels_and_samples_in_npz(selected, refusal, tmp_path):
+    path, pixels, samples = tmp_path / "a.npz", np.asarray(PICTURE), tone(8000)
+
+    for images in (pixels[None], pixels.transpose(2, 0, 1)[None], np.asfortranarray(pixels[None])):
+        np.savez(path, images=images, labels=[2])
+        (sample,) = selected(path, "image_classifier").held_out
+        assert sample.label == 2 and np.array_equal(media.read_image(sample.input, ""), pixels)
+    np.savez(path, image=pixels[None] / 255)
+    assert "uint8 pixels" in refusal(path, "image_classifier")
+
+    for audio in (samples, (samples * 2**15).astype(np.int16), np.stack([samples] * 2)):
+        np.savez(path, audio=audio[None], sampling_rate=8000)
+        (sample,) = selected(path, "audio_classifier").held_out
+        read, _ = media.read_audio(sample.input, "", rate=8000, most_seconds=30)
+        np.testing.assert_allclose(read, samples, atol=1e-4)
+    np.savez(path, audio=samples[None])
+    assert "rate in Hz" in refusal(path, "audio_classifier")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "rate", "channels", "tolerance"),
+    [("wav", 8000, 1, 1e-3), ("flac", 96000, 2, 1e-3), ("mp3", 44100, 2, 0.03), ("ogg", 22050, 1, 0.03)],
+)
+def test_a_clip_sounds_the_same_in_any_format(suffix, rate, channels, tolerance, tmp_path):
+    soundfile.write(path := tmp_path / f"é 北.{suffix}", np.stack([tone(rate)] * channels, axis=1), rate)
+    read, cut = media.read_audio(path, "", rate=16000, most_seconds=30)
+    assert len(read) == 16000 and not cut
+    np.testing.assert_allclose(read[1000:-1000], tone(16000)[1000:-1000], atol=tolerance)
+
+
+@pytest.mark.parametrize(("seconds", "length", "cut"), [(0.001, 3200, False), (31, 30 * 16000, True)])
+def test_a_very_short_clip_is_padded_and_a_very_long_one_cut(seconds, length, cut, tiny):
+    task = open_task(tiny("transcriber"), Settings.parse({"source": tiny("transcriber")}))
+    encoded = task.encode([Sample(wav(tone(8000, seconds), 8000), "")])
+    assert (encoded.tensors["input_values"].shape, encoded.cut) == ((1, length), cut)
+
+
+def test_pictures_are_read_as_a_viewer_shows_them(tmp_path):
+    def read(name, picture, **options):
+        picture.save(tmp_path / name, **options)
+        return np.asarray(media.read_image(tmp_path / name, "")).astype(int)
+
+    grey, exif = PICTURE.convert("L"), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    assert np.array_equal(read("turned.png", PICTURE.rotate(90, expand=True), exif=exif), PICTURE)
+    assert np.array_equal(read("opaque.png", PICTURE.convert("RGBA")), PICTURE)
+    assert np.array_equal(read("grey.png", grey), grey.convert("RGB"))
+    assert np.array_equal(
+        read("deep.png", Image.fromarray(np.asarray(grey) * np.uint16(257))), grey.convert("RGB")
+    )
+    assert np.abs(read("print.jpg", PICTURE.convert("CMYK"), quality=100) - PICTURE).max() <= 4
+    assert (read("clear.png", Image.new("RGBA", (4, 4), (0, 0, 0, 0))) == 255).all()
+
+
+def test_the_same_file_under_two_names_is_one_sample(selected, saved, tmp_path):
+    saved("set/a.png", png(PICTURE))
+    saved("set/copy of a.png", png(PICTURE))
+    selection = selected(tmp_path / "set", "image_classifier")
+    assert len(selection.held_out) == 1
+    assert selection.notes == ("Skipped duplicates of the rows that were used: 1.",)
