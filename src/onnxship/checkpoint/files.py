@@ -25,23 +25,28 @@ TOKENIZER_FILES = (
     "*.tiktoken",
 )
 CONFIGS = ("config.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json")
-COMPANION_FILES = (
-    *TOKENIZER_FILES,
-    *CONFIGS,
+TOKENIZER_EXTRAS = (
     "special_tokens_map.json",
     "added_tokens.json",
     "merges.txt",
     "bpe.codes",
     "dict.txt",
     "entity_vocab.json",
+)
+EXTRACTOR_FILES = ("preprocessor_config.json", "processor_config.json")
+LICENSE_FILES = ("LICEN[CS]E*", "NOTICE*")
+COMPANION_FILES = (
+    *TOKENIZER_FILES,
+    *TOKENIZER_EXTRAS,
+    *CONFIGS,
+    *LICENSE_FILES,
     "modules.json",
     "sentence_*_config.json",
     "config_sentence_transformers.json",
-    "LICEN[CS]E*",
-    "NOTICE*",
 )
 SAFETENSORS = ("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json")
 PICKLES = ("pytorch_model.bin", "pytorch_model-*-of-*.bin", "pytorch_model.bin.index.json")
+ADAPTER_CONFIG = "adapter_config.json"
 MODULE_FOLDER = re.compile(r"\d+_\w+")
 """Where sentence-transformers keeps its pooling and dense modules."""
 
@@ -53,6 +58,15 @@ def matching(names: Collection[str], patterns: Collection[str]) -> list[str]:
 
 def weight_files(names: Collection[str]) -> list[str]:
     return matching(names, SAFETENSORS) or matching(names, PICKLES)
+
+
+def adapter_files(names: Collection[str]) -> list[str]:
+    return matching(names, ["adapter_model.safetensors"]) or matching(names, ["adapter_model.bin"])
+
+
+def model_files(names: Collection[str]) -> list[str]:
+    """The weights of a whole model, or else those of an adapter."""
+    return weight_files(names) or adapter_files(names)
 
 
 def companion_files(names: Collection[str], *, with_code: bool) -> list[str]:

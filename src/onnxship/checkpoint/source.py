@@ -1,43 +1,29 @@
-"""A local folder or a Hub model, behind one interface."""
+"""From whatever form a checkpoint has to a plain one: config.json, weights, and the processor's files."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
-from onnxship.checkpoint.files import list_folder
-from onnxship.errors import BadInput
+from onnxship.checkpoint.forms.adapter import is_adapter, merge_adapter
+from onnxship.checkpoint.forms.assembly import with_processor
+from onnxship.checkpoint.forms.quantized import refuse_quantized
+from onnxship.checkpoint.forms.state_dict import rewrite_state_dict
+from onnxship.checkpoint.forms.trainer import choose_checkpoint
+from onnxship.checkpoint.origin import Origin, locate
 from onnxship.settings import Settings
 
-
-@dataclass(frozen=True)
-class Origin:
-    name: str
-    revision: str | None
-    files: Collection[str]
-    fetch: Callable[[Collection[str]], Path]
-    """Make these files local, and give the folder that holds them."""
-    notes: Sequence[str] = ()
-    """What was chosen, renamed or merged to get these files. Notes are published, so they hold no path."""
+__all__ = ["Origin", "declared_license", "open_source"]
 
 
 def open_source(settings: Settings) -> Origin:
-    if not settings.is_local:
-        from onnxship.hub.download import fetch, pin
-
-        pinned = pin(settings.source, settings.revision)
-        return Origin(pinned.repo, pinned.commit, pinned.files, lambda files: fetch(pinned, files))
-    folder = Path(settings.source)
-    if not folder.exists():
-        raise BadInput(f"There is no folder {folder}. Check the path, or give a Hub id such as owner/model.")
-    if not folder.is_dir():
-        raise BadInput(f"{folder} is a file. Give the folder that holds config.json and the weights.")
-    if settings.revision:
-        raise BadInput(f"--revision applies to Hub models, and {folder} is a local folder. Leave it out.")
-    return Origin(settings.label, None, list_folder(folder), lambda files: folder)
+    """A plain checkpoint is used where it lies. Any other form is written into the store as a plain one."""
+    found = choose_checkpoint(locate(settings.source, settings.revision))
+    refuse_quantized(found)
+    if is_adapter(found, settings):
+        return merge_adapter(found, settings)
+    return rewrite_state_dict(found, settings) or with_processor(found, settings)
 
 
 def declared_license(folder: Path) -> str | None:

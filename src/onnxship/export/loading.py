@@ -14,6 +14,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from onnxship.checkpoint.forms.keys import unwrap
 from onnxship.errors import BadInput, first_line
 from onnxship.export.network import answer
 from onnxship.gate.cases import Tensors
@@ -39,6 +40,12 @@ def load_model(task: TaskType[Any]) -> tuple[Any, dict[str, Tensor]]:
     model.config.use_cache = False
     model.config.return_dict = True
     unfilled = {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}
+    leftover = report["unexpected_keys"]
+    if len(unfilled.intersection(unwrap(leftover, unfilled).names.values())) > len(model.state_dict()) / 2:
+        raise BadInput(
+            f"The weights of {task.settings.source} have names such as {min(leftover)}, as a "
+            "wrapper leaves them. To have them renamed, give the same model as --base too."
+        )
     return model.eval(), {name: tensor for name, tensor in model.state_dict().items() if name in unfilled}
 
 

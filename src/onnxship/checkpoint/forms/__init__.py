@@ -1,1 +1,1 @@
-"""Turning the forms that training leaves behind into a plain checkpoint, one a file."""
+"""The forms that training leaves behind, one file each. Importing them does not import torch."""

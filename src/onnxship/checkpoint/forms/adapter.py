@@ -1,0 +1,91 @@
+"""PEFT adapters, such as LoRA: finding and pinning the base that they are merged into."""
+
+from __future__ import annotations
+
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from onnxship import progress
+from onnxship.checkpoint.files import ADAPTER_CONFIG, adapter_files, matching, weight_files
+from onnxship.checkpoint.forms.assembly import Companions, Plain, as_origin, build, fetched
+from onnxship.checkpoint.forms.quantized import refuse_quantized
+from onnxship.checkpoint.origin import Origin, locate
+from onnxship.checkpoint.weights import check_whole
+from onnxship.errors import BadInput
+from onnxship.options.base import REPO_ID
+from onnxship.options.source import SNAPSHOT, place
+from onnxship.settings import Settings
+
+NAME_THE_BASE = "Name the base model with --base."
+
+
+def is_adapter(found: Origin, settings: Settings) -> bool:
+    if found.named and found.named not in (ADAPTER_CONFIG, *adapter_files(found.files)):
+        return False
+    if ADAPTER_CONFIG in found.files and weight_files(found.files) and not settings.base:
+        # transformers would apply the adapter, and so perhaps for a second time.
+        raise BadInput(
+            f"{found} holds both a whole model and an adapter. If the adapter is merged already, remove "
+            f"{ADAPTER_CONFIG}. If not, name the model to merge it into with --base."
+        )
+    return ADAPTER_CONFIG in found.files
+
+
+def merge_adapter(found: Origin, settings: Settings) -> Origin:
+    config = found.read_json(ADAPTER_CONFIG)
+    method = config.get("peft_type", "PEFT")
+    if not (names := adapter_files(found.files)):
+        raise BadInput(
+            f"{found} has no adapter_model.safetensors. Wait until it is written, or copy it again."
+        )
+    adapter = fetched(found, [ADAPTER_CONFIG, *names, *matching(found.files, ["config.json"])])
+    check_whole(adapter[ADAPTER_CONFIG].parent, names)
+    try:
+        peft = version("peft")
+    except PackageNotFoundError:
+        raise BadInput(
+            f"{found} is a {method} adapter, and merging it needs peft. "
+            "Install onnxship with its peft extra, or run: pip install peft"
+        ) from None
+
+    base = locate(settings.base) if settings.base else _declared_base(found)
+    refuse_quantized(base, "Name the float version of this base model with --base.")
+    if "config.json" not in base.files or not weight_files(base.files):
+        raise BadInput(f"{base} has no config.json and weights to merge the adapter into. {NAME_THE_BASE}")
+    companions = Companions.gather(found, base, settings)
+    model = fetched(base, ["config.json", *weight_files(base.files)])
+    check_whole(model["config.json"].parent, weight_files(base.files))
+
+    def write(folder: Path) -> Plain:
+        progress.report("merging the adapter")
+        from onnxship.checkpoint.forms.merging import write_merged
+
+        blueprint = write_merged(found, adapter, base, model, settings, folder)
+        if not blueprint.same_vocabulary:
+            companions.refuse_tokenizer_of(base)
+        companions.copy(folder, with_modules=blueprint.same_kind)
+        return Plain(notes=blueprint.notes)
+
+    options = [peft, settings.pick("task", "trust_remote_code")]
+    plain = build([adapter, model, companions.files, companions.modules], options, write)
+    return as_origin(
+        found.noting(f"The {method} adapter was merged into {base.title}."), plain, companions.notes
+    )
+
+
+def _declared_base(found: Origin) -> Origin:
+    config = found.read_json(ADAPTER_CONFIG)
+    name = config.get("base_model_name_or_path")
+    if not name or not isinstance(name, str):
+        raise BadInput(f"The {ADAPTER_CONFIG} of {found} names no base model. {NAME_THE_BASE}")
+    # An adapter from the Hub has no say over this machine's files.
+    if found.folder and Path(name).exists():
+        return locate(place(name))
+    cached = SNAPSHOT.search(name.replace("\\", "/"))
+    repo = cached["repo"].replace("--", "/") if cached else name
+    if not REPO_ID.fullmatch(repo if "/" in repo else f"a/{repo}"):
+        raise BadInput(f"The adapter {found} was trained on {name}, which is not at hand. {NAME_THE_BASE}")
+    try:
+        return locate(repo, cached["commit"] if cached else config.get("revision"))
+    except BadInput as error:
+        raise BadInput(f"The base of the adapter {found} cannot be read: {error} {NAME_THE_BASE}") from None

@@ -1,0 +1,137 @@
+"""Putting a plain checkpoint together in the store, from files that lie in several places."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from onnxship.checkpoint.files import (
+    EXTRACTOR_FILES,
+    LICENSE_FILES,
+    TOKENIZER_EXTRAS,
+    TOKENIZER_FILES,
+    companion_files,
+    matching,
+    weight_files,
+)
+from onnxship.checkpoint.forms.trainer import output_folder
+from onnxship.checkpoint.origin import Origin, locate
+from onnxship.checkpoint.weights import check_whole
+from onnxship.errors import BadInput
+from onnxship.hashing import hash_file
+from onnxship.settings import Settings
+from onnxship.store import Entry, cached
+
+Files = dict[str, Path]
+"""Where each file of the checkpoint comes from, by its name there."""
+KINDS = {"tokenizer": (*TOKENIZER_FILES, "tokenizer_config.json"), "processor": EXTRACTOR_FILES}
+ALL_OF_KIND = {"tokenizer": (*KINDS["tokenizer"], *TOKENIZER_EXTRAS), "processor": EXTRACTOR_FILES}
+
+
+class Plain(Entry):
+    """A checkpoint as save_pretrained() would have written it. It has no files if none was needed."""
+
+    notes: list[str] = []  # noqa: RUF012
+
+
+@dataclass
+class Companions:
+    """All but the config and the weights. Each kind comes whole from the first place that has it."""
+
+    files: Files = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    lenders: dict[str, Origin] = field(default_factory=dict)
+    modules: Files = field(default_factory=dict)
+    """The base's sentence-transformers modules, which apply only if the task is still the same."""
+
+    @classmethod
+    def gather(cls, own: Origin, base: Origin | None, settings: Settings) -> Companions:
+        named = locate(settings.processor) if settings.processor else None
+        if named and not any(matching(named.files, signs) for signs in KINDS.values()):
+            raise BadInput(f"--processor {named} has no tokenizer or processor files. Check the path or id.")
+        companions = cls(fetched(own, [*_other_companions(own), *matching(own.files, ["README.md"])]))
+        places = [place for place in (named, own, output_folder(own), base) if place]
+        for kind, signs in KINDS.items():
+            if place := next((place for place in places if matching(place.files, signs)), None):
+                companions.files |= fetched(place, matching(place.files, ALL_OF_KIND[kind]))
+                if place is not own:
+                    companions.lenders[kind] = place
+                    companions.notes.append(f"The {kind} was taken from {place.title}.")
+        for place in places if settings.trust_remote_code else ():
+            if any(place.read_json(name).get("auto_map") for name in matching(place.files, ["*config.json"])):
+                companions.files = fetched(place, matching(place.files, ["*.py"])) | companions.files
+        if base:
+            licenses = matching(base.files, LICENSE_FILES)
+            companions.files = fetched(base, licenses) | companions.files
+            if "modules.json" not in own.files:
+                companions.modules = fetched(base, sorted({*_other_companions(base)} - {*licenses}))
+        return companions
+
+    def copy(self, folder: Path, *, with_modules: bool = False) -> None:
+        for name, path in ((self.modules if with_modules else {}) | self.files).items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(path, folder / name)
+
+    def refuse_tokenizer_of(self, base: Origin | None) -> None:
+        if base and self.lenders.get("tokenizer") is base:
+            raise BadInput(
+                f"The weights have another vocabulary size than {base}, so its tokenizer may not be theirs. "
+                "Name the one that was used in training with --processor."
+            )
+
+
+def with_processor(found: Origin, settings: Settings) -> Origin:
+    """A checkpoint that is plain, but may have its tokenizer or processor elsewhere."""
+    weights = weight_files(found.files)
+    if not (settings.processor or output_folder(found)) or "config.json" not in found.files or not weights:
+        return found
+    companions = Companions.gather(found, None, settings)
+    if not companions.lenders:
+        return found
+    linked = fetched(found, ["config.json", *weights])
+    check_whole(linked["config.json"].parent, weights)
+
+    def write(folder: Path) -> Plain:
+        companions.copy(folder)
+        for name, path in linked.items():
+            try:
+                (folder / name).symlink_to(path)
+            except OSError:  # Windows keeps links for administrators.
+                shutil.copyfile(path, folder / name)
+        return Plain()
+
+    return as_origin(found, build([linked, companions.files], linked, write), companions.notes)
+
+
+def fetched(origin: Origin, names: Collection[str]) -> Files:
+    folder = origin.fetch(names) if names else Path()
+    return {name: folder / name for name in names}
+
+
+def build(sources: Sequence[Files], options: object, write: Callable[[Path], Plain]) -> Plain:
+    """What `write` makes of these files, once for each content."""
+
+    def contents() -> list[dict[str, str]]:
+        return [{name: hash_file(path) for name, path in files.items()} for files in sources]
+
+    def write_from_settled_files(folder: Path) -> Plain:
+        plain = write(folder)
+        if contents() != before:
+            raise BadInput("The checkpoint changed while it was being read. Run again once it is written.")
+        return plain
+
+    before = contents()
+    return cached(Plain, [before, options], write_from_settled_files, quiet=True)
+
+
+def as_origin(found: Origin, plain: Plain, notes: Sequence[str]) -> Origin:
+    origin = Origin.of_folder(plain.folder, found.name, found.revision)
+    return replace(origin, notes=(*found.notes, *plain.notes, *notes))
+
+
+def _other_companions(origin: Origin) -> list[str]:
+    names = companion_files(origin.files, with_code=False)
+    apart = matching(names, ("config.json", *ALL_OF_KIND["tokenizer"], *EXTRACTOR_FILES))
+    return [name for name in names if name not in apart]

@@ -1,0 +1,111 @@
+"""The class and the config that a set of weights belongs to, when only a base model's config is at hand."""
+
+from __future__ import annotations
+
+import copy
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from onnxship.checkpoint.files import read_json
+from onnxship.checkpoint.origin import Origin
+from onnxship.errors import BadInput, first_line
+from onnxship.settings import Settings
+from onnxship.task_types import task_type
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+@dataclass
+class Blueprint:
+    model_class: Any
+    config: Any
+    saved: dict[str, Any]
+    """config.json as it will be written: the base's own, with as few changes as can be."""
+    notes: list[str] = field(default_factory=list)
+    same_kind: bool = True
+    """Whether the base was saved for the same task."""
+    same_vocabulary: bool = True
+
+    @classmethod
+    def of(cls, path: Path, owner: Origin, task: str | None, settings: Settings, hint: str = "") -> Blueprint:
+        """The class for `task`; without one the class called `hint`, or else the one that `path` names."""
+        saved = read_json(path)
+        if saved.get("auto_map") and not settings.trust_remote_code:
+            raise BadInput(
+                f"{owner} comes with its own Python code (see auto_map in config.json). "
+                "Read that code, and pass --trust-remote-code to let it run."
+            )
+        before = (saved.get("architectures") or [""])[0]
+        name = hint or before
+        kind = task_type(task) if task else None
+        if not (kind or name):
+            raise BadInput(
+                f"The config of {owner} names no architecture. Say what the model does with --task."
+            )
+        trust = {"trust_remote_code": settings.trust_remote_code}
+        try:
+            config = transformers.AutoConfig.from_pretrained(path, local_files_only=True, **trust)
+            if saved.get("auto_map") or (kind and not kind.fits(name)):
+                auto = kind.auto_model if kind else _auto_model(saved, name)
+                with torch.device("meta"):
+                    model_class = type(
+                        getattr(transformers, auto).from_config(copy.deepcopy(config), **trust)
+                    )
+            else:
+                model_class = getattr(transformers, name)
+        except Exception as error:
+            raise BadInput(
+                f"transformers cannot build a {task or name} model from the config of {owner} "
+                f"({first_line(error)}). Check --base and --task."
+            ) from None
+        saved["architectures"] = [model_class.__name__]
+        return cls(model_class, config, saved, same_kind=model_class.__name__ == before)
+
+    def shapes(self, **changes: int) -> dict[str, Sequence[int]]:
+        config = copy.deepcopy(self.config)
+        for name, value in changes.items():
+            setattr(config, name, value)
+        with torch.device("meta"):
+            return {name: tensor.shape for name, tensor in self.model_class(config).state_dict().items()}
+
+    def fit(self, stored: Shapes) -> None:
+        """Take the number of classes and of tokens from the weights, since fine-tuning changes both."""
+        if classes := self._stored_size("num_labels", stored):
+            self.config.num_labels, self.config.problem_type = classes, None
+            labels = {str(index): f"LABEL_{index}" for index in range(classes)}
+            for stale in ("label2id", "num_labels", "_num_labels", "problem_type"):
+                self.saved.pop(stale, None)
+            self.saved["id2label"] = labels
+            self.notes.append(f"The head has {classes} outputs, whose names the config does not give.")
+        if tokens := self._stored_size("vocab_size", stored):
+            self.config.vocab_size = self.saved["vocab_size"] = tokens
+            self.same_vocabulary = False
+            self.notes.append(f"The vocabulary size, {tokens}, was taken from the weights.")
+
+    def write(self, folder: Path) -> None:
+        text = json.dumps(self.saved, indent=2, ensure_ascii=False, sort_keys=True)
+        (folder / "config.json").write_text(f"{text}\n", encoding="utf-8")
+
+    def _stored_size(self, setting: str, stored: Shapes) -> int | None:
+        """The setting's value in the weights if it differs, read off the axes that grow with it."""
+        now = getattr(self.config, setting, None)
+        if not isinstance(now, int):
+            return None
+        before, after = self.shapes(), self.shapes(**{setting: now + 1})
+        sizes = {
+            size
+            for name in stored.keys() & before.keys()
+            for size, old, new in zip(stored[name], before[name], after[name], strict=False)
+            if (old, new) == (now, now + 1)
+        }
+        return sizes.pop() if len(sizes) == 1 and now not in sizes else None
+
+
+def _auto_model(saved: dict[str, Any], name: str) -> str:
+    return next((auto for auto, own in saved["auto_map"].items() if own.endswith(f".{name}")), "AutoModel")

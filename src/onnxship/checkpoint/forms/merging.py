@@ -1,0 +1,131 @@
+"""Merging a PEFT adapter into its base, in fp32."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+
+from onnxship.checkpoint.files import ADAPTER_CONFIG, adapter_files
+from onnxship.checkpoint.forms.assembly import Files
+from onnxship.checkpoint.forms.blueprint import Blueprint
+from onnxship.checkpoint.forms.tensors import read_weights
+from onnxship.checkpoint.origin import Origin
+from onnxship.errors import BadInput, OnnxshipError, first_line
+from onnxship.settings import Settings
+
+TASKS = {
+    "SEQ_CLS": "text-classification",
+    "TOKEN_CLS": "token-classification",
+    "QUESTION_ANS": "question-answering",
+    "FEATURE_EXTRACTION": "feature-extraction",
+}
+TOLERANCE = 1e-3
+
+
+def write_merged(
+    found: Origin, adapter: Files, base: Origin, model: Files, settings: Settings, folder: Path
+) -> Blueprint:
+    """Write the config and the weights. Those that neither side has are left out, for the later checks."""
+    declared, source = found.read_json(ADAPTER_CONFIG), adapter[ADAPTER_CONFIG].parent
+    blueprint = Blueprint.of(
+        adapter.get("config.json", model["config.json"]),
+        base,
+        settings.task or TASKS.get(declared.get("task_type") or ""),
+        settings,
+        hint=(declared.get("auto_mapping") or {}).get("base_model_class", ""),
+    )
+    blueprint.same_kind = blueprint.saved["architectures"] == base.read_json("config.json").get(
+        "architectures"
+    )
+    stored = read_weights(source, adapter_files(adapter), trust_pickle=False).weights
+    replaced = {
+        name.removeprefix("base_model.model.").replace(".base_layer.", "."): tensor.shape
+        for name, tensor in stored.items()
+    }
+    blueprint.fit(replaced)
+    try:
+        # Some methods start from random draws, which they repeat when they are loaded.
+        with torch.random.fork_rng(devices=[]), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            torch.manual_seed(0)
+            loaded, unfilled = _load_base(blueprint, model)
+            merged = _merge(loaded, source, found, base)
+    except OnnxshipError:
+        raise
+    except KeyError as error:
+        raise _lacks(found, [error.args[0]]) from None
+    except Exception as error:
+        raise BadInput(
+            f"peft cannot merge {found} into {base} ({first_line(error)}). "
+            "Check that --base and --task are what the adapter was trained with."
+        ) from None
+    unfilled -= replaced.keys()
+    weights = {name: tensor for name, tensor in merged.state_dict().items() if name not in unfilled}
+    merged.save_pretrained(folder, state_dict=weights)
+    blueprint.saved.pop("torch_dtype", None)
+    blueprint.saved["dtype"] = "float32"
+    blueprint.write(folder)
+    return blueprint
+
+
+def _load_base(blueprint: Blueprint, model: Files) -> tuple[Any, set[str]]:
+    source = model["config.json"].parent
+    if (source / ADAPTER_CONFIG).exists():
+        raise BadInput(
+            f"The base model {source} has an {ADAPTER_CONFIG} too, which transformers would apply. "
+            "Keep the base and the adapter in folders of their own."
+        )
+    loaded, report = blueprint.model_class.from_pretrained(
+        source,
+        config=blueprint.config,
+        dtype=torch.float32,
+        local_files_only=True,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+    )
+    return loaded, {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}
+
+
+def _merge(model: Any, source: Path, found: Origin, base: Origin) -> Any:
+    config = peft.PeftConfig.from_pretrained(source)
+    method = config.peft_type.value
+    adapted = None if config.is_prompt_learning else peft.get_peft_model(model, config)
+    if adapted is None or not hasattr(adapted, "merge_and_unload"):
+        raise BadInput(
+            f"{found} is a {method} adapter, which cannot be merged into its base's weights. "
+            "Train one that can, such as LoRA, or build the model with --factory."
+        )
+    report = adapted.load_adapter(str(source), "default", torch_device="cpu")
+    if report.missing_keys:
+        raise _lacks(found, report.missing_keys)
+    if report.unexpected_keys:
+        raise BadInput(
+            f"{found} has weights for which {base} has no place, such as {report.unexpected_keys[0]}. "
+            "Check that --base and --task are what the adapter was trained with."
+        )
+    before = _probe(adapted.eval().get_base_model())
+    merged = adapted.merge_and_unload(safe_merge=True).eval()
+    after = _probe(merged)
+    if before is not None and (after - before).abs().max() > TOLERANCE * before.abs().max():
+        raise BadInput(
+            f"Merging {found} changes its answers, as happens when an adapter changes only one of two tied "
+            "layers. Untie them, merge with peft, and give the folder that save_pretrained() then writes."
+        )
+    return merged
+
+
+def _probe(model: Any) -> Any:
+    """The first output on some tokens. Only text models have tied tables."""
+    if model.main_input_name != "input_ids":
+        return None
+    return model(input_ids=torch.arange(3, 11)[None], return_dict=True)[0]
+
+
+def _lacks(found: Origin, names: list[str]) -> BadInput:
+    return BadInput(
+        f"{found} lacks {names[0]}, which its {ADAPTER_CONFIG} calls for, so its answers would be random. "
+        "Save the adapter again with its trained head, and check --base."
+    )

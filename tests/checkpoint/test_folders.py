@@ -1,0 +1,220 @@
+"""Trainer folders, the Hub cache, paths, and files that are elsewhere, unfinished or quantized."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+
+from onnxship.errors import BadInput
+from onnxship.settings import Settings
+from support import checkpoints
+
+COMMIT = "a1" * 20
+
+
+def cut_off(path):
+    path.write_bytes(path.read_bytes()[:-20])
+
+
+@pytest.fixture
+def run(model, tmp_path):
+    """Checkpoints 9, 10 and 100, each with its number as its head's bias. The tokenizer lies beside them."""
+    checkpoints.tokenizer().save_pretrained(folder := tmp_path / "run")
+    for step in (9, 10, 100):
+        model.classifier.bias.data.fill_(step)
+        model.save_pretrained(folder / f"checkpoint-{step}")
+        (folder / f"checkpoint-{step}/trainer_state.json").write_text(json.dumps({"global_step": step}))
+    return folder
+
+
+def step_of(loaded):
+    return load_file(loaded.checkpoint.folder / "model.safetensors")["classifier.bias"][0]
+
+
+def test_what_the_trainer_itself_leaves(model, tmp_path, load):
+    rows = [{"input_ids": [2, 7 + row, 3], "labels": row % 2} for row in range(4)]
+    falling = iter([0.9, 0.5])
+    arguments = transformers.TrainingArguments(
+        tmp_path / "run",
+        max_steps=2,
+        save_steps=1,
+        eval_strategy="steps",
+        eval_steps=1,
+        learning_rate=0.1,
+        load_best_model_at_end=True,
+        metric_for_best_model="merit",
+        use_cpu=True,
+        disable_tqdm=True,
+    )
+    trainer = transformers.Trainer(
+        model,
+        arguments,
+        train_dataset=rows,
+        eval_dataset=rows,
+        processing_class=checkpoints.tokenizer(),
+        compute_metrics=lambda _: {"merit": next(falling)},
+    )
+    trainer.train()
+
+    best = load(tmp_path / "run")
+    best.assert_is(model)
+    assert "checkpoint-1 was taken: trainer_state.json names it as the best" in best.notes
+
+    checkpoints.lively(model, spread=0.1)
+    trainer.save_model()
+    final = load(tmp_path / "run")
+    final.assert_is(model)
+    assert "has a final model" in final.notes
+
+
+@pytest.mark.parametrize(
+    ("best", "step", "reason"),
+    [
+        (None, 100, "it is the newest, and none is marked"),
+        ("/mnt/other/run/checkpoint-9", 9, "names it as the best"),
+        ("D:\\runs\\checkpoint-10", 10, "names it as the best"),
+        ("run/checkpoint-5", 100, "the best one, checkpoint-5, is missing"),
+    ],
+)
+def test_the_best_checkpoint_else_the_newest(best, step, reason, run, load):
+    checkpoints.edit_json(run / "checkpoint-100/trainer_state.json", best_model_checkpoint=best)
+    loaded = load(run)
+    assert step_of(loaded) == step and reason in loaded.notes
+    assert "tokenizer was taken from the Trainer folder" in loaded.notes
+
+
+@pytest.mark.parametrize("spoil", [cut_off, Path.unlink])
+@pytest.mark.parametrize("name", ["model.safetensors", "trainer_state.json"])
+def test_a_checkpoint_that_is_still_being_written_is_passed_over(spoil, name, run, load):
+    spoil(run / "checkpoint-100" / name)
+    loaded = load(run)
+    assert step_of(loaded) == 10 and "newest that is complete" in loaded.notes
+
+
+def test_unfinished_files_are_never_read(run, model, refusal):
+    for weights in run.glob("*/model.safetensors"):
+        cut_off(weights)
+    assert "none of its 3 checkpoints is complete" in refusal(run)
+
+    model.save_pretrained(run, max_shard_size="20KB")
+    max(run.glob("model-*")).unlink()
+    assert "which is missing" in refusal(run)
+    (run / "model.safetensors.index.json").unlink()
+    assert "no index of them" in refusal(run)
+
+    for shard in run.glob("model-*"):
+        shard.unlink()
+    torch.save(model.state_dict(), run / "pytorch_model.bin", _use_new_zipfile_serialization=False)
+    cut_off(run / "pytorch_model.bin")
+    assert "is cut off" in refusal(run)
+
+
+def test_a_snapshot_in_the_hub_cache(tiny, tmp_path, load, refusal):
+    cache = tmp_path / "models--acme--mood"
+    (snapshot := cache / "snapshots" / COMMIT).mkdir(parents=True)
+    (cache / "blobs").mkdir()
+    for index, file in enumerate(sorted(tiny("classifier").iterdir())):
+        shutil.copy(file, cache / f"blobs/{index}")
+        (snapshot / file.name).symlink_to(f"../../blobs/{index}")
+    clean = load(tiny("classifier")).checkpoint.source
+
+    for source in (cache, snapshot):
+        loaded = load(source)
+        assert loaded.checkpoint.source == clean.model_copy(update={"name": "acme/mood", "revision": COMMIT})
+        assert loaded.settings.label == "mood"
+    assert load(snapshot / "model.safetensors").checkpoint.source.fingerprint == clean.fingerprint
+    (snapshot / "tokenizer.json").resolve().unlink()
+    assert "a link to a file that is gone" in refusal(snapshot)
+
+
+@pytest.mark.parametrize(
+    ("kind", "removed"),
+    [("classifier", "tokenizer*"), ("image_classifier", "preprocessor*"), ("transcriber", "[vtp]*.json")],
+)
+def test_a_processor_from_elsewhere(kind, removed, copy_of, tiny, hub, load, refusal):
+    for path in (folder := copy_of(kind)).glob(removed):
+        path.unlink()
+    hub.seed("acme/base", tiny(kind))
+    clean = load(tiny(kind)).checkpoint.fingerprints
+
+    for processor in (tiny(kind), "acme/base"):
+        assert load(folder, processor=processor).checkpoint.fingerprints == clean
+    assert "has no tokenizer or processor files" in refusal(folder, processor=folder)
+
+
+def test_a_named_tokenizer_replaces_the_checkpoints_own_whole(copy_of, tiny, load):
+    ((folder := copy_of("classifier")) / "added_tokens.json").write_text('{"stale": 353}')
+    loaded = load(folder, processor=tiny("left_padded"))
+    assert loaded.task.processor.padding_side == "left"
+    assert "added_tokens.json" not in loaded.checkpoint.companions
+
+
+@pytest.mark.parametrize(
+    ("config", "method"),
+    [
+        ({"quantization_config": {"quant_method": "awq"}}, "(awq)"),
+        ({"quantization_config": {"load_in_8bit": True}}, "(bitsandbytes)"),
+        ({"quantization": {"bits": 4}}, "(MLX)"),
+        ({"quantization_config": None}, "(classifier.weight is I8)"),
+    ],
+)
+def test_a_quantized_checkpoint_is_refused_by_name(config, method, copy_of, refusal):
+    checkpoints.edit_json((folder := copy_of("classifier")) / "config.json", **config)
+    save_file({"classifier.weight": torch.ones(2, dtype=torch.int8)}, folder / "model.safetensors")
+    assert f"already quantized {method}" in refusal(folder)
+
+
+def test_other_formats_and_a_missing_extra_are_named(tmp_path, hub, refusal, monkeypatch):
+    hub.seed("acme/small", {"small.Q4_K_M.gguf": b"GGUF"})
+    assert "in GGUF format" in refusal("acme/small")
+    monkeypatch.setattr("onnxship.task_types.image.find_spec", lambda name: None)
+    config = {"architecture": "resnet18", "num_classes": 3, "pretrained_cfg": {}}
+    hub.seed("acme/resnet", {"config.json": json.dumps(config), "model.safetensors": b"not fetched"})
+    assert "its timm extra" in refusal("acme/resnet")
+
+
+def test_paths_as_people_type_them(tiny, hub, tmp_path, load, refusal, monkeypatch):
+    shutil.copytree(tiny("classifier"), tmp_path / "my models/模型 [v2]")
+    shutil.copytree(tiny("classifier"), tmp_path / "runs/sentiment")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    clean = load(tiny("classifier")).checkpoint.fingerprints
+
+    for source in ("~/my models/模型 [v2]/", "my models/模型 [v2]", "runs/sentiment"):
+        assert load(source).checkpoint.fingerprints == clean
+    assert "There is no folder or file runs/sentimnt. Did you mean runs/sentiment?" in refusal(
+        "runs/sentimnt"
+    )
+    assert f"Did you mean {tmp_path}/runs/sentiment?" in refusal("~/rums/../runs/sentimen")
+    assert "There is no folder or file" in refusal("last.ckpt")
+
+
+@pytest.mark.parametrize(
+    ("address", "repo", "revision"),
+    [
+        ("https://huggingface.co/acme/mood", "acme/mood", None),
+        ("huggingface.co/gpt2/tree/main", "gpt2", "main"),
+        ("https://hf.co/acme/mood/?library=transformers", "acme/mood", None),
+        ("https://huggingface.co/acme/mood/tree/refs%2Fpr%2F1", "acme/mood", "refs/pr/1"),
+        ("https://huggingface.co/acme/mood/blob/v2/config.json", "acme/mood", "v2"),
+    ],
+)
+def test_a_models_page_stands_for_its_id(address, repo, revision):
+    assert Settings.parse({"source": address}) == Settings.parse({"source": repo, "revision": revision})
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "https://huggingface.co/datasets/squad",
+        "https://huggingface.co/a/b/tree/main/sub",
+        "s3://bucket/model",
+    ],
+)
+def test_another_address_is_refused(address):
+    with pytest.raises(BadInput, match="a model's own page"):
+        Settings.parse({"source": address})
