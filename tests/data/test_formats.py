@@ -61,6 +61,8 @@ FORMS = {
     "title.csv": "Review,\n,\nExported by,Ana\n\n" + CSV + ",\n,\n",
     "indexed.csv": table([{"": index, **row, " ": ""} for index, row in enumerate(ROWS)]),
     "joined.csv": table(ROWS[:3]) + table(ROWS[3:]),
+    "totals.csv": CSV + "Total,4\n\n",
+    "from-a-web-page.csv": CSV.replace(" ", "\xa0"),
     "floats.csv": table(labelled(float)),
     "names.csv": table(labelled(["Negative", "POSITIVE "].__getitem__)),
     "booleans.csv": table(labelled(["FALSE", "TRUE"].__getitem__)),

@@ -109,7 +109,7 @@ class Row:
             text.encode()
         except UnicodeError:
             raise Unusable(f"{self.where}: '{column}' holds half of a character.") from None
-        return unicodedata.normalize("NFC", text)
+        return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
     def wrong(self, column: str, expected: str) -> BadInput:
         found = json.dumps(self.get(column), ensure_ascii=False, default=lambda value: type(value).__name__)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import csv
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, pairwise
 
 from onnxship.data import limits
 from onnxship.data.formats.encodings import TextFile
@@ -16,6 +17,7 @@ from onnxship.errors import BadInput
 DELIMITERS = ",;\t|"
 BLANK = f" \n{DELIMITERS}"
 HEADER_WITHIN = 30
+TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,12 @@ def read_table(file: TextFile, reading: Reading) -> Iterator[Row]:
     names = [cell or f"column {index}" for index, cell in enumerate(header.cells, start=1)]
     named = max(index for index, cell in enumerate(header.cells, start=1) if cell)
     base = file.path.parent
-    for where, record in _records(file, header, reading):
-        cells = [cell.strip() for cell in record]
-        if not any(cells):
-            continue
-        if cells == header.cells and named > 1:
+    records = ((where, [cell.strip() for cell in record]) for where, record in _records(file, header, reading))
+    filled = chain((record for record in records if any(record[1])), [("", [])])
+    for (where, cells), (_, following) in pairwise(filled):
+        if not following and named > 1 and TOTALS.fullmatch(cells[0]):
+            reading.skip("rows of totals")
+        elif cells == header.cells and named > 1:
             reading.skip("repeats of the header")
         elif len(cells) < named or any(cells[len(names) :]):
             raise BadInput(
