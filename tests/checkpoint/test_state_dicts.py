@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from onnxship.checkpoint.forms import tensors
+from onnxship.export.loading import load_model
 from support import checkpoints
 from support.steps import Steps
 
@@ -103,6 +104,27 @@ def test_a_head_that_the_base_lacks_needs_its_task_named(tiny, tmp_path, load, r
 
     loaded.assert_is(tuned)
     assert len(loaded.task.labels) == 5 and "modules.json" not in loaded.checkpoint.companions
+
+
+def test_layers_beyond_the_bases_are_not_dropped_whatever_the_task(model, tiny, tmp_path, load, refusal):
+    deeper = transformers.BertForSequenceClassification(checkpoints.bert_config(num_hidden_layers=2))
+    torch.save(deeper.state_dict(), path := tmp_path / "deeper.pt")
+    for task in ("text-classification", "feature-extraction"):
+        assert "encoder.layer.1" in refusal(path, base=tiny("classifier"), task=task)
+
+    torch.save(model.state_dict(), path)
+    load(path, base=tiny("classifier"), task="feature-extraction").assert_is(model.bert)
+
+
+def test_a_base_with_its_own_code(model, tmp_path, load, refusal):
+    checkpoints.with_own_code(base := tmp_path / "base", "pass")
+    torch.save(behind("net.", model), path := tmp_path / "model.pt")
+
+    assert "--trust-remote-code" in refusal(path, base=base)
+    built, _ = load_model(load(path, base=base, trust_remote_code=True).task)
+    assert type(built).__name__ == "OwnModel" and torch.equal(
+        built.classifier.weight, model.classifier.weight
+    )
 
 
 def test_tied_weights_with_a_config_file_and_a_processor(tiny, tmp_path, load):

@@ -9,7 +9,7 @@ import unicodedata
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onnxship.data import limits
@@ -276,6 +276,7 @@ def test_any_json_comes_back_as_it_was_written(tmp_path_factory, written, write,
     assert [row.text("text") for row in read_rows(path)] == [text.strip() for text in written]
 
 
+@settings(max_examples=300)
 @given(st.sampled_from(sorted(FORMS)), st.data())
 def test_a_damaged_file_is_read_or_refused_but_never_crashes(selected, tmp_path_factory, name, data):
     content = FORMS[name] if isinstance(FORMS[name], bytes) else FORMS[name].encode()

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from onnxship.gate.statistics import Z
 from onnxship.manifest import Figure
@@ -115,10 +115,12 @@ def label_warnings(figure: Figure, classes: int | None) -> list[str]:
     return [f"{found}, which is near chance or worse. {CHECK}"] if poor else []
 
 
+@lru_cache(maxsize=4096)
 def _plain(name: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).casefold()
 
 
+@lru_cache(maxsize=4096)
 def _whole(text: str) -> int | None:
     """The integer in 1, 1.0, 1E+00 or TRUE."""
     if text.casefold() in ("false", "true"):

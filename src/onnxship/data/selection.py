@@ -120,7 +120,7 @@ class _Draw:
         """Files are drawn by name, so that only the chosen ones are read."""
         if isinstance(given, Path):
             name = (given.relative_to(self.root) if given.is_relative_to(self.root) else given).as_posix()
-            given = name.encode(errors="surrogateescape")
+            given = name.encode(errors="backslashreplace")
         if not isinstance(given, bytes):
             given = to_json(given, bytes_mode="base64", fallback=lambda array: array.tobytes())
         return xxhash.xxh3_128_intdigest(given, self.seed)

@@ -36,7 +36,7 @@ class SourceOptions(Options):
         None, "Where to take the tokenizer or processor from.", metavar="PATH|ID", min_length=1
     )
     trust_remote_code: bool = option(False, "Run the Python code that comes with the checkpoint.")
-    trust_pickle: bool = option(False, "Unpickle a local file that needs more than tensors. That runs code.")
+    trust_pickle: bool = option(False, "Let a pickled checkpoint run code as it is read.")
 
     @property
     def is_local(self) -> bool:

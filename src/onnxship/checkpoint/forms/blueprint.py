@@ -16,7 +16,7 @@ from onnxship.checkpoint.files import read_json
 from onnxship.checkpoint.origin import Origin
 from onnxship.errors import BadInput, first_line
 from onnxship.settings import Settings
-from onnxship.task_types import task_type
+from onnxship.task_types import TASK_TYPES, task_type
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -48,24 +48,26 @@ class Blueprint:
             raise BadInput(
                 f"The config of {owner} names no architecture. Say what the model does with --task."
             )
+        keeps_class = kind is None or kind.fits(name)
+        auto = kind.auto_model if kind else _auto_model(saved.get("auto_map") or {}, name)
         trust = {"trust_remote_code": settings.trust_remote_code}
         try:
-            config = transformers.AutoConfig.from_pretrained(path, local_files_only=True, **trust)
-            if saved.get("auto_map") or (kind and not kind.fits(name)):
-                auto = kind.auto_model if kind else _auto_model(saved, name)
+            place = path.parent if path.name == "config.json" else path  # Its own code lies in the folder.
+            config = transformers.AutoConfig.from_pretrained(place, local_files_only=True, **trust)
+            if keeps_class and auto not in (saved.get("auto_map") or {}):
+                model_class = getattr(transformers, name)
+            else:
                 with torch.device("meta"):
                     model_class = type(
                         getattr(transformers, auto).from_config(copy.deepcopy(config), **trust)
                     )
-            else:
-                model_class = getattr(transformers, name)
         except Exception as error:
             raise BadInput(
                 f"transformers cannot build a {task or name} model from the config of {owner} "
                 f"({first_line(error)}). Check --base and --task."
             ) from None
-        saved["architectures"] = [model_class.__name__]
-        return cls(model_class, config, saved, same_kind=model_class.__name__ == before)
+        saved["architectures"] = [name if keeps_class else model_class.__name__]
+        return cls(model_class, config, saved, same_kind=saved["architectures"] == [before])
 
     def shapes(self, **changes: int) -> dict[str, Sequence[int]]:
         config = copy.deepcopy(self.config)
@@ -107,5 +109,8 @@ class Blueprint:
         return sizes.pop() if len(sizes) == 1 and now not in sizes else None
 
 
-def _auto_model(saved: dict[str, Any], name: str) -> str:
-    return next((auto for auto, own in saved["auto_map"].items() if own.endswith(f".{name}")), "AutoModel")
+def _auto_model(auto_map: dict[str, Any], name: str) -> str:
+    """The auto class through which a checkpoint's own code gives the class called `name`."""
+    named = [auto for auto, own in auto_map.items() if str(own).endswith(f".{name}")]
+    fitting = [kind.auto_model for kind in TASK_TYPES if kind.fits(name) and kind.auto_model in auto_map]
+    return next(iter(named + fitting), "")

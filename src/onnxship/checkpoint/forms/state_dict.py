@@ -16,11 +16,14 @@ from onnxship.checkpoint.weights import check_whole, intact_tensors, stored_tens
 from onnxship.errors import BadInput, first_line
 from onnxship.options.source import WEIGHT_SUFFIXES
 from onnxship.settings import Settings
+from onnxship.task_types import task_type
 
 if TYPE_CHECKING:
     from onnxship.checkpoint.forms.blueprint import Blueprint
 
 NOT_WEIGHTS = ("training_args.bin", "optimizer*", "scheduler*", "scaler*", "rng_state*", "random_states*")
+PRETRAINING = ("pooler", "seq_relationship")
+"""Layers that a model carries along from pretraining, whether or not it uses them."""
 
 
 def rewrite_state_dict(found: Origin, settings: Settings) -> Origin | None:
@@ -48,7 +51,7 @@ def rewrite_state_dict(found: Origin, settings: Settings) -> Origin | None:
         progress.report("reading the state dict")
         from onnxship.checkpoint.forms.tensors import read_weights
 
-        stored = read_weights(source, names, trust_pickle=settings.trust_pickle and bool(found.folder))
+        stored = read_weights(source, names, trust_pickle=settings.trust_pickle)
         types = ((name, str(getattr(value, "dtype", ""))) for name, value in stored.weights.items())
         if method := low_precision((name, dtype.removeprefix("torch.")) for name, dtype in types):
             raise already_quantized(found, method)
@@ -68,8 +71,8 @@ def rewrite_state_dict(found: Origin, settings: Settings) -> Origin | None:
         _save(tensors, folder)
         blueprint.write(folder)
         companions.copy(folder, with_modules=blueprint.same_kind)
-        if not (in_place or settings.task):
-            _refuse_another_head(folder, blueprint, found)
+        if not in_place:
+            _refuse_unused_layers(folder, blueprint, found, settings)
         return Plain(notes=[*stored.notes, *renamed, *blueprint.notes])
 
     sources = [weights, {"config.json": config_path}, companions.files, companions.modules]
@@ -161,24 +164,35 @@ def _save(tensors: dict[str, Any], folder: Path) -> None:
     save_file(apart, folder / "model.safetensors", metadata={"format": "pt"})
 
 
-def _refuse_another_head(folder: Path, blueprint: Blueprint, found: Origin) -> None:
-    """With no --task the class is the base's, which would drop a head that fine-tuning added."""
+def _refuse_unused_layers(folder: Path, blueprint: Blueprint, found: Origin, settings: Settings) -> None:
+    """The config is another model's, so transformers may drop a head or a layer, and only log it."""
     try:
-        _, report = blueprint.model_class.from_pretrained(
+        model, report = blueprint.model_class.from_pretrained(
             folder, config=blueprint.config, ignore_mismatched_sizes=True, output_loading_info=True
         )
     except Exception as error:
         raise BadInput(
             f"transformers cannot load the weights of {found} ({first_line(error)}). Check --base and --task."
         ) from None
-    matrices = {tensor.name for tensor in stored_tensors(folder, ["model.safetensors"]) if tensor.shape[1:]}
-    unused = [name for name in report["unexpected_keys"] if name in matrices and "pooler" not in name]
+    vectors = {
+        tensor.name for tensor in stored_tensors(folder, ["model.safetensors"]) if not tensor.shape[1:]
+    }
+    unused = sorted(
+        name
+        for name in report["unexpected_keys"]
+        if name.endswith("weight") and name not in vectors and not any(part in name for part in PRETRAINING)
+    )
+    if settings.task and not task_type(settings.task).head:  # The user asked for the body alone.
+        body = tuple(f"{child}." for child, _ in model.named_children())
+        unused = [
+            name for name in unused if name.removeprefix(f"{model.base_model_prefix}.").startswith(body)
+        ]
     if unused:
-        raise _no_place(found, sorted(unused), blueprint.model_class.__name__)
+        raise _no_place(found, unused, blueprint.model_class.__name__)
 
 
 def _no_place(found: Origin, names: list[str], model: str) -> BadInput:
     return BadInput(
         f"{found} has weights for which a {model} has no place: {', '.join(names[:4])}. "
-        "Say what the model does with --task or, if the layers are your own, use --factory."
+        "Check --base, and say what the model does with --task. If the layers are your own, use --factory."
     )

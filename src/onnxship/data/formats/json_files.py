@@ -18,6 +18,7 @@ from onnxship.errors import BadInput, first_line
 ROW_LISTS = frozenset({"data", "rows", "records", "items", "examples", "samples"})
 """The keys under which a document keeps its rows."""
 FIX = 'Write one object on each line, such as {"text": "..."}, or one list of such objects.'
+DECODER = json.JSONDecoder(strict=False)  # Scripts that join strings leave bare tabs in them.
 Events = Iterator[tuple[str, Any]]
 
 
@@ -52,7 +53,7 @@ def _lines(file: TextFile) -> Iterator[tuple[str, Any]]:
             continue
         where = file.line(number)
         try:
-            value = json.loads(line, strict=False)
+            value = DECODER.decode(line)
         except RecursionError:
             raise limits.too_deep(where) from None
         except ValueError as error:

@@ -32,7 +32,7 @@ def read_npz(path: Path, reading: Reading) -> Iterator[Row]:
                 for array in reading.wanted(header, str(path))
             }
             yield from _rows(columns, header, path, reading)
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError) as error:
         raise BadInput(
             f"{path} is cut off or damaged ({first_line(error)}). Save it again with numpy.savez()."
         ) from None

@@ -59,7 +59,9 @@ def read_table(file: TextFile, reading: Reading) -> Iterator[Row]:
     names = [cell or f"column {index}" for index, cell in enumerate(header.cells, start=1)]
     named = max(index for index, cell in enumerate(header.cells, start=1) if cell)
     base = file.path.parent
-    records = ((where, [cell.strip() for cell in record]) for where, record in _records(file, header, reading))
+    records = (
+        (where, [cell.strip() for cell in record]) for where, record in _records(file, header, reading)
+    )
     filled = chain((record for record in records if any(record[1])), [("", [])])
     for (where, cells), (_, following) in pairwise(filled):
         if not following and named > 1 and TOTALS.fullmatch(cells[0]):
