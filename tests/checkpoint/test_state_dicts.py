@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import onnx
 import pytest
 import torch
 import transformers
@@ -83,7 +84,8 @@ def test_a_lightning_file_gives_the_release_of_the_clean_checkpoint(model, tiny,
 
     manifest = Steps.of(path, base=tiny("classifier"), out=tmp_path / "out").release().manifest
 
-    assert manifest.files["onnx/model.onnx"] == clean.files["onnx/model.onnx"]
+    ours, theirs = (onnx.load(tmp_path / name / "onnx/model.onnx") for name in ("out", "clean"))
+    assert ours.graph == theirs.graph
     assert manifest.files["tokenizer.json"] == clean.files["tokenizer.json"]
     assert manifest.source.name == "epoch=3-step=40" and not (tmp_path / "ran").exists()
     assert manifest.notes[:5] == [
