@@ -17,7 +17,11 @@ from onnxship.release.result import Release
 from onnxship.settings import Settings
 
 
-@flow(name=FLOW_NAME, flow_run_name=lambda: label_of(flow_run.parameters["source"]), persist_result=False)
+@flow(
+    name=FLOW_NAME,
+    flow_run_name=lambda: label_of(flow_run.parameters["source"].strip()),
+    persist_result=False,
+)
 def ship_model(
     source: str,
     data: str = "",
@@ -29,13 +33,14 @@ def ship_model(
     opset: int = Settings.model_fields["opset"].default,
     push: str = "",
     public: bool = False,
+    allow: str = "",
     force: bool = False,
 ) -> Release:
     """Take one checkpoint to a verified ONNX release.
 
     Args:
         source: A Hub model id, or the absolute path of a checkpoint folder on the worker.
-        data: The absolute path of a JSON Lines file with real samples. Without it the evidence is weak.
+        data: The absolute path of a file or folder with real samples. Without it the evidence is weak.
         out: The release's folder under the worker's output root. Default: the model's name.
         task: A Hub pipeline tag. Default: detected from the checkpoint.
         revision: A branch, tag or commit of a Hub source.
@@ -44,8 +49,11 @@ def ship_model(
         opset: The ONNX opset to write.
         push: Publish to this Hub repo, given as namespace/name. Default: do not publish.
         public: Publish to a public repo, and not a private one.
+        allow: Publish despite these changes: inputs, outputs, labels, variants, metric, held.
         force: Redo every step, whatever the store holds.
     """
+    # The form's boxes take several lines, and a pasted path often ends in one.
+    source, out = source.strip(), out.strip()
     optional = {"data": data, "task": task, "revision": revision, "variants": variants, "push": push}
     settings = Settings.parse(
         {
@@ -54,8 +62,9 @@ def ship_model(
             "budget": budget.replace(",", " ").split(),
             "opset": opset,
             "public": public,
+            "allow": allow,
             "force": force,
-            **{name: value for name, value in optional.items() if value},
+            **{name: value.strip() for name, value in optional.items() if value.strip()},
         }
     )
     return release_model.fn(settings)

@@ -9,32 +9,34 @@ from contextlib import contextmanager
 from typing import Any
 
 from prefect import artifacts
+from prefect.runtime import flow_run
 
 from onnxship import progress
+from onnxship.catalog.outcome import Outcome, summarize
 from onnxship.errors import GateRefused
 from onnxship.hashing import hash_value
 from onnxship.manifest import Evidence, Verdict
 from onnxship.release import tables
 from onnxship.release.evidence import describe_evidence
 from onnxship.release.result import Release
-from onnxship.settings import Settings
 from onnxship.steps.records import Benchmark, Verified
 
 STEPS = ("load-checkpoint", "export", "graph-optimize", "quantize", "verify", "benchmark", "hub-upload")
 SECONDS_BETWEEN_UPDATES = 5
 
 
-def key(settings: Settings, kind: str) -> str:
+def key(kind: str) -> str:
     """Keys take only a-z, 0-9 and '-'. A hash keeps names in other scripts apart."""
-    name = re.sub(r"[^a-z0-9]+", "-", settings.label.lower()).strip("-")
-    parts = (name, "" if settings.label.isascii() and name else hash_value(settings.label)[:8], kind)
+    model = flow_run.name
+    name = re.sub(r"[^a-z0-9]+", "-", model.lower()).strip("-")
+    parts = (name, "" if model.isascii() and name else hash_value(model)[:8], kind)
     return "-".join(part for part in parts if part)
 
 
 @contextmanager
-def tracked(settings: Settings) -> Iterator[None]:
+def tracked() -> Iterator[None]:
     """Keep a progress bar up to date and, if the run fails, say why where the release would be linked."""
-    bar: Any = artifacts.create_progress_artifact(0.0, key=key(settings, "progress"), description="starting")
+    bar: Any = artifacts.create_progress_artifact(0.0, key=key("progress"), description="starting")
     step, percent, shown_at = "", 0.0, 0.0
 
     def show(update: progress.Update) -> None:
@@ -53,32 +55,41 @@ def tracked(settings: Settings) -> Iterator[None]:
         artifacts.update_progress_artifact(bar, percent, description=f"failed in {step}")
         if step in STEPS[: STEPS.index("verify") + 1] and not isinstance(error, GateRefused):
             row = {"Gate": "not reached", "Step": step, "Reason": str(error)}
-            artifacts.create_table_artifact([row], key=key(settings, "verdict"))
-        artifacts.create_markdown_artifact(f"**No release.** {error}", key=key(settings, "release"))
+            artifacts.create_table_artifact([row], key=key("verdict"))
+        artifacts.create_markdown_artifact(f"**No release.** {error}", key=key("release"))
         raise
     artifacts.update_progress_artifact(bar, 100.0, description="done")
 
 
-def show_verdicts(verdicts: Iterable[Verdict], evidence: Evidence, settings: Settings) -> None:
+def show_verdicts(verdicts: Iterable[Verdict], evidence: Evidence) -> None:
     table = tables.verdict_table(verdicts)
-    artifacts.create_table_artifact(
-        table, key=key(settings, "verdict"), description=describe_evidence(evidence)
-    )
+    artifacts.create_table_artifact(table, key=key("verdict"), description=describe_evidence(evidence))
 
 
-def show_benchmark(timed: Benchmark, verified: Verified, settings: Settings) -> None:
+def show_benchmark(timed: Benchmark, verified: Verified) -> None:
     table, methods = [], []
     for name, graph in timed.graphs.items():
         table += tables.timing_table(timed.verdicts(verified, name), graph.pytorch)
         methods.append(tables.describe_timing(graph.shapes, timed.machine))
-    artifacts.create_table_artifact(table, key=key(settings, "benchmark"), description=" ".join(methods))
+    artifacts.create_table_artifact(table, key=key("benchmark"), description=" ".join(methods))
 
 
-def show_release(release: Release, settings: Settings) -> None:
+def show_release(release: Release) -> None:
     published, manifest = release.published, release.manifest
     artifacts.create_link_artifact(
         published.url if published else release.folder.as_uri(),
         link_text=published.repo if published else str(release.folder),
-        key=key(settings, "release"),
-        description=f"Use `{manifest.recommended}`. {describe_evidence(manifest.evidence)}",
+        key=key("release"),
+        description=f"{Outcome.describe(release)} Use `{manifest.recommended}`. "
+        f"{describe_evidence(manifest.evidence)}",
     )
+
+
+def show_standing(release: Release) -> None:
+    """A run that builds nothing still shows the verdicts that its release rests on."""
+    show_verdicts(release.manifest.verdicts, release.manifest.evidence)
+
+
+def show_night(outcomes: list[Outcome]) -> None:
+    rows = [outcome.row for outcome in outcomes]
+    artifacts.create_table_artifact(rows, key="nightly-summary", description=summarize(outcomes))

@@ -10,5 +10,5 @@ from onnxship.tasks.isolation import isolated, step_task
 def benchmark(checkpoint: Checkpoint, exported: Export, verified: Verified, settings: Settings) -> Benchmark:
     """Time the files that passed, with no other step on the machine."""
     timed = isolated(step.benchmark, checkpoint, exported, verified, settings=settings, alone=True)
-    show_benchmark(timed, verified, settings)
+    show_benchmark(timed, verified)
     return timed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -14,27 +15,30 @@ from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run, task_run
 
 from onnxship import progress
-from onnxship.child import Child, memory_in_use
+from onnxship.child import Child, has_imported, log_to, memory_in_use
 from onnxship.errors import TransientFault
 from onnxship.home import LOG_VARIABLE, home
 from onnxship.machine import take_turn
+from onnxship.retries import RETRY_DELAYS
 from onnxship.settings import Settings
+from onnxship.tasks.cancellation import cancellable, stop_if_cancelled
+from onnxship.tasks.credentials import hub_credentials
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-RETRY_DELAYS = [1.0, 4.0, 16.0]
 # The libraries take about half of this. A child that holds more is keeping a model alive.
 MOST_MEMORY_TO_HAND_ON = 1 << 30
 _idle: ContextVar[list[Child] | None] = ContextVar("idle_child", default=None)
+latest_task_runs: deque[str] = deque(maxlen=50)
 
 
-def step_task(name: str) -> Callable[[Callable[P, T]], Task[P, T]]:
+def step_task(name: str, subject: str = "{settings.label}") -> Callable[[Callable[P, T]], Task[P, T]]:
     """Prefect's cache is off: it would report a hit whose files are gone, which our store notices."""
     return lambda function: Task(
         function,
         name=name,
-        task_run_name=f"{name} {{settings.label}}",
+        task_run_name=f"{name} {subject}",
         retries=len(RETRY_DELAYS),
         retry_delay_seconds=RETRY_DELAYS,
         retry_condition_fn=_can_heal,
@@ -44,12 +48,20 @@ def step_task(name: str) -> Callable[[Callable[P, T]], Task[P, T]]:
 
 
 @contextmanager
-def sharing_a_child() -> Iterator[None]:
-    """Let the steps inside the block hand their child on, which saves each the seconds of its imports."""
-    idle: list[Child] = []
+def running_steps() -> Iterator[None]:
+    """Around a flow's steps: Cancel stops them, and they share a child.
+
+    Handing the child on saves each step the seconds of its imports. It goes on to the night's next model
+    too, unless a model has been loaded in it.
+    """
+    outer = _idle.get()
+    idle = [outer.pop()] if outer else []
     token = _idle.set(idle)
     try:
-        yield
+        with cancellable():
+            yield
+        if outer is not None and idle and not idle[0].call("a check", has_imported, "torch"):
+            outer.append(idle.pop())
     finally:
         _idle.reset(token)
         for child in idle:
@@ -61,8 +73,12 @@ def isolated(step: Callable[..., T], *inputs: object, settings: Settings, alone:
     name, idle = task_run.task_name, _idle.get()
     log = Path(os.environ.get(LOG_VARIABLE) or home() / "logs" / f"{settings.label}-{flow_run.id}.log")
     get_run_logger().info("Library output goes to %s", log)
+    latest_task_runs.append(task_run.id)
     with progress.step(name), take_turn(alone=alone), ExitStack() as cleanup:
-        child = cleanup.enter_context(idle.pop() if idle else Child(log=log))
+        stop_if_cancelled(at_once=True)
+        child = cleanup.enter_context(idle.pop() if idle else Child(log=log, environment=hub_credentials()))
+        child.while_waiting = stop_if_cancelled
+        child.call(name, log_to, log)
         result = child.call(name, step, *inputs, settings, timeout=settings.timeout)
         if idle is not None and child.call(name, memory_in_use) < MOST_MEMORY_TO_HAND_ON:
             cleanup.pop_all()

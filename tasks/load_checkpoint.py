@@ -1,10 +1,15 @@
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.settings import Settings
-from onnxship.steps.preflight import preflight
+from onnxship.steps.plan import Plan
+from onnxship.steps.preflight import load_and_plan
+from onnxship.tasks.artifacts import show_standing
 from onnxship.tasks.isolation import isolated, step_task
 
 
 @step_task("load-checkpoint")
-def load_checkpoint(settings: Settings) -> Checkpoint:
-    """Check the destinations, pin the checkpoint's files and detect its task."""
-    return isolated(preflight, settings=settings)
+def load_checkpoint(settings: Settings) -> tuple[Checkpoint, Plan]:
+    """Check the destinations, pin the checkpoint's files, and see what changed since the last release."""
+    checkpoint, plan = isolated(load_and_plan, settings=settings)
+    if plan.standing:
+        show_standing(plan.standing)
+    return checkpoint, plan

@@ -12,7 +12,7 @@ def verify(exported: Export, optimized: Optimized, candidates: Candidates, setti
     try:
         verified = isolated(step.verify, exported, optimized, candidates, settings=settings)
     except GateRefused as refusal:
-        show_verdicts(refusal.verdicts, exported.evidence, settings)
+        show_verdicts(refusal.verdicts, exported.evidence)
         raise
-    show_verdicts(verified.verdicts, exported.evidence, settings)
+    show_verdicts(verified.verdicts, exported.evidence)
     return verified

@@ -1,25 +1,56 @@
-"""The examples, run as examples/README.md says."""
+"""The examples, run as their READMEs say."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
+import json
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+from support.hub import WRITE_TOKEN
+from support.nights import copy_example, night, nightly, onnxship, retrain
+from support.prefect_server import wait_for
 
-
-def run(*command, cwd):
-    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+ENGLISH, PHONEMES = "facebook/wav2vec2-base-960h", "facebook/wav2vec2-lv-60-espeak-cv-ft"
 
 
-def test_a_speech_model_goes_to_a_private_repo(server, hub, tiny, tmp_path):
-    hub.seed("lab/phonemes", tiny("phoneme_transcriber"), private=False)
+def test_speech_models_stay_published_over_three_nights(server, hub, tiny, copy_of, tmp_path):
+    """The stand-in serves tiny models under the catalog's names. A third entry is broken."""
+    catalog = copy_example("speech_to_hub", tmp_path) / "models.yaml"
+    text = catalog.read_text().replace("your-namespace", "acme")
+    catalog.write_text(text.replace("  phonemes:", "  broken: {source: ./absent}\n  phonemes:"))
+    older = night(tiny("transcriber"), out=tmp_path / "older", push="acme/english-onnx", variants="fp32")
+    english = hub.repos["acme/english-onnx"]
+    first_files = english.files()
+    hub.seed(ENGLISH, retrain(copy_of("transcriber"), "lm_head.weight"), private=False)
+    hub.seed(PHONEMES, tiny("phoneme_transcriber"), private=False)
 
-    printed = run(EXAMPLES / "speech_to_hub/publish.sh", "acme", "lab/phonemes", cwd=tmp_path)
+    first = nightly(catalog, code=1)
 
-    repo = hub.repos["acme/phonemes-onnx"]
-    assert repo.private and {"onnx/model.onnx", "onnx/model_optimized.onnx", "vocab.json"} < set(repo.files())
-    assert "Published: " in printed and "Recommended: " in printed
+    phonemes = hub.repos["acme/phonemes-onnx"]
+    assert [status for status, _ in first.values()] == ["rebuilt", "failed", "rebuilt"]
+    assert first["english"][1].startswith(
+        "Reason: weights, settings. Published: acme/english-onnx at release-"
+    )
+    assert phonemes.private and {"onnx/model_optimized.onnx", "vocab.json"} < set(phonemes.files())
+    (run,) = wait_for(lambda: server.events("onnxship.nightly.failed"))
+    assert "There is no folder" in run["payload"]["failed"]["broken"]
+    run = server.get(run["resource"]["prefect.resource.id"].replace("prefect.flow-run.", "flow_runs/"))
+    summary = json.loads(server.artifacts(run)["nightly-summary"]["data"])
+    assert run["state_type"] == "FAILED" and [(row["Result"], row["Detail"]) for row in summary] == [
+        *first.values()
+    ]
+    assert [sub["state_type"] for sub in server.subflows(run)] == ["COMPLETED", "FAILED", "COMPLETED"]
+
+    # From here on, a new worker: an empty store, no release folders, and the token in a Secret block.
+    elsewhere = tmp_path / "models.yaml"
+    elsewhere.write_text(catalog.read_text())
+    worker = {"ONNXSHIP_HOME": tmp_path / "empty", "HF_TOKEN": ""}
+    with server.secret("onnxship-hub-token", WRITE_TOKEN):
+        second = nightly(elsewhere, "--models", "english", "phonemes", **worker)
+        assert [status for status, _ in second.values()] == ["unchanged", "unchanged"]
+        assert (len(english.commits), len(phonemes.commits)) == (2, 1)
+
+        assert older.published.tag in onnxship("rollback", "acme/english-onnx").stdout
+        assert nightly(elsewhere, "--models", "english", **worker)["english"][0] == "held"
+
+    assert len(english.commits) == 3 and first_files.items() <= english.files().items()
+    assert not (tmp_path / "empty/store/export").exists()
+    assert WRITE_TOKEN not in server.everything()
+    written = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert not [path for path in written if WRITE_TOKEN.encode() in path.read_bytes()]

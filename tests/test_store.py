@@ -2,13 +2,15 @@ import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
 
 from onnxship import hashing
-from onnxship.store import Entry, cached
+from onnxship.prune import prune
+from onnxship.store import Entry, cached, in_use, link_or_copy
 from support import checkpoints
 from support.steps import Steps
 
@@ -62,6 +64,32 @@ def test_a_failed_build_leaves_nothing(tmp_path, monkeypatch):
     with pytest.raises(RuntimeError):
         cached(Note, "key", build)
     assert not list(tmp_path.rglob("half"))
+
+
+def test_pruning_keeps_what_was_used_last_and_counts_a_shared_file_once(tmp_path, monkeypatch):
+    def entry(name, shared=None):
+        def build(folder):
+            link_or_copy(shared.folder / "file", folder / "file") if shared else (
+                folder / "file"
+            ).write_bytes(bytes(10_000))
+            return Note(text=name)
+
+        found = cached(Note, name, build)
+        time.sleep(0.02)  # The file system's clock ticks coarsely.
+        return found
+
+    monkeypatch.setenv("ONNXSHIP_HOME", str(tmp_path))
+    used_again, stale, new = entry("used again"), entry("stale"), entry("new")
+    linked = entry("linked", shared=new)
+    entry("used again")
+    (tmp_path / "store/note/killed.partial").mkdir()
+
+    with ThreadPoolExecutor() as pool, in_use():
+        pruning = pool.submit(prune, 25_000)
+        assert not wait([pruning], timeout=0.2).done and stale.folder.exists()
+
+    assert set((tmp_path / "store/note").iterdir()) == {used_again.folder, new.folder, linked.folder}
+    assert 10_000 < pruning.result().freed_bytes < 11_000 and 20_000 < pruning.result().kept_bytes < 25_000
 
 
 def test_a_remembered_hash_is_dropped_when_the_file_changes(tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
@@ -35,13 +35,16 @@ DEFAULT_ENVIRONMENT = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
 }
+FIXED_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"}
 GRACE_SECONDS = 10
 
 
 class Child:
     """A fresh interpreter that runs the functions it is sent. What it prints goes to `log`."""
 
-    def __init__(self, *, log: Path | None = None) -> None:
+    def __init__(self, *, log: Path | None = None, environment: Mapping[str, str] | None = None) -> None:
+        self.while_waiting: Callable[[], None] = lambda: None
+        """Called about once a second. What it raises ends the wait."""
         self._name = ""
         self._busy = False
         self._descendants: set[psutil.Process] = set()
@@ -52,7 +55,7 @@ class Child:
             self._process = subprocess.Popen(
                 # -P keeps the user's own tasks.py or tokenize.py from shadowing a module.
                 [sys.executable, "-P", "-m", "onnxship.child", str(theirs.fileno())],
-                env={**DEFAULT_ENVIRONMENT, **os.environ, "PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"},
+                env={**DEFAULT_ENVIRONMENT, **os.environ, **(environment or {}), **FIXED_ENVIRONMENT},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -103,8 +106,13 @@ class Child:
             raise message
         return message
 
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
     def _receive(self, deadline: float) -> Any:
         while (left := deadline - time.monotonic()) > 0:
+            self.while_waiting()
             if self._connection.poll(min(left, 1)):
                 return self._connection.recv()
             if self._process.poll() is not None and not self._connection.poll():
@@ -127,6 +135,18 @@ class Child:
 def memory_in_use() -> int:
     gc.collect()
     return psutil.Process().memory_info().rss
+
+
+def has_imported(module: str) -> bool:
+    return module in sys.modules
+
+
+def log_to(log: Path) -> None:
+    """For a child that is handed on to another run."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab") as output:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(output.fileno(), stream.fileno())
 
 
 def _kill(processes: Iterable[psutil.Process]) -> None:

@@ -7,6 +7,8 @@ from pathlib import Path
 import platformdirs
 
 LOG_VARIABLE = "ONNXSHIP_LOG"
+CATALOG_VARIABLE = "ONNXSHIP_CATALOG"
+CATALOG = "models.yaml"
 
 
 def home() -> Path:
@@ -18,6 +20,11 @@ def output_root() -> Path:
     """The one folder in which a deployment may write releases."""
     chosen = os.environ.get("ONNXSHIP_OUTPUT_ROOT")
     return (Path(chosen).expanduser() if chosen else home() / "releases").resolve()
+
+
+def catalog_path() -> Path:
+    """A catalog can name code to run, so whoever starts the worker chooses it, and no form does."""
+    return Path(os.environ.get(CATALOG_VARIABLE) or CATALOG).expanduser().absolute()
 
 
 def new_log(label: str) -> Path:

@@ -64,10 +64,16 @@ def observed(observer: Listener) -> Iterator[None]:
 
 
 @contextmanager
+def relabelled(change: Callable[[Update], Update]) -> Iterator[None]:
+    outer = _listener.get()
+    with listening(lambda update: outer(change(update))):
+        yield
+
+
+@contextmanager
 def step(name: str) -> Iterator[None]:
     """Label the updates sent inside the block."""
-    outer = _listener.get()
-    with listening(lambda update: outer(replace(update, step=name))):
+    with relabelled(lambda update: replace(update, step=name)):
         report("")
         yield
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import shutil
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
@@ -53,15 +54,33 @@ def cached(
     """The entry for `inputs`. `build` fills an empty folder if there is none, or if it is damaged."""
     key = hash_value([inputs, library_versions(), _own_code()])
     folder = home() / "store" / kind.__name__.lower() / key[:32]
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
+    with in_use(), FileLock(folder.with_suffix(".lock")):
         index = None if force else _intact_index(folder)
         if index is None:
             index = _build(folder, build)
         elif not quiet:
             progress.report("unchanged, reused")
+        with suppress(PermissionError):
+            (folder / INDEX).touch()  # Pruning goes by the time of last use.
     digest = hash_value([index["record"], index["files"]])
     return kind(**index["record"], folder=folder, digest=digest, duration=index["duration"])
+
+
+@contextmanager
+def in_use(*, alone: bool = False) -> Iterator[None]:
+    """Runs share the store, and read an entry long after they asked for it. Pruning has it alone."""
+    home().mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(home() / "store.lock", os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
+        try:
+            fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            progress.report("waiting for another onnxship process to be done with the store")
+            fcntl.flock(descriptor, mode)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 @cache

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 
 from onnxship import progress
+from onnxship.hub.published import Published
 from onnxship.release import tables
 from onnxship.release.evidence import describe_evidence
 from onnxship.release.result import Release
@@ -29,28 +30,42 @@ def showing_progress() -> Iterator[None]:
 
 
 def print_release(release: Release) -> None:
-    console = Console(markup=False, highlight=False)
-    if not console.is_terminal:
-        console.width = WIDTH_OF_A_FILE
-    manifest = release.manifest
-    rows = tables.summary_table(manifest)
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for column in rows[0]:
-        table.add_column(column, overflow="fold")
-    for row in rows:
-        table.add_row(*row.values(), style="red" if row["Gate"] == "failed" else None)
+    console, manifest = _console(), release.manifest
     console.print(f"{manifest.source.name} ({manifest.task})\n", style="bold")
-    console.print(table, "")
+    print_table(tables.summary_table(manifest))
     lines = [
         describe_evidence(manifest.evidence),
         tables.describe_timing(manifest.graphs[0].timed_shapes, manifest.machine),
         *tables.remarks(manifest),
         "",
+        *(f"Warning: {warning}" for warning in release.warnings),
         f"{release.status.capitalize()}: {release.folder}",
-        *([f"Published: {release.published.url}"] if release.published else []),
+        *([describe_published(release.published)] if release.published else []),
     ]
     console.print("\n".join(lines), soft_wrap=True)
     console.print(f"Recommended: {release.recommended}", style="bold green", soft_wrap=True)
+
+
+def print_table(rows: tables.Table) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for column in rows[0]:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*row.values(), style="red" if "failed" in row.values() else None)
+    _console().print(table, "")
+
+
+def describe_published(published: Published) -> str:
+    if published.pull_request:
+        return f"Pull request: {published.url}"
+    return f"Published: {published.url} ({published.tag})"
+
+
+def _console() -> Console:
+    console = Console(markup=False, highlight=False)
+    if not console.is_terminal:
+        console.width = WIDTH_OF_A_FILE
+    return console
 
 
 @contextmanager

@@ -9,13 +9,12 @@ import sqlite3
 import subprocess
 import sys
 
-import psutil
 import pytest
 
 import onnxship
 from support import checkpoints
 from support.hub import READ_TOKEN
-from support.prefect_server import free_port
+from support.prefect_server import free_port, processes_of
 from support.steps import Steps, contents
 
 STEPS = ["load-checkpoint", "export", "graph-optimize", "quantize", "verify", "benchmark", "hub-upload"]
@@ -53,8 +52,9 @@ def test_a_hub_model_is_released_and_published_despite_a_fault(server, hub, tiny
     assert artifacts["progress"] == 100 and release.published.url in artifacts["release"]
     assert "agreement of logits" in artifacts["verdict"] and "Peak memory" in artifacts["benchmark"]
 
-    again = onnxship.ship("acme/Tiny_Model", out=tmp_path / "out", push="acme/tiny-onnx", threads=1)
-    assert again.status == "unchanged" and len(repo.commits) == 1
+    options = {"out": tmp_path / "out", "push": "acme/tiny-onnx", "copy_to": tmp_path / "app"}
+    assert onnxship.ship("acme/Tiny_Model", **options).status == "unchanged" and len(repo.commits) == 1
+    assert (tmp_path / "app/model.onnx").read_bytes() == release.recommended.read_bytes()
 
 
 def test_a_refused_model_is_not_retried_released_or_uploaded(server, hub, tiny, tmp_path):
@@ -112,18 +112,11 @@ def test_the_embedded_server_keeps_every_record_and_leaves_no_process(tiny, tmp_
     assert process.returncode == 0, shown
     assert json.loads(printed)["folder"] == str(tmp_path / "releases/classifier")
     assert "benchmark" in shown and "INFO" not in shown and "Warning" not in shown
-    assert [other.pid for other in psutil.process_iter() if session_of(other) == process.pid] == []
+    assert processes_of(process.pid) == []
     records = sqlite3.connect(tmp_path / "prefect/prefect.db").execute(
         "select name, state_type from task_run"
     )
     assert sorted(records) == sorted((f"{step} classifier", "COMPLETED") for step in STEPS[:6])
-
-
-def session_of(process):
-    try:
-        return None if process.status() == psutil.STATUS_ZOMBIE else os.getsid(process.pid)
-    except (OSError, psutil.Error):
-        return None
 
 
 def test_a_server_that_is_down_is_an_outside_fault(tiny, tmp_path, monkeypatch):

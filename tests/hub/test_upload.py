@@ -32,7 +32,8 @@ def release(tmp_path):
             "README.md": compose_readme({"tags": ["onnx"]}, f"# Release {version}").encode(),
         }
         files = {path: data for path, data in files.items() if path not in without}
-        manifest = {"files": {path: sha256(data) for path, data in files.items()}, **fields}
+        hashes = {path: sha256(data) for path, data in files.items()}
+        manifest = {"created": "2020-01-01T00:00:00Z", "files": hashes, **fields}
         folder = Path(mkdtemp(dir=tmp_path))
         (folder / "onnx").mkdir()
         for path, data in (files | {"onnxship.json": json.dumps(manifest).encode()}).items():

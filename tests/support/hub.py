@@ -169,15 +169,15 @@ class HubStandIn:
                     return fault
         return None
 
-    def respond(self, method, path, token, body):
-        route, parameters = find_route(method, path)
+    def respond(self, method, address, token, body):
+        route, parameters = find_route(method, address.path)
         if route is None:
             return Refusal(404, "The stand-in has no such route").reply
 
         def answer():
             try:
                 with self._lock:
-                    return getattr(Exchange(self, token, body), route)(**parameters)
+                    return getattr(Exchange(self, token, body, address.query), route)(**parameters)
             except Refusal as refusal:
                 return refusal.reply
 
@@ -198,7 +198,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _serve(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         token = self.headers.get("Authorization", "").removeprefix("Bearer ")
-        reply = self.server.hub.respond(self.command, urlsplit(self.path).path, token, body)
+        reply = self.server.hub.respond(self.command, urlsplit(self.path), token, body)
         if reply is None:
             return
         self.send_response(reply.status)

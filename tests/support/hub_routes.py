@@ -7,10 +7,12 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote
 
 LFS_SUFFIXES = (".onnx", ".onnx_data", ".safetensors", ".bin")
 LFS_SIZE = 10_000_000
+
+DATE = "2020-01-01T00:00:00.000Z"
 
 _REPO = r"(?P<name>[^/]+/[^/]+)"
 ROUTES = {
@@ -22,6 +24,11 @@ ROUTES = {
     "tree": rf"GET /api/models/{_REPO}/tree/(?P<revision>[^/]+)",
     "preupload": rf"POST /api/models/{_REPO}/preupload/main",
     "commit": rf"POST /api/models/{_REPO}/commit/main",
+    "paths_info": rf"POST /api/models/{_REPO}/paths-info/(?P<revision>[^/]+)",
+    "commits": rf"GET /api/models/{_REPO}/commits/(?P<revision>[^/]+)",
+    "refs": rf"GET /api/models/{_REPO}/refs",
+    "tag": rf"POST /api/models/{_REPO}/tag/(?P<revision>[^/]+)",
+    "discussions": rf"GET /api/models/{_REPO}/discussions",
     "lfs_batch": rf"POST /{_REPO}\.git/info/lfs/objects/batch",
     "lfs_put": r"PUT /lfs/(?P<oid>[0-9a-f]{64})",
     "resolve": rf"(GET|HEAD) /{_REPO}/resolve/(?P<revision>[^/]+)/(?P<path>.+)",
@@ -88,6 +95,13 @@ class Commit:
     blobs: dict = field(repr=False)
 
 
+@dataclass
+class PullRequest:
+    author: str
+    commit: Commit
+    status: str = "open"
+
+
 class Repo:
     """`commits` leaves out the one with `.gitattributes` that the Hub starts every repo with."""
 
@@ -96,6 +110,7 @@ class Repo:
         self.gated = gated
         self.tags = {}
         self.commits = []
+        self.pull_requests = []
         attributes = Blob(b"*.onnx filter=lfs diff=lfs merge=lfs -text\n", lfs=False)
         self._initial = Commit(_git_id(name.encode()), "initial commit", {".gitattributes": attributes})
 
@@ -104,8 +119,10 @@ class Repo:
         return self.commits[-1] if self.commits else self._initial
 
     def at(self, revision):
-        sha = self.head.sha if revision == "main" else self.tags.get(revision, revision)
-        for commit in (self._initial, *self.commits):
+        proposed = {f"refs/pr/{number}": pr.commit for number, pr in enumerate(self.pull_requests, start=1)}
+        names = {"main": self.head.sha, **self.tags, **{ref: commit.sha for ref, commit in proposed.items()}}
+        sha = names.get(revision, revision)
+        for commit in (self._initial, *self.commits, *proposed.values()):
             if commit.sha == sha:
                 return commit
         raise Refusal(404, f"Invalid rev id: {revision}", "RevisionNotFound")
@@ -115,6 +132,19 @@ class Repo:
 
     def commit(self, changes, message="Edit on the Hub"):
         """Commit `{path: bytes or text}`. `None` deletes the path."""
+        self.commits.append(self.draft(changes, message))
+        return self.head
+
+    def merge(self, number):
+        request = self.pull_requests[number - 1]
+        request.status = "merged"
+        self.commits.append(request.commit)
+
+    def history(self, revision):
+        commits = [self._initial, *self.commits]
+        return commits[commits.index(self.at(revision)) :: -1]
+
+    def draft(self, changes, message):
         blobs = dict(self.head.blobs)
         for path, content in changes.items():
             if content is None:
@@ -123,8 +153,7 @@ class Repo:
                 data = content.encode() if isinstance(content, str) else content
                 blobs[path] = Blob(data, is_lfs(path, len(data)))
         identity = repr((self.head.sha, message, sorted((path, blob.oid) for path, blob in blobs.items())))
-        self.commits.append(Commit(_git_id(identity.encode()), message, blobs))
-        return self.head
+        return Commit(_git_id(identity.encode()), message, blobs)
 
 
 @dataclass(frozen=True)
@@ -143,13 +172,14 @@ def _covers(grants, name):
 class Exchange:
     """One request. Each public method answers the route of the same name."""
 
-    def __init__(self, hub, token, body):
+    def __init__(self, hub, token, body, query):
         if token and token not in hub.accounts:
             raise Refusal(401, "Invalid credentials in Authorization header")
         self._hub = hub
         self._account = hub.accounts.get(token, Account({}))
         self._signed = bool(token)
         self._body = body
+        self._query = parse_qs(query)
 
     def whoami(self):
         if not self._signed:
@@ -191,6 +221,48 @@ class Exchange:
             [{"type": "directory", "path": path, "oid": _git_id(path.encode())} for path in sorted(folders)]
             + [blob.describe(path) for path, blob in blobs.items()]
         )
+
+    def paths_info(self, name, revision):
+        blobs = self._visible(name).at(revision).blobs
+        paths = parse_qs(self._body.decode()).get("paths", [])
+        return json_reply([blobs[path].describe(path) for path in paths if path in blobs])
+
+    def commits(self, name, revision):
+        return json_reply(
+            [
+                {"id": commit.sha, "title": commit.message, "message": "", "authors": [], "date": DATE}
+                for commit in self._visible(name).history(revision)
+            ]
+        )
+
+    def refs(self, name):
+        tags = [
+            {"name": tag, "ref": f"refs/tags/{tag}", "targetCommit": sha}
+            for tag, sha in sorted(self._visible(name).tags.items())
+        ]
+        return json_reply({"branches": [], "converts": [], "tags": tags})
+
+    def tag(self, name, revision):
+        repo, tag = self._writable(name), json.loads(self._body)["tag"]
+        if tag in repo.tags:
+            raise Refusal(409, "Tag reference exists already")
+        repo.tags[tag] = repo.at(revision).sha
+        return json_reply({})
+
+    def discussions(self, name):
+        listed = [
+            {
+                "num": number,
+                "title": request.commit.message,
+                "status": request.status,
+                "author": {"name": request.author},
+                "createdAt": DATE,
+                "repo": {"name": name, "type": "model"},
+                "isPullRequest": True,
+            }
+            for number, request in enumerate(self._visible(name).pull_requests, start=1)
+        ]
+        return json_reply({"discussions": listed, "count": len(listed), "start": 0})
 
     def resolve(self, name, revision, path):
         commit = self._readable(name).at(revision)
@@ -235,8 +307,13 @@ class Exchange:
         for path in self._hub.to_corrupt & changes.keys():
             self._hub.to_corrupt.remove(path)
             changes[path] = bytes([changes[path][0] ^ 1]) + changes[path][1:]
-        sha = repo.commit(changes, header["value"]["summary"]).sha
-        return json_reply({"commitOid": sha, "commitUrl": f"{self._hub.url}/{name}/commit/{sha}"})
+        made, page = repo.draft(changes, header["value"]["summary"]), f"{self._hub.url}/{name}"
+        reply = {"commitOid": made.sha, "commitUrl": f"{page}/commit/{made.sha}"}
+        if "create_pr" not in self._query:
+            repo.commits.append(made)
+            return json_reply(reply)
+        repo.pull_requests.append(PullRequest(self._account.whoami["name"], made))
+        return json_reply(reply | {"pullRequestUrl": f"{page}/discussions/{len(repo.pull_requests)}"})
 
     def _content(self, repo, kind, operation):
         if kind == "file":

@@ -5,11 +5,15 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from uuid import uuid4
 
 import httpx
 import psutil
+
+FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 
 
 @dataclass
@@ -18,6 +22,63 @@ class Server:
 
     def post(self, route, **body):
         return httpx.post(f"{self.url}/{route}", json=body, timeout=30).raise_for_status().json()
+
+    def get(self, route):
+        return httpx.get(f"{self.url}/{route}", timeout=30).raise_for_status().json()
+
+    def start(self, deployment, **parameters):
+        found = self.get(f"deployments/name/{deployment}")
+        return self.post(f"deployments/{found['id']}/create_flow_run", parameters=parameters)
+
+    def state(self, flow_run):
+        return self.get(f"flow_runs/{flow_run['id']}")["state"]
+
+    def ended(self, flow_run, seconds=600):
+        """The run's last state, once it has one."""
+        wait_for(lambda: self.state(flow_run)["type"] in FINAL, seconds)
+        return self.state(flow_run)
+
+    def cancel(self, flow_run):
+        """As the UI's button does."""
+        self.post(f"flow_runs/{flow_run['id']}/set_state", state={"type": "CANCELLING"})
+
+    def subflows(self, flow_run):
+        inside = {"parent_flow_run_id": {"any_": [flow_run["id"]]}}
+        return self.post("flow_runs/filter", flow_runs=inside, sort="EXPECTED_START_TIME_ASC")
+
+    def runs_of(self, deployment):
+        chosen = {"id": {"any_": [self.get(f"deployments/name/{deployment}")["id"]]}}
+        return self.post("flow_runs/filter", deployments=chosen, sort="EXPECTED_START_TIME_ASC")
+
+    def emit(self, name, resource, **payload):
+        event = {"event": name, "resource": {"prefect.resource.id": resource}, "payload": payload}
+        stamp = {"id": str(uuid4()), "occurred": datetime.now(UTC).isoformat()}
+        httpx.post(f"{self.url}/events", json=[event | stamp], timeout=30).raise_for_status()
+
+    def events(self, name):
+        return self.post("events/filter", filter={"event": {"name": [name]}})["events"]
+
+    @contextmanager
+    def secret(self, name, value):
+        kind = self.get("block_types/slug/secret")["id"]
+        schema = self.post("block_schemas/filter", block_schemas={"block_type_id": {"any_": [kind]}})[0]["id"]
+        block = self.post(
+            "block_documents/", name=name, data={"value": value}, block_type_id=kind, block_schema_id=schema
+        )
+        try:
+            yield
+        finally:
+            httpx.delete(f"{self.url}/block_documents/{block['id']}")
+
+    def everything(self):
+        """The runs with their parameters, the logs and the artifacts, as text."""
+        pages = []
+        for kind in ("flow_runs", "task_runs", "logs", "artifacts"):
+            offset = 0
+            while page := self.post(f"{kind}/filter", offset=offset):
+                pages.append(page)
+                offset += len(page)
+        return str(pages)
 
     def flow_runs(self, name):
         return self.post("flow_runs/filter", flow_runs={"name": {"any_": [name]}}, sort="START_TIME_DESC")
@@ -71,8 +132,23 @@ def running_server(home):
         wait_for(answers, seconds=300)
         yield server
     finally:
-        if process.poll() is None:
-            for child in psutil.Process(process.pid).children(recursive=True):
-                child.kill()
-        process.kill()
-        process.wait()
+        kill_tree(process)
+
+
+def kill_tree(process):
+    """As a power cut would."""
+    if process.poll() is None:
+        for member in (psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+    process.wait()
+
+
+def processes_of(session):
+    """What still runs of a process that was started with `start_new_session`."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(OSError, psutil.Error):
+            if process.status() != psutil.STATUS_ZOMBIE and os.getsid(process.pid) == session:
+                found.append(process)
+    return found

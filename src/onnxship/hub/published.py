@@ -1,6 +1,8 @@
-"""What an upload gives back. The flow's process reads it without importing the Hub client."""
+"""What the Hub layer gives back. The flow's process reads it without importing the Hub client."""
 
 from pydantic import BaseModel, ConfigDict
+
+from onnxship.manifest import Manifest
 
 
 class Published(BaseModel):
@@ -12,3 +14,18 @@ class Published(BaseModel):
     commit: str
     url: str
     changed: bool
+    tag: str | None = None
+    """A release in a pull request gets its tag once it is merged."""
+    pull_request: int | None = None
+    warnings: tuple[str, ...] = ()
+    """What differs from the release before it in a way that its users must hear of."""
+
+
+class PastRelease(BaseModel):
+    """One line of a repo's history."""
+
+    tag: str
+    commit: str
+    live: bool
+    held: bool
+    manifest: Manifest

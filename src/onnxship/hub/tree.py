@@ -4,12 +4,16 @@ import hashlib
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
 from huggingface_hub import HfApi
 from huggingface_hub.hf_api import RepoFile
+
+from onnxship.manifest import MANIFEST, Manifest
+from onnxship.release.integrity import parse_manifest
 
 
 @dataclass(frozen=True)
@@ -36,19 +40,33 @@ class Tree:
     """The listing of one commit. A repo with no commit yet has `None`, and no files."""
 
     def __init__(self, api: HfApi, repo: str, commit: str | None) -> None:
-        self._api = api
-        self._repo = repo
+        self.api = api
+        self.repo = repo
         self.commit = commit
         entries = api.list_repo_tree(repo, revision=commit, recursive=True) if commit else ()
         self.files = {entry.path: entry for entry in entries if isinstance(entry, RepoFile)}
+
+    @cached_property
+    def manifest_text(self) -> bytes | None:
+        return self.read(MANIFEST)
+
+    @cached_property
+    def manifest(self) -> Manifest | None:
+        return parse_manifest(self.manifest_text)
 
     def read(self, path: str) -> bytes | None:
         if path not in self.files:
             return None
         # A private repo's files have no business in a cache that may be shared.
         with TemporaryDirectory() as cache:
-            copy = self._api.hf_hub_download(self._repo, path, revision=self.commit, cache_dir=cache)
+            copy = self.api.hf_hub_download(self.repo, path, revision=self.commit, cache_dir=cache)
             return Path(copy).read_bytes()
+
+    def download(self, path: str, folder: Path) -> None:
+        with TemporaryDirectory(dir=folder) as cache:
+            copy = self.api.hf_hub_download(self.repo, path, revision=self.commit, local_dir=cache)
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            Path(copy).rename(folder / path)
 
     def lacks(self, wanted: Mapping[str, Content]) -> list[str]:
         """The paths that are missing here or hold something else."""

@@ -4,6 +4,7 @@ Every call plans from what the repo holds now, so calling again after any fault 
 """
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,46 +15,69 @@ from onnxship.hub.access import cannot_write, check_destination, check_visibilit
 from onnxship.hub.client import hub_api
 from onnxship.hub.faults import translated_errors
 from onnxship.hub.published import Published
+from onnxship.hub.pull_requests import find_pull_request, proposed
+from onnxship.hub.review import Review
+from onnxship.hub.tags import tagged
 from onnxship.hub.tree import Content, Tree
+from onnxship.manifest import MANIFEST
+from onnxship.release.integrity import README
 from onnxship.release.readme import merge_readme
-
-MANIFEST = "onnxship.json"
-README = "README.md"
 
 Manifest = dict[str, Any]
 
 
-def upload_release(folder: Path, repo: str, *, public: bool, message: str) -> Published:
-    """Make the main branch of `repo` hold the release in `folder`, and read its hashes back."""
+def upload_release(
+    folder: Path,
+    repo: str,
+    *,
+    public: bool,
+    message: str,
+    pull_request: bool = False,
+    review: Callable[[Tree], Review] = lambda live: Review(),
+) -> Published:
+    """Make the main branch of `repo` hold the release in `folder`, read its hashes back, and tag it.
+
+    `review` sees the very commit that ours will follow, so nothing can slip in between.
+    """
     manifest, release = _read_release(folder)
     check_destination(repo, public=public)
     with translated_errors(f"publish to {repo}", denied=cannot_write(repo)):
         api = hub_api()
         live = Tree(api, repo, _open_repo(api, repo, public=public))
-        live_manifest = _parse_manifest(live.read(MANIFEST)) or {"files": {}}
+        live_manifest = _parse_manifest(live.manifest_text) or {"files": {}}
         wanted = release | _keep_users_text(folder, manifest, live.read(README), repo)
-        additions = live.lacks(wanted)
 
-        if live.commit and set(additions) <= {MANIFEST} and _same_release(live_manifest, manifest):
-            return _published(api, repo, live.commit, changed=False)
+        if set(live.lacks(wanted)) <= {MANIFEST} and _same_release(live_manifest, manifest):
+            return tagged(live, changed=False)
+        if pull_request and (waiting := find_pull_request(api, repo, message, "open", "draft")):
+            return proposed(api, repo, waiting.num, changed=False)
 
+        found = review(live)
+        if live.manifest:  # A merged pull request, or a run that died after its commit, left no tag.
+            tagged(live, changed=False)
+        wanted |= found.files
         retired = [path for path in live_manifest["files"] if path in live.files and path not in wanted]
         commit = api.create_commit(
             repo,
             [
                 *(CommitOperationDelete(path, is_folder=False) for path in retired),
-                *(CommitOperationAdd(path, wanted[path].source) for path in additions),
+                *(CommitOperationAdd(path, wanted[path].source) for path in live.lacks(wanted)),
             ],
             commit_message=message,
+            commit_description="\n".join(found.warnings),
             parent_commit=live.commit,
-        ).oid
-        if wrong := Tree(api, repo, commit).lacks(wanted):
+            create_pr=pull_request,
+        )
+        stored = Tree(api, repo, commit.oid)
+        if wrong := stored.lacks(wanted):
             raise OutsideFault(
-                f"Commit {commit[:8]} of {repo} is live, but differs from the release in "
-                f"{', '.join(wrong)}. Check that no .gitignore in the repo excludes them, then run "
-                "again to replace them."
+                f"Commit {commit.oid[:8]} of {repo} is {'proposed' if pull_request else 'live'}, but differs "
+                f"from the release in {', '.join(wrong)}. Check that no .gitignore in the repo excludes "
+                "them, then run again to replace them."
             )
-    return _published(api, repo, commit, changed=True)
+        number = commit.pr_num
+        published = proposed(api, repo, number, changed=True) if number else tagged(stored, changed=True)
+    return published.model_copy(update={"warnings": tuple(found.warnings)})
 
 
 def _read_release(folder: Path) -> tuple[Manifest, dict[str, Content]]:
@@ -118,7 +142,3 @@ def _same_release(one: Manifest, other: Manifest) -> bool:
 
 def _with_readme(manifest: Manifest, sha256: str) -> Manifest:
     return manifest | {"files": manifest["files"] | {README: sha256}}
-
-
-def _published(api: HfApi, repo: str, commit: str, *, changed: bool) -> Published:
-    return Published(repo=repo, commit=commit, url=f"{api.endpoint}/{repo}/tree/{commit}", changed=changed)

@@ -51,6 +51,21 @@ def merge_readme(existing: str | None, generated: str) -> str:
     return header + before + block + after
 
 
+def carry_over(existing: str | None, released: str) -> str:
+    """As `merge_readme`, for the README of an earlier release, which may have text of the user's too."""
+    ours = _generated_part(released)
+    if existing is None or ours is None:
+        return released
+    theirs = _generated_part(existing)
+    unedited = theirs is not None and merge_readme(released, theirs) == existing
+    return released if unedited else merge_readme(existing, ours)
+
+
+def _generated_part(readme: str) -> str | None:
+    block = _BLOCK.search(readme)
+    return f"---\n{_dump(_recorded(block[0]))}---\n\n{block[0]}\n" if block else None
+
+
 def _split(readme: str) -> tuple[str, Metadata, str]:
     """Front matter as text and as values, and the rest. Front matter that is no mapping is just text."""
     found = _FRONT_MATTER.match(readme)

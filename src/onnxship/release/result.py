@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 from typing import Literal
+from uuid import UUID
 
 from pydantic import BaseModel
 
@@ -12,10 +13,24 @@ from onnxship.manifest import Manifest
 
 
 class Release(BaseModel):
-    status: Literal["released", "unchanged"]
-    """`unchanged` if the folder, and the Hub repo if there is one, already held this release."""
+    status: Literal["released", "unchanged", "held"]
+    """`unchanged` if the folder, or the Hub repo if there is one, already held this release.
+
+    `held` if a rollback took it down. The other fields then describe the live release.
+    """
     folder: Path
     recommended: Path
     """The fastest file that passed the gate."""
     published: Published | None = None
     manifest: Manifest
+    reasons: list[str] = []
+    """Why it was built: `new`, or what changed since the last release, as in `weights` or `libraries`."""
+    warnings: list[str] = []
+
+
+class HandedOff(BaseModel):
+    """A run that a worker will carry out."""
+
+    flow_run_id: UUID
+    url: str | None
+    """Its page in the Prefect UI."""

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 
 from onnxship import progress
+from onnxship.hashing import hash_value
 from onnxship.hub.published import Published
 from onnxship.manifest import Source
+from onnxship.release.ingredients import Ingredients, ingredients_of
+from onnxship.release.integrity import read_manifest
 from onnxship.settings import Settings
 
 
@@ -19,10 +23,26 @@ def check_push(settings: Settings) -> None:
         check_destination(settings.push, public=settings.public)
 
 
-def hub_upload(folder: Path, source: Source, settings: Settings) -> Published:
+def hub_upload(folder: Path, settings: Settings) -> Published:
+    from onnxship.hub.review import review_release
     from onnxship.hub.upload import upload_release
 
-    assert settings.push
+    manifest = read_manifest(folder)
+    assert manifest and settings.push
     progress.report(f"uploading to {settings.push}")
-    message = f"Release {source.name} at {(source.revision or source.fingerprint)[:12]}"
-    return upload_release(folder, settings.push, public=settings.public, message=message)
+    return upload_release(
+        folder,
+        settings.push,
+        public=settings.public,
+        message=commit_title(manifest.source, ingredients_of(manifest), settings),
+        pull_request=settings.pull_request,
+        review=partial(review_release, folder, settings),
+    )
+
+
+def commit_title(source: Source, ingredients: Ingredients, settings: Settings) -> str:
+    """A pull request is found again by its title, which so has to follow the content alone."""
+    if not settings.pull_request:
+        return f"Release {source.name} at {(source.revision or source.fingerprint)[:12]}"
+    counted = ingredients if settings.publish_upgrades else ingredients | {"libraries": ""}
+    return f"Release {source.name} ({hash_value(counted)[:12]})"

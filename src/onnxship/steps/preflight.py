@@ -5,9 +5,15 @@ from onnxship.release.folder import check_folder
 from onnxship.settings import Settings
 from onnxship.steps.hub_upload import check_push
 from onnxship.steps.load_checkpoint import load_checkpoint
+from onnxship.steps.plan import Plan, make_plan
 
 
 def preflight(settings: Settings) -> Checkpoint:
     check_folder(settings.folder)
     check_push(settings)
     return load_checkpoint(settings)
+
+
+def load_and_plan(settings: Settings) -> tuple[Checkpoint, Plan]:
+    checkpoint = preflight(settings)
+    return checkpoint, make_plan(checkpoint, settings)

@@ -1,0 +1,23 @@
+"""The files that `onnxship init` puts into a user's project."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from onnxship.catalog.schema import catalog_schema
+from onnxship.home import CATALOG
+
+TEMPLATES = Path(__file__).parent
+PREFECT_FILE = "prefect.yaml"
+SCHEMA_FILE = "models.schema.json"
+
+
+def write_project(folder: Path) -> dict[Path, bool]:
+    """Each file, and whether it was written. The user's own are kept; the schema follows this version."""
+    folder.mkdir(parents=True, exist_ok=True)
+    written = {folder / name: not (folder / name).exists() for name in (CATALOG, PREFECT_FILE)}
+    for path in filter(written.get, written):
+        path.write_bytes((TEMPLATES / path.name).read_bytes())
+    (folder / SCHEMA_FILE).write_text(json.dumps(catalog_schema(), indent=2) + "\n", encoding="utf-8")
+    return written | {folder / SCHEMA_FILE: True}

@@ -1,0 +1,59 @@
+"""A Prefect server with its UI, on loopback, for as long as `onnxship serve` runs."""
+
+from __future__ import annotations
+
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import httpx
+
+from onnxship.child import Child
+from onnxship.deployments.session import STARTUP_SECONDS
+from onnxship.errors import BadInput, OutsideFault
+from onnxship.home import new_log
+
+HOST = "127.0.0.1"
+
+
+@contextmanager
+def loopback_server(port: int) -> Iterator[str]:
+    """The address of its API. It runs under a child, so that it cannot outlive this process."""
+    _check_free(port)
+    url, log = f"http://{HOST}:{port}/api", new_log("prefect-server")
+    environment = {"PREFECT_API_URL": url, "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false"}
+    with Child(log=log, environment=environment) as child:
+        child.start("the Prefect server", _run_server, port)
+        deadline = time.monotonic() + STARTUP_SECONDS
+        while not _answers(url):
+            if not child.is_alive or time.monotonic() > deadline:
+                raise OutsideFault(f"The Prefect server did not start. Its log is in {log}")
+            time.sleep(0.25)
+        yield url
+
+
+def _check_free(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        raise BadInput(
+            f"Port {port} cannot be used ({error.strerror.partition(' (')[0] if error.strerror else error}). "
+            f"Choose another --port or, if a Prefect server is there, set PREFECT_API_URL=http://{HOST}:{port}/api."
+        ) from None
+
+
+def _answers(url: str) -> bool:
+    with suppress(httpx.TransportError):
+        return httpx.get(f"{url}/health", trust_env=False).is_success
+    return False
+
+
+def _run_server(port: int) -> None:
+    # Ctrl-C reaches the whole group, and the server must stay until the runs have reported their end.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    command = [sys.executable, "-m", "prefect", "server", "start", "--host", HOST, "--port", str(port)]
+    sys.exit(subprocess.call(command))

@@ -1,0 +1,69 @@
+"""The nightly flow: one per-model flow for each entry of the catalog."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from prefect import State, flow
+from prefect.events import emit_event
+from prefect.exceptions import Abort
+from prefect.runtime import flow_run
+from prefect.states import Cancelled, Completed, Failed
+
+from onnxship import progress
+from onnxship.catalog.entries import read_catalog
+from onnxship.catalog.outcome import Outcome, summarize
+from onnxship.deployments.backlog import drop_backlog
+from onnxship.deployments.pool import Pool
+from onnxship.errors import BadInput
+from onnxship.flows.entry import ship_entry
+from onnxship.home import catalog_path
+from onnxship.tasks.artifacts import show_night
+from onnxship.tasks.cancellation import stop_if_cancelled
+from onnxship.tasks.isolation import running_steps
+
+FAILURE_EVENT = "onnxship.nightly.failed"
+
+
+@flow(name="nightly", persist_result=False)
+def nightly(models: str = "", force: bool = False) -> State[Any]:
+    """Release every model of the catalog that changed. One that fails does not stop the others.
+
+    Args:
+        models: Names from the catalog, with commas between. Default: all.
+        force: Rebuild and publish them, changed or not.
+    """
+    drop_backlog()
+    try:
+        names = read_catalog(catalog_path()).choose(models.replace(",", " ").split())
+    except BadInput as error:
+        return _red(str(error), [])
+
+    with running_steps():
+        pool = Pool.of_this_run()
+        states = pool.share_out(names, force) if pool else {name: _ship(name, force) for name in names}
+    outcomes = [Outcome.read(name, states[name].is_completed(), states[name].message) for name in names]
+    show_night(outcomes)
+    if any(outcome.status == "failed" for outcome in outcomes):
+        return _red(summarize(outcomes), outcomes)
+    return Completed(message=summarize(outcomes), data=outcomes)
+
+
+def _ship(model: str, force: bool) -> State[Any]:
+    try:
+        with progress.relabelled(lambda update: replace(update, step=f"{model}: {update.step}")):
+            return ship_entry(model, force, return_state=True)
+    except Abort:
+        stop_if_cancelled(at_once=True)
+        return Cancelled(message="Its run was cancelled.")
+
+
+def _red(message: str, outcomes: list[Outcome]) -> State[Any]:
+    failed = {outcome.model: outcome.detail for outcome in outcomes if outcome.status == "failed"}
+    resource = {
+        "prefect.resource.id": f"prefect.flow-run.{flow_run.id}",
+        "prefect.resource.name": flow_run.name,
+    }
+    emit_event(FAILURE_EVENT, resource, payload={"summary": message, "failed": failed})
+    return Failed(message=message, data=outcomes)

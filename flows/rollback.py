@@ -1,0 +1,22 @@
+"""The rollback flow, for the UI. `onnxship rollback` takes the same steps and needs no server."""
+
+from prefect import flow
+from prefect.artifacts import create_link_artifact
+
+from onnxship.hub.published import Published
+from onnxship.tasks.artifacts import key
+from onnxship.tasks.rollback import choose_release, restore_release
+
+
+@flow(name="rollback", flow_run_name="{repo}", persist_result=False)
+def rollback(repo: str, to: str = "") -> Published:
+    """Make an earlier release the live one, and keep the present one from being published again.
+
+    Args:
+        repo: The Hub repo, as namespace/name.
+        to: The tag or commit to restore. Default: the release before the live one.
+    """
+    commit = choose_release(repo.strip(), to.strip() or None)
+    published = restore_release(repo.strip(), commit)
+    create_link_artifact(published.url, published.tag, key=key("rollback"), description="The live release.")
+    return published

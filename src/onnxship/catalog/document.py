@@ -1,0 +1,92 @@
+"""A YAML file as text values that know their line.
+
+YAML's own typing would read the revision 0123456 as an octal number, the version 1.10 as 1.1 and the name
+`no` as false. Here values stay text, as on the command line, and `Settings` reads them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from onnxship.errors import BadInput
+
+MOST_BYTES = 1 << 20
+MERGE, NULL = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:null"
+
+
+@dataclass(frozen=True)
+class Item:
+    """A value, and the line of its key."""
+
+    node: yaml.Node
+    path: Path
+    line: int
+
+    def error(self, message: str) -> BadInput:
+        return BadInput(f"{self.path}, line {self.line}: {message}")
+
+    def mapping(self, what: str, _within: tuple[yaml.Node, ...] = ()) -> dict[str, Item]:
+        """The items under this one. `what` is how a message calls it."""
+        if self.node.tag == NULL:
+            return {}
+        if not isinstance(self.node, yaml.MappingNode) or self.node in _within:
+            raise self.error(f"{what} must be a mapping, written as `key: value` lines.")
+        own: dict[str, Item] = {}
+        merged: dict[str, Item] = {}
+        for key, value in self.node.value:
+            item = Item(value, self.path, key.start_mark.line + 1)
+            if key.tag == MERGE:
+                for node in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    merged = Item(node, self.path, item.line).mapping("`<<`", (*_within, self.node)) | merged
+            elif not isinstance(key, yaml.ScalarNode):
+                raise item.error("a key must be a plain name.")
+            elif key.value in own:
+                first = own[key.value].line
+                raise item.error(f"'{key.value}' is already in {what}, on line {first}. Keep only one.")
+            else:
+                own[key.value] = item
+        return merged | own
+
+    def value(self, name: str) -> Any:
+        """Text, None, or a list or a mapping of texts."""
+        if isinstance(self.node, yaml.MappingNode):
+            return {key: item._text(name) for key, item in self.mapping(name).items()}
+        if isinstance(self.node, yaml.SequenceNode):
+            return [Item(node, self.path, self.line)._text(name) for node in self.node.value]
+        return None if self.node.tag == NULL else self.node.value
+
+    def _text(self, name: str) -> str:
+        if not isinstance(self.node, yaml.ScalarNode) or (self.node.tag == NULL and not self.node.value):
+            raise self.error(
+                f"{name} takes only plain values. Put quotes around one that starts with {{ or [."
+            )
+        return self.node.value
+
+
+def read_document(path: Path) -> Item:
+    if not path.is_file():
+        raise BadInput(
+            f"There is no catalog at {path}. Write one with `onnxship init`, or name yours with --catalog "
+            "(on a worker, with ONNXSHIP_CATALOG)."
+        )
+    if path.stat().st_size > MOST_BYTES:
+        raise BadInput(f"{path} is larger than {MOST_BYTES >> 20} MB, which no catalog is. Check the path.")
+    try:
+        node = yaml.compose(path.read_bytes(), yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        fix = (
+            "Indent with spaces"
+            if "\\t" in str(error.problem)
+            else "Check the indentation, colons and quotes"
+        )
+        raise BadInput(f"{path}, line {line}: this is not valid YAML ({error.problem}). {fix}.") from None
+    except yaml.YAMLError:
+        raise BadInput(f"{path} is not text in UTF-8. Save it as UTF-8.") from None
+    except RecursionError:
+        raise BadInput(f"{path} is nested far deeper than a catalog. Check the path.") from None
+    return Item(node or yaml.ScalarNode(NULL, ""), path, 1)

@@ -1,0 +1,132 @@
+"""`models.yaml`: the options of `onnxship run` for each model, checked whole before any work."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from contextlib import chdir
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from onnxship.catalog.document import Item, read_document
+from onnxship.errors import BadInput, did_you_mean, explained
+from onnxship.settings import Settings
+
+SECTIONS = ("defaults", "models")
+MODEL_NAME = r"\w[\w.-]*"
+PLACEHOLDER = "{model}"
+
+
+@dataclass(frozen=True)
+class Catalog:
+    path: Path
+    models: dict[str, Settings]
+
+    def entry(self, name: str) -> Settings:
+        if name not in self.models:
+            raise BadInput(f"{self.path} has no model '{name}'. {did_you_mean(name, self.models)}")
+        return self.models[name]
+
+    def choose(self, names: Sequence[str]) -> list[str]:
+        """`names`, each once, or all models if there are none."""
+        return [name for name in dict.fromkeys(names or self.models) if self.entry(name)]
+
+
+def read_catalog(path: Path) -> Catalog:
+    with explained("reading the catalog"):
+        document = read_document(path)
+    sections = _known(document.mapping("the catalog"), SECTIONS)
+    entries = sections["models"].mapping("models") if "models" in sections else {}
+    if not entries:
+        raise sections.get("models", document).error(
+            "there are no models. Add `models:`, and under it one such as `sentiment: {source: path/to/it}`."
+        )
+    defaults = _options(sections["defaults"], "defaults") if "defaults" in sections else {}
+    # Each option makes its own paths absolute, so none can be missed by a list kept here.
+    with chdir(path.parent):
+        models = {name: _settings(name, entry, defaults) for name, entry in entries.items()}
+    _check_destinations(models, entries)
+    return Catalog(path, models)
+
+
+def _known(items: dict[str, Item], keys: Collection[str]) -> dict[str, Item]:
+    for key, item in items.items():
+        if key not in keys:
+            raise item.error(f"there is no key '{key}'. {did_you_mean(key.lower(), keys)}")
+    return items
+
+
+def _options(item: Item, what: str) -> dict[str, Item]:
+    return _known(item.mapping(what), Settings.model_fields)
+
+
+def _settings(name: str, entry: Item, defaults: dict[str, Item]) -> Settings:
+    if not re.fullmatch(MODEL_NAME, name):
+        raise entry.error(f"'{name}' cannot be a model's name. Use letters, digits, '.', '_' and '-'.")
+    own = _options(entry, f"the entry '{name}'")
+    values: dict[str, Any] = {}
+    for key, item in (*defaults.items(), *own.items()):
+        value, inherited = _fill_in(item.value(key), name), values.pop(key, None)
+        if value is not None:
+            values[key] = (
+                inherited | value if isinstance(inherited, dict) and isinstance(value, dict) else value
+            )
+    if "source" not in values:
+        raise entry.error(f"'{name}' has no source. Add `source:` with a checkpoint folder or a Hub id.")
+    values.setdefault("out", f"releases/{name}")
+    try:
+        return Settings.parse(values)
+    except BadInput as error:
+        raise (defaults | own).get(_wrong_key(values), entry).error(str(error)) from None
+
+
+def _fill_in(value: Any, name: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _fill_in(inner, name) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_fill_in(inner, name) for inner in value]
+    return value and value.replace(PLACEHOLDER, name)
+
+
+def _wrong_key(values: dict[str, Any]) -> str:
+    try:
+        Settings.model_validate(values)
+    except ValidationError as invalid:
+        return str(next(iter(invalid.errors()[0]["loc"]), ""))
+    except BadInput:
+        pass
+    return ""
+
+
+def _check_destinations(models: dict[str, Settings], entries: dict[str, Item]) -> None:
+    """Two models with one destination would replace each other every night."""
+    owners: dict[str, str] = {}
+    for name, settings in models.items():
+        if name.casefold() in owners:
+            raise entries[name].error(
+                f"'{name}' and '{owners[name.casefold()]}' differ only in case. Rename one."
+            )
+        owners[name.casefold()] = name
+        for key, place in _destinations(settings).items():
+            # The Hub ignores case, and so do the usual file systems of macOS.
+            if (other := owners.setdefault(f"{key} {place}".casefold(), name)) != name:
+                raise entries[name].error(
+                    f"'{name}' and '{other}' (line {entries[other].line}) both have {key}: {place}. "
+                    "Give each its own."
+                )
+    for name, settings in models.items():
+        for parent in settings.folder.parents:
+            if outer := owners.get(f"out {parent}".casefold()):
+                raise entries[name].error(
+                    f"the release of '{name}' would lie inside that of '{outer}' "
+                    f"(line {entries[outer].line}), which is replaced whole. Give them separate folders."
+                )
+
+
+def _destinations(settings: Settings) -> dict[str, object]:
+    in_app = settings.copy_to and f"{settings.copy_to} with the name {settings.name}"
+    places: dict[str, object] = {"out": settings.folder, "push": settings.push, "copy_to": in_app}
+    return {key: place for key, place in places.items() if place}

@@ -1,0 +1,52 @@
+"""`onnxship nightly`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import click
+
+from onnxship.commands.run import json_flag
+from onnxship.home import CATALOG, CATALOG_VARIABLE, catalog_path
+
+catalog_option = click.option(
+    "--catalog",
+    metavar="FILE",
+    callback=lambda context, parameter, given: given and Path(given).expanduser().absolute(),
+    help=f"Default: {CATALOG_VARIABLE}, or else {CATALOG}.",
+)
+
+
+@click.command(context_settings={"allow_extra_args": True})
+@catalog_option
+@click.option("--models", metavar="NAME...", multiple=True, help="Only these models. Default: all.")
+@click.option("--force", is_flag=True, help="Rebuild and publish them, changed or not.")
+@json_flag
+@click.pass_context
+def nightly(
+    context: click.Context, catalog: Path | None, models: tuple[str, ...], force: bool, as_json: bool
+) -> int:
+    """Release every model of the catalog that changed."""
+    from onnxship.api import flow_process
+    from onnxship.catalog.entries import read_catalog
+    from onnxship.catalog.outcome import summarize
+    from onnxship.deployments.session import run_night
+    from onnxship.terminal import print_table, showing_progress
+
+    # click gives an option one value, so the names after the first arrive as extra arguments.
+    if context.args and not models:
+        raise click.UsageError(f"Put --models or --catalog before '{context.args[0]}'.")
+    catalog = catalog or catalog_path()
+    names = read_catalog(catalog).choose(" ".join([*models, *context.args]).replace(",", " ").split())
+    with showing_progress(), flow_process("nightly", {CATALOG_VARIABLE: str(catalog)}) as (child, log):
+        child.result()
+        outcomes = child.call("the night", run_night, names if models else [], force)
+
+    failed = any(outcome.status == "failed" for outcome in outcomes)
+    if as_json:
+        click.echo(json.dumps([outcome.model_dump() for outcome in outcomes], indent=2))
+    else:
+        print_table([outcome.row for outcome in outcomes])
+        click.echo(summarize(outcomes) + f"\nThe log is in {log}" * failed)
+    return int(failed)

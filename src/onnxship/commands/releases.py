@@ -1,0 +1,72 @@
+"""`onnxship verify`, `releases` and `rollback`. They need no torch, and work while Prefect is down."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from onnxship.commands.run import json_flag
+
+
+@click.command()
+@click.argument("release", metavar="DIR|REPO")
+@click.option("--revision", help="A tag, branch or commit of the repo. Default: main.")
+def verify(release: str, revision: str | None) -> None:
+    """Check a release's hashes and test vectors, in a folder or in a clean download."""
+    from onnxship.steps.recheck import recheck
+
+    with _calling("verify") as call:
+        found = call(recheck, release, revision)
+    click.echo(found)
+
+
+@click.command()
+@click.argument("repo")
+@json_flag
+def releases(repo: str, as_json: bool) -> None:
+    """List the releases of REPO, the newest first."""
+    from onnxship.hub.history import list_releases
+    from onnxship.release.history_table import history_table
+    from onnxship.terminal import print_table
+
+    with _calling("releases") as call:
+        found = call(list_releases, repo)
+    if as_json:
+        click.echo(json.dumps([release.model_dump(mode="json") for release in found], indent=2))
+    else:
+        print_table(history_table(found))
+
+
+@click.command()
+@click.argument("repo")
+@click.option("--to", metavar="REV", help="A tag or commit. Default: the release before the live one.")
+def rollback(repo: str, to: str | None) -> None:
+    """Make an earlier release of REPO the live one, and put a hold on the present one."""
+    from onnxship.hub.rollback import choose_release, restore_release
+
+    with _calling("rollback") as call:
+        published = call(restore_release, repo, call(choose_release, repo, to))
+    click.echo(f"{published.tag} is live{' again' * published.changed}: {published.url}")
+
+
+@contextmanager
+def _calling(command: str) -> Iterator[Callable[..., Any]]:
+    """Run functions in a child, which keeps the libraries' noise in the log, and retry what may heal."""
+    from onnxship.child import Child
+    from onnxship.errors import explained
+    from onnxship.home import new_log
+    from onnxship.retries import retrying
+    from onnxship.terminal import showing_progress
+
+    log = new_log(command)
+
+    def call(function: Callable[..., object], *args: object) -> object:
+        with Child(log=log) as child:
+            return child.call(command, function, *args)
+
+    with showing_progress(), explained(command):
+        yield lambda *work: retrying(call, *work)

@@ -1,0 +1,73 @@
+"""`onnxship init`, `serve` and `prune`."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import click
+from pydantic import ByteSize, TypeAdapter
+
+from onnxship.commands.nightly import catalog_option
+from onnxship.errors import BadInput, explained
+from onnxship.home import CATALOG_VARIABLE, catalog_path, home, output_root
+
+
+@click.command()
+def init() -> None:
+    """Write a catalog, its JSON Schema and a prefect.yaml into this folder."""
+    from onnxship.deployments.project import PREFECT_FILE, TEMPLATES, write_project
+
+    with explained("init"):
+        files = write_project(Path())
+    for path, written in files.items():
+        click.echo(f"Wrote {path}" if written else f"Kept your {path}")
+    if b"onnxship.flows" not in Path(PREFECT_FILE).read_bytes():
+        click.echo(f"It has none of onnxship's deployments. Copy them from {TEMPLATES / PREFECT_FILE}")
+    click.echo("List your models in the catalog, then run `onnxship nightly` or `onnxship serve`.")
+
+
+@click.command()
+@catalog_option
+@click.option(
+    "--port", type=click.IntRange(1, 65535), default=4200, metavar="N", help="Of the server. Default: 4200."
+)
+def serve(catalog: Path | None, port: int) -> None:
+    """Start a Prefect server on loopback, or use the configured one, and run the deployments."""
+    from onnxship.catalog.entries import read_catalog
+    from onnxship.child import DEFAULT_ENVIRONMENT, FIXED_ENVIRONMENT
+
+    if catalog or os.environ.get(CATALOG_VARIABLE) or catalog_path().exists():
+        catalog = read_catalog(catalog or catalog_path()).path
+    # Prefect reads these when it is imported, and its runs inherit them.
+    os.environ.update({**DEFAULT_ENVIRONMENT, **os.environ, **FIXED_ENVIRONMENT})
+    from onnxship.deployments import serving
+
+    def announce(page: str, deployments: list[str]) -> None:
+        click.echo(f"Serving {', '.join(deployments)}.")
+        click.echo(
+            f"The catalog is {catalog}." if catalog else "No nightly run: `onnxship init` writes a catalog."
+        )
+        click.echo(f"Releases from the form go to {output_root()}.")
+        click.echo(f"The UI is at {page} (see Deployments). Stop with Ctrl-C.")
+
+    with suppress(KeyboardInterrupt), explained("serve"):
+        serving.serve(catalog, port, announce)
+
+
+@click.command()
+@click.option("--keep", default="20GB", metavar="SIZE", help="How large the store may stay. Default: 20GB.")
+def prune(keep: str) -> None:
+    """Delete the store's least recently used entries, and logs older than 30 days."""
+    from onnxship.prune import prune
+    from onnxship.terminal import showing_progress
+
+    try:
+        most = TypeAdapter(ByteSize).validate_python(keep)
+    except ValueError:
+        raise BadInput(f"--keep '{keep}' is not a size. Write it as 500MB or 20GB.") from None
+    with showing_progress(), explained("prune"):
+        freed, kept = prune(most)
+    sizes = [ByteSize(size).human_readable(decimal=True, separator=" ") for size in (freed, kept)]
+    click.echo(f"Freed {sizes[0]}. The store in {home()} now holds {sizes[1]}.")

@@ -1,0 +1,53 @@
+"""Check a release after the fact, as someone who downloads it would find it. This needs no torch."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from onnxship import progress
+from onnxship.errors import BadInput, GateRefused
+from onnxship.home import home
+from onnxship.manifest import MANIFEST
+from onnxship.release.integrity import altered_files, fixed_files, read_manifest
+from onnxship.release.vectors import VECTORS, check_vectors
+
+
+def recheck(release: str, revision: str | None) -> str:
+    """What was found right in a folder or a Hub repo. Raises `GateRefused` with whatever is wrong."""
+    folder = Path(release).expanduser()
+    if folder.exists():
+        if revision:
+            raise BadInput(f"--revision applies to Hub repos, and {release} is a local path. Leave it out.")
+        return _recheck_folder(folder, release)
+
+    from onnxship.hub.history import no_release, reading
+    from onnxship.hub.mirror import download_release
+
+    home().mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=home()) as scratch:  # The system's temporary folder is often in memory.
+        with reading(release, revision) as tree:
+            if tree.manifest is None:
+                raise no_release(release, revision)
+            download_release(tree, Path(scratch))
+        return _recheck_folder(Path(scratch), f"{release} at {str(tree.commit)[:8]}")
+
+
+def _recheck_folder(folder: Path, name: str) -> str:
+    if (manifest := read_manifest(folder)) is None:
+        raise BadInput(f"{name} has no readable {MANIFEST}. Give the folder that `onnxship run` wrote.")
+    progress.report("checking the hashes")
+    problems = [
+        f"{file} {'does not have the hash in the manifest' if (folder / file).exists() else 'is missing'}"
+        for file in altered_files(folder, manifest)
+    ]
+    if not problems:
+        progress.report("running the test vectors")
+        problems = check_vectors(folder) if VECTORS in manifest.files else ["it carries no test vectors"]
+    if problems:
+        raise GateRefused("\n".join([f"{name} is not sound:", *(f"- {problem}" for problem in problems)]))
+    graphs = sum(verdict.released for verdict in manifest.verdicts)
+    return (
+        f"{name} is sound: {len(fixed_files(manifest))} files have their hashes, "
+        f"and {graphs} ONNX file{'s' * (graphs != 1)} reproduced the test vectors."
+    )

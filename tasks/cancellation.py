@@ -1,0 +1,53 @@
+"""Make Cancel stop the work in every run.
+
+Prefect only stops a process that a worker started for that very run. That leaves out runs from the command
+line or from `ship()`, and the models of a night.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from uuid import UUID
+
+import httpx
+from prefect import get_client
+from prefect.client.schemas.objects import StateType
+from prefect.exceptions import Abort
+from prefect.runtime import flow_run
+from prefect.states import Cancelled
+
+SECONDS_BETWEEN_LOOKS = 3
+_watched: ContextVar[tuple[UUID, ...]] = ContextVar("watched_runs", default=())
+_looked_at = 0.0
+
+
+@contextmanager
+def cancellable() -> Iterator[None]:
+    """Inside the block, `stop_if_cancelled` heeds this flow run too."""
+    token = _watched.set((*_watched.get(), UUID(flow_run.id)))
+    try:
+        yield
+    finally:
+        _watched.reset(token)
+
+
+def stop_if_cancelled(*, at_once: bool = False) -> None:
+    """End the cancelled run, and those inside it, with Prefect's `Abort`, which leaves their state alone."""
+    global _looked_at
+    if not _watched.get() or not (at_once or time.monotonic() - _looked_at > SECONDS_BETWEEN_LOOKS):
+        return
+    _looked_at, stopping = time.monotonic(), False
+    with get_client(sync_client=True) as client:
+        for watched in _watched.get():
+            try:
+                state = client.read_flow_run(watched).state_type
+            except httpx.HTTPError:  # A server that is restarting is no reason to lose an hour's work.
+                continue
+            stopping = stopping or state in (StateType.CANCELLING, StateType.CANCELLED)
+            if stopping and state != StateType.CANCELLED:
+                client.set_flow_run_state(watched, Cancelled(message="The work was stopped."), force=True)
+    if stopping:
+        raise Abort("The run was cancelled.")

@@ -1,0 +1,80 @@
+"""What someone who can reach the Prefect server can and cannot ask for."""
+
+import pytest
+import yaml
+from prefect.flows import load_flow_from_entrypoint
+
+from onnxship.deployments.project import TEMPLATES, write_project
+from onnxship.deployments.serving import read_deployments
+from onnxship.errors import BadInput
+from onnxship.flows import on_demand
+from onnxship.settings import Settings
+from onnxship.training.form import FIELDS, fill_form
+
+ENTRYPOINTS = {
+    it["entrypoint"] for it in yaml.safe_load((TEMPLATES / "prefect.yaml").read_text())["deployments"]
+}
+# A new field has to be added here on purpose: none may name code, a catalog, a token or a place to write.
+HARMLESS = {"source", *FIELDS, "models", "model", "repo", "to"}
+
+
+@pytest.fixture
+def submit(monkeypatch, tmp_path):
+    """The settings that a filled form runs with."""
+    monkeypatch.setenv("ONNXSHIP_OUTPUT_ROOT", str(tmp_path / "root"))
+    monkeypatch.setattr(on_demand.release_model, "fn", lambda settings: settings)
+    return on_demand.ship_model.fn
+
+
+@pytest.mark.parametrize("entrypoint", sorted(ENTRYPOINTS))
+def test_a_form_is_flat_described_and_harmless(entrypoint):
+    fields = load_flow_from_entrypoint(entrypoint).parameters.properties
+    assert set(fields) <= HARMLESS
+    assert all(
+        field["description"] and field["type"] in ("string", "boolean", "integer")
+        for field in fields.values()
+    )
+    assert not {"factory", "preprocess", "include", "copy_to", "trust_remote_code", "trust_pickle"} & HARMLESS
+
+
+def test_an_untouched_form_publishes_nothing_and_writes_under_the_root(submit, tmp_path):
+    changed = submit("lab/model\n", push=" ").model_dump(exclude_defaults=True)
+    assert changed == {"source": "lab/model", "out": tmp_path / "root/lab-model"}
+
+
+@pytest.mark.parametrize("out", ["../outside", "/etc/elsewhere", ".", "link/inside"])
+def test_a_form_cannot_leave_the_root(submit, tmp_path, out):
+    (tmp_path / "root").mkdir()
+    (tmp_path / "root/link").symlink_to(tmp_path)
+    with pytest.raises(BadInput, match="writes only inside"):
+        submit("lab/model", out=out)
+
+
+def test_a_hand_off_fills_the_form_with_the_same_options(submit, tmp_path):
+    options = {"variants": ["fp32", "int8"], "budget": {"agreement": 0.975, "metric_drop": 1e-5}, "opset": 17}
+    options |= {
+        "data": "rows.jsonl",
+        "push": "acme/x",
+        "public": True,
+        "allow": ["labels", "metric"],
+        "task": None,
+    }
+    arrived = submit(**fill_form("./model", options | {"out": "team/x"}))
+    direct = Settings.parse({"source": "./model", **options, "out": tmp_path / "root/team/x"})
+    assert arrived.model_dump() == direct.model_dump()
+    assert set(on_demand.ship_model.parameters.properties) == {"source", *FIELDS}
+    with pytest.raises(BadInput, match="does not take trust_remote_code"):
+        fill_form("./model", {"trust_remote_code": True})
+
+
+def test_serve_follows_the_projects_schedule(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert [it.full_name for it in read_deployments(None)] == ["ship-model/on-demand", "rollback/rollback"]
+    write_project(tmp_path)
+    own = tmp_path / "prefect.yaml"
+    own.write_text(own.read_text().replace("0 2 * * *", "30 4 * * *"))
+    nightly = next(it for it in read_deployments(tmp_path / "models.yaml") if it.name == "nightly")
+    assert nightly.schedules[0].schedule.cron == "30 4 * * *" and nightly.concurrency_limit == 1
+    own.write_text(own.read_text().replace("30 4 * * *", "nightly"))
+    with pytest.raises(BadInput, match=r"prefect\.yaml cannot be served"):
+        read_deployments(tmp_path / "models.yaml")

@@ -1,0 +1,83 @@
+"""A run that is killed or cancelled leaves the last release whole, and nothing running."""
+
+import os
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from onnxship.steps.recheck import recheck
+from support import checkpoints
+from support.nights import command, night, onnxship, retrain
+from support.prefect_server import processes_of, wait_for
+from support.steps import contents
+
+pytestmark = pytest.mark.slow
+REPO = "acme/tiny-onnx"
+STEPS = ["load-checkpoint", "export", "graph-optimize", "quantize", "verify", "benchmark", "hub-upload"]
+
+
+def start(*arguments):
+    pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command(*arguments), start_new_session=True, **pipes)
+
+
+def test_sigkill_at_each_step(server, hub, copy_of, tmp_path):
+    source, out = copy_of("classifier"), tmp_path / "out"
+    before = contents(night(source, out=out, push=REPO, variants="fp32").folder)
+    arguments = ["run", retrain(source, factor=0.77), "--out", out, "--push", REPO, "--threads", "1"]
+    repo = hub.repos[REPO]
+
+    def check_nothing_changed(process):
+        assert process.wait() == -signal.SIGKILL and wait_for(lambda: not processes_of(process.pid))
+        assert contents(out) == before and before.items() <= repo.files().items()
+
+    for step in STEPS:
+        with start(*arguments) as process:
+            next(line for line in process.stderr if line.startswith(step))
+            os.killpg(process.pid, signal.SIGKILL)
+        check_nothing_changed(process)
+
+    # Half of the files are on the Hub, and the commit is not made.
+    with start(*arguments) as process:
+        hub.before("lfs_put", lambda: os.killpg(process.pid, signal.SIGKILL))
+        process.communicate()
+    check_nothing_changed(process)
+
+    # The commit is made, and neither the tag nor the folder is.
+    with start(*arguments) as process:
+        hub.fail("tag", 503, times=1000)
+        wait_for(lambda: len(repo.commits) == 2, 300)
+        process.kill()
+    assert wait_for(lambda: not processes_of(process.pid)) and contents(out) == before
+    hub.heal()
+
+    onnxship(*arguments)
+    assert len(repo.commits) == len(repo.tags) == 2 and contents(out).items() <= repo.files().items()
+    assert "is sound" in recheck(REPO, None) and sorted(tmp_path.glob(".out*")) == []
+
+
+def test_two_runs_at_once_make_one_release(server, hub, tiny, tmp_path):
+    arguments = ["run", tiny("tagger"), "--out", tmp_path / "out", "--push", REPO, "--variants", "fp32"]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda _: onnxship(*arguments), range(2)))
+    assert len(hub.repos[REPO].commits) == 1 and "is sound" in recheck(str(tmp_path / "out"), None)
+
+
+def test_cancelling_a_night_from_the_command_line_stops_its_model(server, tmp_path):
+    marker = tmp_path / "sleeping"
+    checkpoints.with_own_code(tmp_path / "sleeper", f"open('{marker}', 'w'), time.sleep(999)")
+    entries = "{sleeper: {source: sleeper, trust_remote_code: yes}, later: {source: ./absent}}"
+    (tmp_path / "models.yaml").write_text(f"models: {entries}")
+
+    with start("nightly", "--catalog", tmp_path / "models.yaml") as process:
+        wait_for(marker.exists, 300)
+        (model,) = server.flow_runs("sleeper")
+        parent = server.get(f"task_runs/{model['parent_task_run_id']}")["flow_run_id"]
+        server.cancel({"id": parent})
+        shown = process.communicate(timeout=120)[1]
+
+    assert process.returncode == 3 and "was cancelled" in shown and not processes_of(process.pid)
+    assert [server.state(run)["type"] for run in ({"id": parent}, model)] == ["CANCELLED"] * 2
+    assert server.flow_runs("later") == []

@@ -1,0 +1,141 @@
+"""`onnxship serve`, as a colleague, a schedule and a training script meet it."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+import transformers
+from playwright.sync_api import expect, sync_playwright
+
+import onnxship
+from support import checkpoints, nights
+from support.hub import HubStandIn
+from support.prefect_server import Server, free_port, kill_tree, processes_of, wait_for
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, tiny):
+    folder = tmp_path_factory.mktemp("project")
+    checkpoints.with_own_code(
+        folder / "sleeper", f"open('{folder}/sleeping', 'w').write(str(os.getpid())); time.sleep(999)"
+    )
+    nights.onnxship("init", cwd=folder)
+    (folder / "models.yaml").write_text(
+        "defaults: {variants: fp32, threads: 1}\nmodels:\n"
+        f"  mood: {{source: {tiny('classifier')}, push: acme/mood-onnx}}\n"
+        "  sleeper: {source: sleeper, trust_remote_code: true}\n"
+    )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def stand_in():
+    with HubStandIn() as hub:
+        yield hub
+
+
+@pytest.fixture(scope="module")
+def served(project, stand_in):
+    port, log = free_port(), project / "serve.log"
+    environment = os.environ | stand_in.environment()
+    environment |= {name: str(project / name) for name in ("PREFECT_HOME", "HF_HOME", "ONNXSHIP_OUTPUT_ROOT")}
+    with log.open("w") as output:
+        options = {"cwd": project, "env": environment, "stdout": output, "stderr": output}
+        process = subprocess.Popen(nights.command("serve", "--port", port), start_new_session=True, **options)
+    try:
+        wait_for(lambda: process.poll() is not None or "Stop with Ctrl-C" in log.read_text(), 400)
+        assert process.poll() is None, log.read_text()
+        yield Server(f"http://127.0.0.1:{port}/api")
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(120) == 0 and wait_for(lambda: not processes_of(process.pid))
+    finally:
+        kill_tree(process)
+
+
+def test_the_form_starts_a_run_and_its_verdict_is_found(served, project, stand_in, tiny):
+    """SCREENSHOTS names a folder for the pictures in the docs."""
+    stand_in.seed("acme/sentiment", tiny("classifier"))
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        page = browser.new_page(viewport={"width": 1280, "height": 900})
+        page.set_default_timeout(60_000)
+        page.route(re.compile(r"^(?!http://127\.0\.0\.1:)"), lambda route: route.abort())
+
+        def picture(name):
+            if folder := os.environ.get("SCREENSHOTS"):
+                page.screenshot(path=Path(folder, name))
+
+        page.goto(served.url.removesuffix("/api"))
+        page.get_by_role("link", name="Deployments").click()
+        page.get_by_role("link", name="on-demand").first.click()
+        page.get_by_role("button", name="Run", exact=True).click()
+        page.get_by_role("menuitem", name="Custom run").click()
+        page.get_by_role("textbox", name="source").fill("acme/sentiment")
+        page.get_by_role("textbox", name="variants").fill("fp32,int8")
+        expect(page.get_by_text("Default: do not publish")).to_be_visible()
+        expect(page.get_by_role("textbox", name="push")).to_have_value("")
+        page.get_by_text("Run Name").scroll_into_view_if_needed()
+        picture("form.png")
+        page.get_by_role("button", name="Submit").click()
+
+        (run,) = wait_for(lambda: served.flow_runs("sentiment"), 300)
+        assert served.ended(run)["type"] == "COMPLETED"
+        page.goto(served.url.replace("/api", f"/v2/runs/flow-run/{run['id']}"))
+        page.get_by_role("tab", name="Artifacts").click()
+        page.get_by_text("sentiment-verdict").first.click()
+        page.get_by_text("agreement of logits").first.wait_for()
+        page.set_viewport_size({"width": 1920, "height": 720})
+        picture("verdict.png")
+    assert (project / "ONNXSHIP_OUTPUT_ROOT/sentiment/onnx/model_quantized.onnx").exists()
+
+
+def test_an_event_releases_a_model_and_the_rollback_deployment_takes_it_back(
+    served, stand_in, tiny, tmp_path, monkeypatch
+):
+    stand_in.connect(monkeypatch, tmp_path / "hf")
+    older = nights.night(
+        tiny("classifier"), out=tmp_path / "out", push="acme/mood-onnx", variants="fp32", max_samples=999
+    )
+
+    served.emit("onnxship.training.finished", f"training.{uuid4()}", model="mood")
+
+    (run,) = wait_for(lambda: served.runs_of("nightly/after-training"))
+    assert served.ended(run)["message"] == "1 rebuilt." and len(stand_in.repos["acme/mood-onnx"].commits) == 2
+    run = served.start("rollback/rollback", repo="acme/mood-onnx")
+    assert served.ended(run)["type"] == "COMPLETED"
+    assert older.published.tag in served.artifacts(run)["acme-mood-onnx-rollback"]["data"]
+
+
+def test_a_training_script_hands_a_live_model_off(served, project, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(tiny("classifier"))
+    with pytest.raises(onnxship.BadInput, match="needs a Prefect server"):
+        onnxship.ship(tiny("classifier"), deployment="ship-model/on-demand")
+    monkeypatch.setenv("PREFECT_API_URL", served.url)
+    with pytest.raises(onnxship.BadInput, match="no deployment 'on-demand'"):
+        onnxship.ship(tiny("classifier"), deployment="on-demand")
+
+    handed = onnxship.ship(
+        model, checkpoints.tokenizer(), deployment="ship-model/on-demand", out="live", variants="fp32"
+    )
+
+    run = {"id": handed.flow_run_id}
+    assert served.state(run)["type"] in ("SCHEDULED", "PENDING") and str(handed.flow_run_id) in handed.url
+    assert served.ended(run)["type"] == "COMPLETED"
+    assert (project / "ONNXSHIP_OUTPUT_ROOT/live/onnx/model.onnx").exists()
+
+
+def test_cancel_stops_the_work(served, project):
+    run = served.start("nightly/nightly", models="sleeper")
+    pid = wait_for(lambda: (project / "sleeping").exists() and (project / "sleeping").read_text(), 300)
+    served.cancel(run)
+    assert served.ended(run)["type"] == "CANCELLED" and wait_for(lambda: not Path("/proc", pid).exists())
+    assert served.ended(served.subflows(run)[0])["type"] == "CANCELLED"
