@@ -65,9 +65,8 @@ def optimum_cli(environment):
     return installed(environment, OPTIMUM, "optimum-cli")
 
 
-def optimum_export_and_quantize(cli, checkpoint, scratch, task="text-classification"):
-    """Seconds and peak memory. The files land in `scratch`/fp32 and `scratch`/int8."""
-    export = measure(
+def optimum_export(cli, checkpoint, task, folder):
+    return measure(
         cli,
         "export",
         "onnx",
@@ -77,11 +76,19 @@ def optimum_export_and_quantize(cli, checkpoint, scratch, task="text-classificat
         task,
         "--library-name",
         "transformers",
-        scratch / "fp32",
+        folder / "fp32",
     )
-    quantize = measure(
-        cli, "onnxruntime", "quantize", "--onnx_model", scratch / "fp32", "--avx2", "-o", scratch / "int8"
+
+
+def optimum_quantize(cli, folder, name, *flags):
+    return measure(
+        cli, "onnxruntime", "quantize", "--onnx_model", folder / "fp32", "--avx2", *flags, "-o", folder / name
     )
+
+
+def optimum_export_and_quantize(cli, checkpoint, scratch, task="text-classification"):
+    """Seconds and peak memory."""
+    export, quantize = optimum_export(cli, checkpoint, task, scratch), optimum_quantize(cli, scratch, "int8")
     return export[0] + quantize[0], max(export[1], quantize[1])
 
 

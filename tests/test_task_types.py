@@ -63,7 +63,7 @@ def test_a_checkpoint_becomes_a_usable_release(kind, tiny, tmp_path, capsys):
     assert fp32.released
     assert int8.figures[0].name == main_figure
     assert (release.folder / int8.file).exists() == int8.passed
-    assert int8.recipe.name == ("static" if kind == "image_classifier" else "dynamic")
+    assert int8.recipe.search.trials[0].name.startswith("static" if kind == "image_classifier" else "dynamic")
     assert max(figure.value for figure in int8.figures if figure.name == "relative_error") < 0.2
 
     first, second = (read_case(path).expected for path in steps.exported.cases("model").paths("held-out")[:2])

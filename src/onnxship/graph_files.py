@@ -85,7 +85,14 @@ def _save_inline(model: ir.Model, path: Path) -> None:
         file.write(shell.SerializeToString() + _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, size) + nodes)
         for head, tensor in zip(heads, weights.values(), strict=True):
             file.write(head)
-            file.write(tensor.tobytes())
+            file.write(_content(tensor))
+
+
+def _content(tensor: ir.TensorProtocol) -> bytes:
+    content = tensor.tobytes()
+    if isinstance(tensor, ir.ExternalTensor):
+        tensor.release()  # Its map would count as our memory until the whole model is written.
+    return content
 
 
 def _field(number: int, length: int) -> bytes:

@@ -73,13 +73,50 @@ class Figure(BaseModel):
         )
 
 
+class Trial(BaseModel):
+    """One candidate of the search, on the tuning rows."""
+
+    name: str
+    speedup: float | None = None
+    """Over fp32."""
+    size_bytes: int
+    figure: Figure | None = None
+    """The forecast of the check that is closest to its limit."""
+    budget_used: float | None = None
+    """With the margin for chance. Up to 1 fits."""
+    chosen: bool = False
+
+
+class Sensitivity(BaseModel):
+    """What one block of layers costs and gains at the lower precision."""
+
+    block: str
+    harm: float
+    """Its share of the outputs' squared error."""
+    saving: float
+    """Its share of the work or, for a size goal, of the bytes."""
+
+
+class Search(BaseModel):
+    seconds: float
+    timed_out: bool
+    trials: list[Trial]
+    pass_speedups: dict[str, float] = {}
+    """For each exact pass that applies, the time without it over the time with it."""
+    sensitivities: list[Sensitivity] = []
+
+
 class Recipe(BaseModel):
     """How a variant was made from the fp32 graph."""
 
     name: str
+    passes: list[str] = []
+    raised: dict[str, str] = {}
+    """The blocks of layers that have a higher precision than the recipe's."""
     details: dict[str, Any] = {}
     converted: float | None = None
     """The share of the weights' bytes that is stored at lower precision."""
+    search: Search | None = None
 
 
 class Timing(BaseModel):

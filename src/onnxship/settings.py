@@ -13,12 +13,15 @@ from onnxship.options.base import AbsolutePath, option, trait
 from onnxship.options.files import FileOptions
 from onnxship.options.publishing import PublishingOptions
 from onnxship.options.samples import SampleOptions
+from onnxship.options.search import SearchOptions
 from onnxship.options.source import SourceOptions
 from onnxship.options.subject import SubjectOptions
 from onnxship.options.target import TargetOptions
 
 
-class Settings(PublishingOptions, TargetOptions, FileOptions, SampleOptions, SubjectOptions, SourceOptions):
+class Settings(
+    PublishingOptions, TargetOptions, SearchOptions, FileOptions, SampleOptions, SubjectOptions, SourceOptions
+):
     out: AbsolutePath | None = option(None, "The release folder. Default: releases/<model>.", metavar="DIR")
     threads: int | None = option(None, "Threads to run models on. Default: one a core.", metavar="N", ge=1)
     timeout: float = option(3600, "Seconds that one step may take.", metavar="SECONDS", gt=0)

@@ -1,9 +1,18 @@
 import numpy as np
 import onnx_ir as ir
+import onnxruntime
+import pytest
 
+from onnxship.gate.cases import read_case
+from onnxship.graph_files import save_graph
 from onnxship.passes import fusion
 from onnxship.passes.cleaning import clean
+from onnxship.passes.exact import FUSION, HEAD_ROW, NORMS, PACKING, load_with
+from onnxship.passes.head_rows import KeepHeadRow
+from onnxship.passes.packing import SkipPadding
+from onnxship.recipes.layers import find_layers
 from onnxship.steps.graph_optimize import graph_optimize
+from onnxship.steps.records import Optimized
 from support.graphs import graph, normal, operators, run
 from support.steps import Steps
 
@@ -22,16 +31,66 @@ def test_cleaning_folds_weight_norm_and_drops_an_unused_input(tmp_path):
     np.testing.assert_allclose(run(model, tmp_path, x=x), x @ v / np.linalg.norm(v), atol=1e-5)
 
 
-def test_attention_is_fused_in_the_optimized_variant_only(tiny):
-    steps = Steps.of(tiny("classifier"), variants="fp32,optimized")
-    plain, fused = (
-        operators(ir.load(steps.verified.folder / verdict.file)) for verdict in steps.verified.verdicts
-    )
+def with_passes(steps, passes):
+    return load_with(Optimized.working_in(steps.optimized.folder, "model"), passes)
+
+
+def product_rows(model):
+    """The sizes of the token axis in the products with weights."""
+    return [
+        str(layer.node.outputs[0].shape[1])
+        for layer in find_layers(model.graph)
+        if layer.node.op_type == "MatMul"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "passes"),
+    [
+        ("classifier", [FUSION, HEAD_ROW, PACKING, NORMS]),
+        ("tagger", [FUSION, PACKING, NORMS]),
+        ("sentence_encoder", [FUSION, PACKING, NORMS]),
+        ("transcriber", [FUSION, NORMS]),
+    ],
+)
+def test_each_pass_holds_where_its_structure_is(kind, passes, tiny):
+    assert Steps.of(tiny(kind)).optimized.graphs["model"].passes == passes
+
+
+def test_attention_is_fused_but_not_in_the_fp32_file(tiny):
+    steps = Steps.of(tiny("classifier"))
+    plain, fused = operators(ir.load(steps.optimized.plain("model"))), operators(with_passes(steps, [FUSION]))
     assert (plain.count("Softmax"), plain.count("MultiHeadAttention")) == (1, 0)
     assert (fused.count("Softmax"), fused.count("MultiHeadAttention")) == (0, 1)
 
 
-def test_a_fusion_that_changes_the_answers_is_dropped(tiny, tmp_path, monkeypatch):
+def test_of_the_last_layer_only_keys_and_values_need_every_token(tiny):
+    steps = Steps.of(tiny("classifier"))
+    assert sorted(product_rows(with_passes(steps, [FUSION, HEAD_ROW]))) == ["1"] * 4 + ["sequence_length"] * 2
+    assert (
+        sorted(product_rows(with_passes(steps, [FUSION, HEAD_ROW, PACKING])))
+        == ["1"] * 4 + ["real_tokens"] * 2
+    )
+
+
+def test_a_value_that_is_also_an_output_keeps_all_its_rows():
+    text = """(float[B, S, 8] x) => (float[B, S, 8] h, float[B, 8] y) {
+        h = MatMul(x, w) y = Gather<axis=1>(h, first)
+    }"""
+    assert not KeepHeadRow()(graph(text, w=normal(8, 8), first=np.array(0))).modified
+
+
+@pytest.mark.parametrize("mask", [[[0, 0, 1], [1, 1, 1]], [[1, 0, 1], [0, 0, 0]], [[0, 0, 0], [0, 0, 0]]])
+def test_padding_may_be_anywhere(mask, tmp_path):
+    text = "(float[B, S, 8] x, int64[B, S] attention_mask) => (float[B, S, 8] y) { y = MatMul(x, w) }"
+    model, x, mask = graph(text, w=normal(8, 8)), normal(2, 3, 8), np.array(mask)
+    assert SkipPadding()(model).modified
+    given = run(model, tmp_path, x=x, attention_mask=mask)
+    np.testing.assert_allclose(given[mask == 1], (x @ normal(8, 8))[mask == 1], atol=1e-5)
+    assert np.isfinite(given).all()
+
+
+def test_a_pass_that_changes_the_answers_is_dropped_and_the_others_stay(tiny, tmp_path, monkeypatch):
     def wrong(model):
         next(node for node in model.graph if node.op_type == "Tanh").op_type = "Sigmoid"
         return 1
@@ -40,7 +99,30 @@ def test_a_fusion_that_changes_the_answers_is_dropped(tiny, tmp_path, monkeypatc
     exported = steps.exported
     monkeypatch.setattr(fusion, "fuse", wrong)
     monkeypatch.setenv("ONNXSHIP_HOME", str(tmp_path))
+    assert graph_optimize(exported, steps.settings).graphs["model"].passes == [HEAD_ROW, PACKING, NORMS]
 
-    optimized = graph_optimize(exported, steps.settings)
 
-    assert optimized.fused("model") == optimized.plain("model")
+def test_every_variant_is_gated_and_carries_the_metadata(tiny, tmp_path):
+    loose = {"q4.agreement": 0.8, "q4.minority_agreement": 0.5}
+    steps = Steps.of(
+        tiny("tagger"), variants="optimized,fp16,q4", budget=loose, metadata="team=a", batch="2x9"
+    )
+    assert [verdict.figures[0].name for verdict in steps.verified.verdicts] == ["rms_error"] * 2 + [
+        "agreement"
+    ] * 2
+    assert steps.verdict("fp16").figures[-1].name == "fp16_range"
+    assert read_case(steps.exported.cases("model").paths("typical")[0]).inputs["input_ids"].shape == (2, 9)
+    for verdict in steps.verified.verdicts:
+        assert ir.load(steps.verified.folder / verdict.file).metadata_props["team"] == "a"
+
+
+def test_the_runtime_fuses_our_gelu_and_leaves_separated_norms_alone(tiny, tmp_path):
+    def as_loaded(passes):
+        save_graph(with_passes(Steps.of(tiny("tagger")), passes), tmp_path / "model.onnx")
+        options = onnxruntime.SessionOptions()
+        options.optimized_model_filepath = str(tmp_path / "loaded.onnx")
+        onnxruntime.InferenceSession(tmp_path / "model.onnx", options)
+        return set(operators(ir.load(tmp_path / "loaded.onnx")))
+
+    assert as_loaded([]) & {"Erf", "SkipLayerNormalization"} == {"SkipLayerNormalization"}
+    assert not as_loaded([NORMS]) & {"Erf", "SkipLayerNormalization"}

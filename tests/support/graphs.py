@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnxship.gate.cases import Case, Cases
 from onnxship.graph_files import save_graph
 from onnxship.runtime import Session
 
@@ -33,3 +34,13 @@ def relative_error(actual, expected):
 
 def operators(model):
     return [node.op_type for node in model.graph]
+
+
+def saved_with_cases(model, folder, tuning=(), held_out=()):
+    """The graph as graph-optimize leaves it, and cases that hold its own answers to these values of `x`."""
+    save_graph(model, folder / "working/plain.onnx", sidecar=True)
+    session, cases = Session(folder / "working/plain.onnx", 1), Cases(folder / "cases")
+    rows = [*(("tuning", x) for x in tuning), *(("held-out", x) for x in held_out)]
+    for number, (group, x) in enumerate([*rows, *(("typical", x) for _, x in rows[-1:])]):
+        cases.add(number, Case.of(group, {"x": x}, session({"x": x}), {}))
+    return folder / "working", cases

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from onnxship.task_types.text import Text
 
 RAGGED_BATCHES = 4
 TEXT_VECTORS = 3
+USUAL_BATCH = 16
 
 
 class Batches:
@@ -40,11 +42,26 @@ class Batches:
     def _probes(self) -> Iterator[Batch]:
         samples, lengths = self._selection.held_out, self._task.lengths
         yield self._batch("shortest", [self._of_length(lengths.shortest)])
-        yield self._batch("typical", [self._of_length(lengths.typical)])
+        yield from self._timed()
         yield self._batch("longest", [self._of_length(lengths.longest)])
         for start in range(0, 0 if self._static else min(len(samples), 2 * RAGGED_BATCHES), 2):
             short = self._task.of_length(samples[start:], lengths.traced[1] + start % 4 // 2)
             yield self._batch("ragged", [samples[start], short, samples[(start + 1) % len(samples)]])
+
+    def _timed(self) -> Iterator[Batch]:
+        task, tuning = self._task, self._selection.tuning
+        rows, length = task.settings.batch_shape or (1, task.lengths.typical)
+        if length and not task.lengths.shortest <= length <= task.lengths.longest:
+            raise BadInput(
+                f"--batch asks for a length of {length}, and the model is given {task.lengths.shortest} to "
+                f"{task.lengths.longest}. Change --batch or --max-length."
+            )
+        real = self._selection.held_out
+        yield self._batch(
+            "typical", [self._of_length(length)] * rows if length else list(islice(cycle(real), rows))
+        )
+        if task.modality == "text" and not (task.settings.batch or self._static):
+            yield self._batch("batch", list(islice(cycle(tuning or real), USUAL_BATCH)))
 
     def _rows(self) -> Iterator[Batch]:
         rows: list[tuple[Group, Sample[Any]]] = [("held-out", sample) for sample in self._selection.held_out]

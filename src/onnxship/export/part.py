@@ -83,9 +83,10 @@ def find_weight(aliases: list[str], stored: Mapping[str, object], source: str) -
 def part_network(module: InputEmbeddings, settings: Settings) -> Network:
     rows = module.layer.num_embeddings
     length = (settings.max_length or STATIC_BY_DEFAULT) if target_of(settings).static else None
+    batch, tokens = settings.batch_shape or (1, None)
     shapes: dict[Group, tuple[int, int]] = {
         "shortest": (1, 1),
-        "typical": (1, 128),
+        "typical": (batch, tokens or 128),
         "longest": (1, 4096),
         "ragged": (3, 7),
         "vector": (1, 4),

@@ -13,9 +13,11 @@ from pydantic import BaseModel
 Array = NDArray[Any]
 Tensors = dict[str, Array]
 
-Group = Literal["tuning", "held-out", "ragged", "shortest", "longest", "typical", "vector"]
+Group = Literal["tuning", "held-out", "ragged", "shortest", "longest", "typical", "batch", "vector"]
 PROBES: tuple[Group, ...] = ("shortest", "typical", "longest", "ragged")
-"""The groups that try shapes which were not traced. `typical` is also what the benchmark times."""
+"""The groups that try shapes which were not traced."""
+TIMED: tuple[Group, ...] = ("typical", "batch")
+"""What the search times. The benchmark takes the first."""
 
 
 PARTS = ("inputs", "expected", "real", "origin")

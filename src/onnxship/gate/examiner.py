@@ -12,15 +12,19 @@ import onnx
 from onnxship.custom.live import LiveCode
 from onnxship.errors import OnnxshipError, first_line
 from onnxship.gate.budget import Budget
-from onnxship.gate.judge import Finding, judge
+from onnxship.gate.cases import PROBES
+from onnxship.gate.judge import Change, Finding, judge
 from onnxship.graph_files import files_of
 from onnxship.machine import thread_count
 from onnxship.manifest import Figure, Verdict
+from onnxship.recipes.half import range_figure
 from onnxship.runtime import Session
 from onnxship.settings import Settings
 from onnxship.steps.records import Candidate, Export, ExportedGraph
 from onnxship.targets.fit import misfit
 from onnxship.variants import VARIANTS
+
+MOST_RANGE_CASES = 100
 
 
 class Examiner:
@@ -30,6 +34,7 @@ class Examiner:
         self._exported, self._staged, self._settings = exported, staged, settings
         self._code = LiveCode(exported, settings)
         self._passed: set[str] = set()
+        self.changes: dict[str, list[Change]] = {}
 
     def verdict(self, candidate: Candidate, graph: ExportedGraph) -> Verdict:
         """A file that fails is deleted. One of fp32 that only does not fit the target stays, to be timed."""
@@ -72,9 +77,15 @@ class Examiner:
                 reason=f"it is not a valid model: {first_line(error).replace(f'{self._staged}/', '')}"
             )
         alone = self._judge(session, graph, candidate.variant, title=candidate.file)
+        self.changes[candidate.file] = alone.changes
         if alone.reason:
             return alone
         figures = [*alone.figures]
+        if candidate.variant == "fp16":
+            cases = self._exported.cases(graph.name).paths(*PROBES, "held-out")[:MOST_RANGE_CASES]
+            figures.append(
+                range_figure(self._staged / candidate.file, cases, thread_count(self._settings.threads))
+            )
         for end, finding in self._chains(candidate, graph):
             if not finding.figures:
                 return Finding(figures, f"end to end, with {end}, {finding.reason}")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from pydantic import BaseModel
 
 from onnxship import progress
 from onnxship.errors import OnnxshipError, first_line
@@ -21,6 +22,16 @@ from onnxship.manifest import Figure
 Model = Callable[[Tensors], Tensors]
 Feed = Callable[[Case], Tensors]
 MOST_REASONS = 2
+MOST_CHANGES = 200
+
+
+class Change(BaseModel):
+    """A held-out row whose answer changed. It quotes the user's data, so it is never published."""
+
+    where: str
+    raw: dict[str, str]
+    before: str
+    after: str
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,7 @@ class Finding:
     figures: list[Figure] = field(default_factory=list)
     reason: str | None = None
     """Why the model fails. None if it passes."""
+    changes: list[Change] = field(default_factory=list)
 
     @classmethod
     def of(cls, figures: list[Figure]) -> Finding:
@@ -61,7 +73,7 @@ def judge(
     if not cases.paths("held-out"):
         return Finding(reason="no samples were compared")
     distance = Distance()
-    observations = []
+    observations, changes = [], []
     scores: dict[LabelMetric, list[tuple[Counts, Counts]]] = defaultdict(list)
     try:
         for path in progress.track(cases.paths(*PROBES, "held-out"), title):
@@ -70,6 +82,11 @@ def judge(
             if case.header.group == "held-out":
                 truth = case.header.truth
                 observations.append(measure.observe(case.expected, actual, truth))
+                before, after = (measure.in_words(side, truth) for side in (case.expected, actual))
+                if before != after and len(changes) < MOST_CHANGES:
+                    changes.append(
+                        Change(where=case.header.where, raw=case.header.raw, before=before, after=after)
+                    )
                 ours = measure.scores(actual, truth)
                 for metric, theirs in measure.scores(case.expected, truth).items():
                     scores[metric].append((theirs, ours[metric]))
@@ -82,8 +99,10 @@ def judge(
         for figure in _on_labels(metric, rows, measure.output, budget)
     ]
     if budget is None:
-        return Finding.of([*distance.float_errors(), fidelity[0], *on_labels])
-    return Finding.of([*map(budget.bind, (*fidelity, *distance.relative_errors())), *on_labels])
+        figures = [*distance.float_errors(), fidelity[0]]
+    else:
+        figures = [*map(budget.bind, (*fidelity, *distance.relative_errors()))]
+    return replace(Finding.of([*figures, *on_labels]), changes=changes)
 
 
 def answer_of(model: Model, case: Case, feed: Feed = lambda case: case.inputs) -> Tensors:

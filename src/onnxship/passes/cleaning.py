@@ -8,6 +8,7 @@ import onnx_ir as ir
 import onnxscript.optimizer
 from onnx_ir.passes import common
 
+from onnxship.passes.gelu_order import ReorderGelu
 from onnxship.passes.interface import RemoveUnusedInputs
 
 
@@ -38,7 +39,9 @@ def clean(model: ir.Model) -> None:
     NameDerivedWeights()(model)
     # Without a limit on inputs, weight norm and transposed weights fold, which the quantizers need.
     onnxscript.optimizer.optimize_ir(model, input_size_limit=sys.maxsize, should_fold=_unless_tied)
-    ir.passes.Sequential(common.RemoveUnusedNodesPass(), RemoveUnusedInputs(), RemoveProvenance())(model)
+    ir.passes.Sequential(
+        common.RemoveUnusedNodesPass(), RemoveUnusedInputs(), ReorderGelu(), RemoveProvenance()
+    )(model)
 
 
 def _unless_tied(node: ir.Node) -> bool | None:

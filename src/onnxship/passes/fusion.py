@@ -1,6 +1,6 @@
 """ONNX Runtime's fused attention. Only that runtime has the operator.
 
-Norms and activations are left alone: it fuses those by itself when it loads a file.
+It fuses norms and activations by itself when it loads a file.
 """
 
 from __future__ import annotations

@@ -1,1 +1,1 @@
-"""Recipes that store a graph at lower precision, one a file."""
+"""The ways to store a layer at lower precision, one a file, and the workshop that applies them."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnxship.checkpoint.record import Checkpoint
+from onnxship.data.labels import label_warnings
 from onnxship.errors import OutsideFault, explained
 from onnxship.hashing import checksum, hash_folder
 from onnxship.hub.published import Published
@@ -16,6 +17,7 @@ from onnxship.manifest import MANIFEST, GraphRecord, Manifest, Verdict
 from onnxship.release.card import model_card
 from onnxship.release.folder import replacing
 from onnxship.release.readme import merge_readme
+from onnxship.release.report import REPORT, html_report, local_report
 from onnxship.release.result import Release
 from onnxship.settings import Settings
 from onnxship.steps.records import Benchmark, Candidates, Export, ExportedGraph, Optimized, Verified
@@ -63,9 +65,12 @@ def staged_release(results: Results, settings: Settings) -> Iterator[Staged]:
         (staging / "README.md").write_text(
             merge_readme(_text(destination / "README.md"), card), encoding="utf-8"
         )
+        (staging / REPORT).write_text(html_report(manifest), encoding="utf-8")
         manifest.files = hash_folder(staging)
         (staging / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
         changed = not _alike(destination, staging)
+        (report := local_report(destination)).parent.mkdir(parents=True, exist_ok=True)
+        report.write_text(html_report(manifest, results.verified.changes), encoding="utf-8")
         yield Staged(staging, destination, manifest, changed)
 
 
@@ -101,13 +106,22 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
         metadata=exported.metadata,
         graphs=list(graphs.values()),
         recommended=graphs[exported.graphs[0].name].recommended,
-        notes=[*results.checkpoint.notes, *exported.notes],
+        notes=[*results.checkpoint.notes, *exported.notes, *_label_warnings(results)],
         untested=exported.untested,
         machine=results.timed.machine,
         libraries=library_versions(),
         durations={name: entry.duration for name, entry in steps.items()},
         files={},
     )
+
+
+def _label_warnings(results: Results) -> list[str]:
+    """Only for a task's own metric. What chance would reach on a factory's is unknown."""
+    measure, fp32 = results.exported.graphs[0].measure, results.verified.verdicts[0]
+    figures = [] if measure.kind == "outputs" else fp32.figures
+    return [
+        warning for figure in figures for warning in label_warnings(figure, getattr(measure, "classes", None))
+    ]
 
 
 def _graph_record(
@@ -125,14 +139,14 @@ def _graph_record(
         timed_shapes=timings.shapes,
         pytorch=timings.pytorch,
         variants=verdicts,
-        recommended=recommend(verdicts, earlier).file,
+        recommended=recommend(verdicts, earlier, settings.goal).file,
         after=graph.after,
         report=graph.report,
     )
 
 
-def recommend(verdicts: list[Verdict], earlier: GraphRecord | None) -> Verdict:
-    """The fastest file among those checked end to end with the `earlier` graph's recommended one."""
+def recommend(verdicts: list[Verdict], earlier: GraphRecord | None, goal: str) -> Verdict:
+    """The best file among those checked end to end with the `earlier` graph's recommended one."""
 
     def is_proven(verdict: Verdict) -> bool:
         if earlier is None or verdict.variant == "fp32":
@@ -140,10 +154,9 @@ def recommend(verdicts: list[Verdict], earlier: GraphRecord | None) -> Verdict:
         return earlier.recommended in (verdict.after, earlier.variants[0].file)
 
     def cost(verdict: Verdict) -> tuple[bool, float]:
-        assert verdict.timing
-        return not is_proven(verdict), verdict.timing.p50_ms * (
-            1 if verdict.variant == "fp32" else WORTHWHILE_SPEEDUP
-        )
+        assert verdict.timing and verdict.size_bytes
+        measured = verdict.size_bytes if goal == "size" else verdict.timing.p50_ms
+        return not is_proven(verdict), measured * (1 if verdict.variant == "fp32" else WORTHWHILE_SPEEDUP)
 
     return min((verdict for verdict in verdicts if verdict.released), key=cost)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from onnxship.manifest import Manifest
 from onnxship.release import tables
@@ -12,21 +12,23 @@ from onnxship.steps.records import Usage
 from onnxship.task_types import BY_NAME
 
 
-def model_card(manifest: Manifest, usage: Usage | None, *, trust_remote_code: bool) -> str:
+def template(name: str, manifest: Manifest) -> Template:
+    """A view of the manifest. In HTML, every value is escaped."""
     templates = Environment(
         loader=PackageLoader("onnxship.release"),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        autoescape=".html" in name,
     )
     templates.filters["markdown"] = _markdown
-    card = templates.get_template("card.md.jinja").render(
-        manifest=manifest,
-        usage=usage,
-        trust=", trust_remote_code=True" if trust_remote_code else "",
-        evidence=describe_evidence(manifest.evidence),
-        tables=tables,
-    )
+    shared = {"manifest": manifest, "evidence": describe_evidence(manifest.evidence), "tables": tables}
+    return templates.get_template(name, globals=shared)
+
+
+def model_card(manifest: Manifest, usage: Usage | None, *, trust_remote_code: bool) -> str:
+    trust = ", trust_remote_code=True" if trust_remote_code else ""
+    card = template("card.md.jinja", manifest).render(usage=usage, trust=trust)
     source = manifest.source
     metadata = {
         "license": source.license,

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from onnxship.gate import wording
-from onnxship.manifest import Figure, Machine, Manifest, Timing, Verdict
+from onnxship.gate.judge import Change
+from onnxship.manifest import Figure, Machine, Manifest, Recipe, Search, Timing, Trial, Verdict
 
 Table = list[dict[str, str]]
 FIGURE_COLUMNS = ("Figure", "Measured", "Limit", "Samples", "Note")
@@ -68,6 +69,44 @@ def timing_table(verdicts: list[Verdict], pytorch: Timing) -> Table:
     ]
 
 
+def trial_table(search: Search) -> Table:
+    """One line a candidate."""
+    return [
+        {
+            "#": str(number),
+            "Candidate": trial.name,
+            "vs fp32": f"{trial.speedup:.2f}x" if trial.speedup else "",
+            "Size": megabytes(trial.size_bytes),
+            "Tightest check": f"{trial.figure.name} {wording.measured(trial.figure)}" if trial.figure else "",
+            "Budget used": "" if trial.budget_used is None else f"{trial.budget_used:.0%}",
+            "Outcome": _trial_outcome(trial),
+        }
+        for number, trial in enumerate(search.trials, start=1)
+    ]
+
+
+def change_table(changes: Iterable[Change]) -> Table:
+    return [
+        {
+            "Row": change.where,
+            "Input": " / ".join(change.raw.values()),
+            "PyTorch": change.before,
+            "This file": change.after,
+        }
+        for change in changes
+    ]
+
+
+def describe_recipe(recipe: Recipe) -> str:
+    parts = [recipe.name, *recipe.passes]
+    if recipe.details.get("compensated"):
+        parts.insert(1, "error-compensated rounding")
+    if recipe.raised:
+        parts.append(f"{len(recipe.raised)} blocks of layers at higher precision")
+    converted = f" It converts {recipe.converted:.0%} of the weights' bytes." if recipe.converted else ""
+    return f"Recipe: {', '.join(parts)}.{converted}"
+
+
 def field_table(fields: Mapping[str, object]) -> Table:
     return [{"Field": name, "Value": " ".join(str(value).split())} for name, value in fields.items()]
 
@@ -81,6 +120,10 @@ def remarks(manifest: Manifest) -> list[str]:
             if verdict.reason:
                 lines.append(f"{verdict.file} was left out: {verdict.reason}.")
                 continue
+            if verdict.recipe and verdict.recipe.search and verdict.recipe.search.timed_out:
+                lines.append(
+                    f"The search for {verdict.file} ran out of time. --search-seconds gives it more."
+                )
             if _smaller_but_slower(verdict, plain):
                 lines.append(f"{verdict.file} is smaller but slower than fp32 on this CPU.")
             lines += [
@@ -105,6 +148,12 @@ def outcome(verdict: Verdict) -> str:
 
 def megabytes(size: int | None) -> str:
     return "" if size is None else f"{size / 1e6:.{0 if size > 1e8 else 1 if size > 1e6 else 3}f} MB"
+
+
+def _trial_outcome(trial: Trial) -> str:
+    if trial.chosen or trial.budget_used is None:
+        return "chosen" if trial.chosen else "not scored"
+    return "fits" if trial.budget_used <= 1 else "over the budget"
 
 
 def _figure_row(figure: Figure) -> dict[str, str]:

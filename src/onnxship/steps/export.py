@@ -24,7 +24,7 @@ from onnxship.targets.target import target_of
 if TYPE_CHECKING:
     from onnxship.export.network import Network
 
-OPTIONS = ("name", "opset", "max_length", "max_samples", "part", "share_rows", "target")
+OPTIONS = ("name", "opset", "max_length", "max_samples", "batch", "part", "share_rows", "target")
 
 
 def export(checkpoint: Checkpoint, settings: Settings) -> Export:

@@ -1,9 +1,12 @@
-"""Clean each graph into the fp32 file, and fuse a copy for the faster variants."""
+"""Clean each graph into the fp32 file, and find the exact passes that hold for it."""
 
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import TYPE_CHECKING
 
 from onnxship import progress
@@ -12,6 +15,7 @@ from onnxship.machine import thread_count
 from onnxship.settings import Settings
 from onnxship.steps.records import Export, Optimized, OptimizedGraph
 from onnxship.store import cached
+from onnxship.targets.runtimes import OWN_OPERATORS, has_release
 from onnxship.targets.target import target_of
 from onnxship.variants import VARIANTS
 
@@ -22,56 +26,97 @@ logger = logging.getLogger(__name__)
 
 
 def graph_optimize(exported: Export, settings: Settings) -> Optimized:
-    fusing = target_of(settings).fusions and any(
-        graph.own(settings).attempted != ("fp32",) for graph in exported.graphs
-    )
+    # The passes serve the other variants. The fp32 file stays plain, for every runtime.
+    needs_passes = {graph.name: graph.own(settings).attempted != ("fp32",) for graph in exported.graphs}
 
     def build(folder: Path) -> Optimized:
-        names = [graph.name for graph in exported.graphs]
-        return Optimized(graphs={name: _optimize(exported, name, folder, settings, fusing) for name in names})
+        graphs = {name: _clean(exported, name, folder) for name in needs_passes}
+        for name in filter(needs_passes.get, graphs):
+            graphs[name].passes = _exact_passes(
+                Optimized.working_in(folder, name), exported.cases(name), settings
+            )
+        return Optimized(graphs=graphs)
 
-    return cached(Optimized, [exported.digest, fusing], build, force=settings.force)
+    return cached(
+        Optimized, [exported.digest, needs_passes, target_of(settings)], build, force=settings.force
+    )
 
 
-def _optimize(exported: Export, name: str, folder: Path, settings: Settings, fusing: bool) -> OptimizedGraph:
+def _clean(exported: Export, name: str, folder: Path) -> OptimizedGraph:
     import onnx_ir as ir
 
     from onnxship.graph_files import describe_tensor, save_graph
     from onnxship.passes.cleaning import clean
+    from onnxship.passes.exact import graph_file
 
     progress.report("cleaning")
     model = ir.load(Export.graph_in(exported.folder, name))
     clean(model)
-    plain = folder / VARIANTS["fp32"].file(name)
-    save_graph(model, plain)
+    save_graph(model, working := graph_file(Optimized.working_in(folder, name)), sidecar=True)
+    model = ir.load(working)
+    save_graph(model, folder / VARIANTS["fp32"].file(name))
     return OptimizedGraph(
         inputs=[describe_tensor(value) for value in model.graph.inputs],
         outputs=[describe_tensor(value) for value in model.graph.outputs],
-        fused_blocks=_fuse(model, Optimized.fused_in(folder, name), exported.cases(name), settings)
-        if fusing
-        else 0,
     )
 
 
-def _fuse(model: ir.Model, path: Path, cases: Cases, settings: Settings) -> int:
-    """A fusion that fails or changes the answers is dropped: the plain graph serves instead."""
+def _exact_passes(working: Path, cases: Cases, settings: Settings) -> list[str]:
+    """A pass that fails or changes the answers is dropped. Whether the others pay is measured later."""
+    import onnx_ir as ir
+
+    from onnxship.passes import exact, fusion
+
+    progress.report("trying the graph passes")
+    target, applied = target_of(settings), []
+    model = ir.load(exact.graph_file(working))
+    if (
+        target.fusions
+        and has_release(target, OWN_OPERATORS["MultiHeadAttention"])
+        and _applies(fusion.fuse, model)
+    ):
+        ir.save(model, exact.graph_file(working, [exact.FUSION]))
+        applied.append(exact.FUSION)
+    for name, kind in exact.QUICK.items():
+        if (target.packing or name != exact.PACKING) and _applies(
+            lambda model, kind=kind: kind()(model).modified, exact.load_with(working, applied)
+        ):
+            applied.append(name)
+    if not applied or _holds(working, applied, cases, settings):
+        return applied
+    kept: list[str] = []
+    for name in applied if len(applied) > 1 else ():
+        if _holds(working, [*kept, name], cases, settings):
+            kept.append(name)
+    return kept
+
+
+def _applies(change: Callable[..., object], model: ir.Model) -> bool:
+    with _dropped_on_failure():
+        return bool(change(model))
+    return False
+
+
+def _holds(working: Path, passes: list[str], cases: Cases, settings: Settings) -> bool:
+    import onnx_ir as ir
+
     from onnxship.gate.judge import probe
-    from onnxship.graph_files import files_of, save_graph
-    from onnxship.passes.fusion import fuse
+    from onnxship.passes.exact import load_with
     from onnxship.runtime import Session
 
-    progress.report("fusing")
+    with _dropped_on_failure(), NamedTemporaryFile(dir=working, suffix=".onnx") as trial:
+        ir.save(load_with(working, passes), trial.name)
+        problem = probe(Session(Path(trial.name), thread_count(settings.threads), brief=True), cases).reason
+        logger.info("With %s: %s", ", ".join(passes), problem or "exact")
+        return problem is None
+    return False
+
+
+@contextmanager
+def _dropped_on_failure() -> Iterator[None]:
     try:
-        if not (blocks := fuse(model)):
-            return 0
-        save_graph(model, path, sidecar=True)
-        if not (problem := probe(Session(path, thread_count(settings.threads)), cases).reason):
-            return blocks
-        logger.info("The fused graph was dropped: %s", problem)
+        yield
     except (OSError, MemoryError):
         raise
     except Exception:
-        logger.info("The fused graph was dropped", exc_info=True)
-    for file in files_of(path):
-        file.unlink()
-    return 0
+        logger.info("A graph pass failed", exc_info=True)

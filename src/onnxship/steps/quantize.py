@@ -1,53 +1,72 @@
-"""Make one candidate for each variant other than fp32."""
+"""Search for one candidate for each variant other than fp32."""
 
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from onnxship import progress
-from onnxship.errors import first_line
+from onnxship.errors import OnnxshipError, first_line
+from onnxship.machine import describe_machine
 from onnxship.settings import Settings
 from onnxship.steps.records import Candidate, Candidates, Export, Optimized
 from onnxship.store import cached
 
 logger = logging.getLogger(__name__)
+OPTIONS = ("budget", "goal", "search_seconds", "target", "oldest_runtime", "provider")
 
 
 def quantize(exported: Export, optimized: Optimized, settings: Settings) -> Candidates:
-    wanted = [
-        Candidate(graph=graph.name, variant=variant)
-        for graph in exported.graphs
-        for variant in graph.own(settings).attempted
-        if variant != "fp32"
-    ]
+    wanted = {graph.name: graph.own(settings).attempted[1:] for graph in exported.graphs}
 
     def build(folder: Path) -> Candidates:
-        return Candidates(candidates=[_make(candidate, exported, optimized, folder) for candidate in wanted])
+        return Candidates(candidates=list(_candidates(wanted, exported, optimized, folder, settings)))
 
-    return cached(Candidates, [exported.digest, optimized.digest, wanted], build, force=settings.force)
+    inputs = [
+        exported.digest,
+        optimized.digest,
+        wanted,
+        settings.pick(*OPTIONS),
+        describe_machine(settings.threads),
+    ]
+    return cached(Candidates, inputs, build, force=settings.force)
 
 
-def _make(candidate: Candidate, exported: Export, optimized: Optimized, folder: Path) -> Candidate:
+def _candidates(
+    wanted: dict[str, tuple[str, ...]],
+    exported: Export,
+    optimized: Optimized,
+    folder: Path,
+    settings: Settings,
+) -> Iterator[Candidate]:
     """A recipe that fails costs its variant, not the run. The gate decides whether that is enough to stop."""
+    from onnxship.custom.live import LiveCode
     from onnxship.graph_files import save_graph
-    from onnxship.recipes.choice import Ingredients, NotApplicable, make_variant
+    from onnxship.search.making import NotApplicable, last_recipe, make_variant, open_workshop
 
-    progress.report(f"making {candidate.file}")
-    name = candidate.graph
-    try:
+    code = LiveCode(exported, settings)
+    for graph in (graph for graph in exported.graphs if wanted[graph.name]):
+        cases, passes = exported.cases(graph.name), optimized.graphs[graph.name].passes
         with TemporaryDirectory(dir=folder) as scratch:
-            ingredients = Ingredients(
-                optimized.plain(name), optimized.fused(name), exported.cases(name), Path(scratch)
+            workshop = open_workshop(
+                Optimized.working_in(optimized.folder, graph.name), Path(scratch), cases, settings
             )
-            model, recipe = make_variant(candidate.variant, ingredients)
-            save_graph(model, folder / candidate.file)
-        return candidate.model_copy(update={"recipe": recipe})
-    except (OSError, MemoryError):
-        raise
-    except NotApplicable as reason:
-        return candidate.model_copy(update={"problem": str(reason)})
-    except Exception as error:
-        logger.info("The recipe for %s failed", candidate.file, exc_info=True)
-        return candidate.model_copy(update={"problem": f"its recipe failed: {first_line(error)}"})
+            for variant in wanted[graph.name]:
+                candidate = Candidate(graph=graph.name, variant=variant)
+                progress.report(f"making {candidate.file}")
+                try:
+                    remembered = last_recipe(graph.name, variant, settings)
+                    model, candidate.recipe = make_variant(
+                        variant, workshop, passes, cases, code.measure(graph), settings, remembered
+                    )
+                    save_graph(model, folder / candidate.file)
+                except (OSError, MemoryError, OnnxshipError):
+                    raise
+                except NotApplicable as reason:
+                    candidate.problem = str(reason)
+                except Exception as error:
+                    logger.info("The recipe for %s failed", candidate.file, exc_info=True)
+                    candidate.problem = f"its recipe failed: {first_line(error)}"
+                yield candidate

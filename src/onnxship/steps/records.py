@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from onnxship.gate.cases import Cases
+from onnxship.gate.judge import Change
 from onnxship.gate.measures import AnyMeasure
 from onnxship.manifest import Evidence, Machine, Recipe, Tensor, Timing, Verdict
 from onnxship.settings import Settings
@@ -77,22 +78,20 @@ class Export(Entry):
 class OptimizedGraph(BaseModel):
     inputs: list[Tensor]
     outputs: list[Tensor]
-    fused_blocks: int
+    passes: list[str] = []
+    """The exact passes that apply to it."""
 
 
 class Optimized(Entry):
     graphs: dict[str, OptimizedGraph]
 
     @staticmethod
-    def fused_in(folder: Path, name: str) -> Path:
-        return folder / "fused" / f"{name}.onnx"
+    def working_in(folder: Path, name: str) -> Path:
+        """The graph with its weights beside it, which later steps can change without reading those."""
+        return folder / "working" / name
 
     def plain(self, name: str) -> Path:
         return self.folder / VARIANTS["fp32"].file(name)
-
-    def fused(self, name: str) -> Path:
-        """The fused graph, or the plain one if nothing could be fused."""
-        return self.fused_in(self.folder, name) if self.graphs[name].fused_blocks else self.plain(name)
 
 
 class Candidate(BaseModel):
@@ -117,6 +116,7 @@ class Verified(Entry):
     """Its folder is laid out as the release, and holds the files that passed."""
 
     verdicts: list[Verdict]
+    changes: dict[str, list[Change]]
     files: dict[str, str]
     """The checksums of the bytes that were verified."""
 

@@ -38,7 +38,7 @@ def verify(exported: Export, optimized: Optimized, made: Candidates, settings: S
             if candidate.graph == graph.name
         ]
         write_vectors(staged, verdicts, exported.cases, examiner.session)
-        return Verified(verdicts=verdicts, files=hash_folder(staged, checksum))
+        return Verified(verdicts=verdicts, changes=examiner.changes, files=hash_folder(staged, checksum))
 
     # Integer arithmetic differs between CPUs, so a verdict from another machine does not carry over.
     machine = describe_machine(1)

@@ -17,6 +17,9 @@ def check_target(settings: Settings) -> None:
             f"ONNX Runtime {target.oldest_runtime} stops at opset {newest}, and --opset is {settings.opset}. "
             "Lower --opset, or raise --oldest-runtime."
         )
+    if settings.batch and (target.static or settings.factory):
+        fixed = "A factory's samples set" if settings.factory else f"--target {settings.target} fixes"
+        raise BadInput(f"{fixed} the shape of a batch. Leave out --batch.")
     if settings.provider != "CPU":
         from onnxship.runtime import installed_provider
 

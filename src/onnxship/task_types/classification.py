@@ -18,10 +18,10 @@ class Classification(TaskType[Input]):
     def measure(self) -> ClassScores | LabelSets | Scores:
         problem = self.config.get("problem_type")
         if problem == "multi_label_classification":
-            return LabelSets()
+            return LabelSets(labels=tuple(self.labels))
         if problem == "regression" or len(self.labels) == 1:
             return Scores()
-        return ClassScores(classes=len(self.labels))
+        return ClassScores(classes=len(self.labels), labels=tuple(self.labels))
 
     @property
     def usage_output(self) -> str:

@@ -23,7 +23,7 @@ print([(token, config.id2label[int(i)]) for token, i in zip(tokens, outputs["log
 
     @property
     def measure(self) -> TokenScores:
-        return TokenScores(labels=self.labels)
+        return TokenScores(labels=tuple(self.labels))
 
     def read(self, row: Row) -> Sample[Text]:
         """The label is a `(first character, class)` pair for each word."""

@@ -25,7 +25,7 @@ WARM_UP_RUNS = 3
 RUNS_A_TURN = 5
 FEWEST_TURNS = 4
 MOST_TURNS = 20
-ENOUGH_SECONDS = 15
+ENOUGH_SECONDS = 6
 
 # The state of a contender's process.
 _loader: Callable[[], Model]

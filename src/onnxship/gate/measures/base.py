@@ -61,6 +61,10 @@ class Measure(BaseModel, ABC):
         counts = self.score(answer, truth)
         return {} if counts is None else {self.label_metric: counts}
 
+    def in_words(self, answer: Tensors, truth: Any) -> str:
+        """One case's answer, for showing the rows where it changed. Empty where an answer is a vector."""
+        return ""
+
     def rate(self, name: str, rows: Sequence[Counts], unit: str) -> Figure:
         """The figure for `(hits, total)` counts, one pair a row."""
         counts = np.array(rows, dtype=float).reshape(-1, 2)

@@ -22,6 +22,11 @@ class Choices(NamedTuple):
 
 class TopChoice(Measure):
     unit: str = "rows"
+    labels: tuple[str, ...] = ()
+
+    def in_words(self, answer: Tensors, truth: Any) -> str:
+        choices = answer[self.output].argmax(axis=-1).ravel().tolist()
+        return " ".join(self.labels[choice] if self.labels else str(choice) for choice in choices)
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Choices:
         theirs, ours = (
@@ -85,7 +90,6 @@ class TokenScores(TopChoice):
 
     kind: Literal["tokens"] = "tokens"
     unit: str = "tokens"
-    labels: list[str]
 
     @property
     def limits(self) -> Limits:

@@ -16,6 +16,7 @@ class LabelSets(Measure):
     """The truth is a list of class ids."""
 
     kind: Literal["label-sets"] = "label-sets"
+    labels: tuple[str, ...] = ()
 
     @property
     def limits(self) -> Limits:
@@ -37,3 +38,7 @@ class LabelSets(Measure):
             return None
         given = set(np.flatnonzero(answer[self.output] > 0).tolist())
         return 2 * len(given & set(truth)), len(given) + len(set(truth))
+
+    def in_words(self, answer: Tensors, truth: Any) -> str:
+        chosen = np.flatnonzero(answer[self.output] > 0).tolist()
+        return ", ".join(self.labels[index] if self.labels else str(index) for index in chosen) or "no label"

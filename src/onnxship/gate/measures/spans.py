@@ -45,9 +45,15 @@ class Spans(Measure):
     def score(self, answer: Tensors, truth: Passage | None) -> Counts | None:
         if not truth or not truth["answers"]:
             return None
+        return max(_overlap(self.in_words(answer, truth), right) for right in truth["answers"]), 1
+
+    def in_words(self, answer: Tensors, truth: Passage | None) -> str:
         start, end = _best_span(answer, truth)
-        given = truth["text"][truth["offsets"][start][0] : truth["offsets"][end][1]]
-        return max(_overlap(given, right) for right in truth["answers"]), 1
+        return (
+            truth["text"][truth["offsets"][start][0] : truth["offsets"][end][1]]
+            if truth
+            else f"tokens {start} to {end}"
+        )
 
 
 def _best_span(answer: Tensors, passage: Passage | None) -> tuple[int, int]:

@@ -48,6 +48,9 @@ class Transcripts(Measure):
             return _errors(_plain_words(truth), _plain_words(" ".join(given)))
         return _errors(truth.split(), given)
 
+    def in_words(self, answer: Tensors, truth: Any) -> str:
+        return " ".join(self.decode(answer))
+
     def decode(self, answer: Tensors) -> list[str]:
         pieces = [self.pieces[index] for index, _ in groupby(answer[self.output].argmax(axis=-1).tolist())]
         return ("" if self.has_words else " ").join(pieces).split()

@@ -1,0 +1,91 @@
+"""Small pieces for writing nodes into a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from onnxship.gate.cases import Array
+
+CONTRIB = "com.microsoft"
+
+
+class Writer:
+    """Puts new nodes in front of one that exists. `writer.Add(a, b)` gives the output of a new Add."""
+
+    def __init__(self, before: ir.Node) -> None:
+        assert before.graph is not None
+        self.graph, self._before = before.graph, before
+
+    def __getattr__(self, operator: str) -> Any:
+        return lambda *inputs, **attributes: self.node(operator, *inputs, **attributes).outputs[0]
+
+    def node(
+        self, operator: str, *inputs: Any, domain: str = "", outputs: int = 1, **attributes: Any
+    ) -> ir.Node:
+        """An input that is no value becomes a constant."""
+        values = [
+            given if given is None or isinstance(given, ir.Value) else self.constant(given)
+            for given in inputs
+        ]
+        node = ir.node(operator, values, attributes, domain=domain, num_outputs=outputs)
+        self.graph.insert_before(self._before, node)
+        if domain:
+            self.graph.opset_imports.setdefault(domain, 1)
+        return node
+
+    def twin(self, node: ir.Node, changed: Mapping[int, ir.Value]) -> ir.Node:
+        """A copy of `node` with other inputs at the given places."""
+        inputs = [changed.get(place, value) for place, value in enumerate(node.inputs)]
+        twin = ir.Node(
+            node.domain, node.op_type, inputs, node.attributes.values(), num_outputs=len(node.outputs)
+        )
+        self.graph.insert_before(self._before, twin)
+        return twin
+
+    def constant(self, content: Any) -> ir.Value:
+        """A tensor with a name is stored once, however often it is asked for."""
+        tensor = content if isinstance(content, ir.TensorProtocol) else ir.tensor(np.asarray(content))
+        name = tensor.name or f"constant_{len(self.graph.initializers)}"
+        while not tensor.name and name in self.graph.initializers:
+            name += "_"
+        if name not in self.graph.initializers:
+            value = ir.Value(
+                name=name, const_value=tensor, type=ir.TensorType(tensor.dtype), shape=tensor.shape
+            )
+            self.graph.register_initializer(value)
+        return self.graph.initializers[name]
+
+    def to_float(self, value: Any) -> ir.Value:
+        return self.Cast(value, to=ir.DataType.FLOAT)
+
+
+def replace_value(old: ir.Value, new: ir.Value) -> None:
+    """`new` takes over the uses, the name and the shape of `old`."""
+    name, old.name = old.name, f"{old.name}.replaced"
+    new.name, new.type, new.shape = name, old.type, old.shape
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+
+def tidy(model: ir.Model) -> None:
+    ir.passes.Sequential(
+        common.RemoveUnusedNodesPass(), common.RemoveUnusedOpsetsPass(), common.NameFixPass()
+    )(model)
+
+
+def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
+    return None if value is None else ir.convenience.get_const_tensor(value)
+
+
+def array_of(value: ir.Value) -> Array:
+    """The content of a constant. A weight on disk is read anew each time, and does not stay in memory."""
+    tensor = constant_of(value)
+    assert tensor is not None
+    if not isinstance(tensor, ir.ExternalTensor):
+        return tensor.numpy()
+    flat = np.fromfile(tensor.path, tensor.dtype.numpy(), tensor.size, offset=tensor.offset or 0)
+    return flat.reshape(tensor.shape.numpy())

@@ -1,0 +1,26 @@
+"""Keep a residual sum apart from the norm that follows it.
+
+ONNX Runtime fuses Add and LayerNormalization when it loads a file, into an operator that on some CPUs
+takes twice as long as the two. It leaves Sum alone.
+"""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+
+class SeparateNorms(ir.passes.InPlacePass):
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        residuals = [node for node in model.graph if _is_normalised_residual(node)]
+        for node in residuals:
+            node.op_type = "Sum"
+        return ir.passes.PassResult(model, modified=bool(residuals))
+
+
+def _is_normalised_residual(node: ir.Node) -> bool:
+    computed = all(value is not None and not value.is_initializer() for value in node.inputs)
+    return (
+        node.op_type == "Add"
+        and computed
+        and any(after.op_type == "LayerNormalization" for after in node.successors())
+    )

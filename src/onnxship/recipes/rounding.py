@@ -1,0 +1,87 @@
+"""Turning weights into integers. A weight has one row for each output feature."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnxship.gate.cases import Array
+
+BLOCK = 32
+COLUMNS_AT_ONCE = 64
+ROWS_AT_ONCE = 1024
+# The calibration rows are few, and without this the rounding would fit them and not their like.
+DAMPING = 0.1
+
+
+def row_scales(rows: Array, peak: int) -> Array:
+    scales = np.maximum(rows.max(axis=1), -rows.min(axis=1)) / np.float32(peak)
+    return np.where(scales < np.finfo(np.float32).tiny, np.float32(1), scales)
+
+
+def block_scales(rows: Array, bits: int, importance: Array) -> Array:
+    """One for every 32 weights, with the sign that puts the largest on the grid's longer side.
+
+    With 4 bits, clipping that one a little is often better for all the others.
+    """
+    half, chosen = 1 << bits - 1, []
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        blocks = rows[start : start + ROWS_AT_ONCE].reshape(-1, rows.shape[1] // BLOCK, BLOCK)
+        largest = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=-1, keepdims=True), axis=-1)
+        options = [
+            largest / np.float32(-half - extra) for extra in ((-1, -0.5, 0, 0.5, 1) if bits == 4 else (0,))
+        ]
+        scales = np.stack([_as_half(option) for option in options])
+        errors = [
+            np.einsum(
+                "rbk,bk->rb",
+                np.square(np.rint(blocks / scale).clip(-half, half - 1) * scale - blocks),
+                importance.reshape(-1, BLOCK),
+            )
+            for scale in scales
+        ]
+        chosen.append(np.take_along_axis(scales[..., 0], np.argmin(errors, axis=0)[None], axis=0)[0])
+    return np.concatenate(chosen)
+
+
+def round_nearest(rows: Array, scales: Array, low: int, high: int) -> Array:
+    """`scales` has one column, or one for each block."""
+    scaled = rows.reshape(*scales.shape, -1) / scales[..., None]
+    return np.rint(scaled, out=scaled).clip(low, high, out=scaled).astype(np.int8).reshape(rows.shape)
+
+
+def round_compensated(rows: Array, scales: Array, low: int, high: int, inputs: Array) -> Array:
+    """Round column by column, letting the later columns make up for the error on `inputs` (GPTQ)."""
+    energy = np.square(inputs).sum(axis=0)
+    order = np.argsort(energy, kind="stable")
+    ordered = inputs[:, order]
+    gram = ordered.T @ ordered
+    gram[np.diag_indices_from(gram)] += (
+        DAMPING * (energy[order] + np.median(energy)) + 1e-6 * energy.max() + 1e-30
+    )
+    factor = np.linalg.cholesky(gram)
+    # Reversed, the strongest inputs come first, and each column hears only from those before it.
+    feedback, order = np.ascontiguousarray((factor / np.diag(factor))[::-1, ::-1].T), order[::-1]
+    columns, steps = np.ascontiguousarray(rows.T[order]), np.ascontiguousarray(scales.T)
+    width = rows.shape[1] // scales.shape[1]
+    integers = np.empty(columns.shape, np.int8)
+    for start in range(0, len(order), COLUMNS_AT_ONCE):
+        # A column that is done holds its error.
+        targets = (
+            columns[start : start + COLUMNS_AT_ONCE]
+            + feedback[start : start + COLUMNS_AT_ONCE, :start] @ columns[:start]
+        )
+        for column, target in enumerate(targets, start):
+            step = steps[order[column] // width]
+            rounded = np.rint((target + feedback[column, start:column] @ columns[start:column]) / step).clip(
+                low, high
+            )
+            integers[order[column]] = rounded
+            columns[column] -= rounded * step
+    return integers.T
+
+
+def _as_half(scales: Array) -> Array:
+    """Scales are stored in fp16, so they are rounded before the weights are."""
+    limits = np.finfo(np.float16)
+    sizes = np.abs(scales).clip(limits.smallest_subnormal, limits.max)
+    return np.copysign(sizes, scales).astype(np.float16).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Finding the fastest or smallest file that stays within the budget. It sees only the tuning rows."""

@@ -1,0 +1,89 @@
+"""From a graph and a variant's name to the candidate, with the record of how it was made."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnxship.gate.budget import Budget
+from onnxship.gate.cases import Cases
+from onnxship.gate.measures.base import Measure
+from onnxship.machine import thread_count
+from onnxship.manifest import MANIFEST, Manifest, Recipe
+from onnxship.passes.exact import graph_file
+from onnxship.recipes.half import to_half
+from onnxship.recipes.layers import float_bytes
+from onnxship.recipes.precisions import Precision
+from onnxship.recipes.workshop import Workshop
+from onnxship.search.search import RecipeSearch
+from onnxship.search.trials import Trials
+from onnxship.settings import Settings
+
+# Below this share of converted weights, a file is a float file under a quantized name.
+LEAST_CONVERTED = 0.05
+MOST_CALIBRATION_ROWS = 48
+
+
+class NotApplicable(Exception):
+    """The variant cannot be made of this graph."""
+
+
+def open_workshop(working: Path, scratch: Path, cases: Cases, settings: Settings) -> Workshop:
+    """At most half of the tuning rows calibrate, so that the others can tell if that fitted them too well."""
+    tuning = cases.paths("tuning")
+    rows = tuning[: min((len(tuning) + 1) // 2, MOST_CALIBRATION_ROWS)]
+    return Workshop(working, scratch / "workshop", rows, thread_count(settings.threads))
+
+
+def make_variant(
+    variant: str,
+    workshop: Workshop,
+    passes: list[str],
+    cases: Cases,
+    measure: Measure,
+    settings: Settings,
+    remembered: Recipe | None = None,
+) -> tuple[ir.Model, Recipe]:
+    if variant == "fp16":
+        rows = workshop.rows or cases.paths("typical")
+        model, kept = to_half(graph_file(workshop.folder), rows, thread_count(settings.threads))
+        recipe = Recipe(name="fp16", details={"nodes_out_of_range": kept})
+    elif variant != "optimized" and not workshop.blocks:
+        raise NotApplicable("there is nothing to quantize")
+    else:
+        trials = Trials(workshop, cases, measure, Budget(measure.limits, settings.budget, variant), settings)
+        plan, search = RecipeSearch(trials, variant, passes, settings).run(remembered)
+        if variant == "q4" and Precision.BLOCKS_4 not in map(plan.of, workshop.blocks.values()):
+            raise NotApplicable("4 bits serve linear layers and tables, and none of these can have them")
+        model = workshop.build(plan)
+        recipe = Recipe(
+            name=plan.name,
+            passes=list(plan.passes),
+            raised={block: str(precision) for block, precision in plan.raised.items()},
+            details={"compensated": plan.compensated, "calibration_rows": len(workshop.rows)},
+            search=search,
+        )
+    if variant != "optimized":
+        recipe.converted = _converted(model, workshop)
+    return model, recipe
+
+
+def last_recipe(graph: str, variant: str, settings: Settings) -> Recipe | None:
+    """What passed in the release that this run replaces, if it was made with the same settings."""
+    with suppress(OSError, ValueError):
+        manifest = Manifest.model_validate_json((settings.folder / MANIFEST).read_bytes())
+        for verdict in (
+            manifest.verdicts if manifest.settings == settings.recorded and not settings.force else ()
+        ):
+            if (verdict.graph, verdict.variant) == (graph, variant) and verdict.passed:
+                return verdict.recipe
+    return None
+
+
+def _converted(model: ir.Model, workshop: Workshop) -> float:
+    converted = 1 - float_bytes(model.graph) / workshop.float_bytes if workshop.float_bytes else 0.0
+    if converted < LEAST_CONVERTED:
+        raise NotApplicable(f"there is next to nothing to quantize: {max(converted, 0):.0%} of the weights")
+    return converted

@@ -1,0 +1,220 @@
+"""The search for one variant of one graph."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import replace
+
+from onnxship.manifest import Recipe, Search, Sensitivity, Trial
+from onnxship.recipes.precisions import Plan, Precision
+from onnxship.search import recipes
+from onnxship.search.raising import raise_fewest, rank_blocks
+from onnxship.search.trials import Attempt, OutOfTime, Trials
+from onnxship.settings import Settings
+from onnxship.targets.runtimes import EIGHT_BIT_BLOCKS, has_release
+from onnxship.targets.target import target_of
+
+# Closer than this, two timings or sizes count as equal, and the more faithful candidate wins.
+ALIKE = 1.04
+# A candidate that uses less of the budget than this needs no more care, and may have had too much.
+ROOMY = 0.5
+# Beyond a fifth of fp32's size, a 4-bit file has little over an 8-bit one.
+LARGEST_Q4, ROOM_FOR_Q4 = 0.199, 0.03
+
+
+class RecipeSearch:
+    def __init__(self, trials: Trials, variant: str, passes: list[str], settings: Settings) -> None:
+        self._trials, self._variant, self._settings = trials, variant, settings
+        self._passes = tuple(passes)
+        self._pass_speedups: dict[str, float] = {}
+        self._sensitivities: list[Sensitivity] = []
+        self._blocks = list(trials.workshop.blocks.values())
+        self._has_rows = bool(trials.cases.paths("tuning"))
+        self._has_wide_blocks = (
+            has_release(target_of(settings), EIGHT_BIT_BLOCKS) and target_of(settings).fusions
+        )
+
+    def run(self, remembered: Recipe | None) -> tuple[Plan, Search]:
+        trials, timed_out = self._trials, False
+        try:
+            if not self._still_holds(remembered):
+                {"optimized": self._float, "int8": self._int8, "q4": self._four_bit}[self._variant]()
+            chosen = self._best()
+            fp32 = self._time_the_rest()
+        except OutOfTime:
+            chosen, fp32, timed_out = self._best(timing=False), None, True
+        trials.workshop.check_time = lambda: None
+        return chosen.plan, Search(
+            seconds=round(time.monotonic() - trials.started, 1),
+            timed_out=timed_out,
+            trials=[_record(attempt, fp32, attempt is chosen) for attempt in trials.attempts],
+            pass_speedups=self._pass_speedups,
+            sensitivities=self._sensitivities,
+        )
+
+    def _still_holds(self, recipe: Recipe | None) -> bool:
+        """Try what served the model's last checkpoint."""
+        if recipe is None or recipe.name not in recipes.BY_NAME or not self._has_rows:
+            return False
+        known = set(recipe.raised) <= set(self._trials.workshop.blocks) and set(
+            recipe.raised.values()
+        ) <= set(Precision)
+        if not (known and set(recipe.passes) <= set(self._passes)):
+            return False
+        plan = replace(
+            recipes.BY_NAME[recipe.name],
+            compensated=recipe.details.get("compensated", False),
+            passes=tuple(recipe.passes),
+            raised={block: Precision(precision) for block, precision in recipe.raised.items()},
+        )
+        forecast = self._trials.scored(self._trials.attempt(plan, "the last release's recipe"))
+        return forecast.fits and (forecast.used >= ROOMY or not plan.raised)
+
+    def _float(self) -> None:
+        self._trials.timed(self._trials.attempt(self._choose_passes(recipes.FLOAT)))
+
+    def _int8(self) -> None:
+        trials = self._trials
+        first, *others = recipes.int8_recipes(self._blocks, calibrated=self._has_rows)
+        plans = [self._choose_passes(first), *(replace(plan, passes=self._passes) for plan in others)]
+        if not self._has_rows:
+            trials.attempt(plans[0])
+            return
+        wholes = sorted(map(trials.attempt, plans), key=trials.timed)
+        missed = self._score_until_fit(wholes)
+        if not missed:
+            if (best := self._best()).used > ROOMY:
+                self._compensated(best)
+            return
+        # Of the fast recipes that miss, the one that misses by least has the fewest blocks to raise.
+        base = min(missed, key=lambda attempt: attempt.used * trials.timed(attempt) ** 4)
+        base = self._compensated(base)
+        if base.used > 1 and base.plan.kinds:
+            self._raise(base, Precision.WEIGHTS, by_size=False)
+            if self._has_wide_blocks and any(block.kind == "linear" for block in self._blocks[:-1]):
+                blockwise = trials.attempt(replace(recipes.BLOCKWISE, passes=self._passes))
+                if trials.timed(blockwise) < trials.timed(self._best()):
+                    trials.scored(blockwise)
+        if self._best().used > 1:
+            self._raise(
+                trials.attempt(plans[-1]),
+                Precision.FLOAT,
+                by_size=True,
+                most_bytes=trials.workshop.float_bytes * 0.75,
+            )
+
+    def _four_bit(self) -> None:
+        trials, whole = self._trials, self._trials.workshop.float_bytes
+        base = trials.attempt(self._choose_passes(recipes.FOUR_BIT))
+        if self._has_rows and not trials.scored(base).fits:
+            most = LARGEST_Q4 * whole if base.size < LARGEST_Q4 * whole else base.size + ROOM_FOR_Q4 * whole
+            self._raise(
+                base,
+                Precision.BLOCKS_8 if self._has_wide_blocks else Precision.WEIGHTS,
+                by_size=True,
+                most_bytes=most,
+            )
+
+    def _choose_passes(self, plan: Plan) -> Plan:
+        """Keep each exact pass only if the graph is slower without it."""
+        trials = self._trials
+        for name in self._passes:
+            kept = trials.attempt(replace(plan, passes=self._passes))
+            with_it = trials.timed(kept)
+            others = tuple(other for other in self._passes if other != name)
+            without = trials.attempt(replace(plan, passes=others), f"{plan.name}, without {name}")
+            self._pass_speedups[name] = round(trials.timed(without) / with_it, 3)
+            if self._pass_speedups[name] <= 1:
+                self._passes, kept.name, without.name = others, f"{plan.name}, with {name}", kept.name
+        return replace(plan, passes=self._passes)
+
+    def _score_until_fit(self, wholes: list[Attempt]) -> list[Attempt]:
+        """Score from the fastest on. Gives those that miss and are clearly faster than all that fit."""
+        fitting = math.inf
+        for attempt in wholes:
+            seconds = self._trials.timed(attempt)
+            if seconds <= fitting * ALIKE and self._trials.scored(attempt).fits:
+                fitting = min(fitting, seconds)
+        return [
+            a
+            for a in wholes
+            if a.forecast and not a.forecast.fits and self._trials.timed(a) * ALIKE < fitting
+        ]
+
+    def _compensated(self, base: Attempt) -> Attempt:
+        """The more faithful of `base` and its twin with better rounding, which runs just as fast."""
+        if not base.plan.kinds:
+            return base
+        twin = self._trials.attempt(replace(base.plan, compensated=True))
+        twin.seconds = base.seconds
+        self._trials.scored(twin)
+        return min(base, twin, key=lambda attempt: attempt.used)
+
+    def _raise(self, base: Attempt, to: Precision, *, by_size: bool, most_bytes: float = math.inf) -> None:
+        self._trials.scored(base)
+        self._sensitivities = rank_blocks(self._trials, base.plan, to, by_size=by_size)
+        raise_fewest(self._trials, base, self._sensitivities, to, most_bytes)
+
+    def _best(self, *, timing: bool = True) -> Attempt:
+        """The best that fits. If none does, the most faithful, for the gate to judge."""
+        trials = self._trials
+        scored = [attempt for attempt in trials.attempts if attempt.forecast]
+        fitting = [attempt for attempt in scored if attempt.used <= 1]
+        if not fitting:
+            return (
+                min(scored, key=lambda attempt: attempt.used)
+                if scored and timing
+                else self._unproven(scored, timing)
+            )
+        if self._settings.goal == "size" or self._variant == "q4":
+            least = min(attempt.size for attempt in fitting)
+            fitting = [
+                attempt
+                for attempt in fitting
+                if attempt.size <= least * (1 if self._variant == "q4" else ALIKE)
+            ]
+        if timing and len(fitting) > 1:
+            for attempt in fitting:
+                trials.timed(attempt)
+        # A candidate that was not timed is the recipe that it comes from, with fewer blocks quantized.
+        speed = [attempt.seconds or self._guessed_seconds(attempt) for attempt in fitting]
+        alike = (
+            attempt for attempt, seconds in zip(fitting, speed, strict=True) if seconds <= min(speed) * ALIKE
+        )
+        return min(alike, key=lambda attempt: attempt.used)
+
+    def _guessed_seconds(self, attempt: Attempt) -> float:
+        times = [other.seconds for other in self._trials.attempts if other.seconds]
+        raised = sum(entry.saving for entry in self._sensitivities if entry.block in attempt.plan.raised)
+        return min(times, default=1) * (1 - raised) + max(times, default=1) * raised
+
+    def _unproven(self, scored: list[Attempt], finished: bool) -> Attempt:
+        """Nothing is known to fit: there are no tuning rows, or the time is up."""
+        attempts = self._trials.attempts
+        if self._variant == "int8" and not finished:
+            plan = recipes.WEIGHT_ONLY
+        elif scored:
+            return min(scored, key=lambda attempt: attempt.used)
+        elif own := [attempt for attempt in attempts if attempt.plan.passes == self._passes]:
+            return own[0]
+        else:
+            plan = replace(recipes.FOUR_BIT, compensated=False) if self._variant == "q4" else recipes.FLOAT
+        return self._trials.last_resort(replace(plan, passes=self._passes))
+
+    def _time_the_rest(self) -> float | None:
+        """For the report: every candidate's time, and fp32's as its measure."""
+        for attempt in self._trials.attempts:
+            self._trials.timed(attempt)
+        return self._trials.timed(Attempt(recipes.FLOAT, "fp32", 0))
+
+
+def _record(attempt: Attempt, fp32: float | None, chosen: bool) -> Trial:
+    return Trial(
+        name=attempt.name,
+        speedup=round(fp32 / attempt.seconds, 3) if fp32 and attempt.seconds else None,
+        size_bytes=attempt.size,
+        figure=attempt.forecast.figure if attempt.forecast else None,
+        budget_used=round(min(attempt.used, 1e6), 3) if attempt.forecast else None,
+        chosen=chosen,
+    )

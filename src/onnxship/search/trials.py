@@ -1,0 +1,151 @@
+"""Trying plans: each is built once, and timed or scored only if the search asks."""
+
+from __future__ import annotations
+
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import onnx_ir as ir
+
+from onnxship import progress
+from onnxship.gate.budget import Budget
+from onnxship.gate.cases import TIMED, Case, Cases, Tensors, read_case
+from onnxship.gate.distance import WrongAnswer
+from onnxship.gate.judge import Model
+from onnxship.gate.measures.base import Measure
+from onnxship.graph_files import weight_bytes
+from onnxship.machine import thread_count
+from onnxship.recipes.precisions import Plan
+from onnxship.recipes.workshop import Workshop
+from onnxship.runtime import Session
+from onnxship.search.forecast import Forecast, forecast, squared_error
+from onnxship.settings import Settings
+
+logger = logging.getLogger(__name__)
+FEWEST_ROUNDS, MOST_ROUNDS, ENOUGH_SECONDS = 3, 15, 0.4
+
+
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass
+class Attempt:
+    plan: Plan
+    name: str
+    size: int
+    seconds: float | None = None
+    """In units of the yardstick's time."""
+    forecast: Forecast | None = None
+
+    @property
+    def used(self) -> float:
+        return self.forecast.used if self.forecast else math.inf
+
+
+class Trials:
+    def __init__(
+        self, workshop: Workshop, cases: Cases, measure: Measure, budget: Budget, settings: Settings
+    ) -> None:
+        self.workshop, self.cases, self._measure, self._budget = workshop, cases, measure, budget
+        self._settings, self.started = settings, time.monotonic()
+        self.attempts: list[Attempt] = []
+        self._timed = [read_case(path).inputs for path in cases.paths(*TIMED)]
+        self._yardstick: Session | None = None
+        self._last: tuple[Plan, Session] | None = None
+        workshop.check_time = self.check_time
+
+    @property
+    def seconds_left(self) -> float:
+        return self._settings.search_seconds - (time.monotonic() - self.started)
+
+    def check_time(self) -> None:
+        if self.seconds_left <= 0:
+            raise OutOfTime
+
+    def report(self, doing: str) -> None:
+        self.check_time()
+        progress.report(
+            f"{self._budget.variant}, {doing}", 1 - self.seconds_left / self._settings.search_seconds
+        )
+
+    def attempt(self, plan: Plan, name: str = "") -> Attempt:
+        if known := next((attempt for attempt in self.attempts if attempt.plan == plan), None):
+            return known
+        name = name or plan.name + ", compensated" * plan.compensated + f", {len(plan.raised)} raised" * bool(
+            plan.raised
+        )
+        self.report(f"trying {name}")
+        self.attempts.append(Attempt(plan, name, weight_bytes(self.workshop.build(plan))))
+        return self.attempts[-1]
+
+    def last_resort(self, plan: Plan) -> Attempt:
+        """An attempt that takes no rows and no more time than writing it."""
+        self.workshop.stop_calibrating()
+        self.attempts.append(Attempt(plan, f"{plan.name}, untried", weight_bytes(self.workshop.build(plan))))
+        return self.attempts[-1]
+
+    def timed(self, attempt: Attempt) -> float:
+        """Run in turn with the first attempt that was timed, so that a busy machine slows both alike."""
+        if attempt.seconds is None:
+            session = self._session(attempt.plan)
+            self._yardstick = self._yardstick or session
+            attempt.seconds = 1.0 if session is self._yardstick else self._race(session, self._yardstick)
+        return attempt.seconds
+
+    def scored(self, attempt: Attempt) -> Forecast:
+        if attempt.forecast is None:
+            session, held_out = self._session(attempt.plan), len(self.cases.paths("held-out"))
+            try:
+                rows = self._read(self.cases.paths("tuning"))
+                attempt.forecast = forecast(session, rows, self._measure, self._budget, held_out)
+            except WrongAnswer as wrong:
+                logger.info("%s: %s", attempt.name, wrong)
+                attempt.forecast = Forecast(None, math.inf)
+        return attempt.forecast
+
+    def harm(self, plan: Plan, rows: Sequence[Path]) -> float:
+        try:
+            return squared_error(self._load(plan, brief=True), self._read(rows))
+        except WrongAnswer:
+            return 1e9
+
+    def _read(self, paths: Sequence[Path]) -> Iterator[Case]:
+        for path in paths:
+            self.check_time()
+            yield read_case(path)
+
+    def _session(self, plan: Plan) -> Session:
+        if self._last is None or self._last[0] != plan:
+            self._last = None
+            self._last = plan, self._load(plan)
+        return self._last[1]
+
+    def _load(self, plan: Plan, *, brief: bool = False) -> Session:
+        self.check_time()
+        ir.save(self.workshop.build(plan), path := self.workshop.folder / "trial.onnx")
+        return Session(path, thread_count(self._settings.threads), self._settings.provider, brief=brief)
+
+    def _race(self, ours: Model, yardstick: Model) -> float:
+        """The median of neighbouring runs' ratios, which holds still while the machine's pace swings."""
+        medians = []
+        for inputs in self._timed:
+            ratios: list[float] = []
+            started = time.monotonic()
+            while len(ratios) < FEWEST_ROUNDS or (
+                len(ratios) < MOST_ROUNDS and time.monotonic() - started < ENOUGH_SECONDS
+            ):
+                ratios.append(self._seconds(ours, inputs) / self._seconds(yardstick, inputs))
+            medians.append(median(ratios))
+        return geometric_mean(medians)
+
+    def _seconds(self, model: Model, inputs: Tensors) -> float:
+        self.check_time()
+        started = time.perf_counter()
+        model(inputs)
+        return time.perf_counter() - started

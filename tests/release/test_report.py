@@ -1,0 +1,55 @@
+from html.parser import HTMLParser
+
+from onnxship.data import builtin
+from onnxship.gate.judge import Change
+from onnxship.release.report import html_report, local_report
+from support.steps import Steps, contents, write_rows
+
+MARKUP = "<script>alert(1)</script><img src=x>"
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), set(), ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes.update(name for name, _ in attributes)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_users_text_stays_text_and_nothing_is_fetched(tiny, tmp_path):
+    manifest = Steps.of(tiny("classifier"), out=tmp_path / "out").release().manifest
+    manifest.source.name, manifest.graphs[0].report = MARKUP, {MARKUP: MARKUP}
+    change = Change(where=MARKUP, raw={"text": MARKUP}, before=MARKUP, after=MARKUP)
+
+    page = Page(html_report(manifest, {"onnx/model.onnx": [change]}))
+
+    assert page.text.count(MARKUP) == 8 and "circle" in page.tags
+    assert not page.tags & {"script", "img", "link"} and not page.attributes & {"src", "href"}
+    assert "weight-only" in page.text and "phones" in page.text and "evidence is weak" in page.text
+
+
+def test_changed_rows_are_shown_locally_and_not_published(tiny, tmp_path):
+    rows = [{"text": f"{text} confidential"} for text in builtin.sentences()]
+    anything = dict.fromkeys(("agreement", "minority_agreement"), 0)
+    data = write_rows(tmp_path / "secret.jsonl", rows)
+    steps = Steps.of(tiny("tagger"), data=data, variants="q4", budget=anything, out=tmp_path / "out")
+
+    folder = steps.release().folder
+
+    change = steps.verified.changes["onnx/model_q4.onnx"][0]
+    local = Page(local_report(folder).read_text()).text
+    assert change.before != change.after and all(
+        part in local for part in (change.raw["text"], change.before)
+    )
+    assert "report.html" in contents(folder)
+    assert not any(
+        word in content
+        for content in contents(folder).values()
+        for word in (b"confidential", b"secret.jsonl")
+    )
