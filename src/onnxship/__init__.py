@@ -10,21 +10,26 @@ from onnxship.errors import BadInput, ExportFailed, GateRefused, OnnxshipError, 
 if TYPE_CHECKING:
     from onnxship.api import ship
     from onnxship.custom.graph import Graph, Metric
-    from onnxship.release.result import Release
+    from onnxship.release.result import HandedOff, Release
+    from onnxship.training.callback import ShipCallback
 
 __all__ = [
     "BadInput",
     "ExportFailed",
     "GateRefused",
     "Graph",
+    "HandedOff",
     "Metric",
     "OnnxshipError",
     "OutsideFault",
     "Release",
+    "ShipCallback",
     "ship",
 ]
 
 _HOMES = {
+    "HandedOff": "onnxship.release.result",
+    "ShipCallback": "onnxship.training.callback",
     "Graph": "onnxship.custom.graph",
     "Metric": "onnxship.custom.graph",
     "ship": "onnxship.api",

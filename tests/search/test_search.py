@@ -82,8 +82,8 @@ def test_only_the_block_that_does_the_harm_is_raised(search):
 
 
 def test_a_looser_budget_raises_nothing(search):
-    assert search(stack(gain=15))[0].raised
-    assert not search(stack(gain=15), budget={"cosine": 0.95, "worst_cosine": 0.9})[0].raised
+    assert search(stack(gain=25))[0].raised
+    assert not search(stack(gain=25), budget={"cosine": 0.95, "worst_cosine": 0.9})[0].raised
 
 
 def test_the_last_recipe_is_tried_first_and_dropped_when_it_no_longer_fits(search):

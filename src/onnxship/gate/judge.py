@@ -73,7 +73,8 @@ def judge(
     if not cases.paths("held-out"):
         return Finding(reason="no samples were compared")
     distance = Distance()
-    observations, changes = [], []
+    observations = []
+    changes: list[Change] = []
     scores: dict[LabelMetric, list[tuple[Counts, Counts]]] = defaultdict(list)
     try:
         for path in progress.track(cases.paths(*PROBES, "held-out"), title):

@@ -55,7 +55,10 @@ class Writer:
             name += "_"
         if name not in self.graph.initializers:
             value = ir.Value(
-                name=name, const_value=tensor, type=ir.TensorType(tensor.dtype), shape=tensor.shape
+                name=name,
+                const_value=tensor,
+                type=ir.TensorType(tensor.dtype),
+                shape=ir.Shape(tensor.shape.numpy()),
             )
             self.graph.register_initializer(value)
         return self.graph.initializers[name]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import onnx_ir as ir
@@ -14,7 +14,11 @@ from onnxship.passes.separate_norms import SeparateNorms
 FUSION = "fused attention"
 """It takes seconds, so the graph is kept with and without it."""
 HEAD_ROW, PACKING, NORMS = "head row only", "padding skipped", "norms unfused"
-QUICK = {HEAD_ROW: KeepHeadRow, PACKING: SkipPadding, NORMS: SeparateNorms}
+QUICK: dict[str, Callable[[], ir.passes.InPlacePass]] = {
+    HEAD_ROW: KeepHeadRow,
+    PACKING: SkipPadding,
+    NORMS: SeparateNorms,
+}
 
 
 def graph_file(folder: Path, passes: Collection[str] = ()) -> Path:

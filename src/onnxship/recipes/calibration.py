@@ -72,8 +72,8 @@ def calibrate(
                 summaries[name].append(_summary(layer, given := seen[str(layer.input.name)]))
                 if not layer.is_grouped:
                     vectors = _vectors(layer, given, random, MOST_INPUTS // len(cases) // len(own) + 1)
-                    with files[name].open("ab") as file:
-                        vectors.tofile(file)
+                    with files[name].open("ab") as sample:
+                        vectors.tofile(sample)
         for name in (name for name in ranged if seen[name].size):
             flat = seen[name].ravel()
             values[name].append(
@@ -125,5 +125,6 @@ def _vectors(layer: Layer, given: Array, random: np.random.Generator, most: int)
     windows = sliding_window_view(padded, window, axis=tuple(range(1, padded.ndim)))
     grid = windows.shape[1 : padded.ndim]
     places = np.unravel_index(random.permutation(math.prod(grid))[:most], grid)
-    chosen = np.moveaxis(windows[:, *places], 0, -1 if layer.kind == "frames" else 1)
+    chosen = np.moveaxis(windows, 0, len(grid))[places]
+    chosen = chosen.swapaxes(1, 2) if layer.kind == "frames" else chosen
     return chosen.reshape(len(chosen), -1)

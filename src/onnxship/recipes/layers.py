@@ -58,7 +58,7 @@ class Layer:
     @property
     def shape(self) -> tuple[int, ...]:
         assert self.weight.const_value is not None
-        return self.weight.const_value.shape.numpy()
+        return tuple(self.weight.const_value.shape.numpy())
 
     @property
     def is_grouped(self) -> bool:
@@ -179,7 +179,7 @@ def _as_layer(node: ir.Node) -> Layer | None:
         return None
     if {attributes.get_float(name, 1.0) for name in ("alpha", "beta")} != {1.0}:
         return None
-    given, transposed = node.inputs[1], bool(attributes.get_int("transB", 0))
+    given, transposed = node.inputs[1], attributes.get_int("transB") == 1
     producer = given.producer() if given is not None else None
     if (
         producer

@@ -64,7 +64,7 @@ def store_block(
     stored = {}
     for name, layer in block.weights.items():
         rows, inputs = weights.pop(name), None
-        spread = np.float32(1) if divisors is None else np.resize(divisors, rows.shape[1])
+        spread = np.ones(1, np.float32) if divisors is None else np.resize(divisors, rows.shape[1])
         if seen and compensated and not layer.is_grouped and not block.is_tied:
             inputs = seen.sample(rows.shape[1]) / spread
             inputs -= inputs.mean(axis=0)  # The bias takes care of the mean.

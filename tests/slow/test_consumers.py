@@ -1,0 +1,107 @@
+"""Releases in the hands of the runtimes that they are for, and the examples as their READMEs run them."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from onnxship.data import builtin
+from onnxship.manifest import Manifest
+from onnxship.release.vectors import read_vectors
+from support.consumers import run
+from support.steps import Steps
+
+pytestmark = pytest.mark.slow
+EXAMPLES = Path(__file__).parents[2] / "examples"
+TEXTS = builtin.sentences()[:6]
+
+
+def manifest_of(printed):
+    return Manifest.model_validate(json.loads(printed)["manifest"])
+
+
+def test_job_c_the_table_of_a_language_model(server, on_path, tmp_path):
+    printed = run(
+        EXAMPLES / "embedding_table/export.sh", "HuggingFaceTB/SmolLM2-135M-Instruct", "--json", cwd=tmp_path
+    )
+
+    manifest = manifest_of(printed)
+    fp32, int8 = manifest.verdicts
+    print(int8.figures[:5], int8.size_bytes / fp32.size_bytes)
+    assert [figure.value for figure in fp32.figures] == [0, 0, 0]
+    assert (int8.figures[0].name, int8.figures[0].count) == ("table_rms_error", 49152)
+    assert int8.figures[0].value <= 0.013 and int8.size_bytes <= 0.27 * fp32.size_bytes
+    assert manifest.metadata.items() >= {"role": "prompt-encoder", "hidden_size": "576"}.items()
+
+
+def test_job_d_a_tagger_in_an_android_app(server, on_path, old_runtime, tmp_path):
+    run(sys.executable, EXAMPLES / "android_tagger/train.py", tmp_path)
+    run(EXAMPLES / "android_tagger/export.sh", "./tagger", "dev.jsonl", "assets", cwd=tmp_path)
+
+    release = tmp_path / "releases/tagger"
+    assert old_runtime(release) == ["onnx/tagger.onnx", "onnx/tagger_quantized.onnx"]
+    assert {path.name for path in (tmp_path / "assets").iterdir()} == {
+        "tagger.onnx",
+        "tagger_chars.txt",
+        "tagger_config.json",
+    }
+    shared = read_vectors((release / "test_vectors.json").read_bytes()).vectors[-1]
+    assert shared.raw["text"] in (tmp_path / "dev.jsonl").read_text() and shared.inputs[
+        "input_ids"
+    ].shape == [1, 32]
+    assert (
+        Manifest.model_validate_json((release / "onnxship.json").read_text()).verdicts[1].figures[-2].value
+        > 0.9
+    )
+
+
+def test_job_e_a_custom_network(server, on_path, tmp_path):
+    example = EXAMPLES / "custom_network"
+    run(sys.executable, example / "train.py", tmp_path)
+    options = ["--data", "validation.pt", "--factory", f"{example}/factory.py:build", "--json"]
+    manifest = manifest_of(run("onnxship", "run", "dispatcher.pt", *options, cwd=tmp_path))
+    assert [graph.pytorch.runs > 0 for graph in manifest.graphs] == [True, True]
+    assert all(verdict.timing for verdict in manifest.verdicts)
+
+
+def test_an_old_runtime_reproduces_a_real_models_vectors(old_runtime, tmp_path):
+    options = {"target": "android", "max_length": 48, "variants": "fp32,int8,q4", "out": tmp_path / "out"}
+    release = Steps.of("sentence-transformers/all-MiniLM-L6-v2", **options).release()
+    assert len(old_runtime(release.folder)) == 3
+
+
+def test_transformers_js_gives_pytorchs_labels(transformers_js, tmp_path):
+    model = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    release = Steps.of(model, target="web", variants="fp32,int8", out=tmp_path / "out").release()
+
+    expected = transformers.pipeline("text-classification", model)(TEXTS)
+    exact, rounded = (
+        transformers_js("text-classification", release.folder, dtype, TEXTS) for dtype in ("fp32", "q8")
+    )
+    assert len({answer["label"] for answer in expected}) == 2
+    for answers, tolerance in ((exact, 1e-4), (rounded, 0.1)):
+        assert answers == [
+            {**answer, "score": pytest.approx(answer["score"], abs=tolerance)} for answer in expected
+        ]
+
+
+def test_transformers_js_gives_pytorchs_embeddings(transformers_js, tmp_path):
+    model = "sentence-transformers/all-MiniLM-L6-v2"
+    release = Steps.of(model, target="web", variants="fp32,int8", out=tmp_path / "out").release()
+
+    tokens = transformers.pipeline("feature-extraction", model)(TEXTS, return_tensors=True)
+    expected = torch.nn.functional.normalize(torch.cat([row.mean(dim=1) for row in tokens])).numpy()
+    exact, rounded = (
+        np.array(
+            transformers_js(
+                "feature-extraction", release.folder, dtype, TEXTS, pooling="mean", normalize=True
+            )
+        )
+        for dtype in ("fp32", "q8")
+    )
+    np.testing.assert_allclose(exact, expected, atol=1e-4)
+    assert (rounded * expected).sum(axis=1).min() > 0.98
