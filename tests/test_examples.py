@@ -1,6 +1,7 @@
 """The examples, run as their READMEs say."""
 
 import json
+import re
 
 from support.hub import WRITE_TOKEN
 from support.nights import copy_example, night, nightly, onnxship, retrain
@@ -47,6 +48,10 @@ def test_speech_models_stay_published_over_three_nights(server, hub, tiny, copy_
         assert (len(english.commits), len(phonemes.commits)) == (2, 1)
 
         assert older.published.tag in onnxship("rollback", "acme/english-onnx").stdout
+        assert re.search(
+            rf"(?s)held.*{older.published.tag} +live", onnxship("releases", "acme/english-onnx").stdout
+        )
+        assert "is sound" in onnxship("verify", "acme/english-onnx").stdout
         assert nightly(elsewhere, "--models", "english", **worker)["english"][0] == "held"
 
     assert len(english.commits) == 3 and first_files.items() <= english.files().items()

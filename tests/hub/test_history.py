@@ -56,7 +56,7 @@ def test_a_rollback_is_byte_for_byte_and_holds_the_bad_checkpoint(hub, publish, 
     assert released(hub) == before and len(repo.commits) == 3 and "lfs_put" not in hub.requests
     assert restored.tag == first.published.tag
     assert repo.tags == {release.published.tag: release.published.commit for release in (first, second)}
-    rows = history_table(list_releases(REPO))
+    rows = history_table(list_releases(REPO, 30))
     assert [(row["Tag"], row["State"]) for row in rows] == [
         (second.published.tag, "held"),
         (restored.tag, "live"),
@@ -71,7 +71,7 @@ def test_a_rollback_is_byte_for_byte_and_holds_the_bad_checkpoint(hub, publish, 
     assert publish(good).status == "unchanged"
 
     assert publish(bad, allow="held").published.changed
-    assert not any(release.held for release in list_releases(REPO))
+    assert not any(release.held for release in list_releases(REPO, 30))
 
 
 def test_a_good_checkpoint_is_held_only_with_the_settings_that_spoilt_it(publish, good):
@@ -98,6 +98,7 @@ def test_rollbacks_go_further_back_and_to_a_tag_forward_again(hub, publish, good
     ]
     hub.repos[REPO].commit({"notes.txt": "ours"})
     assert [roll_back().tag, roll_back().tag] == [tags[1], tags[0]]
+    assert [release.tag for release in list_releases(REPO, 1)] == [tags[2], tags[0]]
     with pytest.raises(BadInput, match="no earlier release"):
         roll_back()
     assert roll_back(tags[2]).tag == tags[2] and publish(bad).status == "unchanged"

@@ -9,7 +9,7 @@ import pytest
 
 from onnxship.steps.recheck import recheck
 from support import checkpoints
-from support.nights import command, night, onnxship, retrain
+from support.nights import command, night, onnxship, retrain, write_catalog
 from support.prefect_server import processes_of, wait_for
 from support.steps import contents
 
@@ -65,15 +65,16 @@ def test_two_runs_at_once_make_one_release(server, hub, tiny, tmp_path):
     assert len(hub.repos[REPO].commits) == 1 and "is sound" in recheck(str(tmp_path / "out"), None)
 
 
-def test_cancelling_a_night_from_the_command_line_stops_its_model(server, tmp_path):
+def test_cancelling_a_model_lets_the_night_go_on_and_cancelling_the_night_does_not(server, tmp_path):
     marker = tmp_path / "sleeping"
     checkpoints.with_own_code(tmp_path / "sleeper", f"open('{marker}', 'w'), time.sleep(999)")
-    entries = "{sleeper: {source: sleeper, trust_remote_code: yes}, later: {source: ./absent}}"
-    (tmp_path / "models.yaml").write_text(f"models: {entries}")
+    models = {"first-sleeper": "sleeper", "sleeper": "sleeper", "later": "./absent"}
 
-    with start("nightly", "--catalog", tmp_path / "models.yaml") as process:
+    with start("nightly", "--catalog", write_catalog(tmp_path, models, trust_remote_code=True)) as process:
         wait_for(marker.exists, 300)
-        (model,) = server.flow_runs("sleeper")
+        server.cancel(first := server.flow_runs("first-sleeper")[0])
+        assert server.ended(first)["type"] == "CANCELLED"
+        (model,) = wait_for(lambda: [run for run in server.flow_runs("sleeper") if run["start_time"]])
         parent = server.get(f"task_runs/{model['parent_task_run_id']}")["flow_run_id"]
         server.cancel({"id": parent})
         shown = process.communicate(timeout=120)[1]

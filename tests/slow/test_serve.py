@@ -114,6 +114,12 @@ def test_an_event_releases_a_model_and_the_rollback_deployment_takes_it_back(
     assert older.published.tag in served.artifacts(run)["acme-mood-onnx-rollback"]["data"]
 
 
+def test_an_event_for_an_unknown_model_is_a_red_run(served):
+    served.emit("onnxship.training.finished", f"training.{uuid4()}", model="moood")
+    (event,) = wait_for(lambda: served.events("onnxship.nightly.failed"), 300)
+    assert "Did you mean 'mood'?" in event["payload"]["summary"]
+
+
 def test_a_training_script_hands_a_live_model_off(served, project, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(tiny("classifier"))

@@ -17,7 +17,6 @@ import json, logging, os, random, signal, sys
 import numpy as np, torch, transformers
 import onnxship
 from onnxship.data import builtin
-from onnxship.training.callback import ShipCallback
 
 open("started", "a").write("once")
 tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
@@ -42,7 +41,7 @@ class WatchAgain(Watch):
 
 scores = iter([0.5, 0.9, 0.1])
 options = dict(variants="fp32", threads=1)
-callback = ShipCallback(out="best", **options)
+callback = onnxship.ShipCallback(out="best", **options)
 trainer = transformers.Trainer(
     model,
     transformers.TrainingArguments(

@@ -85,6 +85,18 @@ def test_a_schedule_starts_a_run_and_a_backlog_runs_once(server, deploy, start_w
     assert [server.state(run)["type"] for run in later] == ["CANCELLED"] * 2
 
 
+def test_a_night_whose_own_worker_is_killed_ends_too(server, deploy, start_worker, tmp_path):
+    checkpoints.with_own_code(tmp_path / "sleeper", "time.sleep(999)")
+    write_catalog(tmp_path, {"sleeper": "sleeper"}, trust_remote_code=True)
+    deploy("0 0 29 2 *")
+    worker, run = start_worker("doomed"), server.start("nightly/nightly")
+    wait_for(lambda: [subflow["state_type"] for subflow in server.subflows(run)] == ["RUNNING"], 300)
+
+    kill_tree(worker)
+
+    assert [server.ended(it)["type"] for it in (run, *server.subflows(run))] == ["CRASHED"] * 2
+
+
 def test_two_workers_share_six_models_and_one_is_killed(server, deploy, start_worker, hub, tiny, tmp_path):
     """The second worker hangs in the first model that it gets, and is killed there."""
     hanging = tmp_path / "hanging"

@@ -1,5 +1,6 @@
 """What `ship()` and the callback do in the training process. tests/slow/test_training.py goes all the way."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -20,17 +21,21 @@ def model(tiny):
     return model
 
 
-@pytest.mark.parametrize("wrap", [lambda model: model, torch.nn.DataParallel])
+@pytest.mark.parametrize(
+    "wrap", [lambda model: model, torch.nn.DataParallel, partial(torch.compile, backend="eager")]
+)
 def test_a_live_model_is_saved_as_it_is_and_left_as_it_was(model, wrap, tiny, tmp_path):
     config, generator = model.config.to_dict(), torch.get_rng_state()
-    with live_model(wrap(model), checkpoints.tokenizer(), {"out": tmp_path / "mood"}, keep=False) as folder:
+    with live_model(
+        wrap(model), checkpoints.tokenizer(), {"out": tmp_path / "mood/best"}, keep=False
+    ) as folder:
         saved = Steps.of(folder).checkpoint
     assert saved.fingerprints["weights"] == Steps.of(tiny("classifier")).checkpoint.fingerprints["weights"]
-    assert (saved.source.name, saved.task) == ("mood", "text-classification")
+    assert (saved.source.name, saved.task) == ("mood-best", "text-classification")
     assert (
         model.training and model.config.to_dict() == config and torch.equal(torch.get_rng_state(), generator)
     )
-    assert list(tmp_path.iterdir()) == []
+    assert list((tmp_path / "mood").iterdir()) == []
 
 
 def test_the_weights_outlive_a_failure(model, tmp_path):

@@ -6,6 +6,7 @@ YAML's own typing would read the revision 0123456 as an octal number, the versio
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,9 @@ class Item:
         return None if self.node.tag == NULL else self.node.value
 
     def _text(self, name: str) -> str:
-        if not isinstance(self.node, yaml.ScalarNode) or (self.node.tag == NULL and not self.node.value):
+        if self.node.tag == NULL and not self.node.value:
+            raise self.error(f"a value in {name} is missing. Give it, or quote one that starts with {{.")
+        if not isinstance(self.node, yaml.ScalarNode):
             raise self.error(
                 f"{name} takes only plain values. Put quotes around one that starts with {{ or [."
             )
@@ -79,14 +82,23 @@ def read_document(path: Path) -> Item:
         node = yaml.compose(path.read_bytes(), yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        fix = (
-            "Indent with spaces"
-            if "\\t" in str(error.problem)
-            else "Check the indentation, colons and quotes"
-        )
-        raise BadInput(f"{path}, line {line}: this is not valid YAML ({error.problem}). {fix}.") from None
+        raise BadInput(
+            f"{path}, line {line}: this is not valid YAML ({error.problem}). {_fix(error, path)}."
+        ) from None
     except yaml.YAMLError:
         raise BadInput(f"{path} is not text in UTF-8. Save it as UTF-8.") from None
     except RecursionError:
         raise BadInput(f"{path} is nested far deeper than a catalog. Check the path.") from None
     return Item(node or yaml.ScalarNode(NULL, ""), path, 1)
+
+
+def _fix(error: yaml.MarkedYAMLError, path: Path) -> str:
+    """Text that was pasted from a page often looks right and is not."""
+    if "\\t" in str(error.problem):
+        return "Indent with spaces"
+    for number, line in enumerate(path.read_text("utf-8", "replace").splitlines(), start=1):
+        if re.search(r"^\s*\xa0|:\xa0", line):
+            return f"Line {number} has a no-break space; type a plain one"
+        if line.startswith("```"):
+            return "Remove the ``` lines"
+    return "Check the indentation, colons and quotes"

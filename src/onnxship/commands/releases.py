@@ -26,15 +26,16 @@ def verify(release: str, revision: str | None) -> None:
 
 @click.command()
 @click.argument("repo")
+@click.option("--last", type=click.IntRange(1), default=30, metavar="N", help="How many. Default: 30.")
 @json_flag
-def releases(repo: str, as_json: bool) -> None:
+def releases(repo: str, last: int, as_json: bool) -> None:
     """List the releases of REPO, the newest first."""
     from onnxship.hub.history import list_releases
     from onnxship.release.history_table import history_table
     from onnxship.terminal import print_table
 
     with _calling("releases") as call:
-        found = call(list_releases, repo)
+        found = call(list_releases, repo, last)
     if as_json:
         click.echo(json.dumps([release.model_dump(mode="json") for release in found], indent=2))
     else:

@@ -42,11 +42,14 @@ def no_release(repo: str, revision: str | None) -> BadInput:
     )
 
 
-def list_releases(repo: str) -> list[PastRelease]:
-    """The newest first."""
+def list_releases(repo: str, last: int) -> list[PastRelease]:
+    """The `last` ones and the live one, the newest first. Each costs requests, which the Hub rations."""
     with reading(repo) as head:
         api, holds = head.api, Holds.at(head)
-        trees = [Tree(api, repo, api.model_info(repo, revision=tag).sha) for tag in release_tags(head)]
+        tags = sorted(release_tags(head), reverse=True)
+        # A tag gives only the day, so that of the last one wanted is read whole.
+        tags = [tag for tag in tags if tag >= tags[:last][-1].rpartition("-")[0]]
+        trees = [Tree(api, repo, api.model_info(repo, revision=tag).sha) for tag in tags]
         by_tag = {tag_of(tree): tree for tree in (head, *trees) if tree.manifest}
         age = {commit.commit_id: index for index, commit in enumerate(api.list_repo_commits(repo))}
     if not by_tag:
@@ -62,7 +65,8 @@ def list_releases(repo: str) -> list[PastRelease]:
         for tag, tree in by_tag.items()
         if tree.manifest and tree.commit
     ]
-    return sorted(releases, key=lambda release: age.get(release.commit, len(age)))
+    releases.sort(key=lambda release: age.get(release.commit, len(age)))
+    return [release for index, release in enumerate(releases) if index < last or release.live]
 
 
 def previous_release(head: Tree) -> Tree | None:

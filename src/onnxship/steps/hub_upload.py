@@ -41,7 +41,7 @@ def hub_upload(folder: Path, settings: Settings) -> Published:
 
 
 def commit_title(source: Source, ingredients: Ingredients, settings: Settings) -> str:
-    """A pull request is found again by its title, which so has to follow the content alone."""
+    """A pull request is found again by its title, which therefore holds a hash of the ingredients."""
     if not settings.pull_request:
         return f"Release {source.name} at {(source.revision or source.fingerprint)[:12]}"
     counted = ingredients if settings.publish_upgrades else ingredients | {"libraries": ""}

@@ -12,6 +12,7 @@ from transformers import TrainerCallback
 
 from onnxship.api import ship
 from onnxship.errors import BadInput
+from onnxship.options.source import label_of
 from onnxship.release.result import HandedOff, Release
 from onnxship.settings import Settings
 from onnxship.training.form import fill_form
@@ -61,7 +62,9 @@ class ShipCallback(TrainerCallback):  # type: ignore[misc]
         save = partial(_copy_checkpoint, Path(best)) if best else partial(save_model, parts["model"])
         output = Path(args.output_dir).resolve()
         tokenizer = parts.get("processing_class") if self._tokenizer is None else self._tokenizer
-        with snapshot(output, output.name, save, tokenizer, keep=self._deployment is not None) as folder:
+        with snapshot(
+            output, label_of(str(output)), save, tokenizer, keep=self._deployment is not None
+        ) as folder:
             return ship(folder, deployment=self._deployment, **self._options)
 
 

@@ -12,6 +12,7 @@ from tempfile import mkdtemp
 from typing import Any, Protocol
 
 from onnxship.errors import BadInput, explained
+from onnxship.options.source import label_of
 
 SNAPSHOTS = "onnxship-checkpoints"
 
@@ -31,7 +32,7 @@ def live_model(
     out, model = options.get("out"), _unwrapped(model)
     beside = Path(out).expanduser().parent if out and not keep else Path()
     kind = getattr(getattr(model, "config", None), "model_type", None) or type(model).__name__
-    name = Path(out or options.get("push") or "").name or kind
+    name = label_of(str(Path(out).resolve()) if out else options.get("push") or "") or kind
     with snapshot(beside, name, lambda folder: save_model(model, folder), tokenizer, keep=keep) as folder:
         yield folder
 
