@@ -1,5 +1,8 @@
 """Which differences from the live release block a publish."""
 
+import json
+from dataclasses import replace
+
 import pytest
 
 from onnxship.manifest import Figure
@@ -47,6 +50,33 @@ def test_a_variant_may_appear_but_not_disappear(sides):
         f"{int8.file} would disappear: agreement is too low."
     ]
     assert kinds(sides[::-1]) == []
+
+
+def edited(side, name, change):
+    content = json.loads(side.read(name))
+    change(content)
+    return replace(
+        side, read=lambda asked: json.dumps(content).encode() if asked == name else side.read(asked)
+    )
+
+
+def test_the_label_order(sides):
+    swapped = edited(
+        sides[1], "config.json", lambda config: config.update(id2label={1: "negative", 0: "positive"})
+    )
+    (change,) = compare(sides[0], swapped, {})
+    assert change.kind == "labels" and "0 was 'negative' and is now 'positive'" in change.text
+
+
+@pytest.mark.parametrize(("shift", "flagged"), [(1e-7, False), (0.1, True)])
+def test_moved_embeddings_are_flagged_and_moved_class_scores_are_not(sides, shift, flagged):
+    def move(record):
+        record["vectors"][0]["expected"]["logits"]["values"][0] += shift
+
+    sides[1] = edited(sides[1], "test_vectors.json", move)
+    assert kinds(sides) == []
+    sides[1].manifest.task = "feature-extraction"
+    assert kinds(sides) == [None] * flagged
 
 
 def score(sides, values, **traits):

@@ -172,21 +172,17 @@ def test_a_pull_request_is_opened_once_and_tagged_when_merged(hub, publish, good
     assert repo.tags[publish(bad, pull_request=True).published.tag] == repo.head.sha
 
 
-def test_a_breaking_change_is_not_published_unless_allowed(hub, publish, good, copy_of):
-    before = contents(publish(good).folder)
-    swapped = copy_of("classifier")
-    checkpoints.edit_json(swapped / "config.json", id2label={0: "positive", 1: "negative"})
+def test_a_breaking_change_is_not_published_unless_allowed(hub, publish, good):
+    before = contents(publish(good, variants=None).folder)
 
-    with pytest.raises(
-        GateRefused, match=r"(?s)0 was 'negative' and is now 'positive'.*--allow variants,labels"
-    ):
-        publish(swapped, allow="variants")
+    with pytest.raises(GateRefused, match=r"(?s)quantized.onnx would disappear.*--allow labels,variants"):
+        publish(good, allow="labels")
 
-    assert len(hub.repos[REPO].commits) == 1 and publish(good).status == "unchanged"
-    assert before.items() <= released(hub).items()
-    assert "The labels changed" in publish(swapped, allow="labels").warnings[0]
+    assert len(hub.repos[REPO].commits) == 1 and before.items() <= released(hub).items()
+    assert "would disappear" in publish(good, allow="variants").warnings[0]
 
 
+@pytest.mark.slow
 def test_a_changed_embedding_space_is_flagged_and_published(publish, copy_of):
     encoder = copy_of("encoder")
     publish(encoder)

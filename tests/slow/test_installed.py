@@ -5,8 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import zipfile
+from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
@@ -47,7 +47,8 @@ def install(requirement, folder):
     """A new environment that borrows this one's libraries, but not its editable onnxship."""
     run(sys.executable, "-m", "venv", folder)
     run(folder / "bin/pip", "install", "--no-deps", requirement)
-    (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    libraries = distribution("prefect").locate_file("")
+    (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(str(libraries))
     assert run(folder / "bin/python", "-c", "import onnxship; print(onnxship.__file__)").startswith(
         str(folder)
     )
