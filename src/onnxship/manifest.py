@@ -11,6 +11,8 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 MANIFEST = "onnxship.json"
+NEW_TOKENS = "new_tokens"
+"""Among a decoder's timed shapes: how many tokens one run generates."""
 
 
 class Source(BaseModel):
@@ -126,6 +128,12 @@ class Timing(BaseModel):
     runs: int
     load_ms: float
     peak_memory_bytes: int
+    first_token_ms: float | None = None
+    """For a decoder, whose runs each generate several tokens, the encoder's time included."""
+    tokens_per_second: float | None = None
+    """After the first."""
+    real_time_factor: float | None = None
+    """Seconds of work for a second of speech."""
 
 
 class Verdict(BaseModel):

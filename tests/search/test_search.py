@@ -6,6 +6,7 @@ import pytest
 
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import Case
+from onnxship.gate.harness import Harness
 from onnxship.gate.judge import judge
 from onnxship.gate.measures import ClassScores, Embeddings
 from onnxship.graph_files import save_graph, weight_bytes
@@ -59,7 +60,9 @@ def search(tmp_path):
             path.rename(unseen / path.name)
             path.touch()
         workshop = open_workshop(working, folder, cases, settings)
-        made, recipe = make_variant(variant, workshop, list(passes), cases, MEASURE, settings, remembered)
+        made, recipe = make_variant(
+            variant, workshop, list(passes), Harness("model", cases, MEASURE), settings, remembered
+        )
         for path in unseen.iterdir():
             path.replace(cases.folder / path.name)
         save_graph(made, folder / "made.onnx")

@@ -193,6 +193,38 @@ def scaled_table(folder, layers=2, **saving):
     return model
 
 
+ENDS = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
+SEQ2SEQ = {"d_model": 32, "vocab_size": len(VOCABULARY), "decoder_start_token_id": 2, **ENDS} | {
+    f"{side}_{size}": value
+    for side in ("encoder", "decoder")
+    for size, value in {"layers": 1, "attention_heads": 2, "ffn_dim": 64}.items()
+}
+
+
+def windowed_writer(folder):
+    """Its attention sees the last 20 tokens, its heads share their keys, and its table is its head."""
+    sizes = SMALL | {"num_key_value_heads": 1, "max_position_embeddings": 64, "sliding_window": 20}
+    config = hf.MistralConfig(vocab_size=len(VOCABULARY), tie_word_embeddings=True, **sizes, **ENDS)
+    save_text(hf.MistralForCausalLM(config), folder, chat_template="{{ messages[0].content }}")
+
+
+def translator(folder):
+    sizes = {"d_model": 32, "d_kv": 16, "d_ff": 64, "num_layers": 1, "num_heads": 2, "n_positions": 64}
+    config = hf.T5Config(vocab_size=len(VOCABULARY), decoder_start_token_id=0, **sizes, **ENDS)
+    save_text(hf.T5ForConditionalGeneration(config), folder)
+
+
+def summarizer(folder):
+    save_text(hf.BartForConditionalGeneration(hf.BartConfig(max_position_embeddings=64, **SEQ2SEQ)), folder)
+
+
+def listener(folder):
+    sizes = {"num_mel_bins": 16, "max_source_positions": 50, "max_target_positions": 40}
+    config = hf.WhisperConfig(begin_suppress_tokens=[3], **sizes, **SEQ2SEQ)
+    save_text(hf.WhisperForConditionalGeneration(config), folder)
+    hf.WhisperFeatureExtractor(feature_size=16, chunk_length=1).save_pretrained(folder)
+
+
 def with_own_code(folder, body):
     """A classifier with remote code. `body` may change `logits`, and sees `input_ids`."""
     classifier(folder)

@@ -28,6 +28,8 @@ CONFIGS = ("config.json", "tokenizer_config.json", "preprocessor_config.json", "
 TOKENIZER_EXTRAS = (
     "special_tokens_map.json",
     "added_tokens.json",
+    "chat_template.j*",
+    "normalizer.json",
     "merges.txt",
     "bpe.codes",
     "dict.txt",
@@ -40,6 +42,7 @@ COMPANION_FILES = (
     *TOKENIZER_EXTRAS,
     *CONFIGS,
     *LICENSE_FILES,
+    "generation_config.json",
     "modules.json",
     "sentence_*_config.json",
     "config_sentence_transformers.json",

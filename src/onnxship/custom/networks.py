@@ -104,9 +104,11 @@ class Networks:
 
     def _fed_rows(self, graph: Graph, module: Named) -> Iterator[_Row]:
         assert graph.after
-        earlier = sorted(
-            self._cases_of(graph.after).paths("tuning", "held-out"), key=lambda path: path.suffixes[0]
-        )
+        earlier = [
+            path
+            for path in self._cases_of(graph.after).in_order()
+            if path.name.startswith(("tuning", "held-out"))
+        ]
         sample_at = _Cursor(
             repeat({}) if graph.samples is None else graph.samples, f"The samples of '{graph.name}'"
         )

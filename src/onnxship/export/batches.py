@@ -36,6 +36,7 @@ class Batches:
 
     def __iter__(self) -> Iterator[Batch]:
         yield from self._probes()
+        yield from self._rehearsals()
         yield from self._rows()
         yield from self._vectors()
 
@@ -47,6 +48,17 @@ class Batches:
         for start in range(0, 0 if self._static else min(len(samples), 2 * RAGGED_BATCHES), 2):
             short = self._task.of_length(samples[start:], lengths.traced[1] + start % 4 // 2)
             yield self._batch("ragged", [samples[start], short, samples[(start + 1) % len(samples)]])
+
+    def _rehearsals(self) -> Iterator[Batch]:
+        """A recipe that has seen only short texts fits those, and can be far worse on long ones."""
+        task, tuning, lengths = self._task, self._selection.tuning, self._task.lengths
+        if not tuning:
+            return
+        yield self._batch("rehearsal", [task.of_length(tuning[::-1], lengths.shortest)])
+        if task.modality == "text":
+            yield self._batch("rehearsal", [task.of_length(tuning[::-1], lengths.longest)])
+            yield self._batch("calibration", [task.of_length(tuning, lengths.longest)])
+            yield self._batch("calibration", [task.of_length(tuning[len(tuning) // 4 :], lengths.typical)])
 
     def _timed(self) -> Iterator[Batch]:
         task, tuning = self._task, self._selection.tuning
@@ -79,14 +91,14 @@ class Batches:
                     sample.where,
                     label,
                     partial(self._task.scored_positions, part),
-                    raw=_raw(sample),
+                    raw=raw_texts(sample),
                 )
         if cut:
             self.notes.append(f"{cut} of {len(rows)} rows were longer than the limit, and were cut.")
 
     def _vectors(self) -> Iterator[Batch]:
         """Built-in samples, since test vectors are published. A sound or a picture is large: one serves."""
-        task, samples = self._task, self._builtin_samples()
+        task, samples = self._task, builtin_samples(self._task, self._selection)
         if task.modality == "text":
             samples = samples[:TEXT_VECTORS]
             if self._static and samples and isinstance(text := samples[0].input, Text):
@@ -100,18 +112,7 @@ class Batches:
             encoded = self._encode([sample])
             rounded = {name: a.round(3) if a.dtype.kind == "f" else a for name, a in encoded.tensors.items()}
             real = partial(task.real_positions, encoded)
-            yield Batch("vector", rounded, sample.where, real=real, raw=_raw(sample), optional=True)
-
-    def _builtin_samples(self) -> list[Sample[Any]]:
-        task = self._task
-        if task.settings.data is None:
-            return self._selection.held_out
-        settings = type(task.settings).model_validate(
-            task.settings.pick("source", "preprocess", "trust_remote_code")
-        )
-        with suppress(BadInput):  # The user's own preprocessing may need columns that ours lack.
-            return select_samples(type(task)(task.folder, settings), settings).held_out
-        return []
+            yield Batch("vector", rounded, sample.where, real=real, raw=raw_texts(sample), optional=True)
 
     def _of_length(self, length: int) -> Sample[Any]:
         return self._task.of_length(self._selection.held_out, length)
@@ -143,7 +144,7 @@ class Batches:
         ]
 
 
-def _raw(sample: Sample[Any]) -> dict[str, str]:
+def raw_texts(sample: Sample[Any]) -> dict[str, str]:
     """The texts that the tensors were made from."""
     if isinstance(text := sample.input, Text):
         return {"text": text.first} | ({"text_pair": text.second} if text.second else {})
@@ -153,3 +154,14 @@ def _raw(sample: Sample[Any]) -> dict[str, str]:
         for name in ("text", "text_pair", "question", "context")
         if isinstance(values.get(name), str)
     }
+
+
+def builtin_samples(task: TaskType[Any], selection: Selection) -> list[Sample[Any]]:
+    if task.settings.data is None:
+        return selection.held_out
+    settings = type(task.settings).model_validate(
+        task.settings.pick("source", "preprocess", "trust_remote_code")
+    )
+    with suppress(BadInput):  # The user's own preprocessing may need columns that ours lack.
+        return select_samples(type(task)(task.folder, settings), settings).held_out
+    return []

@@ -20,6 +20,7 @@ from onnxship.export.network import Network
 from onnxship.export.routes import routes_for
 from onnxship.gate.cases import Cases, Tensors, read_case
 from onnxship.gate.judge import probe
+from onnxship.generation.script import answering
 from onnxship.graph_files import save_graph
 from onnxship.passes.interface import NameAxes
 from onnxship.runtime import Session
@@ -40,7 +41,9 @@ def convert(network: Network, axes: Axes, cases: Cases, path: Path, *, opset: in
                 NameAxes(axes)(model)
                 save_graph(model, path, sidecar=True)
             del model
-            problem = probe(Session(path, threads, brief=True), cases).reason
+            session = Session(path, threads, brief=network.decoding is None)
+            problem = probe(answering(network.decoding, network.name, session, network.partner), cases).reason
+            del session
         except (OSError, MemoryError):
             raise
         except Exception as error:

@@ -15,6 +15,7 @@ from onnxship.errors import BadInput, OnnxshipError, first_line
 from onnxship.export.axes import Axes, Shapes
 from onnxship.gate.cases import Array, Group, Tensors
 from onnxship.gate.measures import AnyMeasure
+from onnxship.generation.decoding import Decoding, Model
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Batch:
     """The positions of an output that count."""
     raw: dict[str, str] = field(default_factory=dict)
     origin: Tensors = field(default_factory=dict)
+    answer: Tensors | None = None
+    """PyTorch's answer, where it is known already."""
     optional: bool = False
     """Whether to drop the batch if the module cannot answer it."""
 
@@ -62,7 +65,14 @@ class Network:
     """Filled while the batches are made."""
     variants: tuple[str, ...] | None = None
     after: str | None = None
+    decoding: Decoding | None = None
+    partner: Callable[[str], Model] | None = None
+    """PyTorch's model for the other graph that it generates with."""
     report: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.module.parameters())
 
     def __call__(self, inputs: Tensors) -> Tensors:
         """PyTorch's answer."""

@@ -29,7 +29,7 @@ def record_answers(network: Network, cases: Cases) -> list[Shapes]:
 
 def _answered(network: Network, batch: Batch) -> Case:
     with network.blame(batch.where):
-        outputs = network(batch.inputs)
+        outputs = batch.answer or network(batch.inputs)
     real = {name: mask for name, output in outputs.items() if (mask := batch.real(output)) is not None}
     case = Case.of(batch.group, batch.inputs, outputs, real, batch.truth)
     if broken := [name for name, output in case.expected.items() if np.isnan(output).any()]:

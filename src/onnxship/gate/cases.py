@@ -13,9 +13,21 @@ from pydantic import BaseModel
 Array = NDArray[Any]
 Tensors = dict[str, Array]
 
-Group = Literal["tuning", "held-out", "ragged", "shortest", "longest", "typical", "batch", "vector"]
+Group = Literal[
+    "tuning",
+    "held-out",
+    "ragged",
+    "shortest",
+    "longest",
+    "typical",
+    "batch",
+    "vector",
+    "calibration",
+    "rehearsal",
+]
 PROBES: tuple[Group, ...] = ("shortest", "typical", "longest", "ragged")
 """The groups that try shapes which were not traced."""
+# `calibration` and `rehearsal` are unusual shapes made of tuning rows, for the search to learn and score on.
 TIMED: tuple[Group, ...] = ("typical", "batch")
 """What the search times. The benchmark takes the first."""
 
@@ -53,7 +65,7 @@ class Case:
     @property
     def shape(self) -> str:
         """The largest input's shape, for messages."""
-        name = max(self.inputs, key=lambda name: self.inputs[name].size)
+        name = max((name for name in self.inputs if "/" not in name), key=lambda name: self.inputs[name].size)
         return f"{name} {list(self.inputs[name].shape)}"
 
     def without_padding(self, outputs: Tensors) -> Tensors:
@@ -75,6 +87,10 @@ class Cases:
 
     def paths(self, *groups: Group) -> list[Path]:
         return [path for group in groups for path in sorted(self.folder.glob(f"{group}.*.npz"))]
+
+    def in_order(self) -> list[Path]:
+        """All of them, as they were added."""
+        return sorted(self.folder.glob("*.npz"), key=lambda path: path.suffixes[0])
 
 
 def read_case(path: Path) -> Case:

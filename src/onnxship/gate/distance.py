@@ -37,7 +37,7 @@ class Distance:
 
     def __init__(self) -> None:
         self._gaps: dict[str, list[_Gap]] = defaultdict(list)
-        self._discrete: set[str] = set()
+        self._discrete: dict[str, list[tuple[int, int, str]]] = defaultdict(list)
 
     def add(self, case: Case, outputs: Tensors) -> Tensors:
         """Take one answer, and give it back without padding."""
@@ -53,13 +53,19 @@ class Distance:
                 raise WrongAnswer(f"on {case.shape}, {name} holds NaN")
         actual = case.without_padding(outputs)
         for name, expected in case.expected.items():
-            self._gaps[name].append(_gap(case, name, expected, actual[name]))
-            if expected.dtype.kind != "f":
-                self._discrete.add(name)
+            if expected.dtype.kind == "f":
+                self._gaps[name].append(_gap(case, name, expected, actual[name]))
+            else:
+                self._discrete[name].append(
+                    (int((expected != actual[name]).sum()), expected.size, case.shape)
+                )
         return actual
 
     def float_errors(self) -> list[Figure]:
-        """For each output, the worst answer's RMS and largest difference, each relative to that answer."""
+        """For each output, the worst answer's RMS and largest difference, each relative to that answer.
+
+        An output of whole numbers must be the same.
+        """
         figures = []
         for name, gaps in self._gaps.items():
             for figure, tolerance, pairs in (
@@ -71,14 +77,29 @@ class Distance:
                 errors = [_share(error, max(scale, usual)) for error, scale in pairs]
                 where = f"worst on {gaps[int(np.argmax(errors))].shape}"
                 figures.append(_figure(figure, name, max(errors), gaps, where, at_most=tolerance))
+        for name, rows in self._discrete.items():
+            wrong, total, note = (
+                sum(row[0] for row in rows),
+                sum(row[1] for row in rows),
+                f"worst on {max(rows)[2]}",
+            )
+            figures.append(
+                Figure(
+                    name="agreement",
+                    output=name,
+                    value=1 - wrong / max(total, 1),
+                    count=total,
+                    unit="values",
+                    at_least=1,
+                    note=note if wrong else None,
+                )
+            )
         return figures
 
     def relative_errors(self) -> list[Figure]:
         """For each output and group of cases, the RMS difference as a share of the output's RMS."""
         figures = []
         for name, gaps in self._gaps.items():
-            if name in self._discrete:
-                continue
             usual = float(np.median([gap.rms_value for gap in gaps]))
             for group in dict.fromkeys(gap.group for gap in gaps):
                 members = [gap for gap in gaps if gap.group == group]

@@ -13,6 +13,7 @@ from onnxship.custom.live import LiveCode
 from onnxship.errors import OnnxshipError, first_line
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import PROBES
+from onnxship.gate.harness import Harness
 from onnxship.gate.judge import Change, Finding, judge
 from onnxship.graph_files import files_of
 from onnxship.machine import thread_count
@@ -76,7 +77,7 @@ class Examiner:
             return Finding(
                 reason=f"it is not a valid model: {first_line(error).replace(f'{self._staged}/', '')}"
             )
-        alone = self._judge(session, graph, candidate.variant, title=candidate.file)
+        alone = self._judge(session, graph, candidate, title=candidate.file)
         self.changes[candidate.file] = alone.changes
         if alone.reason:
             return alone
@@ -86,7 +87,7 @@ class Examiner:
             figures.append(
                 range_figure(self._staged / candidate.file, cases, thread_count(self._settings.threads))
             )
-        for end, finding in self._chains(candidate, graph):
+        for end, finding in () if graph.decoding else self._chains(candidate, graph):
             if not finding.figures:
                 return Finding(figures, f"end to end, with {end}, {finding.reason}")
             figures += [_noted(figure, f"end to end, to {end}") for figure in finding.figures]
@@ -103,16 +104,19 @@ class Examiner:
             last = self._partner(end.name, candidate)
             feed = partial(self._code.fed, end.name, earlier)
             title = f"{candidate.file}, end to end"
-            yield last, self._judge(self.session(last), end, candidate.variant, title=title, feed=feed)
+            yield last, self._judge(self.session(last), end, candidate, title=title, feed=feed)
 
     def _partner(self, graph: str, candidate: Candidate) -> str:
         file = VARIANTS[candidate.variant].file(graph)
         return file if file in (candidate.file, *self._passed) else VARIANTS["fp32"].file(graph)
 
-    def _judge(self, session: Session, graph: ExportedGraph, variant: str, **options: Any) -> Finding:
-        measure = self._code.measure(graph)
-        budget = Budget(measure.limits, self._settings.budget, variant) if VARIANTS[variant].lossy else None
-        return judge(session, self._exported.cases(graph.name), measure, budget, **options)
+    def _judge(self, session: Session, graph: ExportedGraph, candidate: Candidate, **options: Any) -> Finding:
+        harness = Harness.of(
+            graph, self._exported, self._code, lambda name: self.session(self._partner(name, candidate))
+        )
+        lossy = VARIANTS[candidate.variant].lossy
+        budget = Budget(harness.measure.limits, self._settings.budget, candidate.variant) if lossy else None
+        return judge(harness.answering(session), harness.cases, harness.measure, budget, **options)
 
 
 def _noted(figure: Figure, note: str) -> Figure:

@@ -5,7 +5,7 @@ import re
 from onnxship.manifest import Figure
 
 SHARES = re.compile(
-    r".*(agreement|accuracy|_f1|relative_error)|(margin|score|word|token|table_rms)_error|wer|token_error_rate|metric_drop"
+    r".*(agreement|accuracy|_f1|relative_error)|(margin|score|word|token|table_rms)_error|wer|token_error_rate|metric_drop|perplexity_rise|fp16_range"
 )
 CORRELATIONS = ("cosine", "worst_cosine", "rank_correlation", "spearman")
 

@@ -10,6 +10,7 @@ from onnx_ir.passes import common
 
 from onnxship.passes.gelu_order import ReorderGelu
 from onnxship.passes.interface import RemoveUnusedInputs
+from onnxship.passes.split_attention import SplitCrossAttention
 
 
 class RemoveProvenance(ir.passes.InPlacePass):
@@ -39,8 +40,13 @@ def clean(model: ir.Model) -> None:
     NameDerivedWeights()(model)
     # Without a limit on inputs, weight norm and transposed weights fold, which the quantizers need.
     onnxscript.optimizer.optimize_ir(model, input_size_limit=sys.maxsize, should_fold=_unless_tied)
+    SplitCrossAttention()(model)
     ir.passes.Sequential(
-        common.RemoveUnusedNodesPass(), RemoveUnusedInputs(), ReorderGelu(), RemoveProvenance()
+        common.NameFixPass(),
+        common.RemoveUnusedNodesPass(),
+        RemoveUnusedInputs(),
+        ReorderGelu(),
+        RemoveProvenance(),
     )(model)
 
 

@@ -12,6 +12,8 @@ from onnx_ir.passes import common
 from onnxship.gate.cases import Array
 
 CONTRIB = "com.microsoft"
+END = 2**62
+"""For Slice, which stops at the end of the axis."""
 
 
 class Writer:

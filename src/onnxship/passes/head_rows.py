@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnxship.passes.editing import Writer, constant_of, tidy
+from onnxship.passes.editing import END, Writer, constant_of, tidy
 from onnxship.passes.rowwise import token_inputs
 
-END = 2**62
 QUERY, ATTENTION_BIAS = 0, 5
 
 

@@ -6,10 +6,9 @@ before it.
 
 from __future__ import annotations
 
-import numpy as np
 import onnx_ir as ir
 
-from onnxship.passes.editing import Writer, replace_value, tidy
+from onnxship.passes.editing import END, Writer, replace_value, tidy
 from onnxship.passes.rowwise import token_inputs
 
 MASK = "attention_mask"
@@ -62,7 +61,7 @@ def _indices(writer: Writer, mask: ir.Value) -> tuple[ir.Value, ir.Value]:
     """Where the real tokens are among all, and where each token is among the real ones."""
     flat = writer.Reshape(writer.Cast(mask, to=ir.DataType.BOOL), [-1])
     # The very first token always counts, so that every position has a row at or before it.
-    kept = writer.Concat([True], writer.Slice(flat, [1], [np.iinfo(np.int64).max]), axis=0)
+    kept = writer.Concat([True], writer.Slice(flat, [1], [END]), axis=0)
     counted = writer.CumSum(writer.Cast(kept, to=ir.DataType.INT64), 0)
     return writer.NonZero(kept), writer.Reshape(writer.Sub(counted, 1), writer.Shape(mask))
 

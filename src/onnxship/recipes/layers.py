@@ -175,7 +175,11 @@ def _as_layer(node: ir.Node) -> Layer | None:
             node,
             kernel,
         )
-    if node.op_type not in ("MatMul", "Gemm") or attributes.get_int("transA", 0) or not _has_fixed_bias(node):
+    if (
+        node.op_type not in ("MatMul", "Gemm")
+        or attributes.get_int("transA") == 1
+        or not _has_fixed_bias(node)
+    ):
         return None
     if {attributes.get_float(name, 1.0) for name in ("alpha", "beta")} != {1.0}:
         return None

@@ -9,8 +9,8 @@ from onnxship.gate.cases import Array
 BLOCK = 32
 COLUMNS_AT_ONCE = 64
 ROWS_AT_ONCE = 1024
-# The calibration rows are few, and without this the rounding would fit them and not their like.
-DAMPING = 0.1
+# The calibration rows are few. At 0.1, MiniLM tuned on short texts had three times the error on long ones.
+DAMPING = 0.4
 
 
 def row_scales(rows: Array, peak: int) -> Array:

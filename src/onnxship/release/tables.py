@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from onnxship.gate import wording
 from onnxship.gate.judge import Change
-from onnxship.manifest import Figure, Machine, Manifest, Recipe, Search, Timing, Trial, Verdict
+from onnxship.manifest import NEW_TOKENS, Figure, Machine, Manifest, Recipe, Search, Timing, Trial, Verdict
 
 Table = list[dict[str, str]]
 FIGURE_COLUMNS = ("Figure", "Measured", "Limit", "Samples", "Note")
@@ -60,6 +60,7 @@ def timing_table(verdicts: list[Verdict], pytorch: Timing) -> Table:
             "p95": f"{timing.p95_ms:.4g} ms",
             "vs PyTorch": f"{pytorch.p50_ms / timing.p50_ms:.2f}x",
             "Samples/s": f"{timing.samples_per_second:.1f}",
+            **_generation(timing),
             "Size": megabytes(size),
             "Load": f"{timing.load_ms / 1000:.2f} s",
             "Peak memory": megabytes(timing.peak_memory_bytes),
@@ -136,10 +137,11 @@ def remarks(manifest: Manifest) -> list[str]:
 
 def describe_timing(shapes: dict[str, list[int]], machine: Machine) -> str:
     name, shape = next(iter(shapes.items()))
+    more = f" and {shapes[NEW_TOKENS][0]} new tokens" if NEW_TOKENS in shapes else ""
     provider = (
         "" if machine.provider == "CPU" else f" ONNX files ran on {machine.provider}, PyTorch on the CPU."
     )
-    return f"Timed with {name} {shape} on {machine.cpu}, {machine.threads} threads.{provider}"
+    return f"Timed with {name} {shape}{more} on {machine.cpu}, {machine.threads} threads.{provider}"
 
 
 def outcome(verdict: Verdict) -> str:
@@ -148,6 +150,16 @@ def outcome(verdict: Verdict) -> str:
 
 def megabytes(size: int | None) -> str:
     return "" if size is None else f"{size / 1e6:.{0 if size > 1e8 else 1 if size > 1e6 else 3}f} MB"
+
+
+def _generation(timing: Timing) -> dict[str, str]:
+    if timing.first_token_ms is None:
+        return {}
+    cells = {
+        "First token": f"{timing.first_token_ms:.4g} ms",
+        "Tokens/s": f"{timing.tokens_per_second or 0:.1f}",
+    }
+    return cells | ({"Real-time factor": f"{timing.real_time_factor:.3g}"} if timing.real_time_factor else {})
 
 
 def _trial_outcome(trial: Trial) -> str:

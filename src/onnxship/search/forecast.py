@@ -11,6 +11,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -46,11 +47,19 @@ def forecast(
 ) -> Forecast:
     """`held_out` is the number of cases that the gate will have."""
     limits = COMMON | measure.limits
-    factors = MAGNIFICATIONS if any(limit.counted for limit in limits.values()) else (1,)
-    distance = Distance()
+    cases = iter(cases)
+    first = next(cases)
+    magnifiable = first.expected[measure.output].dtype.kind == "f"
+    counted = any(limit.counted for limit in limits.values())
+    factors, as_if = (MAGNIFICATIONS, AS_IF_MORE_ROWS) if counted and magnifiable else ((1,), 1)
+    distances = [Distance()]
     observations: dict[int, list[Any]] = defaultdict(list)
-    for case in cases:
-        actual = distance.add(case, answer_of(model, case))
+    for case in chain([first], cases):
+        if case.header.group == "rehearsal":
+            distances.append(Distance())
+            distances[-1].add(case, answer_of(model, case))
+            continue
+        actual = distances[0].add(case, answer_of(model, case))
         for factor in (0, *factors):
             magnified = _magnified(case.expected, actual, factor)
             observations[factor].append(measure.observe(case.expected, magnified, case.header.truth))
@@ -59,6 +68,7 @@ def forecast(
 
     forecasts = [
         _weigh(budget.bind(figure), 0, MARGIN_OF_A_WORST * (figure.value or 0))
+        for distance in distances
         for figure in distance.relative_errors()
     ]
     for place, ideal in enumerate(map(budget.bind, figures[0])):
@@ -69,7 +79,7 @@ def forecast(
         losses = {factor: worse * ((value or 0) - ideal.value) for factor, value in values.items()}
         if limits[ideal.name].counted:
             loss = sum(losses.values()) / sum(map(abs, factors))
-            chance = math.sqrt(max(loss, 0) / ideal.count * (1 / more + 1 / AS_IF_MORE_ROWS))
+            chance = math.sqrt(max(loss, 0) / ideal.count * (1 / more + 1 / as_if))
             # On a handful of rows, no margin would do. Half of the budget always stays usable.
             padded = loss + min(DEVIATIONS * chance, loss)
         else:

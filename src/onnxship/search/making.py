@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import Cases
-from onnxship.gate.measures.base import Measure
+from onnxship.gate.harness import Harness
 from onnxship.machine import thread_count
 from onnxship.manifest import MANIFEST, Manifest, Recipe
 from onnxship.passes.exact import graph_file
@@ -33,7 +33,7 @@ class NotApplicable(Exception):
 def open_workshop(working: Path, scratch: Path, cases: Cases, settings: Settings) -> Workshop:
     """At most half of the tuning rows calibrate, so that the others can tell if that fitted them too well."""
     tuning = cases.paths("tuning")
-    rows = tuning[: min((len(tuning) + 1) // 2, MOST_CALIBRATION_ROWS)]
+    rows = tuning[: min((len(tuning) + 1) // 2, MOST_CALIBRATION_ROWS)] + cases.paths("calibration")
     return Workshop(working, scratch / "workshop", rows, thread_count(settings.threads))
 
 
@@ -41,19 +41,18 @@ def make_variant(
     variant: str,
     workshop: Workshop,
     passes: list[str],
-    cases: Cases,
-    measure: Measure,
+    harness: Harness,
     settings: Settings,
     remembered: Recipe | None = None,
 ) -> tuple[ir.Model, Recipe]:
     if variant == "fp16":
-        rows = workshop.rows or cases.paths("typical")
+        rows = workshop.rows or harness.cases.paths("typical")
         model, kept = to_half(graph_file(workshop.folder), rows, thread_count(settings.threads))
         recipe = Recipe(name="fp16", details={"nodes_out_of_range": kept})
     elif variant != "optimized" and not workshop.blocks:
         raise NotApplicable("there is nothing to quantize")
     else:
-        trials = Trials(workshop, cases, measure, Budget(measure.limits, settings.budget, variant), settings)
+        trials = Trials(workshop, harness, Budget(harness.measure.limits, settings.budget, variant), settings)
         plan, search = RecipeSearch(trials, variant, passes, settings).run(remembered)
         if variant == "q4" and Precision.BLOCKS_4 not in map(plan.of, workshop.blocks.values()):
             raise NotApplicable("4 bits serve linear layers and tables, and none of these can have them")

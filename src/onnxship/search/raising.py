@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+import re
 import time
+from collections import defaultdict
 from dataclasses import replace
 from itertools import accumulate
-from statistics import median
+
+import numpy as np
 
 from onnxship.manifest import Sensitivity
 from onnxship.recipes.layers import Block
@@ -14,7 +17,7 @@ from onnxship.recipes.precisions import Plan, Precision, stored_bytes
 from onnxship.search.recipes import FLOAT
 from onnxship.search.trials import Attempt, Trials
 
-FEWEST_ROWS, MOST_ROWS = 1, 12
+FEWEST_ROWS, MOST_ROWS = 2, 12
 SHARE_OF_THE_TIME = 0.4
 MOST_TRIES = 5
 CLOSE_ENOUGH = 0.88
@@ -24,6 +27,9 @@ def rank_blocks(trials: Trials, plan: Plan, to: Precision, *, by_size: bool) -> 
     """The blocks that are below `to`, those with the most harm for the least saving first."""
     workshop = trials.workshop
     blocks = [block for block in workshop.blocks.values() if plan.of(block) not in (to, Precision.FLOAT)]
+
+    if not blocks:
+        return []
 
     def saving(block: Block) -> float:
         seen = None if by_size else workshop.calibration.blocks.get(block.name)
@@ -48,8 +54,12 @@ def raise_fewest(
     )
     most = sum(missed.size + added <= most_bytes for added in growth)
     left = [max(1 - removed, 1e-9) for removed in accumulate((entry.harm for entry in ranked), initial=0.0)]
-    counted = missed.forecast and missed.forecast.figure and "cosine" not in missed.forecast.figure.name
-    power = 0.5 if counted else 1  # A cosine follows the squared error, and the other figures its root.
+    counted = (
+        missed.forecast
+        and missed.forecast.figure
+        and not re.search("cosine|perplexity", missed.forecast.figure.name)
+    )
+    power = 0.5 if counted else 1  # These two follow the squared error, and the other figures its root.
     low, high, latest = 0, most + 1, (0, missed.used)
     for _ in range(MOST_TRIES):
         if high - low <= 1:
@@ -68,20 +78,29 @@ def raise_fewest(
 
 
 def _harms(trials: Trials, plan: Plan, blocks: list[Block]) -> list[float]:
-    """Each block's error when it alone is quantized, on as many rows as a share of the time allows."""
-    tuning, rows = trials.cases.paths("tuning"), MOST_ROWS
+    """Each block's error when it alone is quantized.
+
+    When time is short, fewer rows are used, and then neighbours of one shape are weighed together.
+    """
+    tuning = trials.cases.paths("tuning")
     alone = replace(FLOAT, compensated=plan.compensated, passes=plan.passes)
     started = time.monotonic()
-    trials.harm(alone, tuning[-1:])
-    fixed = time.monotonic() - started
-    trials.harm(alone, tuning[-3:])
-    per_row = max((time.monotonic() - started - 2 * fixed) / 2, 1e-4)
-    allowed = SHARE_OF_THE_TIME * trials.seconds_left
-    rows = max(FEWEST_ROWS, min(rows, int((allowed / max(len(blocks), 1) - fixed) / per_row)))
-    harms: list[float] = []
+    trials.harm(alone.raising({blocks[0].name: plan.of(blocks[0])}), tuning[-1:])
+    once = time.monotonic() - started
+    trials.harm(alone.raising({blocks[-1].name: plan.of(blocks[-1])}), tuning[-3:])
+    per_row = max((time.monotonic() - started - 2 * once) / 2, once / 50)
+    allowed = SHARE_OF_THE_TIME * max(trials.seconds_left, 1)
+    rows = int(np.clip((allowed / len(blocks) - once) / per_row, FEWEST_ROWS, MOST_ROWS))
+    together = math.ceil(len(blocks) * (once + (rows - 1) * per_row) / allowed)
+
+    alike: dict[object, list[Block]] = defaultdict(list)
     for block in blocks:
+        alike[block.kind, tuple(layer.features for layer in block.layers)].append(block)
+    harms: dict[str, float] = {}
+    for group in (
+        own[start : start + together] for own in alike.values() for start in range(0, len(own), together)
+    ):
         trials.report(f"weighing {len(blocks)} blocks of layers")
-        if harms and time.monotonic() - started > 1.5 * allowed:
-            break
-        harms.append(trials.harm(alone.raising({block.name: plan.of(block)}), tuning[-rows:]))
-    return harms + [median(harms or [0])] * (len(blocks) - len(harms))
+        harm = trials.harm(alone.raising({block.name: plan.of(block) for block in group}), tuning[-rows:])
+        harms |= {block.name: harm / len(group) for block in group}
+    return [harms[block.name] for block in blocks]

@@ -77,6 +77,8 @@ class RecipeSearch:
     def _int8(self) -> None:
         trials = self._trials
         first, *others = recipes.int8_recipes(self._blocks, calibrated=self._has_rows)
+        if self._has_wide_blocks and trials.harness.is_decoder:
+            others.insert(-1, recipes.BLOCKWISE)  # One token at a time, reading the weights is the cost.
         plans = [self._choose_passes(first), *(replace(plan, passes=self._passes) for plan in others)]
         if not self._has_rows:
             trials.attempt(plans[0])

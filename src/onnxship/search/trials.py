@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -14,10 +14,10 @@ import onnx_ir as ir
 
 from onnxship import progress
 from onnxship.gate.budget import Budget
-from onnxship.gate.cases import TIMED, Case, Cases, Tensors, read_case
+from onnxship.gate.cases import TIMED, Case, Tensors, read_case
 from onnxship.gate.distance import WrongAnswer
+from onnxship.gate.harness import Harness
 from onnxship.gate.judge import Model
-from onnxship.gate.measures.base import Measure
 from onnxship.graph_files import weight_bytes
 from onnxship.machine import thread_count
 from onnxship.recipes.precisions import Plan
@@ -49,13 +49,11 @@ class Attempt:
 
 
 class Trials:
-    def __init__(
-        self, workshop: Workshop, cases: Cases, measure: Measure, budget: Budget, settings: Settings
-    ) -> None:
-        self.workshop, self.cases, self._measure, self._budget = workshop, cases, measure, budget
+    def __init__(self, workshop: Workshop, harness: Harness, budget: Budget, settings: Settings) -> None:
+        self.workshop, self.harness, self.cases, self._budget = workshop, harness, harness.cases, budget
         self._settings, self.started = settings, time.monotonic()
         self.attempts: list[Attempt] = []
-        self._timed = [read_case(path).inputs for path in cases.paths(*TIMED)]
+        self._timed = [read_case(path).inputs for path in self.cases.paths(*TIMED)]
         self._yardstick: Session | None = None
         self._last: tuple[Plan, Session] | None = None
         workshop.check_time = self.check_time
@@ -95,15 +93,22 @@ class Trials:
         if attempt.seconds is None:
             session = self._session(attempt.plan)
             self._yardstick = self._yardstick or session
-            attempt.seconds = 1.0 if session is self._yardstick else self._race(session, self._yardstick)
+            attempt.seconds = (
+                1.0
+                if session is self._yardstick
+                else self._race(*map(self.harness.timing, (session, self._yardstick)))
+            )
         return attempt.seconds
 
     def scored(self, attempt: Attempt) -> Forecast:
         if attempt.forecast is None:
             session, held_out = self._session(attempt.plan), len(self.cases.paths("held-out"))
             try:
-                rows = self._read(self.cases.paths("tuning"))
-                attempt.forecast = forecast(session, rows, self._measure, self._budget, held_out)
+                rows = self._read(self.cases.paths("tuning", "rehearsal"))
+                told = forecast(
+                    self.harness.answering(session), rows, self.harness.measure, self._budget, held_out
+                )
+                attempt.forecast = replace(told, used=told.used / self.harness.share)
             except WrongAnswer as wrong:
                 logger.info("%s: %s", attempt.name, wrong)
                 attempt.forecast = Forecast(None, math.inf)
@@ -111,7 +116,7 @@ class Trials:
 
     def harm(self, plan: Plan, rows: Sequence[Path]) -> float:
         try:
-            return squared_error(self._load(plan, brief=True), self._read(rows))
+            return squared_error(self.harness.answering(self._load(plan, brief=True)), self._read(rows))
         except WrongAnswer:
             return 1e9
 

@@ -82,7 +82,9 @@ def _trace(network: Network, folder: Path, settings: Settings) -> ExportedGraph:
     seen = record_answers(network, cases)
     axes = network.name_axes(seen)
     varying = [
-        (name, label) for name in seen[0].keys() - set(network.outputs) for label in axes[name].values()
+        (name, label)
+        for name in seen[0].keys() - set(network.outputs)
+        for label in axes.get(name, {}).values()
     ]
     if varying and target_of(settings).static:
         raise BadInput(
@@ -94,10 +96,11 @@ def _trace(network: Network, folder: Path, settings: Settings) -> ExportedGraph:
         exporter=convert(
             network, axes, cases, path, opset=settings.opset, threads=thread_count(settings.threads)
         ),
-        parameters=sum(parameter.numel() for parameter in network.module.parameters()),
+        parameters=network.parameters,
         measure=network.measure,
         variants=network.variants,
         after=network.after,
+        decoding=network.decoding,
         report=network.report,
     )
 

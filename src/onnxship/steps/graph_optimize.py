@@ -5,15 +5,16 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import TYPE_CHECKING
 
 from onnxship import progress
-from onnxship.gate.cases import Cases
+from onnxship.generation.script import answering
 from onnxship.machine import thread_count
 from onnxship.settings import Settings
-from onnxship.steps.records import Export, Optimized, OptimizedGraph
+from onnxship.steps.records import Export, ExportedGraph, Optimized, OptimizedGraph
 from onnxship.store import cached
 from onnxship.targets.runtimes import OWN_OPERATORS, has_release
 from onnxship.targets.target import target_of
@@ -31,9 +32,10 @@ def graph_optimize(exported: Export, settings: Settings) -> Optimized:
 
     def build(folder: Path) -> Optimized:
         graphs = {name: _clean(exported, name, folder) for name in needs_passes}
-        for name in filter(needs_passes.get, graphs):
-            graphs[name].passes = _exact_passes(
-                Optimized.working_in(folder, name), exported.cases(name), settings
+        for graph in (graph for graph in exported.graphs if needs_passes[graph.name]):
+            working = Optimized.working_in(folder, graph.name)
+            graphs[graph.name].passes = _exact_passes(
+                working, partial(_holds, working, graph, exported, settings), settings
             )
         return Optimized(graphs=graphs)
 
@@ -61,7 +63,7 @@ def _clean(exported: Export, name: str, folder: Path) -> OptimizedGraph:
     )
 
 
-def _exact_passes(working: Path, cases: Cases, settings: Settings) -> list[str]:
+def _exact_passes(working: Path, holds: Callable[[list[str]], bool], settings: Settings) -> list[str]:
     """A pass that fails or changes the answers is dropped. Whether the others pay is measured later."""
     import onnx_ir as ir
 
@@ -82,11 +84,11 @@ def _exact_passes(working: Path, cases: Cases, settings: Settings) -> list[str]:
             lambda model, kind=kind: kind()(model).modified, exact.load_with(working, applied)
         ):
             applied.append(name)
-    if not applied or _holds(working, applied, cases, settings):
+    if not applied or holds(applied):
         return applied
     kept: list[str] = []
     for name in applied if len(applied) > 1 else ():
-        if _holds(working, [*kept, name], cases, settings):
+        if holds([*kept, name]):
             kept.append(name)
     return kept
 
@@ -97,16 +99,25 @@ def _applies(change: Callable[..., object], model: ir.Model) -> bool:
     return False
 
 
-def _holds(working: Path, passes: list[str], cases: Cases, settings: Settings) -> bool:
+def _holds(
+    working: Path, graph: ExportedGraph, exported: Export, settings: Settings, passes: list[str]
+) -> bool:
     import onnx_ir as ir
 
     from onnxship.gate.judge import probe
     from onnxship.passes.exact import load_with
     from onnxship.runtime import Session
 
+    load = partial(Session, threads=thread_count(settings.threads), brief=graph.decoding is None)
     with _dropped_on_failure(), NamedTemporaryFile(dir=working, suffix=".onnx") as trial:
         ir.save(load_with(working, passes), trial.name)
-        problem = probe(Session(Path(trial.name), thread_count(settings.threads), brief=True), cases).reason
+        model = answering(
+            graph.decoding,
+            graph.name,
+            load(Path(trial.name)),
+            lambda name: load(Export.graph_in(exported.folder, name)),
+        )
+        problem = probe(model, exported.cases(graph.name)).reason
         logger.info("With %s: %s", ", ".join(passes), problem or "exact")
         return problem is None
     return False

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from onnxship import progress
 from onnxship.errors import OnnxshipError, first_line
-from onnxship.machine import describe_machine
+from onnxship.machine import describe_machine, thread_count
 from onnxship.settings import Settings
 from onnxship.steps.records import Candidate, Candidates, Export, Optimized
 from onnxship.store import cached
+from onnxship.variants import VARIANTS
 
 logger = logging.getLogger(__name__)
 OPTIONS = ("budget", "goal", "search_seconds", "target", "oldest_runtime", "provider")
@@ -43,8 +45,19 @@ def _candidates(
 ) -> Iterator[Candidate]:
     """A recipe that fails costs its variant, not the run. The gate decides whether that is enough to stop."""
     from onnxship.custom.live import LiveCode
+    from onnxship.gate.harness import Harness
     from onnxship.graph_files import save_graph
+    from onnxship.runtime import Session
     from onnxship.search.making import NotApplicable, last_recipe, make_variant, open_workshop
+
+    def partner(variant: str, name: str) -> Session:
+        """A decoder is tuned behind the encoder that was chosen, so that both fit the budget together."""
+        made = folder / VARIANTS[variant].file(name)
+        return Session(
+            made if made.exists() else optimized.plain(name),
+            thread_count(settings.threads),
+            settings.provider,
+        )
 
     code = LiveCode(exported, settings)
     for graph in (graph for graph in exported.graphs if wanted[graph.name]):
@@ -58,8 +71,9 @@ def _candidates(
                 progress.report(f"making {candidate.file}")
                 try:
                     remembered = last_recipe(graph.name, variant, settings)
+                    harness = Harness.of(graph, exported, code, partial(partner, variant))
                     model, candidate.recipe = make_variant(
-                        variant, workshop, passes, cases, code.measure(graph), settings, remembered
+                        variant, workshop, passes, harness, settings, remembered
                     )
                     save_graph(model, folder / candidate.file)
                 except (OSError, MemoryError, OnnxshipError):

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from onnxship.gate.cases import Cases
 from onnxship.gate.judge import Change
 from onnxship.gate.measures import AnyMeasure
+from onnxship.generation.decoding import Decoding
 from onnxship.manifest import Evidence, Machine, Recipe, Tensor, Timing, Verdict
 from onnxship.settings import Settings
 from onnxship.store import Entry
@@ -23,6 +24,7 @@ class Usage(BaseModel):
     processor: str
     make_inputs: str
     show_answer: str
+    generates: bool = False
 
 
 class ExportedGraph(BaseModel):
@@ -32,6 +34,7 @@ class ExportedGraph(BaseModel):
     measure: AnyMeasure
     variants: tuple[str, ...] | None = None
     after: str | None = None
+    decoding: Decoding | None = None
     report: dict[str, Any] = {}
 
     def own(self, settings: Settings) -> Settings:

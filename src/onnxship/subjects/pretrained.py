@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onnxship import progress
 from onnxship.checkpoint.record import Checkpoint
@@ -23,6 +24,10 @@ from onnxship.store import Entry, cached
 from onnxship.subjects.saved_model import SavedModel, config_facts
 from onnxship.task_types import open_task
 from onnxship.task_types.base import TaskType
+from onnxship.task_types.generative import Generative
+
+if TYPE_CHECKING:
+    from onnxship.export.network import Network
 
 
 class Audit(Entry):
@@ -47,23 +52,24 @@ def pin(settings: Settings) -> Checkpoint:
 
 
 def blueprint(checkpoint: Checkpoint, settings: Settings, folder: Path) -> Blueprint:
-    from onnxship.export.pretrained import pretrained_network
-
     task, companions = _task(checkpoint.folder, settings), Export.companions_in(folder)
     selection = select_samples(task, settings)
     if selection.evidence != checkpoint.evidence:
         raise BadInput("The data changed during the run. Run again once it is written.")
-    network = pretrained_network(task, selection)
+    networks = _networks(task, selection, folder)
     copy_companions(checkpoint.folder, checkpoint.companions, companions)
     task.save_processor(companions)
     usage = None
     if not settings.preprocess:
         check_companions(task, companions, selection.held_out[:8])
         usage = Usage(
-            processor=task.auto_processor, make_inputs=task.usage_input, show_answer=task.usage_output
+            processor=task.auto_processor,
+            make_inputs=task.usage_input,
+            show_answer=task.usage_output,
+            generates=isinstance(task, Generative),
         )
     return Blueprint(
-        networks=[network],
+        networks=networks,
         usage=usage,
         facts=_facts(task),
         max_length=task.max_length,
@@ -77,16 +83,29 @@ def loader(
 ) -> Callable[[], Callable[[Tensors], object]]:
     from onnxship.export.loading import load_model, model_class
     from onnxship.export.network import answer
+    from onnxship.generation.networks import GeneratingModel
 
     task = _task(checkpoint.folder, settings)
     model_class(task)
     _ = task.lengths  # This loads the tokenizer, which is no part of the model's load time.
 
     def load() -> Callable[[Tensors], object]:
+        if isinstance(task, Generative):
+            return GeneratingModel(task).timed(graph)
         module = task.adapt(load_model(task)[0]).eval()
         return lambda inputs: answer(module, inputs, task.outputs)
 
     return load
+
+
+def _networks(task: TaskType[Any], selection: Selection, folder: Path) -> list[Network]:
+    if isinstance(task, Generative):
+        from onnxship.generation.networks import generating_networks
+
+        return generating_networks(task, selection, partial(Export.cases_in, folder))
+    from onnxship.export.pretrained import pretrained_network
+
+    return [pretrained_network(task, selection)]
 
 
 def _task(folder: Path, settings: Settings) -> TaskType[Any]:
@@ -111,10 +130,8 @@ def _audit(task: TaskType[Any], weights: list[str], selection: Selection) -> Aud
     tensors = stored_tensors(task.folder, weights)
     has_head = not task.head or any(word in tensor.name for tensor in tensors for word in task.head)
     if not (tensors and has_head and all(tensor.is_finite() for tensor in tensors)):
-        from onnxship.export.pretrained import pretrained_network
-
         progress.report("checking which weights reach the outputs")
-        pretrained_network(task, selection)
+        _networks(task, selection, Path())
     return Audit()
 
 

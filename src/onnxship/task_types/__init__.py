@@ -16,8 +16,11 @@ from onnxship.task_types.image_classification import ImageClassification
 from onnxship.task_types.image_features import ImageFeatures
 from onnxship.task_types.question_answering import QuestionAnswering
 from onnxship.task_types.speech_recognition import SpeechRecognition
+from onnxship.task_types.speech_to_text import SpeechToText
 from onnxship.task_types.text_classification import TextClassification
 from onnxship.task_types.text_embeddings import TextEmbeddings, has_pooling
+from onnxship.task_types.text_generation import TextGeneration
+from onnxship.task_types.text_to_text import TextToText
 from onnxship.task_types.token_classification import TokenClassification
 
 TASK_TYPES: tuple[type[TaskType[Any]], ...] = (
@@ -30,13 +33,18 @@ TASK_TYPES: tuple[type[TaskType[Any]], ...] = (
     SpeechRecognition,
     ImageClassification,
     ImageFeatures,
+    TextGeneration,
+    TextToText,
+    SpeechToText,
 )
-BY_NAME = {name: kind for kind in TASK_TYPES for name in (kind.name, *kind.aliases)}
+BY_NAME = {name: kind for kind in reversed(TASK_TYPES) for name in (kind.name, *kind.aliases)}
 
 
 def open_task(folder: Path, settings: Settings) -> TaskType[Any]:
     """The task that the user named, or else the one that the checkpoint was saved for."""
     kind = _detect(folder) if settings.task is None else task_type(settings.task)
+    if kind is SpeechRecognition and read_json(folder / "config.json").get("is_encoder_decoder"):
+        kind = SpeechToText  # The Hub has one tag for both.
     return kind(folder, settings)
 
 
@@ -59,11 +67,11 @@ def _detect(folder: Path) -> type[TaskType[Any]]:
         if kind.modality == modality and kind.fits(architecture):
             return kind
     found = f"a {architecture}, which fits none of onnxship's tasks" if architecture else "no architecture"
-    names = ", ".join(kind.name for kind in TASK_TYPES)
+    names = ", ".join(dict.fromkeys(kind.name for kind in TASK_TYPES))
     raise BadInput(f"config.json names {found}. If one of these applies, pass it as --task: {names}.")
 
 
 def _modality(keys: set[str]) -> str:
-    if keys & {"sampling_rate", "num_mel_bins", "conv_kernel", "feature_projection_input_dim"}:
+    if keys & {"sampling_rate", "num_mel_bins", "conv_stride", "feature_projection_input_dim"}:
         return "audio"
     return "image" if keys & {"image_mean", "image_processor_type", "num_channels", "image_size"} else "text"

@@ -33,7 +33,9 @@ class TextEmbeddings(TextTask):
 
     @classmethod
     def fits(cls, architecture: str) -> bool:
-        return super().fits(architecture) and not architecture.endswith(("HeadModel", "HeadsModel"))
+        return super().fits(architecture) and not architecture.endswith(
+            ("HeadModel", "HeadsModel", "MTModel")
+        )
 
     @cached_property
     def pooled(self) -> bool:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.gate.cases import Tensors
+from onnxship.generation.decoding import Decoding
+from onnxship.generation.script import Generator
 from onnxship.settings import Settings
 
 Model = Callable[[Tensors], object]
@@ -29,6 +31,18 @@ class OnnxFile:
         from onnxship.runtime import Session
 
         return lambda: Session(self.path, self.threads, self.provider)
+
+
+@dataclass(frozen=True)
+class OnnxGenerator:
+    """A decoder with its encoder, generating."""
+
+    decoding: Decoding
+    files: dict[str, OnnxFile]
+
+    def prepare(self) -> Callable[[], Model]:
+        loaders: dict[str, Any] = {name: file.prepare() for name, file in self.files.items()}
+        return lambda: Generator(self.decoding, lambda name: loaders[name]()).timed
 
 
 @dataclass(frozen=True)

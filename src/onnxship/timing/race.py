@@ -12,17 +12,19 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from onnxship import progress
 from onnxship.child import Child
 from onnxship.gate.cases import Tensors
+from onnxship.generation.script import FIRST_TOKEN_SECONDS
 from onnxship.manifest import Timing
 from onnxship.timing.contenders import Contender, Model
 
-WARM_UP_RUNS = 3
-RUNS_A_TURN = 5
+WARM_UP_RUNS = 2
+RUNS_A_TURN, FEWEST_RUNS_A_TURN, SLOW_SECONDS = 5, 3, 0.3
 FEWEST_TURNS = 4
 MOST_TURNS = 20
 ENOUGH_SECONDS = 6
@@ -30,6 +32,11 @@ ENOUGH_SECONDS = 6
 # The state of a contender's process.
 _loader: Callable[[], Model]
 _loaded: tuple[Model, Tensors]
+
+
+class Run(NamedTuple):
+    seconds: float
+    first_token: float | None
 
 
 def race(contenders: Mapping[str, Contender], inputs: Tensors) -> dict[str, Timing]:
@@ -41,10 +48,10 @@ def race(contenders: Mapping[str, Contender], inputs: Tensors) -> dict[str, Timi
         for child in children.values():
             child.result()
         loads = {name: child.call(f"loading {name}", _load, inputs) for name, child in children.items()}
-        runs: dict[str, list[float]] = {name: [] for name in contenders}
+        runs: dict[str, list[Run]] = {name: [] for name in contenders}
         with progress.running_samples():
-            for name, child in children.items():
-                child.call(f"timing {name}", _run, WARM_UP_RUNS)
+            warm = [child.call(f"timing {name}", _run, WARM_UP_RUNS)[-1] for name, child in children.items()]
+            a_turn = FEWEST_RUNS_A_TURN if max(run.seconds for run in warm) > SLOW_SECONDS else RUNS_A_TURN
             started = time.monotonic()
             for turn in range(MOST_TURNS):
                 spent = (time.monotonic() - started) / ENOUGH_SECONDS
@@ -53,7 +60,7 @@ def race(contenders: Mapping[str, Contender], inputs: Tensors) -> dict[str, Timi
                 progress.report("timing", max(turn / MOST_TURNS, min(spent, turn / FEWEST_TURNS)))
                 for name, child in children.items():
                     # The first run of a turn pays for the caches that the others have filled.
-                    runs[name] += child.call(f"timing {name}", _run, 1 + RUNS_A_TURN)[1:]
+                    runs[name] += child.call(f"timing {name}", _run, 1 + a_turn)[1:]
         batch = len(np.atleast_1d(next(iter(inputs.values()))))
         return {
             name: _timing(runs[name], batch, loads[name], children[name].call(name, peak_memory))
@@ -84,17 +91,19 @@ def _load(inputs: Tensors) -> float:
     return time.perf_counter() - started
 
 
-def _run(times: int) -> list[float]:
+def _run(times: int) -> list[Run]:
     model, inputs = _loaded
-    seconds = []
+    runs = []
     for _ in range(times):
         started = time.perf_counter()
-        model(inputs)
-        seconds.append(time.perf_counter() - started)
-    return seconds
+        given = model(inputs)
+        first = given.get(FIRST_TOKEN_SECONDS) if isinstance(given, dict) else None
+        runs.append(Run(time.perf_counter() - started, None if first is None else float(first)))
+    return runs
 
 
-def _timing(seconds: list[float], batch: int, load: float, memory: int) -> Timing:
+def _timing(runs: list[Run], batch: int, load: float, memory: int) -> Timing:
+    seconds, firsts = [run.seconds for run in runs], [run.first_token for run in runs if run.first_token]
     p50, p95 = np.percentile(seconds, [50, 95]) * 1000
     return Timing(
         p50_ms=round(p50, 3),
@@ -103,4 +112,5 @@ def _timing(seconds: list[float], batch: int, load: float, memory: int) -> Timin
         runs=len(seconds),
         load_ms=round(load * 1000, 1),
         peak_memory_bytes=memory,
+        first_token_ms=round(float(np.median(firsts)) * 1000, 3) if firsts else None,
     )

@@ -1,8 +1,9 @@
-"""CTC scores, compared as the transcripts they decode to."""
+"""Answers to speech, compared as the transcripts that they decode to."""
 
 from __future__ import annotations
 
 import re
+from abc import abstractmethod
 from itertools import groupby
 from typing import Any, Literal
 
@@ -14,13 +15,13 @@ from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.manifest import Figure
 
 
-class Transcripts(Measure):
+class WordErrors(Measure):
     """The truth is the text that was spoken, or its phonemes with spaces between."""
 
-    kind: Literal["transcripts"] = "transcripts"
-    pieces: list[str]
-    """What each class writes: nothing for the blank, a space between words."""
-    has_words: bool
+    has_words: bool = True
+
+    @abstractmethod
+    def decode(self, answer: Tensors) -> list[str]: ...
 
     @property
     def error_name(self) -> str:
@@ -45,18 +46,26 @@ class Transcripts(Measure):
             return None
         given = self.decode(answer)
         if self.has_words:
-            return _errors(_plain_words(truth), _plain_words(" ".join(given)))
+            return _errors(plain_words(truth), plain_words(" ".join(given)))
         return _errors(truth.split(), given)
 
     def in_words(self, answer: Tensors, truth: Any) -> str:
         return " ".join(self.decode(answer))
+
+
+class Transcripts(WordErrors):
+    """From CTC scores."""
+
+    kind: Literal["transcripts"] = "transcripts"
+    pieces: list[str]
+    """What each class writes: nothing for the blank, a space between words."""
 
     def decode(self, answer: Tensors) -> list[str]:
         pieces = [self.pieces[index] for index, _ in groupby(answer[self.output].argmax(axis=-1).tolist())]
         return ("" if self.has_words else " ").join(pieces).split()
 
 
-def _plain_words(text: str) -> list[str]:
+def plain_words(text: str) -> list[str]:
     return re.sub(r"[.,;:!?\"“”()¿¡。、]", " ", text.casefold()).split()
 
 

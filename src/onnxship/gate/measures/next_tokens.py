@@ -1,0 +1,53 @@
+"""A language model's next-token scores, as `generation.script` reduces them."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import numpy as np
+
+from onnxship.gate.budget import Limit, Limits
+from onnxship.gate.cases import Array, Tensors
+from onnxship.gate.measures.base import Counts, Measure
+from onnxship.gate.statistics import bootstrap_interval
+from onnxship.manifest import Figure
+
+
+class NextTokens(Measure):
+    """The last column is the token that follows, and the first is PyTorch's best."""
+
+    kind: Literal["next-tokens"] = "next-tokens"
+    output: str = "log_probs"
+
+    @property
+    def limits(self) -> Limits:
+        return {"perplexity_rise": Limit(0.03, 0.15, floor=False), "agreement": Limit(None, None)}
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Counts:
+        theirs, ours = expected[self.output], actual[self.output]
+        agreeing = (ours[..., :-1].argmax(axis=-1) == 0).sum()
+        return (
+            -theirs[..., -1].sum(dtype=float),
+            -ours[..., -1].sum(dtype=float),
+            agreeing,
+            ours[..., -1].size,
+        )
+
+    def figures(self, observations: list[Counts]) -> list[Figure]:
+        counts = np.array(observations)
+        loss, _, _, tokens = counts.sum(axis=0)
+        rise = Figure(
+            name="perplexity_rise",
+            output=self.output,
+            value=_rise(counts),
+            interval=bootstrap_interval(_rise, counts),
+            count=int(tokens),
+            unit="tokens",
+            note=f"PyTorch's perplexity is {np.exp(loss / tokens):.4g}",
+        )
+        return [rise, self.rate("agreement", counts[:, 2:].tolist(), "tokens")]
+
+
+def _rise(counts: Array) -> float:
+    theirs, ours, _, tokens = counts.sum(axis=0)
+    return float(np.expm1(min((ours - theirs) / tokens, 50)))

@@ -1,0 +1,104 @@
+"""Driving a decoder through its cache, token by token. It needs no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import count, islice
+
+import numpy as np
+from pydantic import BaseModel
+
+from onnxship.gate.cases import Array, Tensors
+
+Model = Callable[[Tensors], Tensors]
+Feed = Callable[[Array, Array], Array]
+"""Takes the next tokens of a batch and their mask, and gives their logits."""
+
+PAST, PRESENT = "past_key_values", "present"
+# Two logits this close are a tie: float noise may put either first.
+TIE = 1e-3
+
+
+class Decoding(BaseModel):
+    """How a model's graphs work together."""
+
+    encoder: str | None
+    decoder: str
+    cache: dict[str, tuple[int, int]]
+    """The heads and the width of each cached tensor, by what follows `past_key_values.` in its name."""
+    ends: list[int]
+    suppressed: list[int] = []
+    suppressed_first: list[int] = []
+
+    def empty_cache(self, batch: int) -> Tensors:
+        return {
+            f"{PAST}.{name}": np.zeros((batch, heads, 0, width), np.float32)
+            for name, (heads, width) in self.cache.items()
+        }
+
+    def greedy(self, feed: Feed, prompt: Array, mask: Array, ties: Array | None = None) -> Iterator[Array]:
+        """The next token of each row, for ever. Where `ties` names a token that ties, it is taken."""
+        logits, banned = feed(prompt, mask)[:, -1].copy(), [*self.suppressed, *self.suppressed_first]
+        for step in count():
+            logits[:, banned] = -np.inf
+            tokens = logits.argmax(axis=-1)
+            if ties is not None and step < ties.shape[1]:
+                tokens = preferring(ties[:, step], logits)
+            yield tokens
+            logits, banned = (
+                feed(tokens[:, None], np.ones_like(tokens)[:, None])[:, -1].copy(),
+                self.suppressed,
+            )
+
+    def until_end(self, tokens: Iterator[Array], most: int) -> Array:
+        """[batch, tokens], up to where every row has ended."""
+        taken: list[Array] = []
+        for step in islice(tokens, most):
+            taken.append(step)
+            if np.isin(taken, self.ends).any(axis=0).all():
+                break
+        return np.stack(taken, axis=1)
+
+
+class Stream:
+    """One batch on its way through the decoder graph."""
+
+    def __init__(self, decoder: Model, decoding: Decoding, context: Mapping[str, Array]) -> None:
+        """`context` is what the decoder takes of the encoder."""
+        self._decoder, self._decoding, self._inputs = decoder, decoding, dict(context)
+
+    def inputs_for(self, tokens: Array, mask: Array) -> Tensors:
+        if "attention_mask" in self._inputs:
+            mask = np.concatenate([self._inputs["attention_mask"], mask], axis=1)
+        else:
+            self._inputs |= self._decoding.empty_cache(len(tokens))
+        self._inputs |= {
+            "input_ids": tokens,
+            "attention_mask": mask,
+            "position_ids": positions(mask)[:, -tokens.shape[1] :],
+        }
+        return self._inputs
+
+    def __call__(self, tokens: Array, mask: Array) -> Array:
+        outputs = self._decoder(self.inputs_for(tokens, mask))
+        for name in self._decoding.cache:
+            # The encoder's keys and values are given once, with the first step.
+            if ".encoder." not in name or not self._inputs[f"{PAST}.{name}"].size:
+                self._inputs[f"{PAST}.{name}"] = outputs[f"{PRESENT}.{name}"]
+        return outputs["logits"]
+
+
+def context_of(source: Mapping[str, Array], states: Array) -> Tensors:
+    mask = {"encoder_attention_mask": source["attention_mask"]} if "attention_mask" in source else {}
+    return {"encoder_hidden_states": states, **mask}
+
+
+def positions(mask: Array) -> Array:
+    """Counted among real tokens, so that padding may be on the left."""
+    return (mask.cumsum(axis=1) - 1).clip(min=0)
+
+
+def preferring(tokens: Array, logits: Array) -> Array:
+    """The best tokens, or `tokens` where they tie with the best."""
+    own = np.take_along_axis(logits, tokens[..., None], axis=-1)[..., 0]
+    return np.where(own >= logits.max(axis=-1) - TIE, tokens, logits.argmax(axis=-1))

@@ -1,0 +1,64 @@
+"""What the tasks that generate share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from onnxship.errors import BadInput
+from onnxship.gate.cases import Array
+from onnxship.gate.measures import AnyMeasure, NextTokens
+from onnxship.generation.decoding import Feed
+from onnxship.settings import Settings
+from onnxship.targets.target import target_of
+from onnxship.task_types.base import Encoded, Input, TaskType
+
+
+class Generative(TaskType[Input]):
+    """Its lines of the card's example make `source`, for the encoder, and `tokens`."""
+
+    head = ()
+    transcribes: ClassVar[bool] = False
+    attention_window = 0
+    """Known once the model has run."""
+    usage_output = (
+        "print(transformers.AutoTokenizer.from_pretrained(folder).decode(tokens, skip_special_tokens=True))"
+    )
+
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        super().__init__(folder, settings)
+        if target_of(settings).static or settings.preprocess:
+            option = "--preprocess" if settings.preprocess else f"--target {settings.target}"
+            raise BadInput(
+                f"{option} does not apply to a model that generates, whose cache grows. Leave it out."
+            )
+
+    @property
+    def measure(self) -> AnyMeasure:
+        return NextTokens()
+
+    @property
+    def most_new_tokens(self) -> int:
+        return min(48, (self.config.get("max_position_embeddings") or 512) // 2)
+
+    def prompt(self, model: Any, new_stream: Callable[[], Feed], rows: int) -> Array:
+        """The tokens that the decoder of an encoder-decoder starts from."""
+        settings = model.generation_config
+        starts = (
+            settings.decoder_start_token_id,
+            self.config.get("decoder_start_token_id"),
+            settings.bos_token_id,
+        )
+        start = next((token for token in starts if token is not None), None)
+        if start is None:
+            raise BadInput(
+                f"{self.settings.source} has no decoder_start_token_id. Set it in generation_config.json."
+            )
+        forced = settings.forced_bos_token_id
+        return np.tile([start] if forced is None else [start, forced], (rows, 1))
+
+    def seconds_of(self, batch: Encoded) -> float:
+        return 0

@@ -1,0 +1,72 @@
+"""Real models that generate. EVALUATION_DATA names the folder of sets; see docs/development.md."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+import soundfile
+import transformers
+
+from onnxship.data import builtin
+from support.steps import Steps, run_card_example, write_rows
+
+DATA = os.environ.get("EVALUATION_DATA")
+pytestmark = pytest.mark.slow
+SMOLLM, WHISPER = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai/whisper-tiny"
+
+
+def rows_for(name, folder):
+    if name != "translation":
+        return Path(DATA, f"{name}.jsonl")
+    sentences = (json.loads(line)["text"] for line in Path(DATA, "stsb/test.jsonl").read_text().splitlines())
+    return write_rows(
+        folder / "rows.jsonl", [{"text": f"translate English to German: {text}"} for text in sentences]
+    )
+
+
+@pytest.mark.skipif(not DATA, reason="EVALUATION_DATA is not set")
+@pytest.mark.parametrize(
+    ("model", "rows"),
+    [
+        ("distilbert/distilgpt2", "text/wikitext2"),
+        (SMOLLM, "text/wikitext2"),
+        ("google-t5/t5-small", "translation"),
+        (WHISPER, "speech/librispeech"),
+    ],
+    ids=["distilgpt2", "smollm", "t5", "whisper"],
+)
+def test_a_real_model_ships_with_int8(model, rows, tmp_path):
+    release = Steps.of(model, data=rows_for(rows, tmp_path), max_samples=60, out=tmp_path / "out").release()
+
+    print([(verdict.file, verdict.figures[0].value, verdict.recipe) for verdict in release.manifest.verdicts])
+    assert all(verdict.released for verdict in release.manifest.verdicts)
+    assert len(run_card_example(release.folder)["tokens"]) > 3
+
+
+@pytest.mark.parametrize("model", [SMOLLM, WHISPER], ids=["smollm", "whisper"])
+def test_transformers_js_gives_pytorchs_text(model, transformers_js, tmp_path):
+    release = Steps.of(
+        model,
+        target="web",
+        variants="fp32",
+        max_samples=4,
+        max_length=None if model == WHISPER else 128,
+        out=tmp_path / "out",
+    ).release()
+    if model == WHISPER:
+        sound, rate = soundfile.read(builtin.clips()[0], dtype="float32")
+        pipeline, given, options = "automatic-speech-recognition", sound, {"language": "en"}
+        expected = transformers.pipeline(pipeline, model)(
+            {"raw": sound, "sampling_rate": rate}, generate_kwargs=options | {"num_beams": 1}
+        )["text"]
+        assert (
+            transformers_js(pipeline, release.folder, "fp32", given.tolist(), **options)["text"] == expected
+        )
+    else:
+        chat, options = (
+            [{"role": "user", "content": "Name three rivers."}],
+            {"max_new_tokens": 24, "do_sample": False},
+        )
+        expected = transformers.pipeline("text-generation", model, dtype="float32")(chat, **options)
+        assert transformers_js("text-generation", release.folder, "fp32", chat, **options) == expected
