@@ -93,8 +93,8 @@ def optimum_export_and_quantize(cli, checkpoint, scratch, task="text-classificat
 
 
 def download(model):
-    patterns = ["*.json", "*.txt", "model.safetensors"]
-    return Path(snapshot_download(model, allow_patterns=patterns, ignore_patterns=["onnx/*"]))
+    patterns = ["*.json", "*.txt", "*.model", "model.safetensors"]
+    return Path(snapshot_download(model, allow_patterns=patterns, ignore_patterns=["onnx/*", "coreml/*"]))
 
 
 @contextmanager

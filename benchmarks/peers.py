@@ -102,16 +102,16 @@ def file_order_batches(steps):
 
 
 def race(sessions, batches, rounds):
-    """Each file's median seconds for all of `batches`. The first round warms up."""
+    """Each file's speed over Optimum's fp32 on all of `batches`: the median of the rounds' ratios."""
     seconds = {name: [] for name in sessions}
-    for _ in range(1 + rounds):
+    for _ in range(rounds):
         for name, session in sessions.items():
             session(batches[0])  # The other files have emptied the caches.
             started = time.perf_counter()
             for batch in batches:
                 session(batch)
             seconds[name].append(time.perf_counter() - started)
-    return {name: np.median(times[1:]) for name, times in seconds.items()}
+    return {name: np.median(np.divide(seconds[OPTIMUM_FP32], times)) for name, times in seconds.items()}
 
 
 def like_ours(session):
@@ -140,14 +140,14 @@ def compare(files, steps, model):
         )
     ]
     if model.is_text:
-        speeds.append(race(sessions, file_order_batches(steps), 5))
+        speeds.append(race(sessions, file_order_batches(steps), 3))
     print(f"| File | One input | {'Batches of 16 | ' * model.is_text}Size | Against PyTorch | On labels |")
     print("| --- " * (5 + model.is_text) + "|")
     for name, file in files.items():
         if name not in sessions:
             print(f"| {name} | {file} |")
             continue
-        cells = [f"{seconds[OPTIMUM_FP32] / seconds[name]:.2f}" for seconds in speeds]
+        cells = [f"{speed[name]:.2f}" for speed in speeds]
         cells.append(f"{sum(part.stat().st_size for part in file.parent.glob(f'{file.name}*')) / 1e6:.0f} MB")
         if name != OPTIMUM_FP32:
             finding = judge(like_ours(sessions[name]), cases, measure, Budget(measure.limits, {}))

@@ -10,6 +10,7 @@ from onnxship.gate.harness import Harness
 from onnxship.gate.judge import judge
 from onnxship.gate.measures import ClassScores, Embeddings
 from onnxship.graph_files import save_graph, weight_bytes
+from onnxship.recipes import workshop
 from onnxship.runtime import Session
 from onnxship.search import trials
 from onnxship.search.forecast import forecast
@@ -59,9 +60,9 @@ def search(tmp_path):
         for path in cases.paths("held-out"):  # The search may count them, and no more.
             path.rename(unseen / path.name)
             path.touch()
-        workshop = open_workshop(working, folder, cases, settings)
+        shop = open_workshop(working, folder, cases, settings)
         made, recipe = make_variant(
-            variant, workshop, list(passes), Harness("model", cases, MEASURE), settings, remembered
+            variant, shop, list(passes), Harness("model", cases, MEASURE), settings, remembered
         )
         for path in unseen.iterdir():
             path.replace(cases.folder / path.name)
@@ -148,3 +149,18 @@ def test_the_forecast_of_a_rate_is_closer_to_the_truth_than_the_count_on_the_sam
         forecasts.append(told.figure.value)
         counts.append((theirs.argmax(axis=-1) == ours.argmax(axis=-1)).mean())
     assert np.abs(np.array(forecasts) - truth).mean() < np.abs(np.array(counts) - truth).mean() / 2
+
+
+def test_a_recipe_that_fails_costs_only_itself(search, monkeypatch):
+    def broken(*arguments):
+        raise ValueError("no such kernel")
+
+    monkeypatch.setattr(workshop, "write_product", broken)
+    recipe, finding, _ = search(stack(gain=1))
+    assert (recipe.name, finding.reason) == ("weight-only", None)
+
+
+def test_a_cnn_gets_no_q4_file(search):
+    cnn = graph("(float[N, 4, H, W] x) => (float[N, 32, A, B] y) { y = Conv(x, w) }", w=normal(32, 4, 3, 3))
+    with pytest.raises(NotApplicable, match="most of its weights are neither"):
+        search(cnn, "q4", shape=(1, 4, 8, 8))

@@ -1,43 +1,26 @@
 """Real models that generate. EVALUATION_DATA names the folder of sets; see docs/development.md."""
 
-import json
 import os
-from pathlib import Path
 
 import pytest
 import soundfile
 import transformers
 
 from onnxship.data import builtin
-from support.steps import Steps, run_card_example, write_rows
+from support.evaluation import GENERATING, rows_file
+from support.steps import Steps, run_card_example
 
 DATA = os.environ.get("EVALUATION_DATA")
 pytestmark = pytest.mark.slow
-SMOLLM, WHISPER = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai/whisper-tiny"
-
-
-def rows_for(name, folder):
-    if name != "translation":
-        return Path(DATA, f"{name}.jsonl")
-    sentences = (json.loads(line)["text"] for line in Path(DATA, "stsb/test.jsonl").read_text().splitlines())
-    return write_rows(
-        folder / "rows.jsonl", [{"text": f"translate English to German: {text}"} for text in sentences]
-    )
+SMOLLM, WHISPER = GENERATING["smollm"][0], GENERATING["whisper"][0]
 
 
 @pytest.mark.skipif(not DATA, reason="EVALUATION_DATA is not set")
-@pytest.mark.parametrize(
-    ("model", "rows"),
-    [
-        ("distilbert/distilgpt2", "text/wikitext2"),
-        (SMOLLM, "text/wikitext2"),
-        ("google-t5/t5-small", "translation"),
-        (WHISPER, "speech/librispeech"),
-    ],
-    ids=["distilgpt2", "smollm", "t5", "whisper"],
-)
+@pytest.mark.parametrize(("model", "rows"), GENERATING.values(), ids=GENERATING)
 def test_a_real_model_ships_with_int8(model, rows, tmp_path):
-    release = Steps.of(model, data=rows_for(rows, tmp_path), max_samples=60, out=tmp_path / "out").release()
+    release = Steps.of(
+        model, data=rows_file(DATA, rows, tmp_path), max_samples=100, out=tmp_path / "out"
+    ).release()
 
     print([(verdict.file, verdict.figures[0].value, verdict.recipe) for verdict in release.manifest.verdicts])
     assert all(verdict.released for verdict in release.manifest.verdicts)

@@ -15,8 +15,8 @@ from onnxship.manifest import MANIFEST, Manifest, Recipe
 from onnxship.passes.exact import graph_file
 from onnxship.recipes.half import to_half
 from onnxship.recipes.layers import float_bytes
-from onnxship.recipes.precisions import Precision
 from onnxship.recipes.workshop import Workshop
+from onnxship.search.recipes import FOUR_BIT
 from onnxship.search.search import RecipeSearch
 from onnxship.search.trials import Trials
 from onnxship.settings import Settings
@@ -51,11 +51,15 @@ def make_variant(
         recipe = Recipe(name="fp16", details={"nodes_out_of_range": kept})
     elif variant != "optimized" and not workshop.blocks:
         raise NotApplicable("there is nothing to quantize")
+    elif (
+        variant == "q4"
+        and 2 * sum(b.size for b in workshop.blocks.values() if b.kind in FOUR_BIT.kinds)
+        < workshop.float_bytes
+    ):
+        raise NotApplicable("4 bits serve linear layers and tables, and most of its weights are neither")
     else:
         trials = Trials(workshop, harness, Budget(harness.measure.limits, settings.budget, variant), settings)
         plan, search = RecipeSearch(trials, variant, passes, settings).run(remembered)
-        if variant == "q4" and Precision.BLOCKS_4 not in map(plan.of, workshop.blocks.values()):
-            raise NotApplicable("4 bits serve linear layers and tables, and none of these can have them")
         model = workshop.build(plan)
         recipe = Recipe(
             name=plan.name,

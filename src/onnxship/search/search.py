@@ -15,8 +15,10 @@ from onnxship.settings import Settings
 from onnxship.targets.runtimes import EIGHT_BIT_BLOCKS, has_release
 from onnxship.targets.target import target_of
 
-# Closer than this, two timings or sizes count as equal, and the more faithful candidate wins.
+# Closer than this, two timings or sizes count as equal.
 ALIKE = 1.04
+# Of two candidates that fit, the one that leaves the whole budget unused may be this much slower.
+WORTH_OF_THE_BUDGET = 0.03
 # A candidate that uses less of the budget than this needs no more care, and may have had too much.
 ROOMY = 0.5
 # Beyond a fifth of fp32's size, a 4-bit file has little over an 8-bit one.
@@ -41,14 +43,14 @@ class RecipeSearch:
             if not self._still_holds(remembered):
                 {"optimized": self._float, "int8": self._int8, "q4": self._four_bit}[self._variant]()
             chosen = self._best()
-            fp32 = self._time_the_rest()
+            fp32 = self._complete_the_record()
         except OutOfTime:
             chosen, fp32, timed_out = self._best(timing=False), None, True
         trials.workshop.check_time = lambda: None
         return chosen.plan, Search(
             seconds=round(time.monotonic() - trials.started, 1),
             timed_out=timed_out,
-            trials=[_record(attempt, fp32, attempt is chosen) for attempt in trials.attempts],
+            trials=[_record(attempt, fp32, attempt is chosen) for attempt in self._candidates(chosen)],
             pass_speedups=self._pass_speedups,
             sensitivities=self._sensitivities,
         )
@@ -125,10 +127,10 @@ class RecipeSearch:
             kept = trials.attempt(replace(plan, passes=self._passes))
             with_it = trials.timed(kept)
             others = tuple(other for other in self._passes if other != name)
-            without = trials.attempt(replace(plan, passes=others), f"{plan.name}, without {name}")
+            without = trials.attempt(replace(plan, passes=others))
             self._pass_speedups[name] = round(trials.timed(without) / with_it, 3)
             if self._pass_speedups[name] <= 1:
-                self._passes, kept.name, without.name = others, f"{plan.name}, with {name}", kept.name
+                self._passes = others
         return replace(plan, passes=self._passes)
 
     def _score_until_fit(self, wholes: list[Attempt]) -> list[Attempt]:
@@ -180,11 +182,10 @@ class RecipeSearch:
             for attempt in fitting:
                 trials.timed(attempt)
         # A candidate that was not timed is the recipe that it comes from, with fewer blocks quantized.
-        speed = [attempt.seconds or self._guessed_seconds(attempt) for attempt in fitting]
-        alike = (
-            attempt for attempt, seconds in zip(fitting, speed, strict=True) if seconds <= min(speed) * ALIKE
+        return min(
+            fitting,
+            key=lambda a: (a.seconds or self._guessed_seconds(a)) * (1 + WORTH_OF_THE_BUDGET * a.used),
         )
-        return min(alike, key=lambda attempt: attempt.used)
 
     def _guessed_seconds(self, attempt: Attempt) -> float:
         times = [other.seconds for other in self._trials.attempts if other.seconds]
@@ -198,17 +199,26 @@ class RecipeSearch:
             plan = recipes.WEIGHT_ONLY
         elif scored:
             return min(scored, key=lambda attempt: attempt.used)
-        elif own := [attempt for attempt in attempts if attempt.plan.passes == self._passes]:
+        elif finished and (own := [attempt for attempt in attempts if attempt.plan.passes == self._passes]):
             return own[0]
         else:
             plan = replace(recipes.FOUR_BIT, compensated=False) if self._variant == "q4" else recipes.FLOAT
         return self._trials.last_resort(replace(plan, passes=self._passes))
 
-    def _time_the_rest(self) -> float | None:
-        """For the report: every candidate's time, and fp32's as its measure."""
-        for attempt in self._trials.attempts:
-            self._trials.timed(attempt)
-        return self._trials.timed(Attempt(recipes.FLOAT, "fp32", 0))
+    def _candidates(self, *chosen: Attempt) -> list[Attempt]:
+        """All attempts but those that only timed a pass."""
+        return [
+            a for a in self._trials.attempts if a.forecast or a.plan.passes == self._passes or a in chosen
+        ]
+
+    def _complete_the_record(self) -> float:
+        """For the report: every candidate's time and, if time is ample, its quality. Gives fp32's time."""
+        trials = self._trials
+        for attempt in self._candidates():
+            trials.timed(attempt)
+            if self._has_rows and trials.seconds_left > self._settings.search_seconds / 2:
+                trials.scored(attempt)
+        return trials.timed(Attempt(recipes.FLOAT, "fp32", 0))
 
 
 def _record(attempt: Attempt, fp32: float | None, chosen: bool) -> Trial:

@@ -6,6 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -13,6 +14,7 @@ from statistics import geometric_mean, median
 import onnx_ir as ir
 
 from onnxship import progress
+from onnxship.errors import OnnxshipError
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import TIMED, Case, Tensors, read_case
 from onnxship.gate.distance import WrongAnswer
@@ -28,6 +30,7 @@ from onnxship.settings import Settings
 
 logger = logging.getLogger(__name__)
 FEWEST_ROUNDS, MOST_ROUNDS, ENOUGH_SECONDS = 3, 15, 0.4
+NEVER, UNUSABLE = 1e6, Forecast(None, math.inf)
 
 
 class OutOfTime(Exception):
@@ -79,8 +82,10 @@ class Trials:
             plan.raised
         )
         self.report(f"trying {name}")
-        self.attempts.append(Attempt(plan, name, weight_bytes(self.workshop.build(plan))))
-        return self.attempts[-1]
+        self.attempts.append(attempt := Attempt(plan, name, self.workshop.float_bytes))
+        with _ruled_out_on_failure(attempt):
+            attempt.size = weight_bytes(self.workshop.build(plan))
+        return attempt
 
     def last_resort(self, plan: Plan) -> Attempt:
         """An attempt that takes no rows and no more time than writing it."""
@@ -91,28 +96,26 @@ class Trials:
     def timed(self, attempt: Attempt) -> float:
         """Run in turn with the first attempt that was timed, so that a busy machine slows both alike."""
         if attempt.seconds is None:
-            session = self._session(attempt.plan)
-            self._yardstick = self._yardstick or session
-            attempt.seconds = (
-                1.0
-                if session is self._yardstick
-                else self._race(*map(self.harness.timing, (session, self._yardstick)))
-            )
-        return attempt.seconds
+            with _ruled_out_on_failure(attempt):
+                session = self._session(attempt.plan)
+                yardstick = self._yardstick or session
+                attempt.seconds = (
+                    self._race(*map(self.harness.timing, (session, yardstick))) if self._yardstick else 1.0
+                )
+                self._yardstick = yardstick
+        return attempt.seconds or NEVER
 
     def scored(self, attempt: Attempt) -> Forecast:
         if attempt.forecast is None:
-            session, held_out = self._session(attempt.plan), len(self.cases.paths("held-out"))
-            try:
-                rows = self._read(self.cases.paths("tuning", "rehearsal"))
-                told = forecast(
-                    self.harness.answering(session), rows, self.harness.measure, self._budget, held_out
+            with _ruled_out_on_failure(attempt):
+                model, held_out = (
+                    self.harness.answering(self._session(attempt.plan)),
+                    len(self.cases.paths("held-out")),
                 )
+                rows = self._read(self.cases.paths("tuning", "rehearsal"))
+                told = forecast(model, rows, self.harness.measure, self._budget, held_out)
                 attempt.forecast = replace(told, used=told.used / self.harness.share)
-            except WrongAnswer as wrong:
-                logger.info("%s: %s", attempt.name, wrong)
-                attempt.forecast = Forecast(None, math.inf)
-        return attempt.forecast
+        return attempt.forecast or UNUSABLE
 
     def harm(self, plan: Plan, rows: Sequence[Path]) -> float:
         try:
@@ -154,3 +157,15 @@ class Trials:
         started = time.perf_counter()
         model(inputs)
         return time.perf_counter() - started
+
+
+@contextmanager
+def _ruled_out_on_failure(attempt: Attempt) -> Iterator[None]:
+    """A plan that cannot be built or run costs only itself."""
+    try:
+        yield
+    except (OutOfTime, OSError, MemoryError, OnnxshipError):
+        raise
+    except Exception:
+        logger.info("The candidate '%s' failed", attempt.name, exc_info=True)
+        attempt.seconds, attempt.forecast = NEVER, UNUSABLE
