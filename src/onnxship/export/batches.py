@@ -21,7 +21,7 @@ from onnxship.task_types.text import Text
 
 RAGGED_BATCHES = 4
 TEXT_VECTORS = 3
-USUAL_BATCH = 16
+USUAL_BATCH = 8
 
 
 class Batches:

@@ -16,7 +16,7 @@ class SearchOptions(Options):
     )
     batch: str | None = option(
         None,
-        "The batch to optimize and time: N real rows, or NxLENGTH. Default: one row, and for texts 16 too.",
+        "The batch to optimize and time: N real rows, or NxLENGTH. Default: one row, and for texts 8 too.",
         metavar="N[xLENGTH]",
         recorded=True,
     )

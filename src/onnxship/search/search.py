@@ -19,6 +19,7 @@ from onnxship.targets.target import target_of
 ALIKE = 1.04
 # Of two candidates that fit, the one that leaves the whole budget unused may be this much slower.
 WORTH_OF_THE_BUDGET = 0.03
+ROWS_FOR_THE_RECORD = 24
 # A candidate that uses less of the budget than this needs no more care, and may have had too much.
 ROOMY = 0.5
 # Beyond a fifth of fp32's size, a 4-bit file has little over an 8-bit one.
@@ -38,14 +39,14 @@ class RecipeSearch:
         )
 
     def run(self, remembered: Recipe | None) -> tuple[Plan, Search]:
-        trials, timed_out = self._trials, False
+        trials, chosen, fp32, timed_out = self._trials, None, None, False
         try:
             if not self._still_holds(remembered):
                 {"optimized": self._float, "int8": self._int8, "q4": self._four_bit}[self._variant]()
             chosen = self._best()
             fp32 = self._complete_the_record()
         except OutOfTime:
-            chosen, fp32, timed_out = self._best(timing=False), None, True
+            chosen, timed_out = chosen or self._best(timing=False), chosen is None
         trials.workshop.check_time = lambda: None
         return chosen.plan, Search(
             seconds=round(time.monotonic() - trials.started, 1),
@@ -217,7 +218,7 @@ class RecipeSearch:
         for attempt in self._candidates():
             trials.timed(attempt)
             if self._has_rows and trials.seconds_left > self._settings.search_seconds / 2:
-                trials.scored(attempt)
+                trials.scored(attempt, ROWS_FOR_THE_RECORD)
         return trials.timed(Attempt(recipes.FLOAT, "fp32", 0))
 
 

@@ -105,14 +105,16 @@ class Trials:
                 self._yardstick = yardstick
         return attempt.seconds or NEVER
 
-    def scored(self, attempt: Attempt) -> Forecast:
+    def scored(self, attempt: Attempt, most_rows: int | None = None) -> Forecast:
         if attempt.forecast is None:
             with _ruled_out_on_failure(attempt):
                 model, held_out = (
                     self.harness.answering(self._session(attempt.plan)),
                     len(self.cases.paths("held-out")),
                 )
-                rows = self._read(self.cases.paths("tuning", "rehearsal"))
+                rows = self._read(
+                    self.cases.paths("tuning")[::-1][:most_rows] + self.cases.paths("rehearsal")
+                )
                 told = forecast(model, rows, self.harness.measure, self._budget, held_out)
                 attempt.forecast = replace(told, used=told.used / self.harness.share)
         return attempt.forecast or UNUSABLE

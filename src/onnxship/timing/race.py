@@ -24,7 +24,7 @@ from onnxship.manifest import Timing
 from onnxship.timing.contenders import Contender, Model
 
 WARM_UP_RUNS = 2
-RUNS_A_TURN, FEWEST_RUNS_A_TURN, SLOW_SECONDS = 5, 3, 0.3
+RUNS_A_TURN, FEWEST_RUNS_A_TURN, SLOW_SECONDS = 5, 3, 0.15
 FEWEST_TURNS = 4
 MOST_TURNS = 20
 ENOUGH_SECONDS = 6
