@@ -34,6 +34,8 @@ DEFAULT_ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    # PyTorch's threads spin while they wait. At the default, a busy machine slows it several times over.
+    "GOMP_SPINCOUNT": "3000",
 }
 FIXED_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"}
 GRACE_SECONDS = 10

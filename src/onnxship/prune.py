@@ -33,7 +33,11 @@ def prune(most_bytes: int) -> Pruned:
             kept.add(entry)
         for path in set(paths) - kept:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
-        for path in (*(home() / "logs").glob("*.log"), *(home() / "hashes").glob("*")):
+        for path in (
+            *(home() / "logs").glob("*.log"),
+            *(home() / "reports").glob("*"),
+            *(home() / "hashes").glob("*"),
+        ):
             if time.time() - path.stat().st_mtime > DAYS_OF_LOGS * 86400:
                 path.unlink()
     return Pruned(before - sum(sizes.values()), sum(sizes.values()))

@@ -40,6 +40,7 @@ def print_release(release: Release) -> None:
         "",
         *(f"Warning: {warning}" for warning in release.warnings),
         f"{release.status.capitalize()}: {release.folder}",
+        *([f"Report, with the rows that changed: {release.report}"] if release.report else []),
         *([describe_published(release.published)] if release.published else []),
     ]
     console.print("\n".join(lines), soft_wrap=True)

@@ -2,7 +2,7 @@ from html.parser import HTMLParser
 
 from onnxship.data import builtin
 from onnxship.gate.judge import Change
-from onnxship.release.report import html_report, local_report
+from onnxship.release.report import html_report
 from support.steps import Steps, contents, write_rows
 
 MARKUP = "<script>alert(1)</script><img src=x>"
@@ -40,10 +40,10 @@ def test_changed_rows_are_shown_locally_and_not_published(tiny, tmp_path):
     data = write_rows(tmp_path / "secret.jsonl", rows)
     steps = Steps.of(tiny("tagger"), data=data, variants="q4", budget=anything, out=tmp_path / "out")
 
-    folder = steps.release().folder
+    folder = (release := steps.release()).folder
 
     change = steps.verified.changes["onnx/model_q4.onnx"][0]
-    local = Page(local_report(folder).read_text()).text
+    local = Page(release.report.read_text()).text
     assert change.before != change.after and all(
         part in local for part in (change.raw["text"], change.before)
     )

@@ -34,8 +34,12 @@ def measured(figure: Figure) -> str:
     return text if figure.reference is None else f"{text}, PyTorch {number(figure, figure.reference)}"
 
 
+def samples(figure: Figure) -> str:
+    return f"{figure.count} {re.sub(r'(?<=ch)es$|s$', '', figure.unit) if figure.count == 1 else figure.unit}"
+
+
 def describe(figure: Figure) -> str:
-    text = f"{figure.name} of {figure.output} is {measured(figure)} on {figure.count} {figure.unit}"
+    text = f"{figure.name} of {figure.output} is {measured(figure)} on {samples(figure)}"
     if figure.note:
         text += f" ({figure.note})"
     return f"{text} and must be {limit(figure)}" if figure.is_check else text

@@ -51,6 +51,7 @@ class Staged:
             recommended=self.destination / self.manifest.recommended,
             published=published,
             manifest=self.manifest,
+            report=local_report(self.destination),
         )
 
 

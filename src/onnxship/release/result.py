@@ -26,6 +26,8 @@ class Release(BaseModel):
     reasons: list[str] = []
     """Why it was built: `new`, or what changed since the last release, as in `weights` or `libraries`."""
     warnings: list[str] = []
+    report: Path | None = None
+    """The local copy of the report, with the rows whose answer changed. Only a run that built has one."""
 
 
 class HandedOff(BaseModel):

@@ -173,14 +173,14 @@ def _figure_row(figure: Figure) -> dict[str, str]:
         f"{figure.name} of {figure.output}",
         wording.measured(figure),
         wording.limit(figure) + ("" if figure.passed else ": missed"),
-        f"{figure.count} {figure.unit}",
+        wording.samples(figure),
         figure.note or "",
     )
     return dict(zip(FIGURE_COLUMNS, cells, strict=True))
 
 
 def _brief(figure: Figure) -> str:
-    return f"{figure.name} {wording.measured(figure)}, {figure.count} {figure.unit}"
+    return f"{figure.name} {wording.measured(figure)}, {wording.samples(figure)}"
 
 
 def _speed(timing: Timing | None, baseline: Timing | None) -> dict[str, str]:

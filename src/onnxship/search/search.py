@@ -144,7 +144,10 @@ class RecipeSearch:
         return [
             a
             for a in wholes
-            if a.forecast and not a.forecast.fits and self._trials.timed(a) * ALIKE < fitting
+            if a.forecast
+            and a.forecast.figure
+            and not a.forecast.fits
+            and self._trials.timed(a) * ALIKE < fitting
         ]
 
     def _compensated(self, base: Attempt) -> Attempt:
