@@ -15,7 +15,7 @@ SUFFIX = "ExecutionProvider"
 
 
 class Session:
-    """A `brief` session serves a few runs. It leaves the weights on disk, not packed for speed in memory."""
+    """A `brief` session serves a few runs. It leaves the weights on disk, neither folded nor packed."""
 
     def __init__(self, path: Path, threads: int, provider: str = "CPU", *, brief: bool = False) -> None:
         options = ort.SessionOptions()
@@ -27,7 +27,13 @@ class Session:
         provider = installed_provider(provider)
         elsewhere = provider != f"CPU{SUFFIX}"
         options.add_session_config_entry("session.record_ep_graph_assignment_info", str(int(elsewhere)))
-        self._session = ort.InferenceSession(path, options, providers=[provider], enable_fallback=False)
+        self._session = ort.InferenceSession(
+            path,
+            options,
+            providers=[provider],
+            enable_fallback=False,
+            disabled_optimizers={"ConstantFolding"} if brief else None,
+        )
         if elsewhere and provider not in {
             part.ep_name for part in self._session.get_provider_graph_assignment_info()
         }:
