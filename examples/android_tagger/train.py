@@ -38,7 +38,7 @@ config = BertConfig(
     vocab_size=len(characters), max_position_embeddings=64, id2label=dict(enumerate(TAGS)), **sizes
 )
 model = BertForTokenClassification(config)
-encoded = [preprocess(row, folder / "tagger") for row in rows[::2]]
+encoded = [preprocess(row, folder / "tagger") for row in rows if row not in rows[::3]]
 ids, labels = (
     pad_sequence([torch.tensor(row[name]) for row in encoded], batch_first=True, padding_value=fill)
     for name, fill in (("input_ids", 0), ("labels", -100))
@@ -50,5 +50,5 @@ for _ in range(30):
     optimizer.step()
 
 model.save_pretrained(folder / "tagger")
-lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows[1::2])
+lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows[::3])
 (folder / "dev.jsonl").write_text("".join(lines), encoding="utf-8")

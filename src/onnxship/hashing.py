@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -48,6 +49,16 @@ def hash_folder(folder: Path, method: Callable[[Path], str] = hash_file) -> dict
     """`{relative path: hash}` of every file below `folder`."""
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): method(path) for path in files}
+
+
+def walk(root: Path, skip: Callable[[Path], bool]) -> Iterator[Path]:
+    """The files below `root`, through links too, but for what is hidden and the folders to `skip`."""
+    seen = set()
+    for folder, folders, files in os.walk(root, followlinks=True):
+        seen.add(Path(folder).resolve())
+        inner = (Path(folder, name) for name in sorted(folders) if not name.startswith((".", "__pycache__")))
+        folders[:] = [path.name for path in inner if path.resolve() not in seen and not skip(path)]
+        yield from filter(Path.is_file, (Path(folder, name) for name in files if not name.startswith(".")))
 
 
 def _read_hash(path: Path) -> str:

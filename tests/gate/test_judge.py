@@ -6,7 +6,7 @@ import pytest
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import Case, Cases
 from onnxship.gate.judge import judge
-from onnxship.gate.measures import ClassScores, Embeddings
+from onnxship.gate.measures import ClassScores, Embeddings, Outputs
 
 TWO_CLASSES = ClassScores(classes=2)
 RANDOM = np.random.default_rng(0)
@@ -162,3 +162,23 @@ def test_tuning_rows_do_not_count(tmp_path):
         cases.add(row, Case.of(group, {"x": LOGITS[row]}, {"logits": LOGITS[row]}, {}))
     finding = judge(lambda inputs: {"logits": inputs["x"]}, cases, TWO_CLASSES, None)
     assert {figure.count for figure in finding.figures} == {2}
+
+
+@FLOAT_AND_LOSSY
+def test_a_mask_of_minus_ten_thousand_does_not_hide_wrong_values(gate, lossy):
+    def masked(values):
+        return {"y": np.where(np.arange(8) < 2, np.float32(-1e4), values)}
+
+    assert gate(masked(HIDDEN), masked(HIDDEN), lossy=lossy, measure=Outputs(output="y")).reason is None
+    assert gate(masked(HIDDEN), masked(-HIDDEN), lossy=lossy, measure=Outputs(output="y")).reason
+
+
+@pytest.mark.parametrize(
+    ("expected", "constant", "check"),
+    [(100 + 5 * LOGITS[..., :1], 100, "score_error"), (HIDDEN > 2.4, False, "minority_agreement")],
+)
+def test_a_custom_graph_that_ignores_its_input_fails(gate, expected, constant, check):
+    given = np.full_like(expected, constant)
+    assert gate({"y": expected}, {"y": given}, lossy=True, measure=Outputs(output="y")).reason.startswith(
+        check
+    )

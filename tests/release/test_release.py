@@ -96,3 +96,11 @@ def test_data_and_paths_in_the_checkpoint_folder_stay_there(copy_of, tmp_path):
     release = Steps.of(folder, out=tmp_path / "out", name="tiny", variants="fp32").release()
     assert not any(b"private" in content for content in contents(release.folder).values())
     assert release.recommended.name == "tiny.onnx"
+
+
+def test_of_a_checkpoints_code_only_what_the_model_imports_ships(tmp_path):
+    checkpoints.with_own_code(tmp_path, "from .layers import head")
+    for name in ("layers.py", "train.py"):
+        (tmp_path / name).write_text("head = None")
+    companions = Steps.of(tmp_path, trust_remote_code=True).checkpoint.companions
+    assert [name for name in companions if name.endswith(".py")] == ["layers.py", "own_model.py"]

@@ -68,9 +68,11 @@ def test_an_unknown_budget_is_refused_before_the_tracing(steps):
 
 def test_a_change_in_a_neighbour_the_checkpoint_or_the_data_is_a_change(steps, tmp_path):
     (tmp_path / "layers").mkdir()
+    (tmp_path / ".elsewhere").mkdir()
     (tmp_path / "rows").mkdir()
+    (tmp_path / "rows/linked").symlink_to(tmp_path / ".elsewhere")
     seen = []
-    for name in ("notes.txt", "layers/blocks.py", "rows/first.bin"):
+    for name in ("notes.txt", "layers/blocks.py", ".elsewhere/first.bin"):
         (tmp_path / name).write_text("1")
         seen.append(steps(data=tmp_path / "rows").checkpoint.fingerprints)
     assert [part for part in seen[0] if seen[0][part] != seen[1][part]] == ["code"]
@@ -127,9 +129,26 @@ def test_a_file_that_passes_alone_fails_if_the_next_graph_magnifies_its_error(st
 
 
 def test_the_users_metric_is_a_budget(steps):
-    score = "lambda ours, theirs: 1e4 * (ours['y'] - theirs['y']).abs().max()"
+    score = (
+        "lambda ours, theirs: 10 + (ours['y'] - theirs['y']).abs().max().log()"  # Undefined without an error.
+    )
     drift = f"Metric('drift', {score}, higher_is_better=False)"
     loose = steps(f"[graph(metrics=[{drift}])]", budget={"drift": 1e3}).verdict("int8")
-    strict = steps(f"[graph(metrics=[{drift}])]", budget={"int8.drift": 2}).verdict("int8")
+    strict = steps(f"[graph(metrics=[{drift}])]", budget={"int8.drift": -5}).verdict("int8")
     assert loose.passed and next(figure.at_most for figure in loose.figures if figure.name == "drift") == 1e3
     assert not strict.passed and strict.reason.startswith("drift of y")
+
+
+def test_padding_is_not_skipped_where_no_sample_has_any_and_no_input_is_published(steps):
+    code = """
+        class Unmasked(Net):
+            def forward(self, x, attention_mask, user):
+                return self.layer(x.nan_to_num()).mean(dim=1) * attention_mask[:, :1] + user % 2
+        def padless(x):
+            x[0, 0, 0] = torch.nan
+            return dict(x=x, attention_mask=torch.ones(x.shape[:2]).long(), user=torch.tensor([48213377]))
+    """
+    axes = {name: {0: "B", 1: "T"} for name in ("x", "attention_mask")}
+    run = steps(f"[graph(module=Unmasked(), samples=[padless(**row) for row in rows()], axes={axes})]", code)
+    assert run.optimized.graphs["net"].passes == []
+    assert read_case(run.exported.cases("net").paths("vector")[0]).inputs["user"] == 0

@@ -155,3 +155,16 @@ def test_the_web_gets_the_processor_config_where_its_library_looks(tmp_path):
     (tmp_path / "processor_config.json").write_text('{"feature_extractor": {"sampling_rate": 8000}}')
     add_for_target(tmp_path, "web")
     assert json.loads((tmp_path / "preprocessor_config.json").read_text())["sampling_rate"] == 8000
+
+
+def test_added_tokens_are_in_the_apps_word_list(tmp_path):
+    (tokenizer := checkpoints.tokenizer()).add_tokens(["新词"])
+    tokenizer.save_pretrained(tmp_path)
+    add_for_target(tmp_path, "android")
+    assert (tmp_path / "vocab.txt").read_text().splitlines() == [*checkpoints.VOCABULARY, "新词"]
+
+
+def test_an_included_file_cannot_replace_a_verified_one(android, tmp_path):
+    (tmp_path / "tokenizer.json").write_text("{}")
+    with pytest.raises(BadInput, match="would replace the checkpoint's"):
+        android(include=tmp_path / "tokenizer.json").checkpoint  # noqa: B018

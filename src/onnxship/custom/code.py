@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from onnxship.errors import BadInput, OnnxshipError, did_you_mean
-from onnxship.hashing import hash_file, hash_value
+from onnxship.hashing import hash_file, hash_value, walk
 from onnxship.manifest import MANIFEST
 
 T = TypeVar("T")
@@ -43,15 +43,9 @@ class UserFunction:
 
     def fingerprint(self) -> str:
         """Of every Python file beside and below it, since it may import any of them."""
-        found = {}
-        for folder, folders, files in os.walk(self.file.parent):
-            if Path(folder) != self.file.parent and MARKS_OF_OTHER_FOLDERS & {*folders, *files}:
-                folders.clear()
-                continue
-            folders[:] = [name for name in folders if name.isidentifier() and name not in NOT_THE_USERS]
-            for path in (Path(folder, name) for name in files if name.endswith(".py")):
-                if path.is_file():
-                    found[path.relative_to(self.file.parent).as_posix()] = hash_file(path)
+        root = self.file.parent
+        files = (path for path in walk(root, _holds_no_own_code) if path.suffix == ".py")
+        found = {path.relative_to(root).as_posix(): hash_file(path) for path in files}
         return hash_value([str(self), found])
 
     def load(self) -> Callable[..., Any]:
@@ -88,6 +82,12 @@ def guarded(items: Iterable[T], what: str) -> Iterator[T]:
     """The user's iterable, which may be a generator that fails halfway."""
     with users_fault(what):
         yield from items
+
+
+def _holds_no_own_code(folder: Path) -> bool:
+    return folder.name in NOT_THE_USERS or any(
+        os.path.lexists(folder / mark) for mark in MARKS_OF_OTHER_FOLDERS
+    )
 
 
 def _is_users(filename: str) -> bool:

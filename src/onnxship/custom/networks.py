@@ -91,16 +91,16 @@ class Networks:
 
     def _own_rows(self, graph: Graph, module: Named) -> Iterator[_Row]:
         """Every fourth sample tunes, and a repeated one is dropped, so that none both tunes and judges."""
-        samples = islice(
-            guarded(() if graph.samples is None else graph.samples, f"The samples of '{graph.name}'"),
-            self._settings.max_samples,
-        )
+        every = guarded(() if graph.samples is None else graph.samples, f"The samples of '{graph.name}'")
+        samples = islice(every, most := self._settings.max_samples)
         distinct = _distinct(module.arrays(sample, f"A sample of '{graph.name}'") for sample in samples)
         head = list(islice(distinct, FIRST_ROWS))
         splits = tuning_count(len(head)) > 0
         for count, (number, inputs) in enumerate(chain(head, distinct), start=FIRST_ROWS + 1):
             tunes = splits and tuning_count(count) > tuning_count(count - 1)
             yield _Row(number, "tuning" if tunes else "held-out", inputs, {})
+        if next(every, None) is not None:
+            self.untested.append(f"the samples of {graph.name} after the first {most}")
 
     def _fed_rows(self, graph: Graph, module: Named) -> Iterator[_Row]:
         assert graph.after
@@ -177,17 +177,13 @@ def _prefixed(graph: str, tensors: Tensors) -> Tensors:
 
 
 def _made_up(like: Tensors) -> Tensors:
-    """Inputs that can be published: they share only shapes, types and bounds with the user's."""
+    """Inputs that can be published: they have only the shapes, types and signs of the user's."""
     random = np.random.default_rng(0)
 
     def draw(array: Any) -> Any:
-        if array.dtype.kind == "b":
-            return np.full_like(array, 2 * array.sum() >= array.size)
         if array.dtype.kind != "f":
-            return np.full_like(array, array.max(initial=0))
-        low, high = (
-            np.clip(bound, -1e3, 1e3).round() for bound in (array.min(initial=0), array.max(initial=1))
-        )
+            return np.ones_like(array) if array.dtype.kind == "b" else np.zeros_like(array)
+        low, high = (-1 if (array < 0).any() else 0), 1
         return np.asarray(random.uniform(low, high, array.shape).round(3), array.dtype)
 
     return {name: draw(array) for name, array in like.items()}

@@ -101,11 +101,8 @@ class Batches:
         task, samples = self._task, builtin_samples(self._task, self._selection)
         if task.modality == "text":
             samples = samples[:TEXT_VECTORS]
-            if self._static and samples and isinstance(text := samples[0].input, Text):
-                too_long = text._replace(
-                    first=" ".join([text.first] * task.lengths.longest)[: 12 * task.lengths.longest]
-                )
-                samples.append(Sample(too_long, samples[0].where))
+            if self._static and samples:
+                samples.append(_too_long(samples[0], task.lengths.longest))
         elif samples:
             samples = [task.of_length(samples, task.lengths.traced[1])]
         for sample in (*samples, *self._selection.held_out[: task.settings.share_rows]):
@@ -165,3 +162,14 @@ def builtin_samples(task: TaskType[Any], selection: Selection) -> list[Sample[An
     with suppress(BadInput):  # The user's own preprocessing may need columns that ours lack.
         return select_samples(type(task)(task.folder, settings), settings).held_out
     return []
+
+
+def _too_long(sample: Sample[Any], tokens: int) -> Sample[Any]:
+    """So that an app can test how it cuts a text."""
+
+    def repeated(text: str) -> str:
+        return " ".join([text] * tokens)[: 12 * tokens]
+
+    if isinstance(given := sample.input, Text):
+        return Sample(given._replace(first=repeated(given.first)), sample.where)
+    return Sample(given | {name: repeated(text) for name, text in raw_texts(sample).items()}, sample.where)

@@ -15,6 +15,7 @@ from onnxship.manifest import Figure
 RMS_TOLERANCE, MAX_TOLERANCE = 1e-3, 1e-2
 # Models write such values to rule a position out. They must not set the scale for the others.
 MASKED = 1e8
+SMALLEST_MASK, FAR = 9e3, 50
 
 
 class WrongAnswer(Exception):
@@ -110,14 +111,21 @@ class Distance:
 
 
 def masked_positions(expected: Array) -> Array:
+    """Where a model has ruled a position out: by infinity, a huge value, or one far below all the others."""
     masked = (expected <= -MASKED) | np.isinf(expected)
-    return np.zeros_like(masked) if masked.all() and np.isfinite(expected).all() else masked
+    if masked.all():
+        return masked & ~np.isfinite(expected).all()
+    rest = np.where(masked, 0, expected)
+    far = rest <= min(rest.min(initial=0) / 2, -SMALLEST_MASK)
+    if far.any() and not (far | masked).all() and np.abs(rest[~far]).max() * FAR < -rest.min():
+        masked |= far
+    return masked
 
 
 def _gap(case: Case, name: str, expected: Array, actual: Array) -> _Gap:
     expected, actual = expected.astype(float).ravel(), actual.astype(float).ravel()
     masked = masked_positions(expected)
-    same_mask = actual[masked] * np.sign(expected[masked]) >= MASKED / 2
+    same_mask = actual[masked] * np.sign(expected[masked]) >= np.abs(expected[masked]).clip(max=MASKED) / 2
     expected, actual = expected[~masked], actual[~masked]
     if not same_mask.all() or np.isinf(actual).any():
         raise WrongAnswer(f"on {case.shape}, {name} is infinite or masked in other places than PyTorch's")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -34,7 +35,7 @@ class Examiner:
     def __init__(self, exported: Export, staged: Path, settings: Settings) -> None:
         self._exported, self._staged, self._settings = exported, staged, settings
         self._code = LiveCode(exported, settings)
-        self._passed: set[str] = set()
+        self._released: dict[str, list[str]] = defaultdict(list)
         self.changes: dict[str, list[Change]] = {}
 
     def verdict(self, candidate: Candidate, graph: ExportedGraph) -> Verdict:
@@ -44,18 +45,18 @@ class Examiner:
         unfit = misfit(path, self._settings) if size else None
         problem = candidate.problem or (None if candidate.variant == "fp32" else unfit)
         finding = Finding(reason=problem) if problem else self._examine(candidate, graph)
-        if finding.reason is None:
-            self._passed.add(candidate.file)
-        elif candidate.variant != "fp32":
+        if finding.reason and candidate.variant != "fp32":
             for file in files_of(path):
                 file.unlink()
         reason = finding.reason or unfit
+        if released := reason is None and candidate.variant in graph.own(self._settings).wanted:
+            self._released[graph.name].append(candidate.file)
         return Verdict(
             graph=graph.name,
             variant=candidate.variant,
             file=candidate.file,
             passed=finding.reason is None,
-            released=reason is None and candidate.variant in graph.own(self._settings).wanted,
+            released=released,
             reason=reason,
             after=graph.after and self._partner(graph.after, candidate),
             figures=finding.figures,
@@ -107,8 +108,12 @@ class Examiner:
             yield last, self._judge(self.session(last), end, candidate, title=title, feed=feed)
 
     def _partner(self, graph: str, candidate: Candidate) -> str:
-        file = VARIANTS[candidate.variant].file(graph)
-        return file if file in (candidate.file, *self._passed) else VARIANTS["fp32"].file(graph)
+        """The same variant or, if that is not released, what users would run with a lossy file."""
+        own, fp32 = (VARIANTS[variant].file(graph) for variant in (candidate.variant, "fp32"))
+        released = self._released[graph]
+        if own in (candidate.file, *released):
+            return own
+        return released[0] if released and VARIANTS[candidate.variant].lossy else fp32
 
     def _judge(self, session: Session, graph: ExportedGraph, candidate: Candidate, **options: Any) -> Finding:
         harness = Harness.of(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from onnxship.manifest import Trial
 
 LEFT, RIGHT, TOP, BOTTOM = 64, 740, 16, 276
-BUDGET_TICKS = (0.03, 0.1, 0.3, 1, 3, 10)
+BUDGET_TICKS = (0.1, 0.25, 0.5, 1, 2, 4)
 
 
 @dataclass(frozen=True)

@@ -76,14 +76,32 @@ def write_vectors(
         _vector(graph, read_case(path)) for graph in graphs for path in cases_of(graph).paths("vector")
     ]
     tolerances: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
-    for verdict in (verdict for verdict in verdicts if verdict.released):
-        own = [vector for vector in vectors if vector.graph == verdict.graph]
+    released = [verdict for verdict in verdicts if verdict.released]
+    gaps: dict[str, dict[int, dict[str, float]]] = {}
+    for verdict in released:
+        session = session_of(verdict.file)
+        gaps[verdict.file] = {
+            n: _distances(session, [v]) for n, v in enumerate(vectors) if v.graph == verdict.graph
+        }
+        del session
+    # A made-up input may be one on which a lossy file gives another shape, and then it can check nothing.
+    useless = {n for own in gaps.values() for n, gap in own.items() if np.isinf(list(gap.values())).any()}
+    for verdict in released:
+        usable = {number: gap for number, gap in gaps[verdict.file].items() if number not in useless}
+        own = [vectors[number] for number in usable]
+        worst = {
+            output: max(gap[output] for gap in usable.values())
+            for vector in own
+            for output in vector.expected
+        }
         noise = LOSSY_NOISE if VARIANTS[verdict.variant].lossy else FLOAT_NOISE
         tolerances[verdict.graph][verdict.file] = {
             output: float(f"{max(HEADROOM * distance, noise * _scale(own, output)):.3g}")
-            for output, distance in _distances(session_of(verdict.file), own).items()
+            for output, distance in worst.items()
         }
-    written = Vectors(vectors=vectors, tolerances=tolerances).model_dump_json()
+    written = Vectors(
+        vectors=[vector for n, vector in enumerate(vectors) if n not in useless], tolerances=tolerances
+    ).model_dump_json()
     (folder / VECTORS).write_text(written + "\n", encoding="utf-8")
 
 

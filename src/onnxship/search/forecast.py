@@ -62,7 +62,11 @@ def forecast(
         actual = distances[0].add(case, answer_of(model, case))
         for factor in (0, *factors):
             magnified = _magnified(case.expected, actual, factor)
-            observations[factor].append(measure.observe(case.expected, magnified, case.header.truth))
+            observations[factor].append(
+                (measure if factor == 1 else measure.for_made_up_answers()).observe(
+                    case.expected, magnified, case.header.truth
+                )
+            )
     figures = {factor: measure.figures(seen) for factor, seen in observations.items()}
     more = held_out / len(observations[0])
 
@@ -84,13 +88,12 @@ def forecast(
             padded = loss + min(DEVIATIONS * chance, loss)
         else:
             loss = losses[1]
-            padded = loss * (
-                MARGIN_OF_A_WORST
-                if ideal.name.startswith("worst") or limits[ideal.name].own_scale
-                else MARGIN_OF_A_MEAN
-            )
+            padded = loss * (MARGIN_OF_A_WORST if ideal.name.startswith("worst") else MARGIN_OF_A_MEAN)
         expected = ideal.model_copy(update={"value": ideal.value + worse * loss, "interval": None})
         forecasts.append(_weigh(expected, ideal.value, padded))
+    forecasts += [
+        _own(figure) for figure in map(budget.bind, figures[1][len(figures[0]) :]) if figure.is_check
+    ]
     return max(forecasts, key=lambda forecast: forecast.used, default=Forecast(None, 0))
 
 
@@ -100,6 +103,13 @@ def squared_error(model: Model, cases: Iterable[Case]) -> float:
     for case in cases:
         distance.add(case, answer_of(model, case))
     return sum((figure.value or 0) ** 2 for figure in distance.relative_errors())
+
+
+def _own(figure: Figure) -> Forecast:
+    """A metric of the user's has no known best value, so only how near it is to its limit can be told."""
+    limit = figure.at_most if figure.at_least is None else figure.at_least
+    gap = abs((figure.value or 0) - (limit or 0)) / (abs(limit or 0) or 1)
+    return Forecast(figure, 1 / (1 + gap) if figure.passed else 1 + gap)
 
 
 def _weigh(figure: Figure, ideal: float, loss: float) -> Forecast:

@@ -74,14 +74,15 @@ def make_variant(
 
 
 def last_recipe(graph: str, variant: str, settings: Settings) -> Recipe | None:
-    """What passed in the release that this run replaces, if it was made with the same settings."""
+    """What passed in the release that this run replaces, if its settings were these and its search ended."""
     with suppress(OSError, ValueError):
         manifest = Manifest.model_validate_json((settings.folder / MANIFEST).read_bytes())
         for verdict in (
             manifest.verdicts if manifest.settings == settings.recorded and not settings.force else ()
         ):
             if (verdict.graph, verdict.variant) == (graph, variant) and verdict.passed:
-                return verdict.recipe
+                search = verdict.recipe and verdict.recipe.search
+                return verdict.recipe if search and not search.timed_out else None
     return None
 
 

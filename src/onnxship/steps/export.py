@@ -70,7 +70,7 @@ def _export(checkpoint: Checkpoint, settings: Settings, folder: Path) -> Export:
         metadata=blueprint.facts
         | ({"max_length": str(blueprint.max_length)} if blueprint.max_length else {}),
         notes=[*(note for network in networks for note in network.notes), *blueprint.notes()],
-        untested=[*blueprint.untested(), target_of(settings).untested],
+        untested=[*blueprint.untested(), *_without_vectors(graphs, folder), target_of(settings).untested],
     )
 
 
@@ -103,6 +103,14 @@ def _trace(network: Network, folder: Path, settings: Settings) -> ExportedGraph:
         decoding=network.decoding,
         report=network.report,
     )
+
+
+def _without_vectors(graphs: list[ExportedGraph], folder: Path) -> list[str]:
+    return [
+        f"{graph.name} on test vectors: no public input fits it, and --share-rows adds yours"
+        for graph in graphs
+        if not Export.cases_in(folder, graph.name).paths("vector")
+    ]
 
 
 def _check_budget(measures: list[AnyMeasure], settings: Settings) -> None:

@@ -11,6 +11,7 @@ from tempfile import NamedTemporaryFile
 from typing import TYPE_CHECKING
 
 from onnxship import progress
+from onnxship.gate.cases import PROBES, read_case
 from onnxship.generation.script import answering
 from onnxship.machine import thread_count
 from onnxship.settings import Settings
@@ -105,9 +106,14 @@ def _holds(
     import onnx_ir as ir
 
     from onnxship.gate.judge import probe
-    from onnxship.passes.exact import load_with
+    from onnxship.passes.exact import PACKING, load_with
+    from onnxship.passes.packing import MASK
     from onnxship.runtime import Session
 
+    cases = exported.cases(graph.name)
+    masks = (read_case(path).inputs.get(MASK) for path in cases.paths(*PROBES))
+    if PACKING in passes and all(mask is None or mask.all() for mask in masks):
+        return False  # Without padding, nothing can show that the model does not read it.
     load = partial(Session, threads=thread_count(settings.threads), brief=graph.decoding is None)
     with _dropped_on_failure(), NamedTemporaryFile(dir=working, suffix=".onnx") as trial:
         ir.save(load_with(working, passes), trial.name)
@@ -117,7 +123,7 @@ def _holds(
             load(Path(trial.name)),
             lambda name: load(Export.graph_in(exported.folder, name)),
         )
-        problem = probe(model, exported.cases(graph.name)).reason
+        problem = probe(model, cases).reason
         logger.info("With %s: %s", ", ".join(passes), problem or "exact")
         return problem is None
     return False

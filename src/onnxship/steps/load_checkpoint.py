@@ -25,6 +25,13 @@ def load_checkpoint(settings: Settings) -> Checkpoint:
     if settings.include:
         fingerprints["files"] = hash_value(_included(settings))
     checkpoint = subject.pin(settings)
+    for path in (path for path in settings.include if path.name in checkpoint.companions):
+        own_tokenizer = settings.preprocess and path.name != "config.json"
+        if not own_tokenizer and hash_file(path) != hash_file(checkpoint.folder / path.name):
+            raise BadInput(
+                f"--include {path} would replace the checkpoint's {path.name}, which the files are verified "
+                "with. Put it into the checkpoint, or give it another name."
+            )
     return checkpoint.model_copy(update={"fingerprints": checkpoint.fingerprints | fingerprints})
 
 

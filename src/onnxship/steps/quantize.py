@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from onnxship import progress
 from onnxship.errors import OnnxshipError, first_line
+from onnxship.home import home
 from onnxship.machine import describe_machine, thread_count
 from onnxship.settings import Settings
 from onnxship.steps.records import Candidate, Candidates, Export, Optimized
@@ -82,5 +83,5 @@ def _candidates(
                     candidate.problem = str(reason)
                 except Exception as error:
                     logger.info("The recipe for %s failed", candidate.file, exc_info=True)
-                    candidate.problem = f"its recipe failed: {first_line(error)}"
+                    candidate.problem = f"its recipe failed: {first_line(error).replace(f'{home()}/', '')}"
                 yield candidate

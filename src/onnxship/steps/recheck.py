@@ -10,7 +10,7 @@ from onnxship.errors import BadInput, GateRefused
 from onnxship.home import home
 from onnxship.manifest import MANIFEST
 from onnxship.release.integrity import altered_files, fixed_files, read_manifest
-from onnxship.release.vectors import VECTORS, check_vectors
+from onnxship.release.vectors import VECTORS, check_vectors, read_vectors
 
 
 def recheck(release: str, revision: str | None) -> str:
@@ -46,8 +46,9 @@ def _recheck_folder(folder: Path, name: str) -> str:
         problems = check_vectors(folder) if VECTORS in manifest.files else ["it carries no test vectors"]
     if problems:
         raise GateRefused("\n".join([f"{name} is not sound:", *(f"- {problem}" for problem in problems)]))
-    graphs = sum(verdict.released for verdict in manifest.verdicts)
+    tolerances = read_vectors((folder / VECTORS).read_bytes()).tolerances
+    checked = sum(bool(outputs) for files in tolerances.values() for outputs in files.values())
     return (
         f"{name} is sound: {len(fixed_files(manifest))} files have their hashes, "
-        f"and {graphs} ONNX file{'s' * (graphs != 1)} reproduced the test vectors."
+        f"and {checked} ONNX file{'s' * (checked != 1)} reproduced the test vectors."
     )

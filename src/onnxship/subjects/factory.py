@@ -12,7 +12,7 @@ from onnxship.checkpoint.source import declared_license
 from onnxship.errors import BadInput
 from onnxship.export.blueprint import Blueprint
 from onnxship.gate.cases import Tensors
-from onnxship.hashing import hash_file, hash_value
+from onnxship.hashing import hash_file, hash_value, walk
 from onnxship.manifest import MANIFEST, Source
 from onnxship.settings import Settings
 from onnxship.steps.records import Export
@@ -72,14 +72,5 @@ def _content(path: Path, role: str) -> str:
         raise BadInput(f"There is no file or folder {path}. Check the path of the {role}.")
     if path.is_file():
         return hash_file(path)
-    releases = {manifest.parent for manifest in path.rglob(MANIFEST)} - {path}
-    files = (file for file in path.rglob("*") if file.is_file() and releases.isdisjoint(file.parents))
-    names = (file.relative_to(path) for file in files)
-    return fingerprint(
-        path,
-        (
-            name.as_posix()
-            for name in names
-            if not any(part.startswith((".", "__pycache__")) for part in name.parts)
-        ),
-    )
+    files = walk(path, lambda folder: (folder / MANIFEST).exists())
+    return fingerprint(path, (file.relative_to(path).as_posix() for file in files))

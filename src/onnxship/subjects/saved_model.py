@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,7 +40,9 @@ class SavedModel:
         companions = companion_files(origin.files, with_code=False)
         folder = origin.fetch([*companions, *matching(origin.files, ["README.md"])])
         if _needs_own_code(folder, settings):
-            origin.fetch(companions := companion_files(origin.files, with_code=True))
+            origin.fetch(with_code := companion_files(origin.files, with_code=True))
+            named = _named_code(folder)
+            companions = [name for name in with_code if not name.endswith(".py") or name in named]
         return cls(origin, folder, weights, companions)
 
     def checkpoint(self, task: str, evidence: Evidence, notes: Sequence[str] = ()) -> Checkpoint:
@@ -86,3 +90,23 @@ def _needs_own_code(folder: Path, settings: Settings) -> bool:
             "Read that code, and pass --trust-remote-code to let it run."
         )
     return bool(naming)
+
+
+def _named_code(folder: Path) -> set[str]:
+    """The files that auto_map names, and what they import. A training script beside them stays there."""
+    classes = re.findall(
+        r"(\w+)\.\w+\"", json.dumps([read_json(folder / name).get("auto_map") for name in CONFIGS])
+    )
+    waiting, found = list(classes), set()
+    while waiting:
+        if (name := f"{waiting.pop()}.py") not in found and (folder / name).is_file():
+            found.add(name)
+            imports = re.findall(
+                r"from\s+\.(\w*)\s+import\s+(\([^)]*|.*)", (folder / name).read_text(errors="replace")
+            )
+            waiting += [
+                name
+                for module, names in imports
+                for name in ([module] if module else re.findall(r"\w+", names))
+            ]
+    return found

@@ -17,9 +17,10 @@ def add_for_target(folder: Path, target: str) -> None:
 
 def _word_list(folder: Path) -> None:
     """The WordPiece tokenizers of apps read one token a line."""
-    model = read_json(folder / "tokenizer.json").get("model", {})
-    if model.get("type") == "WordPiece" and not (folder / "vocab.txt").exists():
-        tokens = {index: token for token, index in model["vocab"].items()}
+    tokenizer = read_json(folder / "tokenizer.json")
+    if tokenizer.get("model", {}).get("type") == "WordPiece":
+        tokens = {index: token for token, index in tokenizer["model"]["vocab"].items()}
+        tokens |= {added["id"]: added["content"] for added in tokenizer.get("added_tokens", [])}
         lines = (tokens.get(index, f"[unused-{index}]") for index in range(max(tokens) + 1))
         (folder / "vocab.txt").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -60,6 +60,10 @@ class Measure(BaseModel, ABC):
         """The same for every metric on labels. Most measures have one."""
         counts = self.score(answer, truth)
         return {} if counts is None else {self.label_metric: counts}
+
+    def for_made_up_answers(self) -> Self:
+        """The measure for answers that no file gave. Its figures are the first of this one's."""
+        return self
 
     def in_words(self, answer: Tensors, truth: Any) -> str:
         """One case's answer, for showing the rows where it changed. Empty where an answer is a vector."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, Self
 
@@ -31,7 +32,8 @@ class Observation(NamedTuple):
     cosines: dict[str, float]
     few: dict[str, Array]
     """Both sides of the outputs that have few values."""
-    matches: dict[str, Counts]
+    matches: dict[str, dict[int, Counts]]
+    """For each value that PyTorch gives, how often the file gives it too, and of how many."""
     own: dict[str, float]
 
 
@@ -48,19 +50,29 @@ class Outputs(Measure):
         live._scorers = scorers
         return live
 
+    def for_made_up_answers(self) -> Self:
+        """The user's metrics may be undefined on those, as a signal-to-noise ratio is without noise."""
+        return self.with_scorers({})
+
     @property
     def limits(self) -> Limits:
         own = {
             metric.name: Limit(metric.limit, metric.limit, floor=metric.higher_is_better, own_scale=True)
             for metric in self.metrics
         }
-        return COSINE_LIMITS | {"agreement": Limit(0.98, 0.95, counted=True)} | own
+        discrete = {
+            "agreement": Limit(0.98, 0.95, counted=True),
+            "minority_agreement": Limit(0.75, 0.6, counted=True),
+        }
+        return COSINE_LIMITS | discrete | {"score_error": Limit(0.05, 0.15, floor=False)} | own
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Observation:
         seen = Observation({}, {}, {}, {})
         for name, theirs in expected.items():
             if theirs.dtype.kind != "f":
-                seen.matches[name] = (theirs == actual[name]).sum(), theirs.size
+                values, places, totals = np.unique(theirs.ravel(), return_inverse=True, return_counts=True)
+                hits = np.bincount(places, (theirs == actual[name]).ravel(), len(values))
+                seen.matches[name] = dict(zip(values.tolist(), zip(hits, totals, strict=True), strict=True))
                 continue
             kept = ~masked_positions(theirs)
             sides = np.stack([theirs[kept], actual[name][kept]])
@@ -69,7 +81,7 @@ class Outputs(Measure):
             else:
                 seen.few[name] = sides
         for metric in self.metrics:
-            if not metric.on_labels:
+            if not metric.on_labels and metric.name in self._scorers:
                 seen.own[metric.name] = self._scorers[metric.name](actual, expected)
         return seen
 
@@ -80,15 +92,36 @@ class Outputs(Measure):
             if few := [seen.few[name] for seen in observations if name in seen.few]:
                 cosines += [float(cosine(*np.concatenate(few, axis=1)))] * len(few)
             figures += cosine_figures(name, np.array(cosines))
+            if len(few) == len(observations):
+                figures += _score_error(name, np.concatenate(few, axis=1))
         for name in first.matches:
-            agreement = self.rate("agreement", [seen.matches[name] for seen in observations], "values")
-            figures.append(agreement.model_copy(update={"output": name}))
+            figures += self._agreements(name, [seen.matches[name] for seen in observations])
         for name in first.own:
             value = float(np.mean([seen.own[name] for seen in observations]))
             figures.append(
                 Figure(name=name, output=self.output, value=value, count=len(observations), unit="samples")
             )
         return figures
+
+    def _agreements(self, output: str, rows: list[dict[int, Counts]]) -> list[Figure]:
+        """A mask that is mostly false would agree with one that always is."""
+        totals: Counter[int] = Counter()
+        for row in rows:
+            totals.update({value: int(counts[1]) for value, counts in row.items()})
+        left_out = {"agreement": None} | (
+            {"minority_agreement": totals.most_common(1)[0][0]} if len(totals) > 1 else {}
+        )
+        return [
+            self.rate(
+                name,
+                [
+                    np.sum([(0, 0), *(counts for value, counts in row.items() if value != skipped)], axis=0)
+                    for row in rows
+                ],
+                "values",
+            ).model_copy(update={"output": output})
+            for name, skipped in left_out.items()
+        ]
 
     def scores(self, answer: Tensors, truth: str | None) -> dict[LabelMetric, Counts]:
         return {
@@ -102,3 +135,12 @@ class Outputs(Measure):
 
 def _mean(counts: Array) -> float:
     return float(counts.mean())
+
+
+def _score_error(output: str, sides: Array) -> list[Figure]:
+    """Scores that vary around a large mean have a cosine near 1 with that mean alone."""
+    theirs, ours = sides.astype(float)
+    if not theirs.size or not theirs.std():
+        return []
+    error = float(np.sqrt(np.mean((ours - theirs) ** 2)) / theirs.std())
+    return [Figure(name="score_error", output=output, value=error, count=theirs.size, unit="values")]
