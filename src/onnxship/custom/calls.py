@@ -19,6 +19,8 @@ from onnxship.export.network import as_torch
 from onnxship.gate.cases import Tensors
 from onnxship.gate.measures.outputs import Scorer
 
+# An exact answer makes a signal-to-noise ratio infinite, which JSON cannot hold.
+LARGEST_SCORE = 1e30
 HALF = (torch.float16, torch.bfloat16)
 
 
@@ -102,10 +104,10 @@ def scorer(metric: Metric) -> Scorer:
         other = pickle.loads(base64.b64decode(expected)) if metric.against == "labels" else as_torch(expected)
         with users_fault(f"The metric '{metric.name}'"):
             value = float(metric.score(as_torch(outputs), other))
-        if not math.isfinite(value):
+        if math.isnan(value):
             raise BadInput(
-                f"The metric '{metric.name}' gave {value} on a sample. Make it give a number for each."
+                f"The metric '{metric.name}' gave NaN on a sample. Make it give a number for each."
             )
-        return value
+        return min(max(value, -LARGEST_SCORE), LARGEST_SCORE)
 
     return score

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Iterator, Sequence
 from itertools import cycle, islice
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from onnxship.checkpoint.files import TOKENIZER_FILES, matching
+from onnxship.checkpoint.files import TOKENIZER_FILES, matching, read_json
 from onnxship.data import builtin
 from onnxship.data.rows import Row
 from onnxship.errors import BadInput
@@ -139,7 +140,10 @@ class TextTask(TaskType[Text]):
         return batch.tensors["attention_mask"].astype(bool) if output.ndim > 2 else None
 
     def save_processor(self, folder: Path) -> None:
-        """transformers.js and the tokenizers library read only tokenizer.json."""
+        """transformers.js reads only tokenizer.json, and knows no class's default special tokens."""
+        if self.settings.target == "web":
+            config = self.processor.special_tokens_map | read_json(path := folder / "tokenizer_config.json")
+            path.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
         if self.processor.is_fast and not (folder / "tokenizer.json").exists():
             self.processor.backend_tokenizer.no_truncation()
             self.processor.backend_tokenizer.save(str(folder / "tokenizer.json"))
