@@ -96,7 +96,7 @@ def test_a_process_worker_runs_the_deployment(wheel, project, prefect_server, ti
                 wait_for(lambda n=name: finished(n), 300) for name in ("encoder", "tagger")
             )
         finally:
-            worker.terminate()
+            worker.kill()  # It does not always end on SIGTERM.
 
     assert shipped["state_type"] == "COMPLETED" and (tmp_path / "root/encoder/onnx/model.onnx").exists()
     assert len(prefect_server.task_runs(shipped, 6)) == 6
