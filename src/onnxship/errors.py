@@ -9,6 +9,7 @@ import errno
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
@@ -84,3 +85,28 @@ def explained(doing: str) -> Iterator[None]:
         if isinstance(error, MemoryError):
             raise OutsideFault(f"Memory ran out during {doing}. Use a larger machine.") from None
         raise ExportFailed(f"{doing} failed with {type(error).__name__}: {first_line(error)}.") from None
+
+
+@dataclass
+class Outcome:
+    error: Exception | None = None
+
+    @property
+    def cause(self) -> str:
+        return first_line(self.error) if self.error else ""
+
+
+@contextmanager
+def tolerated(doing: str, *, but: tuple[type[Exception], ...] = ()) -> Iterator[Outcome]:
+    """Log and keep what a library raises over one graph, so that the others can still be tried.
+
+    Our own errors, the disk's and the memory's would meet those too, and pass through.
+    """
+    outcome = Outcome()
+    try:
+        yield outcome
+    except (OSError, MemoryError, OnnxshipError, *but):
+        raise
+    except Exception as error:
+        logging.getLogger("onnxship").info("%s failed", doing, exc_info=True)
+        outcome.error = error

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from onnxship.gate.cases import Case, Tensors
-from onnxship.gate.judge import Model
+from onnxship.gate.cases import Case, Model, Tensors
 from onnxship.gate.measures import AnyMeasure, Outputs
 from onnxship.settings import Settings
 from onnxship.steps.records import Export, ExportedGraph

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ import onnx_ir as ir
 from torch import nn
 
 from onnxship import progress
-from onnxship.errors import ExportFailed
+from onnxship.errors import ExportFailed, tolerated
 from onnxship.export.axes import Axes
 from onnxship.export.failures import explain_failure
 from onnxship.export.network import Network
@@ -25,8 +24,6 @@ from onnxship.graph_files import save_graph
 from onnxship.passes.interface import NameAxes
 from onnxship.runtime import Session
 
-logger = logging.getLogger(__name__)
-
 
 def convert(network: Network, axes: Axes, cases: Cases, path: Path, *, opset: int, threads: int) -> str:
     """Write the graph to `path`, and give the name of the route that made it."""
@@ -34,7 +31,7 @@ def convert(network: Network, axes: Axes, cases: Cases, path: Path, *, opset: in
     example, failures = network.example or _telling_sample(cases, axes), []
     for name, route in routes_for(opset).items():
         progress.report(f"tracing with {name}")
-        try:
+        with tolerated(f"The {name} route") as outcome:
             with TemporaryDirectory(dir=path.parent) as scratch, _plain_attention(network.module):
                 model = route(network, example, axes, opset, Path(scratch))
                 _check_opset(model, opset)
@@ -44,11 +41,8 @@ def convert(network: Network, axes: Axes, cases: Cases, path: Path, *, opset: in
             session = Session(path, threads, brief=network.decoding is None)
             problem = probe(answering(network.decoding, network.name, session, network.partner), cases).reason
             del session
-        except (OSError, MemoryError):
-            raise
-        except Exception as error:
-            logger.info("The %s route failed", name, exc_info=True)
-            problem = explain_failure(error)
+        if outcome.error:
+            problem = explain_failure(outcome.error)
         if problem is None:
             return name
         failures.append(f"\n  {name}: {problem}")

@@ -13,9 +13,9 @@ from torch import nn
 from onnxship import progress
 from onnxship.errors import BadInput, OnnxshipError, first_line
 from onnxship.export.axes import Axes, Shapes
-from onnxship.gate.cases import Array, Group, Tensors
+from onnxship.gate.cases import Array, Group, Model, Tensors
 from onnxship.gate.measures import AnyMeasure
-from onnxship.generation.decoding import Decoding, Model
+from onnxship.generation.decoding import Decoding
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from pydantic import BaseModel
 
 Array = NDArray[Any]
 Tensors = dict[str, Array]
+Model = Callable[[Tensors], Tensors]
 
 Group = Literal[
     "tuning",

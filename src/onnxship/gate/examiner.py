@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 
 from onnxship.custom.live import LiveCode
-from onnxship.errors import OnnxshipError, first_line
+from onnxship.errors import tolerated
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import PROBES
 from onnxship.gate.harness import Harness
@@ -36,6 +36,7 @@ class Examiner:
         self._exported, self._staged, self._settings = exported, staged, settings
         self._code = LiveCode(exported, settings)
         self._released: dict[str, list[str]] = defaultdict(list)
+        self._findings: dict[frozenset[str], Finding] = {}
         self.changes: dict[str, list[Change]] = {}
 
     def verdict(self, candidate: Candidate, graph: ExportedGraph) -> Verdict:
@@ -69,16 +70,12 @@ class Examiner:
         return Session(self._staged / file, thread_count(settings.threads), settings.provider)
 
     def _examine(self, candidate: Candidate, graph: ExportedGraph) -> Finding:
-        try:
+        with tolerated(f"Loading {candidate.file}") as outcome:
             onnx.checker.check_model(self._staged / candidate.file)
             session = self.session(candidate.file)
-        except (OSError, MemoryError, OnnxshipError):
-            raise
-        except Exception as error:
-            return Finding(
-                reason=f"it is not a valid model: {first_line(error).replace(f'{self._staged}/', '')}"
-            )
-        alone = self._judge(session, graph, candidate, title=candidate.file)
+        if outcome.error:
+            return Finding(reason=f"it is not a valid model: {outcome.cause.replace(f'{self._staged}/', '')}")
+        alone = self._judge_once(session, graph, candidate)
         self.changes[candidate.file] = alone.changes
         if alone.reason:
             return alone
@@ -93,6 +90,14 @@ class Examiner:
                 return Finding(figures, f"end to end, with {end}, {finding.reason}")
             figures += [_noted(figure, f"end to end, to {end}") for figure in finding.figures]
         return Finding.of(figures)
+
+    def _judge_once(self, session: Session, graph: ExportedGraph, candidate: Candidate) -> Finding:
+        """An encoder and its decoder share their cases, so a pair of files is judged once for both."""
+        names = graph.decoding.graphs if graph.decoding else [graph.name]
+        files = frozenset(self._partner(name, candidate) for name in names)
+        if files not in self._findings:
+            self._findings[files] = self._judge(session, graph, candidate, title=candidate.file)
+        return self._findings[files]
 
     def _chains(self, candidate: Candidate, graph: ExportedGraph) -> Iterator[tuple[str, Finding]]:
         """After the same variant of the earlier graphs and, unless it is fp32, before the later ones."""

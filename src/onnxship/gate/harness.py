@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from onnxship.custom.live import LiveCode
-from onnxship.gate.cases import Cases
-from onnxship.gate.judge import Model
+from onnxship.gate.cases import Cases, Model
 from onnxship.gate.measures import SpokenWords
 from onnxship.gate.measures.base import Measure
 from onnxship.generation.decoding import Decoding
@@ -24,6 +23,7 @@ class Harness:
     decoding: Decoding | None = None
     partner: Callable[[str], Model] | None = None
     """Gives the other graph of a model that generates."""
+    is_decoder: bool = False
 
     @classmethod
     def of(
@@ -32,11 +32,9 @@ class Harness:
         measure = code.measure(graph)
         if isinstance(measure, SpokenWords):
             measure = measure.with_tokenizer(Export.companions_in(exported.folder) / "tokenizer.json")
-        return cls(graph.name, exported.cases(graph.name), measure, graph.decoding, cache(partner))
-
-    @property
-    def is_decoder(self) -> bool:
-        return self.decoding is not None and self.decoding.decoder == self.name
+        return cls(
+            graph.name, exported.cases(graph.name), measure, graph.decoding, cache(partner), graph.is_decoder
+        )
 
     @property
     def share(self) -> float:

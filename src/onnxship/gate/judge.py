@@ -12,14 +12,13 @@ from pydantic import BaseModel
 from onnxship import progress
 from onnxship.errors import OnnxshipError, first_line
 from onnxship.gate.budget import Budget
-from onnxship.gate.cases import PROBES, Case, Cases, Tensors, read_case
+from onnxship.gate.cases import PROBES, Case, Cases, Model, Tensors, read_case
 from onnxship.gate.distance import Distance, WrongAnswer
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.statistics import beyond_chance
 from onnxship.gate.wording import describe
 from onnxship.manifest import Figure
 
-Model = Callable[[Tensors], Tensors]
 Feed = Callable[[Case], Tensors]
 MOST_REASONS = 2
 MOST_CHANGES = 200

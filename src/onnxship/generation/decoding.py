@@ -8,9 +8,8 @@ from itertools import count, islice
 import numpy as np
 from pydantic import BaseModel
 
-from onnxship.gate.cases import Array, Tensors
+from onnxship.gate.cases import Array, Model, Tensors
 
-Model = Callable[[Tensors], Tensors]
 Feed = Callable[[Array, Array], Array]
 """Takes the next tokens of a batch and their mask, and gives their logits."""
 
@@ -29,6 +28,10 @@ class Decoding(BaseModel):
     ends: list[int]
     suppressed: list[int] = []
     suppressed_first: list[int] = []
+
+    @property
+    def graphs(self) -> list[str]:
+        return [self.encoder, self.decoder] if self.encoder else [self.decoder]
 
     def empty_cache(self, batch: int) -> Tensors:
         return {

@@ -13,8 +13,8 @@ from onnxship.data.selection import Selection
 from onnxship.export.axes import Axes, Shapes, infer_axes
 from onnxship.export.loading import load_model, trusted_outputs
 from onnxship.export.network import Batch, Network, answer
-from onnxship.gate.cases import Cases, Tensors, read_case
-from onnxship.generation.decoding import PAST, PRESENT, Decoding, Model, Stream, context_of
+from onnxship.gate.cases import Cases, Model, Tensors, read_case
+from onnxship.generation.decoding import PAST, PRESENT, Decoding, Stream, context_of
 from onnxship.generation.modules import Decoder, Encoder, NativeStream, cache_layout, takes, window_of
 from onnxship.generation.script import Generator, Script
 from onnxship.generation.scripts import Scripts

@@ -18,11 +18,13 @@ from typing import Any
 
 import numpy as np
 
-from onnxship.gate.cases import Array, Tensors
-from onnxship.generation.decoding import Decoding, Feed, Model, Stream, context_of, preferring
+from onnxship.gate.cases import Array, Model, Tensors
+from onnxship.generation.decoding import Decoding, Feed, Stream, context_of, preferring
 
 TOP = 8
 LONGEST_CHUNK = 256
+# The scores of so few positions stay in the processor's cache while they are reduced.
+POSITIONS_AT_ONCE = 8
 TIMED_TOKENS = 16
 FIRST_TOKEN_SECONDS = "first_token_seconds"
 
@@ -87,8 +89,8 @@ class Script:
         edges = {*range(0, last, LONGEST_CHUNK), *range(self.prompt, self.prompt + self.steps + 1), last}
         for start, end in pairwise(sorted(edge for edge in edges if edge <= last)):
             logits = feed(self.tokens[:, start:end], self.mask[:, start:end])
-            if end > self.scored_from:
-                yield max(start, self.scored_from), logits[:, max(self.scored_from - start, 0) :]
+            for first in range(max(start, self.scored_from), end, POSITIONS_AT_ONCE):
+                yield first, logits[:, first - start :][:, :POSITIONS_AT_ONCE]
 
 
 @dataclass(frozen=True)

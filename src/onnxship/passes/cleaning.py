@@ -9,7 +9,10 @@ import onnxscript.optimizer
 from onnx_ir.passes import common
 
 from onnxship.passes.gelu_order import ReorderGelu
+from onnxship.passes.grouped_attention import StackQueryHeads
 from onnxship.passes.interface import RemoveUnusedInputs
+from onnxship.passes.rms_norm import DivideByRoot
+from onnxship.passes.spare_state import DropSpareState
 from onnxship.passes.split_attention import SplitCrossAttention
 
 
@@ -40,8 +43,11 @@ def clean(model: ir.Model) -> None:
     NameDerivedWeights()(model)
     # Without a limit on inputs, weight norm and transposed weights fold, which the quantizers need.
     onnxscript.optimizer.optimize_ir(model, input_size_limit=sys.maxsize, should_fold=_unless_tied)
-    SplitCrossAttention()(model)
     ir.passes.Sequential(
+        DropSpareState(),
+        SplitCrossAttention(),
+        StackQueryHeads(),
+        DivideByRoot(),
         common.NameFixPass(),
         common.RemoveUnusedNodesPass(),
         RemoveUnusedInputs(),

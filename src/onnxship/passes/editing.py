@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from onnxship.gate.cases import Array
 CONTRIB = "com.microsoft"
 END = 2**62
 """For Slice, which stops at the end of the axis."""
+KEYS_TRANSPOSED = (0, 1, 3, 2)
 
 
 class Writer:
@@ -80,6 +81,21 @@ def tidy(model: ir.Model) -> None:
     ir.passes.Sequential(
         common.RemoveUnusedNodesPass(), common.RemoveUnusedOpsetsPass(), common.NameFixPass()
     )(model)
+
+
+def producer_of(value: ir.Value | None, operator: str, **attributes: Sequence[int]) -> ir.Node | None:
+    """The node that makes `value`, if it is such an operator."""
+    node = None if value is None else value.producer()
+    if node is None or node.op_type != operator:
+        return None
+    alike = (tuple(node.attributes.get_ints(name, ())) == tuple(ints) for name, ints in attributes.items())
+    return node if all(alike) else None
+
+
+def integers_of(value: ir.Value | None) -> list[int] | None:
+    """A constant's content, as for axes."""
+    tensor = constant_of(value)
+    return None if tensor is None else tensor.numpy().ravel().tolist()
 
 
 def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:

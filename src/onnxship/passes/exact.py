@@ -9,16 +9,27 @@ import onnx_ir as ir
 
 from onnxship.passes.head_rows import KeepHeadRow
 from onnxship.passes.packing import SkipPadding
+from onnxship.passes.rotation import FuseRotation
 from onnxship.passes.separate_norms import SeparateNorms
+from onnxship.targets.runtimes import OWN_OPERATORS, has_release
+from onnxship.targets.target import Target
 
 FUSION = "fused attention"
 """It takes seconds, so the graph is kept with and without it."""
-HEAD_ROW, PACKING, NORMS = "head row only", "padding skipped", "norms unfused"
+ROTATION, HEAD_ROW, PACKING, NORMS = "fused rotation", "head row only", "padding skipped", "norms unfused"
 QUICK: dict[str, Callable[[], ir.passes.InPlacePass]] = {
+    ROTATION: FuseRotation,
     HEAD_ROW: KeepHeadRow,
     PACKING: SkipPadding,
     NORMS: SeparateNorms,
 }
+OPERATORS = {FUSION: "MultiHeadAttention", ROTATION: "RotaryEmbedding"}
+
+
+def suits(name: str, target: Target) -> bool:
+    if operator := OPERATORS.get(name):
+        return target.fusions and has_release(target, OWN_OPERATORS[operator])
+    return target.packing or name != PACKING
 
 
 def graph_file(folder: Path, passes: Collection[str] = ()) -> Path:

@@ -10,6 +10,7 @@ from onnx_ir.passes import common
 from onnxscript.rewriter.ort_fusions import mha, mha_scale, sdpa, sdpa_via_mha, shape_optimization
 
 from onnxship.passes.cleaning import RemoveProvenance
+from onnxship.passes.editing import replace_value
 
 
 def fuse(model: ir.Model) -> int:
@@ -21,7 +22,21 @@ def fuse(model: ir.Model) -> int:
     mha.fuse_mha2(model)
     mha_scale.fuse_mha_scale(model)
     sdpa_via_mha.replace_sdpa_by_mha(model)
+    for node in [node for node in model.graph if node.op_type == "MultiHeadAttention"]:
+        _keep_flat(node)
     ir.passes.Sequential(common.RemoveUnusedNodesPass(), common.RemoveUnusedOpsetsPass(), RemoveProvenance())(
         model
     )
     return sum(node.op_type == "MultiHeadAttention" for node in model.graph)
+
+
+def _keep_flat(attention: ir.Node) -> None:
+    """The rules swallow the last Reshape, even one that joins batch and tokens, as GPT-2's does."""
+    output = attention.outputs[0]
+    if output.shape is None or len(output.shape) != 2:
+        return
+    flatten = ir.node("Flatten", [None], {"axis": 2})
+    attention.append(flatten)
+    replace_value(output, flatten.outputs[0])
+    flatten.replace_input_with(0, output)
+    output.shape = None

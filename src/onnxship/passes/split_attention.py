@@ -7,42 +7,33 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnxship.passes.editing import END, Writer, replace_value
+from onnxship.passes.editing import END, KEYS_TRANSPOSED, Writer, producer_of, replace_value
 
 
 class SplitCrossAttention(ir.passes.InPlacePass):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        joins = [node for node in model.graph if node.op_type == "Concat" and _joins_encoder_cache(node)]
-        for join in joins:
-            for user in join.successors():
-                if user.op_type == "MatMul" and user.inputs[1] is join.outputs[0]:
-                    _split_values(user, join)
-                elif user.op_type == "Transpose" and list(user.attributes.get_ints("perm", [])) == [
-                    0,
-                    1,
-                    3,
-                    2,
-                ]:
-                    for product in user.successors():
-                        if product.op_type == "MatMul" and product.inputs[1] is user.outputs[0]:
-                            _split_keys(product, join)
-        return ir.passes.PassResult(model, modified=bool(joins))
+        modified = False
+        for product in [node for node in model.graph if node.op_type == "MatMul"]:
+            transpose = producer_of(product.inputs[1], "Transpose", perm=KEYS_TRANSPOSED)
+            if join := _join_of(transpose.inputs[0] if transpose else product.inputs[1]):
+                (_split_keys if transpose else _split_values)(product, join)
+                modified = True
+        return ir.passes.PassResult(model, modified)
 
 
-def _joins_encoder_cache(node: ir.Node) -> bool:
-    cached = node.inputs[0]
+def _join_of(value: ir.Value | None) -> ir.Node | None:
+    """The node that makes `value` of the encoder's cached states and its new ones."""
+    join = producer_of(value, "Concat")
+    cached = join.inputs[0] if join and len(join.inputs) == 2 else None
     return (
-        len(node.inputs) == 2
-        and cached is not None
-        and cached.is_graph_input()
-        and ".encoder." in str(cached.name)
+        join if cached is not None and cached.is_graph_input() and ".encoder." in str(cached.name) else None
     )
 
 
 def _split_keys(product: ir.Node, join: ir.Node) -> None:
     writer = Writer(product)
     scores = (
-        writer.MatMul(product.inputs[0], writer.Transpose(keys, perm=[0, 1, 3, 2])) for keys in join.inputs
+        writer.MatMul(product.inputs[0], writer.Transpose(keys, perm=KEYS_TRANSPOSED)) for keys in join.inputs
     )
     replace_value(product.outputs[0], writer.Concat(*scores, axis=3))
 

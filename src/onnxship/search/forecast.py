@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 
 from onnxship.gate.budget import COMMON, Budget
-from onnxship.gate.cases import Case, Tensors
+from onnxship.gate.cases import Case, Model, Tensors
 from onnxship.gate.distance import Distance, masked_positions
-from onnxship.gate.judge import Model, answer_of
+from onnxship.gate.judge import answer_of
 from onnxship.gate.measures.base import Measure
 from onnxship.manifest import Figure
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -14,12 +13,10 @@ from statistics import geometric_mean, median
 import onnx_ir as ir
 
 from onnxship import progress
-from onnxship.errors import OnnxshipError
+from onnxship.errors import tolerated
 from onnxship.gate.budget import Budget
-from onnxship.gate.cases import TIMED, Case, Tensors, read_case
-from onnxship.gate.distance import WrongAnswer
+from onnxship.gate.cases import TIMED, Case, Model, Tensors, read_case
 from onnxship.gate.harness import Harness
-from onnxship.gate.judge import Model
 from onnxship.graph_files import weight_bytes
 from onnxship.machine import thread_count
 from onnxship.recipes.precisions import Plan
@@ -28,9 +25,9 @@ from onnxship.runtime import Session
 from onnxship.search.forecast import Forecast, forecast, squared_error
 from onnxship.settings import Settings
 
-logger = logging.getLogger(__name__)
 FEWEST_ROUNDS, MOST_ROUNDS, ENOUGH_SECONDS = 3, 15, 0.4
-NEVER, UNUSABLE = 1e6, Forecast(None, math.inf)
+# The time, the harm and the forecast of a plan that does not run.
+NEVER, RUINOUS, UNUSABLE = 1e6, 1e9, Forecast(None, math.inf)
 
 
 class OutOfTime(Exception):
@@ -120,10 +117,9 @@ class Trials:
         return attempt.forecast or UNUSABLE
 
     def harm(self, plan: Plan, rows: Sequence[Path]) -> float:
-        try:
+        with tolerated("Weighing a block", but=(OutOfTime,)):
             return squared_error(self.harness.answering(self._load(plan, brief=True)), self._read(rows))
-        except WrongAnswer:
-            return 1e9
+        return RUINOUS
 
     def _read(self, paths: Sequence[Path]) -> Iterator[Case]:
         for path in paths:
@@ -164,10 +160,7 @@ class Trials:
 @contextmanager
 def _ruled_out_on_failure(attempt: Attempt) -> Iterator[None]:
     """A plan that cannot be built or run costs only itself."""
-    try:
+    with tolerated(f"The candidate '{attempt.name}'", but=(OutOfTime,)) as outcome:
         yield
-    except (OutOfTime, OSError, MemoryError, OnnxshipError):
-        raise
-    except Exception:
-        logger.info("The candidate '%s' failed", attempt.name, exc_info=True)
+    if outcome.error:
         attempt.seconds, attempt.forecast = NEVER, UNUSABLE

@@ -24,7 +24,7 @@ def benchmark(checkpoint: Checkpoint, exported: Export, verified: Verified, sett
         def onnx(file: str) -> OnnxFile:
             return OnnxFile(verified.folder / file, machine.threads, machine.provider)
 
-        if not (graph.decoding and graph.decoding.decoder == graph.name):
+        if not (graph.decoding and graph.is_decoder):
             return onnx(verdict.file)
         encoder = {graph.after: onnx(verdict.after)} if graph.after and verdict.after else {}
         return OnnxGenerator(graph.decoding, {graph.name: onnx(verdict.file), **encoder})
@@ -37,7 +37,7 @@ def benchmark(checkpoint: Checkpoint, exported: Export, verified: Verified, sett
             {**files, "PyTorch": PyTorchModel(checkpoint, settings, graph.name, machine.threads)}, inputs
         )
         shapes = {name: list(array.shape) for name, array in inputs.items() if "/" not in name}
-        if graph.decoding and graph.decoding.decoder == graph.name:
+        if graph.is_decoder:
             script = Script.of(inputs)
             shapes = {"input_ids": [len(script.tokens), script.prompt], NEW_TOKENS: [script.timed_tokens]}
             timings = {name: _with_rates(timing, script) for name, timing in timings.items()}

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import TYPE_CHECKING
 
 from onnxship import progress
+from onnxship.errors import tolerated
 from onnxship.gate.cases import PROBES, read_case
 from onnxship.generation.script import answering
 from onnxship.machine import thread_count
 from onnxship.settings import Settings
 from onnxship.steps.records import Export, ExportedGraph, Optimized, OptimizedGraph
 from onnxship.store import cached
-from onnxship.targets.runtimes import OWN_OPERATORS, has_release
 from onnxship.targets.target import target_of
 from onnxship.variants import VARIANTS
 
@@ -73,15 +72,11 @@ def _exact_passes(working: Path, holds: Callable[[list[str]], bool], settings: S
     progress.report("trying the graph passes")
     target, applied = target_of(settings), []
     model = ir.load(exact.graph_file(working))
-    if (
-        target.fusions
-        and has_release(target, OWN_OPERATORS["MultiHeadAttention"])
-        and _applies(fusion.fuse, model)
-    ):
+    if exact.suits(exact.FUSION, target) and _applies(fusion.fuse, model):
         ir.save(model, exact.graph_file(working, [exact.FUSION]))
         applied.append(exact.FUSION)
     for name, kind in exact.QUICK.items():
-        if (target.packing or name != exact.PACKING) and _applies(
+        if exact.suits(name, target) and _applies(
             lambda model, kind=kind: kind()(model).modified, exact.load_with(working, applied)
         ):
             applied.append(name)
@@ -95,7 +90,7 @@ def _exact_passes(working: Path, holds: Callable[[list[str]], bool], settings: S
 
 
 def _applies(change: Callable[..., object], model: ir.Model) -> bool:
-    with _dropped_on_failure():
+    with tolerated("A graph pass"):
         return bool(change(model))
     return False
 
@@ -115,7 +110,7 @@ def _holds(
     if PACKING in passes and all(mask is None or mask.all() for mask in masks):
         return False  # Without padding, nothing can show that the model does not read it.
     load = partial(Session, threads=thread_count(settings.threads), brief=graph.decoding is None)
-    with _dropped_on_failure(), NamedTemporaryFile(dir=working, suffix=".onnx") as trial:
+    with tolerated("A graph pass"), NamedTemporaryFile(dir=working, suffix=".onnx") as trial:
         ir.save(load_with(working, passes), trial.name)
         model = answering(
             graph.decoding,
@@ -127,13 +122,3 @@ def _holds(
         logger.info("With %s: %s", ", ".join(passes), problem or "exact")
         return problem is None
     return False
-
-
-@contextmanager
-def _dropped_on_failure() -> Iterator[None]:
-    try:
-        yield
-    except (OSError, MemoryError):
-        raise
-    except Exception:
-        logger.info("A graph pass failed", exc_info=True)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from onnxship import progress
-from onnxship.errors import OnnxshipError, first_line
+from onnxship.errors import tolerated
 from onnxship.home import home
 from onnxship.machine import describe_machine, thread_count
 from onnxship.settings import Settings
@@ -17,7 +16,6 @@ from onnxship.steps.records import Candidate, Candidates, Export, Optimized
 from onnxship.store import cached
 from onnxship.variants import VARIANTS
 
-logger = logging.getLogger(__name__)
 OPTIONS = ("budget", "goal", "search_seconds", "target", "oldest_runtime", "provider")
 
 
@@ -70,18 +68,15 @@ def _candidates(
             for variant in wanted[graph.name]:
                 candidate = Candidate(graph=graph.name, variant=variant)
                 progress.report(f"making {candidate.file}")
-                try:
+                with tolerated(f"The recipe for {candidate.file}") as outcome:
                     remembered = last_recipe(graph.name, variant, settings)
                     harness = Harness.of(graph, exported, code, partial(partner, variant))
                     model, candidate.recipe = make_variant(
                         variant, workshop, passes, harness, settings, remembered
                     )
                     save_graph(model, folder / candidate.file)
-                except (OSError, MemoryError, OnnxshipError):
-                    raise
-                except NotApplicable as reason:
-                    candidate.problem = str(reason)
-                except Exception as error:
-                    logger.info("The recipe for %s failed", candidate.file, exc_info=True)
-                    candidate.problem = f"its recipe failed: {first_line(error).replace(f'{home()}/', '')}"
+                if isinstance(outcome.error, NotApplicable):
+                    candidate.problem = str(outcome.error)
+                elif outcome.error:
+                    candidate.problem = f"its recipe failed: {outcome.cause.replace(f'{home()}/', '')}"
                 yield candidate

@@ -37,6 +37,10 @@ class ExportedGraph(BaseModel):
     decoding: Decoding | None = None
     report: dict[str, Any] = {}
 
+    @property
+    def is_decoder(self) -> bool:
+        return self.decoding is not None and self.decoding.decoder == self.name
+
     def own(self, settings: Settings) -> Settings:
         """The settings, with this graph's variants if it names any."""
         if self.variants is None:

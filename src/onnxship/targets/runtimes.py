@@ -13,7 +13,7 @@ class Formats(NamedTuple):
 
 
 FORMATS = {17: Formats(9, 20), 18: Formats(10, 21), 21: Formats(10, 22), 23: Formats(11, 23)}
-OWN_OPERATORS = {"MatMulNBits": 17, "MultiHeadAttention": 20}
+OWN_OPERATORS = {"MatMulNBits": 17, "MultiHeadAttention": 20, "RotaryEmbedding": 20}
 """Those of its own domain that we write, and the first release that takes them as we write them."""
 EIGHT_BIT_BLOCKS = 23
 

@@ -13,11 +13,11 @@ from onnxship.generation.decoding import Decoding
 from onnxship.generation.script import Generator
 from onnxship.settings import Settings
 
-Model = Callable[[Tensors], object]
+Loaded = Callable[[Tensors], object]
 
 
 class Contender(Protocol):
-    def prepare(self) -> Callable[[], Model]:
+    def prepare(self) -> Callable[[], Loaded]:
         """Import the libraries, which is not timed, and give the function that loads the model."""
 
 
@@ -27,7 +27,7 @@ class OnnxFile:
     threads: int
     provider: str = "CPU"
 
-    def prepare(self) -> Callable[[], Model]:
+    def prepare(self) -> Callable[[], Loaded]:
         from onnxship.runtime import Session
 
         return lambda: Session(self.path, self.threads, self.provider)
@@ -40,7 +40,7 @@ class OnnxGenerator:
     decoding: Decoding
     files: dict[str, OnnxFile]
 
-    def prepare(self) -> Callable[[], Model]:
+    def prepare(self) -> Callable[[], Loaded]:
         loaders: dict[str, Any] = {name: file.prepare() for name, file in self.files.items()}
         return lambda: Generator(self.decoding, lambda name: loaders[name]()).timed
 
@@ -52,7 +52,7 @@ class PyTorchModel:
     graph: str
     threads: int
 
-    def prepare(self) -> Callable[[], Model]:
+    def prepare(self) -> Callable[[], Loaded]:
         import torch
 
         from onnxship.subjects import subject_of

@@ -21,7 +21,7 @@ from onnxship.child import Child
 from onnxship.gate.cases import Tensors
 from onnxship.generation.script import FIRST_TOKEN_SECONDS
 from onnxship.manifest import Timing
-from onnxship.timing.contenders import Contender, Model
+from onnxship.timing.contenders import Contender, Loaded
 
 WARM_UP_RUNS = 2
 RUNS_A_TURN, FEWEST_RUNS_A_TURN, SLOW_SECONDS = 5, 3, 0.15
@@ -30,8 +30,8 @@ MOST_TURNS = 20
 ENOUGH_SECONDS = 6
 
 # The state of a contender's process.
-_loader: Callable[[], Model]
-_loaded: tuple[Model, Tensors]
+_loader: Callable[[], Loaded]
+_loaded: tuple[Loaded, Tensors]
 
 
 class Run(NamedTuple):
