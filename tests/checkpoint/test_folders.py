@@ -146,6 +146,21 @@ def test_a_processor_from_elsewhere(kind, removed, copy_of, tiny, hub, load, ref
     assert "has no tokenizer or processor files" in refusal(folder, processor=folder)
 
 
+@pytest.mark.parametrize(
+    ("card", "declared"),
+    [
+        (b"\xef\xbb\xbf---\r\nlicense: [mit, other]\r\n---\r\n", "mit"),
+        (b'---\nwidget:\n- text: "Late --- again"\nlicense: mit\n---\n', "mit"),
+        (b"---\nlicense: mit\n---\nCaf\xe9\n", "mit"),
+        (b"# Title\n---\nlicense: mit\n---\n", None),
+        (b"---\nlicense: []\n---\n", None),
+    ],
+)
+def test_the_licence_is_the_one_in_the_cards_front_matter(card, declared, copy_of, load):
+    ((folder := copy_of("classifier")) / "README.md").write_bytes(card)
+    assert load(folder).checkpoint.source.license == declared
+
+
 def test_a_named_tokenizer_replaces_the_checkpoints_own_whole(copy_of, tiny, load):
     ((folder := copy_of("classifier")) / "added_tokens.json").write_text('{"stale": 353}')
     loaded = load(folder, processor=tiny("left_padded"))

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
-import yaml
-
 from onnxship.checkpoint.forms.adapter import is_adapter, merge_adapter
 from onnxship.checkpoint.forms.assembly import with_processor
 from onnxship.checkpoint.forms.quantized import refuse_quantized
@@ -13,8 +9,6 @@ from onnxship.checkpoint.forms.state_dict import rewrite_state_dict
 from onnxship.checkpoint.forms.trainer import choose_checkpoint
 from onnxship.checkpoint.origin import Origin, locate
 from onnxship.settings import Settings
-
-__all__ = ["Origin", "declared_license", "open_source"]
 
 
 def open_source(settings: Settings) -> Origin:
@@ -24,13 +18,3 @@ def open_source(settings: Settings) -> Origin:
     if is_adapter(found, settings):
         return merge_adapter(found, settings)
     return rewrite_state_dict(found, settings) or with_processor(found, settings)
-
-
-def declared_license(folder: Path) -> str | None:
-    """The licence in the front matter of the checkpoint's model card."""
-    try:
-        before, front_matter, _ = (folder / "README.md").read_text(encoding="utf-8-sig").split("---", 2)
-        declared = None if before.strip() else yaml.safe_load(front_matter)["license"]
-    except (OSError, ValueError, TypeError, KeyError, yaml.YAMLError):
-        return None
-    return str(declared[0] if isinstance(declared, list) else declared) if declared else None

@@ -9,8 +9,8 @@ from onnxship import progress
 from onnxship.hub.tree import Content, Tree
 from onnxship.manifest import MANIFEST
 from onnxship.release.folder import replacing
-from onnxship.release.integrity import README, altered_files, fixed_files, read_manifest, same_release
-from onnxship.release.readme import carry_over
+from onnxship.release.integrity import altered_files, fixed_files, read_manifest, same_release
+from onnxship.release.readme import README, carry_over
 
 
 class _Damaged(Exception):

@@ -17,8 +17,8 @@ from onnxship.hub.tags import tag_of, tagged
 from onnxship.hub.tree import Content, Tree
 from onnxship.manifest import MANIFEST
 from onnxship.release.ingredients import ingredients_of
-from onnxship.release.integrity import README, fixed_files
-from onnxship.release.readme import carry_over
+from onnxship.release.integrity import fixed_files
+from onnxship.release.readme import README, carry_over
 
 
 def choose_release(repo: str, to: str | None) -> str:

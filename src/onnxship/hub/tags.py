@@ -5,7 +5,7 @@ import json
 from onnxship.hashing import hash_value
 from onnxship.hub.published import Published
 from onnxship.hub.tree import Tree
-from onnxship.release.integrity import README
+from onnxship.release.readme import README
 
 PREFIX = "release-"
 

@@ -16,7 +16,7 @@ from onnxship.hub.published import Published
 from onnxship.manifest import MANIFEST, GraphRecord, Manifest, Verdict
 from onnxship.release.card import model_card
 from onnxship.release.folder import replacing
-from onnxship.release.readme import merge_readme
+from onnxship.release.readme import README, merge_readme
 from onnxship.release.report import REPORT, html_report, local_report
 from onnxship.release.result import Release
 from onnxship.settings import Settings
@@ -63,9 +63,7 @@ def staged_release(results: Results, settings: Settings) -> Iterator[Staged]:
         manifest = _manifest(results, settings)
         _copy_verified(results.verified, manifest.verdicts, staging)
         card = model_card(manifest, results.exported.usage, trust_remote_code=settings.trust_remote_code)
-        (staging / "README.md").write_text(
-            merge_readme(_text(destination / "README.md"), card), encoding="utf-8"
-        )
+        (staging / README).write_text(merge_readme(_text(destination / README), card), encoding="utf-8")
         (staging / REPORT).write_text(html_report(manifest), encoding="utf-8")
         manifest.files = hash_folder(staging)
         (staging / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")

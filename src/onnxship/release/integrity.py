@@ -8,8 +8,7 @@ from pydantic import ValidationError
 
 from onnxship.hashing import hash_file
 from onnxship.manifest import MANIFEST, Manifest
-
-README = "README.md"
+from onnxship.release.readme import README
 
 
 def parse_manifest(text: bytes | None) -> Manifest | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+README = "README.md"
 BEGIN = "<!-- onnxship:begin (each release replaces this block; write above or below it) -->"
 END = "<!-- onnxship:end -->"
 
@@ -52,13 +53,18 @@ def merge_readme(existing: str | None, generated: str) -> str:
 
 
 def carry_over(existing: str | None, released: str) -> str:
-    """As `merge_readme`, for the README of an earlier release, which may have text of the user's too."""
+    """As `merge_readme`, where `released` may have text of the user's too. That of `existing` wins."""
     ours = _generated_part(released)
     if existing is None or ours is None:
         return released
     theirs = _generated_part(existing)
     unedited = theirs is not None and merge_readme(released, theirs) == existing
     return released if unedited else merge_readme(existing, ours)
+
+
+def read_front_matter(readme: str) -> Metadata:
+    _, metadata, _ = _split(readme)
+    return metadata
 
 
 def _generated_part(readme: str) -> str | None:

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from onnxship import progress
+from onnxship.checkpoint.card import declared_license
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.checkpoint.source import declared_license
 from onnxship.errors import BadInput
 from onnxship.export.blueprint import Blueprint
 from onnxship.gate.cases import Tensors

@@ -8,9 +8,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from onnxship.checkpoint.card import declared_license
 from onnxship.checkpoint.files import CONFIGS, companion_files, matching, read_json, weight_files
+from onnxship.checkpoint.origin import Origin
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.checkpoint.source import Origin, declared_license, open_source
+from onnxship.checkpoint.source import open_source
 from onnxship.errors import BadInput
 from onnxship.hashing import hash_file, hash_value
 from onnxship.manifest import Evidence, Source
