@@ -70,6 +70,29 @@ def test_a_new_worker_downloads_the_release_and_builds_nothing(source, pushed, h
     assert len(hub.repos[REPO].commits) == 1 and not (tmp_path / "empty/store/export").exists()
 
 
+@pytest.mark.parametrize("written_in", ["repo", "folder"])
+def test_the_users_text_is_published_once_though_the_folder_has_it_too(
+    source, pushed, hub, written_in, tmp_path
+):
+    def live_readme():
+        return hub.repos[REPO].files()["README.md"]
+
+    note = b"\nAsk the speech team.\n"
+    if written_in == "repo":
+        night(source, **pushed)
+        hub.repos[REPO].commit({"README.md": live_readme() + note})
+        pushed["out"] = tmp_path / "new-worker"
+    else:
+        readme = night(source, **pushed | {"push": None}).folder / "README.md"
+        readme.write_bytes(readme.read_bytes() + note)
+    night(source, **pushed)
+    assert (pushed["out"] / "README.md").read_bytes().endswith(note)
+
+    assert night(source, **pushed, budget={"agreement": 0.99}).published.changed
+
+    assert live_readme().endswith(note) and live_readme().count(note) == 1
+
+
 def test_a_damaged_folder_is_mended(source, options):
     whole = contents(night(source, **options).folder)
     (options["out"] / "onnx/model.onnx").write_bytes(b"damaged")

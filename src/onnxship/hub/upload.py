@@ -20,10 +20,10 @@ from onnxship.hub.review import Review
 from onnxship.hub.tags import tagged
 from onnxship.hub.tree import Content, Tree
 from onnxship.manifest import MANIFEST
-from onnxship.release.integrity import README
-from onnxship.release.readme import merge_readme
+from onnxship.release.readme import README, carry_over
 
-Manifest = dict[str, Any]
+Record = dict[str, Any]
+"""A manifest as it was written. `Manifest` would drop unknown fields, and fill in defaults."""
 
 
 def upload_release(
@@ -80,7 +80,7 @@ def upload_release(
     return published.model_copy(update={"warnings": tuple(found.warnings)})
 
 
-def _read_release(folder: Path) -> tuple[Manifest, dict[str, Content]]:
+def _read_release(folder: Path) -> tuple[Record, dict[str, Content]]:
     """The manifest and the files that it vouches for. Nothing else in the folder is published."""
     path = folder / MANIFEST
     manifest = _parse_manifest(path.read_bytes() if path.is_file() else None)
@@ -99,7 +99,7 @@ def _read_release(folder: Path) -> tuple[Manifest, dict[str, Content]]:
     return manifest, release | {MANIFEST: Content.of(path)}
 
 
-def _parse_manifest(text: bytes | None) -> Manifest | None:
+def _parse_manifest(text: bytes | None) -> Record | None:
     try:
         manifest = json.loads(text or b"")
     except ValueError:
@@ -118,7 +118,7 @@ def _open_repo(api: HfApi, repo: str, *, public: bool) -> str | None:
     return info.sha
 
 
-def _keep_users_text(folder: Path, manifest: Manifest, live: bytes | None, repo: str) -> dict[str, Content]:
+def _keep_users_text(folder: Path, manifest: Record, live: bytes | None, repo: str) -> dict[str, Content]:
     """The README and the manifest to publish in place of the folder's, if the user wrote anything."""
     try:
         existing = None if live is None else live.decode()
@@ -126,19 +126,19 @@ def _keep_users_text(folder: Path, manifest: Manifest, live: bytes | None, repo:
         raise BadInput(
             f"The README.md of {repo} is not UTF-8, so its text cannot be kept. Save it as UTF-8."
         ) from error
-    generated = (folder / README).read_bytes().decode()
-    merged = merge_readme(existing, generated)
-    if merged == generated:
+    released = (folder / README).read_bytes().decode()
+    merged = carry_over(existing, released)
+    if merged == released:
         return {}
     readme = Content.of(merged.encode())
     amended = json.dumps(_with_readme(manifest, readme.sha256), indent=2) + "\n"
     return {README: readme, MANIFEST: Content.of(amended.encode())}
 
 
-def _same_release(one: Manifest, other: Manifest) -> bool:
+def _same_release(one: Record, other: Record) -> bool:
     # The user may edit the README on the Hub at any time, and that is no reason for a release.
     return _with_readme(one, "") == _with_readme(other, "")
 
 
-def _with_readme(manifest: Manifest, sha256: str) -> Manifest:
+def _with_readme(manifest: Record, sha256: str) -> Record:
     return manifest | {"files": manifest["files"] | {README: sha256}}
