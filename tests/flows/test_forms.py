@@ -67,6 +67,20 @@ def test_a_hand_off_fills_the_form_with_the_same_options(submit, tmp_path):
         fill_form("./model", {"trust_remote_code": True})
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "lab/mood@refs/pr/1",
+        "hf.co/lab/mood/commit/refs%2Fpr%2F1",
+        "https://hf.co/lab/mood/tree/refs%2Fpr%2F1",
+    ],
+)
+def test_a_revision_in_the_source_is_kept_and_does_not_name_the_folder(submit, source, tmp_path):
+    expected = {"source": "lab/mood", "revision": "refs/pr/1", "out": tmp_path / "root/mood"}
+    for form in ({"source": source}, fill_form(source, {})):
+        assert submit(**form).model_dump(exclude_defaults=True) == expected
+
+
 def test_serve_follows_the_projects_schedule(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert [it.full_name for it in read_deployments(None)] == ["ship-model/on-demand", "rollback/rollback"]

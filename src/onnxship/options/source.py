@@ -64,7 +64,7 @@ class SourceOptions(Options):
 
 def place(given: str | Path) -> str:
     """An absolute path, or a Hub id with `@revision` if one is named."""
-    if isinstance(given, str) and ("://" in given or given.split("/")[0] in HUB_HOSTS):
+    if isinstance(given, str) and _is_address(given):
         return _hub_address(given)
     try:
         path = Path(given).expanduser()
@@ -80,9 +80,10 @@ def place(given: str | Path) -> str:
 
 def label_of(source: str) -> str:
     """The model's short name, for runs, artifacts and the default folder."""
-    with suppress(ValueError):
-        source = _hub_address(source).split("@")[0] if "://" in source else source
-    path = Path(source)
+    if _is_address(source):
+        with suppress(ValueError):
+            source = _hub_address(source)
+    path = Path(source if Path(source).is_absolute() else source.partition("@")[0])
     if cached := SNAPSHOT.search(path.as_posix()):
         return cached["repo"].split("--")[-1]
     name = path.name
@@ -90,6 +91,10 @@ def label_of(source: str) -> str:
         name = next((name.removesuffix(end) for end in WEIGHT_SUFFIXES if name.endswith(end)), name) or name
     says_nothing = re.fullmatch(r"checkpoint(-\d+)?|(pytorch_|adapter_)?model|best|final|last", name)
     return f"{path.parent.name}-{name}" if says_nothing and path.parent.name else name
+
+
+def _is_address(source: str) -> bool:
+    return "://" in source or source.split("/")[0] in HUB_HOSTS
 
 
 def _hub_address(address: str) -> str:

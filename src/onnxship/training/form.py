@@ -32,9 +32,12 @@ def fill_form(source: str | Path, options: Mapping[str, Any]) -> dict[str, Any]:
             f"A deployment does not take {', '.join(others)}, only {', '.join(FIELDS)}. "
             "Leave out deployment=, or give the model an entry in the catalog."
         )
+    if settings.revision:  # It may have come as a part of the source.
+        given.append("revision")
     form = {name: _flat(value) for name, value in settings.pick("source", *given).items()}
-    # The worker finds this one under its own output root.
-    return form | {"out": str(options["out"])} if "out" in given else form
+    if "out" in given:  # The worker finds this one under its own output root.
+        form["out"] = str(options["out"])
+    return form
 
 
 def _flat(value: object) -> object:
