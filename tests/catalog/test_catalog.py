@@ -77,6 +77,13 @@ def test_every_option_that_names_a_file_starts_there_too(read, folder):
     )
 
 
+@pytest.mark.parametrize("spelling", ["{{{}: {}}}", "[{}={}]", "{}={}"])
+def test_a_mapping_is_merged_however_it_is_spelt(read, spelling):
+    default, own = spelling.format("agreement", 0.99), spelling.format("metric_drop", 0.02)
+    entry = read(f"defaults: {{budget: {default}}}\nmodels: {{one: {{source: x, budget: {own}}}}}")["one"]
+    assert entry.budget == {"agreement": 0.99, "metric_drop": 0.02}
+
+
 def test_values_are_not_retyped_by_yaml(read):
     entry = read(CATALOG)["2024"]
     assert (entry.revision, entry.name, entry.public) == ("0123456", "no", True)
@@ -109,6 +116,7 @@ def test_a_catalog_saved_on_windows(read, encoding):
             "line 2: .* inside that of 'b'",
         ),
         ("defaults:\n  opset: 9\nmodels:\n  a: {source: x}", "line 2: Bad value '9' for opset"),
+        ("models:\n  a:\n    source: x\n    budget: strict", "line 4: .* write each as NAME=VALUE"),
         ("defaults: {copy_to: app}\nmodels: {a: {source: x}, b: {source: y}}", "both have copy_to"),
         ("models:\n  a: {data: x}", "line 2: 'a' has no source"),
         ("models:\n  a b: {source: x}", "line 2: 'a b' cannot be a model's name"),

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
-from contextlib import chdir
+from contextlib import chdir, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from pydantic import ValidationError
 
 from onnxship.catalog.document import Item, read_document
 from onnxship.errors import BadInput, did_you_mean, explained
+from onnxship.options.base import read_pairs
 from onnxship.settings import Settings
 
 SECTIONS = ("defaults", "models")
 MODEL_NAME = r"\w[\w.-]*"
 PLACEHOLDER = "{model}"
+MAPPINGS = {name for name, field in Settings.model_fields.items() if get_origin(field.annotation) is dict}
 
 
 @dataclass(frozen=True)
@@ -70,10 +72,10 @@ def _settings(name: str, entry: Item, defaults: dict[str, Item]) -> Settings:
     values: dict[str, Any] = {}
     for key, item in (*defaults.items(), *own.items()):
         value, inherited = _fill_in(item.value(key), name), values.pop(key, None)
+        if key in MAPPINGS:
+            value = _merged(inherited, value)
         if value is not None:
-            values[key] = (
-                inherited | value if isinstance(inherited, dict) and isinstance(value, dict) else value
-            )
+            values[key] = value
     if "source" not in values:
         raise entry.error(f"'{name}' has no source. Add `source:` with a checkpoint folder or a Hub id.")
     values.setdefault("out", f"releases/{name}")
@@ -81,6 +83,13 @@ def _settings(name: str, entry: Item, defaults: dict[str, Item]) -> Settings:
         return Settings.parse(values)
     except BadInput as error:
         raise (defaults | own).get(_wrong_key(values), entry).error(str(error)) from None
+
+
+def _merged(inherited: object, own: object) -> object:
+    """Key by key, however each is spelt. What is spelt wrongly is left for `Settings` to report."""
+    with suppress(ValueError):
+        inherited, own = read_pairs(inherited), read_pairs(own)
+    return inherited | own if isinstance(inherited, dict) and isinstance(own, dict) else own
 
 
 def _fill_in(value: Any, name: str) -> Any:
