@@ -10,7 +10,7 @@ import pytest
 
 from onnxship import hashing
 from onnxship.prune import prune
-from onnxship.store import Entry, cached, in_use, link_or_copy
+from onnxship.store import Entry, cached, in_use
 from support import checkpoints
 from support.steps import Steps
 
@@ -66,12 +66,13 @@ def test_a_failed_build_leaves_nothing(tmp_path, monkeypatch):
     assert not list(tmp_path.rglob("half"))
 
 
-def test_pruning_keeps_what_was_used_last_and_counts_a_shared_file_once(tmp_path, monkeypatch):
-    def entry(name, shared=None):
+def test_pruning_keeps_what_was_used_last_and_does_not_count_a_linked_file(tmp_path, monkeypatch):
+    def entry(name, linked_to=None):
         def build(folder):
-            link_or_copy(shared.folder / "file", folder / "file") if shared else (
-                folder / "file"
-            ).write_bytes(bytes(10_000))
+            if linked_to:
+                (folder / "file").symlink_to(linked_to)
+            else:
+                (folder / "file").write_bytes(bytes(10_000))
             return Note(text=name)
 
         found = cached(Note, name, build)
@@ -80,7 +81,8 @@ def test_pruning_keeps_what_was_used_last_and_counts_a_shared_file_once(tmp_path
 
     monkeypatch.setenv("ONNXSHIP_HOME", str(tmp_path))
     used_again, stale, new = entry("used again"), entry("stale"), entry("new")
-    linked = entry("linked", shared=new)
+    (weights := tmp_path / "weights").write_bytes(bytes(10_000))
+    linked = entry("linked", linked_to=weights)
     entry("used again")
     (tmp_path / "store/note/killed.partial").mkdir()
 

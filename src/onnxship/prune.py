@@ -21,29 +21,31 @@ class Pruned(NamedTuple):
 def prune(most_bytes: int) -> Pruned:
     """Keep the entries that were used last, as many as fit."""
     with in_use(alone=True):
-        paths = list((home() / "store").glob("*/*"))
-        before = sum(_sizes(*paths).values())
-        entries = [path for path in paths if (path / INDEX).is_file() and not path.suffix]
+        sizes = {path: _size(path) for path in (home() / "store").glob("*/*")}
+        entries = [path for path in sizes if (path / INDEX).is_file() and not path.suffix]
         kept: set[Path] = set()
-        sizes: dict[int, int] = {}
+        kept_bytes = 0
         for entry in sorted(entries, key=lambda entry: (entry / INDEX).stat().st_mtime_ns, reverse=True):
-            if sum((larger := sizes | _sizes(entry)).values()) > most_bytes:
+            if kept_bytes + sizes[entry] > most_bytes:
                 break
-            sizes = larger
             kept.add(entry)
-        for path in set(paths) - kept:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-        for path in (
-            *(home() / "logs").glob("*.log"),
-            *(home() / "reports").glob("*"),
-            *(home() / "hashes").glob("*"),
-        ):
+            kept_bytes += sizes[entry]
+        for path in sizes.keys() - kept:
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+        _delete_old_files()
+    return Pruned(sum(sizes.values()) - kept_bytes, kept_bytes)
+
+
+def _size(folder: Path) -> int:
+    """An entry may link to the user's weights, which take up no room in the store."""
+    return sum(path.lstat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def _delete_old_files() -> None:
+    for pattern in ("logs/*.log", "reports/*", "hashes/*"):
+        for path in home().glob(pattern):
             if time.time() - path.stat().st_mtime > DAYS_OF_LOGS * 86400:
                 path.unlink()
-    return Pruned(before - sum(sizes.values()), sum(sizes.values()))
-
-
-def _sizes(*folders: Path) -> dict[int, int]:
-    """By inode, because entries share files."""
-    stats = (path.stat() for folder in folders for path in folder.rglob("*") if path.is_file())
-    return {stat.st_ino: stat.st_size for stat in stats}

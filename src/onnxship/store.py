@@ -88,16 +88,6 @@ def library_versions() -> dict[str, str]:
     return {name: version(name) for name in LIBRARIES}
 
 
-def link_or_copy(source: Path, target: Path) -> None:
-    """Share a file between entries, which never change once written."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if source.suffix != ".onnx_data":  # ONNX refuses a sidecar that has a second name.
-        with suppress(OSError):
-            os.link(source, target)
-    if not target.exists():
-        shutil.copyfile(source, target)
-
-
 def _build(folder: Path, build: Callable[[Path], Entry]) -> dict[str, Any]:
     aside = folder.with_suffix(".partial")
     shutil.rmtree(aside, ignore_errors=True)
