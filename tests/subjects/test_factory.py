@@ -3,7 +3,7 @@ import pytest
 
 from onnxship.errors import BadInput, ExportFailed, GateRefused
 from onnxship.gate.cases import read_case
-from onnxship.release.vectors import read_vectors
+from onnxship.release.vectors import check_vectors, read_vectors
 from support.factories import factory_steps
 
 
@@ -106,6 +106,17 @@ def test_samples_are_split_kept_private_and_their_fixed_axes_are_untested(steps)
     (vector,) = read_vectors((release.folder / "test_vectors.json").read_bytes()).vectors
     own = [read_case(path).inputs["x"] for path in run.exported.cases("net").paths("held-out", "tuning")]
     assert not np.isin(vector.inputs["x"].as_input(), np.concatenate(own, axis=1)).any()
+
+
+def test_a_shared_row_that_json_cannot_hold_does_not_spoil_the_vectors(steps):
+    code = """
+        class Masked(Net):
+            def forward(self, x, mask):
+                return (self.layer(x) + mask).softmax(dim=-1)
+        mask = torch.tensor([-torch.inf] + 31 * [0.0])
+    """
+    returned = "[graph(module=Masked(), samples=[row | {'mask': mask} for row in rows(3)])]"
+    assert check_vectors(steps(returned, code, variants="fp32", share_rows=1).verified.folder) == []
 
 
 CHAIN = """

@@ -5,6 +5,7 @@ Released files must open for ever: add fields with defaults, and never rename or
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -14,8 +15,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from onnxship.errors import first_line
-from onnxship.gate.cases import Array, Case, Cases, Tensors, read_case
+from onnxship.gate.cases import Array, Case, Cases, read_case
 from onnxship.gate.distance import masked_positions
+from onnxship.gate.judge import Model
 from onnxship.manifest import Verdict
 from onnxship.variants import VARIANTS
 
@@ -24,6 +26,9 @@ MOST_VALUES = 4096
 # Another runtime rounds differently, which moves a lossy file about as far again as it is from PyTorch.
 HEADROOM = 3
 FLOAT_NOISE, LOSSY_NOISE = 1e-3, 1e-2
+
+Distances = dict[str, float]
+"""For each output, the largest absolute difference from PyTorch."""
 
 
 class Values(BaseModel):
@@ -69,40 +74,28 @@ def write_vectors(
     folder: Path,
     verdicts: list[Verdict],
     cases_of: Callable[[str], Cases],
-    session_of: Callable[[str], Callable[[Tensors], Tensors]],
+    session_of: Callable[[str], Model],
 ) -> None:
-    graphs = dict.fromkeys(verdict.graph for verdict in verdicts)
     vectors = [
-        _vector(graph, read_case(path)) for graph in graphs for path in cases_of(graph).paths("vector")
+        _vector(graph, case)
+        for graph in dict.fromkeys(verdict.graph for verdict in verdicts)
+        for case in map(read_case, cases_of(graph).paths("vector"))
+        if _fits_json(case)
     ]
-    tolerances: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
     released = [verdict for verdict in verdicts if verdict.released]
-    gaps: dict[str, dict[int, dict[str, float]]] = {}
-    for verdict in released:
-        session = session_of(verdict.file)
-        gaps[verdict.file] = {
-            n: _distances(session, [v]) for n, v in enumerate(vectors) if v.graph == verdict.graph
-        }
-        del session
+    gaps = {verdict.file: _gaps(session_of(verdict.file), verdict.graph, vectors) for verdict in released}
     # A made-up input may be one on which a lossy file gives another shape, and then it can check nothing.
-    useless = {n for own in gaps.values() for n, gap in own.items() if np.isinf(list(gap.values())).any()}
+    useless = {number for own in gaps.values() for number, gap in own.items() if math.inf in gap.values()}
+    tolerances: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
     for verdict in released:
-        usable = {number: gap for number, gap in gaps[verdict.file].items() if number not in useless}
-        own = [vectors[number] for number in usable]
-        worst = {
-            output: max(gap[output] for gap in usable.values())
-            for vector in own
-            for output in vector.expected
-        }
+        measured = [
+            (vectors[number], gap) for number, gap in gaps[verdict.file].items() if number not in useless
+        ]
         noise = LOSSY_NOISE if VARIANTS[verdict.variant].lossy else FLOAT_NOISE
-        tolerances[verdict.graph][verdict.file] = {
-            output: float(f"{max(HEADROOM * distance, noise * _scale(own, output)):.3g}")
-            for output, distance in worst.items()
-        }
-    written = Vectors(
-        vectors=[vector for n, vector in enumerate(vectors) if n not in useless], tolerances=tolerances
-    ).model_dump_json()
-    (folder / VECTORS).write_text(written + "\n", encoding="utf-8")
+        tolerances[verdict.graph][verdict.file] = _tolerances(measured, noise)
+    kept = [vector for number, vector in enumerate(vectors) if number not in useless]
+    record = Vectors(vectors=kept, tolerances=tolerances)
+    (folder / VECTORS).write_text(record.model_dump_json() + "\n", encoding="utf-8")
 
 
 def check_vectors(folder: Path) -> list[str]:
@@ -127,8 +120,8 @@ def check_vectors(folder: Path) -> list[str]:
     return problems
 
 
-def _distances(model: Callable[[Tensors], Tensors], vectors: list[Vector]) -> dict[str, float]:
-    distances: dict[str, float] = {}
+def _distances(model: Model, vectors: list[Vector]) -> Distances:
+    distances: Distances = {}
     for vector in vectors:
         outputs = model({name: values.as_input() for name, values in vector.inputs.items()})
         for name, expected in vector.expected.items():
@@ -136,19 +129,37 @@ def _distances(model: Callable[[Tensors], Tensors], vectors: list[Vector]) -> di
     return distances
 
 
-def _scale(vectors: list[Vector], output: str) -> float:
-    return max((abs(value or 0) for vector in vectors for value in vector.expected[output].values), default=0)
+def _gaps(model: Model, graph: str, vectors: list[Vector]) -> dict[int, Distances]:
+    """For each of the graph's vectors, by its place among all."""
+    return {
+        number: _distances(model, [vector]) for number, vector in enumerate(vectors) if vector.graph == graph
+    }
+
+
+def _tolerances(measured: list[tuple[Vector, Distances]], noise: float) -> Distances:
+    needed: Distances = {}
+    for vector, gap in measured:
+        for output, expected in vector.expected.items():
+            largest = max((abs(value or 0) for value in expected.values), default=0)
+            needed[output] = max(needed.get(output, 0), HEADROOM * gap[output], noise * largest)
+    return {output: float(f"{tolerance:.3g}") for output, tolerance in needed.items()}
+
+
+def _fits_json(case: Case) -> bool:
+    """An infinite input, as in an additive mask, would be written as null and read back as NaN."""
+    return not any(np.isinf(array).any() for array in case.inputs.values())
 
 
 def _vector(graph: str, case: Case) -> Vector:
     inputs = {
-        name: Values(dtype=a.dtype.name, shape=a.shape, values=_listed(a)) for name, a in case.inputs.items()
+        name: Values(dtype=array.dtype.name, shape=array.shape, values=_listed(array))
+        for name, array in case.inputs.items()
     }
     expected = {}
     for name, answer in case.expected.items():
         whole = np.full(case.header.shapes[name], np.nan)
         whole[case.real.get(name, ...)] = np.where(masked_positions(answer), np.nan, answer)
-        every = whole.size // MOST_VALUES | 1 if whole.size > MOST_VALUES else 1
+        every = (whole.size // MOST_VALUES) | 1  # Odd, so that it does not keep hitting the same columns.
         kept = [None if np.isnan(value) else float(f"{value:.7g}") for value in whole.ravel()[::every]]
         expected[name] = Values(dtype=answer.dtype.name, shape=whole.shape, every=every, values=kept)
     return Vector(graph=graph, raw=case.header.raw, inputs=inputs, expected=expected)
@@ -156,6 +167,6 @@ def _vector(graph: str, case: Case) -> Vector:
 
 def _listed(array: Array) -> list[float]:
     """A float is written with the fewest digits that give it back in its own type."""
-    return (
-        [float(str(value)) for value in array.ravel()] if array.dtype.kind == "f" else array.ravel().tolist()
-    )
+    if array.dtype.kind == "f":
+        return [float(str(value)) for value in array.ravel()]
+    return array.ravel().tolist()
