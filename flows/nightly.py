@@ -19,6 +19,7 @@ from onnxship.deployments.pool import Pool
 from onnxship.errors import BadInput
 from onnxship.flows.entry import ship_entry
 from onnxship.home import catalog_path
+from onnxship.options.base import split_names
 from onnxship.tasks.artifacts import show_night
 from onnxship.tasks.cancellation import stop_if_cancelled
 from onnxship.tasks.isolation import running_steps
@@ -36,7 +37,7 @@ def nightly(models: str = "", force: bool = False) -> State[Any]:
     """
     drop_backlog()
     try:
-        names = read_catalog(catalog_path()).choose(models.replace(",", " ").split())
+        names = read_catalog(catalog_path()).choose(split_names(models))
     except BadInput as error:
         return _red(str(error), [])
 

@@ -12,6 +12,7 @@ from prefect.runtime import flow_run
 from onnxship.errors import BadInput
 from onnxship.flows.model import FLOW_NAME, release_model
 from onnxship.home import output_root
+from onnxship.options.base import split_names
 from onnxship.options.source import label_of
 from onnxship.release.result import Release
 from onnxship.settings import Settings
@@ -59,7 +60,7 @@ def ship_model(
         {
             "source": source,
             "out": _under_output_root(out or label_of(source)),
-            "budget": budget.replace(",", " ").split(),
+            "budget": split_names(budget),
             "opset": opset,
             "public": public,
             "allow": allow,

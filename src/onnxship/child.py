@@ -41,6 +41,10 @@ FIXED_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"}
 GRACE_SECONDS = 10
 
 
+def child_environment(changes: Mapping[str, str] | None = None) -> dict[str, str]:
+    return {**DEFAULT_ENVIRONMENT, **os.environ, **(changes or {}), **FIXED_ENVIRONMENT}
+
+
 class Child:
     """A fresh interpreter that runs the functions it is sent. What it prints goes to `log`."""
 
@@ -57,7 +61,7 @@ class Child:
             self._process = subprocess.Popen(
                 # -P keeps the user's own tasks.py or tokenize.py from shadowing a module.
                 [sys.executable, "-P", "-m", "onnxship.child", str(theirs.fileno())],
-                env={**DEFAULT_ENVIRONMENT, **os.environ, **(environment or {}), **FIXED_ENVIRONMENT},
+                env=child_environment(environment),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import platform
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from onnxship import progress
+from onnxship.locks import acquire
 from onnxship.manifest import Machine
 
 # Not the store or TMPDIR: every user and every store on the machine must meet at the same files.
@@ -42,19 +41,12 @@ def take_turn(*, alone: bool) -> Iterator[None]:
     Everyone enters through the door, and a waiting benchmark holds it shut, so that a stream of
     other steps cannot keep it waiting for ever.
     """
+    waiting = "waiting for another onnxship run: a benchmark needs the machine to itself"
     with _lock_file("onnxship-machine.lock") as room:
         with _lock_file("onnxship-door.lock") as door:
-            _acquire(door, fcntl.LOCK_EX)
-            _acquire(room, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+            acquire(door, alone=True, waiting=waiting)
+            acquire(room, alone=alone, waiting=waiting)
         yield
-
-
-def _acquire(descriptor: int, mode: int) -> None:
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        progress.report("waiting for another onnxship run: a benchmark needs the machine to itself")
-        fcntl.flock(descriptor, mode)
 
 
 @contextmanager

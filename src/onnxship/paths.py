@@ -16,3 +16,8 @@ def similar_path(path: Path) -> Path | None:
             return None
         found /= nearest[0]
     return found
+
+
+def nearest_existing(path: Path) -> Path:
+    """The path itself, or the folder in which it would have to be made."""
+    return next(found for found in (path, *path.parents) if found.exists())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 import os
 import shutil
@@ -21,6 +20,7 @@ from pydantic import BaseModel
 from onnxship import progress
 from onnxship.hashing import checksum, hash_folder, hash_value
 from onnxship.home import home
+from onnxship.locks import acquire
 from onnxship.manifest import Duration
 
 LIBRARIES = (
@@ -72,12 +72,8 @@ def in_use(*, alone: bool = False) -> Iterator[None]:
     home().mkdir(parents=True, exist_ok=True)
     descriptor = os.open(home() / "store.lock", os.O_RDWR | os.O_CREAT, 0o666)
     try:
-        mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
-        try:
-            fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-        except BlockingIOError:
-            progress.report("waiting for another onnxship process to be done with the store")
-            fcntl.flock(descriptor, mode)
+        waiting = "waiting for another onnxship process to be done with the store"
+        acquire(descriptor, alone=alone, waiting=waiting)
         yield
     finally:
         os.close(descriptor)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Sequence
 from contextlib import chdir, suppress
 from dataclasses import dataclass
@@ -13,11 +12,10 @@ from pydantic import ValidationError
 
 from onnxship.catalog.document import Item, read_document
 from onnxship.errors import BadInput, did_you_mean, explained
-from onnxship.options.base import read_pairs
+from onnxship.options.base import FILE_STEM, read_pairs
 from onnxship.settings import Settings
 
 SECTIONS = ("defaults", "models")
-MODEL_NAME = r"\w[\w.-]*"
 PLACEHOLDER = "{model}"
 MAPPINGS = {name for name, field in Settings.model_fields.items() if get_origin(field.annotation) is dict}
 
@@ -66,7 +64,7 @@ def _options(item: Item, what: str) -> dict[str, Item]:
 
 
 def _settings(name: str, entry: Item, defaults: dict[str, Item]) -> Settings:
-    if not re.fullmatch(MODEL_NAME, name):
+    if not FILE_STEM.fullmatch(name):
         raise entry.error(f"'{name}' cannot be a model's name. Use letters, digits, '.', '_' and '-'.")
     own = _options(entry, f"the entry '{name}'")
     values: dict[str, Any] = {}

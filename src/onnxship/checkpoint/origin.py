@@ -66,6 +66,13 @@ def locate(place: str, revision: str | None = None) -> Origin:
     return replace(_in_folder(path.parent), name=label_of(place), named=path.name)
 
 
+def untrusted_code(owner: Origin | str, config: str) -> BadInput:
+    return BadInput(
+        f"{owner} comes with its own Python code (see auto_map in {config}). "
+        "Read that code, and pass --trust-remote-code to let it run."
+    )
+
+
 def _on_hub(repo: str, revision: str | None) -> Origin:
     from onnxship.hub.download import fetch, pin
 

@@ -9,6 +9,7 @@ import click
 
 from onnxship.commands.run import json_flag
 from onnxship.home import CATALOG, CATALOG_VARIABLE, catalog_path
+from onnxship.options.base import split_names
 
 catalog_option = click.option(
     "--catalog",
@@ -38,7 +39,7 @@ def nightly(
     if context.args and not models:
         raise click.UsageError(f"Put --models or --catalog before '{context.args[0]}'.")
     catalog = catalog or catalog_path()
-    names = read_catalog(catalog).choose(" ".join([*models, *context.args]).replace(",", " ").split())
+    names = read_catalog(catalog).choose(split_names(" ".join([*models, *context.args])))
     with showing_progress(), flow_process("nightly", {CATALOG_VARIABLE: str(catalog)}) as (child, log):
         child.result()
         outcomes = child.call("the night", run_night, names if models else [], force)

@@ -36,12 +36,12 @@ def init() -> None:
 def serve(catalog: Path | None, port: int) -> None:
     """Start a Prefect server on loopback, or use the configured one, and run the deployments."""
     from onnxship.catalog.entries import read_catalog
-    from onnxship.child import DEFAULT_ENVIRONMENT, FIXED_ENVIRONMENT
+    from onnxship.child import child_environment
 
     if catalog or os.environ.get(CATALOG_VARIABLE) or catalog_path().exists():
         catalog = read_catalog(catalog or catalog_path()).path
     # Prefect reads these when it is imported, and its runs inherit them.
-    os.environ.update({**DEFAULT_ENVIRONMENT, **os.environ, **FIXED_ENVIRONMENT})
+    os.environ.update(child_environment())
     from onnxship.deployments import serving
 
     def announce(page: str, deployments: list[str]) -> None:

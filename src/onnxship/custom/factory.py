@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import random
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from onnxship.custom.graph import Graph, Metric
 from onnxship.errors import BadInput, did_you_mean
 from onnxship.gate.budget import COMMON
 from onnxship.gate.measures import Outputs
+from onnxship.options.base import FILE_STEM
 from onnxship.settings import Settings
 from onnxship.variants import VARIANTS
 
@@ -43,7 +43,7 @@ def build_graphs(checkpoint: Path, settings: Settings) -> dict[str, Graph]:
 
 
 def _problem(graph: Graph, earlier: Mapping[str, Graph], settings: Settings) -> str | None:
-    if not (isinstance(graph.name, str) and re.fullmatch(r"\w[\w.-]*", graph.name)):
+    if not (isinstance(graph.name, str) and FILE_STEM.fullmatch(graph.name)):
         return "needs a name that can be a file's stem: letters, digits, '.', '_' and '-'."
     if _files(graph.name) & {file for name in earlier for file in _files(name)}:
         return "would share a file with another graph. Give it another name."

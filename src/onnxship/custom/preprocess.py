@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from onnxship.custom.code import UserFunction, users_fault
-from onnxship.data.rows import Row
+from onnxship.data.labels import IGNORED
+from onnxship.data.row import Row
 from onnxship.errors import BadInput
 from onnxship.gate.cases import Array, Tensors
 from onnxship.hashing import hash_value
@@ -21,7 +22,6 @@ from onnxship.task_types.classification import Classification
 from onnxship.task_types.text import TextTask
 
 MEDIA = ("audio", "image")
-IGNORED_LABEL = -100
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class PreprocessedText(Preprocessed, TextTask):
         whole = [self.tensors(sample) for sample in samples]
         rows = [{name: self._cut(row) for name, row in tensors.items()} for tensors in whole]
         lengths = [len(row["input_ids"]) for row in rows]
-        fills = {"input_ids": self.config.get("pad_token_id") or 0, "labels": IGNORED_LABEL}
+        fills = {"input_ids": self.config.get("pad_token_id") or 0, "labels": IGNORED}
         tensors = {
             name: _stack([row[name] for row in rows], fills.get(name, 0), self.padded_length or 0)
             for name in rows[0]
@@ -152,7 +152,7 @@ class PreprocessedText(Preprocessed, TextTask):
         tags = batch.tensors.pop("labels", None)
         if tags is None or self.name != "token-classification":
             return batch, sample.label
-        return batch, [(token, int(tag)) for token, tag in enumerate(tags[0]) if tag != IGNORED_LABEL]
+        return batch, [(token, int(tag)) for token, tag in enumerate(tags[0]) if tag != IGNORED]
 
     def scored_positions(self, batch: Encoded, output: Array) -> Array | None:
         return self.real_positions(batch, output)

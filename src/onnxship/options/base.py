@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic.fields import FieldInfo
 
 REPO_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+FILE_STEM = re.compile(r"\w[\w.-]*")
 
 
 class Options(BaseModel):
@@ -31,6 +32,15 @@ def option(
 def trait(field: FieldInfo, name: str) -> Any:
     """What `option` was given as `name`."""
     return field.json_schema_extra.get(name) if isinstance(field.json_schema_extra, dict) else None
+
+
+def could_be_hub_id(name: str) -> bool:
+    """The oldest models, such as gpt2, have no namespace."""
+    return bool(REPO_ID.fullmatch(name if "/" in name else f"namespace/{name}"))
+
+
+def split_names(text: str) -> list[str]:
+    return text.replace(",", " ").split()
 
 
 def read_pairs(given: object) -> object:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-import re
 
 from pydantic import field_validator
 
-from onnxship.options.base import Options, Pairs, option, read_pairs
+from onnxship.options.base import FILE_STEM, Options, Pairs, option, read_pairs, split_names
 from onnxship.variants import DEFAULT_VARIANTS, VARIANTS
 
 
@@ -42,9 +41,7 @@ class FileOptions(Options):
     @field_validator("variants", mode="before")
     @classmethod
     def _split_variants(cls, names: object) -> object:
-        return (
-            [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else names
-        )
+        return split_names(names) if isinstance(names, str) else names
 
     @field_validator("variants")
     @classmethod
@@ -64,7 +61,7 @@ class FileOptions(Options):
     @field_validator("name")
     @classmethod
     def _plain_stem(cls, name: str) -> str:
-        if not re.fullmatch(r"\w[\w.-]*", name) or name.endswith(".onnx"):
+        if not FILE_STEM.fullmatch(name) or name.endswith(".onnx"):
             raise ValueError("give a file stem of letters, digits, '.', '_' and '-', without '.onnx'")
         return name
 

@@ -2,7 +2,7 @@
 
 from pydantic import field_validator
 
-from onnxship.options.base import REPO_ID, Options, option
+from onnxship.options.base import REPO_ID, Options, option, split_names
 
 ALLOWABLE = ("inputs", "outputs", "labels", "variants", "metric", "held")
 
@@ -26,7 +26,7 @@ class PublishingOptions(Options):
     @field_validator("allow", mode="before")
     @classmethod
     def _split_allowed(cls, kinds: object) -> object:
-        return kinds.replace(",", " ").split() if isinstance(kinds, str) else kinds
+        return split_names(kinds) if isinstance(kinds, str) else kinds
 
     @field_validator("allow")
     @classmethod

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from onnxship.options.base import REPO_ID, Options, option
+from onnxship.options.base import Options, could_be_hub_id, option
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".ckpt", ".pt", ".pth.tar", ".pth")
 HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
@@ -71,9 +71,9 @@ def place(given: str | Path) -> str:
     except RuntimeError:
         raise ValueError("it starts with the home folder of a user who does not exist") from None
     repo = str(given).split("@")[0]
-    could_be_id = isinstance(given, str) and REPO_ID.fullmatch(repo if "/" in repo else f"a/{repo}")
-    if could_be_id and not path.exists() and not ("/" not in repo and repo.endswith(WEIGHT_SUFFIXES)):
-        return str(given)
+    is_file_name = "/" not in repo and repo.endswith(WEIGHT_SUFFIXES)
+    if isinstance(given, str) and could_be_hub_id(repo) and not is_file_name and not path.exists():
+        return given
     # In the Hub cache a file is a link to a blob, whose name and neighbours say nothing.
     return str(path.parent.resolve() / path.name if path.is_file() else path.resolve())
 

@@ -16,6 +16,7 @@ from onnxship.errors import BadInput
 from onnxship.hashing import hash_value
 from onnxship.home import home
 from onnxship.manifest import MANIFEST
+from onnxship.paths import nearest_existing
 
 LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 AT_FDCWD, RENAME_EXCHANGE = -100, 2
@@ -23,7 +24,7 @@ AT_FDCWD, RENAME_EXCHANGE = -100, 2
 
 def check_folder(folder: Path) -> None:
     """Refuse a folder that we could not replace, or not without losing someone's files."""
-    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    existing = nearest_existing(folder)
     if not existing.is_dir():
         raise BadInput(f"{existing} is a file, so the release cannot go to {folder}. Choose another --out.")
     if strangers := _strangers(folder):

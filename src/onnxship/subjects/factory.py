@@ -8,6 +8,7 @@ from pathlib import Path
 
 from onnxship import progress
 from onnxship.checkpoint.card import declared_license
+from onnxship.checkpoint.origin import locate
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.errors import BadInput
 from onnxship.export.blueprint import Blueprint
@@ -23,10 +24,8 @@ def pin(settings: Settings) -> Checkpoint:
     progress.report("reading the checkpoint and the data")
     path, name, revision = Path(settings.source), settings.label, None
     if not settings.is_local:
-        from onnxship.hub import download
-
-        pinned = download.pin(settings.source, settings.revision)
-        path, name, revision = download.fetch(pinned, pinned.files), pinned.repo, pinned.commit
+        origin = locate(settings.source, settings.revision)
+        path, name, revision = origin.fetch(origin.files), origin.name, origin.revision
     elif settings.revision:
         raise BadInput(f"--revision applies to Hub models, and {path} is a local path. Leave it out.")
     content = _content(path, "checkpoint")

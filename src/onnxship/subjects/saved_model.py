@@ -10,7 +10,7 @@ from pathlib import Path
 
 from onnxship.checkpoint.card import declared_license
 from onnxship.checkpoint.files import CONFIGS, companion_files, matching, read_json, weight_files
-from onnxship.checkpoint.origin import Origin
+from onnxship.checkpoint.origin import Origin, untrusted_code
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.checkpoint.source import open_source
 from onnxship.errors import BadInput
@@ -87,10 +87,7 @@ def config_facts(folder: Path) -> dict[str, str]:
 def _needs_own_code(folder: Path, settings: Settings) -> bool:
     naming = [name for name in CONFIGS if read_json(folder / name).get("auto_map")]
     if naming and not settings.trust_remote_code:
-        raise BadInput(
-            f"{settings.source} comes with its own Python code (see auto_map in {naming[0]}). "
-            "Read that code, and pass --trust-remote-code to let it run."
-        )
+        raise untrusted_code(settings.source, naming[0])
     return bool(naming)
 
 

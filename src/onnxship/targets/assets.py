@@ -9,12 +9,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from onnxship.checkpoint.files import TOKENIZER_FILES, matching
+from onnxship.checkpoint.files import CONFIGS, TOKENIZER_FILES, matching
 from onnxship.errors import BadInput, explained
 from onnxship.manifest import MANIFEST, Manifest
 from onnxship.settings import Settings
 
-COPIED = (*TOKENIZER_FILES, "merges.txt", "config.json", "tokenizer_config.json", "pr*cessor_config.json")
+COPIED = (*TOKENIZER_FILES, "merges.txt", *CONFIGS)
 
 
 def copy_to_app(release: Path, settings: Settings) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from onnxship.errors import BadInput
+from onnxship.paths import nearest_existing
 from onnxship.settings import Settings
 from onnxship.targets.runtimes import formats_of
 from onnxship.targets.target import target_of
@@ -25,7 +26,7 @@ def check_target(settings: Settings) -> None:
 
         installed_provider(settings.provider)
     if assets := settings.copy_to:
-        existing = next(path for path in (assets, *assets.parents) if path.exists())
+        existing = nearest_existing(assets)
         if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
             raise BadInput(f"{existing} is no folder that can be written to. Choose another --copy-to.")
         if assets.is_relative_to(settings.folder):

@@ -12,7 +12,7 @@ from onnxship.checkpoint.forms.quantized import refuse_quantized
 from onnxship.checkpoint.origin import Origin, locate
 from onnxship.checkpoint.weights import check_whole
 from onnxship.errors import BadInput
-from onnxship.options.base import REPO_ID
+from onnxship.options.base import could_be_hub_id
 from onnxship.options.source import SNAPSHOT, place
 from onnxship.settings import Settings
 
@@ -83,7 +83,7 @@ def _declared_base(found: Origin) -> Origin:
         return locate(place(name))
     cached = SNAPSHOT.search(name.replace("\\", "/"))
     repo = cached["repo"].replace("--", "/") if cached else name
-    if not REPO_ID.fullmatch(repo if "/" in repo else f"a/{repo}"):
+    if not could_be_hub_id(repo):
         raise BadInput(f"The adapter {found} was trained on {name}, which is not at hand. {NAME_THE_BASE}")
     try:
         return locate(repo, cached["commit"] if cached else config.get("revision"))

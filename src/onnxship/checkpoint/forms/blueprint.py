@@ -13,7 +13,7 @@ import torch
 import transformers
 
 from onnxship.checkpoint.files import read_json
-from onnxship.checkpoint.origin import Origin
+from onnxship.checkpoint.origin import Origin, untrusted_code
 from onnxship.errors import BadInput, first_line
 from onnxship.settings import Settings
 from onnxship.task_types import TASK_TYPES, task_type
@@ -37,10 +37,7 @@ class Blueprint:
         """The class for `task`; without one the class called `hint`, or else the one that `path` names."""
         saved = read_json(path)
         if saved.get("auto_map") and not settings.trust_remote_code:
-            raise BadInput(
-                f"{owner} comes with its own Python code (see auto_map in config.json). "
-                "Read that code, and pass --trust-remote-code to let it run."
-            )
+            raise untrusted_code(owner, "config.json")
         before = (saved.get("architectures") or [""])[0]
         name = hint or before
         kind = task_type(task) if task else None
