@@ -60,11 +60,11 @@ def merge_adapter(found: Origin, settings: Settings) -> Origin:
         progress.report("merging the adapter")
         from onnxship.checkpoint.forms.merging import write_merged
 
-        blueprint = write_merged(found, adapter, base, model, settings, folder)
-        if not blueprint.same_vocabulary:
+        architecture = write_merged(found, adapter, base, model, settings, folder)
+        if not architecture.same_vocabulary:
             companions.refuse_tokenizer_of(base)
-        companions.copy(folder, with_modules=blueprint.same_kind)
-        return Plain(notes=blueprint.notes)
+        companions.copy(folder, with_modules=architecture.same_kind)
+        return Plain(notes=architecture.notes)
 
     options = [peft, settings.pick("task", "trust_remote_code")]
     plain = build([adapter, model, companions.files, companions.modules], options, write)

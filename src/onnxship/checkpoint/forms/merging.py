@@ -10,8 +10,8 @@ import peft
 import torch
 
 from onnxship.checkpoint.files import ADAPTER_CONFIG, adapter_files
+from onnxship.checkpoint.forms.architecture import Architecture
 from onnxship.checkpoint.forms.assembly import Files
-from onnxship.checkpoint.forms.blueprint import Blueprint
 from onnxship.checkpoint.forms.tensors import read_weights
 from onnxship.checkpoint.origin import Origin
 from onnxship.errors import BadInput, OnnxshipError, first_line
@@ -28,17 +28,17 @@ TOLERANCE = 1e-3
 
 def write_merged(
     found: Origin, adapter: Files, base: Origin, model: Files, settings: Settings, folder: Path
-) -> Blueprint:
+) -> Architecture:
     """Write the config and the weights. Those that neither side has are left out, for the later checks."""
     declared, source = found.read_json(ADAPTER_CONFIG), adapter[ADAPTER_CONFIG].parent
-    blueprint = Blueprint.of(
+    architecture = Architecture.of(
         adapter.get("config.json", model["config.json"]),
         base,
         settings.task or TASKS.get(declared.get("task_type") or ""),
         settings,
         hint=(declared.get("auto_mapping") or {}).get("base_model_class", ""),
     )
-    blueprint.same_kind = blueprint.saved["architectures"] == base.read_json("config.json").get(
+    architecture.same_kind = architecture.saved["architectures"] == base.read_json("config.json").get(
         "architectures"
     )
     stored = read_weights(source, adapter_files(adapter), trust_pickle=False).weights
@@ -46,12 +46,12 @@ def write_merged(
         name.removeprefix("base_model.model.").replace(".base_layer.", "."): tensor.shape
         for name, tensor in stored.items()
     }
-    blueprint.fit(replaced)
+    architecture.fit(replaced)
     try:
         # Some methods start from random draws, which they repeat when they are loaded.
         with torch.random.fork_rng(devices=[]), torch.no_grad(), warnings.catch_warnings(action="ignore"):
             torch.manual_seed(0)
-            loaded, unfilled = _load_base(blueprint, model)
+            loaded, unfilled = _load_base(architecture, model)
             merged = _merge(loaded, source, found, base)
     except OnnxshipError:
         raise
@@ -65,22 +65,22 @@ def write_merged(
     unfilled -= replaced.keys()
     weights = {name: tensor for name, tensor in merged.state_dict().items() if name not in unfilled}
     merged.save_pretrained(folder, state_dict=weights)
-    blueprint.saved.pop("torch_dtype", None)
-    blueprint.saved["dtype"] = "float32"
-    blueprint.write(folder)
-    return blueprint
+    architecture.saved.pop("torch_dtype", None)
+    architecture.saved["dtype"] = "float32"
+    architecture.write(folder)
+    return architecture
 
 
-def _load_base(blueprint: Blueprint, model: Files) -> tuple[Any, set[str]]:
+def _load_base(architecture: Architecture, model: Files) -> tuple[Any, set[str]]:
     source = model["config.json"].parent
     if (source / ADAPTER_CONFIG).exists():
         raise BadInput(
             f"The base model {source} has an {ADAPTER_CONFIG} too, which transformers would apply. "
             "Keep the base and the adapter in folders of their own."
         )
-    loaded, report = blueprint.model_class.from_pretrained(
+    loaded, report = architecture.model_class.from_pretrained(
         source,
-        config=blueprint.config,
+        config=architecture.config,
         dtype=torch.float32,
         local_files_only=True,
         ignore_mismatched_sizes=True,

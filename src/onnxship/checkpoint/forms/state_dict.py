@@ -19,7 +19,7 @@ from onnxship.settings import Settings
 from onnxship.task_types import task_type
 
 if TYPE_CHECKING:
-    from onnxship.checkpoint.forms.blueprint import Blueprint
+    from onnxship.checkpoint.forms.architecture import Architecture
 
 NOT_WEIGHTS = ("training_args.bin", "optimizer*", "scheduler*", "scaler*", "rng_state*", "random_states*")
 PRETRAINING = ("pooler", "seq_relationship")
@@ -58,22 +58,22 @@ def rewrite_state_dict(found: Origin, settings: Settings) -> Origin | None:
         if in_place and stored.bare and not _wrapped(found, stored.weights):
             return Plain()
 
-        from onnxship.checkpoint.forms.blueprint import Blueprint
+        from onnxship.checkpoint.forms.architecture import Architecture
 
-        blueprint = Blueprint.of(config_path, owner, settings.task, settings)
-        tensors, renamed = _own_tensors(stored.weights, blueprint, found)
+        architecture = Architecture.of(config_path, owner, settings.task, settings)
+        tensors, renamed = _own_tensors(stored.weights, architecture, found)
         if in_place and stored.bare and not renamed:
             return Plain()
         if not in_place:
-            blueprint.fit({name: tensor.shape for name, tensor in tensors.items()})
-        if not blueprint.same_vocabulary:
+            architecture.fit({name: tensor.shape for name, tensor in tensors.items()})
+        if not architecture.same_vocabulary:
             companions.refuse_tokenizer_of(base)
         _save(tensors, folder)
-        blueprint.write(folder)
-        companions.copy(folder, with_modules=blueprint.same_kind)
+        architecture.write(folder)
+        companions.copy(folder, with_modules=architecture.same_kind)
         if not in_place:
-            _refuse_unused_layers(folder, blueprint, found, settings)
-        return Plain(notes=[*stored.notes, *renamed, *blueprint.notes])
+            _refuse_unused_layers(folder, architecture, found, settings)
+        return Plain(notes=[*stored.notes, *renamed, *architecture.notes])
 
     sources = [weights, {"config.json": config_path}, companions.files, companions.modules]
     plain = build(sources, [in_place, settings.pick("task", "trust_pickle", "trust_remote_code")], write)
@@ -111,12 +111,12 @@ def _wrapped(found: Origin, names: Collection[str]) -> bool:
 
 
 def _own_tensors(
-    weights: dict[str, Any], blueprint: Blueprint, found: Origin
+    weights: dict[str, Any], architecture: Architecture, found: Origin
 ) -> tuple[dict[str, Any], list[str]]:
     """The model's tensors under its own names, and notes on what that took."""
     tensors = {name: value for name, value in weights.items() if hasattr(value, "is_floating_point")}
-    model, expected = blueprint.model_class.__name__, set(blueprint.shapes())
-    body = f"{blueprint.model_class.base_model_prefix}."
+    model, expected = architecture.model_class.__name__, set(architecture.shapes())
+    body = f"{architecture.model_class.base_model_prefix}."
     # transformers loads a body's weights into a model with a head, and the other way round.
     has_head = any(name.startswith(body) for name in expected)
     expected |= {name.removeprefix(body) if has_head else body + name for name in expected}
@@ -164,11 +164,13 @@ def _save(tensors: dict[str, Any], folder: Path) -> None:
     save_file(apart, folder / "model.safetensors", metadata={"format": "pt"})
 
 
-def _refuse_unused_layers(folder: Path, blueprint: Blueprint, found: Origin, settings: Settings) -> None:
+def _refuse_unused_layers(
+    folder: Path, architecture: Architecture, found: Origin, settings: Settings
+) -> None:
     """The config is another model's, so transformers may drop a head or a layer, and only log it."""
     try:
-        model, report = blueprint.model_class.from_pretrained(
-            folder, config=blueprint.config, ignore_mismatched_sizes=True, output_loading_info=True
+        model, report = architecture.model_class.from_pretrained(
+            folder, config=architecture.config, ignore_mismatched_sizes=True, output_loading_info=True
         )
     except Exception as error:
         raise BadInput(
@@ -188,7 +190,7 @@ def _refuse_unused_layers(folder: Path, blueprint: Blueprint, found: Origin, set
             name for name in unused if name.removeprefix(f"{model.base_model_prefix}.").startswith(body)
         ]
     if unused:
-        raise _no_place(found, unused, blueprint.model_class.__name__)
+        raise _no_place(found, unused, architecture.model_class.__name__)
 
 
 def _no_place(found: Origin, names: list[str], model: str) -> BadInput:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from onnxship.data import limits
 from onnxship.data.formats.encodings import TextFile
-from onnxship.data.formats.json_files import read_json
+from onnxship.data.formats.json_files import read_json_rows
 from onnxship.data.formats.lines import read_lines
 from onnxship.data.formats.npz import read_npz
 from onnxship.data.formats.tables import read_table
@@ -16,9 +16,9 @@ from onnxship.data.row import Row
 from onnxship.errors import BadInput
 
 TEXT_READERS = {
-    ".jsonl": read_json,
-    ".ndjson": read_json,
-    ".json": read_json,
+    ".jsonl": read_json_rows,
+    ".ndjson": read_json_rows,
+    ".json": read_json_rows,
     ".csv": read_table,
     ".tsv": read_table,
     ".txt": read_lines,
@@ -47,7 +47,7 @@ def read_file(path: Path, reading: Reading) -> Iterator[Row]:
 
         return (read_arrow if suffix == ".arrow" else read_parquet)(path, reading)
     if start.translate(None, b"\0\xef\xbb\xbf\xff\xfe \t\r\n").startswith((b'{"', b'[{"')):
-        return read_json(TextFile.of(path, reading), reading)
+        return read_json_rows(TextFile.of(path, reading), reading)
     if suffix not in TEXT_READERS:
         raise BadInput(
             f"The name of {path} does not tell its format. Give --data a folder, or a file that ends in "

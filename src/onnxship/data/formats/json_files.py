@@ -22,7 +22,7 @@ DECODER = json.JSONDecoder(strict=False)  # Scripts that join strings leave bare
 Events = Iterator[tuple[str, Any]]
 
 
-def read_json(file: TextFile, reading: Reading) -> Iterator[Row]:
+def read_json_rows(file: TextFile, reading: Reading) -> Iterator[Row]:
     base = file.path.parent
     for where, value in _documents(file) if _is_document(file) else _lines(file):
         if isinstance(value, dict):

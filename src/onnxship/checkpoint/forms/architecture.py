@@ -22,7 +22,7 @@ Shapes = Mapping[str, Sequence[int]]
 
 
 @dataclass
-class Blueprint:
+class Architecture:
     model_class: Any
     config: Any
     saved: dict[str, Any]
@@ -33,7 +33,9 @@ class Blueprint:
     same_vocabulary: bool = True
 
     @classmethod
-    def of(cls, path: Path, owner: Origin, task: str | None, settings: Settings, hint: str = "") -> Blueprint:
+    def of(
+        cls, path: Path, owner: Origin, task: str | None, settings: Settings, hint: str = ""
+    ) -> Architecture:
         """The class for `task`; without one the class called `hint`, or else the one that `path` names."""
         saved = read_json(path)
         if saved.get("auto_map") and not settings.trust_remote_code:
