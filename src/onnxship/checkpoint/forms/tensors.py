@@ -1,4 +1,4 @@
-"""Reading weight files into tensors. A pickle runs no code unless the user says that it may."""
+"""Reading and writing weight files. A pickle runs no code unless the user says that it may."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from onnxship.checkpoint.files import read_json
@@ -26,6 +26,13 @@ class Stored:
     bare: bool
     """Whether the files hold these weights and nothing else, so that transformers reads them as they are."""
     notes: list[str]
+
+    @property
+    def dtypes(self) -> list[tuple[str, str]]:
+        return [
+            (name, str(getattr(value, "dtype", "")).removeprefix("torch."))
+            for name, value in self.weights.items()
+        ]
 
 
 class _Inert:
@@ -51,6 +58,15 @@ def read_weights(folder: Path, names: Collection[str], *, trust_pickle: bool) ->
         bare = bare and found is content
         notes += where
     return Stored(weights, bare, list(dict.fromkeys(notes)))
+
+
+def write_weights(tensors: dict[str, Any], folder: Path) -> None:
+    seen, apart = set(), {}
+    for name, tensor in tensors.items():  # safetensors refuses tensors that share memory, as tied ones do.
+        memory = tensor.untyped_storage().data_ptr()
+        apart[name] = (tensor.detach().clone() if memory in seen else tensor.detach()).contiguous()
+        seen.add(memory)
+    save_file(apart, folder / "model.safetensors", metadata={"format": "pt"})
 
 
 def _in_use(folder: Path, names: Collection[str]) -> list[str]:
