@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 import httpx
 
 from onnxship.child import Child
-from onnxship.deployments.session import STARTUP_SECONDS
+from onnxship.deployments.connection import STARTUP_SECONDS
 from onnxship.errors import BadInput, OutsideFault
 from onnxship.home import new_log
 

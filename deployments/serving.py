@@ -19,9 +19,9 @@ from prefect.runner import Runner
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 from prefect.types.entrypoint import EntrypointType
 
+from onnxship.deployments.connection import check_configured_server
 from onnxship.deployments.project import PREFECT_FILE, TEMPLATES
 from onnxship.deployments.server import loopback_server
-from onnxship.deployments.session import check_configured_server
 from onnxship.errors import BadInput, first_line
 from onnxship.home import CATALOG_VARIABLE
 
