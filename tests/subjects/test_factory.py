@@ -108,6 +108,11 @@ def test_samples_are_split_kept_private_and_their_fixed_axes_are_untested(steps)
     assert not np.isin(vector.inputs["x"].as_input(), np.concatenate(own, axis=1)).any()
 
 
+def test_as_many_samples_tune_as_rows_of_a_data_file(steps):
+    evidence = steps("[graph(samples=rows(520))]").exported.evidence
+    assert (evidence.tuning, evidence.held_out) == (128, 392)
+
+
 def test_a_shared_row_that_json_cannot_hold_does_not_spoil_the_vectors(steps):
     code = """
         class Masked(Net):

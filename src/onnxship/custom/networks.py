@@ -16,14 +16,12 @@ from onnxship.custom.axes import declared_axes
 from onnxship.custom.calls import Named, fed_inputs, pack_label
 from onnxship.custom.code import guarded, users_fault
 from onnxship.custom.graph import Graph
-from onnxship.data.selection import tuning_count
+from onnxship.data.selection import FEWEST_TO_SPLIT, MOST_TUNING_ROWS, TUNING_SHARE
 from onnxship.errors import BadInput
 from onnxship.export.network import Batch, Network
 from onnxship.gate.cases import Cases, Group, Tensors, read_case
 from onnxship.gate.measures.outputs import Outputs, OwnMetric
 from onnxship.settings import Settings
-
-FIRST_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,8 @@ class Networks:
         for row in rows:
             where = f"Sample {row.number + 1} of '{graph.name}'"
             module.check_fit(row.inputs, where)
-            _check_alike(row.inputs, first := first or row.inputs, where)
+            first = first or row.inputs
+            _check_alike(row.inputs, first, where)
             self._numbers[graph.name].append(row.number)
             truth = None if graph.labels is None else pack_label(label_at(row.number))
             yield Batch(row.group, row.inputs, where, truth, origin=row.origin)
@@ -92,12 +91,13 @@ class Networks:
     def _own_rows(self, graph: Graph, module: Named) -> Iterator[_Row]:
         """Every fourth sample tunes, and a repeated one is dropped, so that none both tunes and judges."""
         every = guarded(() if graph.samples is None else graph.samples, f"The samples of '{graph.name}'")
-        samples = islice(every, most := self._settings.max_samples)
+        most = self._settings.max_samples
+        samples = islice(every, most)
         distinct = _distinct(module.arrays(sample, f"A sample of '{graph.name}'") for sample in samples)
-        head = list(islice(distinct, FIRST_ROWS))
-        splits = tuning_count(len(head)) > 0
-        for count, (number, inputs) in enumerate(chain(head, distinct), start=FIRST_ROWS + 1):
-            tunes = splits and tuning_count(count) > tuning_count(count - 1)
+        head = list(islice(distinct, FEWEST_TO_SPLIT))
+        splits = len(head) == FEWEST_TO_SPLIT
+        for count, (number, inputs) in enumerate(chain(head, distinct), start=1):
+            tunes = splits and count % TUNING_SHARE == 0 and count <= TUNING_SHARE * MOST_TUNING_ROWS
             yield _Row(number, "tuning" if tunes else "held-out", inputs, {})
         if next(every, None) is not None:
             self.untested.append(f"the samples of {graph.name} after the first {most}")
@@ -152,10 +152,8 @@ class _Cursor:
 def _distinct(samples: Iterable[Tensors]) -> Iterator[tuple[int, Tensors]]:
     seen = set()
     for number, sample in enumerate(samples):
-        content = hashlib.sha256(
-            b"".join(repr(a.shape).encode() + a.tobytes() for a in sample.values())
-        ).digest()
-        if content not in seen:
+        parts = (repr(array.shape).encode() + array.tobytes() for array in sample.values())
+        if (content := hashlib.sha256(b"".join(parts)).digest()) not in seen:
             seen.add(content)
             yield number, sample
 
@@ -183,7 +181,7 @@ def _made_up(like: Tensors) -> Tensors:
     def draw(array: Any) -> Any:
         if array.dtype.kind != "f":
             return np.ones_like(array) if array.dtype.kind == "b" else np.zeros_like(array)
-        low, high = (-1 if (array < 0).any() else 0), 1
-        return np.asarray(random.uniform(low, high, array.shape).round(3), array.dtype)
+        low = -1 if (array < 0).any() else 0
+        return np.asarray(random.uniform(low, 1, array.shape).round(3), array.dtype)
 
     return {name: draw(array) for name, array in like.items()}
