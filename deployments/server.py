@@ -40,9 +40,10 @@ def _check_free(port: int) -> None:
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:
+        cause = error.strerror.partition(" (")[0] if error.strerror else error
         raise BadInput(
-            f"Port {port} cannot be used ({error.strerror.partition(' (')[0] if error.strerror else error}). "
-            f"Choose another --port or, if a Prefect server is there, set PREFECT_API_URL=http://{HOST}:{port}/api."
+            f"Port {port} cannot be used ({cause}). Choose another --port or, if a Prefect server is there, "
+            f"set PREFECT_API_URL=http://{HOST}:{port}/api."
         ) from None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -81,12 +81,11 @@ def _schedule(**spec: Any) -> dict[str, Any]:
 
 @contextmanager
 def _some_server(port: int) -> Iterator[str]:
-    with ExitStack() as stack:
-        if url := check_configured_server():
-            yield get_current_settings().ui_url or url
-            return
-        url = os.environ["PREFECT_API_URL"] = stack.enter_context(loopback_server(port))
-        stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
+    if url := check_configured_server():
+        yield get_current_settings().ui_url or url
+        return
+    with loopback_server(port) as url, temporary_settings({PREFECT_API_URL: url}):
+        os.environ["PREFECT_API_URL"] = url  # For the runs, which are processes of their own.
         yield url.removesuffix("/api")
 
 

@@ -41,9 +41,8 @@ def tracked() -> Iterator[None]:
 
     def show(update: progress.Update) -> None:
         nonlocal step, percent, shown_at
-        if update.step in STEPS and (
-            update.step != step or time.monotonic() - shown_at > SECONDS_BETWEEN_UPDATES
-        ):
+        is_due = update.step != step or time.monotonic() - shown_at > SECONDS_BETWEEN_UPDATES
+        if update.step in STEPS and is_due:
             step, shown_at = update.step, time.monotonic()
             percent = max(percent, 100 * (STEPS.index(step) + (update.fraction or 0)) / len(STEPS))
             artifacts.update_progress_artifact(bar, percent, description=f"{step} {update.detail}".strip())

@@ -13,6 +13,7 @@ from onnxship.errors import BadInput, OutsideFault, TransientFault
 from onnxship.hub.upload import upload_release
 from onnxship.release.readme import compose_readme
 from support.hub import READ_TOKEN, WRITE_TOKEN
+from support.steps import contents
 
 REPO = "acme/sentiment-onnx"
 FP32, INT8 = "onnx/model.onnx", "onnx/model_quantized.onnx"
@@ -45,10 +46,6 @@ def release(tmp_path):
 
 def upload(folder, *, public=False):
     return upload_release(folder, REPO, public=public, message="Release sentiment")
-
-
-def contents(folder):
-    return {p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
 def live(hub):

@@ -32,7 +32,9 @@ class Catalog:
 
     def choose(self, names: Sequence[str]) -> list[str]:
         """`names`, each once, or all models if there are none."""
-        return [name for name in dict.fromkeys(names or self.models) if self.entry(name)]
+        for name in names:
+            self.entry(name)  # Raises for an unknown one.
+        return list(dict.fromkeys(names or self.models))
 
 
 def read_catalog(path: Path) -> Catalog:
@@ -48,6 +50,7 @@ def read_catalog(path: Path) -> Catalog:
     # Each option makes its own paths absolute, so none can be missed by a list kept here.
     with chdir(path.parent):
         models = {name: _settings(name, entry, defaults) for name, entry in entries.items()}
+    _check_names(entries)
     _check_destinations(models, entries)
     return Catalog(path, models)
 
@@ -108,15 +111,17 @@ def _wrong_key(values: dict[str, Any]) -> str:
     return ""
 
 
+def _check_names(entries: dict[str, Item]) -> None:
+    first: dict[str, str] = {}
+    for name, entry in entries.items():
+        if (other := first.setdefault(name.casefold(), name)) != name:
+            raise entry.error(f"'{name}' and '{other}' differ only in case. Rename one.")
+
+
 def _check_destinations(models: dict[str, Settings], entries: dict[str, Item]) -> None:
     """Two models with one destination would replace each other every night."""
     owners: dict[str, str] = {}
     for name, settings in models.items():
-        if name.casefold() in owners:
-            raise entries[name].error(
-                f"'{name}' and '{owners[name.casefold()]}' differ only in case. Rename one."
-            )
-        owners[name.casefold()] = name
         for key, place in _destinations(settings).items():
             # The Hub ignores case, and so do the usual file systems of macOS.
             if (other := owners.setdefault(f"{key} {place}".casefold(), name)) != name:

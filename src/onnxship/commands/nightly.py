@@ -49,5 +49,7 @@ def nightly(
         click.echo(json.dumps([outcome.model_dump() for outcome in outcomes], indent=2))
     else:
         print_table([outcome.row for outcome in outcomes])
-        click.echo(summarize(outcomes) + f"\nThe log is in {log}" * failed)
+        click.echo(summarize(outcomes))
+        if failed:
+            click.echo(f"The log is in {log}")
     return int(failed)

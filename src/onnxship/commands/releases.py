@@ -51,7 +51,8 @@ def rollback(repo: str, to: str | None) -> None:
 
     with _calling("rollback") as call:
         published = call(restore_release, repo, call(choose_release, repo, to))
-    click.echo(f"{published.tag} is live{' again' * published.changed}: {published.url}")
+    state = "live again" if published.changed else "live"
+    click.echo(f"{published.tag} is {state}: {published.url}")
 
 
 @contextmanager

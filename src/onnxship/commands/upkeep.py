@@ -68,6 +68,6 @@ def prune(keep: str) -> None:
     except ValueError:
         raise BadInput(f"--keep '{keep}' is not a size. Write it as 500MB or 20GB.") from None
     with showing_progress(), explained("prune"):
-        freed, kept = prune(most)
-    sizes = [ByteSize(size).human_readable(decimal=True, separator=" ") for size in (freed, kept)]
-    click.echo(f"Freed {sizes[0]}. The store in {home()} now holds {sizes[1]}.")
+        pruned = prune(most)
+    freed, kept = (ByteSize(size).human_readable(decimal=True, separator=" ") for size in pruned)
+    click.echo(f"Freed {freed}. The store in {home()} now holds {kept}.")

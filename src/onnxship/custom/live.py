@@ -43,9 +43,8 @@ class LiveCode:
         }
         if graph.after is None:
             return sample
-        return fed_inputs(
-            graph, Named(graph), sample, earlier[graph.after](self.fed(graph.after, earlier, case))
-        )
+        outputs = earlier[graph.after](self.fed(graph.after, earlier, case))
+        return fed_inputs(graph, Named(graph), sample, outputs)
 
     @cached_property
     def _graphs(self) -> dict[str, Graph]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -71,20 +72,19 @@ class Preprocessed(TaskType[Any]):
             return sample.input.tensors
         with users_fault(f"{sample.where}: --preprocess"):
             given = self._function(dict(sample.input))
-        try:
-            arrays = (
-                {name: np.asarray(value) for name, value in given.items()}
-                if isinstance(given, Mapping)
-                else {}
-            )
-        except ValueError:
-            arrays = {}
+        arrays: Tensors = {}
+        if isinstance(given, Mapping):
+            with suppress(ValueError):  # A ragged list.
+                arrays = {name: np.asarray(value) for name, value in given.items()}
         if not arrays or any(array.dtype.kind not in "biuf" or not array.size for array in arrays.values()):
             raise BadInput(
                 f"{sample.where}: --preprocess returned {str(given)[:80]}. Return a dict of tensors or lists "
                 'of numbers, such as {"input_ids": [101, 2023, 102]}.'
             )
-        return {name: a.astype(np.float32 if a.dtype.kind == "f" else np.int64) for name, a in arrays.items()}
+        return {
+            name: array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+            for name, array in arrays.items()
+        }
 
     @cached_property
     def _function(self) -> Callable[[dict[str, Any]], object]:

@@ -47,8 +47,9 @@ def list_releases(repo: str, last: int) -> list[PastRelease]:
     with reading(repo) as head:
         api, holds = head.api, Holds.at(head)
         tags = sorted(release_tags(head), reverse=True)
-        # A tag gives only the day, so that of the last one wanted is read whole.
-        tags = [tag for tag in tags if tag >= tags[:last][-1].rpartition("-")[0]]
+        if len(tags) > last:  # A tag gives only the day, so the day of the last one wanted is read whole.
+            last_day = tags[last - 1].rpartition("-")[0]
+            tags = [tag for tag in tags if tag >= last_day]
         trees = [Tree(api, repo, api.model_info(repo, revision=tag).sha) for tag in tags]
         by_tag = {tag_of(tree): tree for tree in (head, *trees) if tree.manifest}
         age = {commit.commit_id: index for index, commit in enumerate(api.list_repo_commits(repo))}

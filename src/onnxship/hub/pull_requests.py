@@ -13,7 +13,8 @@ def find_pull_request(api: HfApi, repo: str, title: str, *statuses: str) -> Disc
         if found.title == title and found.status in statuses
     ]
     account = api.whoami().get("name") if alike else None
-    return max((found for found in alike if found.author == account), key=lambda it: it.num, default=None)
+    ours = [found for found in alike if found.author == account]
+    return max(ours, key=lambda found: found.num, default=None)
 
 
 def proposed(api: HfApi, repo: str, number: int, *, changed: bool) -> Published:

@@ -41,13 +41,9 @@ def review_release(folder: Path, settings: Settings, live: Tree) -> Review:
     changes = compare(Side(live.manifest, live.read), Side(manifest, read), settings.budget)
     if blocking := [change for change in changes if change.kind and change.kind not in settings.allow]:
         kinds = ",".join(dict.fromkeys([*settings.allow, *(str(change.kind) for change in blocking)]))
+        listed = "".join(f"- {change.text}\n" for change in blocking)
         raise GateRefused(
-            "\n".join(
-                [
-                    f"This release could break those who use the one in {live.repo}:",
-                    *(f"- {change.text}" for change in blocking),
-                    f"If that is intended, pass --allow {kinds}. Nothing was replaced or published.",
-                ]
-            )
+            f"This release could break those who use the one in {live.repo}:\n{listed}"
+            f"If that is intended, pass --allow {kinds}. Nothing was replaced or published."
         )
     return Review([change.text for change in changes], files)

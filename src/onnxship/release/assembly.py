@@ -117,10 +117,10 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
 def _label_warnings(results: Results) -> list[str]:
     """Only for a task's own metric. What chance would reach on a factory's is unknown."""
     measure, fp32 = results.exported.graphs[0].measure, results.verified.verdicts[0]
-    figures = [] if measure.kind == "outputs" else fp32.figures
-    return [
-        warning for figure in figures for warning in label_warnings(figure, getattr(measure, "classes", None))
-    ]
+    if measure.kind == "outputs":
+        return []
+    classes = getattr(measure, "classes", None)
+    return [warning for figure in fp32.figures for warning in label_warnings(figure, classes)]
 
 
 def _graph_record(

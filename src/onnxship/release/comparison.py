@@ -83,7 +83,9 @@ def _lost_files(live: Manifest, new: Manifest) -> Iterator[Change]:
 
 
 def _metrics(live: Manifest, new: Manifest, budget: Mapping[str, float]) -> Iterator[Change]:
-    before = {(verdict.file, it.name, it.output): it.value for verdict, it in _on_labels(live)}
+    before = {
+        (verdict.file, figure.name, figure.output): figure.value for verdict, figure in _on_labels(live)
+    }
     if before and live.evidence.fingerprint != new.evidence.fingerprint:
         yield Change(None, "The live release was scored on other data, so its metrics were not compared.")
         return
@@ -104,7 +106,12 @@ def _metrics(live: Manifest, new: Manifest, budget: Mapping[str, float]) -> Iter
 
 def _on_labels(manifest: Manifest) -> list[tuple[Verdict, Figure]]:
     released = [verdict for verdict in manifest.verdicts if verdict.released]
-    return [(verdict, it) for verdict in released for it in verdict.figures if it.reference is not None]
+    return [
+        (verdict, figure)
+        for verdict in released
+        for figure in verdict.figures
+        if figure.reference is not None
+    ]
 
 
 def _embedding_space(live: Side, new: Side) -> Iterator[Change]:

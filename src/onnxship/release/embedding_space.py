@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
@@ -17,7 +18,7 @@ ADVICE = "Embed stored items again before comparing them with new ones."
 
 
 def gives_embeddings(manifest: Manifest) -> bool:
-    return manifest.task.endswith("feature-extraction") or manifest.settings.get("part") == "embeddings"
+    return manifest.task.endswith("feature-extraction")
 
 
 def describe_shift(live: bytes | None, new: bytes | None) -> str | None:
@@ -36,12 +37,12 @@ def describe_shift(live: bytes | None, new: bytes | None) -> str | None:
 
 def _answers(live: list[Vector], new: list[Vector]) -> Iterator[tuple[Array, Array]]:
     """By the text where there is one, since a new tokenizer moves the space too."""
-    for was in live:
-        for now in new:
-            if was.graph == now.graph and (was.raw or was.inputs) == (now.raw or now.inputs):
-                for output in was.expected.keys() & now.expected.keys():
-                    first, second = was.expected[output], now.expected[output]
-                    if first.shape == second.shape:
-                        both = np.array([first.values, second.values], float)
-                        real = both[:, ~np.isnan(both).any(axis=0)]
-                        yield real[0], real[1]
+    for was, now in product(live, new):
+        if was.graph != now.graph or (was.raw or was.inputs) != (now.raw or now.inputs):
+            continue
+        for output in was.expected.keys() & now.expected.keys():
+            first, second = was.expected[output], now.expected[output]
+            if first.shape == second.shape:
+                both = np.array([first.values, second.values], float)
+                real = both[:, ~np.isnan(both).any(axis=0)]
+                yield real[0], real[1]

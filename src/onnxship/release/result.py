@@ -20,7 +20,7 @@ class Release(BaseModel):
     """
     folder: Path
     recommended: Path
-    """The fastest file that passed the gate."""
+    """The fastest file that passed the gate or, with `goal="size"`, the smallest."""
     published: Published | None = None
     manifest: Manifest
     reasons: list[str] = []

@@ -22,11 +22,7 @@ def summary_table(manifest: Manifest) -> Table:
             rows.append(
                 {
                     "File": verdict.file.removeprefix("onnx/"),
-                    "Gate": outcome(verdict)
-                    if verdict.released or not verdict.passed
-                    else "left out"
-                    if verdict.reason
-                    else "not asked for",
+                    "Gate": _fate(verdict),
                     "Against PyTorch": _brief(verdict.figures[0]) if verdict.figures else "",
                     "On labels": _brief(labelled) if labelled else "",
                     "Size": megabytes(verdict.size_bytes),
@@ -42,7 +38,7 @@ def verdict_table(verdicts: Iterable[Verdict]) -> Table:
     """One line a figure."""
     rows = []
     for verdict in verdicts:
-        head = {"File": verdict.file, "Gate": outcome(verdict)}
+        head = {"File": verdict.file, "Gate": _outcome(verdict)}
         rows += [head | _figure_row(figure) for figure in verdict.figures]
         if not verdict.figures:
             rows.append(head | dict.fromkeys(FIGURE_COLUMNS, "") | {"Note": verdict.reason or ""})
@@ -144,12 +140,22 @@ def describe_timing(shapes: dict[str, list[int]], machine: Machine) -> str:
     return f"Timed with {name} {shape}{more} on {machine.cpu}, {machine.threads} threads.{provider}"
 
 
-def outcome(verdict: Verdict) -> str:
+def megabytes(size: int | None) -> str:
+    if size is None:
+        return ""
+    decimals = 0 if size > 1e8 else 1 if size > 1e6 else 3
+    return f"{size / 1e6:.{decimals}f} MB"
+
+
+def _outcome(verdict: Verdict) -> str:
     return "passed" if verdict.passed else "failed"
 
 
-def megabytes(size: int | None) -> str:
-    return "" if size is None else f"{size / 1e6:.{0 if size > 1e8 else 1 if size > 1e6 else 3}f} MB"
+def _fate(verdict: Verdict) -> str:
+    """A file that passed may still be missing from the release."""
+    if verdict.passed and not verdict.released:
+        return "left out" if verdict.reason else "not asked for"
+    return _outcome(verdict)
 
 
 def _generation(timing: Timing) -> dict[str, str]:
@@ -163,8 +169,10 @@ def _generation(timing: Timing) -> dict[str, str]:
 
 
 def _trial_outcome(trial: Trial) -> str:
-    if trial.chosen or trial.budget_used is None:
-        return "chosen" if trial.chosen else "not scored"
+    if trial.chosen:
+        return "chosen"
+    if trial.budget_used is None:
+        return "not scored"
     return "fits" if trial.budget_used <= 1 else "over the budget"
 
 

@@ -18,8 +18,10 @@ from onnxship.hashing import hash_file, hash_value
 from onnxship.manifest import Evidence, Source
 from onnxship.settings import Settings
 
-FACTS = ("vocab_size", "hidden_size")
-OTHER_NAMES = {"hidden_size": ("dim", "n_embd", "d_model")}
+FACTS = {"vocab_size": ("vocab_size",), "hidden_size": ("hidden_size", "dim", "n_embd", "d_model")}
+"""What a file's metadata takes from the config, and the keys under which configs have it."""
+MODULE_OF_A_CLASS = re.compile(r'(\w+)\.\w+"')
+RELATIVE_IMPORT = re.compile(r"from\s+\.(\w*)\s+import\s+(\([^)]*|.*)")
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,7 @@ def fingerprint(folder: Path, names: Iterable[str]) -> str:
 def config_facts(folder: Path) -> dict[str, str]:
     config = read_json(folder / "config.json")
     config |= config.get("text_config") or {}
-    found = {
-        fact: [config[key] for key in (fact, *OTHER_NAMES.get(fact, ())) if key in config] for fact in FACTS
-    }
+    found = {fact: [config[key] for key in keys if key in config] for fact, keys in FACTS.items()}
     return {fact: str(values[0]) for fact, values in found.items() if values}
 
 
@@ -93,19 +93,13 @@ def _needs_own_code(folder: Path, settings: Settings) -> bool:
 
 def _named_code(folder: Path) -> set[str]:
     """The files that auto_map names, and what they import. A training script beside them stays there."""
-    classes = re.findall(
-        r"(\w+)\.\w+\"", json.dumps([read_json(folder / name).get("auto_map") for name in CONFIGS])
-    )
-    waiting, found = list(classes), set()
+    auto_maps = json.dumps([read_json(folder / name).get("auto_map") for name in CONFIGS])
+    waiting, found = MODULE_OF_A_CLASS.findall(auto_maps), set()
     while waiting:
-        if (name := f"{waiting.pop()}.py") not in found and (folder / name).is_file():
-            found.add(name)
-            imports = re.findall(
-                r"from\s+\.(\w*)\s+import\s+(\([^)]*|.*)", (folder / name).read_text(errors="replace")
-            )
-            waiting += [
-                name
-                for module, names in imports
-                for name in ([module] if module else re.findall(r"\w+", names))
-            ]
+        name = f"{waiting.pop()}.py"
+        if name in found or not (folder / name).is_file():
+            continue
+        found.add(name)
+        for module, imported in RELATIVE_IMPORT.findall((folder / name).read_text(errors="replace")):
+            waiting += [module] if module else re.findall(r"\w+", imported)
     return found

@@ -48,11 +48,13 @@ def _plan(release: Path, settings: Settings) -> dict[str, Path]:
 def _replace_together(copies: dict[Path, Path], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".onnxship-", dir=folder) as scratch, ExitStack() as undo:
-        staged = {
-            target: shutil.copyfile(source, Path(scratch, target.name)) for target, source in copies.items()
-        }
-        for target, new in staged.items():
+        for target, source in copies.items():
+            shutil.copyfile(source, Path(scratch, target.name))
+        for target in copies:
+            new, old = Path(scratch, target.name), Path(scratch, f".{target.name}")
             if os.path.lexists(target):
-                undo.callback(target.replace(new.with_name(f".{new.name}")).replace, target)
-            undo.callback(new.replace(target).unlink)
+                target.replace(old)
+                undo.callback(old.replace, target)
+            new.replace(target)
+            undo.callback(target.unlink)
         undo.pop_all()

@@ -32,7 +32,8 @@ def live_model(
     out, model = options.get("out"), _unwrapped(model)
     beside = Path(out).expanduser().parent if out and not keep else Path()
     kind = getattr(getattr(model, "config", None), "model_type", None) or type(model).__name__
-    name = label_of(str(Path(out).resolve()) if out else options.get("push") or "") or kind
+    destination = str(Path(out).resolve()) if out else options.get("push") or ""
+    name = label_of(destination) or kind
     with snapshot(beside, name, lambda folder: save_model(model, folder), tokenizer, keep=keep) as folder:
         yield folder
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnxship.checkpoint.files import (
@@ -98,7 +98,7 @@ def with_processor(found: Origin, settings: Settings) -> Origin:
         for name, path in linked.items():
             try:
                 (folder / name).symlink_to(path)
-            except OSError:  # Windows keeps links for administrators.
+            except OSError:  # Not every file system has links.
                 shutil.copyfile(path, folder / name)
         return Plain()
 
@@ -128,7 +128,7 @@ def build(sources: Sequence[Files], options: object, write: Callable[[Path], Pla
 
 def as_origin(found: Origin, plain: Plain, notes: Sequence[str]) -> Origin:
     origin = Origin.of_folder(plain.folder, found.name, found.revision)
-    return replace(origin, notes=(*found.notes, *plain.notes, *notes))
+    return origin.noting(*found.notes, *plain.notes, *notes)
 
 
 def _other_companions(origin: Origin) -> list[str]:

@@ -38,9 +38,8 @@ def write_merged(
         settings,
         hint=(declared.get("auto_mapping") or {}).get("base_model_class", ""),
     )
-    architecture.same_kind = architecture.saved["architectures"] == base.read_json("config.json").get(
-        "architectures"
-    )
+    base_classes = base.read_json("config.json").get("architectures")
+    architecture.same_kind = architecture.saved["architectures"] == base_classes
     stored = read_weights(source, adapter_files(adapter), trust_pickle=False).weights
     replaced = {
         name.removeprefix("base_model.model.").replace(".base_layer.", "."): tensor.shape

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 from onnxship.checkpoint.files import ADAPTER_CONFIG, list_folder, model_files, read_json
@@ -35,7 +34,7 @@ def choose_checkpoint(found: Origin) -> Origin:
             "Wait until one is written, or copy it again."
         )
     chosen, reason = _choose(complete, numbered)
-    origin = replace(Origin.of_folder(chosen, found.name), revision=found.revision)
+    origin = Origin.of_folder(chosen, found.name, found.revision)
     return origin.noting(f"The Trainer folder has no final model, so {chosen.name} was taken: {reason}.")
 
 

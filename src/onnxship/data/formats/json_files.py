@@ -23,11 +23,11 @@ Events = Iterator[tuple[str, Any]]
 
 
 def read_json_rows(file: TextFile, reading: Reading) -> Iterator[Row]:
-    base = file.path.parent
-    for where, value in _documents(file) if _is_document(file) else _lines(file):
+    base, is_document = file.path.parent, _is_document(file)
+    for where, value in _documents(file) if is_document else _lines(file):
         if isinstance(value, dict):
             yield reading.row(value, where, base)
-        elif isinstance(value, str) and where.startswith("Item"):
+        elif isinstance(value, str) and is_document:
             yield Row({reading.main_input: value}, where, base)
         else:
             raise BadInput(f"{where} is not a JSON object. {FIX}")
@@ -132,7 +132,8 @@ class _Document:
             else:
                 members[key] = self._value(event, value, depth=1)
         if self._rows == before:
-            yield from (not before and _from_columns(members)) or [members]
+            rows = _from_columns(members) if before == 0 else None
+            yield from rows or [members]
 
     def _value(self, event: str, value: Any, depth: int) -> Any:
         if not event.startswith("start_"):

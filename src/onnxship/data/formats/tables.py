@@ -32,9 +32,9 @@ def find_header(file: TextFile, reading: Reading) -> Header | None:
     csv.field_size_limit(limits.ROW_LENGTH)
     lines = list(islice(file.lines(), HEADER_WITHIN))
     best, best_merit = None, (0, 0)
-    for delimiter in sorted(
-        DELIMITERS, key=lambda one: (one == "\t") != (file.path.suffix.lower() == ".tsv")
-    ):
+    others = DELIMITERS.replace("\t", "")
+    by_preference = f"\t{others}" if file.path.suffix.lower() == ".tsv" else f"{others}\t"
+    for delimiter in by_preference:
         widest_above = 0
         for number, line in enumerate(lines, start=1):
             cells = _cells(line, delimiter)
