@@ -96,6 +96,8 @@ def score(sides, values, **traits):
         ((0.80, 0.95), True, {}, []),
         ((0.10, 0.15), False, {}, ["metric"]),
         ((0.15, 0.10), False, {}, []),
+        ((30.0, 29.9), True, {}, []),
+        ((30.0, 29.5), True, {}, ["metric"]),
     ],
 )
 def test_a_metric_on_the_same_data(sides, values, higher_is_better, budget, found):

@@ -93,7 +93,8 @@ def _metrics(live: Manifest, new: Manifest, budget: Mapping[str, float]) -> Iter
         was = before.get((verdict.file, now.name, now.output))
         if was is None or now.value is None:
             continue
-        fall = (was - now.value) * (1 if now.higher_is_better else -1)
+        # As in the gate, a metric above 1 is its own scale.
+        fall = (was - now.value) * (1 if now.higher_is_better else -1) / max(abs(was), 1)
         drop = now.model_copy(update={"name": "metric_drop", "value": fall, "at_least": None})
         if not (drop := Budget({}, budget, verdict.variant).bind(drop)).passed:
             yield Change(
