@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Sequence
-from contextlib import chdir
+from contextlib import chdir, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from pydantic import ValidationError
 
 from onnxship.catalog.document import Item, read_document
 from onnxship.errors import BadInput, did_you_mean, explained
+from onnxship.options.base import FILE_STEM, read_pairs
 from onnxship.settings import Settings
 
 SECTIONS = ("defaults", "models")
-MODEL_NAME = r"\w[\w.-]*"
 PLACEHOLDER = "{model}"
+MAPPINGS = {name for name, field in Settings.model_fields.items() if get_origin(field.annotation) is dict}
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,9 @@ class Catalog:
 
     def choose(self, names: Sequence[str]) -> list[str]:
         """`names`, each once, or all models if there are none."""
-        return [name for name in dict.fromkeys(names or self.models) if self.entry(name)]
+        for name in names:
+            self.entry(name)  # Raises for an unknown one.
+        return list(dict.fromkeys(names or self.models))
 
 
 def read_catalog(path: Path) -> Catalog:
@@ -48,6 +50,7 @@ def read_catalog(path: Path) -> Catalog:
     # Each option makes its own paths absolute, so none can be missed by a list kept here.
     with chdir(path.parent):
         models = {name: _settings(name, entry, defaults) for name, entry in entries.items()}
+    _check_names(entries)
     _check_destinations(models, entries)
     return Catalog(path, models)
 
@@ -64,16 +67,16 @@ def _options(item: Item, what: str) -> dict[str, Item]:
 
 
 def _settings(name: str, entry: Item, defaults: dict[str, Item]) -> Settings:
-    if not re.fullmatch(MODEL_NAME, name):
+    if not FILE_STEM.fullmatch(name):
         raise entry.error(f"'{name}' cannot be a model's name. Use letters, digits, '.', '_' and '-'.")
     own = _options(entry, f"the entry '{name}'")
     values: dict[str, Any] = {}
     for key, item in (*defaults.items(), *own.items()):
         value, inherited = _fill_in(item.value(key), name), values.pop(key, None)
+        if key in MAPPINGS:
+            value = _merged(inherited, value)
         if value is not None:
-            values[key] = (
-                inherited | value if isinstance(inherited, dict) and isinstance(value, dict) else value
-            )
+            values[key] = value
     if "source" not in values:
         raise entry.error(f"'{name}' has no source. Add `source:` with a checkpoint folder or a Hub id.")
     values.setdefault("out", f"releases/{name}")
@@ -81,6 +84,13 @@ def _settings(name: str, entry: Item, defaults: dict[str, Item]) -> Settings:
         return Settings.parse(values)
     except BadInput as error:
         raise (defaults | own).get(_wrong_key(values), entry).error(str(error)) from None
+
+
+def _merged(inherited: object, own: object) -> object:
+    """Key by key, however each is spelt. What is spelt wrongly is left for `Settings` to report."""
+    with suppress(ValueError):
+        inherited, own = read_pairs(inherited), read_pairs(own)
+    return inherited | own if isinstance(inherited, dict) and isinstance(own, dict) else own
 
 
 def _fill_in(value: Any, name: str) -> Any:
@@ -101,15 +111,17 @@ def _wrong_key(values: dict[str, Any]) -> str:
     return ""
 
 
+def _check_names(entries: dict[str, Item]) -> None:
+    first: dict[str, str] = {}
+    for name, entry in entries.items():
+        if (other := first.setdefault(name.casefold(), name)) != name:
+            raise entry.error(f"'{name}' and '{other}' differ only in case. Rename one.")
+
+
 def _check_destinations(models: dict[str, Settings], entries: dict[str, Item]) -> None:
     """Two models with one destination would replace each other every night."""
     owners: dict[str, str] = {}
     for name, settings in models.items():
-        if name.casefold() in owners:
-            raise entries[name].error(
-                f"'{name}' and '{owners[name.casefold()]}' differ only in case. Rename one."
-            )
-        owners[name.casefold()] = name
         for key, place in _destinations(settings).items():
             # The Hub ignores case, and so do the usual file systems of macOS.
             if (other := owners.setdefault(f"{key} {place}".casefold(), name)) != name:

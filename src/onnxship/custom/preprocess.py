@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from onnxship.custom.code import UserFunction, users_fault
-from onnxship.data.rows import Row
+from onnxship.data.labels import IGNORED
+from onnxship.data.row import Row
 from onnxship.errors import BadInput
 from onnxship.gate.cases import Array, Tensors
 from onnxship.hashing import hash_value
@@ -21,7 +23,6 @@ from onnxship.task_types.classification import Classification
 from onnxship.task_types.text import TextTask
 
 MEDIA = ("audio", "image")
-IGNORED_LABEL = -100
 
 
 @dataclass(frozen=True)
@@ -71,20 +72,19 @@ class Preprocessed(TaskType[Any]):
             return sample.input.tensors
         with users_fault(f"{sample.where}: --preprocess"):
             given = self._function(dict(sample.input))
-        try:
-            arrays = (
-                {name: np.asarray(value) for name, value in given.items()}
-                if isinstance(given, Mapping)
-                else {}
-            )
-        except ValueError:
-            arrays = {}
+        arrays: Tensors = {}
+        if isinstance(given, Mapping):
+            with suppress(ValueError):  # A ragged list.
+                arrays = {name: np.asarray(value) for name, value in given.items()}
         if not arrays or any(array.dtype.kind not in "biuf" or not array.size for array in arrays.values()):
             raise BadInput(
                 f"{sample.where}: --preprocess returned {str(given)[:80]}. Return a dict of tensors or lists "
                 'of numbers, such as {"input_ids": [101, 2023, 102]}.'
             )
-        return {name: a.astype(np.float32 if a.dtype.kind == "f" else np.int64) for name, a in arrays.items()}
+        return {
+            name: array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+            for name, array in arrays.items()
+        }
 
     @cached_property
     def _function(self) -> Callable[[dict[str, Any]], object]:
@@ -139,7 +139,7 @@ class PreprocessedText(Preprocessed, TextTask):
         whole = [self.tensors(sample) for sample in samples]
         rows = [{name: self._cut(row) for name, row in tensors.items()} for tensors in whole]
         lengths = [len(row["input_ids"]) for row in rows]
-        fills = {"input_ids": self.config.get("pad_token_id") or 0, "labels": IGNORED_LABEL}
+        fills = {"input_ids": self.config.get("pad_token_id") or 0, "labels": IGNORED}
         tensors = {
             name: _stack([row[name] for row in rows], fills.get(name, 0), self.padded_length or 0)
             for name in rows[0]
@@ -152,7 +152,7 @@ class PreprocessedText(Preprocessed, TextTask):
         tags = batch.tensors.pop("labels", None)
         if tags is None or self.name != "token-classification":
             return batch, sample.label
-        return batch, [(token, int(tag)) for token, tag in enumerate(tags[0]) if tag != IGNORED_LABEL]
+        return batch, [(token, int(tag)) for token, tag in enumerate(tags[0]) if tag != IGNORED]
 
     def scored_positions(self, batch: Encoded, output: Array) -> Array | None:
         return self.real_positions(batch, output)

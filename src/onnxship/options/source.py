@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from onnxship.options.base import REPO_ID, Options, option
+from onnxship.options.base import Options, could_be_hub_id, option
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".ckpt", ".pt", ".pth.tar", ".pth")
 HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
@@ -64,25 +64,26 @@ class SourceOptions(Options):
 
 def place(given: str | Path) -> str:
     """An absolute path, or a Hub id with `@revision` if one is named."""
-    if isinstance(given, str) and ("://" in given or given.split("/")[0] in HUB_HOSTS):
+    if isinstance(given, str) and _is_address(given):
         return _hub_address(given)
     try:
         path = Path(given).expanduser()
     except RuntimeError:
         raise ValueError("it starts with the home folder of a user who does not exist") from None
     repo = str(given).split("@")[0]
-    could_be_id = isinstance(given, str) and REPO_ID.fullmatch(repo if "/" in repo else f"a/{repo}")
-    if could_be_id and not path.exists() and not ("/" not in repo and repo.endswith(WEIGHT_SUFFIXES)):
-        return str(given)
+    is_file_name = "/" not in repo and repo.endswith(WEIGHT_SUFFIXES)
+    if isinstance(given, str) and could_be_hub_id(repo) and not is_file_name and not path.exists():
+        return given
     # In the Hub cache a file is a link to a blob, whose name and neighbours say nothing.
     return str(path.parent.resolve() / path.name if path.is_file() else path.resolve())
 
 
 def label_of(source: str) -> str:
     """The model's short name, for runs, artifacts and the default folder."""
-    with suppress(ValueError):
-        source = _hub_address(source).split("@")[0] if "://" in source else source
-    path = Path(source)
+    if _is_address(source):
+        with suppress(ValueError):
+            source = _hub_address(source)
+    path = Path(source if Path(source).is_absolute() else source.partition("@")[0])
     if cached := SNAPSHOT.search(path.as_posix()):
         return cached["repo"].split("--")[-1]
     name = path.name
@@ -90,6 +91,10 @@ def label_of(source: str) -> str:
         name = next((name.removesuffix(end) for end in WEIGHT_SUFFIXES if name.endswith(end)), name) or name
     says_nothing = re.fullmatch(r"checkpoint(-\d+)?|(pytorch_|adapter_)?model|best|final|last", name)
     return f"{path.parent.name}-{name}" if says_nothing and path.parent.name else name
+
+
+def _is_address(source: str) -> bool:
+    return "://" in source or source.split("/")[0] in HUB_HOSTS
 
 
 def _hub_address(address: str) -> str:

@@ -12,7 +12,7 @@ from onnxship.checkpoint.forms.quantized import refuse_quantized
 from onnxship.checkpoint.origin import Origin, locate
 from onnxship.checkpoint.weights import check_whole
 from onnxship.errors import BadInput
-from onnxship.options.base import REPO_ID
+from onnxship.options.base import could_be_hub_id
 from onnxship.options.source import SNAPSHOT, place
 from onnxship.settings import Settings
 
@@ -60,11 +60,11 @@ def merge_adapter(found: Origin, settings: Settings) -> Origin:
         progress.report("merging the adapter")
         from onnxship.checkpoint.forms.merging import write_merged
 
-        blueprint = write_merged(found, adapter, base, model, settings, folder)
-        if not blueprint.same_vocabulary:
+        architecture = write_merged(found, adapter, base, model, settings, folder)
+        if not architecture.same_vocabulary:
             companions.refuse_tokenizer_of(base)
-        companions.copy(folder, with_modules=blueprint.same_kind)
-        return Plain(notes=blueprint.notes)
+        companions.copy(folder, with_modules=architecture.same_kind)
+        return Plain(notes=architecture.notes)
 
     options = [peft, settings.pick("task", "trust_remote_code")]
     plain = build([adapter, model, companions.files, companions.modules], options, write)
@@ -83,7 +83,7 @@ def _declared_base(found: Origin) -> Origin:
         return locate(place(name))
     cached = SNAPSHOT.search(name.replace("\\", "/"))
     repo = cached["repo"].replace("--", "/") if cached else name
-    if not REPO_ID.fullmatch(repo if "/" in repo else f"a/{repo}"):
+    if not could_be_hub_id(repo):
         raise BadInput(f"The adapter {found} was trained on {name}, which is not at hand. {NAME_THE_BASE}")
     try:
         return locate(repo, cached["commit"] if cached else config.get("revision"))
