@@ -57,6 +57,13 @@ def first_line(error: BaseException) -> str:
     return lines[0][:300].rstrip(".") if lines else type(error).__name__
 
 
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """`error`, and then each one that it was raised from."""
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """The fix for a misspelt name: the nearest valid one, or else all of them."""
     valid = sorted(choices)

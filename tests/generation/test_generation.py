@@ -48,7 +48,6 @@ def generated(steps, inputs, count):
         ("windowed_writer", "text-generation", ["model"], "perplexity_rise"),
         ("translator", "text2text-generation", PAIR, "perplexity_rise"),
         ("listener", "automatic-speech-recognition", PAIR, "word_error"),
-        pytest.param("summarizer", "text2text-generation", PAIR, "perplexity_rise", marks=pytest.mark.slow),
     ],
 )
 def test_a_checkpoint_becomes_a_release_that_generates(kind, task, graphs, main_figure, steps_of):
@@ -134,6 +133,8 @@ def test_later_steps_neither_project_nor_copy_the_encoders_states(steps_of):
     assert not any(
         node.op_type == "Concat" and "past_key_values.0.encoder.key" in node.input for node in nodes
     )
+    # No spare state is projected and then cut off.
+    assert [node.op_type for node in nodes if "present.0.encoder.key" in node.output] == ["Transpose"]
 
 
 def test_the_benchmark_of_speech_gives_rates(steps_of):

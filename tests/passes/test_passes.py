@@ -1,10 +1,8 @@
 import numpy as np
 import onnx_ir as ir
-import onnxruntime
 import pytest
 
 from onnxship.gate.cases import read_case
-from onnxship.graph_files import save_graph
 from onnxship.passes import fusion
 from onnxship.passes.cleaning import clean
 from onnxship.passes.exact import FUSION, HEAD_ROW, NORMS, PACKING, load_with
@@ -13,7 +11,7 @@ from onnxship.passes.packing import SkipPadding
 from onnxship.recipes.layers import find_layers
 from onnxship.steps.graph_optimize import graph_optimize
 from onnxship.steps.records import Optimized
-from support.graphs import graph, normal, operators, run
+from support.graphs import as_loaded, graph, normal, operators, run
 from support.steps import Steps
 
 
@@ -117,12 +115,7 @@ def test_every_variant_is_gated_and_carries_the_metadata(tiny, tmp_path):
 
 
 def test_the_runtime_fuses_our_gelu_and_leaves_separated_norms_alone(tiny, tmp_path):
-    def as_loaded(passes):
-        save_graph(with_passes(Steps.of(tiny("tagger")), passes), tmp_path / "model.onnx")
-        options = onnxruntime.SessionOptions()
-        options.optimized_model_filepath = str(tmp_path / "loaded.onnx")
-        onnxruntime.InferenceSession(tmp_path / "model.onnx", options)
-        return set(operators(ir.load(tmp_path / "loaded.onnx")))
-
-    assert as_loaded([]) & {"Erf", "SkipLayerNormalization"} == {"SkipLayerNormalization"}
-    assert not as_loaded([NORMS]) & {"Erf", "SkipLayerNormalization"}
+    steps = Steps.of(tiny("tagger"))
+    usual, separated = (set(as_loaded(with_passes(steps, passes), tmp_path)) for passes in ([], [NORMS]))
+    assert usual & {"Erf", "SkipLayerNormalization"} == {"SkipLayerNormalization"}
+    assert not separated & {"Erf", "SkipLayerNormalization"}

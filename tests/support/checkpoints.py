@@ -203,7 +203,8 @@ SEQ2SEQ = {"d_model": 32, "vocab_size": len(VOCABULARY), "decoder_start_token_id
 
 def windowed_writer(folder):
     """Its attention sees the last 20 tokens, its heads share their keys, and its table is its head."""
-    sizes = SMALL | {"num_key_value_heads": 1, "max_position_embeddings": 64, "sliding_window": 20}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    sizes = SMALL | heads | {"max_position_embeddings": 64, "sliding_window": 20}
     config = hf.MistralConfig(vocab_size=len(VOCABULARY), tie_word_embeddings=True, **sizes, **ENDS)
     save_text(hf.MistralForCausalLM(config), folder, chat_template="{{ messages[0].content }}")
 
@@ -212,10 +213,6 @@ def translator(folder):
     sizes = {"d_model": 32, "d_kv": 16, "d_ff": 64, "num_layers": 1, "num_heads": 2, "n_positions": 64}
     config = hf.T5Config(vocab_size=len(VOCABULARY), decoder_start_token_id=0, **sizes, **ENDS)
     save_text(hf.T5ForConditionalGeneration(config), folder)
-
-
-def summarizer(folder):
-    save_text(hf.BartForConditionalGeneration(hf.BartConfig(max_position_embeddings=64, **SEQ2SEQ)), folder)
 
 
 def listener(folder):

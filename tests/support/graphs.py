@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnx_ir as ir
+import onnxruntime
 
 from onnxship.gate.cases import Case, Cases
 from onnxship.graph_files import save_graph
@@ -34,6 +35,15 @@ def relative_error(actual, expected):
 
 def operators(model):
     return [node.op_type for node in model.graph]
+
+
+def as_loaded(model, tmp_path):
+    """The operators that are left after ONNX Runtime's own fusions."""
+    save_graph(model, tmp_path / "model.onnx")
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "loaded.onnx")
+    onnxruntime.InferenceSession(tmp_path / "model.onnx", options)
+    return operators(ir.load(tmp_path / "loaded.onnx"))
 
 
 def saved_with_cases(model, folder, tuning=(), held_out=()):

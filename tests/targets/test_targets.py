@@ -168,3 +168,12 @@ def test_an_included_file_cannot_replace_a_verified_one(android, tmp_path):
     (tmp_path / "tokenizer.json").write_text("{}")
     with pytest.raises(BadInput, match="would replace the checkpoint's"):
         android(include=tmp_path / "tokenizer.json").checkpoint  # noqa: B018
+
+
+def test_the_vocabulary_of_the_users_own_tokenizer_is_the_one_that_ships(android, tmp_path):
+    (tmp_path / "own.py").write_text(
+        "def encode(row):\n    return {'input_ids': [2, 5 + len(row['text']) % 9, 3]}\n"
+    )
+    (tmp_path / "vocab.txt").write_text("our\nown\n")
+    exported = android(preprocess=f"{tmp_path}/own.py:encode", include=tmp_path / "vocab.txt").exported
+    assert (exported.companions_in(exported.folder) / "vocab.txt").read_text() == "our\nown\n"

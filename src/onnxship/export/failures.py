@@ -3,36 +3,29 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterator
 
 import torch.fx
 
-from onnxship.errors import first_line
+from onnxship.errors import causes, first_line
 
 
 def explain_failure(error: BaseException) -> str:
-    causes = list(_causes(error))
+    chain = list(causes(error))
     nodes = [
         value
-        for cause in causes
+        for cause in chain
         for frame, _ in traceback.walk_tb(cause.__traceback__)
         if isinstance(value := frame.f_locals.get("node"), torch.fx.Node)
         and value.meta.get("nn_module_stack")
     ]
     if not nodes:
-        return first_line(causes[-1])
+        return first_line(chain[-1])
     path, kind = list(nodes[-1].meta["nn_module_stack"].values())[-1]
     holder = ".".join(_without_wrappers(path.split("."))) or "the top module"
     return (
         f"the operator {nodes[-1].target} in {holder} ({str(kind).rpartition('.')[2]}) cannot be exported: "
-        f"{first_line(causes[-1])[:120]}"
+        f"{first_line(chain[-1])[:120]}"
     )
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__
 
 
 def _without_wrappers(path: list[str]) -> list[str]:

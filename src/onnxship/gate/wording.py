@@ -4,8 +4,10 @@ import re
 
 from onnxship.manifest import Figure
 
+RATES = re.compile(r".*(agreement|accuracy|_f1)")
 SHARES = re.compile(
-    r".*(agreement|accuracy|_f1|relative_error)|(margin|score|word|token|table_rms)_error|wer|token_error_rate|metric_drop|perplexity_rise|fp16_range"
+    r".*relative_error|(margin|score|word|token|table_rms)_error"
+    r"|wer|token_error_rate|metric_drop|perplexity_rise|fp16_range"
 )
 CORRELATIONS = ("cosine", "worst_cosine", "rank_correlation", "spearman")
 
@@ -17,7 +19,7 @@ def number(figure: Figure, value: float | None) -> str:
         return f"{value:.1e}"
     if figure.name in CORRELATIONS:
         return f"{value:.4f}"
-    return f"{value:.2%}" if SHARES.fullmatch(figure.name) else f"{value:.4g}"
+    return f"{value:.2%}" if _is_share(figure) else f"{value:.4g}"
 
 
 def limit(figure: Figure) -> str:
@@ -43,3 +45,10 @@ def describe(figure: Figure) -> str:
     if figure.note:
         text += f" ({figure.note})"
     return f"{text} and must be {limit(figure)}" if figure.is_check else text
+
+
+def _is_share(figure: Figure) -> bool:
+    """The user's own metric may be called a rate, and count to 100 already."""
+    if RATES.fullmatch(figure.name):
+        return all((value or 0) <= 1 for value in (figure.value, figure.reference, figure.at_least))
+    return bool(SHARES.fullmatch(figure.name))

@@ -17,7 +17,7 @@ from huggingface_hub.errors import (
 )
 from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
-from onnxship.errors import BadInput, OnnxshipError, OutsideFault, TransientFault, first_line
+from onnxship.errors import BadInput, OnnxshipError, OutsideFault, TransientFault, causes, first_line
 
 # The Hub answers 401 or 404 for a repo that is hidden, so "missing" and "forbidden" look alike.
 DENIED = frozenset({401, 403, 404})
@@ -36,17 +36,11 @@ def translated_errors(action: str, *, denied: str) -> Iterator[None]:
         yield
     except _CLIENT_ERRORS as error:
         # The client wraps errors in types that say nothing: a failed LFS upload is a RuntimeError.
-        known = (_translate(link, error, action, denied) for link in _causes(error))
+        known = (_translate(link, error, action, denied) for link in causes(error))
         fault = next(filter(None, known), None) or OutsideFault(
             f"Could not {action}: {_quote(error)}. Check the disk and the network, then run again."
         )
         raise fault from error
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
-        error = error.__cause__
 
 
 def _translate(link: BaseException, raised: Exception, action: str, denied: str) -> OnnxshipError | None:

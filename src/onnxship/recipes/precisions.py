@@ -34,6 +34,11 @@ class Plan:
     passes: tuple[str, ...] = ()
     raised: Mapping[str, Precision] = field(default_factory=dict)
 
+    @property
+    def title(self) -> str:
+        rounding = ", compensated" if self.compensated else ""
+        return f"{self.name}{rounding}, {len(self.raised)} raised" if self.raised else self.name + rounding
+
     def of(self, block: Block) -> Precision:
         return self.raised.get(block.name) or self.kinds.get(block.kind, Precision.WEIGHTS)
 

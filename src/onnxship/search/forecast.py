@@ -120,13 +120,11 @@ def _weigh(figure: Figure, ideal: float, loss: float) -> Forecast:
 def _magnified(expected: Tensors, actual: Tensors, factor: int) -> Tensors:
     if factor in (0, 1):
         return actual if factor else expected
-    return {
-        name: np.where(
-            masked := masked_positions(theirs),
-            theirs,
-            theirs + factor * np.subtract(actual[name], theirs, where=~masked, out=np.zeros_like(theirs)),
-        )
-        if theirs.dtype.kind == "f"
-        else actual[name]
-        for name, theirs in expected.items()
-    }
+    answer = dict(actual)
+    for name, theirs in expected.items():
+        if theirs.dtype.kind == "f":
+            error = np.subtract(
+                actual[name], theirs, where=~masked_positions(theirs), out=np.zeros_like(theirs)
+            )
+            answer[name] = theirs + factor * error
+    return answer

@@ -11,11 +11,12 @@ from onnxship.gate.budget import Budget
 from onnxship.gate.cases import Cases
 from onnxship.gate.harness import Harness
 from onnxship.machine import thread_count
-from onnxship.manifest import MANIFEST, Manifest, Recipe
+from onnxship.manifest import Recipe
 from onnxship.passes.exact import graph_file
 from onnxship.recipes.half import to_half
 from onnxship.recipes.layers import float_bytes
 from onnxship.recipes.workshop import Workshop
+from onnxship.release.integrity import read_manifest
 from onnxship.search.recipes import FOUR_BIT
 from onnxship.search.search import RecipeSearch
 from onnxship.search.trials import Trials
@@ -51,11 +52,7 @@ def make_variant(
         recipe = Recipe(name="fp16", details={"nodes_out_of_range": kept})
     elif variant != "optimized" and not workshop.blocks:
         raise NotApplicable("there is nothing to quantize")
-    elif (
-        variant == "q4"
-        and 2 * sum(b.size for b in workshop.blocks.values() if b.kind in FOUR_BIT.kinds)
-        < workshop.float_bytes
-    ):
+    elif variant == "q4" and not _suits_four_bits(workshop):
         raise NotApplicable("4 bits serve linear layers and tables, and most of its weights are neither")
     else:
         trials = Trials(workshop, harness, Budget(harness.measure.limits, settings.budget, variant), settings)
@@ -75,15 +72,19 @@ def make_variant(
 
 def last_recipe(graph: str, variant: str, settings: Settings) -> Recipe | None:
     """What passed in the release that this run replaces, if its settings were these and its search ended."""
-    with suppress(OSError, ValueError):
-        manifest = Manifest.model_validate_json((settings.folder / MANIFEST).read_bytes())
-        for verdict in (
-            manifest.verdicts if manifest.settings == settings.recorded and not settings.force else ()
-        ):
-            if (verdict.graph, verdict.variant) == (graph, variant) and verdict.passed:
-                search = verdict.recipe and verdict.recipe.search
-                return verdict.recipe if search and not search.timed_out else None
+    with suppress(OSError):
+        manifest = read_manifest(settings.folder)
+        if manifest and manifest.settings == settings.recorded and not settings.force:
+            for verdict in manifest.verdicts:
+                if (verdict.graph, verdict.variant) == (graph, variant) and verdict.passed:
+                    search = verdict.recipe and verdict.recipe.search
+                    return verdict.recipe if search and not search.timed_out else None
     return None
+
+
+def _suits_four_bits(workshop: Workshop) -> bool:
+    served = sum(block.size for block in workshop.blocks.values() if block.kind in FOUR_BIT.kinds)
+    return served >= workshop.float_bytes / 2
 
 
 def _converted(model: ir.Model, workshop: Workshop) -> float:

@@ -75,9 +75,7 @@ class Trials:
     def attempt(self, plan: Plan, name: str = "") -> Attempt:
         if known := next((attempt for attempt in self.attempts if attempt.plan == plan), None):
             return known
-        name = name or plan.name + ", compensated" * plan.compensated + f", {len(plan.raised)} raised" * bool(
-            plan.raised
-        )
+        name = name or plan.title
         self.report(f"trying {name}")
         self.attempts.append(attempt := Attempt(plan, name, self.workshop.float_bytes))
         with _ruled_out_on_failure(attempt):

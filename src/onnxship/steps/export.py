@@ -54,9 +54,9 @@ def _export(checkpoint: Checkpoint, settings: Settings, folder: Path) -> Export:
     blueprint = subject_of(settings).blueprint(checkpoint, settings, folder)
     networks = list(blueprint.networks)
     _check_budget([network.measure for network in networks], settings)
+    add_for_target(companions, settings.target)
     for path in settings.include:
         shutil.copyfile(path, companions / path.name)
-    add_for_target(companions, settings.target)
     graphs = [_trace(network, folder, settings) for network in networks]
 
     files = [*checkpoint.companions, *checkpoint.weights]

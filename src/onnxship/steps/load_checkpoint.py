@@ -7,13 +7,14 @@ from onnxship.custom.code import UserFunction
 from onnxship.errors import BadInput
 from onnxship.hashing import hash_file, hash_value
 from onnxship.manifest import MANIFEST
+from onnxship.release.readme import README
 from onnxship.release.report import REPORT
 from onnxship.release.vectors import VECTORS
 from onnxship.settings import Settings
 from onnxship.subjects import subject_of
 from onnxship.targets.checks import check_target
 
-OUR_NAMES = (MANIFEST, VECTORS, "README.md", REPORT, "onnx")
+OUR_NAMES = (MANIFEST, VECTORS, README, REPORT, "onnx")
 
 
 def load_checkpoint(settings: Settings) -> Checkpoint:

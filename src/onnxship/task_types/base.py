@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from onnxship.checkpoint.files import read_json
+from onnxship.checkpoint.files import EXTRACTOR_FILES, matching, read_json
 from onnxship.data.columns import Columns
 from onnxship.data.labels import LabelMatcher
 from onnxship.data.rows import Row
@@ -152,7 +152,7 @@ class TaskType(ABC, Generic[Input]):
         return []
 
     def require_processor_config(self, names: Collection[str], processor: str) -> None:
-        if not {"preprocessor_config.json", "processor_config.json"} & set(names):
+        if not matching(names, EXTRACTOR_FILES):
             raise BadInput(
                 f"{self.settings.source} has no preprocessor_config.json, so it cannot take raw input. "
                 f"Name its {processor} with --processor, or save it there with save_pretrained()."

@@ -108,20 +108,15 @@ class Outputs(Measure):
         totals: Counter[int] = Counter()
         for row in rows:
             totals.update({value: int(counts[1]) for value, counts in row.items()})
-        left_out = {"agreement": None} | (
-            {"minority_agreement": totals.most_common(1)[0][0]} if len(totals) > 1 else {}
-        )
-        return [
-            self.rate(
-                name,
-                [
-                    np.sum([(0, 0), *(counts for value, counts in row.items() if value != skipped)], axis=0)
-                    for row in rows
-                ],
-                "values",
-            ).model_copy(update={"output": output})
-            for name, skipped in left_out.items()
-        ]
+
+        def rate(name: str, left_out: int | None) -> Figure:
+            counted = ([counts for value, counts in row.items() if value != left_out] for row in rows)
+            figure = self.rate(name, [np.sum([(0, 0), *row], axis=0) for row in counted], "values")
+            return figure.model_copy(update={"output": output})
+
+        if len(totals) < 2:
+            return [rate("agreement", None)]
+        return [rate("agreement", None), rate("minority_agreement", totals.most_common(1)[0][0])]
 
     def scores(self, answer: Tensors, truth: str | None) -> dict[LabelMetric, Counts]:
         return {
