@@ -1,6 +1,6 @@
 """Decoding speed and faithfulness of our files against Optimum's, through one and the same loop.
 
-Prints a table of docs/performance.md. Run it on a quiet machine.
+Prints the tables of docs/performance.md. Run it on a quiet machine.
 """
 
 import argparse
@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measuring import ROOT, download, optimum_cli, optimum_export, optimum_quantize
+from measuring import ROOT, download, optimum_cli, optimum_export, optimum_quantize, prefect_server, ship
 
 from onnxship.custom.live import LiveCode
 from onnxship.gate import wording
@@ -17,49 +17,82 @@ from onnxship.gate.budget import Budget
 from onnxship.gate.cases import read_case
 from onnxship.gate.harness import Harness
 from onnxship.gate.judge import judge
+from onnxship.generation.decoding import PAST
 from onnxship.generation.script import FIRST_TOKEN_SECONDS, Generator
-from onnxship.machine import thread_count
+from onnxship.machine import describe_machine
+from onnxship.release.tables import describe_recipe
 from onnxship.runtime import Session
-from support.evaluation import GENERATING, rows_file
+from support.evaluation import GENERATING
 from support.steps import Steps
 
-ROUNDS = 9
+ROUNDS = 25
+MACHINE = describe_machine(None)
+OPTIMUM_FP32 = "Optimum fp32"
+OPTIMUM_INT8 = {"Optimum int8": ("tensor", []), "Optimum `--per_channel`": ("int8", ["--per_channel"])}
 
 
 def session(path):
-    """Optimum's merged decoders are told whether there is a past."""
-    run = Session(path, thread_count(None))
+    """Optimum's merged decoders are told whether there is a past, and then take one token at a time."""
+    run = Session(path, MACHINE.threads)
+    if "use_cache_branch" not in run.inputs:
+        return run
 
-    def told(inputs):
-        past = next((array for name, array in inputs.items() if name.startswith("past")), np.empty(0))
-        return run({**inputs, "use_cache_branch": np.array([past.size > 0])})
+    def step(inputs):
+        has_past = inputs[f"{PAST}.0.decoder.key"].size > 0
+        return run({**inputs, "use_cache_branch": np.array([has_past])})
 
-    return told
+    def steps(inputs):
+        if inputs["input_ids"].shape[1] == 1 or not inputs[f"{PAST}.0.decoder.key"].size:
+            return step(inputs)
+        inputs, logits = dict(inputs), []
+        for tokens in inputs["input_ids"].T:
+            outputs = step(inputs | {"input_ids": tokens[:, None]})
+            inputs |= {
+                name.replace("present", PAST): outputs[name] for name in outputs if ".decoder." in name
+            }
+            logits.append(outputs["logits"])
+        return outputs | {"logits": np.concatenate(logits, axis=1)}
+
+    return steps
 
 
 def optimum_files(checkpoint, task, graphs, folder, environment):
+    """They are built once, and kept."""
     cli = optimum_cli(environment)
-    if not (folder / "int8").exists():
+    if not (folder / "fp32").exists():
         optimum_export(cli, checkpoint, f"{task}-with-past", folder)
         for path in folder.glob("fp32/*.onnx"):
             if path.stem not in graphs:
                 path.unlink()
-        optimum_quantize(cli, folder, "int8", "--per_channel")
-    return {
-        "Optimum fp32": {name: folder / f"fp32/{name}.onnx" for name in graphs},
-        "Optimum int8 --per_channel": {name: folder / f"int8/{name}_quantized.onnx" for name in graphs},
-    }
+    files = {OPTIMUM_FP32: {graph: folder / f"fp32/{graph}.onnx" for graph in graphs}}
+    for name, (subfolder, flags) in OPTIMUM_INT8.items():
+        if not (folder / subfolder).exists():
+            optimum_quantize(cli, folder, subfolder, *flags)
+        files[name] = {graph: folder / subfolder / f"{graph}_quantized.onnx" for graph in graphs}
+    return files
 
 
-def our_files(steps):
+def our_files(manifest, out):
+    """Each released variant of the decoder, with the encoder that it was checked behind."""
     files = {}
-    for verdict in steps.verified.verdicts:
-        print(f"{verdict.file}: {verdict.reason or 'passed'}, {verdict.recipe and verdict.recipe.name}")
-        if verdict.passed:
-            files.setdefault(f"onnxship {verdict.variant}", {})[verdict.graph] = (
-                steps.verified.folder / verdict.file
-            )
-    return {name: own for name, own in files.items() if len(own) == len(steps.exported.graphs)}
+    for verdict in (verdict for verdict in manifest.graphs[-1].variants if verdict.released):
+        encoder = {manifest.graphs[0].name: out / verdict.after} if verdict.after else {}
+        mark = ", recommended" if verdict.file == manifest.graphs[-1].recommended else ""
+        files[f"onnxship {verdict.variant}{mark}"] = encoder | {verdict.graph: out / verdict.file}
+    return files
+
+
+def race(models, inputs):
+    """Each model's speed over Optimum's fp32, to the first token and after it: the median of the rounds'."""
+    seconds = {name: [] for name in models}
+    for _ in range(1 + ROUNDS):
+        for name, model in models.items():
+            started = time.perf_counter()
+            first = model.timed(inputs)[FIRST_TOKEN_SECONDS]
+            seconds[name].append((first, time.perf_counter() - started - first))
+    return {
+        name: np.median(np.divide(seconds[OPTIMUM_FP32], own)[1:], axis=0) for name, own in seconds.items()
+    }
 
 
 def compare(files, steps):
@@ -68,46 +101,41 @@ def compare(files, steps):
     models = {
         name: Generator(graph.decoding, lambda key, own=own: session(own[key])) for name, own in files.items()
     }
-    inputs, seconds = read_case(harness.cases.paths("typical")[0]).inputs, {name: [] for name in models}
-    for _ in range(1 + ROUNDS):
-        for name, model in models.items():
-            started = time.perf_counter()
-            first = model.timed(inputs)[FIRST_TOKEN_SECONDS]
-            seconds[name].append((first, time.perf_counter() - started - first))
-    print("\n| Files | Decoding | First token | Size | Against PyTorch |\n| --- | --- | --- | --- | --- |")
+    speeds = race(models, read_case(harness.cases.paths("typical")[0]).inputs)
+    print("\n| Files | Decoding | First token | MB | Against PyTorch |\n| --- | --- | --- | --- | --- |")
     for name, model in models.items():
-        first, later = np.median(np.divide(seconds["Optimum fp32"], seconds[name])[1:], axis=0)
         size, quality = sum(path.stat().st_size for path in files[name].values()) / 1e6, ""
         if "fp32" not in name:
             finding = judge(model.answer, harness.cases, harness.measure, Budget(harness.measure.limits, {}))
+            shown = [figure for figure in finding.figures if figure.interval]
             quality = (
-                f"{finding.figures[0].name} {wording.measured(finding.figures[0])}"
-                if finding.figures
-                else finding.reason
+                "; ".join(f"{figure.name} {wording.measured(figure)}" for figure in shown) or finding.reason
             )
-        print(f"| {name} | {later:.2f} | {first:.2f} | {size:.0f} MB | {quality} |", flush=True)
+        first, later = speeds[name]
+        print(f"| {name} | {later:.2f} | {first:.2f} | {size:.0f} | {quality} |", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of evaluation sets; see docs/development.md")
     parser.add_argument("--models", nargs="+", choices=GENERATING, default=list(GENERATING))
-    parser.add_argument("--rows", type=int, default=100)
     parser.add_argument("--work", type=Path, default=ROOT / "build", help="for environments and files")
     arguments = parser.parse_args()
-    for name in arguments.models:
-        (model, rows), folder = GENERATING[name], arguments.work.resolve() / "generation" / name
-        folder.mkdir(parents=True, exist_ok=True)
-        os.environ["ONNXSHIP_HOME"] = str(folder / "home")
-        print(f"\n### {model}\n")
-        steps = Steps.of(
-            download(model), data=rows_file(arguments.data, rows, folder), max_samples=arguments.rows
-        )
-        graphs = [graph.name for graph in steps.exported.graphs]
-        theirs = optimum_files(
-            download(model), steps.checkpoint.task, graphs, folder, arguments.work.resolve() / "optimum"
-        )
-        compare(theirs | our_files(steps), steps)
+    work = arguments.work.resolve()
+    os.environ["ONNXSHIP_HOME"] = str(work / "generation/home")
+    print(f"{MACHINE.cpu} ({', '.join(MACHINE.features)}), {MACHINE.threads} threads")
+    with prefect_server():
+        for name in arguments.models:
+            model, folder = GENERATING[name], work / "generation" / name
+            folder.mkdir(parents=True, exist_ok=True)
+            options = model.options(arguments.data, folder)
+            manifest, seconds = ship(model.repo, folder / "release", **options)
+            print(f"\n### {model.repo}\n\nThe run took {seconds:.0f} s.")
+            for verdict in (verdict for verdict in manifest.verdicts if verdict.recipe):
+                print(f"{verdict.file}: {describe_recipe(verdict.recipe)} {verdict.reason or ''}")
+            graphs = [graph.name for graph in manifest.graphs]
+            theirs = optimum_files(download(model.repo), manifest.task, graphs, folder, work / "optimum")
+            compare(theirs | our_files(manifest, folder / "release"), Steps.of(model.repo, **options))
 
 
 if __name__ == "__main__":

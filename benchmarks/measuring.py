@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -23,6 +24,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 import psutil  # noqa: E402
 from huggingface_hub import snapshot_download  # noqa: E402
 
+from onnxship.release.integrity import read_manifest  # noqa: E402
 from support.prefect_server import running_server  # noqa: E402
 
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -50,6 +52,14 @@ def measure(*command):
         if process.returncode:
             raise RuntimeError(f"{command} failed: {Path(errors.name).read_text()[-2000:]}")
         return seconds, peak, out.read()
+
+
+def ship(source, out, **options):
+    """Run the command into a fresh `out`. Gives the manifest, and the seconds of the whole run."""
+    shutil.rmtree(out, ignore_errors=True)
+    flags = [part for name, value in options.items() for part in (f"--{name.replace('_', '-')}", value)]
+    seconds = measure(sys.executable, "-m", "onnxship", "run", source, "--out", out, *flags)[0]
+    return read_manifest(out), seconds
 
 
 def installed(environment, requirements, program):

@@ -8,7 +8,6 @@ import json
 import os
 import pickle
 import shutil
-import sys
 import time
 from dataclasses import dataclass
 from itertools import islice
@@ -19,10 +18,10 @@ from measuring import (
     DISTILBERT,
     ROOT,
     download,
-    measure,
     optimum_cli,
     optimum_export_and_quantize,
     prefect_server,
+    ship,
 )
 from peer_files import OPTIMUM_FP32, olive_files, optimum_files, published_files
 
@@ -31,7 +30,6 @@ from onnxship.gate.budget import Budget
 from onnxship.gate.cases import read_case
 from onnxship.gate.judge import judge
 from onnxship.machine import describe_machine
-from onnxship.manifest import Manifest
 from onnxship.release.tables import describe_recipe
 from onnxship.runtime import Session
 from onnxship.task_types import open_task
@@ -86,12 +84,10 @@ def peers(model, checkpoint, folder, environments):
     return pickle.loads(record.read_bytes())
 
 
-def ours(checkpoint, data, out, *options):
+def ours(checkpoint, data, out, **options):
     """The verdict on the quantized file, and the seconds of the whole run."""
-    shutil.rmtree(out, ignore_errors=True)
-    command = [sys.executable, "-m", "onnxship", "run", checkpoint, "--data", data, "--max-samples", ROWS]
-    seconds = measure(*command, "--out", out, *options)[0]
-    return Manifest.model_validate_json((out / "onnxship.json").read_text()).verdicts[-1], seconds
+    manifest, seconds = ship(checkpoint, out, data=data, max_samples=ROWS, **options)
+    return manifest.verdicts[-1], seconds
 
 
 def file_order_batches(steps):
@@ -180,7 +176,7 @@ def main():
             if model.q4:
                 try:
                     files["onnxship q4"] = (
-                        folder / "q4" / ours(checkpoint, data, folder / "q4", "--variants", "q4")[0].file
+                        folder / "q4" / ours(checkpoint, data, folder / "q4", variants="q4")[0].file
                     )
                 except RuntimeError as error:
                     files["onnxship q4"] = f"left out: {str(error).partition('refused')[2].splitlines()[0]}"

@@ -12,6 +12,8 @@ from onnxship.errors import BadInput
 from onnxship.gate.cases import Array, Tensors
 
 SUFFIX = "ExecutionProvider"
+# Dropping the Identity through which a value is watched can cut that value off from a fused Gemm.
+NOT_WHEN_BRIEF = {"ConstantFolding", "EliminateIdentity"}
 
 
 class Session:
@@ -32,7 +34,7 @@ class Session:
             options,
             providers=[provider],
             enable_fallback=False,
-            disabled_optimizers={"ConstantFolding"} if brief else None,
+            disabled_optimizers=NOT_WHEN_BRIEF if brief else None,
         )
         if elsewhere and provider not in {
             part.ep_name for part in self._session.get_provider_graph_assignment_info()

@@ -76,6 +76,16 @@ def test_a_tied_table_is_stored_once(plan, quantized):
     assert weight_bytes(model) < 1.3 * 200 * 64 and error < (0.15 if plan is FOUR_BIT else 0.03)
 
 
+@pytest.mark.parametrize("plan", [DYNAMIC, STATIC, WEIGHT_ONLY, FOUR_BIT], ids=lambda plan: plan.name)
+def test_a_tied_head_keeps_its_loudest_directions_in_floats(plan, quantized):
+    text = """(int64[N] x) => (float[N, 200] y) {
+        e = Gather(w, x) h = Add(e, loud) t = Transpose(w) product = MatMul(h, t) y = Add(product, bias)
+    }"""
+    weights = {"w": normal(200, 64), "loud": 100 * normal(64, seed=1), "bias": 100 * normal(200)}
+    split, whole = (quantized(plan, text, [np.arange(200)] * rows, **weights) for rows in (2, 1))
+    assert split[1] < whole[1] / 10 and weight_bytes(split[0]) < weight_bytes(whole[0]) * 1.25
+
+
 def test_a_loud_channel_is_smoothed_and_quiet_ones_are_left_alone(quantized):
     loud, w = np.where(np.arange(64) == 5, 200, 1).astype(np.float32), normal(64, 64)
     plain, smoothed = (

@@ -8,7 +8,7 @@ from onnxship.gate.budget import Budget
 from onnxship.gate.cases import Case
 from onnxship.gate.harness import Harness
 from onnxship.gate.judge import judge
-from onnxship.gate.measures import ClassScores, Embeddings
+from onnxship.gate.measures import ClassScores, Embeddings, SpokenWords
 from onnxship.graph_files import save_graph, weight_bytes
 from onnxship.recipes import workshop
 from onnxship.runtime import Session
@@ -16,6 +16,7 @@ from onnxship.search import trials
 from onnxship.search.forecast import forecast
 from onnxship.search.making import NotApplicable, last_recipe, make_variant, open_workshop
 from onnxship.settings import Settings
+from support import checkpoints
 from support.graphs import graph, normal, saved_with_cases
 from support.steps import Steps
 
@@ -149,6 +150,23 @@ def test_the_forecast_of_a_rate_is_closer_to_the_truth_than_the_count_on_the_sam
         forecasts.append(told.figure.value)
         counts.append((theirs.argmax(axis=-1) == ours.argmax(axis=-1)).mean())
     assert np.abs(np.array(forecasts) - truth).mean() < np.abs(np.array(counts) - truth).mean() / 2
+
+
+def test_transcripts_that_happen_not_to_change_do_not_hide_noisy_scores(tmp_path):
+    checkpoints.tokenizer().save_pretrained(tmp_path)
+    measure, random = SpokenWords().with_tokenizer(tmp_path / "tokenizer.json"), np.random.default_rng(0)
+    words = np.array([checkpoints.tokenizer().encode("the train was dull " * 10, add_special_tokens=False)])
+
+    def expected_error(noise):
+        cases = []
+        for scores in random.normal(size=(20, 1, 40, 3)):
+            ours = {"log_probs": scores + noise * random.normal(size=scores.shape), "transcript": words}
+            cases.append(Case.of("tuning", ours, {"log_probs": scores, "transcript": words}, {}))
+        return forecast(lambda ours: ours, cases, measure, Budget(measure.limits, {}), 60)
+
+    quiet, noisy = expected_error(0.005), expected_error(0.1)
+    assert quiet.fits and not noisy.fits
+    assert noisy.figure.value == pytest.approx(2 * np.arctan(0.1) / np.pi, rel=0.25)
 
 
 def test_a_recipe_that_fails_costs_only_itself(search, monkeypatch):

@@ -7,23 +7,23 @@ import soundfile
 import transformers
 
 from onnxship.data import builtin
-from support.evaluation import GENERATING, rows_file
+from support.evaluation import GENERATING
 from support.steps import Steps, run_card_example
 
 DATA = os.environ.get("EVALUATION_DATA")
 pytestmark = pytest.mark.slow
-SMOLLM, WHISPER = GENERATING["smollm"][0], GENERATING["whisper"][0]
+SMOLLM, WHISPER = GENERATING["smollm"].repo, GENERATING["whisper"].repo
 
 
 @pytest.mark.skipif(not DATA, reason="EVALUATION_DATA is not set")
-@pytest.mark.parametrize(("model", "rows"), GENERATING.values(), ids=GENERATING)
-def test_a_real_model_ships_with_int8(model, rows, tmp_path):
-    release = Steps.of(
-        model, data=rows_file(DATA, rows, tmp_path), max_samples=100, out=tmp_path / "out"
-    ).release()
+@pytest.mark.parametrize("model", GENERATING.values(), ids=GENERATING)
+def test_a_real_model_ships_quantized(model, tmp_path):
+    release = Steps.of(model.repo, out=tmp_path / "out", **model.options(DATA, tmp_path)).release(int8=5)
 
-    print([(verdict.file, verdict.figures[0].value, verdict.recipe) for verdict in release.manifest.verdicts])
-    assert all(verdict.released for verdict in release.manifest.verdicts)
+    for graph in release.manifest.graphs:
+        sizes = {verdict.variant: verdict.size_bytes for verdict in graph.variants if verdict.released}
+        assert ",".join(sizes) == model.variants
+        assert sizes["int8"] < sizes["fp32"] / 3 and sizes.get("q4", 0) <= sizes["fp32"] / 5
     assert len(run_card_example(release.folder)["tokens"]) > 3
 
 

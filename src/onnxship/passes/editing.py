@@ -77,6 +77,14 @@ def replace_value(old: ir.Value, new: ir.Value) -> None:
     old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 
+def append_to(node: ir.Node, operator: str, *others: ir.Value, **attributes: Any) -> None:
+    """Send the node's output through one more operator, on its way to all that use it."""
+    last = ir.node(operator, [None, *others], attributes)
+    node.append(last)
+    replace_value(node.outputs[0], last.outputs[0])
+    last.replace_input_with(0, node.outputs[0])
+
+
 def tidy(model: ir.Model) -> None:
     ir.passes.Sequential(
         common.RemoveUnusedNodesPass(), common.RemoveUnusedOpsetsPass(), common.NameFixPass()

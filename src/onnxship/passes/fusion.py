@@ -10,7 +10,7 @@ from onnx_ir.passes import common
 from onnxscript.rewriter.ort_fusions import mha, mha_scale, sdpa, sdpa_via_mha, shape_optimization
 
 from onnxship.passes.cleaning import RemoveProvenance
-from onnxship.passes.editing import replace_value
+from onnxship.passes.editing import append_to
 
 
 def fuse(model: ir.Model) -> int:
@@ -33,10 +33,6 @@ def fuse(model: ir.Model) -> int:
 def _keep_flat(attention: ir.Node) -> None:
     """The rules swallow the last Reshape, even one that joins batch and tokens, as GPT-2's does."""
     output = attention.outputs[0]
-    if output.shape is None or len(output.shape) != 2:
-        return
-    flatten = ir.node("Flatten", [None], {"axis": 2})
-    attention.append(flatten)
-    replace_value(output, flatten.outputs[0])
-    flatten.replace_input_with(0, output)
-    output.shape = None
+    if output.shape is not None and len(output.shape) == 2:
+        append_to(attention, "Flatten", axis=2)
+        output.shape = None

@@ -18,6 +18,15 @@ class Precision(StrEnum):
     """Turned back into floats when the file is loaded or, for a table, after the lookup."""
     FLOAT = "float"
 
+    @property
+    def in_blocks(self) -> bool:
+        return self in (Precision.BLOCKS_4, Precision.BLOCKS_8)
+
+    @property
+    def multiplies(self) -> bool:
+        """Whether the activations are rounded as a whole, and multiplied with the weights as integers."""
+        return self in (Precision.STATIC, Precision.DYNAMIC)
+
 
 BITS = {Precision.BLOCKS_4: 4.5, Precision.BLOCKS_8: 8.5, Precision.FLOAT: 32}
 

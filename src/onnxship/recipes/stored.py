@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from onnxship.passes.editing import array_of
 from onnxship.recipes import rounding
 from onnxship.recipes.calibration import Activations
 from onnxship.recipes.layers import Block, Layer
+from onnxship.recipes.loud_directions import LoudDirections, loud_directions
 from onnxship.recipes.precisions import Precision
 from onnxship.recipes.smoothing import smoothing
 
@@ -32,6 +33,7 @@ class Stored:
     """What the input channels are divided by first."""
     by_row: bool = True
     """Whether the integers have a row for each output feature. Otherwise they have a column."""
+    loud: LoudDirections | None = None
 
 
 class WeightFile:
@@ -57,44 +59,59 @@ def store_block(
 ) -> dict[str, Stored]:
     """By the name of each weight."""
     weights = {name: layer.rows for name, layer in block.weights.items()}
-    multiplies = precision in (Precision.STATIC, Precision.DYNAMIC)
-    divisors = None
-    if seen and multiplies and block.kind != "convolution" and not block.is_tied:
+    if block.is_tied:
+        return {
+            name: _store_tied(layer, weights[name], precision, seen, file)
+            for name, layer in block.weights.items()
+        }
+    multiplies, divisors = precision.multiplies, None
+    if seen and multiplies and block.kind != "convolution":
         divisors = smoothing(seen, list(weights.values()), SAFE_PEAK)
     stored = {}
     for name, layer in block.weights.items():
         rows, inputs = weights.pop(name), None
         spread = np.ones(1, np.float32) if divisors is None else np.resize(divisors, rows.shape[1])
-        if seen and compensated and not layer.is_grouped and not block.is_tied:
+        if seen and compensated and not layer.is_grouped:
             inputs = seen.sample(rows.shape[1]) / spread
             inputs -= inputs.mean(axis=0)  # The bias takes care of the mean.
-        smoothed = rows if divisors is None else rows * spread
-        if precision in (Precision.BLOCKS_4, Precision.BLOCKS_8):
-            integers, scales, laid_out = _in_blocks(
-                smoothed, 4 if precision is Precision.BLOCKS_4 else 8, inputs
-            )
-        else:
-            peak = SAFE_PEAK if multiplies else FULL_PEAK
-            scales = rounding.row_scales(smoothed, peak)[:, None]
-            laid_out = integers = _round(smoothed, scales, -peak, peak, inputs)
+        integers, scales, laid_out = _rounded(rows if divisors is None else rows * spread, precision, inputs)
         as_columns = layer.kind == "linear" or (multiplies and layer.kind == "frames")
-        by_row = block.is_tied or laid_out is not integers or not as_columns
+        by_row = precision.in_blocks or not as_columns
         if multiplies and layer.kind == "convolution":
             laid_out = laid_out.reshape(layer.shape)
-        shift = (
-            _shift(layer, rows, integers, scales, seen.mean, spread) if seen and not block.is_tied else None
-        )
-        tensor = file.add(
-            f"{name}.{precision.name.lower()}{'.compensated' * compensated}",
-            laid_out if by_row else laid_out.T,
-        )
+        shift = _shift(layer, rows, integers, scales, seen.mean, spread) if seen else None
+        label = f"{name}.{precision.name.lower()}" + (".compensated" if compensated else "")
+        tensor = file.add(label, laid_out if by_row else laid_out.T)
         stored[name] = Stored(tensor, scales, shift, divisors, by_row)
     return stored
+
+
+def _store_tied(
+    layer: Layer, rows: Array, precision: Precision, seen: Activations | None, file: WeightFile
+) -> Stored:
+    """Rounded to the nearest and laid out by row, as the lookups need it."""
+    _, scales, laid_out = _rounded(rows, precision, None)
+    stored = Stored(file.add(f"{layer.name}.{precision.name.lower()}", laid_out), scales, shift=None)
+    directions = loud_directions(seen.sample(rows.shape[1])) if seen else None
+    if directions is None:
+        return stored
+    weights = file.add(f"{layer.name}.loud", (rows @ directions).T.astype(np.float16))
+    return replace(stored, loud=LoudDirections(directions, weights))
 
 
 def corrected_bias(layer: Layer, stored: Stored) -> Array | None:
     bias = None if layer.bias is None else array_of(layer.bias)
     return bias if stored.shift is None else stored.shift + (0 if bias is None else bias)
+
+
+def _rounded(rows: Array, precision: Precision, inputs: Array | None) -> tuple[Array, Array, Array]:
+    """The integers, the scales and the integers as they are stored."""
+    if precision.in_blocks:
+        return _in_blocks(rows, 4 if precision is Precision.BLOCKS_4 else 8, inputs)
+    peak = SAFE_PEAK if precision.multiplies else FULL_PEAK
+    scales = rounding.row_scales(rows, peak)[:, None]
+    integers = _round(rows, scales, -peak, peak, inputs)
+    return integers, scales, integers
 
 
 def _round(rows: Array, scales: Array, low: int, high: int, inputs: Array | None) -> Array:

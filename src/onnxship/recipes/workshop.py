@@ -16,6 +16,7 @@ from onnxship.recipes import weight_only
 from onnxship.recipes.calibration import Calibration, calibrate
 from onnxship.recipes.integer_products import Quantized, write_product
 from onnxship.recipes.layers import Block, Layer, find_blocks, find_layers, float_bytes
+from onnxship.recipes.loud_directions import split_off
 from onnxship.recipes.precisions import Plan, Precision
 from onnxship.recipes.static_convolutions import integer_values, write_convolutions
 from onnxship.recipes.stored import Stored, WeightFile, store_block
@@ -67,16 +68,20 @@ class Workshop:
             if block is None or (precision := plan.of(block)) is Precision.FLOAT:
                 continue
             stored = self._store(block, precision, plan.compensated)[layer.name]
+            if stored.loud and layer.kind == "linear":
+                split_off(layer, stored.loud)
             if layer.kind == "table":
                 weight_only.write_lookup(layer, stored)
             elif precision is Precision.WEIGHTS:
                 weight_only.write_restored(layer, stored)
-            elif precision in (Precision.BLOCKS_4, Precision.BLOCKS_8):
+            elif precision.in_blocks:
                 weight_only.write_blocks(layer, stored)
             elif layer.kind == "convolution":
                 convolutions[layer] = stored
             else:
-                fixed_by = self.calibration.blocks.get(block.name) if precision is Precision.STATIC else None
+                # Calibration saw a split layer's whole input, whose range is far too wide for what is left.
+                static = precision is Precision.STATIC and not stored.loud
+                fixed_by = self.calibration.blocks.get(block.name) if static else None
                 write_product(layer, stored, fixed_by, shared[block.name])
         if convolutions:
             write_convolutions(model.graph, convolutions, self.calibration.ranges)
@@ -84,9 +89,9 @@ class Workshop:
         return model
 
     def _store(self, block: Block, precision: Precision, compensated: bool) -> dict[str, Stored]:
-        """Plain int8 weights lose so little that they need no rows, and so can be made when time is up."""
-        plain = precision is Precision.WEIGHTS
-        key = block.name, precision, compensated and precision not in (Precision.WEIGHTS, Precision.BLOCKS_8)
+        """Plain int8 weights need no rows, and so can be made when time is up."""
+        plain = precision is Precision.WEIGHTS and not (compensated or block.is_tied)
+        key = block.name, precision, compensated and not block.is_tied
         if key not in self._stored:
             if not plain:
                 self.check_time()

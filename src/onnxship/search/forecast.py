@@ -49,7 +49,8 @@ def forecast(
     limits = COMMON | measure.limits
     cases = iter(cases)
     first = next(cases)
-    magnifiable = first.expected[measure.output].dtype.kind == "f"
+    made_up = measure.for_made_up_answers()
+    magnifiable = first.expected[made_up.output].dtype.kind == "f"
     counted = any(limit.counted for limit in limits.values())
     factors, as_if = (MAGNIFICATIONS, AS_IF_MORE_ROWS) if counted and magnifiable else ((1,), 1)
     distances = [Distance()]
@@ -63,9 +64,7 @@ def forecast(
         for factor in (0, *factors):
             magnified = _magnified(case.expected, actual, factor)
             observations[factor].append(
-                (measure if factor == 1 else measure.for_made_up_answers()).observe(
-                    case.expected, magnified, case.header.truth
-                )
+                (measure if factor == 1 else made_up).observe(case.expected, magnified, case.header.truth)
             )
     figures = {factor: measure.figures(seen) for factor, seen in observations.items()}
     more = held_out / len(observations[0])

@@ -6,6 +6,7 @@ import math
 import re
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate
 
@@ -48,11 +49,7 @@ def raise_fewest(
     trials: Trials, missed: Attempt, ranked: list[Sensitivity], to: Precision, most_bytes: float = math.inf
 ) -> None:
     """Narrow down how many of `ranked` must be raised. The harm that is left predicts where to look."""
-    blocks = [trials.workshop.blocks[entry.block] for entry in ranked]
-    growth = accumulate(
-        stored_bytes(block, to) - stored_bytes(block, missed.plan.of(block)) for block in blocks
-    )
-    most = sum(missed.size + added <= most_bytes for added in growth)
+    ranked = list(_within_size(trials, missed, ranked, to, most_bytes))
     left = [max(1 - removed, 1e-9) for removed in accumulate((entry.harm for entry in ranked), initial=0.0)]
     counted = (
         missed.forecast
@@ -60,21 +57,32 @@ def raise_fewest(
         and not re.search("cosine|perplexity", missed.forecast.figure.name)
     )
     power = 0.5 if counted else 1  # These two follow the squared error, and the other figures its root.
-    low, high, latest = 0, most + 1, (0, missed.used)
+    low, high, latest = 0, len(ranked) + 1, (0, missed.used)
     for _ in range(MOST_TRIES):
         if high - low <= 1:
             return
         count, used = latest
         fitting = (n for n in range(low + 1, high) if used * (left[n] / left[count]) ** power <= 0.95)
         count = next(fitting, high - 1) if math.isfinite(used) else high - 1
-        attempt = trials.attempt(
-            missed.plan.raising(dict.fromkeys((block.name for block in blocks[:count]), to))
-        )
+        attempt = trials.attempt(missed.plan.raising({entry.block: to for entry in ranked[:count]}))
         forecast = trials.scored(attempt)
         if forecast.fits and forecast.used >= CLOSE_ENOUGH:
             return
         low, high = (low, count) if forecast.fits else (count, high)
         latest = count, forecast.used
+
+
+def _within_size(
+    trials: Trials, missed: Attempt, ranked: list[Sensitivity], to: Precision, most_bytes: float
+) -> Iterator[Sensitivity]:
+    """A block that is too large to raise leaves the room to those after it."""
+    size: float = missed.size
+    for entry in ranked:
+        block = trials.workshop.blocks[entry.block]
+        growth = stored_bytes(block, to) - stored_bytes(block, missed.plan.of(block))
+        if size + growth <= most_bytes:
+            size += growth
+            yield entry
 
 
 def _harms(trials: Trials, plan: Plan, blocks: list[Block]) -> list[float]:

@@ -24,6 +24,7 @@ ROWS_FOR_THE_RECORD = 24
 ROOMY = 0.5
 # Beyond a fifth of fp32's size, a 4-bit file has little over an 8-bit one.
 LARGEST_Q4, ROOM_FOR_Q4 = 0.199, 0.03
+LARGEST_INT8 = 0.75
 
 
 class RecipeSearch:
@@ -34,9 +35,10 @@ class RecipeSearch:
         self._sensitivities: list[Sensitivity] = []
         self._blocks = list(trials.workshop.blocks.values())
         self._has_rows = bool(trials.cases.paths("tuning"))
-        self._has_wide_blocks = (
-            has_release(target_of(settings), EIGHT_BIT_BLOCKS) and target_of(settings).fusions
-        )
+        self._whole, target = trials.workshop.float_bytes, target_of(settings)
+        self._has_wide_blocks = target.fusions and has_release(target, EIGHT_BIT_BLOCKS)
+        # One token at a time, reading the weights is the cost, and 8-bit blocks are nearly the fastest.
+        self._decodes_in_blocks = self._has_wide_blocks and trials.harness.is_decoder
 
     def run(self, remembered: Recipe | None) -> tuple[Plan, Search]:
         trials, chosen, fp32, timed_out = self._trials, None, None, False
@@ -80,37 +82,35 @@ class RecipeSearch:
     def _int8(self) -> None:
         trials = self._trials
         first, *others = recipes.int8_recipes(self._blocks, calibrated=self._has_rows)
-        if self._has_wide_blocks and trials.harness.is_decoder:
-            others.insert(-1, recipes.BLOCKWISE)  # One token at a time, reading the weights is the cost.
+        if self._decodes_in_blocks:
+            others.insert(-1, recipes.BLOCKWISE)
         plans = [self._choose_passes(first), *(replace(plan, passes=self._passes) for plan in others)]
         if not self._has_rows:
             trials.attempt(plans[0])
             return
         wholes = sorted(map(trials.attempt, plans), key=trials.timed)
         missed = self._score_until_fit(wholes)
-        if not missed:
-            if (best := self._best()).used > ROOMY:
-                self._compensated(best)
-            return
-        # Of the fast recipes that miss, the one that misses by least has the fewest blocks to raise.
-        base = min(missed, key=lambda attempt: attempt.used * trials.timed(attempt) ** 4)
-        base = self._compensated(base)
-        if base.used > 1 and base.plan.kinds:
-            self._raise(base, Precision.WEIGHTS, by_size=False)
-            if self._has_wide_blocks and any(block.kind == "linear" for block in self._blocks[:-1]):
-                blockwise = trials.attempt(replace(recipes.BLOCKWISE, passes=self._passes))
-                if trials.timed(blockwise) < trials.timed(self._best()):
-                    trials.scored(blockwise)
+        if self._best().used > (1 if missed else ROOMY):
+            self._compensated(self._best())
         if self._best().used > 1:
-            self._raise(
-                trials.attempt(plans[-1]),
-                Precision.FLOAT,
-                by_size=True,
-                most_bytes=trials.workshop.float_bytes * 0.75,
-            )
+            self._raise(self._best(), Precision.FLOAT, by_size=True, most_bytes=LARGEST_INT8 * self._whole)
+        elif missed:
+            # Of the fast recipes that miss, the one that misses by least has the fewest blocks to raise.
+            self._rescue(min(missed, key=lambda attempt: attempt.used * trials.timed(attempt) ** 4))
+
+    def _rescue(self, fast: Attempt) -> None:
+        """A careful recipe fits. Look for something between it and a faster one that misses."""
+        trials, base = self._trials, self._compensated(fast)
+        if base.used <= 1 or not base.plan.kinds:
+            return
+        self._raise(base, Precision.BLOCKS_8 if self._decodes_in_blocks else Precision.WEIGHTS, by_size=False)
+        if self._has_wide_blocks and any(block.kind == "linear" for block in self._blocks[:-1]):
+            blockwise = trials.attempt(replace(recipes.BLOCKWISE, passes=self._passes))
+            if trials.timed(blockwise) < trials.timed(self._best()):
+                trials.scored(blockwise)
 
     def _four_bit(self) -> None:
-        trials, whole = self._trials, self._trials.workshop.float_bytes
+        trials, whole = self._trials, self._whole
         base = trials.attempt(self._choose_passes(recipes.FOUR_BIT))
         if self._has_rows and not trials.scored(base).fits:
             most = LARGEST_Q4 * whole if base.size < LARGEST_Q4 * whole else base.size + ROOM_FOR_Q4 * whole
@@ -152,8 +152,6 @@ class RecipeSearch:
 
     def _compensated(self, base: Attempt) -> Attempt:
         """The more faithful of `base` and its twin with better rounding, which runs just as fast."""
-        if not base.plan.kinds:
-            return base
         twin = self._trials.attempt(replace(base.plan, compensated=True))
         twin.seconds = base.seconds
         self._trials.scored(twin)
@@ -199,7 +197,8 @@ class RecipeSearch:
     def _unproven(self, scored: list[Attempt], finished: bool) -> Attempt:
         """Nothing is known to fit: there are no tuning rows, or the time is up."""
         attempts = self._trials.attempts
-        if self._variant == "int8" and not finished:
+        tried_the_safest = any(attempt.plan.name == recipes.WEIGHT_ONLY.name for attempt in scored)
+        if self._variant == "int8" and not (finished or tried_the_safest):
             plan = recipes.WEIGHT_ONLY
         elif scored:
             return min(scored, key=lambda attempt: attempt.used)

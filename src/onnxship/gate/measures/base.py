@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -61,7 +61,7 @@ class Measure(BaseModel, ABC):
         counts = self.score(answer, truth)
         return {} if counts is None else {self.label_metric: counts}
 
-    def for_made_up_answers(self) -> Self:
+    def for_made_up_answers(self) -> Measure:
         """The measure for answers that no file gave. Its figures are the first of this one's."""
         return self
 

@@ -8,14 +8,19 @@ from typing import Any, Literal, Self
 from pydantic import PrivateAttr
 
 from onnxship.gate.cases import Tensors
+from onnxship.gate.measures.base import Counts, Measure
 from onnxship.gate.measures.transcripts import WordErrors, plain_words
+
+TRANSCRIPT = "transcript"
+WORDS_A_CHANGE = 2
+"""A changed token spoils its own word, and leads the decoder astray for about one more."""
 
 
 class SpokenWords(WordErrors):
     """Case and punctuation are left out, as word error is usually counted."""
 
     kind: Literal["spoken-words"] = "spoken-words"
-    output: str = "transcript"
+    output: str = TRANSCRIPT
     _tokenizer: Any = PrivateAttr(None)
 
     def with_tokenizer(self, path: Path) -> Self:
@@ -25,5 +30,23 @@ class SpokenWords(WordErrors):
         live._tokenizer = Tokenizer.from_file(str(path))
         return live
 
+    def for_made_up_answers(self) -> Measure:
+        made_up = ChangedTokens()
+        made_up._tokenizer = self._tokenizer
+        return made_up
+
     def decode(self, answer: Tensors) -> list[str]:
-        return plain_words(" ".join(self._tokenizer.decode_batch(answer[self.output].tolist())))
+        return plain_words(" ".join(self._tokenizer.decode_batch(answer[TRANSCRIPT].tolist())))
+
+
+class ChangedTokens(SpokenWords):
+    """The word errors to expect, told from the scores along PyTorch's transcript.
+
+    Unlike a transcript, those can be magnified, which a forecast on few clips depends on.
+    """
+
+    output: str = "log_probs"
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Counts:
+        theirs, ours = (answer[self.output][..., :-1].argmax(axis=-1) for answer in (expected, actual))
+        return WORDS_A_CHANGE * int((theirs != ours).sum()), len(self.decode(expected))
