@@ -79,7 +79,7 @@ def show_release(release: Release) -> None:
         published.url if published else release.folder.as_uri(),
         link_text=published.repo if published else str(release.folder),
         key=key("release"),
-        description=f"{Outcome.describe(release)} Use `{manifest.recommended}`. "
+        description=f"{Outcome.describe(release)} Use `{'` and `'.join(manifest.recommended_files)}`. "
         f"{describe_evidence(manifest.evidence)}",
     )
 

@@ -109,10 +109,10 @@ def tolerated(doing: str, *, but: tuple[type[Exception], ...] = ()) -> Iterator[
 
     Our own errors, the disk's and the memory's would meet those too, and pass through.
     """
-    outcome = Outcome()
+    outcome, passing = Outcome(), (OSError, MemoryError, OnnxshipError, *but)
     try:
         yield outcome
-    except (OSError, MemoryError, OnnxshipError, *but):
+    except passing:
         raise
     except Exception as error:
         logging.getLogger("onnxship").info("%s failed", doing, exc_info=True)

@@ -213,3 +213,8 @@ class Manifest(BaseModel):
     @property
     def verdicts(self) -> list[Verdict]:
         return [verdict for graph in self.graphs for verdict in graph.variants]
+
+    @property
+    def recommended_files(self) -> list[str]:
+        """One for each graph."""
+        return [graph.recommended for graph in self.graphs]

@@ -44,7 +44,8 @@ def print_release(release: Release) -> None:
         *([describe_published(release.published)] if release.published else []),
     ]
     console.print("\n".join(lines), soft_wrap=True)
-    console.print(f"Recommended: {release.recommended}", style="bold green", soft_wrap=True)
+    files = " and ".join(str(release.folder / file) for file in manifest.recommended_files)
+    console.print(f"Recommended: {files}", style="bold green", soft_wrap=True)
 
 
 def print_table(rows: tables.Table) -> None:

@@ -60,6 +60,18 @@ def test_an_adapter_is_merged_with_its_head(base, auto, config, tiny, tmp_path, 
     assert ("2_Dense/model.safetensors" in loaded.checkpoint.companions) == (base == "sentence_encoder")
 
 
+@pytest.mark.parametrize(
+    ("base", "auto", "task"),
+    [
+        ("windowed_writer", transformers.AutoModelForCausalLM, "CAUSAL_LM"),
+        ("translator", transformers.AutoModelForSeq2SeqLM, "SEQ_2_SEQ_LM"),
+    ],
+)
+def test_an_adapter_of_a_model_that_generates(base, auto, task, tiny, tmp_path, load):
+    adapted = trained(auto.from_pretrained(tiny(base)), peft.LoraConfig(task_type=task), tmp_path / "adapter")
+    load(tmp_path / "adapter").assert_is(adapted.merge_and_unload(), atol=1e-6)
+
+
 def test_the_fingerprint_follows_the_content_alone(lora, copy_of, tmp_path, load, monkeypatch):
     first = load(tmp_path / "lora")
     assert_answers_as(first, lora)

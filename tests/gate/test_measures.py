@@ -5,7 +5,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onnxship.gate.measures import ClassScores, Embeddings, LabelSets, Scores, Spans, TokenScores, Transcripts
+from onnxship.gate.budget import Budget
+from onnxship.gate.measures import (
+    ClassScores,
+    Embeddings,
+    LabelSets,
+    NextTokens,
+    Scores,
+    Spans,
+    TokenScores,
+    Transcripts,
+)
+from onnxship.gate.measures.transcripts import plain_words
 from onnxship.gate.statistics import rank_correlation, rate_interval
 
 LETTERS = Transcripts(pieces=["", " ", "A", "B"], has_words=True)
@@ -113,3 +124,18 @@ def test_an_interval_holds_its_rate(rows):
 
 def test_tied_values_share_a_rank():
     assert rank_correlation(np.array([[1, 1], [2, 2], [2, 3], [3, 4]])) == pytest.approx(0.948683)
+
+
+def test_a_script_without_spaces_is_counted_by_character():
+    assert plain_words("It's late. 火车晚了\uff0c对吗\uff1f") == ["it's", "late", *"火车晚了对吗"]
+
+
+@pytest.mark.parametrize(("on_own_output", "passes"), [(False, True), (True, False)])
+def test_on_its_own_output_a_lower_perplexity_does_not_excuse_other_tokens(on_own_output, passes):
+    """The columns are PyTorch's best token, the best other one, and the one that follows."""
+    theirs = np.tile(np.log([0.4, 0.3, 0.4]), (1, 10, 1))
+    ours = np.concatenate([np.tile(np.log([0.9, 0.05, 0.9]), (1, 7, 1)), theirs[:, :3, [1, 0, 1]]], axis=1)
+    measure = NextTokens(on_own_output=on_own_output)
+    rise, agreement = measure.figures([measure.observe({"log_probs": theirs}, {"log_probs": ours}, None)])
+    assert rise.value < 0 and agreement.value == 0.7
+    assert Budget(measure.limits, {}).bind(agreement).passed == passes

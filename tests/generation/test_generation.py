@@ -6,7 +6,6 @@ import pytest
 import transformers
 
 from onnxship.data import builtin
-from onnxship.errors import BadInput
 from onnxship.gate.cases import read_case
 from onnxship.gate.judge import judge
 from onnxship.generation.decoding import Stream, context_of
@@ -14,8 +13,9 @@ from onnxship.generation.script import Generator, Script
 from onnxship.release.vectors import check_vectors
 from onnxship.runtime import Session
 from onnxship.steps.benchmark import benchmark
+from onnxship.targets.fit import misfit
 from support import checkpoints
-from support.steps import Steps, run_card_example
+from support.steps import Steps, assert_card_generates_as
 
 TEXTS = [" ".join(builtin.sentences()[:3]), "dull", "the train from lisbon"]
 PAIR = ["encoder_model", "decoder_model_merged"]
@@ -65,7 +65,21 @@ def test_a_checkpoint_becomes_a_release_that_generates(kind, task, graphs, main_
     assert "generation_config.json" in manifest.files and check_vectors(release.folder) == []
     weights = onnx.load(release.folder / fp32.file).graph.initializer
     assert sum(sorted(tensor.dims) == [32, len(checkpoints.VOCABULARY)] for tensor in weights) == 1
-    assert len(run_card_example(release.folder)["tokens"]) > 2
+    assert all(
+        f"**`{file}`**" in (release.folder / "README.md").read_text() for file in manifest.recommended_files
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "auto"),
+    [
+        ("windowed_writer", "AutoModelForCausalLM"),
+        ("translator", "AutoModelForSeq2SeqLM"),
+        ("listener", "AutoModelForSpeechSeq2Seq"),
+    ],
+)
+def test_the_cards_loop_generates_what_transformers_does(kind, auto, steps_of, tiny):
+    assert_card_generates_as(getattr(transformers, auto).from_pretrained(tiny(kind)), steps_of(kind))
 
 
 @pytest.mark.parametrize(
@@ -148,16 +162,7 @@ def test_the_benchmark_of_speech_gives_rates(steps_of):
         assert timing.real_time_factor == pytest.approx(timing.p50_ms / 5000, abs=1e-4)
 
 
-def test_a_cache_that_is_not_keys_and_values_is_refused(tmp_path):
-    config = transformers.MambaConfig(
-        vocab_size=len(checkpoints.VOCABULARY), hidden_size=16, num_hidden_layers=1
-    )
-    transformers.MambaForCausalLM(config).save_pretrained(tmp_path)
-    checkpoints.tokenizer().save_pretrained(tmp_path)
-    with pytest.raises(BadInput, match="cache of MambaForCausalLM is not keys and values"):
-        Steps.of(tmp_path).exported  # noqa: B018
-
-
-def test_a_static_target_is_refused(steps_of):
-    with pytest.raises(BadInput, match="cache grows"):
-        steps_of("windowed_writer", target="android").checkpoint  # noqa: B018
+def test_a_pair_does_not_fit_a_runtime_that_cannot_multiply_empty_tensors(steps_of):
+    path = steps_of("translator").optimized.plain("decoder_model_merged")
+    assert "empty tensors" in misfit(path, steps_of("translator", oldest_runtime="1.19").settings)
+    assert misfit(path, steps_of("translator", oldest_runtime="1.20").settings) is None

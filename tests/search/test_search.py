@@ -124,6 +124,15 @@ def test_q4_raises_blocks_only_as_far_as_it_stays_small(search):
     assert refused[1].reason and fits[2] < refused[2] <= weight_bytes(stack()) / 5
 
 
+def test_q4_never_raises_a_convolution_into_blocks(search):
+    text = """(float[N, 4, 8, 8] x) => (float[N, 256] y) {
+        c = Conv<pads=[1, 1, 1, 1]>(x, kernel) flat = Flatten(c) a = MatMul(flat, first) y = MatMul(a, second)
+    }"""
+    model = graph(text, kernel=normal(4, 4, 3, 3), first=normal(256, 256), second=normal(256, 256, seed=1))
+    recipe = search(model, "q4", shape=(1, 4, 8, 8), budget={"cosine": 0.9999})[0]
+    assert {entry.block for entry in recipe.search.sensitivities} == {"first", "second"}
+
+
 def test_without_tuning_rows_nothing_is_calibrated(search):
     cnn = graph("(float[N, 4, H, W] x) => (float[N, 32, A, B] y) { y = Conv(x, w) }", w=normal(32, 4, 3, 3))
     recipe = search(cnn, tuning=0, shape=(1, 4, 8, 8))[0]

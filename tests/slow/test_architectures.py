@@ -5,7 +5,7 @@ import transformers as hf
 
 from support import checkpoints
 from support.checkpoints import ENDS, SEQ2SEQ, SMALL, VOCABULARY
-from support.steps import Steps, run_card_example
+from support.steps import Steps, assert_card_generates_as
 
 pytestmark = pytest.mark.slow
 DECODER = (
@@ -44,12 +44,10 @@ def test_an_architecture_ships_with_its_cache(kind, tmp_path):
         if kind in PAIRS
         else (hf.AutoModelForCausalLM, DECODER | DECODERS[kind])
     )
-    checkpoints.save_text(auto.from_config(hf.AutoConfig.for_model(kind, **sizes)), tmp_path / kind)
+    model = auto.from_config(hf.AutoConfig.for_model(kind, **sizes))
+    checkpoints.save_text(model, tmp_path / kind)
 
-    release = Steps.of(
-        tmp_path / kind, out=tmp_path / "out", max_samples=8, max_length=64, threads=1
-    ).release()
+    steps = Steps.of(tmp_path / kind, out=tmp_path / "out", max_samples=8, max_length=64, threads=1)
 
-    fp32, int8 = release.manifest.graphs[-1].variants
-    assert fp32.released and int8.figures[0].name == "perplexity_rise"
-    assert len(run_card_example(release.folder)["tokens"]) > 1
+    assert_card_generates_as(model, steps)
+    assert steps.verdict("int8").figures[0].name == "perplexity_rise"

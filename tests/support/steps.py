@@ -101,3 +101,17 @@ def run_card_example(folder):
     with chdir(folder):
         exec(code, variables)
     return variables
+
+
+def assert_card_generates_as(model, steps):
+    """The card's loop, on the fp32 files, against transformers' own."""
+    import torch
+    from transformers import GenerationMixin
+
+    card = run_card_example(steps.release(fp32=1).folder)
+    tokens, new = card["tokens"], card["step"] + 1
+    inputs = {name: torch.tensor(a) for name, a in card["source"].items() if name != "token_type_ids"}
+    prompt = {"decoder_input_ids" if inputs else "input_ids": torch.tensor([tokens[:-new]])}
+    greedy = {"do_sample": False, "num_beams": 1, "forced_eos_token_id": None, "max_new_tokens": 20}
+    # Whisper's own generate() leaves the prompt and the end out.
+    assert [tokens] == GenerationMixin.generate(model.eval(), **inputs, **prompt, **greedy).tolist()

@@ -18,6 +18,7 @@ from onnxship.gate.cases import Group, Tensors
 from onnxship.targets.target import target_of
 from onnxship.task_types.base import Encoded, Sample, TaskType
 from onnxship.task_types.text import Text
+from onnxship.task_types.text_generation import Chat
 
 RAGGED_BATCHES = 4
 TEXT_VECTORS = 3
@@ -143,7 +144,9 @@ class Batches:
 
 def raw_texts(sample: Sample[Any]) -> dict[str, str]:
     """The texts that the tensors were made from."""
-    if isinstance(text := sample.input, Text):
+    if isinstance(text := sample.input, Chat):
+        return {"messages": text.second or ""}
+    if isinstance(text, Text):
         return {"text": text.first} | ({"text_pair": text.second} if text.second else {})
     values = sample.input if isinstance(sample.input, dict) else {}
     return {

@@ -69,10 +69,12 @@ class Network:
     partner: Callable[[str], Model] | None = None
     """PyTorch's model for the other graph that it generates with."""
     report: dict[str, Any] = field(default_factory=dict)
+    idle_parameters: int = 0
+    """How many of the module's belong to another graph."""
 
     @property
     def parameters(self) -> int:
-        return sum(parameter.numel() for parameter in self.module.parameters())
+        return sum(parameter.numel() for parameter in self.module.parameters()) - self.idle_parameters
 
     def __call__(self, inputs: Tensors) -> Tensors:
         """PyTorch's answer."""

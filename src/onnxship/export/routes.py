@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 import torch
@@ -39,7 +40,9 @@ def routes_for(opset: int) -> dict[str, Route]:
     return modern | legacy if opset >= OLDEST_NATIVE_OPSET else legacy | modern
 
 
-def torch_export(network: Network, example: Tensors, axes: Axes, opset: int, scratch: Path) -> ir.Model:
+def torch_export(
+    network: Network, example: Tensors, axes: Axes, opset: int, scratch: Path, operators: Any = None
+) -> ir.Model:
     names = list(example)
     program = torch.onnx.export(
         Positional(network.module, names, network.outputs),
@@ -49,6 +52,7 @@ def torch_export(network: Network, example: Tensors, axes: Axes, opset: int, scr
         output_names=list(network.outputs),
         dynamic_shapes=(tuple(_dynamic(axes[name]) for name in names),),
         opset_version=opset,
+        custom_translation_table=operators,
         optimize=False,
         verbose=False,
     )
@@ -63,9 +67,9 @@ def transformers_export(
     from transformers.exporters import exporter_onnx
     from transformers.exporters.utils import apply_patches
 
-    del exporter_onnx  # Importing it registers the patches.
+    operators = getattr(exporter_onnx, "_ONNX_TRANSLATION_TABLE", None)  # Mixtures of experts need these.
     with apply_patches("dynamo"), apply_patches("onnx"):
-        return torch_export(network, example, axes, opset, scratch)
+        return torch_export(network, example, axes, opset, scratch, operators)
 
 
 def torchscript_export(network: Network, example: Tensors, axes: Axes, opset: int, scratch: Path) -> ir.Model:

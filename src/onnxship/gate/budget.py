@@ -20,6 +20,8 @@ class Limit:
     """Whether the figure must reach the value. Otherwise it must stay below it."""
     counted: bool = False
     """Whether the figure is a rate of changed answers, which few rows measure only coarsely."""
+    squared: bool = False
+    """Whether the figure follows the squared error. Most follow its root."""
     own_scale: bool = False
     """Whether it is the user's own metric, which need not lie between 0 and 1."""
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from itertools import count, islice
 
 import numpy as np
@@ -86,9 +88,15 @@ class Stream:
         outputs = self._decoder(self.inputs_for(tokens, mask))
         for name in self._decoding.cache:
             # The encoder's keys and values are given once, with the first step.
-            if ".encoder." not in name or not self._inputs[f"{PAST}.{name}"].size:
+            if not self._inputs[f"{PAST}.{name}"].size or not is_encoder_cache(name):
                 self._inputs[f"{PAST}.{name}"] = outputs[f"{PRESENT}.{name}"]
         return outputs["logits"]
+
+
+@cache
+def is_encoder_cache(name: str | None) -> bool:
+    """Whether a tensor holds keys or values of the encoder's states."""
+    return bool(re.fullmatch(rf"(({PAST}|{PRESENT})\.)?\d+\.encoder\.(key|value)", name or ""))
 
 
 def context_of(source: Mapping[str, Array], states: Array) -> Tensors:

@@ -30,6 +30,8 @@ class Encoder(nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.module = model.get_encoder()
+        shared = {id(parameter) for parameter in model.get_decoder().parameters()}
+        self.own_parameters = sum(p.numel() for p in self.module.parameters() if id(p) not in shared)
 
     def forward(self, **source: Tensor) -> dict[str, Tensor]:
         return {"last_hidden_state": self.module(**source).last_hidden_state}

@@ -14,7 +14,7 @@ from onnxship.export.axes import Axes, Shapes, infer_axes
 from onnxship.export.loading import load_model, trusted_outputs
 from onnxship.export.network import Batch, Network, answer
 from onnxship.gate.cases import Cases, Model, Tensors, read_case
-from onnxship.generation.decoding import PAST, PRESENT, Decoding, Stream, context_of
+from onnxship.generation.decoding import PAST, PRESENT, Decoding, Stream, context_of, is_encoder_cache
 from onnxship.generation.modules import Decoder, Encoder, NativeStream, cache_layout, takes, window_of
 from onnxship.generation.script import Generator, Script
 from onnxship.generation.scripts import Scripts
@@ -33,7 +33,7 @@ class GeneratingModel:
         self.model = task.adapt(model).eval()
         samples = selection.held_out if selection else [task.read(next(task.builtin_rows()))]
         self.source = task.encode([task.of_length(samples, length) for length in task.lengths.traced]).tensors
-        has_encoder, tokens = model.config.is_encoder_decoder, np.ones((2, 3), np.int64)
+        has_encoder, tokens = task.has_encoder, np.ones((2, 3), np.int64)
         if selection:
             trusted_outputs(
                 model, self.source | ({"decoder_input_ids": tokens} if has_encoder else {}), task, unfilled
@@ -54,6 +54,8 @@ class GeneratingModel:
             suppressed_first=settings.begin_suppress_tokens or [],
         )
         task.attention_window = window_of(stream.cache)
+        if has_encoder:
+            task.example_prompt = task.prompt(model, lambda: NativeStream(model, self.context), 2)[0].tolist()
         self.decoder = Decoder(model, list(self.decoding.cache))
         self.presents = [f"{PRESENT}.{name}" for name in self.decoding.cache]
 
@@ -122,6 +124,7 @@ def generating_networks(
         after=decoding.encoder,
         decoding=decoding,
         partner=loaded.graph,
+        idle_parameters=loaded.encoder.own_parameters if loaded.encoder else 0,
     )
     if not (decoding.encoder and loaded.encoder):
         return [decoder]
@@ -138,6 +141,7 @@ def generating_networks(
         ),
         notes=[],
         after=None,
+        idle_parameters=0,
     )
     return [encoder, decoder]
 
@@ -186,7 +190,7 @@ def _decoder_example(loaded: GeneratingModel) -> Tensors:
     tokens, mask = np.ones((2, 3), np.int64), np.ones((2, 3 + TRACED_PAST), np.int64)
     past = {
         f"{PAST}.{name}": np.zeros(
-            (2, heads, TRACED_KNOWN_STATES if ".encoder." in name else TRACED_PAST, width), np.float32
+            (2, heads, TRACED_KNOWN_STATES if is_encoder_cache(name) else TRACED_PAST, width), np.float32
         )
         for name, (heads, width) in loaded.decoding.cache.items()
     }
@@ -201,7 +205,7 @@ def _decoder_axes(loaded: GeneratingModel) -> Axes:
     lengths |= dict.fromkeys(loaded.context, "encoder_sequence_length")
     axes = {name: {0: "batch_size", 1: length} for name, length in lengths.items()}
     for name in loaded.decoding.cache:
-        of_encoder = ".encoder." in name
+        of_encoder = is_encoder_cache(name)
         axes[f"{PAST}.{name}"] = {0: "batch_size", 2: "past_encoder_sequence_length" if of_encoder else past}
         axes[f"{PRESENT}.{name}"] = {
             0: "batch_size",

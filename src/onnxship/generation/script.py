@@ -22,7 +22,6 @@ from onnxship.gate.cases import Array, Model, Tensors
 from onnxship.generation.decoding import Decoding, Feed, Stream, context_of, preferring
 
 TOP = 8
-LONGEST_CHUNK = 256
 # The scores of so few positions stay in the processor's cache while they are reduced.
 POSITIONS_AT_ONCE = 8
 TIMED_TOKENS = 16
@@ -86,7 +85,7 @@ class Script:
 
     def _logits(self, feed: Feed) -> Iterator[tuple[int, Array]]:
         last = self.tokens.shape[1] - 1
-        edges = {*range(0, last, LONGEST_CHUNK), *range(self.prompt, self.prompt + self.steps + 1), last}
+        edges = {0, *range(self.prompt, self.prompt + self.steps + 1), last}
         for start, end in pairwise(sorted(edge for edge in edges if edge <= last)):
             logits = feed(self.tokens[:, start:end], self.mask[:, start:end])
             for first in range(max(start, self.scored_from), end, POSITIONS_AT_ONCE):

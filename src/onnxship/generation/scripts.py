@@ -53,11 +53,11 @@ class Scripts:
         for group, sample in progress.track(chosen, "running PyTorch on the samples"):
             encoded, truth = task.encode_row(sample)
             cut += encoded.cut
-            if self._decoding.encoder:
+            if self._decoding.encoder or encoded.lengths[0] == 1:  # One token has none after it to score.
                 yield replace(self._generated(group, [sample], steps=STEPS_IN_A_ROW), truth=truth)
-            elif (length := encoded.lengths[0]) > 1:
+            else:
                 tokens, mask = encoded.tensors["input_ids"], encoded.tensors["attention_mask"]
-                script = Script({}, tokens, mask, prompt=length // 2, steps=STEPS_IN_A_ROW, scored_from=0)
+                script = Script({}, tokens, mask, tokens.shape[1] // 2, STEPS_IN_A_ROW, scored_from=0)
                 yield self._batch(group, sample, script, {})
         if cut:
             self.notes.append(f"{cut} of {len(chosen)} rows were longer than the limit, and were cut.")

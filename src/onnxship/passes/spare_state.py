@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from onnxship.generation.decoding import is_encoder_cache
 from onnxship.passes.editing import Writer, constant_of, integers_of, producer_of, replace_value
 
 
 class DropSpareState(ir.passes.InPlacePass):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        outputs = [value for value in model.graph.outputs if ".encoder." in str(value.name)]
+        outputs = [value for value in model.graph.outputs if is_encoder_cache(value.name)]
         dropped = [_drop(output) for output in outputs]
         return ir.passes.PassResult(model, modified=any(dropped))
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from onnxship.generation.decoding import is_encoder_cache
 from onnxship.passes.editing import END, KEYS_TRANSPOSED, Writer, producer_of, replace_value
 
 
@@ -25,9 +26,7 @@ def _join_of(value: ir.Value | None) -> ir.Node | None:
     """The node that makes `value` of the encoder's cached states and its new ones."""
     join = producer_of(value, "Concat")
     cached = join.inputs[0] if join and len(join.inputs) == 2 else None
-    return (
-        join if cached is not None and cached.is_graph_input() and ".encoder." in str(cached.name) else None
-    )
+    return join if cached is not None and is_encoder_cache(cached.name) else None
 
 
 def _split_keys(product: ir.Node, join: ir.Node) -> None:

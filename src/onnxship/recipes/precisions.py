@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
-from onnxship.recipes.layers import Block, Kind
+if TYPE_CHECKING:
+    from onnxship.recipes.layers import Block, Kind
 
 
 class Precision(StrEnum):
@@ -28,6 +30,8 @@ class Precision(StrEnum):
         return self in (Precision.STATIC, Precision.DYNAMIC)
 
 
+BLOCK_KINDS: tuple[Kind, ...] = ("linear", "table")
+"""The layers whose weights can be stored in blocks."""
 BITS = {Precision.BLOCKS_4: 4.5, Precision.BLOCKS_8: 8.5, Precision.FLOAT: 32}
 
 

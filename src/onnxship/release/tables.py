@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from onnxship.gate import wording
 from onnxship.gate.judge import Change
 from onnxship.manifest import NEW_TOKENS, Figure, Machine, Manifest, Recipe, Search, Timing, Trial, Verdict
+from onnxship.recipes.precisions import Precision
+from onnxship.targets import runtimes
 
 Table = list[dict[str, str]]
 FIGURE_COLUMNS = ("Figure", "Measured", "Limit", "Samples", "Note")
@@ -121,6 +123,11 @@ def remarks(manifest: Manifest) -> list[str]:
                 lines.append(
                     f"The search for {verdict.file} ran out of time. --search-seconds gives it more."
                 )
+            if verdict.recipe and Precision.BLOCKS_8 in (
+                verdict.recipe.name,
+                *verdict.recipe.raised.values(),
+            ):
+                lines.append(f"{verdict.file} needs ONNX Runtime 1.{runtimes.EIGHT_BIT_BLOCKS} or later.")
             if _smaller_but_slower(verdict, plain):
                 lines.append(f"{verdict.file} is smaller but slower than fp32 on this CPU.")
             lines += [

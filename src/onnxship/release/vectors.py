@@ -15,9 +15,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from onnxship.errors import first_line
-from onnxship.gate.cases import Array, Case, Cases, read_case
+from onnxship.gate.cases import Array, Case, Cases, Model, read_case
 from onnxship.gate.distance import masked_positions
-from onnxship.gate.judge import Model
 from onnxship.manifest import Verdict
 from onnxship.variants import VARIANTS
 

@@ -15,9 +15,9 @@ from onnxship.manifest import Recipe
 from onnxship.passes.exact import graph_file
 from onnxship.recipes.half import to_half
 from onnxship.recipes.layers import float_bytes
+from onnxship.recipes.precisions import BLOCK_KINDS
 from onnxship.recipes.workshop import Workshop
 from onnxship.release.integrity import read_manifest
-from onnxship.search.recipes import FOUR_BIT
 from onnxship.search.search import RecipeSearch
 from onnxship.search.trials import Trials
 from onnxship.settings import Settings
@@ -83,7 +83,7 @@ def last_recipe(graph: str, variant: str, settings: Settings) -> Recipe | None:
 
 
 def _suits_four_bits(workshop: Workshop) -> bool:
-    served = sum(block.size for block in workshop.blocks.values() if block.kind in FOUR_BIT.kinds)
+    served = sum(block.size for block in workshop.blocks.values() if block.kind in BLOCK_KINDS)
     return served >= workshop.float_bytes / 2
 
 

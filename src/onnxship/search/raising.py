@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ import numpy as np
 
 from onnxship.manifest import Sensitivity
 from onnxship.recipes.layers import Block
-from onnxship.recipes.precisions import Plan, Precision, stored_bytes
+from onnxship.recipes.precisions import BLOCK_KINDS, Plan, Precision, stored_bytes
 from onnxship.search.recipes import FLOAT
 from onnxship.search.trials import Attempt, Trials
 
@@ -27,8 +26,11 @@ CLOSE_ENOUGH = 0.88
 def rank_blocks(trials: Trials, plan: Plan, to: Precision, *, by_size: bool) -> list[Sensitivity]:
     """The blocks that are below `to`, those with the most harm for the least saving first."""
     workshop = trials.workshop
-    blocks = [block for block in workshop.blocks.values() if plan.of(block) not in (to, Precision.FLOAT)]
-
+    blocks = [
+        block
+        for block in workshop.blocks.values()
+        if plan.of(block) not in (to, Precision.FLOAT) and (block.kind in BLOCK_KINDS or not to.in_blocks)
+    ]
     if not blocks:
         return []
 
@@ -51,12 +53,9 @@ def raise_fewest(
     """Narrow down how many of `ranked` must be raised. The harm that is left predicts where to look."""
     ranked = list(_within_size(trials, missed, ranked, to, most_bytes))
     left = [max(1 - removed, 1e-9) for removed in accumulate((entry.harm for entry in ranked), initial=0.0)]
-    counted = (
-        missed.forecast
-        and missed.forecast.figure
-        and not re.search("cosine|perplexity", missed.forecast.figure.name)
-    )
-    power = 0.5 if counted else 1  # These two follow the squared error, and the other figures its root.
+    tightest = missed.forecast and missed.forecast.figure
+    limit = trials.harness.measure.limits.get(tightest.name) if tightest else None
+    power = 1 if limit and limit.squared else 0.5
     low, high, latest = 0, len(ranked) + 1, (0, missed.used)
     for _ in range(MOST_TRIES):
         if high - low <= 1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from onnxship.recipes.layers import Block
-from onnxship.recipes.precisions import Plan, Precision
+from onnxship.recipes.precisions import BLOCK_KINDS, Plan, Precision
 
 STATIC, DYNAMIC = Precision.STATIC, Precision.DYNAMIC
 FLOAT = Plan("float", dict.fromkeys(("linear", "frames", "convolution", "table"), Precision.FLOAT))
@@ -16,7 +16,7 @@ INT8 = (
     Plan("static convolutions", {"linear": DYNAMIC, "frames": DYNAMIC, "convolution": STATIC}),
 )
 BLOCKWISE = Plan("8-bit blocks", {"linear": Precision.BLOCKS_8})
-FOUR_BIT = Plan("4-bit blocks", {"linear": Precision.BLOCKS_4, "table": Precision.BLOCKS_4}, compensated=True)
+FOUR_BIT = Plan("4-bit blocks", dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_4), compensated=True)
 BY_NAME = {plan.name: plan for plan in (FLOAT, WEIGHT_ONLY, *INT8, BLOCKWISE, FOUR_BIT)}
 
 

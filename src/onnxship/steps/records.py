@@ -25,6 +25,8 @@ class Usage(BaseModel):
     make_inputs: str
     show_answer: str
     generates: bool = False
+    prompt: list[int] = []
+    """What the decoder behind an encoder starts from."""
 
 
 class ExportedGraph(BaseModel):

@@ -67,6 +67,7 @@ def blueprint(checkpoint: Checkpoint, settings: Settings, folder: Path) -> Bluep
             make_inputs=task.usage_input,
             show_answer=task.usage_output,
             generates=isinstance(task, Generative),
+            prompt=list(task.example_prompt) if isinstance(task, Generative) else [],
         )
     return Blueprint(
         networks=networks,

@@ -14,7 +14,7 @@ from onnxship.errors import BadInput, explained
 from onnxship.manifest import MANIFEST, Manifest
 from onnxship.settings import Settings
 
-COPIED = (*TOKENIZER_FILES, "merges.txt", *CONFIGS)
+COPIED = (*TOKENIZER_FILES, "merges.txt", *CONFIGS, "generation_config.json", "chat_template.j*")
 
 
 def copy_to_app(release: Path, settings: Settings) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from onnxship.generation.decoding import is_encoder_cache
 from onnxship.graph_files import files_of, sidecar_of
 from onnxship.settings import Settings
 from onnxship.targets import runtimes
@@ -32,6 +33,9 @@ def _problems(model: ir.Model, target: Target) -> Iterator[str]:
     for value in model.graph.inputs if target.static else ():
         if value.shape is None or not value.shape.is_static():
             yield f"its input {value.name} has the shape {value.shape}, and the target takes only fixed ones"
+    caches_encoder = any(is_encoder_cache(value.name) for value in model.graph.inputs)
+    if caches_encoder and not runtimes.has_release(target, runtimes.EMPTY_PRODUCTS):
+        yield f"it multiplies empty tensors, which needs ONNX Runtime 1.{runtimes.EMPTY_PRODUCTS}"
     for node in model.graph.all_nodes():
         if node.domain:
             release = runtimes.OWN_OPERATORS.get(node.op_type) if node.domain == "com.microsoft" else None

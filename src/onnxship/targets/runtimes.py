@@ -16,6 +16,8 @@ FORMATS = {17: Formats(9, 20), 18: Formats(10, 21), 21: Formats(10, 22), 23: For
 OWN_OPERATORS = {"MatMulNBits": 17, "MultiHeadAttention": 20, "RotaryEmbedding": 20}
 """Those of its own domain that we write, and the first release that takes them as we write them."""
 EIGHT_BIT_BLOCKS = 23
+EMPTY_PRODUCTS = 20
+"""Before this, a MatMul over an empty axis could give other values than zeros."""
 
 SMALL = ("int8", "uint8", "int16")
 # From comparing `get_all_opkernel_def()` of 1.17 to 1.23 with 1.32's. What 1.23 lacks is put at 1.32.

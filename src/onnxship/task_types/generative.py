@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -16,14 +16,20 @@ from onnxship.settings import Settings
 from onnxship.targets.target import target_of
 from onnxship.task_types.base import Encoded, Input, TaskType
 
+if TYPE_CHECKING:
+    from torch import nn
+
 
 class Generative(TaskType[Input]):
-    """Its lines of the card's example make `source`, for the encoder, and `tokens`."""
+    """Its lines of the card's example make `source` for an encoder, and otherwise `tokens` too."""
 
     head = ()
+    has_encoder: ClassVar[bool] = True
     transcribes: ClassVar[bool] = False
+    # These are known once the model has run.
     attention_window = 0
-    """Known once the model has run."""
+    example_prompt: Sequence[int] = ()
+    generation_config: Any = None
     usage_output = (
         "print(transformers.AutoTokenizer.from_pretrained(folder).decode(tokens, skip_special_tokens=True))"
     )
@@ -38,11 +44,25 @@ class Generative(TaskType[Input]):
 
     @property
     def measure(self) -> AnyMeasure:
-        return NextTokens()
+        return NextTokens(on_own_output=self.has_encoder)
 
     @property
     def most_new_tokens(self) -> int:
         return min(48, (self.config.get("max_position_embeddings") or 512) // 2)
+
+    def adapt(self, model: Any) -> nn.Module:
+        if model.config.is_encoder_decoder != self.has_encoder:
+            raise BadInput(
+                f"{type(model).__name__} is {'no' if self.has_encoder else 'an'} encoder-decoder, so "
+                f"{self.name} does not fit it. To ship a decoder for text alone, pass --task text-generation."
+            )
+        self.generation_config = model.generation_config
+        return super().adapt(model)
+
+    def save_processor(self, folder: Path) -> None:
+        super().save_processor(folder)
+        if not (path := folder / "generation_config.json").exists():
+            self.generation_config.to_json_file(path)
 
     def prompt(self, model: Any, new_stream: Callable[[], Feed], rows: int) -> Array:
         """The tokens that the decoder of an encoder-decoder starts from."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from onnxship.task_types.base import Encoded, Sample
 from onnxship.task_types.generative import Generative
 from onnxship.task_types.speech_recognition import SpeechRecognition
 
+if TYPE_CHECKING:
+    from torch import nn
+
 MOST_NEW_TOKENS = 200
 
 
@@ -30,9 +33,7 @@ class SpeechToText(Generative[Clip], AudioTask):
     columns = SpeechRecognition.columns
     transcribes = True
     measure = SpokenWords()
-    usage_input = f"""\
-{AudioTask.usage_input.replace("inputs =", "source =")}
-tokens = [config.decoder_start_token_id]"""
+    usage_input = AudioTask.usage_input.replace("inputs =", "source =")
 
     @property
     def most_new_tokens(self) -> int:
@@ -40,7 +41,7 @@ tokens = [config.decoder_start_token_id]"""
 
     @property
     def untested(self) -> list[str]:
-        return [*super().untested, "timestamps, translation and beam search"]
+        return [*super().untested, "language detection, timestamps and beam search"]
 
     def check_files(self, names: Collection[str]) -> None:
         super().check_files(names)
@@ -52,6 +53,7 @@ tokens = [config.decoder_start_token_id]"""
 
     def save_processor(self, folder: Path) -> None:
         """The gate reads the words with tokenizer.json, as transformers.js does."""
+        super().save_processor(folder)
         if not (folder / "tokenizer.json").exists():
             from transformers import AutoTokenizer
 
@@ -64,16 +66,46 @@ tokens = [config.decoder_start_token_id]"""
         batch = self.encode([sample])
         return batch, None if batch.cut else sample.label
 
+    def adapt(self, model: Any) -> nn.Module:
+        if model.generation_config.eos_token_id is None:
+            raise BadInput(
+                f"{self.settings.source} has no eos_token_id, so its transcripts would never end. "
+                "Set it in generation_config.json."
+            )
+        return super().adapt(model)
+
     def prompt(self, model: Any, new_stream: Callable[[], Feed], rows: int) -> Array:
-        """Whisper is also told the language that it hears, the task, and to give no timestamps."""
+        """Whisper is also told a language, a task, and to give no timestamps, as `generate()` tells it."""
         prompt, settings = super().prompt(model, new_stream, rows), model.generation_config
         if getattr(settings, "is_multilingual", False) and getattr(settings, "lang_to_id", None):
-            languages = np.array(list(settings.lang_to_id.values()))
-            heard = languages[new_stream()(prompt, np.ones_like(prompt))[:, -1, languages].argmax(axis=-1)]
-            prompt = np.column_stack([prompt, heard, np.full(rows, settings.task_to_id["transcribe"])])
+            language, task = self._language_and_task(settings)
+            if language is None:
+                languages = np.array(list(settings.lang_to_id.values()))
+                language = languages[new_stream()(prompt, np.ones_like(prompt))[:, -1, languages].argmax(-1)]
+            prompt = np.column_stack([prompt, np.full(rows, language), np.full(rows, task)])
         if (plain := getattr(settings, "no_timestamps_token_id", None)) is not None:
             prompt = np.column_stack([prompt, np.full(rows, plain)])
         return prompt
 
     def seconds_of(self, batch: Encoded) -> float:
         return sum(batch.lengths) / self.processor.sampling_rate
+
+    def _language_and_task(self, settings: Any) -> tuple[Any, int]:
+        """The tokens that a fine-tune fixes, by name or in the older way. No language means the one heard."""
+        from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+        language, task = (getattr(settings, name, None) for name in ("language", "task"))
+        if language is None and task is None:
+            forced = dict(
+                getattr(settings, "forced_decoder_ids", None) or self.config.get("forced_decoder_ids") or ()
+            )
+            return forced.get(1), forced.get(2, settings.task_to_id["transcribe"])
+        try:
+            name = language and language.lower().strip("<|>")
+            token = name and settings.lang_to_id[f"<|{TO_LANGUAGE_CODE.get(name, name)}|>"]
+            return token, settings.task_to_id[task or "transcribe"]
+        except KeyError as unknown:
+            raise BadInput(
+                f"{self.settings.source} has no token for {unknown}. "
+                "Correct `language` and `task` in its generation_config.json."
+            ) from None

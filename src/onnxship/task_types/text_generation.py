@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
 from typing import Any
 
+from jinja2 import TemplateError
+
+from onnxship.data.columns import Columns
+from onnxship.data.row import Row
+from onnxship.errors import BadInput, first_line
 from onnxship.generation.script import TIMED_TOKENS
 from onnxship.task_types.base import Encoded, Lengths, Sample
 from onnxship.task_types.generative import Generative
@@ -16,10 +22,16 @@ WIDEST_WINDOW_TRIED = 8192
 LONGEST_ROW = 256
 
 
+class Chat(Text):
+    """`first` is what is said, and `second` the messages as JSON, for the chat template."""
+
+
 class TextGeneration(Generative[Text], TextTask):
     name = "text-generation"
     architectures = ("ForCausalLM", "LMHeadModel")
     auto_model = "AutoModelForCausalLM"
+    has_encoder = False
+    columns = Columns(inputs=("text", "messages"))
     usage_input = 'source, tokens = {}, processor("The train from Lisbon was").input_ids'
 
     @classmethod
@@ -46,6 +58,27 @@ class TextGeneration(Generative[Text], TextTask):
             "sampling",
         ]
 
+    def read(self, row: Row) -> Sample[Text]:
+        messages = row.get("messages")
+        if messages is None or row.get("text") is not None:
+            return super().read(row)
+        if not (messages and isinstance(messages, list) and all(map(_is_message, messages))):
+            raise row.wrong("messages", 'a list such as [{"role": "user", "content": "Hello"}]')
+        said = row.composed("messages", " ".join(message["content"] for message in messages))
+        return Sample(Chat(said, json.dumps(messages, sort_keys=True)), row.where)
+
+    def tokenize(self, text: Text, **options: Any) -> Any:
+        if not isinstance(text, Chat):
+            return super().tokenize(text, **options)
+        try:
+            chat = self.processor.apply_chat_template(json.loads(text.second or ""), tokenize=False)
+        except (ValueError, TemplateError) as error:
+            raise BadInput(
+                f"The chat template of {self.settings.source} cannot write '{text.first[:60]}' "
+                f"({first_line(error)[:150]}). Correct the messages, or give the rows as `text`."
+            ) from None
+        return super().tokenize(Text(chat), add_special_tokens=False, **options)
+
     def encode_row(self, sample: Sample[Text]) -> tuple[Encoded, Any]:
         """A row is scored as it stands, by its perplexity."""
         batch = self.encode([sample])
@@ -62,3 +95,7 @@ class TextGeneration(Generative[Text], TextTask):
         self.processor.pad_token = self.processor.pad_token or self.processor.eos_token
         batch = super().pad(rows, cut=cut)
         return replace(batch, tensors={name: batch.tensors[name] for name in ("input_ids", "attention_mask")})
+
+
+def _is_message(value: object) -> bool:
+    return isinstance(value, dict) and all(isinstance(value.get(key), str) for key in ("role", "content"))

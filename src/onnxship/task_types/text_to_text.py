@@ -16,9 +16,9 @@ class TextToText(Generative[Text], TextTask):
     aliases = ("translation", "summarization")
     architectures = ("ForConditionalGeneration", "MTModel", "T5WithLMHeadModel")
     auto_model = "AutoModelForSeq2SeqLM"
-    usage_input = """\
-source = processor("translate English to German: The train was late.", return_tensors="np")
-tokens = [config.decoder_start_token_id]"""
+    usage_input = (
+        'source = processor("translate English to German: The train was late.", return_tensors="np")'
+    )
 
     @property
     def untested(self) -> list[str]:

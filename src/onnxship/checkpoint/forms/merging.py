@@ -120,7 +120,9 @@ def _probe(model: Any) -> Any:
     """The first output on some tokens. Only text models have tied tables."""
     if model.main_input_name != "input_ids":
         return None
-    return model(input_ids=torch.arange(3, 11)[None], return_dict=True)[0]
+    tokens = torch.arange(3, 11)[None]
+    decoder = {"decoder_input_ids": tokens} if model.config.is_encoder_decoder else {}
+    return model(input_ids=tokens, **decoder, return_dict=True)[0]
 
 
 def _lacks(found: Origin, names: list[str]) -> BadInput:

@@ -12,7 +12,10 @@ from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.statistics import rank_correlation
 from onnxship.manifest import Figure
 
-COSINE_LIMITS: Limits = {"cosine": Limit(0.995, 0.97), "worst_cosine": Limit(0.98, 0.93)}
+COSINE_LIMITS: Limits = {
+    "cosine": Limit(0.995, 0.97, squared=True),
+    "worst_cosine": Limit(0.98, 0.93, squared=True),
+}
 
 
 class Embeddings(Measure):

@@ -18,10 +18,15 @@ class NextTokens(Measure):
 
     kind: Literal["next-tokens"] = "next-tokens"
     output: str = "log_probs"
+    on_own_output: bool = False
+    """Whether the text is PyTorch's greedy output, whose perplexity falls if an error sharpens the scores."""
 
     @property
     def limits(self) -> Limits:
-        return {"perplexity_rise": Limit(0.03, 0.15, floor=False), "agreement": Limit(None, None)}
+        return {
+            "perplexity_rise": Limit(0.03, 0.15, floor=False, squared=True),
+            "agreement": Limit(0.95, 0.90, counted=True) if self.on_own_output else Limit(None, None),
+        }
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Counts:
         theirs, ours = expected[self.output], actual[self.output]

@@ -14,6 +14,12 @@ from onnxship.gate.cases import Tensors
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.manifest import Figure
 
+PUNCTUATION = re.compile(
+    r"[.,;:!?\"“”()¿¡«»…\u060c\u061f\u0964\u3001-\u3003\u3008-\u3011\uff01-\uff0f\uff1a-\uff1f]"
+)
+# Thai and Lao, Myanmar, Khmer, kana, and Han.
+UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+
 
 class WordErrors(Measure):
     """The truth is the text that was spoken, or its phonemes with spaces between."""
@@ -66,7 +72,8 @@ class Transcripts(WordErrors):
 
 
 def plain_words(text: str) -> list[str]:
-    return re.sub(r"[.,;:!?\"“”()¿¡。、]", " ", text.casefold()).split()
+    """In a script that is written without spaces, each character counts as a word."""
+    return UNSPACED.sub(r" \g<0> ", PUNCTUATION.sub(" ", text.casefold())).split()
 
 
 def _errors(reference: list[str], given: list[str]) -> Counts:
