@@ -3,13 +3,20 @@
 Prints the tables of docs/performance.md. Run it on a quiet machine.
 """
 
-import argparse
 import os
 import time
-from pathlib import Path
 
 import numpy as np
-from measuring import ROOT, download, optimum_cli, optimum_export, optimum_quantize, prefect_server, ship
+from measuring import (
+    download,
+    optimum_cli,
+    optimum_export,
+    optimum_quantize,
+    parse_arguments,
+    prefect_server,
+    ship,
+)
+from peer_files import OPTIMUM_FP32
 
 from onnxship.custom.live import LiveCode
 from onnxship.gate import wording
@@ -27,7 +34,6 @@ from support.steps import Steps
 
 ROUNDS = 25
 MACHINE = describe_machine(None)
-OPTIMUM_FP32 = "Optimum fp32"
 OPTIMUM_INT8 = {"Optimum int8": ("tensor", []), "Optimum `--per_channel`": ("int8", ["--per_channel"])}
 
 
@@ -116,12 +122,8 @@ def compare(files, steps):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of evaluation sets; see docs/development.md")
-    parser.add_argument("--models", nargs="+", choices=GENERATING, default=list(GENERATING))
-    parser.add_argument("--work", type=Path, default=ROOT / "build", help="for environments and files")
-    arguments = parser.parse_args()
-    work = arguments.work.resolve()
+    arguments = parse_arguments(__doc__, GENERATING)
+    work = arguments.work
     os.environ["ONNXSHIP_HOME"] = str(work / "generation/home")
     print(f"{MACHINE.cpu} ({', '.join(MACHINE.features)}), {MACHINE.threads} threads")
     with prefect_server():

@@ -1,5 +1,6 @@
 """What the benchmarks share: timing whole commands, the peers' environments and a Prefect server."""
 
+import argparse
 import os
 import re
 import shutil
@@ -30,6 +31,19 @@ from support.prefect_server import running_server  # noqa: E402
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SHARED = ["torch==2.13.0", "onnxruntime==1.32.0"]
 OPTIMUM = ["optimum-onnx[onnxruntime]==0.1.0", *SHARED]
+
+
+def parse_arguments(description, models):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder of evaluation sets; see docs/development.md")
+    parser.add_argument("--models", nargs="+", choices=models, default=list(models))
+    parser.add_argument(
+        "--work",
+        type=lambda path: Path(path).resolve(),
+        default=ROOT / "build",
+        help="for environments and files",
+    )
+    return parser.parse_args()
 
 
 def measure(*command):

@@ -3,7 +3,6 @@
 Prints the tables of docs/performance.md. Run it on a quiet machine.
 """
 
-import argparse
 import json
 import os
 import pickle
@@ -16,10 +15,10 @@ from pathlib import Path
 import numpy as np
 from measuring import (
     DISTILBERT,
-    ROOT,
     download,
     optimum_cli,
     optimum_export_and_quantize,
+    parse_arguments,
     prefect_server,
     ship,
 )
@@ -156,17 +155,13 @@ def compare(files, steps, model):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of evaluation sets; see docs/development.md")
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--work", type=Path, default=ROOT / "build", help="for environments and files")
-    arguments = parser.parse_args()
+    arguments = parse_arguments(__doc__, MODELS)
     print(f"{MACHINE.cpu} ({', '.join(MACHINE.features)}), {MACHINE.threads} threads")
     with prefect_server():
         for name in arguments.models:
-            model, folder = MODELS[name], arguments.work.resolve() / "peers" / name
+            model, folder = MODELS[name], arguments.work / "peers" / name
             checkpoint, data = download(model.repo), arguments.data / model.data
-            files = peers(model, checkpoint, folder, arguments.work.resolve())
+            files = peers(model, checkpoint, folder, arguments.work)
             shutil.rmtree(folder / "home", ignore_errors=True)
             os.environ["ONNXSHIP_HOME"] = str(folder / "home")
             int8, seconds = ours(checkpoint, data, folder / "int8")
@@ -186,7 +181,7 @@ def main():
             print(f"\n{describe_recipe(int8.recipe)} Passes: {search.pass_speedups}.")
             print(f"The run took {seconds:.0f} s, and its search {search.seconds:.0f} s.")
             if model.is_text:
-                cli = optimum_cli(arguments.work.resolve() / "optimum")
+                cli = optimum_cli(arguments.work / "optimum")
                 theirs = optimum_export_and_quantize(cli, checkpoint, folder / "timed", model.task)[0]
                 print(f"That is {seconds / theirs:.1f} times Optimum's export plus quantize.")
 

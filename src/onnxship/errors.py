@@ -95,7 +95,7 @@ def explained(doing: str) -> Iterator[None]:
 
 
 @dataclass
-class Outcome:
+class Tolerated:
     error: Exception | None = None
 
     @property
@@ -104,12 +104,13 @@ class Outcome:
 
 
 @contextmanager
-def tolerated(doing: str, *, but: tuple[type[Exception], ...] = ()) -> Iterator[Outcome]:
+def tolerated(doing: str, *, but: tuple[type[Exception], ...] = ()) -> Iterator[Tolerated]:
     """Log and keep what a library raises over one graph, so that the others can still be tried.
 
     Our own errors, the disk's and the memory's would meet those too, and pass through.
     """
-    outcome, passing = Outcome(), (OSError, MemoryError, OnnxshipError, *but)
+    outcome = Tolerated()
+    passing: tuple[type[Exception], ...] = (OSError, MemoryError, OnnxshipError, *but)
     try:
         yield outcome
     except passing:

@@ -8,7 +8,7 @@ import transformers
 
 from onnxship.data.selection import select_samples
 from onnxship.errors import BadInput
-from onnxship.generation.networks import GeneratingModel
+from onnxship.generation.loaded import GeneratingModel
 from onnxship.generation.scripts import Scripts
 from onnxship.task_types import open_task
 from support import checkpoints

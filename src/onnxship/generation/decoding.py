@@ -104,6 +104,10 @@ def context_of(source: Mapping[str, Array], states: Array) -> Tensors:
     return {"encoder_hidden_states": states, **mask}
 
 
+def context_in(inputs: Mapping[str, Array]) -> Tensors:
+    return {name: array for name, array in inputs.items() if name.startswith("encoder_")}
+
+
 def positions(mask: Array) -> Array:
     """Counted among real tokens, so that padding may be on the left."""
     return (mask.cumsum(axis=1) - 1).clip(min=0)

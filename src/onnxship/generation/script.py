@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from onnxship.gate.cases import Array, Model, Tensors
-from onnxship.generation.decoding import Decoding, Feed, Stream, context_of, preferring
+from onnxship.generation.decoding import Decoding, Feed, Stream, context_in, context_of, preferring
 
 TOP = 8
 # The scores of so few positions stay in the processor's cache while they are reduced.
@@ -117,11 +117,7 @@ class Generator:
     def timed(self, inputs: Tensors, *, encode: bool = True) -> Tensors:
         """Generate a fixed number of tokens. Without `encode`, the encoder's answer is in `inputs`."""
         script, started = Script.of(inputs), time.perf_counter()
-        context = (
-            self._context(script)
-            if encode
-            else {name: a for name, a in inputs.items() if name.startswith("encoder_")}
-        )
+        context = self._context(script) if encode else context_in(inputs)
         tokens = self.decoding.greedy(
             self._stream(context), script.tokens[:, : script.prompt], script.mask[:, : script.prompt]
         )

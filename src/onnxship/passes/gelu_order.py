@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnxship.passes.editing import constant_of
+from onnxship.passes.editing import constant_of, producer_of
 
 
 class ReorderGelu(ir.passes.InPlacePass):
@@ -14,8 +14,8 @@ class ReorderGelu(ir.passes.InPlacePass):
         modified = False
         for outer in (node for node in model.graph if node.op_type == "Mul"):
             x, halved = outer.inputs
-            inner = halved.producer() if halved is not None and len(halved.uses()) == 1 else None
-            if inner is None or inner.op_type != "Mul" or not _scales_erf_of(inner, x):
+            inner = producer_of(halved, "Mul")
+            if not (inner and len(inner.outputs[0].uses()) == 1 and _scales_erf_of(inner, x)):
                 continue
             half = inner.inputs[0]
             inner.replace_input_with(0, x)
@@ -28,8 +28,7 @@ class ReorderGelu(ir.passes.InPlacePass):
 def _scales_erf_of(node: ir.Node, x: ir.Value | None) -> bool:
     factor, value = constant_of(node.inputs[0]), node.inputs[1]
     for operator in ("Add", "Erf", "Div"):
-        producer = value.producer() if value is not None else None
-        if producer is None or producer.op_type != operator:
+        if (producer := producer_of(value, operator)) is None:
             return False
         value = producer.inputs[0]
     return value is x and factor is not None and factor.size == 1 and not node.outputs[0].is_graph_output()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnxship.passes.editing import END, Writer, constant_of, tidy
+from onnxship.passes.editing import END, Writer, integers_of, tidy
 from onnxship.passes.rowwise import token_inputs
 
 QUERY, ATTENTION_BIAS = 0, 5
@@ -26,12 +26,8 @@ def _picked_row(node: ir.Node) -> int | None:
     """The first and the last row keep their index when all others are gone."""
     if node.op_type != "Gather" or node.attributes.get_int("axis", 0) != 1:
         return None
-    index = constant_of(node.inputs[1])
-    return (
-        int(index.numpy().item())
-        if index is not None and index.size == 1 and index.numpy().item() in (0, -1)
-        else None
-    )
+    index = integers_of(node.inputs[1])
+    return index[0] if index and index in ([0], [-1]) else None
 
 
 def _narrow(graph: ir.Graph, pick: ir.Node, row: int) -> bool:

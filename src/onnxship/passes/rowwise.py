@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from onnxship.passes.editing import constant_of
+from onnxship.passes.editing import integers_of
 
 ELEMENTWISE = {
     *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Neg", "Cast", "Identity"),
@@ -23,8 +23,7 @@ def token_inputs(node: ir.Node) -> list[int] | None:
     if node.op_type == "LayerNormalization":
         return [0] if node.attributes.get_int("axis", -1) in (-1, 2) else None
     if node.op_type == "ReduceMean":
-        axes = constant_of(node.inputs[1]) if len(node.inputs) > 1 else None
-        return [0] if axes is not None and axes.numpy().tolist() in ([-1], [2]) else None
+        return [0] if len(node.inputs) > 1 and integers_of(node.inputs[1]) in ([-1], [2]) else None
     if node.op_type not in ELEMENTWISE:
         return None
     places = []

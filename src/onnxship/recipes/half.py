@@ -106,25 +106,21 @@ def _holding_masks(graph: ir.Graph) -> set[str]:
     """The values that a huge scalar can reach. Rows without padding would never show it there."""
     reached: set[str] = set()
     for node in graph:
-        fills = (
-            attribute.value
-            for attribute in node.attributes.values()
-            if attribute.type == ir.AttributeType.TENSOR
-        )
-        scalars = (
-            tensor
-            for tensor in (*map(constant_of, node.inputs), *fills)
-            if tensor is not None and tensor.size == 1
-        )
-        huge = any(
-            tensor.dtype == ir.DataType.FLOAT and abs(tensor.numpy().item()) > float(HALF.max)
-            for tensor in scalars
-        )
-        if node.op_type not in ABSORBING and (
-            huge or any(value and value.name in reached for value in node.inputs)
-        ):
+        fed = any(value and value.name in reached for value in node.inputs)
+        if node.op_type not in ABSORBING and (fed or _has_huge_scalar(node)):
             reached.update(str(value.name) for value in node.outputs if value.dtype == ir.DataType.FLOAT)
     return reached
+
+
+def _has_huge_scalar(node: ir.Node) -> bool:
+    fills = [field.value for field in node.attributes.values() if field.type == ir.AttributeType.TENSOR]
+    return any(
+        tensor.size == 1
+        and tensor.dtype == ir.DataType.FLOAT
+        and abs(tensor.numpy().item()) > float(HALF.max)
+        for tensor in (*map(constant_of, node.inputs), *fills)
+        if tensor is not None
+    )
 
 
 def _half_places(node: ir.Node, opset: int) -> list[int]:

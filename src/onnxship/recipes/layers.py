@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxship.gate.cases import Array
-from onnxship.passes.editing import array_of, constant_of
+from onnxship.passes.editing import array_of, constant_of, producer_of
 
 Kind = Literal["linear", "frames", "convolution", "table"]
 """`frames` is a convolution over time with all channels, which is a matrix product on windows."""
@@ -184,13 +184,9 @@ def _as_layer(node: ir.Node) -> Layer | None:
     if {attributes.get_float(name, 1.0) for name in ("alpha", "beta")} != {1.0}:
         return None
     given, transposed = node.inputs[1], attributes.get_int("transB") == 1
-    producer = given.producer() if given is not None else None
-    if (
-        producer
-        and producer.op_type == "Transpose"
-        and list(producer.attributes.get_ints("perm", [1, 0])) == [1, 0]
-    ):
-        given, transposed = producer.inputs[0], not transposed
+    transpose = producer_of(given, "Transpose")
+    if transpose and list(transpose.attributes.get_ints("perm", [1, 0])) == [1, 0]:
+        given, transposed = transpose.inputs[0], not transposed
     return Layer("linear", node, weight, transposed) if (weight := _weight(given, 2)) else None
 
 

@@ -62,10 +62,9 @@ class RecipeSearch:
         """Try what served the model's last checkpoint."""
         if recipe is None or recipe.name not in recipes.BY_NAME or not self._has_rows:
             return False
-        known = set(recipe.raised) <= set(self._trials.workshop.blocks) and set(
-            recipe.raised.values()
-        ) <= set(Precision)
-        if not (known and set(recipe.passes) <= set(self._passes)):
+        same_blocks = recipe.raised.keys() <= self._trials.workshop.blocks.keys()
+        same_means = set(recipe.raised.values()) <= set(Precision) and set(recipe.passes) <= set(self._passes)
+        if not (same_blocks and same_means):
             return False
         plan = replace(
             recipes.BY_NAME[recipe.name],
@@ -168,11 +167,7 @@ class RecipeSearch:
         scored = [attempt for attempt in trials.attempts if attempt.forecast]
         fitting = [attempt for attempt in scored if attempt.used <= 1]
         if not fitting:
-            return (
-                min(scored, key=lambda attempt: attempt.used)
-                if scored and timing
-                else self._unproven(scored, timing)
-            )
+            return min(scored, key=lambda a: a.used) if scored and timing else self._unproven(scored, timing)
         if self._settings.goal == "size" or self._variant == "q4":
             least = min(attempt.size for attempt in fitting)
             fitting = [

@@ -84,7 +84,7 @@ def loader(
 ) -> Callable[[], Callable[[Tensors], object]]:
     from onnxship.export.loading import load_model, model_class
     from onnxship.export.network import answer
-    from onnxship.generation.networks import GeneratingModel
+    from onnxship.generation.loaded import GeneratingModel
 
     task = _task(checkpoint.folder, settings)
     model_class(task)
