@@ -124,6 +124,13 @@ def test_q4_raises_blocks_only_as_far_as_it_stays_small(search):
     assert refused[1].reason and fits[2] < refused[2] <= weight_bytes(stack()) / 5
 
 
+def test_compensated_rounding_is_not_scored_on_the_rows_that_it_was_fitted_to(search):
+    """Two rows calibrate, which are so few that the rounding can all but cancel on them."""
+    recipe, finding, _ = search(stack(gain=1), "q4", tuning=4)
+    expected, measured = recipe.search.trials[0].figure, {f.name: f.value for f in finding.figures}
+    assert 1 - expected.value == pytest.approx(1 - measured[expected.name], rel=0.25)
+
+
 def test_q4_never_raises_a_convolution_into_blocks(search):
     text = """(float[N, 4, 8, 8] x) => (float[N, 256] y) {
         c = Conv<pads=[1, 1, 1, 1]>(x, kernel) flat = Flatten(c) a = MatMul(flat, first) y = MatMul(a, second)

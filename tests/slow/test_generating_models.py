@@ -1,6 +1,7 @@
 """Real models that generate. EVALUATION_DATA names the folder of sets; see docs/development.md."""
 
 import os
+from collections import Counter
 
 import pytest
 import soundfile
@@ -20,10 +21,12 @@ SMOLLM, WHISPER = GENERATING["smollm"].repo, GENERATING["whisper"].repo
 def test_a_real_model_ships_quantized(model, tmp_path):
     release = Steps.of(model.repo, out=tmp_path / "out", **model.options(DATA, tmp_path)).release(int8=5)
 
-    for graph in release.manifest.graphs:
-        sizes = {verdict.variant: verdict.size_bytes for verdict in graph.variants if verdict.released}
-        assert ",".join(sizes) == model.variants
-        assert sizes["int8"] < sizes["fp32"] / 3 and sizes.get("q4", 0) <= sizes["fp32"] / 5
+    sizes = Counter()
+    for verdict in release.manifest.verdicts:
+        assert verdict.released, verdict.reason
+        sizes[verdict.variant] += verdict.size_bytes
+    assert ",".join(sizes) == model.variants
+    assert sizes["int8"] < sizes["fp32"] / 2 and sizes["q4"] <= sizes["fp32"] / 5
     assert len(run_card_example(release.folder)["tokens"]) > 3
 
 

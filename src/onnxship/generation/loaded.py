@@ -10,13 +10,7 @@ from onnxship.data.selection import Selection
 from onnxship.export.loading import load_model, trusted_outputs
 from onnxship.export.network import answer
 from onnxship.gate.cases import Model, Tensors
-from onnxship.generation.decoding import (
-    PAST,
-    PRESENT,
-    Decoding,
-    context_in,
-    context_of,
-)
+from onnxship.generation.decoding import PAST, PRESENT, Decoding, context_in, context_of
 from onnxship.generation.modules import Decoder, Encoder, NativeStream, cache_layout, takes, window_of
 from onnxship.generation.script import Generator, Script
 from onnxship.task_types.generative import Generative

@@ -27,6 +27,7 @@ MAGNIFICATIONS = (1, -1, 2, -2, 4, -4)
 AS_IF_MORE_ROWS = 6
 # One-sided, about nine chances in ten that the held-out rows agree.
 DEVIATIONS = 1.3
+DEVIATIONS_IN_AN_INTERVAL = 3.92
 MARGIN_OF_A_MEAN, MARGIN_OF_A_WORST = 1.15, 1.5
 
 
@@ -88,6 +89,9 @@ def forecast(
         else:
             loss = losses[1]
             padded = loss * (MARGIN_OF_A_WORST if ideal.name.startswith("worst") else MARGIN_OF_A_MEAN)
+            if interval := figures[1][place].interval:
+                chance = (interval[1] - interval[0]) / DEVIATIONS_IN_AN_INTERVAL * math.sqrt(1 + 1 / more)
+                padded = max(padded, loss + min(DEVIATIONS * chance, loss))
         expected = ideal.model_copy(update={"value": ideal.value + worse * loss, "interval": None})
         forecasts.append(_weigh(expected, ideal.value, padded))
     forecasts += [

@@ -103,21 +103,28 @@ class Trials:
     def scored(self, attempt: Attempt, most_rows: int | None = None) -> Forecast:
         if attempt.forecast is None:
             with _ruled_out_on_failure(attempt):
-                model, held_out = (
-                    self.harness.answering(self._session(attempt.plan)),
-                    len(self.cases.paths("held-out")),
-                )
-                rows = self._read(
-                    self.cases.paths("tuning")[::-1][:most_rows] + self.cases.paths("rehearsal")
-                )
-                told = forecast(model, rows, self.harness.measure, self._budget, held_out)
-                attempt.forecast = replace(told, used=told.used / self.harness.share)
+                attempt.forecast = self._forecast(attempt.plan, self.cases.paths("tuning")[::-1][:most_rows])
         return attempt.forecast or UNUSABLE
 
     def harm(self, plan: Plan, rows: Sequence[Path]) -> float:
         with tolerated("Weighing a block", but=(OutOfTime,)):
             return squared_error(self.harness.answering(self._load(plan, brief=True)), self._read(rows))
         return RUINOUS
+
+    def _forecast(self, plan: Plan, tuning: list[Path]) -> Forecast:
+        """Compensated rounding flatters its calibration rows, so it must also fit on the others alone."""
+        model, held_out = self.harness.answering(self._session(plan)), len(self.cases.paths("held-out"))
+
+        def on(paths: list[Path]) -> Forecast:
+            rows = self._read(paths + self.cases.paths("rehearsal"))
+            told = forecast(model, rows, self.harness.measure, self._budget, held_out)
+            return replace(told, used=told.used / self.harness.share)
+
+        unseen = [path for path in tuning if path not in self.workshop.rows]
+        if not (plan.compensated and 0 < len(unseen) < len(tuning)):
+            return on(tuning)
+        apart = on(unseen)
+        return max(apart, on(tuning), key=lambda told: told.used) if apart.fits else apart
 
     def _read(self, paths: Sequence[Path]) -> Iterator[Case]:
         for path in paths:
