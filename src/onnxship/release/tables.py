@@ -100,8 +100,8 @@ def describe_recipe(recipe: Recipe) -> str:
     parts = [recipe.name, *recipe.passes]
     if recipe.details.get("compensated"):
         parts.insert(1, "error-compensated rounding")
-    if recipe.raised:
-        parts.append(f"{len(recipe.raised)} blocks of layers at higher precision")
+    if count := len(recipe.raised):
+        parts.append(f"{count} {'block' if count == 1 else 'blocks'} of layers at higher precision")
     converted = f" It converts {recipe.converted:.0%} of the weights' bytes." if recipe.converted else ""
     return f"Recipe: {', '.join(parts)}.{converted}"
 
