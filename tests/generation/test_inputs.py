@@ -58,6 +58,16 @@ def test_chats_go_through_the_template(copy_of, tmp_path):
     assert task.processor.decode(encoded.tensors["input_ids"][0]) == "the train [SEP] dull [SEP]"
 
 
+def test_chats_that_look_the_same_are_one_row(tiny, tmp_path):
+    spellings = [{"content": "caf\u00e9 noir"}, {"content": "cafe\u0301\u00a0noir", "remarks": "checked"}]
+    rows = write_rows(
+        tmp_path / "rows.jsonl", [{"messages": [{"role": "user"} | said]} for said in spellings]
+    )
+    task = task_of(tiny("windowed_writer"), data=rows)
+    (sample,) = select_samples(task, task.settings).held_out
+    assert json.loads(sample.input.second) == [{"role": "user", "content": "caf\u00e9 noir"}]
+
+
 @pytest.mark.parametrize(
     ("messages", "cause"),
     [

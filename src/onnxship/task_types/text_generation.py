@@ -20,6 +20,7 @@ from onnxship.task_types.text_to_text import TextToText
 LONGEST_PROMPT_BY_DEFAULT = 1024
 WIDEST_WINDOW_TRIED = 8192
 LONGEST_ROW = 256
+MESSAGE_KEYS = ("role", "content")
 
 
 class Chat(Text):
@@ -64,8 +65,10 @@ class TextGeneration(Generative[Text], TextTask):
             return super().read(row)
         if not (messages and isinstance(messages, list) and all(map(_is_message, messages))):
             raise row.wrong("messages", 'a list such as [{"role": "user", "content": "Hello"}]')
-        said = row.composed("messages", " ".join(message["content"] for message in messages))
-        return Sample(Chat(said, json.dumps(messages, sort_keys=True)), row.where)
+        turns = [
+            {key: row.composed("messages", message[key]) for key in MESSAGE_KEYS} for message in messages
+        ]
+        return Sample(Chat(" ".join(turn["content"] for turn in turns), json.dumps(turns)), row.where)
 
     def tokenize(self, text: Text, **options: Any) -> Any:
         if not isinstance(text, Chat):
@@ -98,4 +101,4 @@ class TextGeneration(Generative[Text], TextTask):
 
 
 def _is_message(value: object) -> bool:
-    return isinstance(value, dict) and all(isinstance(value.get(key), str) for key in ("role", "content"))
+    return isinstance(value, dict) and all(isinstance(value.get(key), str) for key in MESSAGE_KEYS)
