@@ -44,10 +44,9 @@ def test_an_architecture_ships_with_its_cache(kind, tmp_path):
         if kind in PAIRS
         else (hf.AutoModelForCausalLM, DECODER | DECODERS[kind])
     )
-    model = auto.from_config(hf.AutoConfig.for_model(kind, **sizes))
-    checkpoints.save_text(model, tmp_path / kind)
+    checkpoints.save_text(auto.from_config(hf.AutoConfig.for_model(kind, **sizes)), tmp_path / kind)
 
     steps = Steps.of(tmp_path / kind, out=tmp_path / "out", max_samples=8, max_length=64, threads=1)
 
-    assert_card_generates_as(model, steps)
+    assert_card_generates_as(auto.from_pretrained(tmp_path / kind), steps)
     assert steps.verdict("int8").figures[0].name == "perplexity_rise"
