@@ -24,7 +24,7 @@ from onnxship.gate.budget import Budget
 from onnxship.gate.cases import read_case
 from onnxship.gate.harness import Harness
 from onnxship.gate.judge import judge
-from onnxship.generation.decoding import PAST
+from onnxship.generation.decoding import PAST, PRESENT
 from onnxship.generation.script import FIRST_TOKEN_SECONDS, Generator
 from onnxship.machine import describe_machine
 from onnxship.release.tables import describe_recipe
@@ -43,19 +43,19 @@ def session(path):
     if "use_cache_branch" not in run.inputs:
         return run
 
+    def has_past(inputs):
+        return inputs[f"{PAST}.0.decoder.key"].size > 0
+
     def step(inputs):
-        has_past = inputs[f"{PAST}.0.decoder.key"].size > 0
-        return run({**inputs, "use_cache_branch": np.array([has_past])})
+        return run({**inputs, "use_cache_branch": np.array([has_past(inputs)])})
 
     def steps(inputs):
-        if inputs["input_ids"].shape[1] == 1 or not inputs[f"{PAST}.0.decoder.key"].size:
+        if inputs["input_ids"].shape[1] == 1 or not has_past(inputs):
             return step(inputs)
         inputs, logits = dict(inputs), []
         for tokens in inputs["input_ids"].T:
             outputs = step(inputs | {"input_ids": tokens[:, None]})
-            inputs |= {
-                name.replace("present", PAST): outputs[name] for name in outputs if ".decoder." in name
-            }
+            inputs |= {name.replace(PRESENT, PAST): outputs[name] for name in outputs if ".decoder." in name}
             logits.append(outputs["logits"])
         return outputs | {"logits": np.concatenate(logits, axis=1)}
 

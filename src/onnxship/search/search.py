@@ -167,7 +167,7 @@ class RecipeSearch:
         scored = [attempt for attempt in trials.attempts if attempt.forecast]
         fitting = [attempt for attempt in scored if attempt.used <= 1]
         if not fitting:
-            return min(scored, key=lambda a: a.used) if scored and timing else self._unproven(scored, timing)
+            return self._unproven(scored, timing)
         if self._settings.goal == "size" or self._variant == "q4":
             least = min(attempt.size for attempt in fitting)
             fitting = [
@@ -190,7 +190,7 @@ class RecipeSearch:
         return min(times, default=1) * (1 - raised) + max(times, default=1) * raised
 
     def _unproven(self, scored: list[Attempt], finished: bool) -> Attempt:
-        """Nothing is known to fit: there are no tuning rows, or the time is up."""
+        """Nothing is known to fit: all miss, there are no tuning rows, or the time is up."""
         attempts = self._trials.attempts
         tried_the_safest = any(attempt.plan.name == recipes.WEIGHT_ONLY.name for attempt in scored)
         if self._variant == "int8" and not (finished or tried_the_safest):
