@@ -83,7 +83,8 @@ def our_files(manifest, out):
     files = {}
     for verdict in (verdict for verdict in manifest.graphs[-1].variants if verdict.released):
         encoder = {manifest.graphs[0].name: out / verdict.after} if verdict.after else {}
-        mark = ", recommended" if verdict.file == manifest.graphs[-1].recommended else ""
+        together = [file for file in (verdict.after, verdict.file) if file]
+        mark = ", recommended" if together == manifest.recommended_files else ""
         files[f"onnxship {verdict.variant}{mark}"] = encoder | {verdict.graph: out / verdict.file}
     return files
 
