@@ -18,17 +18,17 @@ from measuring import (
 )
 from peer_files import OPTIMUM_FP32
 
-from onnxship.custom.live import LiveCode
+from onnxship.core.machine import describe_machine
+from onnxship.export.factory.pipeline import LiveCode
 from onnxship.gate import wording
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import read_case
 from onnxship.gate.harness import Harness
 from onnxship.gate.judge import judge
-from onnxship.generation.decoding import PAST, PRESENT
-from onnxship.generation.script import FIRST_TOKEN_SECONDS, Generator
-from onnxship.machine import describe_machine
+from onnxship.pipelines.generation.decoding import PAST, PRESENT
+from onnxship.pipelines.generation.teacher_forcing import FIRST_TOKEN_SECONDS, Generator
 from onnxship.release.tables import describe_recipe
-from onnxship.runtime import Session
+from onnxship.runtimes.onnx_runtime import Session
 from support.evaluation import GENERATING
 from support.steps import Steps
 

@@ -38,9 +38,9 @@ def write(folder: Path, count: int) -> None:
 
 
 def sample(data: Path) -> str:
-    from onnxship.data.selection import select_samples
+    from onnxship.pipelines.registry import open_task
+    from onnxship.pipelines.selection import select_samples
     from onnxship.settings import Settings
-    from onnxship.task_types import open_task
 
     settings = Settings.parse({"source": data.parent, "data": data})
     started = time.perf_counter()

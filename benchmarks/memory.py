@@ -14,8 +14,8 @@ from tempfile import TemporaryDirectory
 import transformers
 from measuring import measure, prefect_server
 
+from onnxship.core.manifest import Manifest
 from onnxship.data import builtin
-from onnxship.manifest import Manifest
 from support import checkpoints
 
 

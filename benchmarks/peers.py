@@ -24,16 +24,16 @@ from measuring import (
 )
 from peer_files import OPTIMUM_FP32, olive_files, optimum_files, published_files
 
+from onnxship.core.machine import describe_machine
 from onnxship.gate import wording
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import read_case
 from onnxship.gate.judge import judge
-from onnxship.machine import describe_machine
+from onnxship.pipelines.base.hub_task import Sample
+from onnxship.pipelines.base.text import Text
+from onnxship.pipelines.registry import open_task
 from onnxship.release.tables import describe_recipe
-from onnxship.runtime import Session
-from onnxship.task_types import open_task
-from onnxship.task_types.base import Sample
-from onnxship.task_types.text import Text
+from onnxship.runtimes.onnx_runtime import Session
 from support.steps import Steps
 
 ROWS, BATCH, BATCHES = 500, 16, 6

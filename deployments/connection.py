@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 from filelock import FileLock
 
-from onnxship import progress
-from onnxship.errors import OutsideFault, first_line
-from onnxship.machine import take_turn
+from onnxship.core import progress
+from onnxship.core.errors import OutsideFault, first_line
+from onnxship.core.machine import take_turn
 
 # Prefect's own limit of 20 s is too short to create its database on a small machine.
 STARTUP_SECONDS = 300

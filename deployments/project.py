@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from onnxship.catalog.schema import catalog_schema
-from onnxship.home import CATALOG
+from onnxship.core.home import CATALOG
 
 TEMPLATES = Path(__file__).parent
 PREFECT_FILE = "prefect.yaml"

@@ -12,10 +12,10 @@ from contextlib import contextmanager, suppress
 
 import httpx
 
-from onnxship.child import Child
+from onnxship.core.child import Child
+from onnxship.core.errors import BadInput, OutsideFault
+from onnxship.core.home import new_log
 from onnxship.deployments.connection import STARTUP_SECONDS
-from onnxship.errors import BadInput, OutsideFault
-from onnxship.home import new_log
 
 HOST = "127.0.0.1"
 

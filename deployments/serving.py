@@ -19,11 +19,11 @@ from prefect.runner import Runner
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 from prefect.types.entrypoint import EntrypointType
 
+from onnxship.core.errors import BadInput, first_line
+from onnxship.core.home import CATALOG_VARIABLE
 from onnxship.deployments.connection import check_configured_server
 from onnxship.deployments.project import PREFECT_FILE, TEMPLATES
 from onnxship.deployments.server import loopback_server
-from onnxship.errors import BadInput, first_line
-from onnxship.home import CATALOG_VARIABLE
 
 SECONDS_BETWEEN_LOOKS = 2
 ALWAYS = ("onnxship.flows.on_demand.ship_model", "onnxship.flows.rollback.rollback")

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from uuid import UUID, uuid4
 
 from onnxship.catalog.outcome import Outcome
+from onnxship.core.errors import BadInput, OutsideFault
+from onnxship.core.home import LOG_VARIABLE
 from onnxship.deployments.connection import check_configured_server, connected
-from onnxship.errors import BadInput, OutsideFault
-from onnxship.home import LOG_VARIABLE
 from onnxship.release.result import HandedOff, Release
 from onnxship.settings import Settings
 

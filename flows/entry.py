@@ -10,9 +10,9 @@ from prefect.states import Completed, Failed
 
 from onnxship.catalog.entries import read_catalog
 from onnxship.catalog.outcome import Outcome
-from onnxship.errors import OnnxshipError
+from onnxship.core.errors import OnnxshipError
+from onnxship.core.home import catalog_path
 from onnxship.flows.model import FLOW_NAME, release_model
-from onnxship.home import catalog_path
 
 
 @flow(name=FLOW_NAME, flow_run_name="{model}", persist_result=False)

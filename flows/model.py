@@ -3,12 +3,12 @@
 from prefect import flow
 
 from onnxship.checkpoint.record import Checkpoint
+from onnxship.core.store import in_use
+from onnxship.publish.plan import Plan
 from onnxship.release.assembly import Results, staged_release
+from onnxship.release.assets import copy_to_app
 from onnxship.release.result import Release
 from onnxship.settings import Settings
-from onnxship.steps.plan import Plan
-from onnxship.store import in_use
-from onnxship.targets.assets import copy_to_app
 from onnxship.tasks.artifacts import show_release, tracked
 from onnxship.tasks.benchmark import benchmark
 from onnxship.tasks.export import export

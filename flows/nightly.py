@@ -11,15 +11,15 @@ from prefect.exceptions import Abort
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
 
-from onnxship import progress
 from onnxship.catalog.entries import read_catalog
 from onnxship.catalog.outcome import Outcome, summarize
-from onnxship.deployments.backlog import drop_backlog
-from onnxship.deployments.pool import Pool
-from onnxship.errors import BadInput
+from onnxship.core import progress
+from onnxship.core.errors import BadInput
+from onnxship.core.home import catalog_path
+from onnxship.flows.backlog import drop_backlog
 from onnxship.flows.entry import ship_entry
-from onnxship.home import catalog_path
-from onnxship.options.base import split_names
+from onnxship.flows.pool import Pool
+from onnxship.settings.base import split_names
 from onnxship.tasks.artifacts import show_night
 from onnxship.tasks.cancellation import stop_if_cancelled
 from onnxship.tasks.isolation import running_steps

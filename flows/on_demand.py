@@ -9,13 +9,13 @@ from pathlib import Path
 from prefect import flow
 from prefect.runtime import flow_run
 
-from onnxship.errors import BadInput
+from onnxship.core.errors import BadInput
+from onnxship.core.home import output_root
 from onnxship.flows.model import FLOW_NAME, release_model
-from onnxship.home import output_root
-from onnxship.options.base import split_names
-from onnxship.options.source import label_of
 from onnxship.release.result import Release
 from onnxship.settings import Settings
+from onnxship.settings.base import split_names
+from onnxship.settings.source import label_of
 
 
 @flow(

@@ -1,7 +1,7 @@
+from onnxship.benchmark import step
 from onnxship.checkpoint.record import Checkpoint
+from onnxship.export.record import Benchmark, Export, Verified
 from onnxship.settings import Settings
-from onnxship.steps import benchmark as step
-from onnxship.steps.records import Benchmark, Export, Verified
 from onnxship.tasks.artifacts import show_benchmark
 from onnxship.tasks.isolation import isolated, step_task
 

@@ -1,7 +1,7 @@
 from onnxship.checkpoint.record import Checkpoint
+from onnxship.export import step
+from onnxship.export.record import Export
 from onnxship.settings import Settings
-from onnxship.steps import export as step
-from onnxship.steps.records import Export
 from onnxship.tasks.isolation import isolated, step_task
 
 

@@ -1,6 +1,6 @@
+from onnxship.export.record import Export, Optimized
+from onnxship.optimize import step
 from onnxship.settings import Settings
-from onnxship.steps import graph_optimize as step
-from onnxship.steps.records import Export, Optimized
 from onnxship.tasks.isolation import isolated, step_task
 
 

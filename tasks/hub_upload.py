@@ -1,8 +1,8 @@
 from pathlib import Path
 
 from onnxship.hub.published import Published
+from onnxship.publish import step
 from onnxship.settings import Settings
-from onnxship.steps import hub_upload as step
 from onnxship.tasks.isolation import isolated, step_task
 
 

@@ -14,12 +14,12 @@ from prefect import State, Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run, task_run
 
-from onnxship import progress
-from onnxship.child import Child, has_imported, log_to, memory_in_use
-from onnxship.errors import TransientFault
-from onnxship.home import LOG_VARIABLE, home
-from onnxship.machine import take_turn
-from onnxship.retries import RETRY_DELAYS
+from onnxship.core import progress
+from onnxship.core.child import Child, has_imported, log_to, memory_in_use
+from onnxship.core.errors import TransientFault
+from onnxship.core.home import LOG_VARIABLE, home
+from onnxship.core.machine import take_turn
+from onnxship.core.retries import RETRY_DELAYS
 from onnxship.settings import Settings
 from onnxship.tasks.cancellation import cancellable, stop_if_cancelled
 from onnxship.tasks.credentials import hub_credentials

@@ -1,7 +1,7 @@
 from onnxship.checkpoint.record import Checkpoint
+from onnxship.publish.plan import Plan
+from onnxship.publish.preflight import load_and_plan
 from onnxship.settings import Settings
-from onnxship.steps.plan import Plan
-from onnxship.steps.preflight import load_and_plan
 from onnxship.tasks.artifacts import show_standing
 from onnxship.tasks.isolation import isolated, step_task
 

@@ -1,6 +1,6 @@
+from onnxship.export.record import Candidates, Export, Optimized
+from onnxship.quantize import step
 from onnxship.settings import Settings
-from onnxship.steps import quantize as step
-from onnxship.steps.records import Candidates, Export, Optimized
 from onnxship.tasks.isolation import isolated, step_task
 
 

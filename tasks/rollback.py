@@ -1,8 +1,8 @@
 """The two steps of a rollback. Unlike the seven, they never wait for a benchmark to end."""
 
-from onnxship.child import Child
-from onnxship.hub import rollback as step
+from onnxship.core.child import Child
 from onnxship.hub.published import Published
+from onnxship.publish import rollback as step
 from onnxship.tasks.credentials import hub_credentials
 from onnxship.tasks.isolation import step_task
 

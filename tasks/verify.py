@@ -1,9 +1,9 @@
-from onnxship.errors import GateRefused
+from onnxship.core.errors import GateRefused
+from onnxship.export.record import Candidates, Export, Optimized, Verified
 from onnxship.settings import Settings
-from onnxship.steps import verify as step
-from onnxship.steps.records import Candidates, Export, Optimized, Verified
 from onnxship.tasks.artifacts import show_verdicts
 from onnxship.tasks.isolation import isolated, step_task
+from onnxship.verify import step
 
 
 @step_task("verify")

@@ -8,9 +8,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from onnxship.errors import BadInput
+from onnxship.core.errors import BadInput
+from onnxship.publish.preflight import preflight
 from onnxship.settings import Settings
-from onnxship.steps.preflight import preflight
 from support import checkpoints
 from support.steps import Steps, contents, write_rows
 

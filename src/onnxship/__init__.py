@@ -5,13 +5,13 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from onnxship.errors import BadInput, ExportFailed, GateRefused, OnnxshipError, OutsideFault
+from onnxship.core.errors import BadInput, ExportFailed, GateRefused, OnnxshipError, OutsideFault
 
 if TYPE_CHECKING:
-    from onnxship.api import ship
-    from onnxship.custom.graph import Graph, Metric
+    from onnxship.api.callback import ShipCallback
+    from onnxship.api.ship import ship
+    from onnxship.export.factory.graph import Graph, Metric
     from onnxship.release.result import HandedOff, Release
-    from onnxship.training.callback import ShipCallback
 
 __all__ = [
     "BadInput",
@@ -29,10 +29,10 @@ __all__ = [
 
 _HOMES = {
     "HandedOff": "onnxship.release.result",
-    "ShipCallback": "onnxship.training.callback",
-    "Graph": "onnxship.custom.graph",
-    "Metric": "onnxship.custom.graph",
-    "ship": "onnxship.api",
+    "ShipCallback": "onnxship.api.callback",
+    "Graph": "onnxship.export.factory.graph",
+    "Metric": "onnxship.export.factory.graph",
+    "ship": "onnxship.api.ship",
     "Release": "onnxship.release.result",
 }
 

@@ -14,7 +14,7 @@ from onnxship.commands.nightly import nightly
 from onnxship.commands.releases import releases, rollback, verify
 from onnxship.commands.run import run
 from onnxship.commands.upkeep import init, prune, serve
-from onnxship.errors import GateRefused, OnnxshipError
+from onnxship.core.errors import GateRefused, OnnxshipError
 
 COMMANDS = [run, nightly, verify, releases, rollback, init, serve, prune]
 INTERRUPTED = 130

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from onnxship.catalog.entries import read_catalog
 from onnxship.catalog.schema import catalog_schema
+from onnxship.core.errors import BadInput
 from onnxship.deployments.project import TEMPLATES, write_project
-from onnxship.errors import BadInput
 from onnxship.settings import Settings
 
 ROOT = Path(__file__).parents[2]

@@ -5,11 +5,11 @@ import torch
 import transformers
 
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.errors import BadInput
+from onnxship.checkpoint.step import load_checkpoint
+from onnxship.core.errors import BadInput
 from onnxship.export.loading import load_model
+from onnxship.pipelines.registry import open_task
 from onnxship.settings import Settings
-from onnxship.steps.load_checkpoint import load_checkpoint
-from onnxship.task_types import open_task
 
 
 @dataclass

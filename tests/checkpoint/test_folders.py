@@ -9,7 +9,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from onnxship.errors import BadInput
+from onnxship.core.errors import BadInput
 from onnxship.settings import Settings
 from support import checkpoints
 
@@ -186,7 +186,7 @@ def test_a_quantized_checkpoint_is_refused_by_name(config, method, copy_of, refu
 def test_other_formats_and_a_missing_extra_are_named(tmp_path, hub, refusal, monkeypatch):
     hub.seed("acme/small", {"small.Q4_K_M.gguf": b"GGUF"})
     assert "in GGUF format" in refusal("acme/small")
-    monkeypatch.setattr("onnxship.task_types.image.find_spec", lambda name: None)
+    monkeypatch.setattr("onnxship.pipelines.base.image.find_spec", lambda name: None)
     config = {"architecture": "resnet18", "num_classes": 3, "pretrained_cfg": {}}
     hub.seed("acme/resnet", {"config.json": json.dumps(config), "model.safetensors": b"not fetched"})
     assert "its timm extra" in refusal("acme/resnet")

@@ -1,9 +1,9 @@
 import pytest
 
-from onnxship.data.selection import select_samples
-from onnxship.errors import BadInput
+from onnxship.core.errors import BadInput
+from onnxship.pipelines.registry import open_task
+from onnxship.pipelines.selection import select_samples
 from onnxship.settings import Settings
-from onnxship.task_types import open_task
 
 
 @pytest.fixture(scope="session")

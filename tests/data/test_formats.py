@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from onnxship.core.errors import BadInput
 from onnxship.data import limits
-from onnxship.data.rows import read_rows
-from onnxship.errors import BadInput
+from onnxship.data.loading import read_rows
 from support.data_files import class_label, lines, pairs, parquet, save_to_disk, table
 from support.steps import Steps
 

@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
+from onnxship.core.manifest import Figure
 from onnxship.data.labels import label_warnings
-from onnxship.manifest import Figure
 from support.checkpoints import edit_json
 from support.data_files import class_label, lines, pairs, parquet, table
 

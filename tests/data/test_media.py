@@ -6,9 +6,9 @@ import soundfile
 from PIL import ExifTags, Image
 
 from onnxship.data import builtin, media
+from onnxship.pipelines.base.hub_task import Sample
+from onnxship.pipelines.registry import open_task
 from onnxship.settings import Settings
-from onnxship.task_types import open_task
-from onnxship.task_types.base import Sample
 from support.checkpoints import edit_json
 from support.data_files import class_label, lines, parquet, save_to_disk, table
 

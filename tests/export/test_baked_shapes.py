@@ -5,13 +5,13 @@ import onnx
 import pytest
 import torch
 
-from onnxship.errors import ExportFailed, GateRefused
+from onnxship.core.errors import ExportFailed, GateRefused
 from onnxship.export import conversion, routes
 from onnxship.export.network import Batch, Network
 from onnxship.export.reference import record_answers
 from onnxship.gate.cases import Cases
 from onnxship.gate.measures import Embeddings
-from onnxship.runtime import Session
+from onnxship.runtimes.onnx_runtime import Session
 from support import checkpoints
 from support.steps import Steps
 

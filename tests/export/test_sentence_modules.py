@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from onnxship.errors import BadInput
-from onnxship.export.sentence_modules import SentenceEncoder
+from onnxship.core.errors import BadInput
+from onnxship.export.pretrained.sentence_modules import SentenceEncoder
 
 TOKENS = torch.tensor([[[9.0], [1.0], [4.0], [9.0]]])
 MASK = torch.tensor([[0, 1, 1, 0]])

@@ -4,12 +4,12 @@ import pytest
 import yaml
 from prefect.flows import load_flow_from_entrypoint
 
+from onnxship.api.form import FIELDS, fill_form
+from onnxship.core.errors import BadInput
 from onnxship.deployments.project import TEMPLATES, write_project
 from onnxship.deployments.serving import read_deployments
-from onnxship.errors import BadInput
 from onnxship.flows import on_demand
 from onnxship.settings import Settings
-from onnxship.training.form import FIELDS, fill_form
 
 ENTRYPOINTS = {
     it["entrypoint"] for it in yaml.safe_load((TEMPLATES / "prefect.yaml").read_text())["deployments"]

@@ -1,7 +1,7 @@
 import pytest
 
+from onnxship.core.manifest import Figure
 from onnxship.gate.wording import measured
-from onnxship.manifest import Figure
 
 
 @pytest.mark.parametrize(

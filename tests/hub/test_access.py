@@ -1,6 +1,6 @@
 import pytest
 
-from onnxship.errors import BadInput, TransientFault
+from onnxship.core.errors import BadInput, TransientFault
 from onnxship.hub.access import check_destination
 from support.hub import READ_TOKEN, WRITE_TOKEN, Account, whoami
 

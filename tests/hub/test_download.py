@@ -3,7 +3,7 @@ import math
 import pytest
 from huggingface_hub import hf_hub_download
 
-from onnxship.errors import BadInput, TransientFault
+from onnxship.core.errors import BadInput, TransientFault
 from onnxship.hub.download import fetch, pin
 
 REPO = "acme/sentiment"

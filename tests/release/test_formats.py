@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from onnxship.manifest import Manifest
+from onnxship.core.manifest import Manifest
 from onnxship.release.report import html_report
-from onnxship.release.vectors import Vectors
+from onnxship.verify.vectors import Vectors
 
 FORMATS = Path(__file__).with_name("formats")
 

@@ -3,10 +3,10 @@ import json
 
 import pytest
 
-from onnxship.errors import BadInput, GateRefused
+from onnxship.commands.terminal import print_release
+from onnxship.core.errors import BadInput, GateRefused
 from onnxship.release import folder as release_folder
 from onnxship.release.folder import check_folder
-from onnxship.terminal import print_release
 from support import checkpoints
 from support.steps import Steps, contents
 

@@ -9,9 +9,9 @@ import pytest
 import torch
 import transformers
 
+from onnxship.core.manifest import Manifest
 from onnxship.data import builtin
-from onnxship.manifest import Manifest
-from onnxship.release.vectors import read_vectors
+from onnxship.verify.vectors import read_vectors
 from support.consumers import run
 from support.steps import Steps
 

@@ -3,9 +3,9 @@
 import pytest
 
 from onnxship.data import builtin
-from onnxship.data.selection import select_samples
+from onnxship.pipelines.registry import open_task
+from onnxship.pipelines.selection import select_samples
 from onnxship.settings import Settings
-from onnxship.task_types import open_task
 from support.steps import write_rows
 
 datasets = pytest.importorskip("datasets")

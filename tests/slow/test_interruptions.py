@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from onnxship.steps.recheck import recheck
+from onnxship.publish.recheck import recheck
 from support import checkpoints
 from support.nights import command, night, onnxship, retrain, write_catalog
 from support.prefect_server import processes_of, wait_for

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import onnxship
-from onnxship.terminal import print_release
+from onnxship.commands.terminal import print_release
 from support.steps import run_card_example
 
 DATA = os.environ.get("EVALUATION_DATA")

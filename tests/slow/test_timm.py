@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from onnxship.data import builtin
-from onnxship.runtime import Session
+from onnxship.runtimes.onnx_runtime import Session
 from support.steps import Steps, run_card_example
 
 timm = pytest.importorskip("timm")

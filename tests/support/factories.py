@@ -7,7 +7,8 @@ from support.steps import Steps
 HEAD = """\
 import torch
 from torch import nn
-from onnxship import Graph, Metric
+from onnxship import Graph
+from onnxship import Metric
 
 class Net(nn.Module):
     def __init__(self):

@@ -5,9 +5,9 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
+from onnxship.core.graph_files import save_graph
 from onnxship.gate.cases import Case, Cases
-from onnxship.graph_files import save_graph
-from onnxship.runtime import Session
+from onnxship.runtimes.onnx_runtime import Session
 
 
 def graph(text, **weights):

@@ -10,8 +10,8 @@ from pathlib import Path
 import yaml
 from safetensors.numpy import load_file, save_file
 
-from onnxship.steps.hub_upload import hub_upload
-from onnxship.steps.preflight import load_and_plan
+from onnxship.publish.preflight import load_and_plan
+from onnxship.publish.step import hub_upload
 from support.steps import Steps
 
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-from onnxship.machine import describe_machine
-from onnxship.manifest import Timing
+from onnxship.checkpoint.step import load_checkpoint
+from onnxship.core.machine import describe_machine
+from onnxship.core.manifest import Timing
+from onnxship.export.record import Benchmark, GraphTimings
+from onnxship.export.step import export
+from onnxship.optimize.step import graph_optimize
+from onnxship.quantize.step import quantize
 from onnxship.release.assembly import Results, staged_release
 from onnxship.settings import Settings
-from onnxship.steps.export import export
-from onnxship.steps.graph_optimize import graph_optimize
-from onnxship.steps.load_checkpoint import load_checkpoint
-from onnxship.steps.quantize import quantize
-from onnxship.steps.records import Benchmark, GraphTimings
-from onnxship.steps.verify import verify
+from onnxship.verify.step import verify
 
 
 @dataclass

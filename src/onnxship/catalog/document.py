@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from onnxship.errors import BadInput
+from onnxship.core.errors import BadInput
 
 MOST_BYTES = 1 << 20
 MERGE, NULL = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:null"

@@ -11,9 +11,9 @@ from typing import Any, get_origin
 from pydantic import ValidationError
 
 from onnxship.catalog.document import Item, read_document
-from onnxship.errors import BadInput, did_you_mean, explained
-from onnxship.options.base import FILE_STEM, read_pairs
+from onnxship.core.errors import BadInput, did_you_mean, explained
 from onnxship.settings import Settings
+from onnxship.settings.base import FILE_STEM, read_pairs
 
 SECTIONS = ("defaults", "models")
 PLACEHOLDER = "{model}"

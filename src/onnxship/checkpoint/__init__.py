@@ -1,1 +1,1 @@
-"""Finding a checkpoint's files and refusing the ones that cannot give a right model."""
+"""Step 1: find, pin and fingerprint a checkpoint's files, and refuse those that cannot be right."""

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from onnxship.release.readme import README, read_front_matter
+from onnxship.hub.readme import README, read_front_matter
 
 
 def declared_license(folder: Path) -> str | None:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from onnxship.checkpoint.files import companion_files, list_folder, read_json, weight_files
-from onnxship.errors import BadInput, TransientFault
-from onnxship.options.source import SNAPSHOT, label_of
-from onnxship.paths import similar_path
+from onnxship.core.errors import BadInput, TransientFault
+from onnxship.core.model_files import companion_files, list_folder, read_json, weight_files
+from onnxship.core.paths import similar_path
+from onnxship.settings.source import SNAPSHOT, label_of
 
 
 @dataclass(frozen=True)

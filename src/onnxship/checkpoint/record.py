@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from onnxship.manifest import Evidence, Source
+from onnxship.core.manifest import Evidence, Source
 
 
 class Checkpoint(BaseModel):

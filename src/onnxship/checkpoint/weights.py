@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from onnxship.checkpoint.files import read_json
-from onnxship.errors import BadInput, first_line
+from onnxship.core.errors import BadInput, first_line
+from onnxship.core.model_files import read_json
 
 # With all of its exponent bits set, a float is infinite or NaN. This also covers bf16, which numpy lacks.
 EXPONENT_BITS = {"F32": ("<u4", 0x7F800000), "F16": ("<u2", 0x7C00), "BF16": ("<u2", 0x7F80)}

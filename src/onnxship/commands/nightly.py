@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from onnxship.commands.run import json_flag
-from onnxship.home import CATALOG, CATALOG_VARIABLE, catalog_path
-from onnxship.options.base import split_names
+from onnxship.core.home import CATALOG, CATALOG_VARIABLE, catalog_path
+from onnxship.settings.base import split_names
 
 catalog_option = click.option(
     "--catalog",
@@ -29,11 +29,11 @@ def nightly(
     context: click.Context, catalog: Path | None, models: tuple[str, ...], force: bool, as_json: bool
 ) -> int:
     """Release every model of the catalog that changed."""
-    from onnxship.api import flow_process
+    from onnxship.api.ship import flow_process
     from onnxship.catalog.entries import read_catalog
     from onnxship.catalog.outcome import summarize
+    from onnxship.commands.terminal import print_table, showing_progress
     from onnxship.deployments.session import run_night
-    from onnxship.terminal import print_table, showing_progress
 
     # click gives an option one value, so the names after the first arrive as extra arguments.
     if context.args and not models:

@@ -17,7 +17,7 @@ from onnxship.commands.run import json_flag
 @click.option("--revision", help="A tag, branch or commit of the repo. Default: main.")
 def verify(release: str, revision: str | None) -> None:
     """Check a release's hashes and test vectors, in a folder or in a clean download."""
-    from onnxship.steps.recheck import recheck
+    from onnxship.publish.recheck import recheck
 
     with _calling("verify") as call:
         found = call(recheck, release, revision)
@@ -30,9 +30,9 @@ def verify(release: str, revision: str | None) -> None:
 @json_flag
 def releases(repo: str, last: int, as_json: bool) -> None:
     """List the releases of REPO, the newest first."""
-    from onnxship.hub.history import list_releases
-    from onnxship.release.history_table import history_table
-    from onnxship.terminal import print_table
+    from onnxship.commands.terminal import print_table
+    from onnxship.publish.history import list_releases
+    from onnxship.publish.history_table import history_table
 
     with _calling("releases") as call:
         found = call(list_releases, repo, last)
@@ -47,7 +47,7 @@ def releases(repo: str, last: int, as_json: bool) -> None:
 @click.option("--to", metavar="REV", help="A tag or commit. Default: the release before the live one.")
 def rollback(repo: str, to: str | None) -> None:
     """Make an earlier release of REPO the live one, and put a hold on the present one."""
-    from onnxship.hub.rollback import choose_release, restore_release
+    from onnxship.publish.rollback import choose_release, restore_release
 
     with _calling("rollback") as call:
         published = call(restore_release, repo, call(choose_release, repo, to))
@@ -58,11 +58,11 @@ def rollback(repo: str, to: str | None) -> None:
 @contextmanager
 def _calling(command: str) -> Iterator[Callable[..., Any]]:
     """Run functions in a child, which keeps the libraries' noise in the log, and retry what may heal."""
-    from onnxship.child import Child
-    from onnxship.errors import explained
-    from onnxship.home import new_log
-    from onnxship.retries import retrying
-    from onnxship.terminal import showing_progress
+    from onnxship.commands.terminal import showing_progress
+    from onnxship.core.child import Child
+    from onnxship.core.errors import explained
+    from onnxship.core.home import new_log
+    from onnxship.core.retries import retrying
 
     log = new_log(command)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from onnxship.options.base import trait
 from onnxship.settings import Settings
+from onnxship.settings.base import trait
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
 
@@ -31,8 +31,8 @@ def _options() -> Iterator[click.Parameter]:
 @json_flag
 def run(source: str, as_json: bool, **options: Any) -> None:
     """Export, quantize, verify and benchmark SOURCE, a checkpoint folder or a Hub id."""
-    from onnxship.api import ship
-    from onnxship.terminal import print_release, showing_progress
+    from onnxship.api.ship import ship
+    from onnxship.commands.terminal import print_release, showing_progress
 
     with showing_progress():
         release = ship(source, **{name: value for name, value in options.items() if value not in (None, ())})

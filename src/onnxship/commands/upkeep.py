@@ -10,8 +10,8 @@ import click
 from pydantic import ByteSize, TypeAdapter
 
 from onnxship.commands.nightly import catalog_option
-from onnxship.errors import BadInput, explained
-from onnxship.home import CATALOG_VARIABLE, catalog_path, home, output_root
+from onnxship.core.errors import BadInput, explained
+from onnxship.core.home import CATALOG_VARIABLE, catalog_path, home, output_root
 
 
 @click.command()
@@ -36,7 +36,7 @@ def init() -> None:
 def serve(catalog: Path | None, port: int) -> None:
     """Start a Prefect server on loopback, or use the configured one, and run the deployments."""
     from onnxship.catalog.entries import read_catalog
-    from onnxship.child import child_environment
+    from onnxship.core.child import child_environment
 
     if catalog or os.environ.get(CATALOG_VARIABLE) or catalog_path().exists():
         catalog = read_catalog(catalog or catalog_path()).path
@@ -60,8 +60,8 @@ def serve(catalog: Path | None, port: int) -> None:
 @click.option("--keep", default="20GB", metavar="SIZE", help="How large the store may stay. Default: 20GB.")
 def prune(keep: str) -> None:
     """Delete the store's least recently used entries, and logs older than 30 days."""
-    from onnxship.prune import prune
-    from onnxship.terminal import showing_progress
+    from onnxship.commands.terminal import showing_progress
+    from onnxship.core.prune import prune
 
     try:
         most = TypeAdapter(ByteSize).validate_python(keep)

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from onnxship.errors import BadInput, did_you_mean
+from onnxship.core.errors import BadInput, did_you_mean
 
 _FILE = "path file file_name filename file_path filepath x"
 OTHER_NAMES = {

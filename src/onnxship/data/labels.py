@@ -11,8 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from onnxship.core.manifest import Figure
 from onnxship.gate.statistics import Z
-from onnxship.manifest import Figure
 
 IGNORED = -100
 """What transformers' training code puts where there is no label."""

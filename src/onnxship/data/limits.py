@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from onnxship.errors import BadInput
+from onnxship.core.errors import BadInput
 
 FILE_BYTES = 16 << 30
 ROW_LENGTH = 16 << 20

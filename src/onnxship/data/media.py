@@ -13,10 +13,10 @@ import soundfile
 import soxr
 from PIL import Image, ImageOps
 
+from onnxship.core.errors import BadInput, first_line
+from onnxship.core.hashing import hash_file
 from onnxship.data.row import Row
-from onnxship.errors import BadInput, first_line
 from onnxship.gate.cases import Array
-from onnxship.hashing import hash_file
 
 File = Path | bytes
 """On disk, or inside the data."""

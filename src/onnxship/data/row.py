@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from onnxship.core.errors import BadInput
 from onnxship.data import cells, limits
-from onnxship.errors import BadInput
 
 
 class Unusable(BadInput):

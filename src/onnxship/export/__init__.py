@@ -1,1 +1,1 @@
-"""From PyTorch modules to fp32 graphs. Only this package and the task types touch torch."""
+"""Step 2: from PyTorch modules to fp32 graphs, with PyTorch's answers to hold them to."""

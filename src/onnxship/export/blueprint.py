@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from onnxship.steps.records import Usage
+from onnxship.export.record import Usage
 
 if TYPE_CHECKING:
     from onnxship.export.network import Network

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from onnxship.checkpoint.files import CONFIGS, read_json
-from onnxship.errors import BadInput
-from onnxship.task_types.base import Sample, TaskType
+from onnxship.core.errors import BadInput
+from onnxship.core.model_files import CONFIGS, read_json
+from onnxship.pipelines.base.hub_task import Sample, TaskType
 
 
 def copy_companions(folder: Path, names: Iterable[str], target: Path) -> None:

@@ -11,18 +11,18 @@ from typing import Any
 import onnx_ir as ir
 from torch import nn
 
-from onnxship import progress
-from onnxship.errors import ExportFailed, tolerated
+from onnxship.core import progress
+from onnxship.core.errors import ExportFailed, tolerated
+from onnxship.core.graph_files import save_graph
 from onnxship.export.axes import Axes
 from onnxship.export.failures import explain_failure
 from onnxship.export.network import Network
 from onnxship.export.routes import routes_for
 from onnxship.gate.cases import Cases, Tensors, read_case
 from onnxship.gate.judge import probe
-from onnxship.generation.script import answering
-from onnxship.graph_files import save_graph
-from onnxship.passes.interface import NameAxes
-from onnxship.runtime import Session
+from onnxship.optimize.passes.interface import NameAxes
+from onnxship.pipelines.generation.teacher_forcing import answering
+from onnxship.runtimes.onnx_runtime import Session
 
 
 def convert(network: Network, axes: Axes, cases: Cases, path: Path, *, opset: int, threads: int) -> str:

@@ -6,7 +6,7 @@ import traceback
 
 import torch.fx
 
-from onnxship.errors import causes, first_line
+from onnxship.core.errors import causes, first_line
 
 
 def explain_failure(error: BaseException) -> str:

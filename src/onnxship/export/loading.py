@@ -15,10 +15,10 @@ import transformers
 from torch import Tensor, nn
 
 from onnxship.checkpoint.forms.keys import unwrap
-from onnxship.errors import BadInput, first_line
+from onnxship.core.errors import BadInput, first_line
 from onnxship.export.network import answer
 from onnxship.gate.cases import Tensors
-from onnxship.task_types.base import TaskType
+from onnxship.pipelines.base.hub_task import TaskType
 
 
 def load_model(task: TaskType[Any]) -> tuple[Any, dict[str, Tensor]]:

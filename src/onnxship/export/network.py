@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from onnxship import progress
-from onnxship.errors import BadInput, OnnxshipError, first_line
+from onnxship.core import progress
+from onnxship.core.errors import BadInput, OnnxshipError, first_line
 from onnxship.export.axes import Axes, Shapes
 from onnxship.gate.cases import Array, Group, Model, Tensors
 from onnxship.gate.measures import AnyMeasure
-from onnxship.generation.decoding import Decoding
+from onnxship.pipelines.generation.decoding import Decoding
 
 
 @dataclass(frozen=True)

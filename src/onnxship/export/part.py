@@ -13,13 +13,13 @@ import transformers
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from onnxship.errors import BadInput, first_line
+from onnxship.core.errors import BadInput, first_line
 from onnxship.export.network import Batch, Network
 from onnxship.gate.cases import Array, Group
 from onnxship.gate.measures import TableRows
+from onnxship.pipelines.base.text import STATIC_BY_DEFAULT
+from onnxship.runtimes.target import target_of
 from onnxship.settings import Settings
-from onnxship.targets.target import target_of
-from onnxship.task_types.text import STATIC_BY_DEFAULT
 
 IDS_A_BATCH = 2048
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxship.errors import BadInput
+from onnxship.core.errors import BadInput
 from onnxship.export.axes import Shapes
 from onnxship.export.network import Batch, Network
 from onnxship.gate.cases import Case, Cases

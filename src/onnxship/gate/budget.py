@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from onnxship.errors import BadInput, did_you_mean
-from onnxship.manifest import Figure
-from onnxship.variants import VARIANTS
+from onnxship.core.errors import BadInput, did_you_mean
+from onnxship.core.manifest import Figure
+from onnxship.core.variants import VARIANTS
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 
-from onnxship.custom.live import LiveCode
+from onnxship.export.factory.pipeline import LiveCode
+from onnxship.export.record import Export, ExportedGraph
 from onnxship.gate.cases import Cases, Model
 from onnxship.gate.measures import SpokenWords
 from onnxship.gate.measures.base import Measure
-from onnxship.generation.decoding import Decoding
-from onnxship.generation.script import Generator, answering
-from onnxship.steps.records import Export, ExportedGraph
+from onnxship.pipelines.generation.decoding import Decoding
+from onnxship.pipelines.generation.teacher_forcing import Generator, answering
 
 
 @dataclass(frozen=True)

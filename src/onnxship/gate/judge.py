@@ -9,15 +9,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from pydantic import BaseModel
 
-from onnxship import progress
-from onnxship.errors import OnnxshipError, first_line
+from onnxship.core import progress
+from onnxship.core.errors import OnnxshipError, first_line
+from onnxship.core.manifest import Figure
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import PROBES, Case, Cases, Model, Tensors, read_case
 from onnxship.gate.distance import Distance, WrongAnswer
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.statistics import beyond_chance
 from onnxship.gate.wording import describe
-from onnxship.manifest import Figure
 
 Feed = Callable[[Case], Tensors]
 MOST_REASONS = 2

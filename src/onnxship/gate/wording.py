@@ -2,7 +2,7 @@
 
 import re
 
-from onnxship.manifest import Figure
+from onnxship.core.manifest import Figure
 
 RATES = re.compile(r".*(agreement|accuracy|_f1)")
 SHARES = re.compile(

@@ -1,1 +1,1 @@
-"""Everything that talks to the Hugging Face Hub."""
+"""The Hugging Face Hub's client, its faults, and the format of its README files."""

@@ -6,7 +6,7 @@ from huggingface_hub import HfApi, ModelInfo, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
-from onnxship.errors import BadInput
+from onnxship.core.errors import BadInput
 from onnxship.hub.client import hub_api
 from onnxship.hub.faults import DENIED, translated_errors
 

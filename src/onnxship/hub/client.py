@@ -6,7 +6,7 @@ from huggingface_hub import HfApi, get_token, set_client_factory
 from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 from huggingface_hub.utils._http import default_client_factory
 
-from onnxship.errors import BadInput
+from onnxship.core.errors import BadInput
 
 # The longest silence, not the longest transfer. The Hub may work on a commit for a minute.
 SILENCE_LIMIT_S = 120.0

@@ -8,7 +8,7 @@ from pathlib import Path
 from huggingface_hub import HfApi, get_cached_repo_tree, is_offline_mode
 from huggingface_hub.errors import CachedRepoTreeNotFoundError, LocalEntryNotFoundError
 
-from onnxship.errors import BadInput
+from onnxship.core.errors import BadInput
 from onnxship.hub.client import hub_api
 from onnxship.hub.faults import translated_errors
 

@@ -17,7 +17,7 @@ from huggingface_hub.errors import (
 )
 from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
-from onnxship.errors import BadInput, OnnxshipError, OutsideFault, TransientFault, causes, first_line
+from onnxship.core.errors import BadInput, OnnxshipError, OutsideFault, TransientFault, causes, first_line
 
 # The Hub answers 401 or 404 for a repo that is hidden, so "missing" and "forbidden" look alike.
 DENIED = frozenset({401, 403, 404})

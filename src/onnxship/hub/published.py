@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from onnxship.manifest import Manifest
+from onnxship.core.manifest import Manifest
 
 
 class Published(BaseModel):

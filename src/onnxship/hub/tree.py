@@ -12,8 +12,8 @@ from typing import Self
 from huggingface_hub import HfApi
 from huggingface_hub.hf_api import RepoFile
 
-from onnxship.manifest import MANIFEST, Manifest
-from onnxship.release.integrity import parse_manifest
+from onnxship.core.integrity import parse_manifest
+from onnxship.core.manifest import MANIFEST, Manifest
 
 
 @dataclass(frozen=True)

@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnxship.checkpoint.record import Checkpoint
+from onnxship.core.errors import OutsideFault, explained
+from onnxship.core.hashing import checksum, hash_folder
+from onnxship.core.manifest import MANIFEST, GraphRecord, Manifest, Verdict
+from onnxship.core.store import library_versions
 from onnxship.data.labels import label_warnings
-from onnxship.errors import OutsideFault, explained
-from onnxship.hashing import checksum, hash_folder
+from onnxship.export.record import Benchmark, Candidates, Export, ExportedGraph, Optimized, Verified
 from onnxship.hub.published import Published
-from onnxship.manifest import MANIFEST, GraphRecord, Manifest, Verdict
+from onnxship.hub.readme import README, merge_readme
 from onnxship.release.card import model_card
 from onnxship.release.folder import replacing
-from onnxship.release.readme import README, merge_readme
 from onnxship.release.report import REPORT, html_report, local_report
 from onnxship.release.result import Release
 from onnxship.settings import Settings
-from onnxship.steps.records import Benchmark, Candidates, Export, ExportedGraph, Optimized, Verified
-from onnxship.store import library_versions
 
 # Timings move by a few per cent, and a file has to earn the accuracy or portability it gives up.
 WORTHWHILE_SPEEDUP = 1.05

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from onnxship.manifest import Manifest
+from onnxship.core.manifest import Manifest
+from onnxship.export.record import Usage
+from onnxship.gate.evidence import describe_evidence
+from onnxship.hub.readme import compose_readme
+from onnxship.pipelines.registry import BY_NAME
 from onnxship.release import tables
-from onnxship.release.evidence import describe_evidence
-from onnxship.release.readme import compose_readme
-from onnxship.steps.records import Usage
-from onnxship.task_types import BY_NAME
 
 
 def template(name: str, manifest: Manifest) -> Template:

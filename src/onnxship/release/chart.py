@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from onnxship.manifest import Trial
+from onnxship.core.manifest import Trial
 
 LEFT, RIGHT, TOP, BOTTOM = 64, 740, 16, 276
 BUDGET_TICKS = (0.1, 0.25, 0.5, 1, 2, 4)

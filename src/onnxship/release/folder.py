@@ -12,11 +12,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from onnxship.errors import BadInput
-from onnxship.hashing import hash_value
-from onnxship.home import home
-from onnxship.manifest import MANIFEST
-from onnxship.paths import nearest_existing
+from onnxship.core.errors import BadInput
+from onnxship.core.hashing import hash_value
+from onnxship.core.home import home
+from onnxship.core.manifest import MANIFEST
+from onnxship.core.paths import nearest_existing
 
 LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 AT_FDCWD, RENAME_EXCHANGE = -100, 2

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
+from onnxship.core.hashing import hash_value
+from onnxship.core.home import home
+from onnxship.core.manifest import Manifest
 from onnxship.gate.judge import Change
-from onnxship.hashing import hash_value
-from onnxship.home import home
-from onnxship.manifest import Manifest
 from onnxship.release.card import template
 from onnxship.release.chart import chart_of
 

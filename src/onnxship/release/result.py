@@ -8,8 +8,8 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
+from onnxship.core.manifest import Manifest
 from onnxship.hub.published import Published
-from onnxship.manifest import Manifest
 
 
 class Release(BaseModel):

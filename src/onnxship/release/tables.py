@@ -4,11 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from onnxship.core.manifest import (
+    NEW_TOKENS,
+    Figure,
+    Machine,
+    Manifest,
+    Recipe,
+    Search,
+    Timing,
+    Trial,
+    Verdict,
+)
 from onnxship.gate import wording
 from onnxship.gate.judge import Change
-from onnxship.manifest import NEW_TOKENS, Figure, Machine, Manifest, Recipe, Search, Timing, Trial, Verdict
-from onnxship.recipes.precisions import Precision
-from onnxship.targets import runtimes
+from onnxship.quantize.recipes.precisions import Precision
+from onnxship.runtimes import versions as runtimes
 
 Table = list[dict[str, str]]
 FIGURE_COLUMNS = ("Figure", "Measured", "Limit", "Samples", "Note")

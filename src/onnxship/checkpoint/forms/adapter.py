@@ -5,16 +5,16 @@ from __future__ import annotations
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from onnxship import progress
-from onnxship.checkpoint.files import ADAPTER_CONFIG, adapter_files, matching, weight_files
 from onnxship.checkpoint.forms.assembly import Companions, Plain, as_origin, build, fetched
 from onnxship.checkpoint.forms.quantized import refuse_quantized
 from onnxship.checkpoint.origin import Origin, locate
 from onnxship.checkpoint.weights import check_whole
-from onnxship.errors import BadInput
-from onnxship.options.base import could_be_hub_id
-from onnxship.options.source import SNAPSHOT, place
+from onnxship.core import progress
+from onnxship.core.errors import BadInput
+from onnxship.core.model_files import ADAPTER_CONFIG, adapter_files, matching, weight_files
 from onnxship.settings import Settings
+from onnxship.settings.base import could_be_hub_id
+from onnxship.settings.source import SNAPSHOT, place
 
 NAME_THE_BASE = "Name the base model with --base."
 

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 import transformers
 
-from onnxship.checkpoint.files import read_json
 from onnxship.checkpoint.origin import Origin, untrusted_code
-from onnxship.errors import BadInput, first_line
+from onnxship.core.errors import BadInput, first_line
+from onnxship.core.model_files import read_json
+from onnxship.pipelines.registry import TASK_TYPES, task_type
 from onnxship.settings import Settings
-from onnxship.task_types import TASK_TYPES, task_type
 
 Shapes = Mapping[str, Sequence[int]]
 

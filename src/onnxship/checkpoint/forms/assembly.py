@@ -7,7 +7,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from onnxship.checkpoint.files import (
+from onnxship.checkpoint.forms.trainer import output_folder
+from onnxship.checkpoint.origin import Origin, locate
+from onnxship.checkpoint.weights import check_whole
+from onnxship.core.errors import BadInput
+from onnxship.core.hashing import hash_file
+from onnxship.core.model_files import (
     EXTRACTOR_FILES,
     LICENSE_FILES,
     TOKENIZER_EXTRAS,
@@ -16,13 +21,8 @@ from onnxship.checkpoint.files import (
     matching,
     weight_files,
 )
-from onnxship.checkpoint.forms.trainer import output_folder
-from onnxship.checkpoint.origin import Origin, locate
-from onnxship.checkpoint.weights import check_whole
-from onnxship.errors import BadInput
-from onnxship.hashing import hash_file
+from onnxship.core.store import Entry, cached
 from onnxship.settings import Settings
-from onnxship.store import Entry, cached
 
 Files = dict[str, Path]
 """Where each file of the checkpoint comes from, by its name there."""

@@ -9,12 +9,12 @@ from typing import Any
 import peft
 import torch
 
-from onnxship.checkpoint.files import ADAPTER_CONFIG, adapter_files
 from onnxship.checkpoint.forms.architecture import Architecture
 from onnxship.checkpoint.forms.assembly import Files
 from onnxship.checkpoint.forms.tensors import read_weights
 from onnxship.checkpoint.origin import Origin
-from onnxship.errors import BadInput, OnnxshipError, first_line
+from onnxship.core.errors import BadInput, OnnxshipError, first_line
+from onnxship.core.model_files import ADAPTER_CONFIG, adapter_files
 from onnxship.settings import Settings
 
 TASKS = {

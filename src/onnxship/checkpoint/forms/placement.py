@@ -9,9 +9,9 @@ from onnxship.checkpoint.forms.architecture import Architecture
 from onnxship.checkpoint.forms.keys import WRAPPERS, Unwrapped, unwrap
 from onnxship.checkpoint.origin import Origin
 from onnxship.checkpoint.weights import stored_tensors
-from onnxship.errors import BadInput, first_line
+from onnxship.core.errors import BadInput, first_line
+from onnxship.pipelines.registry import task_type
 from onnxship.settings import Settings
-from onnxship.task_types import task_type
 
 PRETRAINING = ("pooler", "seq_relationship")
 """Layers that a model carries along from pretraining, whether or not it uses them."""

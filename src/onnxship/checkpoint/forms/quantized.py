@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from onnxship.checkpoint.files import matching, model_files, weight_files
 from onnxship.checkpoint.origin import Origin
 from onnxship.checkpoint.weights import intact_tensors
-from onnxship.errors import BadInput
+from onnxship.core.errors import BadInput
+from onnxship.core.model_files import matching, model_files, weight_files
 
 USE_FLOAT = "Give the float checkpoint that it was made from."
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection
 from pathlib import Path
 
-from onnxship import progress
-from onnxship.checkpoint.files import matching, weight_files
 from onnxship.checkpoint.forms.assembly import Companions, Plain, as_origin, build, fetched
 from onnxship.checkpoint.forms.keys import looks_wrapped
 from onnxship.checkpoint.forms.quantized import already_quantized, low_precision
 from onnxship.checkpoint.origin import Origin, locate
 from onnxship.checkpoint.weights import check_whole, intact_tensors
-from onnxship.errors import BadInput
-from onnxship.options.source import WEIGHT_SUFFIXES
+from onnxship.core import progress
+from onnxship.core.errors import BadInput
+from onnxship.core.model_files import matching, weight_files
 from onnxship.settings import Settings
+from onnxship.settings.source import WEIGHT_SUFFIXES
 
 NOT_WEIGHTS = ("training_args.bin", "optimizer*", "scheduler*", "scaler*", "rng_state*", "random_states*")
 

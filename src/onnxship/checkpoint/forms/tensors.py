@@ -13,8 +13,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from onnxship.checkpoint.files import read_json
-from onnxship.errors import BadInput, first_line
+from onnxship.core.errors import BadInput, first_line
+from onnxship.core.model_files import read_json
 
 USUAL_ENTRIES = ("state_dict", "model_state_dict", "model", "module", "model_state", "net", "weights")
 TRUST = "If you trust the file, pass --trust-pickle. Otherwise save model.state_dict() in it."

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from pathlib import Path, PureWindowsPath
 
-from onnxship.checkpoint.files import ADAPTER_CONFIG, list_folder, model_files, read_json
 from onnxship.checkpoint.origin import Origin
 from onnxship.checkpoint.weights import check_whole
-from onnxship.errors import BadInput
+from onnxship.core.errors import BadInput
+from onnxship.core.model_files import ADAPTER_CONFIG, list_folder, model_files, read_json
 
 CHECKPOINT = re.compile(r"checkpoint-(\d+)")
 STATE = "trainer_state.json"

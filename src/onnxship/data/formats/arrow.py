@@ -11,10 +11,10 @@ from typing import Any
 import pyarrow
 import pyarrow.parquet
 
+from onnxship.core.errors import BadInput, first_line
 from onnxship.data.labels import Classes, Declared
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
-from onnxship.errors import BadInput, first_line
 
 # A row may hold a whole clip, so few are in memory at once.
 BATCH_ROWS = 128

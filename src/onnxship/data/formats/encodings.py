@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
+from onnxship.core.errors import BadInput
 from onnxship.data import limits
 from onnxship.data.formats.code_pages import code_page
 from onnxship.data.reading import Reading
-from onnxship.errors import BadInput
 
 MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

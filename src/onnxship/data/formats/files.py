@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+from onnxship.core.errors import BadInput
 from onnxship.data import limits
 from onnxship.data.formats.encodings import TextFile
 from onnxship.data.formats.json_files import read_json_rows
@@ -13,7 +14,6 @@ from onnxship.data.formats.npz import read_npz
 from onnxship.data.formats.tables import read_table
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
-from onnxship.errors import BadInput
 
 TEXT_READERS = {
     ".jsonl": read_json_rows,

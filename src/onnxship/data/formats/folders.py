@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from onnxship.checkpoint.files import read_json
+from onnxship.core.errors import BadInput
+from onnxship.core.model_files import read_json
 from onnxship.data.formats.files import SUFFIXES, read_file
 from onnxship.data.labels import Classes, Declared
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
-from onnxship.errors import BadInput
 
 SPLITS = ("validation", "valid", "val", "dev", "eval", "test", "train")
 """In the order of preference: rows that the model was trained on say the least."""

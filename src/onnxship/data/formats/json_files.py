@@ -9,11 +9,11 @@ from typing import Any, TextIO
 
 import ijson
 
+from onnxship.core.errors import BadInput, first_line
 from onnxship.data import limits
 from onnxship.data.formats.encodings import TextFile
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
-from onnxship.errors import BadInput, first_line
 
 ROW_LISTS = frozenset({"data", "rows", "records", "items", "examples", "samples"})
 """The keys under which a document keeps its rows."""

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
+from onnxship.core.errors import BadInput
 from onnxship.data.formats.encodings import TextFile
 from onnxship.data.formats.tables import find_header, read_table
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
-from onnxship.errors import BadInput
 
 TAGGED_WORD = re.compile(r"\S+(\s+\S+){0,3}\s+(O|[BIES]-\w+)")
 

@@ -14,10 +14,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
+from onnxship.core.errors import BadInput, first_line
 from onnxship.data import limits
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
-from onnxship.errors import BadInput, first_line
 
 CHUNK_BYTES = 1 << 20
 LARGEST_READ = 1 << 30

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 
+from onnxship.core.errors import BadInput
 from onnxship.data import limits
 from onnxship.data.formats.encodings import TextFile
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
-from onnxship.errors import BadInput
 
 DELIMITERS = ",;\t|"
 BLANK = f" \n{DELIMITERS}"

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from onnxship.core.manifest import Figure
 from onnxship.gate.budget import Limits
 from onnxship.gate.cases import Array, Tensors
 from onnxship.gate.statistics import Metric, bootstrap_interval, rate_interval, ratio
-from onnxship.manifest import Figure
 
 Counts = Sequence[float]
 

@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from onnxship.core.manifest import Figure
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.cases import Array, Tensors
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
-from onnxship.manifest import Figure
 
 
 class Choices(NamedTuple):

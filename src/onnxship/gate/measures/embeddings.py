@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from onnxship.core.manifest import Figure
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.cases import Array, Tensors
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.statistics import rank_correlation
-from onnxship.manifest import Figure
 
 COSINE_LIMITS: Limits = {
     "cosine": Limit(0.995, 0.97, squared=True),

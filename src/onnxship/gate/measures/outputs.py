@@ -9,12 +9,12 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel, PrivateAttr
 
+from onnxship.core.manifest import Figure
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.cases import Array, Tensors
 from onnxship.gate.distance import masked_positions
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.measures.embeddings import COSINE_LIMITS, cosine, cosine_figures
-from onnxship.manifest import Figure
 
 Scorer = Callable[[Tensors, Any], float]
 # A cosine says little about so few values (of one, only the sign), so these are compared over all samples.

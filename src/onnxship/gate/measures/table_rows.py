@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from onnxship.core.manifest import Figure
 from onnxship.gate.budget import Limits
 from onnxship.gate.cases import Array, Tensors
 from onnxship.gate.measures.base import Measure
 from onnxship.gate.measures.embeddings import COSINE_LIMITS, cosine, cosine_figures
-from onnxship.manifest import Figure
 
 
 class TableRows(Measure):

@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 import jiwer
 
+from onnxship.core.manifest import Figure
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.cases import Tensors
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
-from onnxship.manifest import Figure
 
 PUNCTUATION = re.compile(
     r"[.,;:!?\"“”()¿¡«»…\u060c\u061f\u0964\u3001-\u3003\u3008-\u3011\uff01-\uff0f\uff1a-\uff1f]"

@@ -1,0 +1,1 @@
+"""The Python interface: `ship()`, and the callback for a Trainer."""

@@ -1,0 +1,72 @@
+"""Ship at the end of a `transformers.Trainer` run."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback
+
+from onnxship.api.form import fill_form
+from onnxship.api.ship import ship
+from onnxship.api.snapshot import Saveable, save_model, snapshot
+from onnxship.core.errors import BadInput
+from onnxship.release.result import HandedOff, Release
+from onnxship.settings import Settings
+from onnxship.settings.source import label_of
+
+logger = logging.getLogger(__name__)
+
+RESUME_FILES = ("optimizer*", "scheduler*", "scaler*", "rng_state*", "trainer_state.json", "global_step*")
+
+
+class ShipCallback(TrainerCallback):  # type: ignore[misc]
+    """Ships the best checkpoint, or the final model if the Trainer chose none. Takes `ship()`'s options.
+
+    A failure is logged and kept in `error`, never raised: `train()` must still return. Otherwise `result`
+    is what `ship()` gave. Both stay None on every rank but the first.
+    """
+
+    def __init__(
+        self, tokenizer: Saveable | None = None, *, deployment: str | None = None, **options: Any
+    ) -> None:
+        # A mistyped option should cost a second now, and not the hours of a training run.
+        if deployment is None:
+            Settings.parse({**options, "source": Path()})
+        else:
+            fill_form(Path(), options)
+        self._tokenizer, self._deployment, self._options = tokenizer, deployment, options
+        self.result: Release | HandedOff | None = None
+        self.error: Exception | None = None
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        if not state.is_world_process_zero:
+            return
+        self.result = self.error = None
+        try:
+            self.result = self._ship(args, state.best_model_checkpoint, parts)
+        except Exception as error:
+            self.error = error
+            logger.error("\n".join([f"Not shipped: {error}", *getattr(error, "__notes__", [])]))
+
+    def _ship(self, args: Any, best: str | None, parts: dict[str, Any]) -> Release | HandedOff:
+        if best is None and (args.fsdp or args.deepspeed):
+            raise BadInput(
+                "One rank alone cannot save a sharded model. Set metric_for_best_model, or call "
+                "onnxship.ship() on the folder that trainer.save_model() writes."
+            )
+        # A copy even of a checkpoint: it may lack the tokenizer, and a resumed run may rotate it away.
+        save = partial(_copy_checkpoint, Path(best)) if best else partial(save_model, parts["model"])
+        output = Path(args.output_dir).resolve()
+        tokenizer = parts.get("processing_class") if self._tokenizer is None else self._tokenizer
+        with snapshot(
+            output, label_of(str(output)), save, tokenizer, keep=self._deployment is not None
+        ) as folder:
+            return ship(folder, deployment=self._deployment, **self._options)
+
+
+def _copy_checkpoint(checkpoint: Path, folder: Path) -> None:
+    shutil.copytree(checkpoint, folder, ignore=shutil.ignore_patterns(*RESUME_FILES))

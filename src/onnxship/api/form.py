@@ -1,0 +1,46 @@
+"""The options of `ship()`, as the on-demand deployment's form takes them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from onnxship.core.errors import BadInput
+from onnxship.settings import Settings
+
+FIELDS = (
+    "data",
+    "out",
+    "task",
+    "revision",
+    "variants",
+    "budget",
+    "opset",
+    "push",
+    "public",
+    "allow",
+    "force",
+)
+
+
+def fill_form(source: str | Path, options: Mapping[str, Any]) -> dict[str, Any]:
+    settings = Settings.parse({"source": source, **options})
+    given = [name for name, value in options.items() if value is not None]
+    if others := [name for name in given if name not in FIELDS]:
+        raise BadInput(
+            f"A deployment does not take {', '.join(others)}, only {', '.join(FIELDS)}. "
+            "Leave out deployment=, or give the model an entry in the catalog."
+        )
+    if settings.revision:  # It may have come as a part of the source.
+        given.append("revision")
+    form = {name: _flat(value) for name, value in settings.pick("source", *given).items()}
+    if "out" in given:  # The worker finds this one under its own output root.
+        form["out"] = str(options["out"])
+    return form
+
+
+def _flat(value: object) -> object:
+    if isinstance(value, dict):
+        return ",".join(f"{name}={number!r}" for name, number in value.items())
+    return ",".join(value) if isinstance(value, list) else value

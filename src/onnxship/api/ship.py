@@ -1,0 +1,102 @@
+"""`onnxship.ship()`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, overload
+
+from onnxship.api.form import fill_form
+from onnxship.api.snapshot import Saveable, live_model
+from onnxship.core import progress
+from onnxship.core.child import Child
+from onnxship.core.errors import BadInput, GateRefused, OnnxshipError, TransientFault, explained
+from onnxship.core.home import new_log
+from onnxship.core.machine import take_turn
+from onnxship.deployments import session
+from onnxship.deployments.caller import current_caller
+from onnxship.release.result import HandedOff, Release
+from onnxship.settings import Settings
+
+
+@overload
+def ship(
+    source: str | Path | Saveable, tokenizer: Saveable | None = ..., *, deployment: None = ..., **options: Any
+) -> Release: ...
+
+
+@overload
+def ship(
+    source: str | Path | Saveable, tokenizer: Saveable | None = ..., *, deployment: str, **options: Any
+) -> HandedOff: ...
+
+
+def ship(
+    source: str | Path | Saveable,
+    tokenizer: Saveable | None = None,
+    *,
+    deployment: str | None = None,
+    **options: Any,
+) -> Release | HandedOff:
+    """Take a checkpoint folder, a Hub id or a live model to a verified ONNX release.
+
+    The options are those of `onnxship run`, with underscores. A live model comes with its `tokenizer`, or
+    its processor. With `deployment`, as in "ship-model/on-demand", a worker does the work and this returns
+    at once. Raises an `OnnxshipError` if there is no release. Prefect and torch run in other processes, so
+    the caller's state is left as it was.
+    """
+    if not isinstance(source, str | os.PathLike):
+        with live_model(source, tokenizer, options, keep=deployment is not None) as folder:
+            return ship(folder, deployment=deployment, **options)
+    if tokenizer is not None:
+        raise BadInput("A tokenizer goes with a live model. A checkpoint folder or a Hub id has its own.")
+
+    caller = current_caller()
+    if deployment is not None:
+        form = fill_form(source, options)
+        with flow_process("hand-off", caller.environment) as (child, _):
+            child.result()
+            return child.call("the hand-off", session.hand_off, deployment, form, caller.flow_run)
+
+    settings = Settings.parse({"source": source, **options})
+    settings = settings.model_copy(update={"out": settings.folder})
+    with flow_process(settings.label, caller.environment) as (child, log):
+        _preflight(settings, child, log)
+        return child.call("the flow", session.run_model, settings, caller.flow_run)
+
+
+@contextmanager
+def flow_process(label: str, environment: Mapping[str, str]) -> Iterator[tuple[Child, Path]]:
+    """A child that has begun to import Prefect, and its log. Await its `result` before the next call."""
+    log = new_log(label)
+    try:
+        with explained("onnxship"), Child(log=log, environment=environment) as child:
+            child.start("importing Prefect", session.prepare_process, log)
+            yield child, log
+    except (BadInput, GateRefused):
+        raise
+    except OnnxshipError as error:
+        error.add_note(f"The log is in {log}")
+        raise
+
+
+def _preflight(settings: Settings, flow: Child, log: Path) -> None:
+    """Report bad input before Prefect starts, which can take half a minute. Retries are left to the flow."""
+    from onnxship.publish.preflight import preflight
+
+    try:
+        with progress.step("checks"), take_turn(alone=False), Child(log=log) as child:
+            child.call("checking the input", preflight, settings, timeout=settings.timeout)
+    except TransientFault:
+        pass
+    except BadInput:
+        # What the Hub refused may be open to the token in a Secret block, which only the flow can read.
+        if os.environ.get("HF_TOKEN") or (settings.is_local and not settings.push):
+            raise
+        flow.result()
+        if not flow.call("looking for a token", session.has_token_block):
+            raise
+        return
+    flow.result()

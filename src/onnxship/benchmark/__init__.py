@@ -1,0 +1,1 @@
+"""Step 6: measure the speed and memory of the files that passed."""

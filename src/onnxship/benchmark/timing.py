@@ -1,0 +1,116 @@
+"""Timing several models in turn, so that a change in the machine's pace hits all of them alike.
+
+Each has a process of its own, which makes its peak memory its own too.
+"""
+
+from __future__ import annotations
+
+import re
+import resource
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxship.benchmark.contenders import Contender, Loaded
+from onnxship.core import progress
+from onnxship.core.child import Child
+from onnxship.core.manifest import Timing
+from onnxship.gate.cases import Tensors
+from onnxship.pipelines.generation.teacher_forcing import FIRST_TOKEN_SECONDS
+
+WARM_UP_RUNS = 2
+RUNS_A_TURN, FEWEST_RUNS_A_TURN, SLOW_SECONDS = 5, 3, 0.15
+FEWEST_TURNS = 4
+MOST_TURNS = 20
+ENOUGH_SECONDS = 6
+
+# The state of a contender's process.
+_loader: Callable[[], Loaded]
+_loaded: tuple[Loaded, Tensors]
+
+
+class Run(NamedTuple):
+    seconds: float
+    first_token: float | None
+
+
+def race(contenders: Mapping[str, Contender], inputs: Tensors) -> dict[str, Timing]:
+    with ExitStack() as stack:
+        children = {name: stack.enter_context(Child()) for name in contenders}
+        progress.report("loading the models")
+        for name, child in children.items():
+            child.start(f"the benchmark of {name}", _prepare, contenders[name])
+        for child in children.values():
+            child.result()
+        loads = {name: child.call(f"loading {name}", _load, inputs) for name, child in children.items()}
+        runs: dict[str, list[Run]] = {name: [] for name in contenders}
+        with progress.running_samples():
+            warm = [child.call(f"timing {name}", _run, WARM_UP_RUNS)[-1] for name, child in children.items()]
+            a_turn = FEWEST_RUNS_A_TURN if max(run.seconds for run in warm) > SLOW_SECONDS else RUNS_A_TURN
+            started = time.monotonic()
+            for turn in range(MOST_TURNS):
+                spent = (time.monotonic() - started) / ENOUGH_SECONDS
+                if turn >= FEWEST_TURNS and spent > 1:
+                    break
+                progress.report("timing", max(turn / MOST_TURNS, min(spent, turn / FEWEST_TURNS)))
+                for name, child in children.items():
+                    # The first run of a turn pays for the caches that the others have filled.
+                    runs[name] += child.call(f"timing {name}", _run, 1 + a_turn)[1:]
+        batch = len(np.atleast_1d(next(iter(inputs.values()))))
+        return {
+            name: _timing(runs[name], batch, loads[name], children[name].call(name, peak_memory))
+            for name in runs
+        }
+
+
+def peak_memory() -> int:
+    """This process's peak resident bytes. On Linux, `ru_maxrss` would count the parent's before the exec."""
+    if sys.platform == "linux" and (
+        peak := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    ):
+        return int(peak[1]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _prepare(contender: Contender) -> None:
+    global _loader
+    _loader = contender.prepare()
+
+
+def _load(inputs: Tensors) -> float:
+    """Seconds from the files to the first answer: PyTorch reads its weights only when they are used."""
+    global _loaded
+    started = time.perf_counter()
+    _loaded = _loader(), inputs
+    _run(1)
+    return time.perf_counter() - started
+
+
+def _run(times: int) -> list[Run]:
+    model, inputs = _loaded
+    runs = []
+    for _ in range(times):
+        started = time.perf_counter()
+        given = model(inputs)
+        first = given.get(FIRST_TOKEN_SECONDS) if isinstance(given, dict) else None
+        runs.append(Run(time.perf_counter() - started, None if first is None else float(first)))
+    return runs
+
+
+def _timing(runs: list[Run], batch: int, load: float, memory: int) -> Timing:
+    seconds, firsts = [run.seconds for run in runs], [run.first_token for run in runs if run.first_token]
+    p50, p95 = np.percentile(seconds, [50, 95]) * 1000
+    return Timing(
+        p50_ms=round(p50, 3),
+        p95_ms=round(p95, 3),
+        samples_per_second=round(batch * len(seconds) / sum(seconds), 2),
+        runs=len(seconds),
+        load_ms=round(load * 1000, 1),
+        peak_memory_bytes=memory,
+        first_token_ms=round(float(np.median(firsts)) * 1000, 3) if firsts else None,
+    )

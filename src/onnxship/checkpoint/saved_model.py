@@ -1,0 +1,105 @@
+"""The files of a model that transformers saved, which a whole model and its parts share."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnxship.checkpoint.card import declared_license
+from onnxship.checkpoint.origin import Origin, untrusted_code
+from onnxship.checkpoint.record import Checkpoint
+from onnxship.checkpoint.source import open_source
+from onnxship.core.errors import BadInput
+from onnxship.core.hashing import hash_file, hash_value
+from onnxship.core.manifest import Evidence, Source
+from onnxship.core.model_files import CONFIGS, companion_files, matching, read_json, weight_files
+from onnxship.settings import Settings
+
+FACTS = {"vocab_size": ("vocab_size",), "hidden_size": ("hidden_size", "dim", "n_embd", "d_model")}
+"""What a file's metadata takes from the config, and the keys under which configs have it."""
+MODULE_OF_A_CLASS = re.compile(r'(\w+)\.\w+"')
+RELATIVE_IMPORT = re.compile(r"from\s+\.(\w*)\s+import\s+(\([^)]*|.*)")
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    origin: Origin
+    folder: Path
+    weights: list[str]
+    companions: list[str]
+
+    @classmethod
+    def open(cls, settings: Settings) -> SavedModel:
+        """This fetches all but the weights."""
+        origin = open_source(settings)
+        weights = weight_files(origin.files)
+        if "config.json" not in origin.files or not weights:
+            missing = (
+                "model.safetensors or pytorch_model.bin" if "config.json" in origin.files else "config.json"
+            )
+            raise BadInput(f"{settings.source} has no {missing}. Give a folder that save_pretrained() wrote.")
+        companions = companion_files(origin.files, with_code=False)
+        folder = origin.fetch([*companions, *matching(origin.files, ["README.md"])])
+        if _needs_own_code(folder, settings):
+            origin.fetch(with_code := companion_files(origin.files, with_code=True))
+            named = _named_code(folder)
+            companions = [name for name in with_code if not name.endswith(".py") or name in named]
+        return cls(origin, folder, weights, companions)
+
+    def checkpoint(self, task: str, evidence: Evidence, notes: Sequence[str] = ()) -> Checkpoint:
+        origin, folder = self.origin, self.folder
+        content = fingerprint(folder, [*self.companions, *self.weights])
+        return Checkpoint(
+            folder=folder,
+            source=Source(
+                name=origin.name,
+                revision=origin.revision,
+                license=declared_license(folder),
+                fingerprint=content,
+            ),
+            task=task,
+            weights=self.weights,
+            companions=self.companions,
+            evidence=evidence,
+            fingerprints={
+                "weights": fingerprint(folder, self.weights),
+                "tokenizer": fingerprint(folder, self.companions),
+                "data": evidence.fingerprint,
+            },
+            notes=[*origin.notes, *notes],
+        )
+
+
+def fingerprint(folder: Path, names: Iterable[str]) -> str:
+    return hash_value({name: hash_file(folder / name) for name in names})
+
+
+def config_facts(folder: Path) -> dict[str, str]:
+    config = read_json(folder / "config.json")
+    config |= config.get("text_config") or {}
+    found = {fact: [config[key] for key in keys if key in config] for fact, keys in FACTS.items()}
+    return {fact: str(values[0]) for fact, values in found.items() if values}
+
+
+def _needs_own_code(folder: Path, settings: Settings) -> bool:
+    naming = [name for name in CONFIGS if read_json(folder / name).get("auto_map")]
+    if naming and not settings.trust_remote_code:
+        raise untrusted_code(settings.source, naming[0])
+    return bool(naming)
+
+
+def _named_code(folder: Path) -> set[str]:
+    """The files that auto_map names, and what they import. A training script beside them stays there."""
+    auto_maps = json.dumps([read_json(folder / name).get("auto_map") for name in CONFIGS])
+    waiting, found = MODULE_OF_A_CLASS.findall(auto_maps), set()
+    while waiting:
+        name = f"{waiting.pop()}.py"
+        if name in found or not (folder / name).is_file():
+            continue
+        found.add(name)
+        for module, imported in RELATIVE_IMPORT.findall((folder / name).read_text(errors="replace")):
+            waiting += [module] if module else re.findall(r"\w+", imported)
+    return found

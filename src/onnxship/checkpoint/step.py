@@ -1,0 +1,49 @@
+"""Pin the checkpoint's files, and refuse now whatever would only fail later."""
+
+from __future__ import annotations
+
+from onnxship.checkpoint.record import Checkpoint
+from onnxship.checkpoint.target_checks import check_target
+from onnxship.core.errors import BadInput
+from onnxship.core.hashing import hash_file, hash_value
+from onnxship.core.manifest import MANIFEST
+from onnxship.export.subjects import subject_of
+from onnxship.hub.readme import README
+from onnxship.pipelines.user_code import UserFunction
+from onnxship.release.report import REPORT
+from onnxship.settings import Settings
+from onnxship.verify.vectors import VECTORS
+
+OUR_NAMES = (MANIFEST, VECTORS, README, REPORT, "onnx")
+
+
+def load_checkpoint(settings: Settings) -> Checkpoint:
+    subject = subject_of(settings)
+    check_target(settings)
+    fingerprints = {"settings": hash_value(settings.recorded)}
+    if function := settings.factory or settings.preprocess:
+        fingerprints["code"] = UserFunction.of(function).fingerprint()
+    if settings.include:
+        fingerprints["files"] = hash_value(_included(settings))
+    checkpoint = subject.pin(settings)
+    for path in (path for path in settings.include if path.name in checkpoint.companions):
+        own_tokenizer = settings.preprocess and path.name != "config.json"
+        if not own_tokenizer and hash_file(path) != hash_file(checkpoint.folder / path.name):
+            raise BadInput(
+                f"--include {path} would replace the checkpoint's {path.name}, which the files are verified "
+                "with. Put it into the checkpoint, or give it another name."
+            )
+    return checkpoint.model_copy(update={"fingerprints": checkpoint.fingerprints | fingerprints})
+
+
+def _included(settings: Settings) -> dict[str, str]:
+    hashes: dict[str, str] = {}
+    for path in settings.include:
+        if not path.is_file():
+            raise BadInput(f"There is no file {path}. Give --include one file at a time.")
+        if path.name in (*OUR_NAMES, *hashes):
+            raise BadInput(
+                f"The release has another {path.name} already. Give --include a copy under a new name."
+            )
+        hashes[path.name] = hash_file(path)
+    return hashes

@@ -1,0 +1,35 @@
+"""Options that a target rules out, found before any work."""
+
+from __future__ import annotations
+
+import os
+
+from onnxship.core.errors import BadInput
+from onnxship.core.paths import nearest_existing
+from onnxship.runtimes.target import target_of
+from onnxship.runtimes.versions import formats_of
+from onnxship.settings import Settings
+
+
+def check_target(settings: Settings) -> None:
+    target = target_of(settings)
+    if settings.opset > (newest := formats_of(target).opset):
+        raise BadInput(
+            f"ONNX Runtime {target.oldest_runtime} stops at opset {newest}, and --opset is {settings.opset}. "
+            "Lower --opset, or raise --oldest-runtime."
+        )
+    if settings.batch and (target.static or settings.factory):
+        fixed = "A factory's samples set" if settings.factory else f"--target {settings.target} fixes"
+        raise BadInput(f"{fixed} the shape of a batch. Leave out --batch.")
+    if settings.provider != "CPU":
+        from onnxship.runtimes.onnx_runtime import installed_provider
+
+        installed_provider(settings.provider)
+    if assets := settings.copy_to:
+        existing = nearest_existing(assets)
+        if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+            raise BadInput(f"{existing} is no folder that can be written to. Choose another --copy-to.")
+        if assets.is_relative_to(settings.folder):
+            raise BadInput(
+                f"{assets} is inside the release, which is replaced whole. Choose another --copy-to."
+            )

@@ -1,0 +1,102 @@
+"""What a person sees: progress on stderr while the run lasts, then one table on stdout."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from onnxship.core import progress
+from onnxship.gate.evidence import describe_evidence
+from onnxship.hub.published import Published
+from onnxship.release import tables
+from onnxship.release.result import Release
+
+SECONDS_BETWEEN_LINES = 15
+WIDTH_OF_A_FILE = 200
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """A live line on a terminal, and a plain line now and then in a log."""
+    console = Console(stderr=True, markup=False, highlight=False)
+    with (_live if console.is_terminal else _lines)(console) as listener, progress.listening(listener):
+        yield
+
+
+def print_release(release: Release) -> None:
+    console, manifest = _console(), release.manifest
+    console.print(f"{manifest.source.name} ({manifest.task})\n", style="bold")
+    print_table(tables.summary_table(manifest))
+    lines = [
+        describe_evidence(manifest.evidence),
+        tables.describe_timing(manifest.graphs[0].timed_shapes, manifest.machine),
+        *tables.remarks(manifest),
+        "",
+        *(f"Warning: {warning}" for warning in release.warnings),
+        f"{release.status.capitalize()}: {release.folder}",
+        *([f"Report, with the rows that changed: {release.report}"] if release.report else []),
+        *([describe_published(release.published)] if release.published else []),
+    ]
+    console.print("\n".join(lines), soft_wrap=True)
+    files = " and ".join(str(release.folder / file) for file in manifest.recommended_files)
+    console.print(f"Recommended: {files}", style="bold green", soft_wrap=True)
+
+
+def print_table(rows: tables.Table) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for column in rows[0]:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*row.values(), style="red" if "failed" in row.values() else None)
+    _console().print(table, "")
+
+
+def describe_published(published: Published) -> str:
+    if published.pull_request:
+        return f"Pull request: {published.url}"
+    return f"Published: {published.url} ({published.tag})"
+
+
+def _console() -> Console:
+    console = Console(markup=False, highlight=False)
+    if not console.is_terminal:
+        console.width = WIDTH_OF_A_FILE
+    return console
+
+
+@contextmanager
+def _live(console: Console) -> Iterator[progress.Listener]:
+    columns = (
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TimeElapsedColumn(),
+    )
+    with Progress(*columns, console=console, transient=True, refresh_per_second=2) as display:
+        line = display.add_task("starting", total=1)
+        yield lambda update: display.update(
+            line, description=_caption(update), completed=update.fraction or 0
+        )
+
+
+@contextmanager
+def _lines(console: Console) -> Iterator[progress.Listener]:
+    shown, shown_at = "", 0.0
+
+    def show(update: progress.Update) -> None:
+        nonlocal shown, shown_at
+        if _caption(update) != shown or time.monotonic() - shown_at > SECONDS_BETWEEN_LINES:
+            shown, shown_at = _caption(update), time.monotonic()
+            console.print(shown + (f" {update.fraction:.0%}" if update.fraction else ""), soft_wrap=True)
+
+    yield show
+
+
+def _caption(update: progress.Update) -> str:
+    return ": ".join(part for part in (update.step, update.detail) if part)

@@ -1,0 +1,101 @@
+"""Reading and writing ONNX files, with or without a sidecar for the weights."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from onnxship.core.manifest import Tensor
+
+# Protobuf stops at 2 GiB; the rest is room for the graph itself.
+LARGEST_INLINE = 2_100_000_000
+
+
+def sidecar_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}_data")
+
+
+def files_of(path: Path) -> list[Path]:
+    return [file for file in (path, sidecar_of(path)) if file.exists()]
+
+
+def weight_bytes(model: ir.Model) -> int:
+    return sum(
+        value.const_value.nbytes
+        for value in model.graph.initializers.values()
+        if value.const_value is not None
+    )
+
+
+def save_graph(model: ir.Model, path: Path, *, sidecar: bool = False) -> None:
+    """Weights go inside the file unless they do not fit. Between steps, a sidecar is quicker."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    sidecar_of(path).unlink(missing_ok=True)
+    # The oldest format that has the opset, so that the oldest runtimes can load it.
+    model.ir_version = onnx.helper.find_min_ir_version_for(
+        [onnx.helper.make_opsetid("", model.opset_imports[""])]
+    )
+    if sidecar or weight_bytes(model) > LARGEST_INLINE:
+        ir.save(model, path, external_data=sidecar_of(path).name, size_threshold_bytes=1024)
+    else:
+        _save_inline(model, path)
+
+
+def append_metadata(path: Path, metadata: Mapping[str, str]) -> None:
+    """Protobuf joins what is written after a message into it, so the weights need not be read."""
+    addition = onnx.ModelProto()
+    onnx.helper.set_model_props(addition, dict(metadata))
+    with path.open("ab") as file:
+        file.write(addition.SerializeToString())
+
+
+def describe_tensor(value: ir.Value) -> Tensor:
+    shape = [size if isinstance(size, int) else str(size.value) for size in value.shape or ()]
+    return Tensor(name=str(value.name), dtype=value.dtype.numpy().name if value.dtype else "", shape=shape)
+
+
+def _save_inline(model: ir.Model, path: Path) -> None:
+    """Write the weights straight to the file. Serializing them with the model holds them three times over."""
+    graph = model.graph
+    weights = {
+        value: tensor
+        for value in graph.initializers.values()
+        if (tensor := value.const_value) is not None and tensor.dtype != ir.DataType.STRING
+    }
+    for value in weights:
+        del graph.initializers[str(value.name)]
+    try:
+        shell = ir.to_proto(model)
+    finally:
+        for value in weights:
+            graph.register_initializer(value)
+    nodes = shell.graph.SerializeToString()
+    shell.ClearField("graph")
+
+    heads = []
+    for value, tensor in weights.items():
+        facts = onnx.TensorProto(name=value.name, dims=tensor.shape.numpy(), data_type=tensor.dtype.value)
+        head = facts.SerializeToString() + _field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, tensor.nbytes)
+        heads.append(_field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(head) + tensor.nbytes) + head)
+    size = len(nodes) + sum(map(len, heads)) + sum(tensor.nbytes for tensor in weights.values())
+    with path.open("wb") as file:
+        file.write(shell.SerializeToString() + _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, size) + nodes)
+        for head, tensor in zip(heads, weights.values(), strict=True):
+            file.write(head)
+            file.write(_content(tensor))
+
+
+def _content(tensor: ir.TensorProtocol) -> bytes:
+    content = tensor.tobytes()
+    if isinstance(tensor, ir.ExternalTensor):
+        tensor.release()  # Its map would count as our memory until the whole model is written.
+    return content
+
+
+def _field(number: int, length: int) -> bytes:
+    """What protobuf puts before `length` bytes of content: the field's tag, and the length as a varint."""
+    septets = [length >> shift & 0x7F for shift in range(0, max(length.bit_length(), 1), 7)]
+    return bytes([number << 3 | 2, *(septet | 0x80 for septet in septets[:-1]), septets[-1]])

@@ -1,0 +1,66 @@
+"""Content hashes of files and of plain values."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import xxhash
+from pydantic_core import to_jsonable_python
+
+from onnxship.core.home import home
+
+WORTH_REMEMBERING = 8 << 20
+# A file written twice within one tick of the file system's clock keeps its timestamps.
+SETTLED_SECONDS = 2
+
+
+def hash_value(value: object) -> str:
+    return hashlib.sha256(json.dumps(to_jsonable_python(value), sort_keys=True).encode()).hexdigest()
+
+
+def hash_file(path: Path) -> str:
+    """The file's SHA-256. Like git, it trusts an earlier reading while the inode and its times stand."""
+    stat = path.stat()
+    if stat.st_size < WORTH_REMEMBERING or time.time() - stat.st_ctime < SETTLED_SECONDS:
+        return _read_hash(path)
+    identity = (stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    memo = home() / "hashes" / hash_value(identity)
+    with suppress(OSError):
+        if len(remembered := memo.read_text()) == 64:
+            return remembered
+    digest = _read_hash(path)
+    with suppress(OSError):
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        memo.write_text(digest)
+    return digest
+
+
+def checksum(path: Path) -> str:
+    """For the store, which guards against accidents only. It is many times faster than SHA-256."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
+def hash_folder(folder: Path, method: Callable[[Path], str] = hash_file) -> dict[str, str]:
+    """`{relative path: hash}` of every file below `folder`."""
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): method(path) for path in files}
+
+
+def walk(root: Path, skip: Callable[[Path], bool]) -> Iterator[Path]:
+    """The files below `root`, through links too, but for what is hidden and the folders to `skip`."""
+    seen = set()
+    for folder, folders, files in os.walk(root, followlinks=True):
+        seen.add(Path(folder).resolve())
+        inner = (Path(folder, name) for name in sorted(folders) if not name.startswith((".", "__pycache__")))
+        folders[:] = [path.name for path in inner if path.resolve() not in seen and not skip(path)]
+        yield from filter(Path.is_file, (Path(folder, name) for name in files if not name.startswith(".")))
+
+
+def _read_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

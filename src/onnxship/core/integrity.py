@@ -1,0 +1,44 @@
+"""Whether a folder holds the release that its manifest describes."""
+
+from __future__ import annotations
+
+from pathlib import Path, PurePosixPath
+
+from pydantic import ValidationError
+
+from onnxship.core.hashing import hash_file
+from onnxship.core.manifest import MANIFEST, Manifest
+from onnxship.hub.readme import README
+
+
+def parse_manifest(text: bytes | None) -> Manifest | None:
+    """None for anything but a manifest whose files all lie inside the release."""
+    try:
+        manifest = Manifest.model_validate_json(text or b"")
+    except ValidationError:
+        return None
+    paths = map(PurePosixPath, (*manifest.files, *(verdict.file for verdict in manifest.verdicts)))
+    return None if any(path.is_absolute() or ".." in path.parts for path in paths) else manifest
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    path = folder / MANIFEST
+    return parse_manifest(path.read_bytes() if path.is_file() else None)
+
+
+def fixed_files(manifest: Manifest) -> dict[str, str]:
+    """All but the README, which its owner may edit at any time."""
+    return {name: sha256 for name, sha256 in manifest.files.items() if name != README}
+
+
+def altered_files(folder: Path, manifest: Manifest) -> list[str]:
+    return [
+        name
+        for name, sha256 in fixed_files(manifest).items()
+        if not (folder / name).is_file() or hash_file(folder / name) != sha256
+    ]
+
+
+def same_release(one: Manifest, other: Manifest) -> bool:
+    first, second = (side.model_copy(update={"files": fixed_files(side)}) for side in (one, other))
+    return first == second

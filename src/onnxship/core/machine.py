@@ -1,0 +1,70 @@
+"""The machine that we measure on, and the lock that keeps it quiet for a benchmark."""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from onnxship.core.locks import acquire
+from onnxship.core.manifest import Machine
+
+# Not the store or TMPDIR: every user and every store on the machine must meet at the same files.
+LOCKS = Path("/tmp")
+INT8_FEATURES = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm")
+
+
+def thread_count(requested: int | None) -> int:
+    physical = psutil.cpu_count(logical=False) or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else physical
+    return requested or min(physical, allowed)
+
+
+def describe_machine(threads: int | None) -> Machine:
+    facts = _linux_cpu_facts()
+    flags = (facts.get("flags") or facts.get("Features") or "").split()
+    return Machine(
+        cpu=facts.get("model name") or platform.processor() or platform.machine(),
+        features=[feature for feature in INT8_FEATURES if feature in flags],
+        threads=thread_count(threads),
+    )
+
+
+@contextmanager
+def take_turn(*, alone: bool) -> Iterator[None]:
+    """Steps share the machine; a benchmark has it alone.
+
+    Everyone enters through the door, and a waiting benchmark holds it shut, so that a stream of
+    other steps cannot keep it waiting for ever.
+    """
+    waiting = "waiting for another onnxship run: a benchmark needs the machine to itself"
+    with _lock_file("onnxship-machine.lock") as room:
+        with _lock_file("onnxship-door.lock") as door:
+            acquire(door, alone=True, waiting=waiting)
+            acquire(room, alone=alone, waiting=waiting)
+        yield
+
+
+@contextmanager
+def _lock_file(name: str) -> Iterator[int]:
+    path = LOCKS / name
+    with suppress(FileExistsError):
+        path.touch(exist_ok=False)
+        path.chmod(0o644)
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _linux_cpu_facts() -> dict[str, str]:
+    try:
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+    except OSError:
+        return {}
+    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}

@@ -1,0 +1,104 @@
+"""Which of a folder's files make up the checkpoint, and which of those go into a release.
+
+A training folder also holds logs, optimizer states and often the data itself, so both lists name
+what they take.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from onnxship.core.errors import BadInput, first_line
+
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "vocab.txt",
+    "vocab.json",
+    "*.model",
+    "*.spm",
+    "tekken.json",
+    "*.tiktoken",
+)
+CONFIGS = ("config.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json")
+TOKENIZER_EXTRAS = (
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.j*",
+    "normalizer.json",
+    "merges.txt",
+    "bpe.codes",
+    "dict.txt",
+    "entity_vocab.json",
+)
+EXTRACTOR_FILES = ("preprocessor_config.json", "processor_config.json")
+LICENSE_FILES = ("LICEN[CS]E*", "NOTICE*")
+COMPANION_FILES = (
+    *TOKENIZER_FILES,
+    *TOKENIZER_EXTRAS,
+    *CONFIGS,
+    *LICENSE_FILES,
+    "generation_config.json",
+    "modules.json",
+    "sentence_*_config.json",
+    "config_sentence_transformers.json",
+)
+SAFETENSORS = ("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json")
+PICKLES = ("pytorch_model.bin", "pytorch_model-*-of-*.bin", "pytorch_model.bin.index.json")
+ADAPTER_CONFIG = "adapter_config.json"
+MODULE_FOLDER = re.compile(r"\d+_\w+")
+"""Where sentence-transformers keeps its pooling and dense modules."""
+
+
+def matching(names: Collection[str], patterns: Collection[str]) -> list[str]:
+    """The top-level names that fit one of the patterns."""
+    return sorted(name for name in names if "/" not in name and any(fnmatchcase(name, p) for p in patterns))
+
+
+def weight_files(names: Collection[str]) -> list[str]:
+    return matching(names, SAFETENSORS) or matching(names, PICKLES)
+
+
+def adapter_files(names: Collection[str]) -> list[str]:
+    return matching(names, ["adapter_model.safetensors"]) or matching(names, ["adapter_model.bin"])
+
+
+def model_files(names: Collection[str]) -> list[str]:
+    """The weights of a whole model, or else those of an adapter."""
+    return weight_files(names) or adapter_files(names)
+
+
+def companion_files(names: Collection[str], *, with_code: bool) -> list[str]:
+    """All that a consumer needs beside the graph."""
+    companions = matching(names, (*COMPANION_FILES, "*.py") if with_code else COMPANION_FILES)
+    paths = [PurePosixPath(name) for name in names]
+    for module in sorted({str(path.parent) for path in paths if MODULE_FOLDER.fullmatch(str(path.parent))}):
+        inside = [path.name for path in paths if str(path.parent) == module]
+        companions += [
+            f"{module}/{name}" for name in matching(inside, ["config.json"]) + weight_files(inside)
+        ]
+    return companions
+
+
+def list_folder(folder: Path) -> list[str]:
+    paths = (*folder.glob("*"), *folder.glob("[0-9]*_*/*"))
+    return sorted(path.relative_to(folder).as_posix() for path in paths if path.is_file())
+
+
+def read_json(path: Path, kind: type = dict) -> Any:
+    """The file's content, or an empty one if the checkpoint has no such file."""
+    if not path.is_file():
+        return kind()
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise BadInput(
+            f"{path} is not valid JSON ({first_line(error)}). Save or download it again."
+        ) from None
+    if not isinstance(content, kind):
+        raise BadInput(f"{path} does not hold what transformers writes there. Save or download it again.")
+    return content

@@ -1,0 +1,122 @@
+"""The content-addressed store in which steps leave their results."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock
+from pydantic import BaseModel
+
+from onnxship.core import progress
+from onnxship.core.hashing import checksum, hash_folder, hash_value
+from onnxship.core.home import home
+from onnxship.core.locks import acquire
+from onnxship.core.manifest import Duration
+
+LIBRARIES = (
+    "onnxship",
+    "torch",
+    "transformers",
+    "tokenizers",
+    "onnx",
+    "onnx-ir",
+    "onnxscript",
+    "onnxruntime",
+)
+INDEX = "entry.json"
+
+
+class Entry(BaseModel):
+    """A step's result: a small record, and the folder with its files. The store fills these fields."""
+
+    folder: Path = Path()
+    digest: str = ""
+    """A hash of the record and the files, for the keys of later steps."""
+    duration: Duration = Duration()
+
+
+E = TypeVar("E", bound=Entry)
+
+
+def cached(
+    kind: type[E], inputs: object, build: Callable[[Path], E], *, force: bool = False, quiet: bool = False
+) -> E:
+    """The entry for `inputs`. `build` fills an empty folder if there is none, or if it is damaged."""
+    key = hash_value([inputs, library_versions(), _own_code()])
+    folder = home() / "store" / kind.__name__.lower() / key[:32]
+    with in_use(), FileLock(folder.with_suffix(".lock")):
+        index = None if force else _intact_index(folder)
+        if index is None:
+            index = _build(folder, build)
+        elif not quiet:
+            progress.report("unchanged, reused")
+        with suppress(PermissionError):
+            (folder / INDEX).touch()  # Pruning goes by the time of last use.
+    digest = hash_value([index["record"], index["files"]])
+    return kind(**index["record"], folder=folder, digest=digest, duration=index["duration"])
+
+
+@contextmanager
+def in_use(*, alone: bool = False) -> Iterator[None]:
+    """Runs share the store, and read an entry long after they asked for it. Pruning has it alone."""
+    home().mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(home() / "store.lock", os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        waiting = "waiting for another onnxship process to be done with the store"
+        acquire(descriptor, alone=alone, waiting=waiting)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES}
+
+
+def _build(folder: Path, build: Callable[[Path], Entry]) -> dict[str, Any]:
+    aside = folder.with_suffix(".partial")
+    shutil.rmtree(aside, ignore_errors=True)
+    aside.mkdir()
+    try:
+        started, in_models = time.monotonic(), progress.seconds_in_models()
+        record = build(aside).model_dump(mode="json", exclude=set(Entry.model_fields))
+        index = {"record": record, "files": hash_folder(aside, checksum)}
+        index["duration"] = {
+            "seconds": round(time.monotonic() - started, 2),
+            "in_models": round(progress.seconds_in_models() - in_models, 2),
+        }
+        (aside / INDEX).write_text(json.dumps({**index, "seal": hash_value(index)}))
+        shutil.rmtree(folder, ignore_errors=True)
+        aside.rename(folder)
+        return index
+    finally:
+        shutil.rmtree(aside, ignore_errors=True)
+
+
+def _intact_index(folder: Path) -> dict[str, Any] | None:
+    try:
+        index = json.loads((folder / INDEX).read_text())
+        sealed = index.pop("seal") == hash_value(index)
+        files = hash_folder(folder, checksum)
+        del files[INDEX]
+        return index if sealed and files == index["files"] else None
+    except (OSError, ValueError, KeyError):
+        return None
+
+
+@cache
+def _own_code() -> str:
+    """Installs from git share a version number, so the code itself is part of every key."""
+    package = Path(import_module("onnxship").__path__[0])
+    return hash_value([checksum(path) for path in sorted(package.rglob("*.py"))])

@@ -1,0 +1,1 @@
+"""The graphs that the user's own factory builds."""

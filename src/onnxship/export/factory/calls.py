@@ -1,0 +1,113 @@
+"""Calling the user's module, feed and metrics. They take tensors, and our cases hold arrays."""
+
+from __future__ import annotations
+
+import base64
+import inspect
+import math
+import pickle
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from onnxship.core.errors import BadInput
+from onnxship.export.factory.graph import Graph, Metric
+from onnxship.export.network import as_torch
+from onnxship.gate.cases import Tensors
+from onnxship.gate.measures.outputs import Scorer
+from onnxship.pipelines.user_code import users_fault
+
+# An exact answer makes a signal-to-noise ratio infinite, which JSON cannot hold.
+LARGEST_SCORE = 1e30
+HALF = (torch.float16, torch.bfloat16)
+
+
+class Named(nn.Module):
+    """The user's module in fp32, with its outputs by name."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self.name, self.outputs = graph.name, graph.outputs
+        self.widened = any(tensor.dtype in HALF for tensor in graph.module.parameters())
+        self.module = (graph.module.float() if self.widened else graph.module).cpu()
+        self.eval()
+
+    def forward(self, /, **inputs: Tensor) -> dict[str, Tensor]:
+        given = self.module(**inputs)
+        if isinstance(given, Mapping):
+            found, what = {name: given.get(name) for name in self.outputs}, f"the keys {list(given)}"
+        else:
+            values = given if isinstance(given, tuple | list) else [given]
+            found = dict(zip(self.outputs, values, strict=True)) if len(values) == len(self.outputs) else {}
+            what = f"({', '.join(type(value).__name__ for value in values)})"
+        tensors = {name: value for name, value in found.items() if isinstance(value, Tensor)}
+        if len(tensors) != len(self.outputs):
+            raise BadInput(
+                f"The graph '{self.name}' names {list(self.outputs)}, but its module returns {what}. "
+                "Give one name for each tensor."
+            )
+        return tensors
+
+    def arrays(self, sample: object, where: str) -> Tensors:
+        if not isinstance(sample, Mapping):
+            raise BadInput(
+                f"{where} is a {type(sample).__name__}. Give a dict of tensors, by forward's names."
+            )
+        arrays = {}
+        for name, value in sample.items():
+            if value is None:
+                continue
+            try:
+                tensor = torch.as_tensor(value).detach().cpu()
+            except (TypeError, ValueError, RuntimeError):
+                raise BadInput(
+                    f"{where} has a {type(value).__name__} as '{name}'. Give only tensors."
+                ) from None
+            widen = tensor.dtype == torch.bfloat16 or (self.widened and tensor.dtype in HALF)
+            arrays[name] = (tensor.float() if widen else tensor).numpy().copy()
+        return arrays
+
+    def check_fit(self, inputs: Tensors, where: str) -> None:
+        signature = inspect.signature(self.module.forward)
+        try:
+            signature.bind(**inputs)
+        except TypeError as error:
+            raise BadInput(
+                f"{where} does not fit forward({', '.join(signature.parameters)}): {error}. It has "
+                f"{', '.join(inputs) or 'nothing'}. Give each sample forward's arguments and no others."
+            ) from None
+        if shared := inputs.keys() & set(self.outputs):
+            raise BadInput(
+                f"The graph '{self.name}' has '{shared.pop()}' as an input and an output. Rename the output."
+            )
+
+
+def fed_inputs(graph: Graph, module: Named, sample: Tensors, outputs: Tensors) -> Tensors:
+    """The inputs of a graph that comes after another, given that one's `outputs`."""
+    if graph.feed is None:
+        parameters = inspect.signature(graph.module.forward).parameters
+        return {name: array for name, array in (sample | outputs).items() if name in parameters}
+    with users_fault(f"The feed of '{graph.name}'"), torch.no_grad():
+        made = graph.feed(as_torch(sample), as_torch(outputs))
+    return module.arrays(made, f"What the feed of '{graph.name}' returns")
+
+
+def pack_label(label: object) -> str:
+    return base64.b64encode(pickle.dumps(label)).decode()
+
+
+def scorer(metric: Metric) -> Scorer:
+    def score(outputs: Tensors, expected: Any) -> float:
+        # The label is one that `pack_label` wrote into our own store.
+        other = pickle.loads(base64.b64decode(expected)) if metric.against == "labels" else as_torch(expected)
+        with users_fault(f"The metric '{metric.name}'"):
+            value = float(metric.score(as_torch(outputs), other))
+        if math.isnan(value):
+            raise BadInput(
+                f"The metric '{metric.name}' gave NaN on a sample. Make it give a number for each."
+            )
+        return min(max(value, -LARGEST_SCORE), LARGEST_SCORE)
+
+    return score

@@ -1,0 +1,187 @@
+"""A factory's graphs and their samples, as networks."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice, repeat
+from typing import Any
+
+import numpy as np
+
+from onnxship.core import progress
+from onnxship.core.errors import BadInput
+from onnxship.export.factory.axes import declared_axes
+from onnxship.export.factory.calls import Named, fed_inputs, pack_label
+from onnxship.export.factory.graph import Graph
+from onnxship.export.network import Batch, Network
+from onnxship.gate.cases import Cases, Group, Tensors, read_case
+from onnxship.gate.measures.outputs import Outputs, OwnMetric
+from onnxship.pipelines.selection import FEWEST_TO_SPLIT, MOST_TUNING_ROWS, TUNING_SHARE
+from onnxship.pipelines.user_code import guarded, users_fault
+from onnxship.settings import Settings
+
+
+@dataclass(frozen=True)
+class _Row:
+    number: int
+    """Its place among the samples of the chain's first graph."""
+    group: Group
+    inputs: Tensors
+    origin: Tensors
+
+
+class Networks:
+    """Each must be recorded before the next is asked for its batches, which may come from its answers."""
+
+    def __init__(
+        self, graphs: Mapping[str, Graph], cases_of: Callable[[str], Cases], settings: Settings
+    ) -> None:
+        self._graphs, self._cases_of, self._settings = graphs, cases_of, settings
+        self._numbers: dict[str, list[int]] = {name: [] for name in graphs}
+        self.untested: list[str] = []
+
+    def __iter__(self) -> Iterator[Network]:
+        for graph in self._graphs.values():
+            module = Named(graph)
+            metrics = [
+                OwnMetric(
+                    name=metric.name,
+                    on_labels=metric.against == "labels",
+                    higher_is_better=metric.higher_is_better,
+                    limit=metric.limit,
+                )
+                for metric in graph.metrics
+            ]
+            yield Network(
+                name=graph.name,
+                module=module,
+                outputs=graph.outputs,
+                example=None,
+                batches=partial(self._batches, graph, module),
+                name_axes=partial(declared_axes, graph, self.untested),
+                measure=Outputs(output=graph.outputs[0], metrics=tuple(metrics)),
+                blame=lambda where: users_fault(f"{where}: forward"),
+                variants=None if graph.variants is None else tuple(graph.variants),
+                after=graph.after,
+                report=dict(graph.report),
+            )
+
+    def _batches(self, graph: Graph, module: Named) -> Iterator[Batch]:
+        rows = self._fed_rows(graph, module) if graph.after else self._own_rows(graph, module)
+        label_at = _Cursor(graph.labels, f"The labels of '{graph.name}'")
+        first: Tensors | None = None
+        progress.report(f"running PyTorch on the samples of {graph.name}")
+        for row in rows:
+            where = f"Sample {row.number + 1} of '{graph.name}'"
+            module.check_fit(row.inputs, where)
+            first = first or row.inputs
+            _check_alike(row.inputs, first, where)
+            self._numbers[graph.name].append(row.number)
+            truth = None if graph.labels is None else pack_label(label_at(row.number))
+            yield Batch(row.group, row.inputs, where, truth, origin=row.origin)
+        if first is None:
+            raise BadInput(
+                f"The graph '{graph.name}' has no samples. Give it real ones, the more the better."
+            )
+        yield from self._probes(graph.name)
+
+    def _own_rows(self, graph: Graph, module: Named) -> Iterator[_Row]:
+        """Every fourth sample tunes, and a repeated one is dropped, so that none both tunes and judges."""
+        every = guarded(() if graph.samples is None else graph.samples, f"The samples of '{graph.name}'")
+        most = self._settings.max_samples
+        samples = islice(every, most)
+        distinct = _distinct(module.arrays(sample, f"A sample of '{graph.name}'") for sample in samples)
+        head = list(islice(distinct, FEWEST_TO_SPLIT))
+        splits = len(head) == FEWEST_TO_SPLIT
+        for count, (number, inputs) in enumerate(chain(head, distinct), start=1):
+            tunes = splits and count % TUNING_SHARE == 0 and count <= TUNING_SHARE * MOST_TUNING_ROWS
+            yield _Row(number, "tuning" if tunes else "held-out", inputs, {})
+        if next(every, None) is not None:
+            self.untested.append(f"the samples of {graph.name} after the first {most}")
+
+    def _fed_rows(self, graph: Graph, module: Named) -> Iterator[_Row]:
+        assert graph.after
+        earlier = [
+            path
+            for path in self._cases_of(graph.after).in_order()
+            if path.name.startswith(("tuning", "held-out"))
+        ]
+        sample_at = _Cursor(
+            repeat({}) if graph.samples is None else graph.samples, f"The samples of '{graph.name}'"
+        )
+        for number, case in zip(self._numbers[graph.after], map(read_case, earlier), strict=True):
+            own = module.arrays(sample_at(number), f"A sample of '{graph.name}'")
+            origin = (case.origin or _prefixed(graph.after, case.inputs)) | _prefixed(graph.name, own)
+            sample = {key.partition("/")[2]: array for key, array in origin.items()}
+            yield _Row(number, case.header.group, fed_inputs(graph, module, sample, case.expected), origin)
+
+    def _probes(self, name: str) -> Iterator[Batch]:
+        """The held-out samples of the least, the usual and the greatest size, and the test vectors."""
+
+        def size(inputs: Tensors) -> int:
+            return sum(array.size for array in inputs.values())
+
+        held_out = self._cases_of(name).paths("held-out")
+        ordered = sorted(held_out, key=lambda path: size(read_case(path).inputs))
+        chosen: dict[Group, int] = {"shortest": 0, "typical": len(ordered) // 2, "longest": -1}
+        for group, place in chosen.items():
+            case = read_case(ordered[place])
+            yield Batch(group, case.inputs, f"A sample of '{name}'", origin=case.origin)
+        made_up = Batch("vector", _made_up(read_case(ordered[0]).inputs), "A made-up sample", optional=True)
+        yield made_up
+        for path in held_out[: self._settings.share_rows]:
+            yield replace(made_up, inputs=read_case(path).inputs)
+
+
+class _Cursor:
+    """The items of an iterable at rising places."""
+
+    def __init__(self, items: Iterable[Any] | None, what: str) -> None:
+        self._items, self._what = enumerate(guarded(() if items is None else items, what)), what
+
+    def __call__(self, place: int) -> Any:
+        for reached, item in self._items:
+            if reached == place:
+                return item
+        raise BadInput(f"{self._what} end before sample {place + 1}. Give one for each sample.")
+
+
+def _distinct(samples: Iterable[Tensors]) -> Iterator[tuple[int, Tensors]]:
+    seen = set()
+    for number, sample in enumerate(samples):
+        parts = (repr(array.shape).encode() + array.tobytes() for array in sample.values())
+        if (content := hashlib.sha256(b"".join(parts)).digest()) not in seen:
+            seen.add(content)
+            yield number, sample
+
+
+def _check_alike(inputs: Tensors, first: Tensors, where: str) -> None:
+    ours, theirs = (
+        {f"{name} ({array.dtype}, {array.ndim} axes)" for name, array in side.items()}
+        for side in (inputs, first)
+    )
+    if ours != theirs:
+        raise BadInput(
+            f"{where} has {', '.join(sorted(ours - theirs)) or 'nothing'} where the first has "
+            f"{', '.join(sorted(theirs - ours)) or 'nothing'}. Give all samples the same inputs."
+        )
+
+
+def _prefixed(graph: str, tensors: Tensors) -> Tensors:
+    return {f"{graph}/{name}": array for name, array in tensors.items()}
+
+
+def _made_up(like: Tensors) -> Tensors:
+    """Inputs that can be published: they have only the shapes, types and signs of the user's."""
+    random = np.random.default_rng(0)
+
+    def draw(array: Any) -> Any:
+        if array.dtype.kind != "f":
+            return np.ones_like(array) if array.dtype.kind == "b" else np.zeros_like(array)
+        low = -1 if (array < 0).any() else 0
+        return np.asarray(random.uniform(low, 1, array.shape).round(3), array.dtype)
+
+    return {name: draw(array) for name, array in like.items()}

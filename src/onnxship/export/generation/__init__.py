@@ -1,0 +1,1 @@
+"""A transformers model that generates, as graphs whose KV cache is plain tensors."""

@@ -1,0 +1,107 @@
+"""Writing the scripts for a task's samples, with PyTorch's answers to them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onnxship.core import progress
+from onnxship.export.generation.modules import Encoder, NativeStream
+from onnxship.export.network import Batch, answer
+from onnxship.export.pretrained.batches import builtin_samples, raw_texts
+from onnxship.gate.cases import Group, Tensors
+from onnxship.pipelines.base.generative import Generative
+from onnxship.pipelines.base.hub_task import Sample
+from onnxship.pipelines.generation.decoding import Decoding, context_of
+from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS, Script, transcript_of
+from onnxship.pipelines.selection import Selection
+
+TIMED_PROMPT = 32
+STEPS_IN_A_ROW = 4
+ROOM_TO_RUN_ON = 16
+
+
+class Scripts:
+    """The batches have only the script as their inputs, and the encoder's states as their `origin`."""
+
+    def __init__(self, task: Generative[Any], model: Any, decoding: Decoding, selection: Selection) -> None:
+        self._task, self._model, self._decoding, self._selection = task, model, decoding, selection
+        self.notes: list[str] = []
+
+    def __iter__(self) -> Iterator[Batch]:
+        task, samples = self._task, self._selection.held_out
+        lengths = task.lengths
+        rows, length = task.settings.batch_shape or (1, None)
+        typical = min(
+            length or (TIMED_PROMPT if task.modality == "text" else lengths.typical), lengths.longest
+        )
+        progress.report("generating with PyTorch")
+        yield self._generated("shortest", [task.of_length(samples, lengths.shortest)])
+        yield self._generated("typical", [task.of_length(samples, typical)] * rows)
+        yield self._generated("longest", [task.of_length(samples, lengths.longest)])
+        for short in lengths.traced:
+            yield self._generated(
+                "ragged", [task.of_length(samples[::-1], size) for size in (short, typical, short - 2)]
+            )
+
+        chosen: list[tuple[Group, Sample[Any]]] = [("held-out", sample) for sample in samples]
+        chosen += [("tuning", sample) for sample in self._selection.tuning]
+        cut = 0
+        for group, sample in progress.track(chosen, "running PyTorch on the samples"):
+            encoded, truth = task.encode_row(sample)
+            cut += encoded.cut
+            if self._decoding.encoder or encoded.lengths[0] == 1:  # One token has none after it to score.
+                yield replace(self._generated(group, [sample], steps=STEPS_IN_A_ROW), truth=truth)
+            else:
+                tokens, mask = encoded.tensors["input_ids"], encoded.tensors["attention_mask"]
+                script = Script({}, tokens, mask, tokens.shape[1] // 2, STEPS_IN_A_ROW, scored_from=0)
+                yield self._batch(group, sample, script, {})
+        if cut:
+            self.notes.append(f"{cut} of {len(chosen)} rows were longer than the limit, and were cut.")
+        for sample in (*builtin_samples(task, self._selection)[:1], *samples[: task.settings.share_rows]):
+            yield self._generated("vector", [sample])
+
+    def _generated(self, group: Group, samples: Sequence[Sample[Any]], steps: int | None = None) -> Batch:
+        """A prompt and PyTorch's greedy tokens after it. A probe's go through the cache one at a time."""
+        task, decoding = self._task, self._decoding
+        encoded = task.encode(samples)
+        source, context = {}, {}
+        if decoding.encoder:
+            source = encoded.tensors
+            context = context_of(
+                source, answer(Encoder(self._model), source, ["last_hidden_state"])["last_hidden_state"]
+            )
+            prompt = task.prompt(self._model, lambda: NativeStream(self._model, context), len(samples))
+            mask = np.ones_like(prompt)
+        else:
+            prompt, mask = encoded.tensors["input_ids"], encoded.tensors["attention_mask"]
+        most = task.most_new_tokens if steps else TIMED_TOKENS
+        tokens = decoding.greedy(NativeStream(self._model, context), prompt, mask)
+        new = (
+            decoding.until_end(tokens, most)
+            if steps or task.transcribes
+            else np.stack([next(tokens) for _ in range(most)], axis=1)
+        )
+        script = Script(
+            source,
+            np.concatenate([prompt, new], axis=1),
+            np.concatenate([mask, np.ones_like(new)], axis=1),
+            prompt=prompt.shape[1],
+            steps=steps or most,
+            scored_from=prompt.shape[1] - 1,
+        )
+        if task.transcribes:
+            ended = bool(np.isin(new, decoding.ends).any(axis=1).all())
+            transcript = transcript_of(new, new.shape[1] + ROOM_TO_RUN_ON * ended, decoding)
+            script = replace(script, steps=0, transcript=transcript, seconds=task.seconds_of(encoded))
+        return self._batch(group, samples[0], script, context)
+
+    def _batch(self, group: Group, sample: Sample[Any], script: Script, context: Tensors) -> Batch:
+        expected, top = replace(script, prompt=0, steps=0).follow(NativeStream(self._model, context))
+        if script.transcript is not None:
+            expected["transcript"] = script.transcript
+        inputs = replace(script, top=top).as_inputs()
+        return Batch(group, inputs, sample.where, raw=raw_texts(sample), origin=context, answer=expected)

@@ -1,0 +1,132 @@
+"""A model that generates, as one network or as an encoder and a decoder."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from onnxship.export.axes import Axes, Shapes, infer_axes
+from onnxship.export.generation.batches import Scripts
+from onnxship.export.generation.loaded import GeneratingModel
+from onnxship.export.network import Batch, Network
+from onnxship.gate.cases import Cases, Tensors, read_case
+from onnxship.pipelines.base.generative import Generative
+from onnxship.pipelines.generation.decoding import PAST, PRESENT, Stream, context_in, is_encoder_cache
+from onnxship.pipelines.generation.teacher_forcing import Script
+from onnxship.pipelines.selection import Selection
+
+STATES_IN_A_VECTOR = 8
+TRACED_PAST, TRACED_KNOWN_STATES = 5, 4
+
+
+def generating_networks(
+    task: Generative[Any], selection: Selection, cases_of: Callable[[str], Cases]
+) -> list[Network]:
+    """Both graphs are judged by what they generate together, so they have the same scripts."""
+    loaded = GeneratingModel(task, selection)
+    decoding = loaded.decoding
+    scripts = Scripts(task, loaded.model, decoding, selection)
+    decoder = Network(
+        name=decoding.decoder,
+        module=loaded.decoder,
+        outputs=["logits", *loaded.presents],
+        example=_decoder_example(loaded),
+        batches=lambda: map(
+            partial(_for_decoder, loaded), _read(cases_of(decoding.encoder)) if decoding.encoder else scripts
+        ),
+        name_axes=lambda seen: _decoder_axes(loaded),
+        measure=task.measure,
+        notes=scripts.notes,
+        after=decoding.encoder,
+        decoding=decoding,
+        partner=loaded.graph,
+        idle_parameters=loaded.encoder.own_parameters if loaded.encoder else 0,
+    )
+    if not (decoding.encoder and loaded.encoder):
+        return [decoder]
+    shapes: list[Shapes] = []
+    encoder = replace(
+        decoder,
+        name=decoding.encoder,
+        module=loaded.encoder,
+        outputs=["last_hidden_state"],
+        example=loaded.source,
+        batches=lambda: (_for_encoder(batch, shapes) for batch in scripts),
+        name_axes=lambda seen: infer_axes(
+            shapes, loaded.source, ["encoder_sequence_length"], ["encoder_state_length"]
+        ),
+        notes=[],
+        after=None,
+        idle_parameters=0,
+    )
+    return [encoder, decoder]
+
+
+def _for_encoder(batch: Batch, shapes: list[Shapes]) -> Batch:
+    source = Script.of(batch.inputs).source
+    states = {"last_hidden_state": batch.origin["encoder_hidden_states"]}
+    shapes.append({name: array.shape for name, array in (source | states).items()})
+    if batch.group == "vector":
+        return replace(batch, inputs=source, answer=states, origin=batch.origin | batch.inputs)
+    return replace(batch, inputs=source | batch.inputs)
+
+
+def _read(cases: Cases) -> Iterator[Batch]:
+    for case in map(read_case, cases.in_order()):
+        header = case.header
+        yield Batch(
+            header.group,
+            case.inputs | case.origin,
+            header.where,
+            header.truth,
+            raw=header.raw,
+            origin=case.origin,
+            answer=case.expected,
+        )
+
+
+def _for_decoder(loaded: GeneratingModel, batch: Batch) -> Batch:
+    """Beside its script, a case has the inputs of one plain call, which is what calibration runs."""
+    script = Script.of(batch.inputs)
+    context = context_in(batch.origin)
+    if batch.group == "vector" and "encoder_attention_mask" not in context:
+        context = {name: array[:, :STATES_IN_A_VECTOR].round(3) for name, array in context.items()}
+    last = script.prompt if batch.group == "vector" else None
+    stream = Stream(loaded.decode, loaded.decoding, context)
+    inputs = loaded.decoder_inputs(stream.inputs_for(script.tokens[:, :last], script.mask[:, :last]))
+    if batch.group == "vector":
+        return replace(batch, inputs=inputs, origin={}, answer={"logits": loaded.decode(inputs)["logits"]})
+    return replace(batch, inputs=inputs | script.as_inputs(), origin={})
+
+
+def _decoder_example(loaded: GeneratingModel) -> Tensors:
+    """Every length differs from the others, and is above 1, so that the tracer fixes none."""
+    tokens, mask = np.ones((2, 3), np.int64), np.ones((2, 3 + TRACED_PAST), np.int64)
+    past = {
+        f"{PAST}.{name}": np.zeros(
+            (2, heads, TRACED_KNOWN_STATES if is_encoder_cache(name) else TRACED_PAST, width), np.float32
+        )
+        for name, (heads, width) in loaded.decoding.cache.items()
+    }
+    own = {"input_ids": tokens, "attention_mask": mask, "position_ids": tokens.cumsum(axis=1)}
+    return loaded.decoder_inputs(own | loaded.context | past)
+
+
+def _decoder_axes(loaded: GeneratingModel) -> Axes:
+    side = "decoder_" if loaded.encoder else ""
+    new, past, total = (f"{when}{side}sequence_length" for when in ("", "past_", "total_"))
+    lengths = {"input_ids": new, "position_ids": new, "logits": new, "attention_mask": total}
+    lengths |= dict.fromkeys(loaded.context, "encoder_sequence_length")
+    axes = {name: {0: "batch_size", 1: length} for name, length in lengths.items()}
+    for name in loaded.decoding.cache:
+        of_encoder = is_encoder_cache(name)
+        axes[f"{PAST}.{name}"] = {0: "batch_size", 2: "past_encoder_sequence_length" if of_encoder else past}
+        axes[f"{PRESENT}.{name}"] = {
+            0: "batch_size",
+            2: "new_encoder_sequence_length" if of_encoder else total,
+        }
+    return axes

@@ -1,0 +1,1 @@
+"""A whole transformers model that answers in one call."""

@@ -1,0 +1,178 @@
+"""A task's samples as the batches that PyTorch answers: probes of untraced shapes, rows and test vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import cycle, islice
+from typing import Any
+
+import numpy as np
+
+from onnxship.core import progress
+from onnxship.core.errors import BadInput
+from onnxship.export.network import Batch
+from onnxship.gate.cases import Group, Tensors
+from onnxship.pipelines.base.hub_task import Encoded, Sample, TaskType
+from onnxship.pipelines.base.text import Text
+from onnxship.pipelines.selection import Selection, select_samples
+from onnxship.pipelines.text_generation import Chat
+from onnxship.runtimes.target import target_of
+
+RAGGED_BATCHES = 4
+TEXT_VECTORS = 3
+USUAL_BATCH = 8
+
+
+class Batches:
+    def __init__(self, task: TaskType[Any], selection: Selection) -> None:
+        self._task, self._selection = task, selection
+        self._static = target_of(task.settings).static
+        self.notes: list[str] = []
+
+    def traced(self) -> Tensors:
+        lengths = self._task.lengths.traced[: 1 if self._static else None]
+        return self._encode([self._of_length(length) for length in lengths]).tensors
+
+    def __iter__(self) -> Iterator[Batch]:
+        yield from self._probes()
+        yield from self._rehearsals()
+        yield from self._rows()
+        yield from self._vectors()
+
+    def _probes(self) -> Iterator[Batch]:
+        samples, lengths = self._selection.held_out, self._task.lengths
+        yield self._batch("shortest", [self._of_length(lengths.shortest)])
+        yield from self._timed()
+        yield self._batch("longest", [self._of_length(lengths.longest)])
+        for start in range(0, 0 if self._static else min(len(samples), 2 * RAGGED_BATCHES), 2):
+            short = self._task.of_length(samples[start:], lengths.traced[1] + start % 4 // 2)
+            yield self._batch("ragged", [samples[start], short, samples[(start + 1) % len(samples)]])
+
+    def _rehearsals(self) -> Iterator[Batch]:
+        """A recipe that has seen only short texts fits those, and can be far worse on long ones."""
+        task, tuning, lengths = self._task, self._selection.tuning, self._task.lengths
+        if not tuning:
+            return
+        yield self._batch("rehearsal", [task.of_length(tuning[::-1], lengths.shortest)])
+        if task.modality == "text":
+            yield self._batch("rehearsal", [task.of_length(tuning[::-1], lengths.longest)])
+            yield self._batch("calibration", [task.of_length(tuning, lengths.longest)])
+            yield self._batch("calibration", [task.of_length(tuning[len(tuning) // 4 :], lengths.typical)])
+
+    def _timed(self) -> Iterator[Batch]:
+        task, tuning = self._task, self._selection.tuning
+        rows, length = task.settings.batch_shape or (1, task.lengths.typical)
+        if length and not task.lengths.shortest <= length <= task.lengths.longest:
+            raise BadInput(
+                f"--batch asks for a length of {length}, and the model is given {task.lengths.shortest} to "
+                f"{task.lengths.longest}. Change --batch or --max-length."
+            )
+        real = self._selection.held_out
+        yield self._batch(
+            "typical", [self._of_length(length)] * rows if length else list(islice(cycle(real), rows))
+        )
+        if task.modality == "text" and not (task.settings.batch or self._static):
+            yield self._batch("batch", list(islice(cycle(tuning or real), USUAL_BATCH)))
+
+    def _rows(self) -> Iterator[Batch]:
+        rows: list[tuple[Group, Sample[Any]]] = [("held-out", sample) for sample in self._selection.held_out]
+        rows += [("tuning", sample) for sample in self._selection.tuning]
+        cut = 0
+        for group, sample in progress.track(rows, "running PyTorch on the samples"):
+            whole, truth = self._task.encode_row(sample)
+            parts = self._for_target(whole)
+            cut += any(part.cut for part in parts)
+            for part in parts:
+                label = truth if len(parts) == 1 and part.cut == whole.cut else None
+                yield Batch(
+                    group,
+                    part.tensors,
+                    sample.where,
+                    label,
+                    partial(self._task.scored_positions, part),
+                    raw=raw_texts(sample),
+                )
+        if cut:
+            self.notes.append(f"{cut} of {len(rows)} rows were longer than the limit, and were cut.")
+
+    def _vectors(self) -> Iterator[Batch]:
+        """Built-in samples, since test vectors are published. A sound or a picture is large: one serves."""
+        task, samples = self._task, builtin_samples(self._task, self._selection)
+        if task.modality == "text":
+            samples = samples[:TEXT_VECTORS]
+            if self._static and samples:
+                samples.append(_too_long(samples[0], task.lengths.longest))
+        elif samples:
+            samples = [task.of_length(samples, task.lengths.traced[1])]
+        for sample in (*samples, *self._selection.held_out[: task.settings.share_rows]):
+            encoded = self._encode([sample])
+            rounded = {name: a.round(3) if a.dtype.kind == "f" else a for name, a in encoded.tensors.items()}
+            real = partial(task.real_positions, encoded)
+            yield Batch("vector", rounded, sample.where, real=real, raw=raw_texts(sample), optional=True)
+
+    def _of_length(self, length: int) -> Sample[Any]:
+        return self._task.of_length(self._selection.held_out, length)
+
+    def _batch(self, group: Group, samples: Sequence[Sample[Any]]) -> Batch:
+        encoded = self._encode(samples)
+        return Batch(
+            group, encoded.tensors, samples[0].where, real=partial(self._task.real_positions, encoded)
+        )
+
+    def _encode(self, samples: Sequence[Sample[Any]]) -> Encoded:
+        return self._for_target(self._task.encode(samples))[0]
+
+    def _for_target(self, batch: Encoded) -> list[Encoded]:
+        """A static target takes one row at a time, and clips of one length. Texts are padded already."""
+        if not self._static:
+            return [batch]
+        tensors, lengths, cut = batch.tensors, batch.lengths, batch.cut
+        if self._task.modality == "audio" and (width := next(iter(tensors.values())).shape[1]) == max(
+            lengths
+        ):
+            length = self._task.settings.max_length or self._task.lengths.typical
+            tensors = {name: np.pad(a, ((0, 0), (0, length)))[:, :length] for name, a in tensors.items()}
+            lengths, cut = [length] * len(lengths), cut or width > length
+        rows = range(len(next(iter(tensors.values()))))
+        return [
+            Encoded({name: a[[row]] for name, a in tensors.items()}, lengths[row : row + 1], cut)
+            for row in rows
+        ]
+
+
+def raw_texts(sample: Sample[Any]) -> dict[str, str]:
+    """The texts that the tensors were made from."""
+    if isinstance(text := sample.input, Chat):
+        return {"messages": text.second or ""}
+    if isinstance(text, Text):
+        return {"text": text.first} | ({"text_pair": text.second} if text.second else {})
+    values = sample.input if isinstance(sample.input, dict) else {}
+    return {
+        name: values[name]
+        for name in ("text", "text_pair", "question", "context")
+        if isinstance(values.get(name), str)
+    }
+
+
+def builtin_samples(task: TaskType[Any], selection: Selection) -> list[Sample[Any]]:
+    if task.settings.data is None:
+        return selection.held_out
+    settings = type(task.settings).model_validate(
+        task.settings.pick("source", "preprocess", "trust_remote_code")
+    )
+    with suppress(BadInput):  # The user's own preprocessing may need columns that ours lack.
+        return select_samples(type(task)(task.folder, settings), settings).held_out
+    return []
+
+
+def _too_long(sample: Sample[Any], tokens: int) -> Sample[Any]:
+    """So that an app can test how it cuts a text."""
+
+    def repeated(text: str) -> str:
+        return " ".join([text] * tokens)[: 12 * tokens]
+
+    if isinstance(given := sample.input, Text):
+        return Sample(given._replace(first=repeated(given.first)), sample.where)
+    return Sample(given | {name: repeated(text) for name, text in raw_texts(sample).items()}, sample.where)

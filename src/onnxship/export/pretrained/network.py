@@ -1,0 +1,55 @@
+"""A transformers checkpoint and its samples, as a network."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from onnxship.core.errors import BadInput, OnnxshipError, first_line
+from onnxship.export.axes import infer_axes
+from onnxship.export.loading import load_model, trusted_outputs
+from onnxship.export.network import Network
+from onnxship.export.pretrained.batches import Batches
+from onnxship.gate.cases import Tensors
+from onnxship.pipelines.base.hub_task import TaskType
+from onnxship.pipelines.selection import Selection
+
+
+def pretrained_network(task: TaskType[Any], selection: Selection) -> Network:
+    model, unfilled = load_model(task)
+    module = task.adapt(model).eval()
+    batches = Batches(task, selection)
+    traced = batches.traced()
+    names = _input_names(model, traced)
+    example = {name: traced[name] for name in names}
+    try:
+        outputs = trusted_outputs(module, example, task, unfilled)
+    except OnnxshipError:
+        raise
+    except Exception as error:
+        raise BadInput(
+            f"The model does not run in PyTorch on a batch of {task.name} input ({first_line(error)}). "
+            "Check --task, and that its config and its tokenizer or processor belong together."
+        ) from None
+    return Network(
+        name=task.settings.name,
+        module=module,
+        outputs=outputs,
+        example=example,
+        batches=lambda: (
+            replace(batch, inputs={name: batch.inputs[name] for name in names}) for batch in batches
+        ),
+        name_axes=partial(
+            infer_axes, inputs=names, input_names=task.input_axes, output_names=task.output_axes
+        ),
+        measure=task.measure,
+        notes=batches.notes,
+    )
+
+
+def _input_names(model: Any, encoded: Tensors) -> list[str]:
+    """What the processor gives and `forward` names, in `forward`'s order."""
+    parameters = inspect.signature(model.forward).parameters
+    return [name for name in parameters if name in encoded and name != "labels"] or list(encoded)

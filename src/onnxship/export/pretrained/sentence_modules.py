@@ -1,0 +1,138 @@
+"""The modules that a sentence-transformers checkpoint lists in modules.json, as one exportable module."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from onnxship.core.errors import BadInput
+from onnxship.core.model_files import read_json
+
+FLAGS = {
+    "pooling_mode_cls_token": "cls",
+    "pooling_mode_max_tokens": "max",
+    "pooling_mode_mean_tokens": "mean",
+    "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "pooling_mode_weightedmean_tokens": "weightedmean",
+    "pooling_mode_lasttoken": "lasttoken",
+}
+
+
+class SentenceEncoder(nn.Module):
+    def __init__(self, encoder: Any, folder: Path) -> None:
+        super().__init__()
+        self.encoder = encoder
+        listed = [(entry["type"].rpartition(".")[2], folder / entry["path"]) for entry in _modules(folder)]
+        if [kind for kind, _ in listed[:2]] != ["Transformer", "Pooling"]:
+            raise _unsupported(f"the modules {', '.join(kind for kind, _ in listed)} in this order")
+        self.modes = _pooling_modes(listed[1][1])
+        self.head = nn.Sequential(*(_vector_module(kind, path) for kind, path in listed[2:]))
+
+    def forward(self, attention_mask: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
+        tokens = self.encoder(attention_mask=attention_mask, **inputs).last_hidden_state
+        mask = attention_mask.unsqueeze(-1).to(tokens.dtype)
+        pooled = torch.cat([_pool(mode, tokens, mask) for mode in self.modes], dim=-1)
+        return {"last_hidden_state": tokens, "sentence_embedding": self.head(pooled)}
+
+
+class Dense(nn.Module):
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__()
+        size = config["in_features"], config["out_features"]
+        activation = config.get("activation_function", "torch.nn.Tanh")
+        if not activation.startswith("torch.nn.") or not hasattr(nn, activation.rpartition(".")[2]):
+            raise _unsupported(f"the activation {activation}")
+        self.linear = nn.Linear(*size, bias=config.get("bias", True))
+        self.activation = getattr(nn, activation.rpartition(".")[2])()
+        self.residual: nn.Module | None = None
+        if config.get("use_residual"):
+            self.residual = nn.Identity() if size[0] == size[1] else nn.Linear(*size, bias=False)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        projected = self.activation(self.linear(vectors))
+        return projected if self.residual is None else projected + self.residual(vectors)
+
+
+class LayerNorm(nn.Module):
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(config["dimension"])
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return self.norm(vectors)
+
+
+class Normalize(nn.Module):
+    def forward(self, vectors: Tensor) -> Tensor:
+        return nn.functional.normalize(vectors, dim=-1)
+
+
+def _pool(mode: str, tokens: Tensor, mask: Tensor) -> Tensor:
+    """Positions are counted among real tokens, so padding may be on either side."""
+    if mode == "max":
+        return tokens.masked_fill(mask == 0, torch.finfo(tokens.dtype).min).amax(dim=1)
+    count = mask.sum(dim=1, keepdim=True).clamp(min=1)
+    if mode == "mean":
+        weights = mask / count
+    elif mode == "mean_sqrt_len_tokens":
+        weights = mask / count.sqrt()
+    elif mode == "weightedmean":
+        weights = mask * mask.cumsum(dim=1) / (count * (count + 1) / 2)
+    else:
+        weights = mask * (mask.cumsum(dim=1) == (1 if mode == "cls" else count))
+    return (tokens * weights).sum(dim=1)
+
+
+def _modules(folder: Path) -> list[dict[str, Any]]:
+    return read_json(folder / "modules.json", list)
+
+
+def _pooling_modes(folder: Path) -> list[str]:
+    config = _config(folder)
+    modes = config.get("pooling_mode") or [mode for flag, mode in FLAGS.items() if config.get(flag)] or "mean"
+    modes = [modes] if isinstance(modes, str) else modes
+    if not set(modes) <= set(FLAGS.values()):
+        raise _unsupported(f"the pooling mode {modes}")
+    prompts = read_json(folder.parent / "config_sentence_transformers.json").get("prompts") or {}
+    if config.get("include_prompt") is False and any(prompts.values()):
+        raise _unsupported("pooling that leaves out a prompt")
+    return modes
+
+
+def _vector_module(kind: str, folder: Path) -> nn.Module:
+    routing = read_json(folder / "config.json")
+    if {routing.get("module_input_name"), routing.get("module_output_name")} - {None, "sentence_embedding"}:
+        raise _unsupported(f"a {kind} module on another tensor than the sentence embedding")
+    if kind == "Normalize":
+        return Normalize()
+    if kind == "Dropout":
+        return nn.Identity()
+    if kind not in ("Dense", "LayerNorm"):
+        raise _unsupported(f"a {kind} module")
+    module = Dense(_config(folder)) if kind == "Dense" else LayerNorm(_config(folder))
+    if (folder / "model.safetensors").exists():
+        module.load_state_dict(load_file(folder / "model.safetensors"))
+    else:
+        module.load_state_dict(torch.load(_present(folder / "pytorch_model.bin"), "cpu", weights_only=True))
+    return module
+
+
+def _config(folder: Path) -> dict[str, Any]:
+    return read_json(_present(folder / "config.json"))
+
+
+def _present(path: Path) -> Path:
+    if not path.is_file():
+        raise BadInput(f"modules.json needs {path}, which is missing. Copy the whole checkpoint folder.")
+    return path
+
+
+def _unsupported(what: str) -> BadInput:
+    return BadInput(
+        f"This sentence-transformers model uses {what}, which onnxship cannot put into the graph. "
+        "To export the encoder alone, remove modules.json from a copy of the checkpoint."
+    )

@@ -1,0 +1,62 @@
+"""From what an exporter wrote to the plain fp32 graph: standard operators, nothing left to fold."""
+
+from __future__ import annotations
+
+import sys
+
+import onnx_ir as ir
+import onnxscript.optimizer
+from onnx_ir.passes import common
+
+from onnxship.optimize.passes.gelu_order import ReorderGelu
+from onnxship.optimize.passes.grouped_attention import StackQueryHeads
+from onnxship.optimize.passes.interface import RemoveUnusedInputs
+from onnxship.optimize.passes.rms_norm import DivideByRoot
+from onnxship.optimize.passes.spare_state import DropSpareState
+from onnxship.optimize.passes.split_attention import SplitCrossAttention
+
+
+class RemoveProvenance(ir.passes.InPlacePass):
+    """Exporters leave stack traces, and with them local paths, all over the graph."""
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        common.ClearMetadataAndDocStringPass()(model)
+        for graph in model.graphs():
+            made = (value for node in graph for value in node.outputs)
+            for value in (*graph.inputs, *graph.initializers.values(), *made):
+                value.metadata_props.clear()
+        return ir.passes.PassResult(model, modified=True)
+
+
+class NameDerivedWeights(ir.passes.InPlacePass):
+    """A folded weight takes the name of the value that it replaces, which should still tell its layer."""
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        for node in model.graph:
+            weight = node.inputs[0] if node.op_type == "Transpose" else None
+            if weight is not None and weight.is_initializer() and not node.outputs[0].is_graph_output():
+                node.outputs[0].name = f"{weight.name}.T"
+        return ir.passes.PassResult(common.NameFixPass()(model).model, modified=True)
+
+
+def clean(model: ir.Model) -> None:
+    NameDerivedWeights()(model)
+    # Without a limit on inputs, weight norm and transposed weights fold, which the quantizers need.
+    onnxscript.optimizer.optimize_ir(model, input_size_limit=sys.maxsize, should_fold=_unless_tied)
+    ir.passes.Sequential(
+        DropSpareState(),
+        SplitCrossAttention(),
+        StackQueryHeads(),
+        DivideByRoot(),
+        common.NameFixPass(),
+        common.RemoveUnusedNodesPass(),
+        RemoveUnusedInputs(),
+        ReorderGelu(),
+        RemoveProvenance(),
+    )(model)
+
+
+def _unless_tied(node: ir.Node) -> bool | None:
+    """Folding the transpose of a table that is also looked up would store the table twice."""
+    table = node.inputs[0] if node.op_type == "Transpose" else None
+    return False if table is not None and any(use.op_type == "Gather" for use in table.consumers()) else None

@@ -1,0 +1,45 @@
+"""The passes that remove work without changing an answer, in the order in which they apply."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnxship.optimize.passes.head_rows import KeepHeadRow
+from onnxship.optimize.passes.packing import SkipPadding
+from onnxship.optimize.passes.rotation import FuseRotation
+from onnxship.optimize.passes.separate_norms import SeparateNorms
+from onnxship.runtimes.target import Target
+from onnxship.runtimes.versions import OWN_OPERATORS, has_release
+
+FUSION = "fused attention"
+"""It takes seconds, so the graph is kept with and without it."""
+ROTATION, HEAD_ROW, PACKING, NORMS = "fused rotation", "head row only", "padding skipped", "norms unfused"
+QUICK: dict[str, Callable[[], ir.passes.InPlacePass]] = {
+    ROTATION: FuseRotation,
+    HEAD_ROW: KeepHeadRow,
+    PACKING: SkipPadding,
+    NORMS: SeparateNorms,
+}
+OPERATORS = {FUSION: "MultiHeadAttention", ROTATION: "RotaryEmbedding"}
+
+
+def suits(name: str, target: Target) -> bool:
+    if operator := OPERATORS.get(name):
+        return target.fusions and has_release(target, OWN_OPERATORS[operator])
+    return target.packing or name != PACKING
+
+
+def graph_file(folder: Path, passes: Collection[str] = ()) -> Path:
+    """Both graphs in `folder` share one file of weights."""
+    return folder / ("fused.onnx" if FUSION in passes else "plain.onnx")
+
+
+def load_with(folder: Path, passes: Collection[str]) -> ir.Model:
+    model = ir.load(graph_file(folder, passes))
+    for name, kind in QUICK.items():
+        if name in passes:
+            kind()(model)
+    return model

@@ -1,0 +1,75 @@
+"""Compute only the row that the head reads.
+
+A classifier takes the first token of the last layer, so all that follows that layer's keys and values
+is needed for that token alone.
+"""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from onnxship.core.graph_editing import END, Writer, integers_of, tidy
+from onnxship.optimize.passes.rowwise import token_inputs
+
+QUERY, ATTENTION_BIAS = 0, 5
+
+
+class KeepHeadRow(ir.passes.InPlacePass):
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        picks = [(node, row) for node in model.graph if (row := _picked_row(node)) is not None]
+        modified = [_narrow(model.graph, pick, row) for pick, row in picks]
+        tidy(model)
+        return ir.passes.PassResult(model, modified=any(modified))
+
+
+def _picked_row(node: ir.Node) -> int | None:
+    """The first and the last row keep their index when all others are gone."""
+    if node.op_type != "Gather" or node.attributes.get_int("axis", 0) != 1:
+        return None
+    index = integers_of(node.inputs[1])
+    return index[0] if index and index in ([0], [-1]) else None
+
+
+def _narrow(graph: ir.Graph, pick: ir.Node, row: int) -> bool:
+    uses = {(pick, 0): 1}
+    """The inputs that need only one row, and the axis of their tokens."""
+    region = []
+    for node in reversed(graph):
+        output = node.outputs[0]
+        needed = (
+            output.uses()
+            and all(uses.get(use) == 1 for use in output.uses())
+            and not output.is_graph_output()
+        )
+        if needed and (axes := _token_axes(node)):
+            region.append(node)
+            uses |= {(node, place): axis for place, axis in axes.items()}
+    if not any(node.op_type == "MatMul" for node in region):
+        return False
+    for (node, place), axis in uses.items():
+        if (value := node.inputs[place]) is not None and value.producer() not in region:
+            sliced = Writer(node).Slice(value, [row], [row + 1 or END], [axis])
+            sliced.type, sliced.shape = value.type, _one_row(value.shape, axis)
+            node.replace_input_with(place, sliced)
+    for node in region:
+        node.outputs[0].shape = _one_row(node.outputs[0].shape, 1)
+    return True
+
+
+def _token_axes(node: ir.Node) -> dict[int, int]:
+    if node.op_type != "MultiHeadAttention":
+        return dict.fromkeys(token_inputs(node) or (), 1)
+    given = {place for place, value in enumerate(node.inputs) if value is not None}
+    query = node.inputs[QUERY]
+    plain = given <= {0, 1, 2, 3, ATTENTION_BIAS} and not node.attributes.get_int("unidirectional", 0)
+    if not plain or query is None or query.shape is None or len(query.shape) != 3:
+        return {}
+    return {QUERY: 1} | ({ATTENTION_BIAS: 2} if ATTENTION_BIAS in given else {})
+
+
+def _one_row(shape: ir.Shape | None, axis: int) -> ir.Shape | None:
+    return (
+        None
+        if shape is None
+        else ir.Shape([1 if place == axis else size for place, size in enumerate(shape)])
+    )

@@ -1,0 +1,77 @@
+"""What the audio tasks share: clips at the model's sample rate, through its feature extractor."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxship.data import builtin, media
+from onnxship.data.row import Row
+from onnxship.gate.cases import Array
+from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample, TaskType
+
+Clip = Path | bytes | Array
+"""A file, or samples at the model's rate."""
+
+SHORTEST_SECONDS = 0.2
+LONGEST_SECONDS = 30
+
+
+class AudioTask(TaskType[Clip]):
+    modality = "audio"
+    auto_processor = "AutoFeatureExtractor"
+    input_axes = ("sequence_length",)
+    output_axes = ("num_frames",)
+    usage_input = """\
+rate = processor.sampling_rate
+audio = np.sin(np.arange(2 * rate) / 10)  # Put your own mono samples at this rate here.
+inputs = processor(audio, sampling_rate=rate, return_tensors="np")"""
+
+    def check_files(self, names: Collection[str]) -> None:
+        self.require_processor_config(names, "feature extractor")
+
+    def builtin_rows(self) -> Iterator[Row]:
+        return (Row({"audio": str(clip)}, builtin.WHERE) for clip in builtin.clips())
+
+    def content_hash(self, sample: Sample[Any]) -> str:
+        media.check_audio(sample.input, sample.where)
+        return media.content_hash(sample.input)
+
+    @property
+    def lengths(self) -> Lengths:
+        rate = self.processor.sampling_rate
+        return Lengths(
+            int(SHORTEST_SECONDS * rate), (rate + 123, rate * 3 // 4), 5 * rate, LONGEST_SECONDS * rate
+        )
+
+    @property
+    def untested(self) -> list[str]:
+        return [f"clips shorter than {SHORTEST_SECONDS} s or longer than {LONGEST_SECONDS} s"]
+
+    def of_length(self, samples: Sequence[Sample[Clip]], length: int) -> Sample[Clip]:
+        joined = np.concatenate([self._waveform(sample)[0] for sample in samples[:8]])
+        # Clips tend to start in silence, which would make the short ones say nothing.
+        loud = int(np.argmax(np.abs(joined) >= np.abs(joined).max() / 4))
+        return Sample(np.resize(joined[loud:], length), f"A clip of {length} samples")
+
+    def encode(self, samples: Sequence[Sample[Clip]]) -> Encoded:
+        waveforms, cut = zip(*map(self._waveform, samples), strict=True)
+        # An extractor with a window of its own pads to that by default, and its model takes nothing else.
+        padding = {} if hasattr(self.processor, "chunk_length") else {"padding": True}
+        rate = self.processor.sampling_rate
+        features = self.processor(list(waveforms), sampling_rate=rate, return_tensors="np", **padding)
+        tensors = {
+            name: array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+            for name, array in features.items()
+        }
+        return Encoded(tensors, [len(waveform) for waveform in waveforms], any(cut))
+
+    def _waveform(self, sample: Sample[Clip]) -> tuple[Array, bool]:
+        if isinstance(sample.input, np.ndarray):
+            return sample.input, False
+        rate = self.processor.sampling_rate
+        waveform, cut = media.read_audio(sample.input, sample.where, rate=rate, most_seconds=LONGEST_SECONDS)
+        return np.pad(waveform, (0, max(self.lengths.shortest - len(waveform), 0))), cut

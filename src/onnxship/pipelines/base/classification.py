@@ -1,0 +1,56 @@
+"""What the classification heads of all modalities share."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+
+from onnxship.data.labels import Declared
+from onnxship.data.row import Row
+from onnxship.gate.measures import ClassScores, LabelSets, Scores
+from onnxship.pipelines.base.hub_task import Input, TaskType
+
+FLAGS = dict.fromkeys(("0", "0.", "0.0", "false"), False) | dict.fromkeys(("1", "1.", "1.0", "true"), True)
+
+
+class Classification(TaskType[Input]):
+    @cached_property
+    def measure(self) -> ClassScores | LabelSets | Scores:
+        problem = self.config.get("problem_type")
+        if problem == "multi_label_classification":
+            return LabelSets(labels=tuple(self.labels))
+        if problem == "regression" or len(self.labels) == 1:
+            return Scores()
+        return ClassScores(classes=len(self.labels), labels=tuple(self.labels))
+
+    @property
+    def usage_output(self) -> str:
+        if isinstance(self.measure, LabelSets):
+            return 'print([config.id2label[i] for i, logit in enumerate(outputs["logits"][0]) if logit > 0])'
+        if isinstance(self.measure, Scores):
+            return 'print(outputs["logits"][0])'
+        return 'print(config.id2label[int(outputs["logits"][0].argmax())])'
+
+    def truth(self, row: Row) -> int | float | list[int] | None:
+        label = row.get("label")
+        is_name = isinstance(label, str) and label in self.labels
+        several = None if is_name else row.items("label")
+        if isinstance(self.measure, Scores):
+            unscored = several is not None or isinstance(label, Declared)
+            return None if unscored else row.optional_number("score" if label is None else "label")
+        if isinstance(self.measure, LabelSets):
+            if several is None and isinstance(label, str) and not is_name:
+                several = re.split(r"\s*[,;|]\s*|(?<=\d)\s+(?=\d)", label)
+            return None if label is None else self._label_set([label] if several is None else several)
+        if several is not None or isinstance(label, dict):
+            raise row.wrong("label", "one class id or name, since this model gives one class")
+        return self.class_id(label)
+
+    def _label_set(self, labels: list[object]) -> list[int] | None:
+        """From names or ids, or from a 0 or 1 for each class."""
+        flags = [None if isinstance(one, Declared) else FLAGS.get(str(one).casefold()) for one in labels]
+        # With two classes, [0, 1] could be either; transformers trains on flags.
+        if len(labels) == len(self.labels) and None not in flags:
+            return [index for index, flag in enumerate(flags) if flag]
+        ids = [self.class_id(label) for label in labels]
+        return None if None in ids else sorted({index for index in ids if index is not None})

@@ -1,0 +1,84 @@
+"""What the tasks that generate share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from onnxship.core.errors import BadInput
+from onnxship.gate.cases import Array
+from onnxship.gate.measures import AnyMeasure, NextTokens
+from onnxship.pipelines.base.hub_task import Encoded, Input, TaskType
+from onnxship.pipelines.generation.decoding import Feed
+from onnxship.runtimes.target import target_of
+from onnxship.settings import Settings
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class Generative(TaskType[Input]):
+    """Its lines of the card's example make `source` for an encoder, and otherwise `tokens` too."""
+
+    head = ()
+    has_encoder: ClassVar[bool] = True
+    transcribes: ClassVar[bool] = False
+    # These are known once the model has run.
+    attention_window = 0
+    example_prompt: Sequence[int] = ()
+    generation_config: Any = None
+    usage_output = (
+        "print(transformers.AutoTokenizer.from_pretrained(folder).decode(tokens, skip_special_tokens=True))"
+    )
+
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        super().__init__(folder, settings)
+        if target_of(settings).static or settings.preprocess:
+            option = "--preprocess" if settings.preprocess else f"--target {settings.target}"
+            raise BadInput(
+                f"{option} does not apply to a model that generates, whose cache grows. Leave it out."
+            )
+
+    @property
+    def measure(self) -> AnyMeasure:
+        return NextTokens(on_own_output=self.has_encoder)
+
+    @property
+    def most_new_tokens(self) -> int:
+        return min(48, (self.config.get("max_position_embeddings") or 512) // 2)
+
+    def adapt(self, model: Any) -> nn.Module:
+        if model.config.is_encoder_decoder != self.has_encoder:
+            raise BadInput(
+                f"{type(model).__name__} is {'no' if self.has_encoder else 'an'} encoder-decoder, so "
+                f"{self.name} does not fit it. To ship a decoder for text alone, pass --task text-generation."
+            )
+        self.generation_config = model.generation_config
+        return super().adapt(model)
+
+    def save_processor(self, folder: Path) -> None:
+        super().save_processor(folder)
+        if not (path := folder / "generation_config.json").exists():
+            self.generation_config.to_json_file(path)
+
+    def prompt(self, model: Any, new_stream: Callable[[], Feed], rows: int) -> Array:
+        """The tokens that the decoder of an encoder-decoder starts from."""
+        settings = model.generation_config
+        starts = (
+            settings.decoder_start_token_id,
+            self.config.get("decoder_start_token_id"),
+            settings.bos_token_id,
+        )
+        start = next((token for token in starts if token is not None), None)
+        if start is None:
+            raise BadInput(
+                f"{self.settings.source} has no decoder_start_token_id. Set it in generation_config.json."
+            )
+        forced = settings.forced_bos_token_id
+        return np.tile([start] if forced is None else [start, forced], (rows, 1))
+
+    def seconds_of(self, batch: Encoded) -> float:
+        return 0

@@ -1,0 +1,188 @@
+"""What every task type provides. Nothing here imports torch until a processor or a model is asked for."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from onnxship.core.errors import BadInput, first_line
+from onnxship.core.model_files import EXTRACTOR_FILES, matching, read_json
+from onnxship.data.columns import Columns
+from onnxship.data.labels import LabelMatcher
+from onnxship.data.row import Row
+from onnxship.gate.cases import Array, Tensors
+from onnxship.gate.measures import AnyMeasure
+from onnxship.settings import Settings
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Input = TypeVar("Input")
+
+
+@dataclass(frozen=True)
+class Sample(Generic[Input]):
+    input: Input
+    where: str
+    label: Any = None
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A batch as the model takes it."""
+
+    tensors: Tensors
+    lengths: list[int] = field(default_factory=list)
+    """Each sample's length before padding."""
+    cut: bool = False
+    """Whether a sample was longer than the model takes."""
+
+
+class Lengths(NamedTuple):
+    """The sizes to try, in the modality's own unit."""
+
+    shortest: int
+    traced: tuple[int, int]
+    typical: int
+    longest: int
+
+
+class TaskType(ABC, Generic[Input]):
+    name: ClassVar[str]
+    aliases: ClassVar[tuple[str, ...]] = ()
+    modality: ClassVar[str]
+    architectures: ClassVar[tuple[str, ...]]
+    """How the names of transformers' classes for this task end."""
+    auto_model: ClassVar[str]
+    auto_processor: ClassVar[str]
+    head: ClassVar[tuple[str, ...]] = ("classifier", "score", "head")
+    """Words in the names of the head's weights. Their absence only brings the exact check forward."""
+    optional_outputs: ClassVar[tuple[str, ...]] = ()
+    """Outputs that are exported if the model has them and their weights were trained."""
+    input_axes: ClassVar[tuple[str, ...]]
+    """Names for the input axes that vary, after the batch."""
+    output_axes: ClassVar[tuple[str, ...]] = ()
+    """Names for the output axes that vary and follow no input axis."""
+    columns: ClassVar[Columns] = Columns()
+    """What `read` looks for in a row. The data may have other names for them."""
+    usage_input: str
+    """The lines of the model card's example that make `inputs` with `processor`."""
+
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        self.folder = folder
+        self.settings = settings
+        self.config: dict[str, Any] = read_json(folder / "config.json")
+        self.unknown_labels: Counter[str] = Counter()
+        self.label_notes: set[str] = set()
+
+    @classmethod
+    def fits(cls, architecture: str) -> bool:
+        return architecture.endswith(cls.architectures)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return ("logits",)
+
+    @property
+    @abstractmethod
+    def measure(self) -> AnyMeasure: ...
+
+    @property
+    @abstractmethod
+    def usage_output(self) -> str:
+        """The lines of the model card's example that print the answer in `outputs`."""
+
+    @property
+    @abstractmethod
+    def lengths(self) -> Lengths: ...
+
+    @abstractmethod
+    def check_files(self, names: Collection[str]) -> None:
+        """Refuse a checkpoint that could not take raw input."""
+
+    @abstractmethod
+    def builtin_rows(self) -> Iterator[Row]: ...
+
+    @abstractmethod
+    def read(self, row: Row) -> Sample[Input]:
+        """Check one row's columns. This runs on every row, so it opens no file."""
+
+    @abstractmethod
+    def content_hash(self, sample: Sample[Input]) -> str:
+        """Tell duplicates apart. A file that the sample names is checked here."""
+
+    @abstractmethod
+    def of_length(self, samples: Sequence[Sample[Input]], length: int) -> Sample[Input]:
+        """A new sample of the given size, made from real ones."""
+
+    @abstractmethod
+    def encode(self, samples: Sequence[Sample[Input]]) -> Encoded: ...
+
+    def encode_row(self, sample: Sample[Input]) -> tuple[Encoded, Any]:
+        """One row as a batch, with the truth that the measure needs."""
+        return self.encode([sample]), sample.label
+
+    def real_positions(self, batch: Encoded, output: Array) -> Array | None:
+        """A mask over the output's leading axes that leaves out padding. None if it has none."""
+        return None
+
+    def scored_positions(self, batch: Encoded, output: Array) -> Array | None:
+        """The positions that count in a row's figures."""
+        return self.real_positions(batch, output)
+
+    def adapt(self, model: Any) -> nn.Module:
+        """The module to export, given transformers' model."""
+        return model
+
+    def save_processor(self, folder: Path) -> None:
+        """Add the files that consumers need and the checkpoint lacks."""
+
+    @property
+    def max_length(self) -> int | None:
+        """The most tokens that a text is given."""
+        return None
+
+    @property
+    def untested(self) -> list[str]:
+        return []
+
+    def require_processor_config(self, names: Collection[str], processor: str) -> None:
+        if not matching(names, EXTRACTOR_FILES):
+            raise BadInput(
+                f"{self.settings.source} has no preprocessor_config.json, so it cannot take raw input. "
+                f"Name its {processor} with --processor, or save it there with save_pretrained()."
+            )
+
+    @cached_property
+    def processor(self) -> Any:
+        import transformers
+
+        try:
+            return getattr(transformers, self.auto_processor).from_pretrained(
+                self.folder, trust_remote_code=self.settings.trust_remote_code, local_files_only=True
+            )
+        except Exception as error:
+            raise BadInput(
+                f"{self.auto_processor} cannot load {self.folder} ({first_line(error)}). "
+                "Save the tokenizer or processor there again with save_pretrained()."
+            ) from None
+
+    @cached_property
+    def labels(self) -> list[str]:
+        names = self.config.get("id2label") or {
+            i: f"LABEL_{i}" for i in range(self.config.get("num_labels", 2))
+        }
+        return [str(names[index]) for index in sorted(names, key=int)]
+
+    def class_id(self, label: object) -> int | None:
+        """The class that a label names, as an id or by name. Unknown labels are counted, not scored."""
+        return self.label_matcher.class_id(label)
+
+    @cached_property
+    def label_matcher(self) -> LabelMatcher:
+        return LabelMatcher(self.labels, self.unknown_labels, self.label_notes)

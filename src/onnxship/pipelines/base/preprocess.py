@@ -1,0 +1,170 @@
+"""A task whose rows go through the user's function, in place of the checkpoint's tokenizer or processor."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxship.core.errors import BadInput
+from onnxship.core.hashing import hash_value
+from onnxship.data.labels import IGNORED
+from onnxship.data.row import Row
+from onnxship.gate.cases import Array, Tensors
+from onnxship.pipelines.base.classification import Classification
+from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample, TaskType
+from onnxship.pipelines.base.text import TextTask
+from onnxship.pipelines.user_code import UserFunction, users_fault
+
+MEDIA = ("audio", "image")
+
+
+@dataclass(frozen=True)
+class Resized:
+    """Tensors that were brought to a length on purpose."""
+
+    tensors: Tensors
+
+
+def with_preprocessing(task: TaskType[Any]) -> TaskType[Any]:
+    mixin = PreprocessedText if isinstance(task, TextTask) else Preprocessed
+    return type(type(task).__name__, (mixin, type(task)), {})(task.folder, task.settings)
+
+
+class Preprocessed(TaskType[Any]):
+    """A sample's input is the row itself. The function gives its tensors without a batch axis."""
+
+    lengths = Lengths(0, (1, 2), 3, 4)  # Only the function knows what a length is, so these pick rows.
+
+    def check_files(self, names: Collection[str]) -> None:
+        """The function brings its own."""
+
+    def save_processor(self, folder: Path) -> None:
+        """`--include` names its files."""
+
+    def read(self, row: Row) -> Sample[Any]:
+        paths = {column: str(row.path(column)) for column in MEDIA if isinstance(row.get(column), str)}
+        label = self.truth(row) if isinstance(self, Classification) else None
+        return Sample({**row.values, **paths}, row.where, label)
+
+    def content_hash(self, sample: Sample[Any]) -> str:
+        return hash_value({name: array.tobytes().hex() for name, array in self.tensors(sample).items()})
+
+    def of_length(self, samples: Sequence[Sample[Any]], length: int) -> Sample[Any]:
+        return samples[length % len(samples)]
+
+    def encode(self, samples: Sequence[Sample[Any]]) -> Encoded:
+        rows = [self.tensors(sample) for sample in samples]
+        lengths = [len(np.atleast_1d(next(iter(row.values())))) for row in rows]
+        return Encoded({name: _stack([row[name] for row in rows]) for name in rows[0]}, lengths)
+
+    def encode_row(self, sample: Sample[Any]) -> tuple[Encoded, Any]:
+        return self.encode([sample]), sample.label
+
+    def tensors(self, sample: Sample[Any]) -> Tensors:
+        if isinstance(sample.input, Resized):
+            return sample.input.tensors
+        with users_fault(f"{sample.where}: --preprocess"):
+            given = self._function(dict(sample.input))
+        arrays: Tensors = {}
+        if isinstance(given, Mapping):
+            with suppress(ValueError):  # A ragged list.
+                arrays = {name: np.asarray(value) for name, value in given.items()}
+        if not arrays or any(array.dtype.kind not in "biuf" or not array.size for array in arrays.values()):
+            raise BadInput(
+                f"{sample.where}: --preprocess returned {str(given)[:80]}. Return a dict of tensors or lists "
+                'of numbers, such as {"input_ids": [101, 2023, 102]}.'
+            )
+        return {
+            name: array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+            for name, array in arrays.items()
+        }
+
+    @cached_property
+    def _function(self) -> Callable[[dict[str, Any]], object]:
+        assert self.settings.preprocess
+        function = UserFunction.of(self.settings.preprocess).load()
+        wants_folder = "checkpoint" in inspect.signature(function).parameters
+        return partial(function, checkpoint=self.folder) if wants_folder else function
+
+
+class PreprocessedText(Preprocessed, TextTask):
+    """Texts are cut and padded here, so the function need do neither."""
+
+    @property
+    def lengths(self) -> Lengths:  # type: ignore[override]
+        return self.lengths_from(3)
+
+    @property
+    def trained_length(self) -> int:
+        return self.length_within(None)
+
+    def check_tokenizer(self, model: Any) -> None:
+        """Its ids are checked row by row."""
+
+    def of_length(self, samples: Sequence[Sample[Any]], length: int) -> Sample[Any]:
+        def resize(row: Array) -> Array:
+            inner = np.resize(row[1:-1] if len(row) > 2 else row, length - 2)
+            return np.concatenate([row[:1], inner, row[-1:]])
+
+        resized = {name: resize(row) for name, row in self.tensors(samples[0]).items()}
+        return Sample(Resized(resized), f"A text of {length} tokens")
+
+    def tensors(self, sample: Sample[Any]) -> Tensors:
+        """One value a token, without the padding that the function may have added."""
+        given = {
+            name: row[0] if row.ndim == 2 and len(row) == 1 else row
+            for name, row in super().tensors(sample).items()
+        }
+        ids = given.get("input_ids")
+        if ids is None or ids.ndim != 1 or any(row.shape != ids.shape for row in given.values()):
+            shapes = ", ".join(f"{name} {list(row.shape)}" for name, row in given.items())
+            raise BadInput(
+                f"{sample.where}: --preprocess gave {shapes}. Give input_ids, and one value a token in each."
+            )
+        if not 0 <= ids.min() <= ids.max() < self.config.get("vocab_size", np.inf):
+            raise BadInput(
+                f"{sample.where}: --preprocess gave an id beyond the model's table. Check its vocabulary."
+            )
+        real = given.setdefault("attention_mask", np.ones_like(ids)).astype(bool)
+        return {name: row[real] for name, row in given.items()}
+
+    def encode(self, samples: Sequence[Sample[Any]]) -> Encoded:
+        whole = [self.tensors(sample) for sample in samples]
+        rows = [{name: self._cut(row) for name, row in tensors.items()} for tensors in whole]
+        lengths = [len(row["input_ids"]) for row in rows]
+        fills = {"input_ids": self.config.get("pad_token_id") or 0, "labels": IGNORED}
+        tensors = {
+            name: _stack([row[name] for row in rows], fills.get(name, 0), self.padded_length or 0)
+            for name in rows[0]
+        }
+        return Encoded(tensors, lengths, any(len(row["input_ids"]) > self.max_length for row in whole))
+
+    def encode_row(self, sample: Sample[Any]) -> tuple[Encoded, Any]:
+        """For token classification, the function may give `labels` as it would for training."""
+        batch = self.encode([sample])
+        tags = batch.tensors.pop("labels", None)
+        if tags is None or self.name != "token-classification":
+            return batch, sample.label
+        return batch, [(token, int(tag)) for token, tag in enumerate(tags[0]) if tag != IGNORED]
+
+    def scored_positions(self, batch: Encoded, output: Array) -> Array | None:
+        return self.real_positions(batch, output)
+
+    def _cut(self, row: Array) -> Array:
+        """The last token closes the text, and stays."""
+        return row if len(row) <= self.max_length else np.concatenate([row[: self.max_length - 1], row[-1:]])
+
+
+def _stack(rows: list[Array], fill: int = 0, at_least: int = 0) -> Array:
+    shape = np.max([row.shape for row in rows], axis=0).astype(int).clip(min=at_least)
+    batch = np.full((len(rows), *shape), fill, rows[0].dtype)
+    for index, row in enumerate(rows):
+        batch[index, ...][tuple(map(slice, row.shape))] = row
+    return batch

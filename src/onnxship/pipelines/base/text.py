@@ -1,0 +1,185 @@
+"""What the text tasks share: a tokenizer, and a limit on length."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from itertools import cycle, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from onnxship.core.errors import BadInput
+from onnxship.core.hashing import hash_value
+from onnxship.core.model_files import TOKENIZER_FILES, matching, read_json
+from onnxship.data import builtin
+from onnxship.data.row import Row
+from onnxship.gate.cases import Array
+from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample, TaskType
+from onnxship.runtimes.target import target_of
+
+if TYPE_CHECKING:
+    from torch import nn
+
+# Attention's memory grows with the square of the length, so going further is the user's call.
+LONGEST_BY_DEFAULT = 2048
+STATIC_BY_DEFAULT = 128
+WITHOUT_A_LIMIT = 512
+
+
+class Text(NamedTuple):
+    first: str
+    second: str | None = None
+    length: int | None = None
+    """Cut at this many tokens, on purpose."""
+
+
+class TextTask(TaskType[Text]):
+    modality = "text"
+    auto_processor = "AutoTokenizer"
+    input_axes = ("sequence_length",)
+    usage_input = (
+        'inputs = processor("The train from Lisbon was wonderful.", truncation=True, return_tensors="np")'
+    )
+    takes_pairs = False
+    _reserved_positions = 0
+
+    def check_files(self, names: Collection[str]) -> None:
+        if not matching(names, TOKENIZER_FILES) and "tokenizer_config.json" not in names:
+            raise self._no_tokenizer()
+        if "tokenizer_config.json" in names and not matching(names, TOKENIZER_FILES):
+            self._check_vocabulary()
+        self._check_max_length()
+
+    def builtin_rows(self) -> Iterator[Row]:
+        return (Row({"text": text}, builtin.WHERE) for text in builtin.sentences())
+
+    def read(self, row: Row) -> Sample[Text]:
+        return Sample(Text(row.text("text")), row.where)
+
+    def content_hash(self, sample: Sample[Text]) -> str:
+        return hash_value(sample.input)
+
+    def check_tokenizer(self, model: Any) -> None:
+        self._check_vocabulary()
+        table = getattr(model.get_input_embeddings(), "num_embeddings", None) if self._has_table else None
+        if table is not None and (tokens := max(self.processor.get_vocab().values()) + 1) > table:
+            raise BadInput(
+                f"The tokenizer has {tokens} tokens, but the model's embedding table has {table} rows. "
+                "Use the tokenizer it was trained with, or call resize_token_embeddings() before saving."
+            )
+
+    def adapt(self, model: Any) -> nn.Module:
+        self.check_tokenizer(model)
+        for name, module in model.named_modules():
+            if name.endswith("position_embeddings") and getattr(module, "padding_idx", None) is not None:
+                self._reserved_positions = module.padding_idx + 1
+        self._check_max_length()
+        return model
+
+    @property
+    def trained_length(self) -> int:
+        return self.length_within(self.processor.model_max_length)
+
+    def length_within(self, limit: int | None) -> int:
+        return min(
+            (most for most in (self._positions, limit) if most and most < 1e9), default=WITHOUT_A_LIMIT
+        )
+
+    @property
+    def max_length(self) -> int:
+        most = STATIC_BY_DEFAULT if target_of(self.settings).static else LONGEST_BY_DEFAULT
+        return self.settings.max_length or min(int(self.trained_length), most)
+
+    @property
+    def padded_length(self) -> int | None:
+        """The one length that the target takes. None if a batch is padded only to its longest text."""
+        return self.max_length if target_of(self.settings).static else None
+
+    @property
+    def lengths(self) -> Lengths:
+        return self.lengths_from(self.processor.num_special_tokens_to_add(pair=False) + 1)
+
+    def lengths_from(self, shortest: int) -> Lengths:
+        longest = self.max_length
+        return Lengths(shortest, (min(13, longest - 1), min(9, longest - 2)), min(128, longest), longest)
+
+    @property
+    def untested(self) -> list[str]:
+        return [f"texts of more than {self.max_length} tokens"]
+
+    def of_length(self, samples: Sequence[Sample[Text]], length: int) -> Sample[Text]:
+        words = [word for sample in samples for word in sample.input.first.split()] or ["a"]
+        second = [word for sample in samples for word in (sample.input.second or "").split()] or words[::-1]
+        first_text, second_text = (" ".join(islice(cycle(some), length)) for some in (words, second))
+        paired = self.takes_pairs and length > self.processor.num_special_tokens_to_add(pair=True) + 1
+        return Sample(Text(first_text, second_text if paired else None, length), f"A text of {length} tokens")
+
+    def tokenize(self, text: Text, **options: Any) -> Any:
+        limit = text.length or self.max_length
+        return self.processor(text.first, text.second, truncation=True, max_length=limit, **options)
+
+    def encode(self, samples: Sequence[Sample[Text]]) -> Encoded:
+        texts = [sample.input for sample in samples]
+        cut = any(
+            text.length is None and len(self.processor(*text[:2], verbose=False).input_ids) > self.max_length
+            for text in texts
+        )
+        return self.pad([dict(self.tokenize(text)) for text in texts], cut=cut)
+
+    def pad(self, rows: list[dict[str, list[int]]], *, cut: bool) -> Encoded:
+        if self.processor.pad_token is None:
+            self.processor.pad_token = self._pad_token()
+        fixed = {"padding": "max_length", "max_length": self.padded_length} if self.padded_length else {}
+        padded = self.processor.pad(rows, **fixed, return_attention_mask=True, return_tensors="np")
+        tensors = {name: array.astype(np.int64) for name, array in padded.items()}
+        return Encoded(tensors, [len(row["input_ids"]) for row in rows], cut)
+
+    def real_positions(self, batch: Encoded, output: Array) -> Array | None:
+        return batch.tensors["attention_mask"].astype(bool) if output.ndim > 2 else None
+
+    def save_processor(self, folder: Path) -> None:
+        """transformers.js reads only tokenizer.json, and knows no class's default special tokens."""
+        if self.settings.target == "web":
+            config = self.processor.special_tokens_map | read_json(path := folder / "tokenizer_config.json")
+            path.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        if self.processor.is_fast and not (folder / "tokenizer.json").exists():
+            self.processor.backend_tokenizer.no_truncation()
+            self.processor.backend_tokenizer.save(str(folder / "tokenizer.json"))
+
+    @property
+    def _has_table(self) -> bool:
+        return "vocab_size" in self.config
+
+    @property
+    def _positions(self) -> int | None:
+        table = self.config.get("max_position_embeddings") or self.config.get("n_positions")
+        return table - self._reserved_positions if isinstance(table, int) and table > 0 else None
+
+    def _check_max_length(self) -> None:
+        if self._positions and (self.settings.max_length or 0) > self._positions:
+            raise BadInput(
+                f"--max-length {self.settings.max_length} is beyond the model's {self._positions} positions. "
+                f"Use {self._positions} or less."
+            )
+
+    def _check_vocabulary(self) -> None:
+        """Without its vocabulary file, transformers builds a tokenizer that knows only the special tokens."""
+        if not set(self.processor.get_vocab()) - set(self.processor.get_added_vocab()):
+            raise self._no_tokenizer()
+
+    def _no_tokenizer(self) -> BadInput:
+        return BadInput(
+            f"{self.settings.source} has no tokenizer vocabulary (tokenizer.json, vocab.txt or the like). "
+            "Name it with --processor, or save it there with tokenizer.save_pretrained()."
+        )
+
+    def _pad_token(self) -> str:
+        pad_id = self.config.get("pad_token_id")
+        if pad_id is None:
+            raise BadInput(
+                "Neither the tokenizer nor config.json has a padding token, so texts cannot be batched. "
+                "Set tokenizer.pad_token and model.config.pad_token_id, and save both again."
+            )
+        return self.processor.convert_ids_to_tokens(pad_id)

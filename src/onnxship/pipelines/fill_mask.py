@@ -1,0 +1,45 @@
+"""The token behind a mask."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnxship.core.errors import BadInput
+from onnxship.gate.cases import Array
+from onnxship.gate.measures import ClassScores
+from onnxship.pipelines.base.hub_task import Encoded, Sample
+from onnxship.pipelines.base.text import Text, TextTask
+
+MASK_EVERY = 7
+
+
+class FillMask(TextTask):
+    """Only masked positions are scored: on the others a model copies its input, which any file can."""
+
+    name = "fill-mask"
+    architectures = ("ForMaskedLM",)
+    auto_model = "AutoModelForMaskedLM"
+    head = ("predictions", "lm_head", "vocab_", "decoder")
+    usage_input = 'inputs = processor(f"The train was very {processor.mask_token}.", return_tensors="np")'
+    usage_output = """\
+masked = inputs["input_ids"][0] == processor.mask_token_id
+print(processor.decode(outputs["logits"][0, masked].argmax(-1)))"""
+
+    @property
+    def measure(self) -> ClassScores:
+        return ClassScores(classes=self.config.get("vocab_size", 1000), unit="masks")
+
+    def encode_row(self, sample: Sample[Text]) -> tuple[Encoded, Any]:
+        """A text without masks gets some."""
+        batch, mask = self.encode([sample]), self.processor.mask_token_id
+        if mask is None:
+            raise BadInput("The tokenizer has no mask token. Pass the right --task, or the right tokenizer.")
+        ids = batch.tensors["input_ids"][0]
+        if mask not in ids:
+            special = set(self.processor.all_special_ids) - {self.processor.unk_token_id}
+            words = [index for index, token in enumerate(ids.tolist()) if token not in special] or [0]
+            ids[words[len(words) // 2 % MASK_EVERY :: MASK_EVERY]] = mask
+        return batch, None
+
+    def scored_positions(self, batch: Encoded, output: Array) -> Array:
+        return batch.tensors["input_ids"] == self.processor.mask_token_id

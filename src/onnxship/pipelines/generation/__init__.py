@@ -1,0 +1,1 @@
+"""Running a decoder through its KV cache, without torch."""

@@ -1,0 +1,164 @@
+"""A case of a model that generates: the tokens to lead it through, and what to keep of its answers.
+
+Whole logits would take gigabytes. What is kept of each position is the log-probabilities of PyTorch's best
+tokens, of the best other token, and of the token that follows.
+
+The decoder is led along PyTorch's own greedy tokens. If it picks the same token at every step, its greedy
+output is PyTorch's, and a tie does not end the comparison.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from functools import cache
+from itertools import islice, pairwise
+from typing import Any
+
+import numpy as np
+
+from onnxship.gate.cases import Array, Model, Tensors
+from onnxship.pipelines.generation.decoding import Decoding, Feed, Stream, context_in, context_of, preferring
+
+TOP = 8
+# The scores of so few positions stay in the processor's cache while they are reduced.
+POSITIONS_AT_ONCE = 8
+TIMED_TOKENS = 16
+FIRST_TOKEN_SECONDS = "first_token_seconds"
+
+
+@dataclass(frozen=True)
+class Script:
+    """It travels among a case's inputs, under names that no graph has."""
+
+    source: Tensors
+    """The encoder's inputs."""
+    tokens: Array
+    mask: Array
+    prompt: int
+    """This many tokens go in at once. Then `steps` go in one at a time, and then the rest."""
+    steps: int
+    scored_from: int
+    top: Array | None = None
+    transcript: Array | None = None
+    """For speech, PyTorch's tokens, padded with the end token. The decoder also runs free to compare."""
+    seconds: float = 0
+    """How long the clip is."""
+
+    def as_inputs(self) -> Tensors:
+        own = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        return {f"source/{name}": array for name, array in self.source.items()} | {
+            f"script/{name}": np.asarray(value) for name, value in own.items() if value is not None
+        }
+
+    @classmethod
+    def of(cls, inputs: Tensors) -> Script:
+        def part(prefix: str) -> dict[str, Any]:
+            return {
+                name.removeprefix(prefix): a if a.ndim else a.item()
+                for name, a in inputs.items()
+                if name.startswith(prefix)
+            }
+
+        return cls(part("source/"), **part("script/"))
+
+    @property
+    def timed_tokens(self) -> int:
+        return TIMED_TOKENS if self.transcript is None else self.tokens.shape[1] - self.prompt
+
+    def follow(self, feed: Feed) -> tuple[Tensors, Array]:
+        """The reduced answer, and the best tokens that it is about: the script's, or else the model's own."""
+        scores, chosen, tops, done = [], [], [], 0
+        for start, logits in self._logits(feed):
+            count = logits.shape[1]
+            top = _best(logits) if self.top is None else self.top[:, done : done + count]
+            chosen.append(preferring(top[..., 0], logits))
+            scores.append(_reduced(logits, top, self.tokens[:, start + 1 : start + 1 + count]))
+            tops.append(top)
+            done += count
+        answer = {
+            "log_probs": np.concatenate(scores, axis=1),
+            "greedy_tokens": np.concatenate(chosen, axis=1),
+        }
+        return answer, np.concatenate(tops, axis=1)
+
+    def _logits(self, feed: Feed) -> Iterator[tuple[int, Array]]:
+        last = self.tokens.shape[1] - 1
+        edges = {0, *range(self.prompt, self.prompt + self.steps + 1), last}
+        for start, end in pairwise(sorted(edge for edge in edges if edge <= last)):
+            logits = feed(self.tokens[:, start:end], self.mask[:, start:end])
+            for first in range(max(start, self.scored_from), end, POSITIONS_AT_ONCE):
+                yield first, logits[:, first - start :][:, :POSITIONS_AT_ONCE]
+
+
+@dataclass(frozen=True)
+class Generator:
+    """The graphs of one model, put together."""
+
+    decoding: Decoding
+    graphs: Callable[[str], Model]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "graphs", cache(self.graphs))
+
+    def answer(self, inputs: Tensors) -> Tensors:
+        script = Script.of(inputs)
+        context = self._context(script)
+        answer, _ = script.follow(self._stream(context))
+        if script.transcript is not None:
+            prompt, most = slice(None, script.prompt), script.transcript.shape[1]
+            tokens = self.decoding.greedy(
+                self._stream(context), script.tokens[:, prompt], script.mask[:, prompt], script.transcript
+            )
+            answer["transcript"] = transcript_of(self.decoding.until_end(tokens, most), most, self.decoding)
+        return answer
+
+    def timed(self, inputs: Tensors, *, encode: bool = True) -> Tensors:
+        """Generate a fixed number of tokens. Without `encode`, the encoder's answer is in `inputs`."""
+        script, started = Script.of(inputs), time.perf_counter()
+        context = self._context(script) if encode else context_in(inputs)
+        tokens = self.decoding.greedy(
+            self._stream(context), script.tokens[:, : script.prompt], script.mask[:, : script.prompt]
+        )
+        next(tokens)
+        first = time.perf_counter() - started
+        list(islice(tokens, script.timed_tokens - 1))
+        return {FIRST_TOKEN_SECONDS: np.array(first)}
+
+    def _context(self, script: Script) -> Tensors:
+        if self.decoding.encoder is None:
+            return {}
+        return context_of(
+            script.source, self.graphs(self.decoding.encoder)(script.source)["last_hidden_state"]
+        )
+
+    def _stream(self, context: Tensors) -> Stream:
+        return Stream(self.graphs(self.decoding.decoder), self.decoding, context)
+
+
+def answering(
+    decoding: Decoding | None, name: str, model: Model, other: Callable[[str], Model] | None
+) -> Model:
+    """What answers the cases of the graph `name`: its `model`, with the `other` graph if it generates."""
+    if decoding is None or other is None:
+        return model
+    return Generator(decoding, lambda graph: model if graph == name else other(graph)).answer
+
+
+def transcript_of(tokens: Array, length: int, decoding: Decoding) -> Array:
+    padded = np.pad(tokens, ((0, 0), (0, length - tokens.shape[1])), constant_values=decoding.ends[0])
+    return np.where(np.isin(padded, decoding.ends).cumsum(axis=1) > 0, decoding.ends[0], padded)
+
+
+def _best(logits: Array) -> Array:
+    few = np.argpartition(-logits, min(TOP, logits.shape[-1] - 1), axis=-1)[..., :TOP]
+    return np.take_along_axis(few, np.argsort(-np.take_along_axis(logits, few, axis=-1), axis=-1), axis=-1)
+
+
+def _reduced(logits: Array, top: Array, following: Array) -> Array:
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    total = np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+    best, next_one = (np.take_along_axis(shifted, ids, axis=-1) for ids in (top, following[..., None]))
+    np.put_along_axis(shifted, top, -np.inf, axis=-1)
+    return np.concatenate([best, shifted.max(axis=-1, keepdims=True), next_one], axis=-1) - total

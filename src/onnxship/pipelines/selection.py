@@ -1,0 +1,131 @@
+"""Choosing rows, and keeping those that tune a recipe apart from those that judge it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import xxhash
+from pydantic_core import to_json
+
+from onnxship.core.errors import BadInput
+from onnxship.core.hashing import hash_value
+from onnxship.core.manifest import Evidence
+from onnxship.data.loading import read_rows
+from onnxship.data.reading import Reading
+from onnxship.data.row import Row, Unusable
+from onnxship.settings import Settings
+
+if TYPE_CHECKING:
+    from onnxship.pipelines.base.hub_task import Sample, TaskType
+
+TUNING_SHARE = 4
+MOST_TUNING_ROWS = 128
+FEWEST_TO_SPLIT = 8
+
+
+@dataclass(frozen=True)
+class Selection:
+    tuning: list[Sample[Any]]
+    held_out: list[Sample[Any]]
+    evidence: Evidence
+    notes: tuple[str, ...] = ()
+    """What a reader must know about the rows. Notes are published, so they quote no row."""
+
+
+def tuning_count(rows: int) -> int:
+    return min(rows // TUNING_SHARE, MOST_TUNING_ROWS) if rows >= FEWEST_TO_SPLIT else 0
+
+
+def select_samples(task: TaskType[Any], settings: Settings) -> Selection:
+    """The same rows for the same content and seed, in whatever order the data has them."""
+    reading = Reading(task.columns, settings.columns, whole_rows=settings.preprocess is not None)
+    rows = read_rows(settings.data, reading) if settings.data else task.builtin_rows()
+    draw = _Draw(settings)
+    for sample in _usable(task, rows, reading):
+        draw.offer(sample)
+    if not draw.offered:
+        raise BadInput(f"{settings.data} has no rows. Put samples in it, or leave out --data.")
+
+    by_content: dict[str, Sample[Any]] = {}
+    copies = 0
+    for sample, count in draw.result():
+        content = task.content_hash(sample)
+        by_content[content] = _preferred(by_content.get(content, sample), sample)
+        copies += count
+    reading.skip("duplicates of the rows that were used", copies - len(by_content))
+    ordered = sorted(by_content.items())
+    if settings.seed:
+        ordered.sort(key=lambda item: hash_value([settings.seed, item[0]]))
+
+    samples = [sample for _, sample in ordered]
+    split = tuning_count(len(samples))
+    evidence = Evidence(
+        builtin=settings.data is None,
+        fingerprint=hash_value([(content, sample.label) for content, sample in ordered]),
+        rows=draw.offered,
+        tuning=split,
+        held_out=len(samples) - split,
+    )
+    notes = (*reading.notes, *sorted(task.label_notes)) if settings.data else ()
+    return Selection(samples[:split], samples[split:], evidence, notes)
+
+
+def _usable(task: TaskType[Any], rows: Iterable[Row], reading: Reading) -> Iterator[Sample[Any]]:
+    first_skipped, any_usable = None, False
+    for row in rows:
+        try:
+            sample = task.read(row)
+        except Unusable as unusable:
+            first_skipped = first_skipped or unusable
+            reading.skip("rows whose input is empty or is not valid text")
+        else:
+            any_usable = True
+            yield sample
+    if first_skipped and not any_usable:
+        raise BadInput(f"{first_skipped} No other row can be used either. Check the data, and --columns.")
+
+
+class _Draw:
+    """Keeps the inputs with the lowest hashes: a fair draw without duplicates, in flat memory."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.most, self.seed = settings.max_samples, settings.seed
+        data = settings.data or Path()
+        self.root = data if data.is_dir() else data.parent
+        self.offered = 0
+        self._kept: dict[int, Sample[Any]] = {}
+        self._copies: Counter[int] = Counter()
+        self._highest = float("inf")
+
+    def offer(self, sample: Sample[Any]) -> None:
+        self.offered += 1
+        if (key := self._key(sample.input)) <= self._highest:
+            self._kept[key] = _preferred(self._kept.get(key, sample), sample)
+            self._copies[key] += 1
+            if len(self._kept) > 2 * self.most:
+                keys = sorted(self._kept)
+                self._highest = keys[self.most - 1]
+                for dropped in keys[self.most :]:
+                    del self._kept[dropped], self._copies[dropped]
+
+    def result(self) -> list[tuple[Sample[Any], int]]:
+        """Each sample, and how often the data has it."""
+        return [(self._kept[key], self._copies[key]) for key in sorted(self._kept)[: self.most]]
+
+    def _key(self, given: object) -> int:
+        """Files are drawn by name, so that only the chosen ones are read."""
+        if isinstance(given, Path):
+            name = (given.relative_to(self.root) if given.is_relative_to(self.root) else given).as_posix()
+            given = name.encode(errors="backslashreplace")
+        if not isinstance(given, bytes):
+            given = to_json(given, bytes_mode="base64", fallback=lambda array: array.tobytes())
+        return xxhash.xxh3_128_intdigest(given, self.seed)
+
+
+def _preferred(first: Sample[Any], second: Sample[Any]) -> Sample[Any]:
+    """Of two rows with one input, the labelled one, and the same one whichever came first."""
+    return min(first, second, key=lambda sample: (sample.label is None, repr(sample.label)))

@@ -1,0 +1,101 @@
+"""CTC transcripts. The vocabulary is read from its file, so phoneme models need no phonemizer."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from onnxship.core.errors import BadInput
+from onnxship.core.model_files import read_json
+from onnxship.data import media
+from onnxship.data.columns import Columns
+from onnxship.data.labels import count_unknown
+from onnxship.data.row import Row
+from onnxship.gate.cases import Array
+from onnxship.gate.measures import Transcripts
+from onnxship.pipelines.base.audio import AudioTask, Clip
+from onnxship.pipelines.base.hub_task import Encoded, Sample
+
+SPECIAL = re.compile(r"</?s>|<pad>|\[PAD\]|<blank>")
+
+
+class SpeechRecognition(AudioTask):
+    name = "automatic-speech-recognition"
+    architectures = ("ForCTC",)
+    auto_model = "AutoModelForCTC"
+    head = ("lm_head", "ctc_head")
+    columns = Columns(inputs=("audio", "sampling_rate"), truths=("text",))
+
+    def check_files(self, names: Collection[str]) -> None:
+        super().check_files(names)
+        if not self._vocabulary:
+            raise BadInput(
+                f"{self.settings.source} has no vocab.json, so its scores cannot be turned into text. "
+                "Name its tokenizer with --processor, or save it there with save_pretrained()."
+            )
+
+    @cached_property
+    def measure(self) -> Transcripts:
+        delimiter = self._tokenizer_config.get("word_delimiter_token", "|")
+        delimiter = delimiter["content"] if isinstance(delimiter, dict) else delimiter
+        pieces = ["<unk>"] * max(self.config.get("vocab_size", 0), max(self._vocabulary.values()) + 1)
+        for token, index in self._vocabulary.items():
+            silent = index == self.config.get("pad_token_id", 0) or SPECIAL.fullmatch(token)
+            pieces[index] = "" if silent else " " if token == delimiter else token.replace("▁", " ")
+        phonemes = "Phoneme" in (self._tokenizer_config.get("tokenizer_class") or "")
+        return Transcripts(pieces=pieces, has_words=not phonemes and any(" " in piece for piece in pieces))
+
+    @property
+    def usage_output(self) -> str:
+        if self.measure.has_words:
+            return """\
+tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+print(tokenizer.batch_decode(outputs["logits"].argmax(-1)))"""
+        return """\
+import itertools, json
+with open(f"{folder}/vocab.json", encoding="utf-8") as file:
+    tokens = {index: token for token, index in json.load(file).items()}
+ids = [i for i, _ in itertools.groupby(outputs["logits"][0].argmax(-1)) if i != config.pad_token_id]
+print(" ".join(tokens.get(i, "?") for i in ids))"""
+
+    def read(self, row: Row) -> Sample[Clip]:
+        text = row.optional_text("text")
+        if text is not None and not self.measure.has_words:
+            text = self._as_tokens(text)
+        return Sample(media.audio_in(row), row.where, text)
+
+    def encode_row(self, sample: Sample[Clip]) -> tuple[Encoded, Any]:
+        batch = self.encode([sample])
+        return batch, None if batch.cut else sample.label
+
+    def real_positions(self, batch: Encoded, output: Array) -> Array:
+        frames, lengths = output.shape[1], np.array(batch.lengths)[:, None]
+        return np.arange(frames) < np.ceil(frames * lengths / lengths.max())
+
+    def _as_tokens(self, text: str) -> str | None:
+        """A label is scored only if it is written in the model's own tokens."""
+        for tokens in (text.split(), list("".join(text.split()))):
+            if all(token in self._vocabulary for token in tokens):
+                return " ".join(tokens)
+        count_unknown(self.unknown_labels, text)
+        return None
+
+    @cached_property
+    def _tokenizer_config(self) -> dict[str, Any]:
+        return read_json(self.folder / "tokenizer_config.json")
+
+    @cached_property
+    def _vocabulary(self) -> dict[str, int]:
+        vocabulary = read_json(self.folder / "vocab.json")
+        if not vocabulary:
+            listed = read_json(self.folder / "tokenizer.json").get("model", {}).get("vocab", {})
+            vocabulary = (
+                listed if isinstance(listed, dict) else {entry[0]: i for i, entry in enumerate(listed)}
+            )
+        if any(isinstance(entry, dict) for entry in vocabulary.values()):  # One vocabulary a language.
+            return vocabulary.get(self._tokenizer_config.get("target_lang"), {})
+        return vocabulary

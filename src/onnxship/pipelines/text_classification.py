@@ -1,0 +1,30 @@
+"""One class, several labels or one score, for a text or a pair of texts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnxship.data import builtin
+from onnxship.data.columns import Columns
+from onnxship.data.row import Row
+from onnxship.pipelines.base.classification import Classification
+from onnxship.pipelines.base.hub_task import Sample
+from onnxship.pipelines.base.text import Text, TextTask
+
+
+class TextClassification(Classification[Text], TextTask):
+    name = "text-classification"
+    aliases = ("text-ranking", "zero-shot-classification")
+    architectures = ("ForSequenceClassification",)
+    auto_model = "AutoModelForSequenceClassification"
+    columns = Columns(inputs=("text", "text_pair"), truths=("label", "score"))
+    takes_pairs = True
+
+    def builtin_rows(self) -> Iterator[Row]:
+        texts = builtin.sentences()
+        for index, text in enumerate(texts):
+            paired = len(self.labels) == 1 or index % 4 == 3
+            yield Row({"text": text, "text_pair": texts[index // 2 * 2] if paired else None}, builtin.WHERE)
+
+    def read(self, row: Row) -> Sample[Text]:
+        return Sample(Text(row.text("text"), row.optional_text("text_pair")), row.where, self.truth(row))

@@ -1,0 +1,84 @@
+"""Vectors for texts: token by token and, for a sentence-transformers model, pooled."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onnxship.core.model_files import read_json
+from onnxship.data.columns import Columns
+from onnxship.data.row import Row
+from onnxship.gate.measures import Embeddings
+from onnxship.pipelines.base.hub_task import Encoded, Sample
+from onnxship.pipelines.base.text import Text, TextTask
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+def has_pooling(folder: Path) -> bool:
+    return any(
+        module.get("type", "").endswith("Pooling") for module in read_json(folder / "modules.json", list)
+    )
+
+
+class TextEmbeddings(TextTask):
+    name = "feature-extraction"
+    aliases = ("sentence-similarity",)
+    architectures = ("Model",)
+    auto_model = "AutoModel"
+    head = ()
+    columns = Columns(inputs=("text", "text_pair"), truths=("score",))
+
+    @classmethod
+    def fits(cls, architecture: str) -> bool:
+        return super().fits(architecture) and not architecture.endswith(
+            ("HeadModel", "HeadsModel", "MTModel")
+        )
+
+    @cached_property
+    def pooled(self) -> bool:
+        return has_pooling(self.folder)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return ("last_hidden_state", "sentence_embedding") if self.pooled else ("last_hidden_state",)
+
+    @property
+    def measure(self) -> Embeddings:
+        return Embeddings(output=self.outputs[-1], pooled=self.pooled)
+
+    @property
+    def usage_output(self) -> str:
+        return f'print(outputs["{self.outputs[-1]}"].shape)'
+
+    @property
+    def trained_length(self) -> int:
+        return min(
+            self._sentence_config.get("max_seq_length") or super().trained_length, super().trained_length
+        )
+
+    def read(self, row: Row) -> Sample[Text]:
+        second = row.optional_text("text_pair") if self.pooled else None
+        score = row.optional_number("score") if second else None
+        return Sample(Text(row.text("text"), second), row.where, score)
+
+    def encode_row(self, sample: Sample[Text]) -> tuple[Encoded, Any]:
+        """The two texts of a pair are embedded each on its own."""
+        texts = [text for text in sample.input[:2] if text is not None]
+        return self.encode([Sample(Text(text), sample.where) for text in texts]), sample.label
+
+    def tokenize(self, text: Text, **options: Any) -> Any:
+        first = text.first.lower() if self._sentence_config.get("do_lower_case") else text.first
+        return super().tokenize(Text(first, None, text.length), **options)
+
+    def adapt(self, model: Any) -> nn.Module:
+        from onnxship.export.pretrained.sentence_modules import SentenceEncoder
+
+        model = super().adapt(model)
+        return SentenceEncoder(model, self.folder) if self.pooled else model
+
+    @cached_property
+    def _sentence_config(self) -> dict[str, Any]:
+        return read_json(self.folder / "sentence_bert_config.json")

@@ -1,0 +1,104 @@
+"""A language model that continues a text."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from jinja2 import TemplateError
+
+from onnxship.core.errors import BadInput, first_line
+from onnxship.data.columns import Columns
+from onnxship.data.row import Row
+from onnxship.pipelines.base.generative import Generative
+from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample
+from onnxship.pipelines.base.text import Text, TextTask
+from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS
+from onnxship.pipelines.text_to_text import TextToText
+
+LONGEST_PROMPT_BY_DEFAULT = 1024
+WIDEST_WINDOW_TRIED = 8192
+LONGEST_ROW = 256
+MESSAGE_KEYS = ("role", "content")
+
+
+class Chat(Text):
+    """`first` is what is said, and `second` the messages as JSON, for the chat template."""
+
+
+class TextGeneration(Generative[Text], TextTask):
+    name = "text-generation"
+    architectures = ("ForCausalLM", "LMHeadModel")
+    auto_model = "AutoModelForCausalLM"
+    has_encoder = False
+    columns = Columns(inputs=("text", "messages"))
+    usage_input = 'source, tokens = {}, processor("The train from Lisbon was").input_ids'
+
+    @classmethod
+    def fits(cls, architecture: str) -> bool:
+        return super().fits(architecture) and not TextToText.fits(architecture)
+
+    @property
+    def max_length(self) -> int:
+        """Prompt and answer together. By default, long enough to pass an attention window."""
+        window = self.attention_window if self.attention_window <= WIDEST_WINDOW_TRIED else 0
+        usual = max(LONGEST_PROMPT_BY_DEFAULT, window + 2 * TIMED_TOKENS)
+        return self.settings.max_length or min(int(self.trained_length), usual)
+
+    @property
+    def lengths(self) -> Lengths:
+        return super().lengths._replace(longest=max(self.max_length - TIMED_TOKENS, super().lengths.shortest))
+
+    @property
+    def untested(self) -> list[str]:
+        unreached = self.attention_window >= self.max_length
+        return [
+            *super().untested,
+            *[f"its attention window of {self.attention_window} tokens"] * unreached,
+            "sampling",
+        ]
+
+    def read(self, row: Row) -> Sample[Text]:
+        messages = row.get("messages")
+        if messages is None or row.get("text") is not None:
+            return super().read(row)
+        if not (messages and isinstance(messages, list) and all(map(_is_message, messages))):
+            raise row.wrong("messages", 'a list such as [{"role": "user", "content": "Hello"}]')
+        turns = [
+            {key: row.composed("messages", message[key]) for key in MESSAGE_KEYS} for message in messages
+        ]
+        return Sample(Chat(" ".join(turn["content"] for turn in turns), json.dumps(turns)), row.where)
+
+    def tokenize(self, text: Text, **options: Any) -> Any:
+        if not isinstance(text, Chat):
+            return super().tokenize(text, **options)
+        try:
+            chat = self.processor.apply_chat_template(json.loads(text.second or ""), tokenize=False)
+        except (ValueError, TemplateError) as error:
+            raise BadInput(
+                f"The chat template of {self.settings.source} cannot write '{text.first[:60]}' "
+                f"({first_line(error)[:150]}). Correct the messages, or give the rows as `text`."
+            ) from None
+        return super().tokenize(Text(chat), add_special_tokens=False, **options)
+
+    def encode_row(self, sample: Sample[Text]) -> tuple[Encoded, Any]:
+        """A row is scored as it stands, by its perplexity."""
+        batch = self.encode([sample])
+        tensors = {name: array[:, :LONGEST_ROW] for name, array in batch.tensors.items()}
+        return replace(
+            batch,
+            tensors=tensors,
+            cut=batch.cut or batch.lengths[0] > LONGEST_ROW,
+            lengths=[min(batch.lengths[0], LONGEST_ROW)],
+        ), None
+
+    def pad(self, rows: list[dict[str, list[int]]], *, cut: bool) -> Encoded:
+        self.processor.padding_side = "left"
+        self.processor.pad_token = self.processor.pad_token or self.processor.eos_token
+        batch = super().pad(rows, cut=cut)
+        return replace(batch, tensors={name: batch.tensors[name] for name in ("input_ids", "attention_mask")})
+
+
+def _is_message(value: object) -> bool:
+    return isinstance(value, dict) and all(isinstance(value.get(key), str) for key in MESSAGE_KEYS)

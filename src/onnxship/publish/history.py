@@ -1,0 +1,80 @@
+"""The releases that a repo has held."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from huggingface_hub.errors import RevisionNotFoundError
+
+from onnxship.core.errors import BadInput
+from onnxship.core.manifest import MANIFEST
+from onnxship.hub.client import hub_api
+from onnxship.hub.faults import translated_errors
+from onnxship.hub.published import PastRelease
+from onnxship.hub.tree import Tree
+from onnxship.publish.holds import Holds
+from onnxship.publish.ingredients import ingredients_of
+from onnxship.publish.tags import release_tags, tag_of
+
+
+@contextmanager
+def reading(repo: str, revision: str | None = None) -> Iterator[Tree]:
+    denied = (
+        f"'{repo}' is neither a release folder nor a readable Hub repo. Check the spelling. "
+        "For a private repo, set HF_TOKEN or run `hf auth login`."
+    )
+    with translated_errors(f"read {repo}", denied=denied):
+        api = hub_api()
+        try:
+            commit = api.model_info(repo, revision=revision).sha
+        except RevisionNotFoundError:
+            raise BadInput(
+                f"{repo} has no revision '{revision}'. `onnxship releases {repo}` lists its releases."
+            ) from None
+        yield Tree(api, repo, commit)
+
+
+def no_release(repo: str, revision: str | None) -> BadInput:
+    return BadInput(
+        f"{repo} has no readable {MANIFEST} at {revision or 'main'}, so it holds no release there. "
+        f"`onnxship releases {repo}` lists those that it has."
+    )
+
+
+def list_releases(repo: str, last: int) -> list[PastRelease]:
+    """The `last` ones and the live one, the newest first. Each costs requests, which the Hub rations."""
+    with reading(repo) as head:
+        api, holds = head.api, Holds.at(head)
+        tags = sorted(release_tags(head), reverse=True)
+        if len(tags) > last:  # A tag gives only the day, so the day of the last one wanted is read whole.
+            last_day = tags[last - 1].rpartition("-")[0]
+            tags = [tag for tag in tags if tag >= last_day]
+        trees = [Tree(api, repo, api.model_info(repo, revision=tag).sha) for tag in tags]
+        by_tag = {tag_of(tree): tree for tree in (head, *trees) if tree.manifest}
+        age = {commit.commit_id: index for index, commit in enumerate(api.list_repo_commits(repo))}
+    if not by_tag:
+        raise BadInput(f"{repo} has no releases. Publish one with `onnxship run SOURCE --push {repo}`.")
+    releases = [
+        PastRelease(
+            tag=tag,
+            commit=tree.commit,
+            live=bool(head.manifest) and tag == tag_of(head),
+            held=holds.on(ingredients_of(tree.manifest)) is not None,
+            manifest=tree.manifest,
+        )
+        for tag, tree in by_tag.items()
+        if tree.manifest and tree.commit
+    ]
+    releases.sort(key=lambda release: age.get(release.commit, len(age)))
+    return [release for index, release in enumerate(releases) if index < last or release.live]
+
+
+def previous_release(head: Tree) -> Tree | None:
+    """The last release that was live before this one, and was not itself rolled back."""
+    holds, live = Holds.at(head), head.manifest and tag_of(head)
+    for commit in head.api.list_repo_commits(head.repo, revision=head.commit):
+        tree = Tree(head.api, head.repo, commit.commit_id)
+        if tree.manifest and tag_of(tree) != live and not holds.on(ingredients_of(tree.manifest)):
+            return tree
+    return None

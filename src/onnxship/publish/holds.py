@@ -1,0 +1,63 @@
+"""What a rollback took down. The list lies in the repo, so that every worker obeys it."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from onnxship.core.errors import BadInput
+from onnxship.hub.tree import Content, Tree
+from onnxship.publish.ingredients import Ingredients, differing
+
+HOLDS = "onnxship-holds.json"
+CHECKPOINT = ("weights", "tokenizer", "code")
+
+
+class Hold(BaseModel):
+    release: str
+    """The tag of the release that was taken down."""
+    ingredients: Ingredients
+    """Nothing that has all of these is published."""
+
+    @classmethod
+    def against(cls, release: str, bad: Ingredients, good: Ingredients) -> Hold:
+        """A bad checkpoint stays held whatever else changes. A good one is held only with what spoilt it."""
+        changed = differing(bad, good)
+        blamed = [] if set(changed) & set(CHECKPOINT) else changed
+        return cls(release=release, ingredients={name: bad.get(name, "") for name in (*CHECKPOINT, *blamed)})
+
+    def covers(self, ingredients: Ingredients) -> bool:
+        return all(ingredients.get(name, "") == value for name, value in self.ingredients.items())
+
+
+class Holds(BaseModel):
+    format_version: Literal[1] = 1
+    holds: list[Hold] = []
+
+    @classmethod
+    def at(cls, tree: Tree) -> Holds:
+        try:
+            return cls.model_validate_json(tree.read(HOLDS) or "{}")
+        except ValidationError:
+            raise BadInput(
+                f"{HOLDS} in {tree.repo} cannot be read, so what was rolled back is not known. "
+                "Restore it from the repo's history, or delete it to lift every hold."
+            ) from None
+
+    def on(self, ingredients: Ingredients) -> Hold | None:
+        return next((hold for hold in self.holds if hold.covers(ingredients)), None)
+
+    def lifted(self, ingredients: Ingredients) -> Holds:
+        return Holds(holds=[hold for hold in self.holds if not hold.covers(ingredients)])
+
+    @property
+    def file(self) -> dict[str, Content]:
+        return {HOLDS: Content.of(f"{self.model_dump_json(indent=2)}\n".encode())}
+
+
+def explain_hold(hold: Hold) -> str:
+    return (
+        f"{hold.release} was rolled back, and this would publish it again. "
+        "Fix what was wrong with it, or pass --allow held."
+    )

@@ -1,0 +1,48 @@
+"""Publish the verified release as one commit."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+
+from onnxship.core import progress
+from onnxship.core.hashing import hash_value
+from onnxship.core.integrity import read_manifest
+from onnxship.core.manifest import Source
+from onnxship.hub.published import Published
+from onnxship.publish.ingredients import Ingredients, ingredients_of
+from onnxship.settings import Settings
+
+
+def check_push(settings: Settings) -> None:
+    """Say before the export what would stop the upload after it."""
+    if settings.push:
+        from onnxship.hub.access import check_destination
+
+        progress.report(f"checking access to {settings.push}")
+        check_destination(settings.push, public=settings.public)
+
+
+def hub_upload(folder: Path, settings: Settings) -> Published:
+    from onnxship.publish.review import review_release
+    from onnxship.publish.upload import upload_release
+
+    manifest = read_manifest(folder)
+    assert manifest and settings.push
+    progress.report(f"uploading to {settings.push}")
+    return upload_release(
+        folder,
+        settings.push,
+        public=settings.public,
+        message=commit_title(manifest.source, ingredients_of(manifest), settings),
+        pull_request=settings.pull_request,
+        review=partial(review_release, folder, settings),
+    )
+
+
+def commit_title(source: Source, ingredients: Ingredients, settings: Settings) -> str:
+    """A pull request is found again by its title, which therefore holds a hash of the ingredients."""
+    if not settings.pull_request:
+        return f"Release {source.name} at {(source.revision or source.fingerprint)[:12]}"
+    counted = ingredients if settings.publish_upgrades else ingredients | {"libraries": ""}
+    return f"Release {source.name} ({hash_value(counted)[:12]})"

@@ -1,0 +1,32 @@
+"""Each release has one tag, named from its manifest. So tagging it again, or after a rollback, is safe."""
+
+import json
+
+from onnxship.core.hashing import hash_value
+from onnxship.hub.published import Published
+from onnxship.hub.readme import README
+from onnxship.hub.tree import Tree
+
+PREFIX = "release-"
+
+
+def tag_of(tree: Tree) -> str:
+    """From the manifest as it was written: a later version of our model may fill in more fields."""
+    assert tree.manifest_text
+    record = json.loads(tree.manifest_text)
+    record["files"].pop(README, None)
+    return f"{PREFIX}{record['created'][:10]}-{hash_value(record)[:8]}"
+
+
+def release_tags(tree: Tree) -> list[str]:
+    return [tag.name for tag in tree.api.list_repo_refs(tree.repo).tags if tag.name.startswith(PREFIX)]
+
+
+def tagged(tree: Tree, *, changed: bool) -> Published:
+    """The release at `tree`, which gets its tag if it has none."""
+    assert tree.commit
+    api, repo, tag = tree.api, tree.repo, tag_of(tree)
+    if tag not in release_tags(tree):
+        api.create_tag(repo, tag=tag, revision=tree.commit, exist_ok=True)
+    url = f"{api.endpoint}/{repo}/tree/{tree.commit}"
+    return Published(repo=repo, commit=tree.commit, url=url, changed=changed, tag=tag)

@@ -1,0 +1,1 @@
+"""Step 4: make one candidate file for each variant. `recipes` builds, and `search` chooses."""

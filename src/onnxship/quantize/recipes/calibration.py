@@ -1,0 +1,130 @@
+"""What the tuning rows show of a graph's activations. It is gathered once, and serves every trial."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from onnxship.gate.cases import Array
+from onnxship.quantize.recipes.layers import Block, Layer
+from onnxship.runtimes.activations import watch
+
+MOST_INPUTS = 4096
+MOST_VALUES = 200_000
+
+
+@dataclass(frozen=True)
+class Activations:
+    """A block's inputs."""
+
+    low: Array
+    high: Array
+    """Each channel's bounds in each case."""
+    mean: Array
+    variance: Array
+    positions: float
+    """How often the block's weights are used in one case."""
+    sample_file: Path
+
+    def sample(self, features: int) -> Array:
+        """Some of the vectors that the weights were multiplied with."""
+        return np.fromfile(self.sample_file, np.float32).reshape(-1, features)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    rows: int
+    blocks: dict[str, Activations]
+    ranges: dict[str, tuple[float, float]]
+    """For a value by its name, the bounds at which 8 bits lose least."""
+
+
+def calibrate(
+    source: Path,
+    blocks: Collection[Block],
+    ranged: Collection[str],
+    cases: Sequence[Path],
+    threads: int,
+    check_time: Callable[[], None],
+) -> Calibration:
+    """Memory does not grow with the cases: they are reduced as they come, and the samples go to disk."""
+    layers = {
+        block.name: list({layer.input: layer for layer in block.layers if layer.kind != "table"}.values())
+        for block in blocks
+        if block.kind != "table"
+    }
+    names = {*ranged, *(str(layer.input.name) for own in layers.values() for layer in own)}
+    files = {name: source.with_name(f"inputs-{number}.bin") for number, name in enumerate(layers)}
+    random, summaries = np.random.default_rng(0), defaultdict(list)
+    values: dict[str, list[Array]] = defaultdict(list)
+    for file in files.values():
+        file.write_bytes(b"")
+    for seen in watch(source, sorted(names), cases, threads):
+        check_time()
+        for name, own in layers.items():
+            for layer in (layer for layer in own if seen[str(layer.input.name)].size):
+                summaries[name].append(_summary(layer, given := seen[str(layer.input.name)]))
+                if not layer.is_grouped:
+                    vectors = _vectors(layer, given, random, MOST_INPUTS // len(cases) // len(own) + 1)
+                    with files[name].open("ab") as sample:
+                        vectors.tofile(sample)
+        for name in (name for name in ranged if seen[name].size):
+            flat = seen[name].ravel()
+            values[name].append(
+                flat[random.integers(flat.size, size=min(flat.size, MOST_VALUES // len(cases)))]
+            )
+            values[name][-1][:2] = flat.min(), flat.max()
+    return Calibration(
+        rows=len(cases),
+        blocks={name: _joined(summaries[name], len(cases), files[name]) for name in summaries},
+        ranges={name: best_range(np.concatenate(parts)) for name, parts in values.items()},
+    )
+
+
+def best_range(values: Array) -> tuple[float, float]:
+    """Clipping the rare large values makes the steps finer for all the others."""
+    low, high = min(float(values.min()), 0), max(float(values.max()), 0)
+
+    def loss(share: float) -> float:
+        outside = values - values.clip(share * low, share * high)
+        return float(outside @ outside + np.count_nonzero(values) * (share * (high - low) / 255) ** 2 / 12)
+
+    share = min(np.geomspace(0.1, 1, 24), key=loss)
+    return share * low, share * high
+
+
+def _summary(layer: Layer, given: Array) -> tuple[Array, ...]:
+    channel = given.ndim - 1 if layer.kind == "linear" else 1
+    others = tuple(axis for axis in range(given.ndim) if axis != channel)
+    positions = given.size / given.shape[channel]
+    strides = np.prod(layer.node.attributes.get_ints("strides", [1]))
+    sums = given.sum(axis=others), np.square(given).sum(axis=others)
+    return given.min(axis=others), given.max(axis=others), *sums, np.array([positions, positions / strides])
+
+
+def _joined(summaries: list[tuple[Array, ...]], cases: int, sample_file: Path) -> Activations:
+    low, high, sums, squares, counts = map(np.stack, zip(*summaries, strict=True))
+    positions, uses = counts.sum(axis=0)
+    mean = (sums.sum(axis=0, dtype=float) / positions).astype(np.float32)
+    variance = (squares.sum(axis=0, dtype=float) / positions - mean**2).clip(min=0).astype(np.float32)
+    return Activations(low, high, mean, variance, uses / cases, sample_file)
+
+
+def _vectors(layer: Layer, given: Array, random: np.random.Generator, most: int) -> Array:
+    if layer.kind == "linear":
+        vectors = given.reshape(-1, given.shape[-1])
+        return vectors[random.permutation(len(vectors))[:most]]
+    window, patches = layer.shape[2:], given[random.integers(len(given))]
+    padded = np.pad(patches, [(0, 0), *((size // 2, size // 2) for size in window)])
+    windows = sliding_window_view(padded, window, axis=tuple(range(1, padded.ndim)))
+    grid = windows.shape[1 : padded.ndim]
+    places = np.unravel_index(random.permutation(math.prod(grid))[:most], grid)
+    chosen = np.moveaxis(windows, 0, len(grid))[places]
+    chosen = chosen.swapaxes(1, 2) if layer.kind == "frames" else chosen
+    return chosen.reshape(len(chosen), -1)

@@ -1,0 +1,160 @@
+"""fp16, except where its range would not do. Inputs and outputs stay fp32.
+
+On a CPU, ONNX Runtime computes most fp16 operators in fp32, so right answers there do not show that
+nothing overflows on a GPU. The ranges do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxship.core.graph_editing import Writer, array_of, constant_of, replace_value, tidy
+from onnxship.core.manifest import Figure
+from onnxship.quantize.recipes.stored import WeightFile
+from onnxship.runtimes.activations import watch
+
+HALF = np.finfo(np.float16)
+HEADROOM = 4
+# Sums and powers, which PyTorch's autocast also keeps in fp32.
+DELICATE = {"Pow", "Exp", "Log", "Sqrt", "Reciprocal", "CumSum", "ReduceMean", "ReduceSum", "ReduceL2"}
+ABSORBING = {"Softmax", "Sigmoid", "Exp", "ReduceMax"}
+
+
+def to_half(source: Path, cases: Sequence[Path], threads: int) -> tuple[ir.Model, int]:
+    """The graph in fp16, and how many of its nodes stay in fp32 because of their range."""
+    model, file = ir.load(source), WeightFile(source.with_name("half.bin"))
+    peaks = largest_values(source, ir.DataType.FLOAT, cases, threads)
+    peaks |= dict.fromkeys(_holding_masks(model.graph), float("inf"))
+    halves: dict[ir.Value, ir.Value] = {}
+    out_of_range = 0
+    for node in _carrying_activations(model.graph):
+        if not (places := _half_places(node, model.opset_imports[""])):
+            continue
+        floats = [value for place, value in enumerate(node.inputs) if place in places and value is not None]
+        if not all(_fits(value, peaks) for value in (*floats, *node.outputs)):
+            out_of_range += 1
+            continue
+        writer = Writer(node)
+        for value in (value for value in floats if value not in halves):
+            if value.is_initializer():
+                halves[value] = writer.constant(
+                    file.add(f"{value.name}.fp16", array_of(value).astype(np.float16))
+                )
+            else:
+                halves[value] = writer.Cast(value, to=ir.DataType.FLOAT16)
+                halves[value].dtype = ir.DataType.FLOAT16
+        twin = writer.twin(node, {place: halves[value] for place, value in zip(places, floats, strict=True)})
+        for old, new in zip(node.outputs, twin.outputs, strict=True):
+            if old.dtype == ir.DataType.FLOAT:
+                new.dtype, new.shape = ir.DataType.FLOAT16, old.shape
+                halves[restored := writer.to_float(new)] = new
+            replace_value(old, restored if old.dtype == ir.DataType.FLOAT else new)
+    tidy(model)
+    return model, out_of_range
+
+
+def range_figure(file: Path, cases: Sequence[Path], threads: int) -> Figure:
+    """The largest fp16 activation on `cases`, as a share of what fp16 holds."""
+    peaks = largest_values(file, ir.DataType.FLOAT16, cases, threads)
+    share = max(peaks.values(), default=0) / float(HALF.max)
+    return Figure(
+        name="fp16_range",
+        output="activations",
+        value=min(share, 1e9),
+        count=len(cases),
+        unit="batches",
+        at_most=1,
+    )
+
+
+def largest_values(source: Path, dtype: ir.DataType, cases: Sequence[Path], threads: int) -> dict[str, float]:
+    graph = ir.load(source).graph
+    values = (*graph.inputs, *(value for node in graph for value in node.outputs))
+    peaks = {str(value.name): 0.0 for value in values if value.dtype == dtype and value.name}
+
+    def peak(writer: Writer, value: ir.Value) -> ir.Value:
+        return writer.ReduceMax(writer.Abs(writer.to_float(value)), keepdims=0)
+
+    for seen in watch(source, list(peaks), cases, threads, peak):
+        peaks = {
+            name: max(most, float(np.nan_to_num(seen[name], nan=np.inf))) for name, most in peaks.items()
+        }
+    return peaks
+
+
+def _carrying_activations(graph: ir.Graph) -> list[ir.Node]:
+    """What follows from float inputs and weights. Masks and position angles need fp32's range and digits."""
+    carried = {value for value in graph.inputs if value.dtype == ir.DataType.FLOAT}
+    carried |= {
+        value for value in graph.initializers.values() if sum(size != 1 for size in value.shape or ()) >= 2
+    }
+    nodes = []
+    for node in graph:
+        if carried.intersection(node.inputs):
+            nodes.append(node)
+            carried.update(value for value in node.outputs if value.dtype == ir.DataType.FLOAT)
+    return nodes
+
+
+def _holding_masks(graph: ir.Graph) -> set[str]:
+    """The values that a huge scalar can reach. Rows without padding would never show it there."""
+    reached: set[str] = set()
+    for node in graph:
+        fed = any(value and value.name in reached for value in node.inputs)
+        if node.op_type not in ABSORBING and (fed or _has_huge_scalar(node)):
+            reached.update(str(value.name) for value in node.outputs if value.dtype == ir.DataType.FLOAT)
+    return reached
+
+
+def _has_huge_scalar(node: ir.Node) -> bool:
+    fills = [field.value for field in node.attributes.values() if field.type == ir.AttributeType.TENSOR]
+    return any(
+        tensor.size == 1
+        and tensor.dtype == ir.DataType.FLOAT
+        and abs(tensor.numpy().item()) > float(HALF.max)
+        for tensor in (*map(constant_of, node.inputs), *fills)
+        if tensor is not None
+    )
+
+
+def _half_places(node: ir.Node, opset: int) -> list[int]:
+    """The inputs to turn into fp16, which then turns the float outputs too. Empty if the node cannot be."""
+    untyped = any(value is not None and value.dtype is None for value in (*node.inputs, *node.outputs))
+    has_graphs = any(attribute.type == ir.AttributeType.GRAPH for attribute in node.attributes.values())
+    if node.domain or node.op_type in DELICATE or untyped or has_graphs:
+        return []
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    takes_half = {
+        rule.type_param_str for rule in schema.type_constraints if "tensor(float16)" in rule.allowed_type_strs
+    }
+
+    def float_types(values: Sequence[ir.Value | None], formal: Sequence[Any]) -> dict[int, str]:
+        return {
+            place: formal[min(place, len(formal) - 1)].type_str
+            for place, value in enumerate(values)
+            if value is not None and value.dtype == ir.DataType.FLOAT
+        }
+
+    inputs = {
+        place: kind for place, kind in float_types(node.inputs, schema.inputs).items() if kind in takes_half
+    }
+    return (
+        list(inputs)
+        if set(float_types(node.outputs, schema.outputs).values()) <= set(inputs.values())
+        else []
+    )
+
+
+def _fits(value: ir.Value, peaks: Mapping[str, float]) -> bool:
+    """A value that is too small throughout, such as a norm's epsilon, would become zero."""
+    if constant_of(value) is None:
+        peak, headroom = peaks.get(str(value.name), 0.0), HEADROOM
+    else:
+        peak, headroom = float(np.abs(array_of(value)).max(initial=0)), 1
+    return peak == 0 or float(HALF.smallest_normal) * headroom <= peak <= float(HALF.max) / headroom

@@ -1,0 +1,63 @@
+"""The precisions that a block can have, and the plan that gives each block one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnxship.quantize.recipes.layers import Block, Kind
+
+
+class Precision(StrEnum):
+    BLOCKS_4 = "4-bit blocks"
+    BLOCKS_8 = "8-bit blocks"
+    STATIC = "static int8"
+    DYNAMIC = "dynamic int8"
+    WEIGHTS = "int8 weights"
+    """Turned back into floats when the file is loaded or, for a table, after the lookup."""
+    FLOAT = "float"
+
+    @property
+    def in_blocks(self) -> bool:
+        return self in (Precision.BLOCKS_4, Precision.BLOCKS_8)
+
+    @property
+    def multiplies(self) -> bool:
+        """Whether the activations are rounded as a whole, and multiplied with the weights as integers."""
+        return self in (Precision.STATIC, Precision.DYNAMIC)
+
+
+BLOCK_KINDS: tuple[Kind, ...] = ("linear", "table")
+"""The layers whose weights can be stored in blocks."""
+BITS = {Precision.BLOCKS_4: 4.5, Precision.BLOCKS_8: 8.5, Precision.FLOAT: 32}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A whole-model recipe, with the blocks that depart from it."""
+
+    name: str
+    kinds: Mapping[Kind, Precision]
+    """A kind that is not listed keeps its arithmetic, and has int8 weights."""
+    compensated: bool = False
+    """Whether weights are rounded so that their errors cancel, which takes time to work out."""
+    passes: tuple[str, ...] = ()
+    raised: Mapping[str, Precision] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        rounding = ", compensated" if self.compensated else ""
+        return f"{self.name}{rounding}, {len(self.raised)} raised" if self.raised else self.name + rounding
+
+    def of(self, block: Block) -> Precision:
+        return self.raised.get(block.name) or self.kinds.get(block.kind, Precision.WEIGHTS)
+
+    def raising(self, blocks: Mapping[str, Precision]) -> Plan:
+        return replace(self, raised={**self.raised, **blocks})
+
+
+def stored_bytes(block: Block, precision: Precision) -> float:
+    return block.size * BITS.get(precision, 8) / 32

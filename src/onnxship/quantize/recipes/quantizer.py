@@ -1,0 +1,100 @@
+"""Building the graph for a plan. What one plan needed is kept for the next."""
+
+from __future__ import annotations
+
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import onnx_ir as ir
+
+from onnxship.core.graph_editing import tidy
+from onnxship.optimize.exact import graph_file, load_with
+from onnxship.quantize.recipes import weight_only
+from onnxship.quantize.recipes.calibration import Calibration, calibrate
+from onnxship.quantize.recipes.integer_products import Quantized, write_product
+from onnxship.quantize.recipes.layers import Block, Layer, find_blocks, find_layers, float_bytes
+from onnxship.quantize.recipes.outliers import split_off
+from onnxship.quantize.recipes.precisions import Plan, Precision
+from onnxship.quantize.recipes.static_convolutions import integer_values, write_convolutions
+from onnxship.quantize.recipes.stored import Stored, WeightFile, store_block
+
+
+class Workshop:
+    """Its graphs name their weights by file, so one is written in milliseconds, into `folder`."""
+
+    def __init__(self, working: Path, folder: Path, rows: Sequence[Path], threads: int) -> None:
+        self.folder, self.rows, self._threads = shutil.copytree(working, folder), rows, threads
+        self._graph = ir.load(graph_file(folder)).graph
+        self.blocks = find_blocks(self._graph)
+        self.float_bytes = float_bytes(self._graph)
+        self.check_time: Callable[[], None] = lambda: None
+        """Called between pieces of long work, which it may end by raising."""
+        self._block_of = {name: block for block in self.blocks.values() for name in block.weights}
+        self._last: tuple[Plan, ir.Model] | None = None
+        self._file = WeightFile(folder / "quantized.bin")
+        self._stored: dict[tuple[str, Precision, bool], dict[str, Stored]] = {}
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        if not self.rows:
+            return Calibration(0, {}, {})
+        convolutions = [layer for layer in find_layers(self._graph) if layer.kind == "convolution"]
+        ranged = {str(value.name) for value in integer_values(self._graph, convolutions)}
+        source = graph_file(self.folder)
+        return calibrate(
+            source, self.blocks.values(), sorted(ranged), self.rows, self._threads, self.check_time
+        )
+
+    def stop_calibrating(self) -> None:
+        """From now on, make do with what has been gathered, and never raise for time."""
+        self.check_time = lambda: None
+        if "calibration" not in vars(self):
+            self.rows = ()
+
+    def build(self, plan: Plan) -> ir.Model:
+        if self._last is None or self._last[0] != plan:
+            self._last = plan, self._apply(plan)
+        return self._last[1]
+
+    def _apply(self, plan: Plan) -> ir.Model:
+        model = load_with(self.folder, plan.passes)
+        convolutions: dict[Layer, Stored] = {}
+        shared: dict[str, dict[ir.Value, Quantized]] = defaultdict(dict)
+        for layer in find_layers(model.graph):
+            block = self._block_of.get(layer.name)
+            if block is None or (precision := plan.of(block)) is Precision.FLOAT:
+                continue
+            stored = self._store(block, precision, plan.compensated)[layer.name]
+            if stored.loud and layer.kind == "linear":
+                split_off(layer, stored.loud)
+            if layer.kind == "table":
+                weight_only.write_lookup(layer, stored)
+            elif precision is Precision.WEIGHTS:
+                weight_only.write_restored(layer, stored)
+            elif precision.in_blocks:
+                weight_only.write_blocks(layer, stored)
+            elif layer.kind == "convolution":
+                convolutions[layer] = stored
+            else:
+                # Calibration saw a split layer's whole input, whose range is far too wide for what is left.
+                static = precision is Precision.STATIC and not stored.loud
+                fixed_by = self.calibration.blocks.get(block.name) if static else None
+                write_product(layer, stored, fixed_by, shared[block.name])
+        if convolutions:
+            write_convolutions(model.graph, convolutions, self.calibration.ranges)
+        tidy(model)
+        return model
+
+    def _store(self, block: Block, precision: Precision, compensated: bool) -> dict[str, Stored]:
+        """Plain int8 weights need no rows, and so can be made when time is up."""
+        plain = precision is Precision.WEIGHTS and not (compensated or block.is_tied)
+        key = block.name, precision, compensated and not block.is_tied
+        if key not in self._stored:
+            if not plain:
+                self.check_time()
+            seen = None if plain else self.calibration.blocks.get(block.name)
+            self._stored[key] = store_block(block, precision, seen, key[2], self._file)
+        return self._stored[key]

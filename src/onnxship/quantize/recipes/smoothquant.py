@@ -1,0 +1,41 @@
+"""Moving a few loud channels' size from the activations into the weights (SmoothQuant), where it pays.
+
+On every layer alike it does harm, so each block's strength comes from an estimate of its rounding noise.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnxship.gate.cases import Array
+from onnxship.quantize.recipes.calibration import Activations
+
+# The percentile of the channels' peaks above which they are scaled down, and by how much of the excess.
+STRENGTHS = ((50, 0.5), (95, 0.5), (95, 0.8), (99.5, 1.0))
+# It costs one more pass over the activations, so it must at least halve the noise.
+WORTHWHILE = 0.6
+MOST_ROWS = 256
+
+
+def smoothing(seen: Activations, weights: Sequence[Array], peak: int) -> Array | None:
+    """What to divide each input channel by. None if that would gain little."""
+    rows = np.abs(np.concatenate([weight[:: len(weight) // MOST_ROWS + 1] for weight in weights]))
+    rows = rows.reshape(len(rows), -1, len(seen.mean))
+    energy, largest = np.square(rows).sum(axis=(0, 1)), rows.max(axis=1)
+
+    def noise(divisors: Array) -> float:
+        spans = (seen.high / divisors).max(axis=1).clip(min=0) - (seen.low / divisors).min(axis=1).clip(max=0)
+        of_inputs = np.square(spans / 255).mean() * (energy @ np.square(divisors))
+        of_weights = (
+            np.square((largest * divisors).max(axis=1) / peak).sum()
+            * rows.shape[1]
+            * (seen.variance / np.square(divisors)).sum()
+        )
+        return float(of_inputs + of_weights)
+
+    peaks = np.sqrt(np.square(np.maximum(seen.high, -seen.low)).mean(axis=0)) + np.float32(1e-20)
+    options = [(peaks / np.percentile(peaks, share)).clip(1, 1e4) ** power for share, power in STRENGTHS]
+    best = min(options, key=noise)
+    return best.astype(np.float32) if noise(best) < WORTHWHILE * noise(np.ones_like(best)) else None

@@ -1,0 +1,143 @@
+"""A block's weights at one precision, worked out once and kept on disk for every trial."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxship.core.graph_editing import array_of
+from onnxship.gate.cases import Array
+from onnxship.quantize.recipes import rounding
+from onnxship.quantize.recipes.calibration import Activations
+from onnxship.quantize.recipes.layers import Block, Layer
+from onnxship.quantize.recipes.outliers import LoudDirections, loud_directions
+from onnxship.quantize.recipes.precisions import Precision
+from onnxship.quantize.recipes.smoothquant import smoothing
+
+# x86 without VNNI adds two uint8 x int8 products in 16 bits: 2 * 255 * 64 fits, 2 * 255 * 65 does not.
+SAFE_PEAK = 64
+FULL_PEAK = 127
+PAGE = 4096
+
+
+@dataclass(frozen=True)
+class Stored:
+    integers: ir.TensorProtocol
+    scales: Array
+    shift: Array | None
+    """What the rounding takes away from the usual output, to be given back through the bias."""
+    divisors: Array | None = None
+    """What the input channels are divided by first."""
+    by_row: bool = True
+    """Whether the integers have a row for each output feature. Otherwise they have a column."""
+    loud: LoudDirections | None = None
+
+
+class WeightFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        path.write_bytes(b"")
+
+    def add(self, name: str, array: Array) -> ir.TensorProtocol:
+        if array.nbytes < PAGE:  # Shape inference cannot read what lies in another file.
+            return ir.tensor(np.array(array, order="C"), name=name)
+        with self._path.open("ab") as file:
+            file.write(bytes(-file.tell() % PAGE))
+            offset = file.tell()
+            file.write(np.ascontiguousarray(array).data)
+        dtype, shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
+        return ir.ExternalTensor(
+            self._path.name, offset, array.nbytes, dtype, shape=shape, name=name, base_dir=self._path.parent
+        )
+
+
+def store_block(
+    block: Block, precision: Precision, seen: Activations | None, compensated: bool, file: WeightFile
+) -> dict[str, Stored]:
+    """By the name of each weight."""
+    weights = {name: layer.rows for name, layer in block.weights.items()}
+    if block.is_tied:
+        return {
+            name: _store_tied(layer, weights[name], precision, seen, file)
+            for name, layer in block.weights.items()
+        }
+    multiplies, divisors = precision.multiplies, None
+    if seen and multiplies and block.kind != "convolution":
+        divisors = smoothing(seen, list(weights.values()), SAFE_PEAK)
+    stored = {}
+    for name, layer in block.weights.items():
+        rows, inputs = weights.pop(name), None
+        spread = np.ones(1, np.float32) if divisors is None else np.resize(divisors, rows.shape[1])
+        if seen and compensated and not layer.is_grouped:
+            inputs = seen.sample(rows.shape[1]) / spread
+            inputs -= inputs.mean(axis=0)  # The bias takes care of the mean.
+        integers, scales, laid_out = _rounded(rows if divisors is None else rows * spread, precision, inputs)
+        as_columns = layer.kind == "linear" or (multiplies and layer.kind == "frames")
+        by_row = precision.in_blocks or not as_columns
+        if multiplies and layer.kind == "convolution":
+            laid_out = laid_out.reshape(layer.shape)
+        shift = _shift(layer, rows, integers, scales, seen.mean, spread) if seen else None
+        label = f"{name}.{precision.name.lower()}" + (".compensated" if compensated else "")
+        tensor = file.add(label, laid_out if by_row else laid_out.T)
+        stored[name] = Stored(tensor, scales, shift, divisors, by_row)
+    return stored
+
+
+def _store_tied(
+    layer: Layer, rows: Array, precision: Precision, seen: Activations | None, file: WeightFile
+) -> Stored:
+    """Rounded to the nearest and laid out by row, as the lookups need it."""
+    _, scales, laid_out = _rounded(rows, precision, None)
+    stored = Stored(file.add(f"{layer.name}.{precision.name.lower()}", laid_out), scales, shift=None)
+    directions = loud_directions(seen.sample(rows.shape[1])) if seen else None
+    if directions is None:
+        return stored
+    weights = file.add(f"{layer.name}.loud", (rows @ directions).T.astype(np.float16))
+    return replace(stored, loud=LoudDirections(directions, weights))
+
+
+def corrected_bias(layer: Layer, stored: Stored) -> Array | None:
+    bias = None if layer.bias is None else array_of(layer.bias)
+    return bias if stored.shift is None else stored.shift + (0 if bias is None else bias)
+
+
+def _rounded(rows: Array, precision: Precision, inputs: Array | None) -> tuple[Array, Array, Array]:
+    """The integers, the scales and the integers as they are stored."""
+    if precision.in_blocks:
+        return _in_blocks(rows, 4 if precision is Precision.BLOCKS_4 else 8, inputs)
+    peak = SAFE_PEAK if precision.multiplies else FULL_PEAK
+    scales = rounding.row_scales(rows, peak)[:, None]
+    integers = _round(rows, scales, -peak, peak, inputs)
+    return integers, scales, integers
+
+
+def _round(rows: Array, scales: Array, low: int, high: int, inputs: Array | None) -> Array:
+    if inputs is None:
+        return rounding.round_nearest(rows, scales, low, high)
+    return rounding.round_compensated(rows, scales, low, high, inputs)
+
+
+def _in_blocks(rows: Array, bits: int, inputs: Array | None) -> tuple[Array, Array, Array]:
+    """The integers, the scales and the bytes as MatMulNBits takes them."""
+    padding, half = ((0, 0), (0, -rows.shape[1] % rounding.BLOCK)), 1 << bits - 1
+    rows, inputs = np.pad(rows, padding), None if inputs is None else np.pad(inputs, padding)
+    importance = (
+        np.ones(rows.shape[1], np.float32) if inputs is None else np.sqrt(np.square(inputs).mean(axis=0))
+    )
+    scales = rounding.block_scales(rows, bits, importance + importance.mean())
+    integers = _round(rows, scales, -half, half - 1, inputs)
+    unsigned = (integers.astype(np.uint8) + np.uint8(half)).reshape(*scales.shape, rounding.BLOCK)
+    return integers, scales, unsigned[..., ::2] | unsigned[..., 1::2] << 4 if bits == 4 else unsigned
+
+
+def _shift(layer: Layer, rows: Array, integers: Array, scales: Array, mean: Array, spread: Array) -> Array:
+    restored = (integers.reshape(*scales.shape, -1) * scales[..., None]).reshape(len(rows), -1)
+    lost = rows - restored[:, : rows.shape[1]] / spread
+    if layer.kind != "convolution":
+        return lost @ np.resize(mean, rows.shape[1])
+    groups = layer.node.attributes.get_int("group", 1)
+    per_channel = lost.reshape(groups, len(rows) // groups, len(mean) // groups, -1).sum(axis=-1)
+    return np.einsum("goc,gc->go", per_channel, mean.reshape(groups, -1)).ravel()

@@ -1,0 +1,77 @@
+"""Small weights with float activations: int8 rows, or blocks of 32 with a scale each."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx_ir as ir
+
+from onnxship.core.graph_editing import CONTRIB, Writer, replace_value
+from onnxship.quantize.recipes.layers import Layer
+from onnxship.quantize.recipes.rounding import BLOCK
+from onnxship.quantize.recipes.stored import Stored, corrected_bias
+
+INT8_ACTIVATIONS = 4
+
+
+def write_restored(layer: Layer, stored: Stored) -> None:
+    """ONNX Runtime folds Cast and Mul when it loads the file, as it would not DequantizeLinear."""
+    writer = Writer(layer.node)
+    weight = writer.Mul(writer.to_float(stored.integers), stored.scales if stored.by_row else stored.scales.T)
+    if layer.kind == "linear":
+        weight = writer.Transpose(weight, perm=[1, 0]) if stored.by_row else weight
+        _finish(writer, layer, stored, writer.MatMul(layer.input, weight))
+        return
+    outputs, channels, *window = layer.shape
+    if layer.kind == "frames":
+        weight = writer.Transpose(writer.Reshape(weight, [outputs, *window, channels]), perm=[0, 2, 1])
+    layer.node.replace_input_with(1, writer.Reshape(weight, [outputs, channels, *window]))
+
+
+def write_blocks(layer: Layer, stored: Stored) -> None:
+    writer, (outputs, inputs) = Writer(layer.node), layer.features
+    product = writer.MatMulNBits(
+        layer.input,
+        stored.integers,
+        writer.Reshape(writer.to_float(_half_scales(stored)), [-1]),
+        domain=CONTRIB,
+        K=inputs,
+        N=outputs,
+        bits=_bits(stored),
+        block_size=BLOCK,
+        accuracy_level=INT8_ACTIVATIONS,
+    )
+    _finish(writer, layer, stored, product)
+
+
+def write_lookup(layer: Layer, stored: Stored) -> None:
+    """Only the rows that were looked up are turned back into floats, each with its own scale."""
+    writer = Writer(layer.node)
+    rows = writer.to_float(writer.Gather(stored.integers, layer.input))
+    if stored.integers.dtype == ir.DataType.INT8:
+        replace_value(layer.node.outputs[0], writer.Mul(rows, writer.Gather(stored.scales, layer.input)))
+        return
+    bits = _bits(stored)
+    if bits == 4:
+        high = writer.Floor(writer.Div(rows := writer.Unsqueeze(rows, [-1]), np.float32(16)))
+        rows = writer.Concat(writer.Sub(rows, writer.Mul(high, np.float32(16))), high, axis=-1)
+    scales = writer.to_float(writer.Gather(_half_scales(stored), layer.input))
+    rows = writer.Mul(
+        writer.Sub(rows, np.float32(1 << bits - 1)), writer.Unsqueeze(scales, [-1, -2][: 8 // bits])
+    )
+    rows = writer.Reshape(
+        rows, writer.Concat(writer.Shape(layer.input), [stored.scales.shape[1] * BLOCK], axis=0)
+    )
+    replace_value(layer.node.outputs[0], writer.Slice(rows, [0], [layer.features[1]], [-1]))
+
+
+def _bits(stored: Stored) -> int:
+    return 8 * stored.integers.shape.numpy()[-1] // BLOCK
+
+
+def _half_scales(stored: Stored) -> ir.TensorProtocol:
+    return ir.tensor(stored.scales.astype(np.float16), name=f"{stored.integers.name}.scales")
+
+
+def _finish(writer: Writer, layer: Layer, stored: Stored, product: ir.Value) -> None:
+    bias = corrected_bias(layer, stored)
+    replace_value(layer.end.outputs[0], product if bias is None else writer.Add(product, bias))

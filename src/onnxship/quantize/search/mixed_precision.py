@@ -1,0 +1,113 @@
+"""When a recipe misses the budget: raise the precision of the fewest blocks that bring it back."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+
+from onnxship.core.manifest import Sensitivity
+from onnxship.quantize.recipes.layers import Block
+from onnxship.quantize.recipes.precisions import BLOCK_KINDS, Plan, Precision, stored_bytes
+from onnxship.quantize.search.starting_plans import FLOAT
+from onnxship.quantize.search.trials import Attempt, Trials
+
+FEWEST_ROWS, MOST_ROWS = 2, 12
+SHARE_OF_THE_TIME = 0.4
+MOST_TRIES = 5
+CLOSE_ENOUGH = 0.88
+
+
+def rank_blocks(trials: Trials, plan: Plan, to: Precision, *, by_size: bool) -> list[Sensitivity]:
+    """The blocks that are below `to`, those with the most harm for the least saving first."""
+    workshop = trials.workshop
+    blocks = [
+        block
+        for block in workshop.blocks.values()
+        if plan.of(block) not in (to, Precision.FLOAT) and (block.kind in BLOCK_KINDS or not to.in_blocks)
+    ]
+    if not blocks:
+        return []
+
+    def saving(block: Block) -> float:
+        seen = None if by_size else workshop.calibration.blocks.get(block.name)
+        return block.size * (seen.positions if seen else 1)
+
+    harms, total = _harms(trials, plan, blocks), sum(map(saving, blocks))
+    whole = sum(harms) or 1
+    ranked = [
+        Sensitivity(block=block.name, harm=harm / whole, saving=saving(block) / total)
+        for block, harm in zip(blocks, harms, strict=True)
+    ]
+    return sorted(ranked, key=lambda block: block.harm / block.saving, reverse=True)
+
+
+def raise_fewest(
+    trials: Trials, missed: Attempt, ranked: list[Sensitivity], to: Precision, most_bytes: float = math.inf
+) -> None:
+    """Narrow down how many of `ranked` must be raised. The harm that is left predicts where to look."""
+    ranked = list(_within_size(trials, missed, ranked, to, most_bytes))
+    left = [max(1 - removed, 1e-9) for removed in accumulate((entry.harm for entry in ranked), initial=0.0)]
+    tightest = missed.forecast and missed.forecast.figure
+    limit = trials.harness.measure.limits.get(tightest.name) if tightest else None
+    power = 1 if limit and limit.squared else 0.5
+    low, high, latest = 0, len(ranked) + 1, (0, missed.used)
+    for _ in range(MOST_TRIES):
+        if high - low <= 1:
+            return
+        count, used = latest
+        fitting = (n for n in range(low + 1, high) if used * (left[n] / left[count]) ** power <= 0.95)
+        count = next(fitting, high - 1) if math.isfinite(used) else high - 1
+        attempt = trials.attempt(missed.plan.raising({entry.block: to for entry in ranked[:count]}))
+        forecast = trials.scored(attempt)
+        if forecast.fits and forecast.used >= CLOSE_ENOUGH:
+            return
+        low, high = (low, count) if forecast.fits else (count, high)
+        latest = count, forecast.used
+
+
+def _within_size(
+    trials: Trials, missed: Attempt, ranked: list[Sensitivity], to: Precision, most_bytes: float
+) -> Iterator[Sensitivity]:
+    """A block that is too large to raise leaves the room to those after it."""
+    size: float = missed.size
+    for entry in ranked:
+        block = trials.workshop.blocks[entry.block]
+        growth = stored_bytes(block, to) - stored_bytes(block, missed.plan.of(block))
+        if size + growth <= most_bytes:
+            size += growth
+            yield entry
+
+
+def _harms(trials: Trials, plan: Plan, blocks: list[Block]) -> list[float]:
+    """Each block's error when it alone is quantized.
+
+    When time is short, fewer rows are used, and then neighbours of one shape are weighed together.
+    """
+    tuning = trials.cases.paths("tuning")
+    alone = replace(FLOAT, compensated=plan.compensated, passes=plan.passes)
+    started = time.monotonic()
+    trials.harm(alone.raising({blocks[0].name: plan.of(blocks[0])}), tuning[-1:])
+    once = time.monotonic() - started
+    trials.harm(alone.raising({blocks[-1].name: plan.of(blocks[-1])}), tuning[-3:])
+    per_row = max((time.monotonic() - started - 2 * once) / 2, once / 50)
+    allowed = SHARE_OF_THE_TIME * max(trials.seconds_left, 1)
+    rows = int(np.clip((allowed / len(blocks) - once) / per_row, FEWEST_ROWS, MOST_ROWS))
+    together = math.ceil(len(blocks) * (once + (rows - 1) * per_row) / allowed)
+
+    alike: dict[object, list[Block]] = defaultdict(list)
+    for block in blocks:
+        alike[block.kind, tuple(layer.features for layer in block.layers)].append(block)
+    harms: dict[str, float] = {}
+    for group in (
+        own[start : start + together] for own in alike.values() for start in range(0, len(own), together)
+    ):
+        trials.report(f"weighing {len(blocks)} blocks of layers")
+        harm = trials.harm(alone.raising({block.name: plan.of(block) for block in group}), tuning[-rows:])
+        harms |= {block.name: harm / len(group) for block in group}
+    return [harms[block.name] for block in blocks]

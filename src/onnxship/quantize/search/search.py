@@ -1,0 +1,230 @@
+"""The search for one variant of one graph."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import replace
+
+from onnxship.core.manifest import Recipe, Search, Sensitivity, Trial
+from onnxship.quantize.recipes.precisions import Plan, Precision
+from onnxship.quantize.search import starting_plans as recipes
+from onnxship.quantize.search.mixed_precision import raise_fewest, rank_blocks
+from onnxship.quantize.search.trials import Attempt, OutOfTime, Trials
+from onnxship.runtimes.target import target_of
+from onnxship.runtimes.versions import EIGHT_BIT_BLOCKS, has_release
+from onnxship.settings import Settings
+
+# Closer than this, two timings or sizes count as equal.
+ALIKE = 1.04
+# Of two candidates that fit, the one that leaves the whole budget unused may be this much slower.
+WORTH_OF_THE_BUDGET = 0.03
+ROWS_FOR_THE_RECORD = 24
+# A candidate that uses less of the budget than this needs no more care, and may have had too much.
+ROOMY = 0.5
+# Beyond a fifth of fp32's size, a 4-bit file has little over an 8-bit one.
+LARGEST_Q4, ROOM_FOR_Q4 = 0.199, 0.03
+LARGEST_INT8 = 0.75
+
+
+class RecipeSearch:
+    def __init__(self, trials: Trials, variant: str, passes: list[str], settings: Settings) -> None:
+        self._trials, self._variant, self._settings = trials, variant, settings
+        self._passes = tuple(passes)
+        self._pass_speedups: dict[str, float] = {}
+        self._sensitivities: list[Sensitivity] = []
+        self._blocks = list(trials.workshop.blocks.values())
+        self._has_rows = bool(trials.cases.paths("tuning"))
+        self._whole, target = trials.workshop.float_bytes, target_of(settings)
+        self._has_wide_blocks = target.fusions and has_release(target, EIGHT_BIT_BLOCKS)
+        # One token at a time, reading the weights is the cost, and 8-bit blocks are nearly the fastest.
+        self._decodes_in_blocks = self._has_wide_blocks and trials.harness.is_decoder
+
+    def run(self, remembered: Recipe | None) -> tuple[Plan, Search]:
+        trials, chosen, fp32, timed_out = self._trials, None, None, False
+        try:
+            if not self._still_holds(remembered):
+                {"optimized": self._float, "int8": self._int8, "q4": self._four_bit}[self._variant]()
+            chosen = self._best()
+            fp32 = self._complete_the_record()
+        except OutOfTime:
+            chosen, timed_out = chosen or self._best(timing=False), chosen is None
+        trials.workshop.check_time = lambda: None
+        return chosen.plan, Search(
+            seconds=round(time.monotonic() - trials.started, 1),
+            timed_out=timed_out,
+            trials=[_record(attempt, fp32, attempt is chosen) for attempt in self._candidates(chosen)],
+            pass_speedups=self._pass_speedups,
+            sensitivities=self._sensitivities,
+        )
+
+    def _still_holds(self, recipe: Recipe | None) -> bool:
+        """Try what served the model's last checkpoint."""
+        if recipe is None or recipe.name not in recipes.BY_NAME or not self._has_rows:
+            return False
+        same_blocks = recipe.raised.keys() <= self._trials.workshop.blocks.keys()
+        same_means = set(recipe.raised.values()) <= set(Precision) and set(recipe.passes) <= set(self._passes)
+        if not (same_blocks and same_means):
+            return False
+        plan = replace(
+            recipes.BY_NAME[recipe.name],
+            compensated=recipe.details.get("compensated", False),
+            passes=tuple(recipe.passes),
+            raised={block: Precision(precision) for block, precision in recipe.raised.items()},
+        )
+        forecast = self._trials.scored(self._trials.attempt(plan, "the last release's recipe"))
+        return forecast.fits and (forecast.used >= ROOMY or not plan.raised)
+
+    def _float(self) -> None:
+        self._trials.timed(self._trials.attempt(self._choose_passes(recipes.FLOAT)))
+
+    def _int8(self) -> None:
+        trials = self._trials
+        first, *others = recipes.int8_recipes(self._blocks, calibrated=self._has_rows)
+        if self._decodes_in_blocks:
+            others.insert(-1, recipes.BLOCKWISE)
+        plans = [self._choose_passes(first), *(replace(plan, passes=self._passes) for plan in others)]
+        if not self._has_rows:
+            trials.attempt(plans[0])
+            return
+        wholes = sorted(map(trials.attempt, plans), key=trials.timed)
+        missed = self._score_until_fit(wholes)
+        if self._best().used > (1 if missed else ROOMY):
+            self._compensated(self._best())
+        if self._best().used > 1:
+            self._raise(self._best(), Precision.FLOAT, by_size=True, most_bytes=LARGEST_INT8 * self._whole)
+        elif missed:
+            # Of the fast recipes that miss, the one that misses by least has the fewest blocks to raise.
+            self._rescue(min(missed, key=lambda attempt: attempt.used * trials.timed(attempt) ** 4))
+
+    def _rescue(self, fast: Attempt) -> None:
+        """A careful recipe fits. Look for something between it and a faster one that misses."""
+        trials, base = self._trials, self._compensated(fast)
+        if base.used <= 1 or not base.plan.kinds:
+            return
+        self._raise(base, Precision.BLOCKS_8 if self._decodes_in_blocks else Precision.WEIGHTS, by_size=False)
+        if self._has_wide_blocks and any(block.kind == "linear" for block in self._blocks[:-1]):
+            blockwise = trials.attempt(replace(recipes.BLOCKWISE, passes=self._passes))
+            if trials.timed(blockwise) < trials.timed(self._best()):
+                trials.scored(blockwise)
+
+    def _four_bit(self) -> None:
+        trials, whole = self._trials, self._whole
+        base = trials.attempt(self._choose_passes(recipes.FOUR_BIT))
+        if self._has_rows and not trials.scored(base).fits:
+            most = LARGEST_Q4 * whole if base.size < LARGEST_Q4 * whole else base.size + ROOM_FOR_Q4 * whole
+            self._raise(
+                base,
+                Precision.BLOCKS_8 if self._has_wide_blocks else Precision.WEIGHTS,
+                by_size=True,
+                most_bytes=most,
+            )
+
+    def _choose_passes(self, plan: Plan) -> Plan:
+        """Keep each exact pass only if the graph is slower without it."""
+        trials = self._trials
+        for name in self._passes:
+            kept = trials.attempt(replace(plan, passes=self._passes))
+            with_it = trials.timed(kept)
+            others = tuple(other for other in self._passes if other != name)
+            without = trials.attempt(replace(plan, passes=others))
+            self._pass_speedups[name] = round(trials.timed(without) / with_it, 3)
+            if self._pass_speedups[name] <= 1:
+                self._passes = others
+        return replace(plan, passes=self._passes)
+
+    def _score_until_fit(self, wholes: list[Attempt]) -> list[Attempt]:
+        """Score from the fastest on. Gives those that miss and are clearly faster than all that fit."""
+        fitting = math.inf
+        for attempt in wholes:
+            seconds = self._trials.timed(attempt)
+            if seconds <= fitting * ALIKE and self._trials.scored(attempt).fits:
+                fitting = min(fitting, seconds)
+        return [
+            a
+            for a in wholes
+            if a.forecast
+            and a.forecast.figure
+            and not a.forecast.fits
+            and self._trials.timed(a) * ALIKE < fitting
+        ]
+
+    def _compensated(self, base: Attempt) -> Attempt:
+        """The more faithful of `base` and its twin with better rounding, which runs just as fast."""
+        twin = self._trials.attempt(replace(base.plan, compensated=True))
+        twin.seconds = base.seconds
+        self._trials.scored(twin)
+        return min(base, twin, key=lambda attempt: attempt.used)
+
+    def _raise(self, base: Attempt, to: Precision, *, by_size: bool, most_bytes: float = math.inf) -> None:
+        self._trials.scored(base)
+        self._sensitivities = rank_blocks(self._trials, base.plan, to, by_size=by_size)
+        raise_fewest(self._trials, base, self._sensitivities, to, most_bytes)
+
+    def _best(self, *, timing: bool = True) -> Attempt:
+        """The best that fits. If none does, the most faithful, for the gate to judge."""
+        trials = self._trials
+        scored = [attempt for attempt in trials.attempts if attempt.forecast]
+        fitting = [attempt for attempt in scored if attempt.used <= 1]
+        if not fitting:
+            return self._unproven(scored, timing)
+        if self._settings.goal == "size" or self._variant == "q4":
+            least = min(attempt.size for attempt in fitting)
+            fitting = [
+                attempt
+                for attempt in fitting
+                if attempt.size <= least * (1 if self._variant == "q4" else ALIKE)
+            ]
+        if timing and len(fitting) > 1:
+            for attempt in fitting:
+                trials.timed(attempt)
+        # A candidate that was not timed is the recipe that it comes from, with fewer blocks quantized.
+        return min(
+            fitting,
+            key=lambda a: (a.seconds or self._guessed_seconds(a)) * (1 + WORTH_OF_THE_BUDGET * a.used),
+        )
+
+    def _guessed_seconds(self, attempt: Attempt) -> float:
+        times = [other.seconds for other in self._trials.attempts if other.seconds]
+        raised = sum(entry.saving for entry in self._sensitivities if entry.block in attempt.plan.raised)
+        return min(times, default=1) * (1 - raised) + max(times, default=1) * raised
+
+    def _unproven(self, scored: list[Attempt], finished: bool) -> Attempt:
+        """Nothing is known to fit: all miss, there are no tuning rows, or the time is up."""
+        attempts = self._trials.attempts
+        tried_the_safest = any(attempt.plan.name == recipes.WEIGHT_ONLY.name for attempt in scored)
+        if self._variant == "int8" and not (finished or tried_the_safest):
+            plan = recipes.WEIGHT_ONLY
+        elif scored:
+            return min(scored, key=lambda attempt: attempt.used)
+        elif finished and (own := [attempt for attempt in attempts if attempt.plan.passes == self._passes]):
+            return own[0]
+        else:
+            plan = replace(recipes.FOUR_BIT, compensated=False) if self._variant == "q4" else recipes.FLOAT
+        return self._trials.last_resort(replace(plan, passes=self._passes))
+
+    def _candidates(self, *chosen: Attempt) -> list[Attempt]:
+        """All attempts but those that only timed a pass."""
+        return [
+            a for a in self._trials.attempts if a.forecast or a.plan.passes == self._passes or a in chosen
+        ]
+
+    def _complete_the_record(self) -> float:
+        """For the report: every candidate's time and, if time is ample, its quality. Gives fp32's time."""
+        trials = self._trials
+        for attempt in self._candidates():
+            trials.timed(attempt)
+            if self._has_rows and trials.seconds_left > self._settings.search_seconds / 2:
+                trials.scored(attempt, ROWS_FOR_THE_RECORD)
+        return trials.timed(Attempt(recipes.FLOAT, "fp32", 0))
+
+
+def _record(attempt: Attempt, fp32: float | None, chosen: bool) -> Trial:
+    return Trial(
+        name=attempt.name,
+        speedup=round(fp32 / attempt.seconds, 3) if fp32 and attempt.seconds else None,
+        size_bytes=attempt.size,
+        figure=attempt.forecast.figure if attempt.forecast else None,
+        budget_used=round(min(attempt.used, 1e6), 3) if attempt.forecast else None,
+        chosen=chosen,
+    )

@@ -1,0 +1,36 @@
+"""The whole-model recipes that the search starts from, the likeliest first."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from onnxship.quantize.recipes.layers import Block
+from onnxship.quantize.recipes.precisions import BLOCK_KINDS, Plan, Precision
+
+STATIC, DYNAMIC = Precision.STATIC, Precision.DYNAMIC
+FLOAT = Plan("float", dict.fromkeys(("linear", "frames", "convolution", "table"), Precision.FLOAT))
+WEIGHT_ONLY = Plan("weight-only", {})
+INT8 = (
+    Plan("dynamic", {"linear": DYNAMIC, "frames": DYNAMIC}),
+    Plan("static", {"linear": STATIC, "frames": STATIC, "convolution": STATIC}),
+    Plan("static convolutions", {"linear": DYNAMIC, "frames": DYNAMIC, "convolution": STATIC}),
+)
+BLOCKWISE = Plan("8-bit blocks", {"linear": Precision.BLOCKS_8})
+FOUR_BIT = Plan("4-bit blocks", dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_4), compensated=True)
+BY_NAME = {plan.name: plan for plan in (FLOAT, WEIGHT_ONLY, *INT8, BLOCKWISE, FOUR_BIT)}
+
+
+def int8_recipes(blocks: Collection[Block], *, calibrated: bool) -> list[Plan]:
+    """Those that differ for these blocks. A CNN starts with static, and a transformer with dynamic."""
+    size = {kind: sum(block.size for block in blocks if block.kind == kind) for kind in FLOAT.kinds}
+    per_token = (
+        sum(block.size for block in blocks if block.layers[0].node.op_type == "MatMul") + size["frames"]
+    )
+    dynamic, static, mixed = INT8
+    if size["convolution"] > per_token:
+        plans = [mixed, static] if per_token else [mixed]
+    else:
+        plans = [dynamic, static, mixed] if 8 * size["convolution"] > per_token else [dynamic, static]
+    usable = [plan for plan in plans if calibrated or STATIC not in plan.kinds.values()]
+    distinct = {tuple(map(plan.of, blocks)): plan for plan in reversed([*usable, WEIGHT_ONLY])}
+    return [plan for plan in (*usable, WEIGHT_ONLY) if plan in distinct.values()]

@@ -1,0 +1,171 @@
+"""Trying plans: each is built once, and timed or scored only if the search asks."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import onnx_ir as ir
+
+from onnxship.core import progress
+from onnxship.core.errors import tolerated
+from onnxship.core.graph_files import weight_bytes
+from onnxship.core.machine import thread_count
+from onnxship.gate.budget import Budget
+from onnxship.gate.cases import TIMED, Case, Model, Tensors, read_case
+from onnxship.gate.harness import Harness
+from onnxship.quantize.recipes.precisions import Plan
+from onnxship.quantize.recipes.quantizer import Workshop
+from onnxship.quantize.search.forecast import Forecast, forecast, squared_error
+from onnxship.runtimes.onnx_runtime import Session
+from onnxship.settings import Settings
+
+FEWEST_ROUNDS, MOST_ROUNDS, ENOUGH_SECONDS = 3, 15, 0.4
+# The time, the harm and the forecast of a plan that does not run.
+NEVER, RUINOUS, UNUSABLE = 1e6, 1e9, Forecast(None, math.inf)
+
+
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass
+class Attempt:
+    plan: Plan
+    name: str
+    size: int
+    seconds: float | None = None
+    """In units of the yardstick's time."""
+    forecast: Forecast | None = None
+
+    @property
+    def used(self) -> float:
+        return self.forecast.used if self.forecast else math.inf
+
+
+class Trials:
+    def __init__(self, workshop: Workshop, harness: Harness, budget: Budget, settings: Settings) -> None:
+        self.workshop, self.harness, self.cases, self._budget = workshop, harness, harness.cases, budget
+        self._settings, self.started = settings, time.monotonic()
+        self.attempts: list[Attempt] = []
+        self._timed = [read_case(path).inputs for path in self.cases.paths(*TIMED)]
+        self._yardstick: Session | None = None
+        self._last: tuple[Plan, Session] | None = None
+        workshop.check_time = self.check_time
+
+    @property
+    def seconds_left(self) -> float:
+        return self._settings.search_seconds - (time.monotonic() - self.started)
+
+    def check_time(self) -> None:
+        if self.seconds_left <= 0:
+            raise OutOfTime
+
+    def report(self, doing: str) -> None:
+        self.check_time()
+        progress.report(
+            f"{self._budget.variant}, {doing}", 1 - self.seconds_left / self._settings.search_seconds
+        )
+
+    def attempt(self, plan: Plan, name: str = "") -> Attempt:
+        if known := next((attempt for attempt in self.attempts if attempt.plan == plan), None):
+            return known
+        name = name or plan.title
+        self.report(f"trying {name}")
+        self.attempts.append(attempt := Attempt(plan, name, self.workshop.float_bytes))
+        with _ruled_out_on_failure(attempt):
+            attempt.size = weight_bytes(self.workshop.build(plan))
+        return attempt
+
+    def last_resort(self, plan: Plan) -> Attempt:
+        """An attempt that takes no rows and no more time than writing it."""
+        self.workshop.stop_calibrating()
+        self.attempts.append(Attempt(plan, f"{plan.name}, untried", weight_bytes(self.workshop.build(plan))))
+        return self.attempts[-1]
+
+    def timed(self, attempt: Attempt) -> float:
+        """Run in turn with the first attempt that was timed, so that a busy machine slows both alike."""
+        if attempt.seconds is None:
+            with _ruled_out_on_failure(attempt):
+                session = self._session(attempt.plan)
+                yardstick = self._yardstick or session
+                attempt.seconds = (
+                    self._race(*map(self.harness.timing, (session, yardstick))) if self._yardstick else 1.0
+                )
+                self._yardstick = yardstick
+        return attempt.seconds or NEVER
+
+    def scored(self, attempt: Attempt, most_rows: int | None = None) -> Forecast:
+        if attempt.forecast is None:
+            with _ruled_out_on_failure(attempt):
+                attempt.forecast = self._forecast(attempt.plan, self.cases.paths("tuning")[::-1][:most_rows])
+        return attempt.forecast or UNUSABLE
+
+    def harm(self, plan: Plan, rows: Sequence[Path]) -> float:
+        with tolerated("Weighing a block", but=(OutOfTime,)):
+            return squared_error(self.harness.answering(self._load(plan, brief=True)), self._read(rows))
+        return RUINOUS
+
+    def _forecast(self, plan: Plan, tuning: list[Path]) -> Forecast:
+        """Compensated rounding flatters its calibration rows, so it must also fit on the others alone."""
+        model, held_out = self.harness.answering(self._session(plan)), len(self.cases.paths("held-out"))
+
+        def on(paths: list[Path]) -> Forecast:
+            rows = self._read(paths + self.cases.paths("rehearsal"))
+            told = forecast(model, rows, self.harness.measure, self._budget, held_out)
+            return replace(told, used=told.used / self.harness.share)
+
+        unseen = [path for path in tuning if path not in self.workshop.rows]
+        if not (plan.compensated and 0 < len(unseen) < len(tuning)):
+            return on(tuning)
+        apart = on(unseen)
+        return max(apart, on(tuning), key=lambda told: told.used) if apart.fits else apart
+
+    def _read(self, paths: Sequence[Path]) -> Iterator[Case]:
+        for path in paths:
+            self.check_time()
+            yield read_case(path)
+
+    def _session(self, plan: Plan) -> Session:
+        if self._last is None or self._last[0] != plan:
+            self._last = None
+            self._last = plan, self._load(plan)
+        return self._last[1]
+
+    def _load(self, plan: Plan, *, brief: bool = False) -> Session:
+        self.check_time()
+        ir.save(self.workshop.build(plan), path := self.workshop.folder / "trial.onnx")
+        return Session(path, thread_count(self._settings.threads), self._settings.provider, brief=brief)
+
+    def _race(self, ours: Model, yardstick: Model) -> float:
+        """The median of neighbouring runs' ratios, which holds still while the machine's pace swings."""
+        medians = []
+        for inputs in self._timed:
+            ratios: list[float] = []
+            started = time.monotonic()
+            while len(ratios) < FEWEST_ROUNDS or (
+                len(ratios) < MOST_ROUNDS and time.monotonic() - started < ENOUGH_SECONDS
+            ):
+                ratios.append(self._seconds(ours, inputs) / self._seconds(yardstick, inputs))
+            medians.append(median(ratios))
+        return geometric_mean(medians)
+
+    def _seconds(self, model: Model, inputs: Tensors) -> float:
+        self.check_time()
+        started = time.perf_counter()
+        model(inputs)
+        return time.perf_counter() - started
+
+
+@contextmanager
+def _ruled_out_on_failure(attempt: Attempt) -> Iterator[None]:
+    """A plan that cannot be built or run costs only itself."""
+    with tolerated(f"The candidate '{attempt.name}'", but=(OutOfTime,)) as outcome:
+        yield
+    if outcome.error:
+        attempt.seconds, attempt.forecast = NEVER, UNUSABLE

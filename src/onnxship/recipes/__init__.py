@@ -1,1 +1,0 @@
-"""The ways to store a layer at lower precision, one a file, and the workshop that applies them."""

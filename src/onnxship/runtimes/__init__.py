@@ -1,0 +1,1 @@
+"""Where files run: a runner opens them, and a target says what a release must meet."""

@@ -1,0 +1,39 @@
+"""Running a graph to see the values inside it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import onnx_ir as ir
+
+from onnxship.core import progress
+from onnxship.core.graph_editing import Writer
+from onnxship.gate.cases import Tensors, read_case
+from onnxship.runtimes.onnx_runtime import Session
+
+
+def watch(
+    source: Path,
+    names: Iterable[str],
+    cases: Sequence[Path],
+    threads: int,
+    summary: Callable[[Writer, ir.Value], ir.Value] = lambda writer, value: writer.Identity(value),
+) -> Iterator[Tensors]:
+    """For each case, the values with these names, or the `summary` that the graph makes of each."""
+    model = ir.load(source)
+    graph, values = model.graph, ir.convenience.create_value_mapping(model.graph)
+    graph.append(end := ir.node("Identity", [graph.outputs[0]]))
+    watched = {f"watched/{name}": name for name in names}
+    for output, name in watched.items():
+        graph.outputs.append(result := summary(Writer(end), values[name]))
+        result.name, result.dtype = output, ir.DataType.FLOAT
+    graph.remove(end, safe=True)
+    # Beside the source, which may name its weights by a relative path.
+    with NamedTemporaryFile(dir=source.parent, suffix=".onnx") as file:
+        ir.save(model, file.name)
+        session = Session(Path(file.name), threads, brief=True)
+    for path in progress.track(cases, "watching the activations"):
+        outputs = session(read_case(path).inputs)
+        yield {name: outputs[output] for output, name in watched.items()}

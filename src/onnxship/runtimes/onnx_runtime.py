@@ -1,0 +1,66 @@
+"""Running an ONNX file, the same way in every step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnxruntime as ort
+
+from onnxship.core import progress
+from onnxship.core.errors import BadInput
+from onnxship.gate.cases import Array, Tensors
+
+SUFFIX = "ExecutionProvider"
+# Dropping the Identity through which a value is watched can cut that value off from a fused Gemm.
+NOT_WHEN_BRIEF = {"ConstantFolding", "EliminateIdentity"}
+
+
+class Session:
+    """A `brief` session serves a few runs. It leaves the weights on disk, neither folded nor packed."""
+
+    def __init__(self, path: Path, threads: int, provider: str = "CPU", *, brief: bool = False) -> None:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3
+        # An idle session that spins would take cores from the one being timed.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.disable_prepacking", str(int(brief)))
+        provider = installed_provider(provider)
+        elsewhere = provider != f"CPU{SUFFIX}"
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", str(int(elsewhere)))
+        self._session = ort.InferenceSession(
+            path,
+            options,
+            providers=[provider],
+            enable_fallback=False,
+            disabled_optimizers=NOT_WHEN_BRIEF if brief else None,
+        )
+        if elsewhere and provider not in {
+            part.ep_name for part in self._session.get_provider_graph_assignment_info()
+        }:
+            raise BadInput(
+                f"{provider} took no part of {path.name}, which would run on the CPU alone. "
+                "Check its driver and libraries, or leave out --provider."
+            )
+        self.inputs = [tensor.name for tensor in self._session.get_inputs()]
+        self.outputs = [tensor.name for tensor in self._session.get_outputs()]
+
+    def __call__(self, inputs: Mapping[str, Array]) -> Tensors:
+        """Bind by name. Inputs that the graph has no use for are dropped."""
+        with progress.running_samples():
+            results = self._session.run(None, {name: inputs[name] for name in self.inputs})
+        return dict(zip(self.outputs, results, strict=True))
+
+
+def installed_provider(name: str) -> str:
+    installed = {
+        provider.removesuffix(SUFFIX).lower(): provider for provider in ort.get_available_providers()
+    }
+    if name.lower() not in installed:
+        names = ", ".join(provider.removesuffix(SUFFIX) for provider in installed.values())
+        raise BadInput(
+            f"The execution provider {name} is not installed: this ONNX Runtime has {names}. "
+            "Install a build that has it, such as onnxruntime-gpu for CUDA, or leave out --provider."
+        )
+    return installed[name.lower()]

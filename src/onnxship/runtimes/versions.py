@@ -1,0 +1,51 @@
+"""What older releases of ONNX Runtime can load on a CPU. A release is named by its minor version."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from onnxship.runtimes.target import Target
+
+
+class Formats(NamedTuple):
+    ir_version: int
+    opset: int
+
+
+FORMATS = {17: Formats(9, 20), 18: Formats(10, 21), 21: Formats(10, 22), 23: Formats(11, 23)}
+OWN_OPERATORS = {"MatMulNBits": 17, "MultiHeadAttention": 20, "RotaryEmbedding": 20}
+"""Those of its own domain that we write, and the first release that takes them as we write them."""
+EIGHT_BIT_BLOCKS = 23
+EMPTY_PRODUCTS = 20
+"""Before this, a MatMul over an empty axis could give other values than zeros."""
+
+SMALL = ("int8", "uint8", "int16")
+# From comparing `get_all_opkernel_def()` of 1.17 to 1.23 with 1.32's. What 1.23 lacks is put at 1.32.
+LATE_KERNELS = {
+    (operator, dtype): release
+    for operators, dtypes, release in (
+        ("Trilu", ("bool",), 19),
+        ("ArgMax ReduceMean", ("int64",), 20),
+        ("ArgMin", ("int64", "int8", "uint8"), 20),
+        ("ReduceL1 ReduceL2 ReduceLogSum ReduceProd", ("float64",), 20),
+        ("Add Div Equal Greater Less Mul Neg Sub", SMALL, 21),
+        ("DepthToSpace", ("uint8",), 21),
+        ("SplitToSequence", ("bool",), 23),
+        ("ConvInteger DepthToSpace Where", ("int8",), 32),
+        ("Max Min SpaceToDepth TopK", SMALL, 32),
+        ("Cos", ("float64",), 32),
+        ("DeformConv", ("float32", "float64"), 32),
+        ("Trilu", ("int32",), 32),
+    )
+    for operator in operators.split()
+    for dtype in dtypes
+}
+
+
+def has_release(target: Target, release: int) -> bool:
+    """Whether every runtime of the target has what `release` brought."""
+    return target.oldest_runtime is None or int(target.oldest_runtime.partition(".")[2]) >= release
+
+
+def formats_of(target: Target) -> Formats:
+    return FORMATS[max(release for release in FORMATS if has_release(target, release))]

@@ -1,0 +1,37 @@
+"""What to export of the checkpoint, where that is not the whole model behind its own tokenizer."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator
+
+from onnxship.settings.base import AbsolutePath, Options, option
+
+
+def _pin_function(reference: str) -> str:
+    file, _, function = reference.rpartition(":")
+    if not file.endswith(".py") or not function.isidentifier():
+        raise ValueError("name a file and a function in it, as in export.py:build")
+    return f"{Path(file).expanduser().resolve()}:{function}"
+
+
+Function = Annotated[str, AfterValidator(_pin_function)]
+Files = Annotated[
+    tuple[AbsolutePath, ...],
+    BeforeValidator(lambda given: [given] if isinstance(given, str | Path) else given),
+]
+
+
+class SubjectOptions(Options):
+    part: Literal["embeddings"] | None = option(
+        None, "Export only this part of the model: embeddings.", metavar="NAME", recorded=True
+    )
+    factory: Function | None = option(
+        None, "Export the graphs that this function builds.", metavar="FILE.py:FUNC"
+    )
+    preprocess: Function | None = option(
+        None, "Turn rows into tensors with this function, not the tokenizer.", metavar="FILE.py:FUNC"
+    )
+    include: Files = option((), "Ship this file in the release too.", metavar="FILE...")

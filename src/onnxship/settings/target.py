@@ -1,0 +1,49 @@
+"""Where the files will run."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal
+
+from pydantic import field_validator
+
+from onnxship.settings.base import AbsolutePath, Options, option
+
+
+class TargetOptions(Options):
+    target: Literal["server", "web", "android"] = option(
+        "server", "Where the files will run.", metavar="server|web|android", recorded=True
+    )
+    oldest_runtime: str | None = option(
+        None,
+        "The oldest ONNX Runtime that must load the files. Default: 1.17 for android, 1.21 for web.",
+        metavar="VERSION",
+        recorded=True,
+    )
+    max_size: float | None = option(
+        None, "Release no file above this size.", metavar="MB", recorded=True, gt=0
+    )
+    provider: str = option(
+        "CPU",
+        "The execution provider to verify and benchmark on, such as CUDA.",
+        metavar="NAME",
+        recorded=True,
+    )
+    copy_to: AbsolutePath | None = option(
+        None, "Also put the model, its vocabulary and its config into this folder.", metavar="DIR"
+    )
+
+    @field_validator("oldest_runtime", mode="before")
+    @classmethod
+    def _minor_version(cls, version: object) -> object:
+        if version is None:
+            return None
+        found = re.fullmatch(r"(1\.(\d+))(\.\d+)?", str(version))
+        if not found or int(found[2]) < 17:
+            raise ValueError('give a version from 1.17 on; in YAML, put it in quotes, as in "1.20"')
+        return found[1]
+
+    @field_validator("provider")
+    @classmethod
+    def _short_provider(cls, provider: str) -> str:
+        return provider.removesuffix("ExecutionProvider")

@@ -1,1 +1,0 @@
-"""The seven steps as plain functions. They know nothing of Prefect, and import heavy libraries late."""

@@ -1,1 +1,0 @@
-"""Where a release will run, and what that demands of its files."""

@@ -1,1 +1,0 @@
-"""Shipping from inside a training process."""

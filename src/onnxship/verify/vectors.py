@@ -1,0 +1,171 @@
+"""`test_vectors.json`: a few inputs with PyTorch's answers, for checking a release wherever it ends up.
+
+Released files must open for ever: add fields with defaults, and never rename or remove one.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from onnxship.core.errors import first_line
+from onnxship.core.manifest import Verdict
+from onnxship.core.variants import VARIANTS
+from onnxship.gate.cases import Array, Case, Cases, Model, read_case
+from onnxship.gate.distance import masked_positions
+
+VECTORS = "test_vectors.json"
+MOST_VALUES = 4096
+# Another runtime rounds differently, which moves a lossy file about as far again as it is from PyTorch.
+HEADROOM = 3
+FLOAT_NOISE, LOSSY_NOISE = 1e-3, 1e-2
+
+Distances = dict[str, float]
+"""For each output, the largest absolute difference from PyTorch."""
+
+
+class Values(BaseModel):
+    dtype: str
+    shape: list[int]
+    every: int = 1
+    """Of a large output, only every so many values are kept, from the first on."""
+    values: list[bool | int | float | None]
+    """In row-major order. None stands where an output is padding or masked."""
+
+    def as_input(self) -> Array:
+        return np.array(self.values, self.dtype).reshape(self.shape)
+
+    def distance(self, output: Array) -> float:
+        """The largest difference between `output` and these values."""
+        if list(output.shape) != self.shape:
+            return float("inf")
+        expected, actual = np.array(self.values, float), output.ravel()[:: self.every].astype(float)
+        gaps = np.abs(actual - expected)[~np.isnan(expected)]
+        return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=0))
+
+
+class Vector(BaseModel):
+    graph: str
+    raw: dict[str, str]
+    """The texts that the inputs were made from, if any."""
+    inputs: dict[str, Values]
+    expected: dict[str, Values]
+
+
+class Vectors(BaseModel):
+    format_version: Literal[1] = 1
+    vectors: list[Vector]
+    tolerances: dict[str, dict[str, dict[str, float]]]
+    """`{graph: {file: {output: the largest absolute difference that is still right}}}`"""
+
+
+def read_vectors(text: bytes) -> Vectors:
+    return Vectors.model_validate_json(text)
+
+
+def write_vectors(
+    folder: Path,
+    verdicts: list[Verdict],
+    cases_of: Callable[[str], Cases],
+    session_of: Callable[[str], Model],
+) -> None:
+    vectors = [
+        _vector(graph, case)
+        for graph in dict.fromkeys(verdict.graph for verdict in verdicts)
+        for case in map(read_case, cases_of(graph).paths("vector"))
+        if _fits_json(case)
+    ]
+    released = [verdict for verdict in verdicts if verdict.released]
+    gaps = {verdict.file: _gaps(session_of(verdict.file), verdict.graph, vectors) for verdict in released}
+    # A made-up input may be one on which a lossy file gives another shape, and then it can check nothing.
+    useless = {number for own in gaps.values() for number, gap in own.items() if math.inf in gap.values()}
+    tolerances: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
+    for verdict in released:
+        measured = [
+            (vectors[number], gap) for number, gap in gaps[verdict.file].items() if number not in useless
+        ]
+        noise = LOSSY_NOISE if VARIANTS[verdict.variant].lossy else FLOAT_NOISE
+        tolerances[verdict.graph][verdict.file] = _tolerances(measured, noise)
+    kept = [vector for number, vector in enumerate(vectors) if number not in useless]
+    record = Vectors(vectors=kept, tolerances=tolerances)
+    (folder / VECTORS).write_text(record.model_dump_json() + "\n", encoding="utf-8")
+
+
+def check_vectors(folder: Path) -> list[str]:
+    """Run every released file on its vectors, and say what is wrong."""
+    from onnxship.core.machine import thread_count
+    from onnxship.runtimes.onnx_runtime import Session
+
+    record, problems = read_vectors((folder / VECTORS).read_bytes()), []
+    for graph, files in record.tolerances.items():
+        own = [vector for vector in record.vectors if vector.graph == graph]
+        for file, tolerances in files.items():
+            try:
+                distances = _distances(Session(folder / file, thread_count(None)), own)
+            except Exception as error:
+                problems.append(f"{file} does not run: {first_line(error)}")
+                continue
+            problems += [
+                f"{file} is {distance:.3g} from PyTorch in {output}, and may be {tolerances[output]:g}"
+                for output, distance in distances.items()
+                if distance > tolerances[output]
+            ]
+    return problems
+
+
+def _distances(model: Model, vectors: list[Vector]) -> Distances:
+    distances: Distances = {}
+    for vector in vectors:
+        outputs = model({name: values.as_input() for name, values in vector.inputs.items()})
+        for name, expected in vector.expected.items():
+            distances[name] = max(distances.get(name, 0), expected.distance(outputs[name]))
+    return distances
+
+
+def _gaps(model: Model, graph: str, vectors: list[Vector]) -> dict[int, Distances]:
+    """For each of the graph's vectors, by its place among all."""
+    return {
+        number: _distances(model, [vector]) for number, vector in enumerate(vectors) if vector.graph == graph
+    }
+
+
+def _tolerances(measured: list[tuple[Vector, Distances]], noise: float) -> Distances:
+    needed: Distances = {}
+    for vector, gap in measured:
+        for output, expected in vector.expected.items():
+            largest = max((abs(value or 0) for value in expected.values), default=0)
+            needed[output] = max(needed.get(output, 0), HEADROOM * gap[output], noise * largest)
+    return {output: float(f"{tolerance:.3g}") for output, tolerance in needed.items()}
+
+
+def _fits_json(case: Case) -> bool:
+    """An infinite input, as in an additive mask, would be written as null and read back as NaN."""
+    return not any(np.isinf(array).any() for array in case.inputs.values())
+
+
+def _vector(graph: str, case: Case) -> Vector:
+    inputs = {
+        name: Values(dtype=array.dtype.name, shape=array.shape, values=_listed(array))
+        for name, array in case.inputs.items()
+    }
+    expected = {}
+    for name, answer in case.expected.items():
+        whole = np.full(case.header.shapes[name], np.nan)
+        whole[case.real.get(name, ...)] = np.where(masked_positions(answer), np.nan, answer)
+        every = (whole.size // MOST_VALUES) | 1  # Odd, so that it does not keep hitting the same columns.
+        kept = [None if np.isnan(value) else float(f"{value:.7g}") for value in whole.ravel()[::every]]
+        expected[name] = Values(dtype=answer.dtype.name, shape=whole.shape, every=every, values=kept)
+    return Vector(graph=graph, raw=case.header.raw, inputs=inputs, expected=expected)
+
+
+def _listed(array: Array) -> list[float]:
+    """A float is written with the fewest digits that give it back in its own type."""
+    if array.dtype.kind == "f":
+        return [float(str(value)) for value in array.ravel()]
+    return array.ravel().tolist()

@@ -1,0 +1,124 @@
+import os
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+
+import pytest
+
+from onnxship.core import hashing
+from onnxship.core.prune import prune
+from onnxship.core.store import Entry, cached, in_use
+from support import checkpoints
+from support.steps import Steps
+
+
+class Note(Entry):
+    text: str
+
+
+@pytest.fixture
+def note(tmp_path):
+    def get(**options):
+        def build(folder):
+            get.builds += 1
+            (folder / "file").write_text("content")
+            return Note(text="right")
+
+        return cached(Note, str(tmp_path), build, **options)
+
+    get.builds = 0
+    return get
+
+
+def test_runs_at_once_build_an_entry_once(note):
+    with ThreadPoolExecutor(4) as pool:
+        entries = list(pool.map(lambda _: note(), range(4)))
+    assert note.builds == 1 and all(entry == entries[0] for entry in entries)
+    assert note(force=True).digest == entries[0].digest and note.builds == 2
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda folder: (folder / "file").unlink(),
+        lambda folder: (folder / "file").write_text("cantent"),
+        lambda folder: (folder / "entry.json").write_text("{"),
+        lambda folder: checkpoints.edit_json(folder / "entry.json", record={"text": "wrong"}),
+    ],
+)
+def test_a_damaged_entry_is_rebuilt(note, damage):
+    damage(note().folder)
+    entry = note()
+    assert (note.builds, entry.text, (entry.folder / "file").read_text()) == (2, "right", "content")
+
+
+def test_a_failed_build_leaves_nothing(tmp_path, monkeypatch):
+    def build(folder):
+        (folder / "half").touch()
+        raise RuntimeError
+
+    monkeypatch.setenv("ONNXSHIP_HOME", str(tmp_path))
+    with pytest.raises(RuntimeError):
+        cached(Note, "key", build)
+    assert not list(tmp_path.rglob("half"))
+
+
+def test_pruning_keeps_what_was_used_last_and_does_not_count_a_linked_file(tmp_path, monkeypatch):
+    def entry(name, linked_to=None):
+        def build(folder):
+            if linked_to:
+                (folder / "file").symlink_to(linked_to)
+            else:
+                (folder / "file").write_bytes(bytes(10_000))
+            return Note(text=name)
+
+        found = cached(Note, name, build)
+        time.sleep(0.02)  # The file system's clock ticks coarsely.
+        return found
+
+    monkeypatch.setenv("ONNXSHIP_HOME", str(tmp_path))
+    used_again, stale, new = entry("used again"), entry("stale"), entry("new")
+    (weights := tmp_path / "weights").write_bytes(bytes(10_000))
+    linked = entry("linked", linked_to=weights)
+    entry("used again")
+    (tmp_path / "store/note/killed.partial").mkdir()
+
+    with ThreadPoolExecutor() as pool, in_use():
+        pruning = pool.submit(prune, 25_000)
+        assert not wait([pruning], timeout=0.2).done and stale.folder.exists()
+
+    assert set((tmp_path / "store/note").iterdir()) == {used_again.folder, new.folder, linked.folder}
+    assert 10_000 < pruning.result().freed_bytes < 11_000 and 20_000 < pruning.result().kept_bytes < 25_000
+
+
+def test_a_remembered_hash_is_dropped_when_the_file_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(hashing, "WORTH_REMEMBERING", 0)
+    monkeypatch.setattr(hashing, "SETTLED_SECONDS", -1)
+    (path := tmp_path / "weights").write_text("one")
+    before, stat = hashing.hash_file(path), path.stat()
+    while path.stat().st_ctime_ns == stat.st_ctime_ns:
+        path.write_text("two")
+        os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert hashing.hash_file(path) != before
+
+
+def test_the_fingerprint_follows_the_tokenizer_but_not_the_logs_or_the_place(tiny, copy_of):
+    original, folder = Steps.of(tiny("classifier")).checkpoint.source.fingerprint, copy_of("classifier")
+    (folder / "trainer_state.json").write_text("{}")
+    assert Steps.of(folder).checkpoint.source.fingerprint == original
+    checkpoints.edit_json(folder / "tokenizer_config.json", do_lower_case=False)
+    assert Steps.of(folder).checkpoint.source.fingerprint != original
+
+
+def test_a_rerun_imports_neither_torch_nor_prefect(tiny, tmp_path):
+    assert Steps.of(tiny("classifier")).verified
+    moved = shutil.copytree(tiny("classifier"), tmp_path / "moved")
+    code = (
+        "import sys, onnxship; onnxship.ship; from support.steps import Steps;"
+        f"Steps.of({str(moved)!r}).verified; print({{'torch', 'prefect'}} & set(sys.modules))"
+    )
+    tests = Path(__file__).parents[1]
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tests, text=True).strip() == "set()"

@@ -1,0 +1,168 @@
+from itertools import islice
+
+import numpy as np
+import onnx
+import pytest
+import transformers
+
+from onnxship.benchmark.step import benchmark
+from onnxship.data import builtin
+from onnxship.gate.cases import read_case
+from onnxship.gate.judge import judge
+from onnxship.pipelines.generation.decoding import Stream, context_of
+from onnxship.pipelines.generation.teacher_forcing import Generator, Script
+from onnxship.runtimes.fit import misfit
+from onnxship.runtimes.onnx_runtime import Session
+from onnxship.verify.vectors import check_vectors
+from support import checkpoints
+from support.steps import Steps, assert_card_generates_as
+
+TEXTS = [" ".join(builtin.sentences()[:3]), "dull", "the train from lisbon"]
+PAIR = ["encoder_model", "decoder_model_merged"]
+
+
+@pytest.fixture
+def steps_of(tiny, tmp_path):
+    return lambda kind, **options: Steps.of(
+        tiny(kind), out=tmp_path / "out", max_samples=12, threads=1, **options
+    )
+
+
+def sessions(steps):
+    return {graph.name: Session(steps.optimized.plain(graph.name), 1) for graph in steps.exported.graphs}
+
+
+def generated(steps, inputs, count):
+    decoding, graphs = steps.exported.graphs[-1].decoding, sessions(steps)
+    context, prompt, mask = {}, inputs["input_ids"], inputs["attention_mask"]
+    if decoding.encoder:
+        context = context_of(inputs, graphs[decoding.encoder](inputs)["last_hidden_state"])
+        prompt, mask = np.zeros_like(prompt[:, :1]), np.ones_like(prompt[:, :1])
+    stream = Stream(graphs[decoding.decoder], decoding, context)
+    return np.stack(list(islice(decoding.greedy(stream, prompt, mask), count)), axis=1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "task", "graphs", "main_figure"),
+    [
+        ("windowed_writer", "text-generation", ["model"], "perplexity_rise"),
+        ("translator", "text2text-generation", PAIR, "perplexity_rise"),
+        ("listener", "automatic-speech-recognition", PAIR, "word_error"),
+    ],
+)
+def test_a_checkpoint_becomes_a_release_that_generates(kind, task, graphs, main_figure, steps_of):
+    release = steps_of(kind).release()
+
+    manifest = release.manifest
+    assert (manifest.task, [graph.name for graph in manifest.graphs]) == (task, graphs)
+    decoder, side = manifest.graphs[-1], "decoder." * (len(graphs) - 1)
+    assert f"past_key_values.0.{side}key" in [tensor.name for tensor in decoder.inputs]
+    assert [tensor.name for tensor in decoder.outputs][:2] == ["logits", f"present.0.{side}key"]
+    fp32, int8 = decoder.variants
+    greedy = next(figure for figure in fp32.figures if figure.output == "greedy_tokens")
+    assert fp32.released and (greedy.value, greedy.at_least) == (1, 1) and greedy.count > 80
+    assert int8.figures[0].name == main_figure
+    assert "generation_config.json" in manifest.files and check_vectors(release.folder) == []
+    weights = onnx.load(release.folder / fp32.file).graph.initializer
+    assert sum(sorted(tensor.dims) == [32, len(checkpoints.VOCABULARY)] for tensor in weights) == 1
+    assert all(
+        f"**`{file}`**" in (release.folder / "README.md").read_text() for file in manifest.recommended_files
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "auto"),
+    [
+        ("windowed_writer", "AutoModelForCausalLM"),
+        ("translator", "AutoModelForSeq2SeqLM"),
+        ("listener", "AutoModelForSpeechSeq2Seq"),
+    ],
+)
+def test_the_cards_loop_generates_what_transformers_does(kind, auto, steps_of, tiny):
+    assert_card_generates_as(getattr(transformers, auto).from_pretrained(tiny(kind)), steps_of(kind))
+
+
+@pytest.mark.parametrize(
+    ("kind", "auto", "side"),
+    [("windowed_writer", "AutoModelForCausalLM", "left"), ("translator", "AutoModelForSeq2SeqLM", "right")],
+)
+def test_a_padded_batch_generates_what_transformers_does(kind, auto, side, steps_of, tiny):
+    batch = checkpoints.tokenizer(padding_side=side)(
+        TEXTS, padding=True, return_token_type_ids=False, return_tensors="pt"
+    )
+    model = getattr(transformers, auto).from_pretrained(tiny(kind))
+    model.generation_config.eos_token_id = None
+    expected = model.generate(**batch, max_new_tokens=12, do_sample=False)
+
+    given = generated(steps_of(kind), {name: tensor.numpy() for name, tensor in batch.items()}, 12)
+
+    assert given.tolist() == expected[:, -12:].tolist() and len(np.unique(given)) > 2
+
+
+def test_the_gate_goes_past_the_window_and_keeps_no_whole_logits(steps_of):
+    steps = steps_of("windowed_writer")
+    cases = steps.exported.cases("model")
+    longest, ragged = (read_case(cases.paths(group)[0]) for group in ("longest", "ragged"))
+    assert Script.of(longest.inputs).prompt > 20 and not Script.of(ragged.inputs).mask[:, 0].all()
+    assert longest.expected["log_probs"].shape[-1] == 10
+    assert "chat_template.jinja" in steps.verified.files
+
+
+def test_a_decoder_that_is_right_only_on_the_prompt_fails(steps_of):
+    steps = steps_of("windowed_writer")
+    graph, session = steps.exported.graphs[0], sessions(steps)["model"]
+
+    def forgetful(inputs):
+        return {name: output if name == "logits" else output * 0 for name, output in session(inputs).items()}
+
+    def always_at_the_start(inputs):
+        return session(inputs | {"position_ids": inputs["position_ids"] - inputs["position_ids"][:, :1]})
+
+    def verdict(model):
+        return judge(
+            Generator(graph.decoding, lambda name: model).answer,
+            steps.exported.cases("model"),
+            graph.measure,
+            None,
+        )
+
+    assert verdict(session).reason is None
+    assert verdict(forgetful).reason and verdict(always_at_the_start).reason
+
+
+def test_later_steps_neither_project_nor_copy_the_encoders_states(steps_of):
+    steps = steps_of("listener")
+    decoding, session = steps.exported.graphs[1].decoding, sessions(steps)["decoder_model_merged"]
+    lengths = []
+
+    def watched(inputs):
+        outputs = session(inputs)
+        lengths.append(outputs["present.0.encoder.key"].shape[2])
+        return outputs
+
+    stream = Stream(watched, decoding, {"encoder_hidden_states": np.ones((1, 50, 32), np.float32)})
+    list(islice(decoding.greedy(stream, np.array([[2]]), np.array([[1]])), 3))
+    assert lengths == [50, 0, 0]
+    nodes = onnx.load(steps.optimized.plain("decoder_model_merged")).graph.node
+    assert not any(
+        node.op_type == "Concat" and "past_key_values.0.encoder.key" in node.input for node in nodes
+    )
+    # No spare state is projected and then cut off.
+    assert [node.op_type for node in nodes if "present.0.encoder.key" in node.output] == ["Transpose"]
+
+
+def test_the_benchmark_of_speech_gives_rates(steps_of):
+    steps = steps_of("listener")
+    only_decoder = steps.exported.model_copy(update={"graphs": steps.exported.graphs[1:]})
+    timed = benchmark(steps.checkpoint, only_decoder, steps.verified, steps.settings).graphs[
+        "decoder_model_merged"
+    ]
+    for timing in (timed.pytorch, timed.variants["fp32"]):
+        assert 0 < timing.first_token_ms < timing.p50_ms and timing.tokens_per_second > 0
+        assert timing.real_time_factor == pytest.approx(timing.p50_ms / 5000, abs=1e-4)
+
+
+def test_a_pair_does_not_fit_a_runtime_that_cannot_multiply_empty_tensors(steps_of):
+    path = steps_of("translator").optimized.plain("decoder_model_merged")
+    assert "empty tensors" in misfit(path, steps_of("translator", oldest_runtime="1.19").settings)
+    assert misfit(path, steps_of("translator", oldest_runtime="1.20").settings) is None

@@ -1,0 +1,85 @@
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+from onnxship.core.graph_editing import END, tidy
+from onnxship.optimize.exact import ROTATION
+from onnxship.optimize.passes import fusion
+from onnxship.optimize.passes.grouped_attention import StackQueryHeads
+from onnxship.optimize.passes.rotation import FuseRotation
+from onnxship.runtimes.onnx_runtime import Session
+from support.graphs import as_loaded, graph, normal, operators, run
+from support.steps import Steps
+
+
+def with_shapes(text, **constants):
+    model = graph(text, **{name: np.array(value) for name, value in constants.items()})
+    return ir.passes.common.ShapeInferencePass()(model).model
+
+
+@pytest.mark.parametrize(("axis", "stacked"), [(2, True), (1, False)])
+def test_queries_are_stacked_only_where_neighbours_share_a_head(axis, stacked, tmp_path):
+    text = """(float[2, 6, S, 4] q, float[2, 2, 5, 4] k) => (float[2, 6, S, 5] y, float[2, 2, 5, 4] present) {
+        present = Identity(k) spread = Unsqueeze(present, axis) copies = Expand(spread, wide)
+        repeated = Reshape(copies, flat) keys = Transpose<perm=[0, 1, 3, 2]>(repeated) y = MatMul(q, keys)
+    }"""
+    wide = [2, 2, 3, 5, 4] if stacked else [2, 3, 2, 5, 4]
+    model = with_shapes(text, axis=[axis], wide=wide, flat=[2, 6, 5, 4])
+    q, k = normal(2, 6, 3, 4), normal(2, 2, 5, 4, seed=1)
+    repeated = k.repeat(3, axis=1) if stacked else np.tile(k, (1, 3, 1, 1))
+
+    assert StackQueryHeads()(model).modified == stacked
+
+    tidy(model)
+    assert ("Expand" not in operators(model)) == stacked
+    ir.save(model, tmp_path / "model.onnx")
+    given = Session(tmp_path / "model.onnx", 1)({"q": q, "k": k})["y"]
+    np.testing.assert_allclose(given, q @ repeated.swapaxes(2, 3), atol=1e-5)
+
+
+ROTATED = """(float[B, 3, S, 8] x, float[A, 1, S, 8] cos, float[A, 1, S, 8] sin) => (float[B, 3, S, 8] y) {
+    low = Slice(x, zero, half, last) high = Slice(x, half, end, last) minus = Neg(high)
+    swapped = Concat<axis=-1>(minus, low) straight = Mul(x, cos) turned = Mul(swapped, sin)
+    y = Add(straight, turned)
+}"""
+
+
+@pytest.mark.parametrize("rows_of_angles", [1, 2])
+def test_a_rotation_is_fused_whether_or_not_the_rows_share_their_positions(rows_of_angles, tmp_path):
+    model = with_shapes(ROTATED, zero=[0], half=[4], end=[END], last=[3])
+    angles = np.tile(normal(rows_of_angles, 1, 5, 4, seed=1), 2)
+    inputs = {"x": normal(2, 3, 5, 8), "cos": np.cos(angles), "sin": np.sin(angles)}
+    expected = run(model, tmp_path, **inputs)
+
+    assert FuseRotation()(model).modified and "Neg" not in operators(model)
+
+    np.testing.assert_allclose(run(model, tmp_path, **inputs), expected, atol=1e-5)
+
+
+def test_uneven_halves_are_no_rotation():
+    assert not FuseRotation()(with_shapes(ROTATED, zero=[0], half=[3], end=[END], last=[3])).modified
+
+
+def test_fused_attention_keeps_an_output_with_one_row_a_token(tmp_path):
+    text = """(float[2, 5, 8] x) => (float[10, 8] y) {
+        by_head = Reshape(x, heads) q = Transpose<perm=[0, 2, 1, 3]>(by_head)
+        k_heads = Reshape(x, heads) k = Transpose<perm=[0, 2, 1, 3]>(k_heads)
+        v_heads = Reshape(x, heads) v = Transpose<perm=[0, 2, 1, 3]>(v_heads)
+        keys = Transpose<perm=[0, 1, 3, 2]>(k) scores = MatMul(q, keys) weights = Softmax<axis=-1>(scores)
+        mixed = MatMul(weights, v) by_token = Transpose<perm=[0, 2, 1, 3]>(mixed) y = Reshape(by_token, rows)
+    }"""
+    model, x = with_shapes(text, heads=[2, 5, 2, 4], rows=[-1, 8]), normal(2, 5, 8)
+    expected = run(model, tmp_path, x=x)
+
+    assert fusion.fuse(model) == 1
+
+    np.testing.assert_allclose(run(model, tmp_path, x=x), expected, atol=1e-5)
+
+
+def test_the_passes_find_a_real_decoders_norms_rotation_and_shared_heads(tiny, tmp_path):
+    steps = Steps.of(tiny("windowed_writer"), max_samples=12, threads=1)
+    model = ir.load(steps.optimized.plain("model"))
+
+    assert steps.optimized.graphs["model"].passes == [ROTATION]
+    assert [user.op_type for user in model.graph.outputs[2].consumers()] == ["MatMul"]
+    assert as_loaded(model, tmp_path).count("SimplifiedLayerNormalization") == 3

@@ -1,0 +1,209 @@
+"""Every task, from a tiny checkpoint to a release that is used as its card says."""
+
+import numpy as np
+import onnx
+import pytest
+import soundfile
+import torch
+import transformers
+from safetensors.torch import load_file
+
+from onnxship.data import builtin
+from onnxship.data.row import Row
+from onnxship.gate.cases import read_case
+from onnxship.pipelines.base.hub_task import Sample
+from onnxship.pipelines.registry import open_task
+from onnxship.runtimes.onnx_runtime import Session
+from support.steps import Steps, contents, run_card_example, write_rows
+
+B, S = "batch_size", "sequence_length"
+MASKED = {"input_ids": [B, S], "attention_mask": [B, S]}
+BERT = MASKED | {"token_type_ids": [B, S]}
+AUDIO = {"input_values": [B, S]}
+PIXELS = {"pixel_values": [B, 3, 32, 32]}
+HIDDEN = {"last_hidden_state": [B, S, 32]}
+SPEECH = "automatic-speech-recognition"
+
+KINDS = {
+    "classifier": ("text-classification", "agreement", BERT | {"logits": [B, 2]}),
+    "multi_label": ("text-classification", "agreement", MASKED | {"logits": [B, 3]}),
+    "reranker": ("text-classification", "rank_correlation", BERT | {"logits": [B, 1]}),
+    "left_padded": ("text-classification", "agreement", MASKED | {"logits": [B, 2]}),
+    "tagger": ("token-classification", "agreement", BERT | {"logits": [B, S, 3]}),
+    "answerer": ("question-answering", "agreement", BERT | {"start_logits": [B, S], "end_logits": [B, S]}),
+    "mask_filler": ("fill-mask", "agreement", BERT | {"logits": [B, S, 353]}),
+    "encoder": ("feature-extraction", "cosine", BERT | HIDDEN),
+    "sentence_encoder": ("feature-extraction", "cosine", BERT | HIDDEN | {"sentence_embedding": [B, 16]}),
+    "transcriber": (SPEECH, "word_error", AUDIO | {"logits": [B, "num_frames", 12]}),
+    "phoneme_transcriber": (
+        SPEECH,
+        "token_error",
+        AUDIO | {"attention_mask": [B, S], "logits": [B, "num_frames", 12]},
+    ),
+    "audio_classifier": (
+        "audio-classification",
+        "agreement",
+        AUDIO | {"attention_mask": [B, S], "logits": [B, 3]},
+    ),
+    "image_classifier": ("image-classification", "agreement", PIXELS | {"logits": [B, 3]}),
+    "image_encoder": ("image-feature-extraction", "cosine", PIXELS | {"last_hidden_state": [B, 17, 32]}),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_checkpoint_becomes_a_usable_release(kind, tiny, tmp_path, capsys):
+    task, main_figure, interface = KINDS[kind]
+    steps = Steps.of(tiny(kind), out=tmp_path / "release")
+    release = steps.release()
+
+    (graph,) = release.manifest.graphs
+    assert release.manifest.task == task
+    assert {tensor.name: tensor.shape for tensor in graph.inputs + graph.outputs} == interface
+    fp32, int8 = graph.variants
+    assert fp32.released
+    assert int8.figures[0].name == main_figure
+    assert (release.folder / int8.file).exists() == int8.passed
+    assert int8.recipe.search.trials[0].name.startswith("static" if kind == "image_classifier" else "dynamic")
+    assert max(figure.value for figure in int8.figures if figure.name == "relative_error") < 0.2
+
+    first, second = (read_case(path).expected for path in steps.exported.cases("model").paths("held-out")[:2])
+    assert not all(np.array_equal(first[name], second[name]) for name in first)
+
+    assert {node.domain for node in onnx.load(release.folder / fp32.file).graph.node} == {""}
+    for name, content in contents(release.folder).items():
+        assert str(tmp_path.parent).encode() not in content and b"site-packages" not in content, name
+
+    capsys.readouterr()
+    assert set(run_card_example(release.folder)["outputs"]) == {tensor.name for tensor in graph.outputs}
+    assert capsys.readouterr().out.strip()
+
+
+def run_fp32(steps, inputs):
+    return Session(steps.optimized.plain("model"), 1)(
+        {name: np.asarray(value) for name, value in inputs.items()}
+    )
+
+
+@pytest.mark.parametrize("kind", ["classifier", "left_padded"])
+def test_a_ragged_batch_of_pairs_matches_transformers_row_by_row(kind, tiny):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny(kind))
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(tiny(kind))
+    pairs = [("dull", "the film was a delight"), ("two dogs are running across a snowy field", "the train")]
+    batch = tokenizer(pairs, padding=True, return_tensors="np")
+    assert batch["attention_mask"][0, 0] == (kind != "left_padded")
+
+    logits = run_fp32(Steps.of(tiny(kind)), batch)["logits"]
+
+    for row, pair in zip(logits, pairs, strict=True):
+        alone = model(**tokenizer(*pair, return_tensors="pt")).logits[0]
+        np.testing.assert_allclose(row, alone.detach(), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["transcriber", "phoneme_transcriber"])
+def test_ragged_clips_match_transformers_with_and_without_a_mask(kind, tiny):
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(tiny(kind))
+    clips = [
+        soundfile.read(clip)[0][:length] for clip, length in zip(builtin.clips(), (9000, 21000), strict=False)
+    ]
+    batch = extractor(clips, sampling_rate=16000, padding=True, return_tensors="pt")
+    batch = {name: value if value.is_floating_point() else value.long() for name, value in batch.items()}
+    expected = transformers.AutoModelForCTC.from_pretrained(tiny(kind))(**batch).logits.detach()
+
+    np.testing.assert_allclose(run_fp32(Steps.of(tiny(kind)), batch)["logits"], expected, atol=1e-3)
+
+
+def test_the_sentence_embedding_is_pooled_projected_and_normalised(tiny):
+    folder = tiny("sentence_encoder")
+    texts = ["dull", "two dogs are running across a snowy field"]
+    tokenizer, model = (
+        auto.from_pretrained(folder) for auto in (transformers.AutoTokenizer, transformers.AutoModel)
+    )
+    dense = load_file(folder / "2_Dense/model.safetensors")
+    steps = Steps.of(folder)
+
+    vectors = run_fp32(steps, tokenizer(texts, padding=True, return_tensors="np"))["sentence_embedding"]
+
+    for vector, text in zip(vectors, texts, strict=True):
+        mean = model(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(dim=0)
+        projected = torch.tanh(dense["linear.weight"] @ mean + dense["linear.bias"])
+        np.testing.assert_allclose(vector, (projected / projected.norm()).detach(), atol=1e-5)
+    assert steps.exported.max_length == 48
+
+
+def test_the_gate_tries_shapes_that_were_not_traced(tiny):
+    cases = Steps.of(tiny("reranker")).exported.cases("model")
+    masks = {
+        group: read_case(cases.paths(group)[0]).inputs["attention_mask"]
+        for group in ("shortest", "longest", "ragged")
+    }
+    assert masks["shortest"].shape == (1, 3)
+    assert masks["longest"].shape == (1, 64)
+    assert len(masks["ragged"]) == 3 and not masks["ragged"].all()
+
+
+def test_a_tied_table_is_stored_once(tiny):
+    steps = Steps.of(tiny("mask_filler"))
+    for path in (steps.optimized.plain("model"), steps.candidates.folder / "onnx/model_quantized.onnx"):
+        tables = [tensor for tensor in onnx.load(path).graph.initializer if sorted(tensor.dims) == [32, 353]]
+        assert len(tables) == 1
+
+
+def test_labels_are_scored_by_id_or_name_and_unknown_ones_are_counted(tiny, tmp_path):
+    classify = transformers.pipeline("text-classification", str(tiny("classifier")))
+    texts = builtin.sentences()[:7]
+    given = [answer["label"] for answer in classify(texts)]
+    ids = [["negative", "positive"].index(label) for label in given]
+    labels = [given[0], given[1].upper(), ids[2], str(ids[3]), 1 - ids[4], "neutral", None]
+    rows = [{"text": text, "label": label, "extra": []} for text, label in zip(texts, labels, strict=True)]
+    rows.append({"text": "dull " * 100})
+    steps = Steps.of(
+        tiny("classifier"), data=write_rows(tmp_path / "rows.jsonl", rows[:1] + rows[:6] + rows[7:])
+    )
+
+    accuracy = steps.verdict("fp32").figures[-1]
+
+    assert (accuracy.name, accuracy.value, accuracy.reference, accuracy.count) == ("accuracy", 0.8, 0.8, 5)
+    assert steps.exported.notes == [
+        "1 of 7 rows were longer than the limit, and were cut.",
+        "1 labels in the data are not among the model's, and were not scored.",
+    ]
+
+
+def truth_of(folder, tmp_path, row):
+    task = open_task(folder, Steps.of(folder, data=tmp_path / "rows.jsonl").settings)
+    return task.encode_row(task.read(Row(row, "Line 1")))[1]
+
+
+def test_tags_land_on_each_words_first_token(tiny, tmp_path):
+    row = {"tokens": ["the", "3.5", "Lisbon"], "tags": ["O", 2, "B-LOC"]}
+    assert truth_of(tiny("tagger"), tmp_path, row) == [(1, 0), (2, 2), (5, 1)]
+
+
+def test_an_answer_is_looked_for_in_the_context_only(tiny, tmp_path):
+    row = {"question": "what train ?", "context": "From Lisbon", "answers": {"text": ["Lisbon"]}}
+    assert truth_of(tiny("answerer"), tmp_path, row) == {
+        "first_token": 5,
+        "offsets": [(0, 4), (5, 11)],
+        "text": "From Lisbon",
+        "answers": ["Lisbon"],
+    }
+
+
+@pytest.mark.parametrize("label", [["news", "food"], [0, 2], [1, 0, 1], [1.0, 0.0, 1.0]])
+def test_several_labels_can_be_names_ids_or_flags(label, tiny, tmp_path):
+    assert truth_of(tiny("multi_label"), tmp_path, {"text": "dull", "label": label}) == [0, 2]
+
+
+def test_a_stereo_clip_at_another_rate_is_mixed_and_resampled(tiny, tmp_path):
+    def tone(rate):
+        return np.sin(2 * np.pi * 440 * np.arange(rate) / rate) / 2
+
+    soundfile.write(tmp_path / "stereo.wav", np.stack([tone(44100)] * 2, axis=1), 44100)
+    task = open_task(tiny("transcriber"), Steps.of(tiny("transcriber")).settings)
+
+    read, made = (
+        task.encode([Sample(clip, "")]).tensors["input_values"]
+        for clip in (tmp_path / "stereo.wav", tone(16000))
+    )
+
+    np.testing.assert_allclose(read[0, 100:-100], made[0, 100:-100], atol=0.01)

@@ -1,0 +1,143 @@
+"""What a run decides before it exports: unchanged, or rebuilt and why."""
+
+import errno
+import math
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+from onnxship.core import store
+from onnxship.core.errors import OutsideFault, TransientFault
+from onnxship.publish.preflight import load_and_plan
+from onnxship.settings import Settings
+from support import checkpoints
+from support.nights import night, retrain
+from support.steps import contents, write_rows
+
+REPO = "acme/tiny-onnx"
+
+
+@pytest.fixture
+def source(copy_of):
+    return copy_of("classifier")
+
+
+@pytest.fixture(params=["folder", "repo"])
+def options(request, hub, tmp_path):
+    return {"out": tmp_path / "out", "variants": "fp32", "push": REPO if request.param == "repo" else None}
+
+
+@pytest.fixture
+def pushed(hub, tmp_path):
+    return {"out": tmp_path / "out", "variants": "fp32", "push": REPO}
+
+
+@pytest.fixture
+def upgrade(monkeypatch):
+    return lambda: monkeypatch.setitem(store.library_versions(), "onnxruntime", "99.0")
+
+
+def plan(source, **options):
+    return load_and_plan(Settings.parse({"source": source, **options}))[1]
+
+
+def test_each_change_is_named_and_nothing_else_counts(source, options, upgrade, tmp_path):
+    assert night(source, **options).reasons == ["new"]
+    moved = shutil.copytree(source, tmp_path / "elsewhere", copy_function=shutil.copyfile)
+    (moved / "trainer_state.json").write_text("{}")
+    assert plan(moved, **options, timeout=5).standing.status == "unchanged"
+
+    rows = write_rows(tmp_path / "rows.jsonl", [{"text": "the train"}])
+    assert plan(source, **options, data=rows).reasons == ["data"]
+    assert plan(source, **options, opset=17).reasons == ["settings"]
+    assert plan(source, **options, threads=2).reasons == ["settings"]
+    assert plan(source, **options, force=True).reasons == ["forced"]
+    checkpoints.edit_json(moved / "tokenizer_config.json", do_lower_case=False)
+    assert plan(moved, **options).reasons == ["tokenizer"]
+    assert plan(retrain(moved), **options).reasons == ["weights", "tokenizer"]
+    upgrade()
+    assert plan(source, **options).reasons == ["libraries"]
+
+
+def test_a_new_worker_downloads_the_release_and_builds_nothing(source, pushed, hub, tmp_path, monkeypatch):
+    first = night(source, **pushed)
+    monkeypatch.setenv("ONNXSHIP_HOME", str(tmp_path / "empty"))
+
+    again = night(source, **pushed | {"out": tmp_path / "other"})
+
+    assert again.status == "unchanged" and contents(again.folder) == contents(first.folder)
+    assert len(hub.repos[REPO].commits) == 1 and not (tmp_path / "empty/store/export").exists()
+
+
+@pytest.mark.parametrize("written_in", ["repo", "folder"])
+def test_the_users_text_is_published_once_though_the_folder_has_it_too(
+    source, pushed, hub, written_in, tmp_path
+):
+    def live_readme():
+        return hub.repos[REPO].files()["README.md"]
+
+    note = b"\nAsk the speech team.\n"
+    if written_in == "repo":
+        night(source, **pushed)
+        hub.repos[REPO].commit({"README.md": live_readme() + note})
+        pushed["out"] = tmp_path / "new-worker"
+    else:
+        readme = night(source, **pushed | {"push": None}).folder / "README.md"
+        readme.write_bytes(readme.read_bytes() + note)
+    night(source, **pushed)
+    assert (pushed["out"] / "README.md").read_bytes().endswith(note)
+
+    assert night(source, **pushed, budget={"agreement": 0.99}).published.changed
+
+    assert live_readme().endswith(note) and live_readme().count(note) == 1
+
+
+def test_a_damaged_folder_is_mended(source, options):
+    whole = contents(night(source, **options).folder)
+    (options["out"] / "onnx/model.onnx").write_bytes(b"damaged")
+    assert contents(night(source, **options).folder) == whole
+
+
+@pytest.mark.parametrize("has_folder", [True, False])
+@pytest.mark.parametrize("damage", [{"onnx/model.onnx": b"other"}, {"tokenizer.json": None}])
+def test_a_damaged_repo_is_mended(source, pushed, hub, damage, has_folder):
+    whole = contents(night(source, **pushed).folder)
+    hub.repos[REPO].commit(damage)
+    if not has_folder:
+        shutil.rmtree(pushed["out"])
+    assert night(source, **pushed).reasons == ["damaged"]
+    assert whole.items() <= hub.repos[REPO].files().items()
+
+
+def test_an_upgrade_alone_is_verified_once_and_published_only_if_asked(source, pushed, hub, upgrade):
+    night(source, **pushed)
+    upgrade()
+
+    rebuilt, again = night(source, **pushed), night(source, **pushed)
+
+    assert rebuilt.reasons == ["libraries"] and rebuilt.manifest.libraries["onnxruntime"] == "99.0"
+    assert again.status == "unchanged" and len(hub.repos[REPO].commits) == 1
+    assert all("not published" in release.warnings[0] for release in (rebuilt, again))
+    assert night(source, **pushed, publish_upgrades=True).published.changed
+
+
+def test_a_failed_upload_resumes_without_an_export(source, pushed, hub, monkeypatch):
+    hub.fail("commit", 503, times=math.inf)
+    with pytest.raises(TransientFault):
+        night(source, **pushed)
+    hub.heal()
+    monkeypatch.setattr(store, "_build", lambda *_: pytest.fail("a step ran again"))
+    assert night(source, **pushed).published.changed
+
+
+def test_a_full_disk_leaves_the_last_release_whole(source, options, hub, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    whole = contents(night(source, **options).folder)
+    monkeypatch.setattr("onnxship.release.assembly.shutil", SimpleNamespace(copyfile=full))
+    with pytest.raises(OutsideFault, match="disk filled up"):
+        night(source, **options, budget={"agreement": 0.99})
+    assert contents(options["out"]) == whole
+    assert all(len(repo.commits) == 1 for repo in hub.repos.values())

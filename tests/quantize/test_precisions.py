@@ -1,0 +1,186 @@
+"""Each precision on small graphs whose faults are known."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+from onnxship.core.graph_files import save_graph, weight_bytes
+from onnxship.quantize.recipes.half import range_figure, to_half
+from onnxship.quantize.recipes.precisions import Plan, Precision
+from onnxship.quantize.recipes.quantizer import Workshop
+from onnxship.quantize.search.starting_plans import BLOCKWISE, FOUR_BIT, INT8, WEIGHT_ONLY
+from support.graphs import graph, normal, operators, relative_error, run, saved_with_cases
+
+DYNAMIC, STATIC, _ = INT8
+PRODUCT = "(float[N, 64] x) => (float[N, 64] y) { y = MatMul(x, w) }"
+LOOKUP = "(int64[N] x) => (float[N, W] y) { y = Gather(w, x) }"
+ROWS = [normal(20, 64, seed=seed) for seed in range(1, 12)]
+
+
+@pytest.fixture
+def quantized(tmp_path):
+    """The graph under a plan, and its error on the last row, which did not calibrate it."""
+
+    def make(plan, text, rows=ROWS, **weights):
+        folder = Path(tempfile.mkdtemp(dir=tmp_path))
+        working, cases = saved_with_cases(graph(text, **weights), folder, rows[:-1])
+        model = Workshop(working, folder / "workshop", cases.paths("tuning"), 1).build(plan)
+        expected = run(graph(text, **weights), folder, x=rows[-1])
+        return model, relative_error(run(model, folder, x=rows[-1]), expected)
+
+    return make
+
+
+@pytest.mark.parametrize("plan", [DYNAMIC, STATIC, BLOCKWISE], ids=lambda plan: plan.name)
+def test_weights_and_inputs_at_their_maximum_do_not_saturate(plan, quantized):
+    ones = np.ones((64, 64), np.float32)
+    model, error = quantized(plan, PRODUCT, [ones] * 2, w=ones)
+    assert error < 1e-5
+    for value in (value for value in model.graph.initializers.values() if value.dtype == ir.DataType.INT8):
+        assert 2 * 255 * int(value.const_value.numpy().max()) < 2**15
+
+
+@pytest.mark.parametrize(
+    ("plan", "operator", "most"),
+    [
+        (DYNAMIC, "DynamicQuantizeLinear", 0.02),
+        (STATIC, "QuantizeLinear", 0.02),
+        (WEIGHT_ONLY, "MatMul", 0.01),
+        (BLOCKWISE, "MatMulNBits", 0.01),
+        (FOUR_BIT, "MatMulNBits", 0.12),
+    ],
+)
+def test_a_gemm_keeps_its_bias_and_its_transposed_weight(plan, operator, most, quantized):
+    text = "(float[N, 50] x) => (float[N, 96] y) { y = Gemm<transB=1>(x, w, b) }"
+    model, error = quantized(plan, text, [row[:, :50] for row in ROWS], w=normal(96, 50), b=5 * normal(96))
+    assert operator in operators(model) and 0 < error < most
+    assert weight_bytes(model) < 96 * 50 * 4 / 2
+
+
+@pytest.mark.parametrize(("plan", "most"), [(DYNAMIC, 0.01), (FOUR_BIT, 0.1)])
+def test_one_large_row_does_not_spoil_the_rest_of_a_table(plan, most, quantized):
+    table = normal(50, 70)
+    table[7] *= 1000
+    table[8] = 0
+    assert 0 < quantized(plan, LOOKUP, [np.arange(8, 50)], w=table)[1] < most
+
+
+@pytest.mark.parametrize("plan", [DYNAMIC, WEIGHT_ONLY, BLOCKWISE, FOUR_BIT], ids=lambda plan: plan.name)
+def test_a_tied_table_is_stored_once(plan, quantized):
+    text = "(int64[N] x) => (float[N, 200] y) { e = Gather(w, x) t = Transpose(w) y = MatMul(e, t) }"
+    model, error = quantized(plan, text, [np.arange(200)] * 2, w=normal(200, 64))
+    assert weight_bytes(model) < 1.3 * 200 * 64 and error < (0.15 if plan is FOUR_BIT else 0.03)
+
+
+@pytest.mark.parametrize("plan", [DYNAMIC, STATIC, WEIGHT_ONLY, FOUR_BIT], ids=lambda plan: plan.name)
+def test_a_tied_head_keeps_its_loudest_directions_in_floats(plan, quantized):
+    text = """(int64[N] x) => (float[N, 200] y) {
+        e = Gather(w, x) h = Add(e, loud) t = Transpose(w) product = MatMul(h, t) y = Add(product, bias)
+    }"""
+    weights = {"w": normal(200, 64), "loud": 100 * normal(64, seed=1), "bias": 100 * normal(200)}
+    split, whole = (quantized(plan, text, [np.arange(200)] * rows, **weights) for rows in (2, 1))
+    assert split[1] < whole[1] / 10 and weight_bytes(split[0]) < weight_bytes(whole[0]) * 1.25
+
+
+def test_a_loud_channel_is_smoothed_and_quiet_ones_are_left_alone(quantized):
+    loud, w = np.where(np.arange(64) == 5, 200, 1).astype(np.float32), normal(64, 64)
+    plain, smoothed = (
+        quantized(DYNAMIC, PRODUCT, [row * gain for row in ROWS], w=w / gain[:, None])
+        for gain in (loud**0, loud)
+    )
+    assert operators(plain[0])[0] == "DynamicQuantizeLinear" and operators(smoothed[0])[0] == "Mul"
+    uncalibrated = quantized(DYNAMIC, PRODUCT, [ROWS[0] * loud], w=w / loud[:, None])
+    assert smoothed[1] < uncalibrated[1] / 5
+
+
+def test_the_bias_makes_up_for_rounding_on_the_mean_input(quantized):
+    rows, plan = [row / 100 + 1 for row in ROWS], replace(FOUR_BIT, compensated=False)
+    corrected, uncorrected = (
+        quantized(plan, PRODUCT, some, w=normal(64, 64))[1] for some in (rows, rows[-1:])
+    )
+    assert corrected < uncorrected / 5
+
+
+def test_compensated_rounding_loses_less_on_correlated_inputs(quantized):
+    rows = [row[:, :8] @ normal(8, 64) for row in ROWS]
+    nearest, compensated = (
+        quantized(replace(FOUR_BIT, compensated=flag), PRODUCT, rows, w=normal(64, 64, seed=99))[1]
+        for flag in (False, True)
+    )
+    assert compensated < nearest / 2
+
+
+@pytest.mark.parametrize(
+    "plan", [DYNAMIC, replace(STATIC, compensated=True), WEIGHT_ONLY], ids=lambda plan: plan.name
+)
+def test_a_convolution_over_time_is_a_product_on_windows(plan, quantized):
+    text = "(float[N, 16, T] x) => (float[N, 24, U] y) { y = Conv<strides=[2], pads=[1, 2]>(x, w, b) }"
+    rows = [normal(2, 16, length, seed=length) for length in range(50, 60)]
+    model, error = quantized(plan, text, rows, w=normal(24, 16, 3), b=normal(24))
+    assert ("MatMulInteger" in operators(model)) == (plan is not WEIGHT_ONLY) and 0 < error < 0.025
+
+
+def test_a_residual_cnn_is_calibrated_on_rows_of_different_sizes_and_a_layer_can_stay_float(quantized):
+    text = """(float[N, 4, H, W] x) => (float[N, 8, A, B] y) {
+        a = Conv(x, first) r = Relu(a) p = MaxPool<kernel_shape=[2, 2]>(r)
+        c = Conv<group=2, pads=[1, 1, 1, 1]>(p, second, b) s = Add(c, p) y = Relu(s)
+    }"""
+    weights = {"first": normal(8, 4, 3, 3), "second": normal(8, 4, 3, 3, seed=1) / 6, "b": normal(8)}
+    rows = [normal(1, 4, size, 30, seed=size) for size in range(30, 40)]
+    whole, error = quantized(STATIC, text, rows, **weights)
+    partial, less = quantized(STATIC.raising({"first": Precision.FLOAT}), text, rows, **weights)
+    assert 0 < less < error < 0.03
+    assert "first" in partial.graph.initializers and "first" not in whole.graph.initializers
+
+
+def test_layers_that_share_an_input_are_one_block_and_a_small_head_is_none(tmp_path):
+    text = """(float[N, 64] x) => (float[N, 2] y) {
+        q = MatMul(x, query) k = MatMul(x, key) s = Mul(q, k) y = MatMul(s, head)
+    }"""
+    model = graph(text, query=normal(64, 64), key=normal(64, 64), head=normal(64, 2))
+    workshop = Workshop(saved_with_cases(model, tmp_path)[0], tmp_path / "workshop", [], 1)
+    assert list(workshop.blocks) == ["query, key"]
+    assert (
+        operators(workshop.build(Plan("", {"linear": Precision.DYNAMIC}))).count("DynamicQuantizeLinear") == 1
+    )
+
+
+def in_half(text, rows, folder, **weights):
+    typed = ir.passes.common.ShapeInferencePass()(graph(text, **weights)).model
+    working, cases = saved_with_cases(typed, folder, rows[:-1], rows[-1:])
+    model, _ = to_half(working / "plain.onnx", cases.paths("tuning"), 1)
+    types = {node.op_type: node.outputs[0].dtype for node in model.graph}
+    error = relative_error(run(model, folder, x=rows[-1]), run(graph(text, **weights), folder, x=rows[-1]))
+    save_graph(model, folder / "half.onnx")
+    return types, error, range_figure(folder / "half.onnx", cases.paths("held-out"), 1)
+
+
+def test_fp16_keeps_a_handwritten_norm_of_large_activations_in_fp32(tmp_path):
+    text = """(float[N, 64] x) => (float[N, 64] y) {
+        h = MatMul(x, w) square = Mul(h, h) mean = ReduceMean(square) safe = Add(mean, epsilon)
+        root = Sqrt(safe) y = Div(h, root)
+    }"""
+    types, error, check = in_half(
+        text, ROWS, tmp_path, w=40 * normal(64, 64), epsilon=np.float32(1e-12).reshape(())
+    )
+    assert types["MatMul"] == types["Div"] == ir.DataType.FLOAT16
+    assert types["Mul"] == types["Add"] == ir.DataType.FLOAT
+    assert 0 < error < 2e-3 and check.passed
+
+
+def test_fp16_keeps_a_weight_beyond_its_range(tmp_path):
+    w, rows = normal(64, 64), [row * (np.arange(64) > 0).astype(np.float32) for row in ROWS]
+    w[0, 0] = 100_000
+    assert in_half(PRODUCT, rows, tmp_path, w=w)[0]["MatMul"] == ir.DataType.FLOAT
+
+
+def test_an_overflow_that_the_cpu_hides_fails_the_range_check(tmp_path):
+    text = "(float[N, 64] x) => (float[N, 64] y) { h = MatMul(x, w) y = Div(h, ten) }"
+    check = in_half(
+        text, [*ROWS, 5000 * ROWS[0]], tmp_path, w=normal(64, 64), ten=np.float32(10).reshape(())
+    )[2]
+    assert not check.passed

@@ -1,0 +1,200 @@
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from onnxship.core.graph_files import save_graph, weight_bytes
+from onnxship.gate.budget import Budget
+from onnxship.gate.cases import Case
+from onnxship.gate.harness import Harness
+from onnxship.gate.judge import judge
+from onnxship.gate.measures import ClassScores, Embeddings, SpokenWords
+from onnxship.quantize.candidates import NotApplicable, last_recipe, make_variant, open_workshop
+from onnxship.quantize.recipes import quantizer as workshop
+from onnxship.quantize.search import trials
+from onnxship.quantize.search.forecast import forecast
+from onnxship.runtimes.onnx_runtime import Session
+from onnxship.settings import Settings
+from support import checkpoints
+from support.graphs import graph, normal, saved_with_cases
+from support.steps import Steps
+
+MEASURE = Embeddings(output="y")
+# One token is huge on its way through `fragile`, which leaves no steps for the others in 8 bits.
+STACK = """(float[N, 64] x) => (float[N, 64] y) {
+    a = MatMul(x, first) loud = Mul(a, gain) b = MatMul(loud, fragile) quiet = Div(b, gain)
+    c = MatMul(quiet, third) y = MatMul(c, fourth)
+}"""
+
+
+def stack(gain=300):
+    names = ("first", "fragile", "third", "fourth")
+    weights = {name: np.linalg.qr(normal(64, 64, seed=seed))[0] for seed, name in enumerate(names)}
+    return graph(STACK, gain=np.array([gain, *[1] * 7], np.float32)[:, None], **weights)
+
+
+@pytest.fixture(autouse=True)
+def counted_time(monkeypatch):
+    """In place of the clock: a plan's time is that of its blocks, and each pass saves a tenth."""
+    cost = {"dynamic int8": 1, "static int8": 1.2, "8-bit blocks": 3}
+
+    def timed(self, attempt):
+        blocks = self.workshop.blocks.values()
+        attempt.seconds = sum(cost.get(attempt.plan.of(block), 2) for block in blocks)
+        attempt.seconds *= 0.9 ** len(set(attempt.plan.passes) - {"padding skipped"})
+        return attempt.seconds
+
+    monkeypatch.setattr(trials.Trials, "timed", timed)
+
+
+@pytest.fixture
+def search(tmp_path):
+    def run(model, variant="int8", tuning=16, remembered=None, passes=(), shape=(8, 64), **options):
+        folder, rows = (
+            Path(tempfile.mkdtemp(dir=tmp_path)),
+            [normal(*shape, seed=seed) for seed in range(100, 140)],
+        )
+        working, cases = saved_with_cases(model, folder, rows[:tuning], rows[tuning:])
+        settings, unseen = Settings(source="a", threads=1, **options), folder / "unseen"
+        unseen.mkdir()
+        for path in cases.paths("held-out"):  # The search may count them, and no more.
+            path.rename(unseen / path.name)
+            path.touch()
+        shop = open_workshop(working, folder, cases, settings)
+        made, recipe = make_variant(
+            variant, shop, list(passes), Harness("model", cases, MEASURE), settings, remembered
+        )
+        for path in unseen.iterdir():
+            path.replace(cases.folder / path.name)
+        save_graph(made, folder / "made.onnx")
+        budget = Budget(MEASURE.limits, settings.budget, variant)
+        return recipe, judge(Session(folder / "made.onnx", 1), cases, MEASURE, budget), weight_bytes(made)
+
+    return run
+
+
+def test_the_fastest_recipe_that_fits_is_taken_whole(search):
+    recipe, finding, _ = search(stack(gain=1))
+    assert (recipe.name, recipe.raised, finding.reason) == ("dynamic", {}, None)
+    assert {"dynamic", "static", "weight-only"} <= {trial.name for trial in recipe.search.trials}
+
+
+def test_only_the_block_that_does_the_harm_is_raised(search):
+    recipe, finding, _ = search(stack())
+    assert (recipe.raised, finding.reason) == ({"fragile": "int8 weights"}, None)
+    assert recipe.search.sensitivities[0].harm > 0.9 and recipe.search.trials[0].budget_used > 1
+
+
+def test_a_looser_budget_raises_nothing(search):
+    assert search(stack(gain=25))[0].raised
+    assert not search(stack(gain=25), budget={"cosine": 0.95, "worst_cosine": 0.9})[0].raised
+
+
+def test_the_last_recipe_is_tried_first_and_dropped_when_it_no_longer_fits(search):
+    easy = search(stack(gain=1))[0]
+    assert [trial.name for trial in search(stack(gain=2), remembered=easy)[0].search.trials] == [
+        "the last release's recipe"
+    ]
+    recipe, finding, _ = search(stack(), remembered=easy)
+    assert list(recipe.raised) == ["fragile"] and finding.reason is None
+
+
+def test_the_last_recipe_comes_from_the_release_that_is_replaced(tiny, tmp_path):
+    steps = Steps.of(tiny("classifier"), out=tmp_path / "out")
+    assert last_recipe("model", "int8", steps.settings) is None
+    assert steps.release().manifest.verdicts[1].recipe == last_recipe("model", "int8", steps.settings)
+    assert last_recipe("model", "int8", steps.settings.model_copy(update={"goal": "size"})) is None
+
+
+def test_a_pass_is_kept_only_if_it_is_faster(search):
+    recipe = search(stack(gain=1), passes=["head row only", "padding skipped"])[0]
+    assert recipe.passes == ["head row only"]
+    assert recipe.search.pass_speedups == {"head row only": 1.111, "padding skipped": 1}
+
+
+def test_with_no_time_the_safest_recipe_is_given(search):
+    recipe, finding, _ = search(stack(), search_seconds=0)
+    assert (recipe.name, recipe.search.timed_out, finding.reason) == ("weight-only", True, None)
+
+
+def test_q4_raises_blocks_only_as_far_as_it_stays_small(search):
+    fits, refused = (search(stack(gain=1), "q4", budget={"cosine": cosine}) for cosine in (0.97, 0.9999))
+    assert fits[1].reason is None and not fits[0].raised
+    assert refused[1].reason and fits[2] < refused[2] <= weight_bytes(stack()) / 5
+
+
+def test_compensated_rounding_is_not_scored_on_the_rows_that_it_was_fitted_to(search):
+    """Two rows calibrate, which are so few that the rounding can all but cancel on them."""
+    recipe, finding, _ = search(stack(gain=1), "q4", tuning=4)
+    expected, measured = recipe.search.trials[0].figure, {f.name: f.value for f in finding.figures}
+    assert 1 - expected.value == pytest.approx(1 - measured[expected.name], rel=0.25)
+
+
+def test_q4_never_raises_a_convolution_into_blocks(search):
+    text = """(float[N, 4, 8, 8] x) => (float[N, 256] y) {
+        c = Conv<pads=[1, 1, 1, 1]>(x, kernel) flat = Flatten(c) a = MatMul(flat, first) y = MatMul(a, second)
+    }"""
+    model = graph(text, kernel=normal(4, 4, 3, 3), first=normal(256, 256), second=normal(256, 256, seed=1))
+    recipe = search(model, "q4", shape=(1, 4, 8, 8), budget={"cosine": 0.9999})[0]
+    assert {entry.block for entry in recipe.search.sensitivities} == {"first", "second"}
+
+
+def test_without_tuning_rows_nothing_is_calibrated(search):
+    cnn = graph("(float[N, 4, H, W] x) => (float[N, 32, A, B] y) { y = Conv(x, w) }", w=normal(32, 4, 3, 3))
+    recipe = search(cnn, tuning=0, shape=(1, 4, 8, 8))[0]
+    assert (recipe.name, recipe.details["calibration_rows"]) == ("weight-only", 0)
+
+
+@pytest.mark.parametrize("variant", ["int8", "q4", "fp16"])
+def test_a_graph_without_weights_gives_no_file(variant, search):
+    with pytest.raises(NotApplicable, match="nothing to quantize"):
+        search(graph("(float[N, 64] x) => (float[N, 64] y) { y = Relu(x) }"), variant)
+
+
+def test_the_forecast_of_a_rate_is_closer_to_the_truth_than_the_count_on_the_same_rows():
+    measure, random, noise = ClassScores(classes=2), np.random.default_rng(0), 0.05
+    truth = 1 - np.arctan(noise) / np.pi
+    forecasts, counts = [], []
+    for _ in range(20):
+        theirs = random.normal(size=(100, 1, 2))
+        ours = theirs + noise * random.normal(size=theirs.shape)
+        cases = [Case.of("tuning", {"y": y}, {"logits": x}, {}) for x, y in zip(theirs, ours, strict=True)]
+        budget = Budget(measure.limits, {"minority_agreement": 0, "relative_error": 1})
+        told = forecast(lambda inputs: {"logits": inputs["y"]}, cases, measure, budget, 400)
+        assert told.used > (1 - told.figure.value) / 0.02
+        forecasts.append(told.figure.value)
+        counts.append((theirs.argmax(axis=-1) == ours.argmax(axis=-1)).mean())
+    assert np.abs(np.array(forecasts) - truth).mean() < np.abs(np.array(counts) - truth).mean() / 2
+
+
+def test_transcripts_that_happen_not_to_change_do_not_hide_noisy_scores(tmp_path):
+    checkpoints.tokenizer().save_pretrained(tmp_path)
+    measure, random = SpokenWords().with_tokenizer(tmp_path / "tokenizer.json"), np.random.default_rng(0)
+    words = np.array([checkpoints.tokenizer().encode("the train was dull " * 10, add_special_tokens=False)])
+
+    def expected_error(noise):
+        cases = []
+        for scores in random.normal(size=(20, 1, 40, 3)):
+            ours = {"log_probs": scores + noise * random.normal(size=scores.shape), "transcript": words}
+            cases.append(Case.of("tuning", ours, {"log_probs": scores, "transcript": words}, {}))
+        return forecast(lambda ours: ours, cases, measure, Budget(measure.limits, {}), 60)
+
+    quiet, noisy = expected_error(0.005), expected_error(0.1)
+    assert quiet.fits and not noisy.fits
+    assert noisy.figure.value == pytest.approx(2 * np.arctan(0.1) / np.pi, rel=0.25)
+
+
+def test_a_recipe_that_fails_costs_only_itself(search, monkeypatch):
+    def broken(*arguments):
+        raise ValueError("no such kernel")
+
+    monkeypatch.setattr(workshop, "write_product", broken)
+    recipe, finding, _ = search(stack(gain=1))
+    assert (recipe.name, finding.reason) == ("weight-only", None)
+
+
+def test_a_cnn_gets_no_q4_file(search):
+    cnn = graph("(float[N, 4, H, W] x) => (float[N, 32, A, B] y) { y = Conv(x, w) }", w=normal(32, 4, 3, 3))
+    with pytest.raises(NotApplicable, match="most of its weights are neither"):
+        search(cnn, "q4", shape=(1, 4, 8, 8))
