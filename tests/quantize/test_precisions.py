@@ -11,7 +11,7 @@ import pytest
 from onnxship.core.graph_files import save_graph, weight_bytes
 from onnxship.quantize.recipes.half import range_figure, to_half
 from onnxship.quantize.recipes.precisions import Plan, Precision
-from onnxship.quantize.recipes.quantizer import Workshop
+from onnxship.quantize.recipes.quantizer import Quantizer
 from onnxship.quantize.search.starting_plans import BLOCKWISE, FOUR_BIT, INT8, WEIGHT_ONLY
 from support.graphs import graph, normal, operators, relative_error, run, saved_with_cases
 
@@ -28,7 +28,7 @@ def quantized(tmp_path):
     def make(plan, text, rows=ROWS, **weights):
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
         working, cases = saved_with_cases(graph(text, **weights), folder, rows[:-1])
-        model = Workshop(working, folder / "workshop", cases.paths("tuning"), 1).build(plan)
+        model = Quantizer(working, folder / "quantizer", cases.paths("tuning"), 1).build(plan)
         expected = run(graph(text, **weights), folder, x=rows[-1])
         return model, relative_error(run(model, folder, x=rows[-1]), expected)
 
@@ -98,7 +98,7 @@ def test_a_loud_channel_is_smoothed_and_quiet_ones_are_left_alone(quantized):
 
 
 def test_the_bias_makes_up_for_rounding_on_the_mean_input(quantized):
-    rows, plan = [row / 100 + 1 for row in ROWS], replace(FOUR_BIT, compensated=False)
+    rows, plan = [row / 100 + 1 for row in ROWS], replace(FOUR_BIT, gptq=False)
     corrected, uncorrected = (
         quantized(plan, PRODUCT, some, w=normal(64, 64))[1] for some in (rows, rows[-1:])
     )
@@ -108,14 +108,14 @@ def test_the_bias_makes_up_for_rounding_on_the_mean_input(quantized):
 def test_compensated_rounding_loses_less_on_correlated_inputs(quantized):
     rows = [row[:, :8] @ normal(8, 64) for row in ROWS]
     nearest, compensated = (
-        quantized(replace(FOUR_BIT, compensated=flag), PRODUCT, rows, w=normal(64, 64, seed=99))[1]
+        quantized(replace(FOUR_BIT, gptq=flag), PRODUCT, rows, w=normal(64, 64, seed=99))[1]
         for flag in (False, True)
     )
     assert compensated < nearest / 2
 
 
 @pytest.mark.parametrize(
-    "plan", [DYNAMIC, replace(STATIC, compensated=True), WEIGHT_ONLY], ids=lambda plan: plan.name
+    "plan", [DYNAMIC, replace(STATIC, gptq=True), WEIGHT_ONLY], ids=lambda plan: plan.name
 )
 def test_a_convolution_over_time_is_a_product_on_windows(plan, quantized):
     text = "(float[N, 16, T] x) => (float[N, 24, U] y) { y = Conv<strides=[2], pads=[1, 2]>(x, w, b) }"
@@ -132,7 +132,7 @@ def test_a_residual_cnn_is_calibrated_on_rows_of_different_sizes_and_a_layer_can
     weights = {"first": normal(8, 4, 3, 3), "second": normal(8, 4, 3, 3, seed=1) / 6, "b": normal(8)}
     rows = [normal(1, 4, size, 30, seed=size) for size in range(30, 40)]
     whole, error = quantized(STATIC, text, rows, **weights)
-    partial, less = quantized(STATIC.raising({"first": Precision.FLOAT}), text, rows, **weights)
+    partial, less = quantized(STATIC.overriding({"first": Precision.FLOAT}), text, rows, **weights)
     assert 0 < less < error < 0.03
     assert "first" in partial.graph.initializers and "first" not in whole.graph.initializers
 
@@ -142,10 +142,11 @@ def test_layers_that_share_an_input_are_one_block_and_a_small_head_is_none(tmp_p
         q = MatMul(x, query) k = MatMul(x, key) s = Mul(q, k) y = MatMul(s, head)
     }"""
     model = graph(text, query=normal(64, 64), key=normal(64, 64), head=normal(64, 2))
-    workshop = Workshop(saved_with_cases(model, tmp_path)[0], tmp_path / "workshop", [], 1)
-    assert list(workshop.blocks) == ["query, key"]
+    quantizer = Quantizer(saved_with_cases(model, tmp_path)[0], tmp_path / "quantizer", [], 1)
+    assert list(quantizer.blocks) == ["query, key"]
     assert (
-        operators(workshop.build(Plan("", {"linear": Precision.DYNAMIC}))).count("DynamicQuantizeLinear") == 1
+        operators(quantizer.build(Plan("", {"linear": Precision.DYNAMIC}))).count("DynamicQuantizeLinear")
+        == 1
     )
 
 

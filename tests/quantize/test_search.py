@@ -10,8 +10,8 @@ from onnxship.gate.cases import Case
 from onnxship.gate.harness import Harness
 from onnxship.gate.judge import judge
 from onnxship.gate.measures import ClassScores, Embeddings, SpokenWords
-from onnxship.quantize.candidates import NotApplicable, last_recipe, make_variant, open_workshop
-from onnxship.quantize.recipes import quantizer as workshop
+from onnxship.quantize.candidates import NotApplicable, last_recipe, make_variant, open_quantizer
+from onnxship.quantize.recipes import quantizer as quantizer
 from onnxship.quantize.search import trials
 from onnxship.quantize.search.forecast import forecast
 from onnxship.runtimes.onnx_runtime import Session
@@ -40,7 +40,7 @@ def counted_time(monkeypatch):
     cost = {"dynamic int8": 1, "static int8": 1.2, "8-bit blocks": 3}
 
     def timed(self, attempt):
-        blocks = self.workshop.blocks.values()
+        blocks = self.quantizer.blocks.values()
         attempt.seconds = sum(cost.get(attempt.plan.of(block), 2) for block in blocks)
         attempt.seconds *= 0.9 ** len(set(attempt.plan.passes) - {"padding skipped"})
         return attempt.seconds
@@ -61,7 +61,7 @@ def search(tmp_path):
         for path in cases.paths("held-out"):  # The search may count them, and no more.
             path.rename(unseen / path.name)
             path.touch()
-        shop = open_workshop(working, folder, cases, settings)
+        shop = open_quantizer(working, folder, cases, settings)
         made, recipe = make_variant(
             variant, shop, list(passes), Harness("model", cases, MEASURE), settings, remembered
         )
@@ -189,7 +189,7 @@ def test_a_recipe_that_fails_costs_only_itself(search, monkeypatch):
     def broken(*arguments):
         raise ValueError("no such kernel")
 
-    monkeypatch.setattr(workshop, "write_product", broken)
+    monkeypatch.setattr(quantizer, "write_product", broken)
     recipe, finding, _ = search(stack(gain=1))
     assert (recipe.name, finding.reason) == ("weight-only", None)
 

@@ -17,7 +17,7 @@ from onnxship.optimize.exact import graph_file
 from onnxship.quantize.recipes.half import to_half
 from onnxship.quantize.recipes.layers import float_bytes
 from onnxship.quantize.recipes.precisions import BLOCK_KINDS
-from onnxship.quantize.recipes.quantizer import Workshop
+from onnxship.quantize.recipes.quantizer import Quantizer
 from onnxship.quantize.search.search import RecipeSearch
 from onnxship.quantize.search.trials import Trials
 from onnxship.settings import Settings
@@ -31,42 +31,44 @@ class NotApplicable(Exception):
     """The variant cannot be made of this graph."""
 
 
-def open_workshop(working: Path, scratch: Path, cases: Cases, settings: Settings) -> Workshop:
+def open_quantizer(working: Path, scratch: Path, cases: Cases, settings: Settings) -> Quantizer:
     """At most half of the tuning rows calibrate, so that the others can tell if that fitted them too well."""
     tuning = cases.paths("tuning")
     rows = tuning[: min((len(tuning) + 1) // 2, MOST_CALIBRATION_ROWS)] + cases.paths("calibration")
-    return Workshop(working, scratch / "workshop", rows, thread_count(settings.threads))
+    return Quantizer(working, scratch / "quantizer", rows, thread_count(settings.threads))
 
 
 def make_variant(
     variant: str,
-    workshop: Workshop,
+    quantizer: Quantizer,
     passes: list[str],
     harness: Harness,
     settings: Settings,
     remembered: Recipe | None = None,
 ) -> tuple[ir.Model, Recipe]:
     if variant == "fp16":
-        rows = workshop.rows or harness.cases.paths("typical")
-        model, kept = to_half(graph_file(workshop.folder), rows, thread_count(settings.threads))
+        rows = quantizer.rows or harness.cases.paths("typical")
+        model, kept = to_half(graph_file(quantizer.folder), rows, thread_count(settings.threads))
         recipe = Recipe(name="fp16", details={"nodes_out_of_range": kept})
-    elif variant != "optimized" and not workshop.blocks:
+    elif variant != "optimized" and not quantizer.blocks:
         raise NotApplicable("there is nothing to quantize")
-    elif variant == "q4" and not _suits_four_bits(workshop):
+    elif variant == "q4" and not _suits_four_bits(quantizer):
         raise NotApplicable("4 bits serve linear layers and tables, and most of its weights are neither")
     else:
-        trials = Trials(workshop, harness, Budget(harness.measure.limits, settings.budget, variant), settings)
+        trials = Trials(
+            quantizer, harness, Budget(harness.measure.limits, settings.budget, variant), settings
+        )
         plan, search = RecipeSearch(trials, variant, passes, settings).run(remembered)
-        model = workshop.build(plan)
+        model = quantizer.build(plan)
         recipe = Recipe(
             name=plan.name,
             passes=list(plan.passes),
-            raised={block: str(precision) for block, precision in plan.raised.items()},
-            details={"compensated": plan.compensated, "calibration_rows": len(workshop.rows)},
+            raised={block: str(precision) for block, precision in plan.overrides.items()},
+            details={"compensated": plan.gptq, "calibration_rows": len(quantizer.rows)},
             search=search,
         )
     if variant != "optimized":
-        recipe.converted = _converted(model, workshop)
+        recipe.converted = _converted(model, quantizer)
     return model, recipe
 
 
@@ -82,13 +84,13 @@ def last_recipe(graph: str, variant: str, settings: Settings) -> Recipe | None:
     return None
 
 
-def _suits_four_bits(workshop: Workshop) -> bool:
-    served = sum(block.size for block in workshop.blocks.values() if block.kind in BLOCK_KINDS)
-    return served >= workshop.float_bytes / 2
+def _suits_four_bits(quantizer: Quantizer) -> bool:
+    served = sum(block.size for block in quantizer.blocks.values() if block.kind in BLOCK_KINDS)
+    return served >= quantizer.float_bytes / 2
 
 
-def _converted(model: ir.Model, workshop: Workshop) -> float:
-    converted = 1 - float_bytes(model.graph) / workshop.float_bytes if workshop.float_bytes else 0.0
+def _converted(model: ir.Model, quantizer: Quantizer) -> float:
+    converted = 1 - float_bytes(model.graph) / quantizer.float_bytes if quantizer.float_bytes else 0.0
     if converted < LEAST_CONVERTED:
         raise NotApplicable(f"there is next to nothing to quantize: {max(converted, 0):.0%} of the weights")
     return converted

@@ -46,7 +46,7 @@ def _candidates(
     from onnxship.core.graph_files import save_graph
     from onnxship.export.factory.pipeline import LiveCode
     from onnxship.gate.harness import Harness
-    from onnxship.quantize.candidates import NotApplicable, last_recipe, make_variant, open_workshop
+    from onnxship.quantize.candidates import NotApplicable, last_recipe, make_variant, open_quantizer
     from onnxship.runtimes.onnx_runtime import Session
 
     def partner(variant: str, name: str) -> Session:
@@ -62,7 +62,7 @@ def _candidates(
     for graph in (graph for graph in exported.graphs if wanted[graph.name]):
         cases, passes = exported.cases(graph.name), optimized.graphs[graph.name].passes
         with TemporaryDirectory(dir=folder) as scratch:
-            workshop = open_workshop(
+            quantizer = open_quantizer(
                 Optimized.working_in(optimized.folder, graph.name), Path(scratch), cases, settings
             )
             for variant in wanted[graph.name]:
@@ -72,7 +72,7 @@ def _candidates(
                     remembered = last_recipe(graph.name, variant, settings)
                     harness = Harness.of(graph, exported, code, partial(partner, variant))
                     model, candidate.recipe = make_variant(
-                        variant, workshop, passes, harness, settings, remembered
+                        variant, quantizer, passes, harness, settings, remembered
                     )
                     save_graph(model, folder / candidate.file)
                 if isinstance(outcome.error, NotApplicable):

@@ -21,14 +21,14 @@ LEAST_ENERGY = 0.3
 
 
 @dataclass(frozen=True)
-class LoudDirections:
+class Outliers:
     directions: Array
     """[input features, directions], orthonormal."""
     weights: ir.TensorProtocol
     """[directions, output features], in fp16."""
 
 
-def loud_directions(inputs: Array) -> Array | None:
+def outlier_directions(inputs: Array) -> Array | None:
     """None if the inputs are spread so evenly that it would not pay."""
     count = min(MOST_DIRECTIONS, inputs.shape[1] // FEATURES_A_DIRECTION)
     energies, directions = np.linalg.eigh(inputs.T.astype(float) @ inputs)
@@ -37,11 +37,11 @@ def loud_directions(inputs: Array) -> Array | None:
     return np.ascontiguousarray(directions[:, -count:], np.float32)
 
 
-def split_off(layer: Layer, loud: LoudDirections) -> None:
+def split_off(layer: Layer, outliers: Outliers) -> None:
     """The layer is left with the quiet part of its input, and the loud part's product is added after it."""
     writer, end = Writer(layer.node), layer.end
-    along = writer.MatMul(layer.input, loud.directions)
-    quiet = writer.Sub(layer.input, writer.MatMul(along, np.ascontiguousarray(loud.directions.T)))
+    along = writer.MatMul(layer.input, outliers.directions)
+    quiet = writer.Sub(layer.input, writer.MatMul(along, np.ascontiguousarray(outliers.directions.T)))
     layer.node.replace_input_with(0, quiet)
-    exact = writer.MatMul(along, writer.to_float(loud.weights))
+    exact = writer.MatMul(along, writer.to_float(outliers.weights))
     append_to(end, "Add", exact)

@@ -42,21 +42,23 @@ class Plan:
     name: str
     kinds: Mapping[Kind, Precision]
     """A kind that is not listed keeps its arithmetic, and has int8 weights."""
-    compensated: bool = False
+    gptq: bool = False
     """Whether weights are rounded so that their errors cancel, which takes time to work out."""
     passes: tuple[str, ...] = ()
-    raised: Mapping[str, Precision] = field(default_factory=dict)
+    overrides: Mapping[str, Precision] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
-        rounding = ", compensated" if self.compensated else ""
-        return f"{self.name}{rounding}, {len(self.raised)} raised" if self.raised else self.name + rounding
+        rounding = ", compensated" if self.gptq else ""
+        return (
+            f"{self.name}{rounding}, {len(self.overrides)} raised" if self.overrides else self.name + rounding
+        )
 
     def of(self, block: Block) -> Precision:
-        return self.raised.get(block.name) or self.kinds.get(block.kind, Precision.WEIGHTS)
+        return self.overrides.get(block.name) or self.kinds.get(block.kind, Precision.WEIGHTS)
 
-    def raising(self, blocks: Mapping[str, Precision]) -> Plan:
-        return replace(self, raised={**self.raised, **blocks})
+    def overriding(self, blocks: Mapping[str, Precision]) -> Plan:
+        return replace(self, overrides={**self.overrides, **blocks})
 
 
 def stored_bytes(block: Block, precision: Precision) -> float:

@@ -22,7 +22,7 @@ from onnxship.quantize.recipes.static_convolutions import integer_values, write_
 from onnxship.quantize.recipes.stored import Stored, WeightFile, store_block
 
 
-class Workshop:
+class Quantizer:
     """Its graphs name their weights by file, so one is written in milliseconds, into `folder`."""
 
     def __init__(self, working: Path, folder: Path, rows: Sequence[Path], threads: int) -> None:
@@ -67,9 +67,9 @@ class Workshop:
             block = self._block_of.get(layer.name)
             if block is None or (precision := plan.of(block)) is Precision.FLOAT:
                 continue
-            stored = self._store(block, precision, plan.compensated)[layer.name]
-            if stored.loud and layer.kind == "linear":
-                split_off(layer, stored.loud)
+            stored = self._store(block, precision, plan.gptq)[layer.name]
+            if stored.outliers and layer.kind == "linear":
+                split_off(layer, stored.outliers)
             if layer.kind == "table":
                 weight_only.write_lookup(layer, stored)
             elif precision is Precision.WEIGHTS:
@@ -80,7 +80,7 @@ class Workshop:
                 convolutions[layer] = stored
             else:
                 # Calibration saw a split layer's whole input, whose range is far too wide for what is left.
-                static = precision is Precision.STATIC and not stored.loud
+                static = precision is Precision.STATIC and not stored.outliers
                 fixed_by = self.calibration.blocks.get(block.name) if static else None
                 write_product(layer, stored, fixed_by, shared[block.name])
         if convolutions:
@@ -88,10 +88,10 @@ class Workshop:
         tidy(model)
         return model
 
-    def _store(self, block: Block, precision: Precision, compensated: bool) -> dict[str, Stored]:
+    def _store(self, block: Block, precision: Precision, gptq: bool) -> dict[str, Stored]:
         """Plain int8 weights need no rows, and so can be made when time is up."""
-        plain = precision is Precision.WEIGHTS and not (compensated or block.is_tied)
-        key = block.name, precision, compensated and not block.is_tied
+        plain = precision is Precision.WEIGHTS and not (gptq or block.is_tied)
+        key = block.name, precision, gptq and not block.is_tied
         if key not in self._stored:
             if not plain:
                 self.check_time()

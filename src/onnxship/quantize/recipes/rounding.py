@@ -49,7 +49,7 @@ def round_nearest(rows: Array, scales: Array, low: int, high: int) -> Array:
     return np.rint(scaled, out=scaled).clip(low, high, out=scaled).astype(np.int8).reshape(rows.shape)
 
 
-def round_compensated(rows: Array, scales: Array, low: int, high: int, inputs: Array) -> Array:
+def round_gptq(rows: Array, scales: Array, low: int, high: int, inputs: Array) -> Array:
     """Round column by column, letting the later columns make up for the error on `inputs` (GPTQ)."""
     energy = np.square(inputs).sum(axis=0)
     order = np.argsort(energy, kind="stable")

@@ -13,7 +13,7 @@ from onnxship.gate.cases import Array
 from onnxship.quantize.recipes import rounding
 from onnxship.quantize.recipes.calibration import Activations
 from onnxship.quantize.recipes.layers import Block, Layer
-from onnxship.quantize.recipes.outliers import LoudDirections, loud_directions
+from onnxship.quantize.recipes.outliers import Outliers, outlier_directions
 from onnxship.quantize.recipes.precisions import Precision
 from onnxship.quantize.recipes.smoothquant import smoothing
 
@@ -33,7 +33,7 @@ class Stored:
     """What the input channels are divided by first."""
     by_row: bool = True
     """Whether the integers have a row for each output feature. Otherwise they have a column."""
-    loud: LoudDirections | None = None
+    outliers: Outliers | None = None
 
 
 class WeightFile:
@@ -55,7 +55,7 @@ class WeightFile:
 
 
 def store_block(
-    block: Block, precision: Precision, seen: Activations | None, compensated: bool, file: WeightFile
+    block: Block, precision: Precision, seen: Activations | None, gptq: bool, file: WeightFile
 ) -> dict[str, Stored]:
     """By the name of each weight."""
     weights = {name: layer.rows for name, layer in block.weights.items()}
@@ -71,7 +71,7 @@ def store_block(
     for name, layer in block.weights.items():
         rows, inputs = weights.pop(name), None
         spread = np.ones(1, np.float32) if divisors is None else np.resize(divisors, rows.shape[1])
-        if seen and compensated and not layer.is_grouped:
+        if seen and gptq and not layer.is_grouped:
             inputs = seen.sample(rows.shape[1]) / spread
             inputs -= inputs.mean(axis=0)  # The bias takes care of the mean.
         integers, scales, laid_out = _rounded(rows if divisors is None else rows * spread, precision, inputs)
@@ -80,7 +80,7 @@ def store_block(
         if multiplies and layer.kind == "convolution":
             laid_out = laid_out.reshape(layer.shape)
         shift = _shift(layer, rows, integers, scales, seen.mean, spread) if seen else None
-        label = f"{name}.{precision.name.lower()}" + (".compensated" if compensated else "")
+        label = f"{name}.{precision.name.lower()}" + (".gptq" if gptq else "")
         tensor = file.add(label, laid_out if by_row else laid_out.T)
         stored[name] = Stored(tensor, scales, shift, divisors, by_row)
     return stored
@@ -92,11 +92,11 @@ def _store_tied(
     """Rounded to the nearest and laid out by row, as the lookups need it."""
     _, scales, laid_out = _rounded(rows, precision, None)
     stored = Stored(file.add(f"{layer.name}.{precision.name.lower()}", laid_out), scales, shift=None)
-    directions = loud_directions(seen.sample(rows.shape[1])) if seen else None
+    directions = outlier_directions(seen.sample(rows.shape[1])) if seen else None
     if directions is None:
         return stored
-    weights = file.add(f"{layer.name}.loud", (rows @ directions).T.astype(np.float16))
-    return replace(stored, loud=LoudDirections(directions, weights))
+    weights = file.add(f"{layer.name}.outliers", (rows @ directions).T.astype(np.float16))
+    return replace(stored, outliers=Outliers(directions, weights))
 
 
 def corrected_bias(layer: Layer, stored: Stored) -> Array | None:
@@ -117,7 +117,7 @@ def _rounded(rows: Array, precision: Precision, inputs: Array | None) -> tuple[A
 def _round(rows: Array, scales: Array, low: int, high: int, inputs: Array | None) -> Array:
     if inputs is None:
         return rounding.round_nearest(rows, scales, low, high)
-    return rounding.round_compensated(rows, scales, low, high, inputs)
+    return rounding.round_gptq(rows, scales, low, high, inputs)
 
 
 def _in_blocks(rows: Array, bits: int, inputs: Array | None) -> tuple[Array, Array, Array]:

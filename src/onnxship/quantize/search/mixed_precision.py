@@ -25,17 +25,17 @@ CLOSE_ENOUGH = 0.88
 
 def rank_blocks(trials: Trials, plan: Plan, to: Precision, *, by_size: bool) -> list[Sensitivity]:
     """The blocks that are below `to`, those with the most harm for the least saving first."""
-    workshop = trials.workshop
+    quantizer = trials.quantizer
     blocks = [
         block
-        for block in workshop.blocks.values()
+        for block in quantizer.blocks.values()
         if plan.of(block) not in (to, Precision.FLOAT) and (block.kind in BLOCK_KINDS or not to.in_blocks)
     ]
     if not blocks:
         return []
 
     def saving(block: Block) -> float:
-        seen = None if by_size else workshop.calibration.blocks.get(block.name)
+        seen = None if by_size else quantizer.calibration.blocks.get(block.name)
         return block.size * (seen.positions if seen else 1)
 
     harms, total = _harms(trials, plan, blocks), sum(map(saving, blocks))
@@ -63,7 +63,7 @@ def raise_fewest(
         count, used = latest
         fitting = (n for n in range(low + 1, high) if used * (left[n] / left[count]) ** power <= 0.95)
         count = next(fitting, high - 1) if math.isfinite(used) else high - 1
-        attempt = trials.attempt(missed.plan.raising({entry.block: to for entry in ranked[:count]}))
+        attempt = trials.attempt(missed.plan.overriding({entry.block: to for entry in ranked[:count]}))
         forecast = trials.scored(attempt)
         if forecast.fits and forecast.used >= CLOSE_ENOUGH:
             return
@@ -77,7 +77,7 @@ def _within_size(
     """A block that is too large to raise leaves the room to those after it."""
     size: float = missed.size
     for entry in ranked:
-        block = trials.workshop.blocks[entry.block]
+        block = trials.quantizer.blocks[entry.block]
         growth = stored_bytes(block, to) - stored_bytes(block, missed.plan.of(block))
         if size + growth <= most_bytes:
             size += growth
@@ -90,11 +90,11 @@ def _harms(trials: Trials, plan: Plan, blocks: list[Block]) -> list[float]:
     When time is short, fewer rows are used, and then neighbours of one shape are weighed together.
     """
     tuning = trials.cases.paths("tuning")
-    alone = replace(FLOAT, compensated=plan.compensated, passes=plan.passes)
+    alone = replace(FLOAT, gptq=plan.gptq, passes=plan.passes)
     started = time.monotonic()
-    trials.harm(alone.raising({blocks[0].name: plan.of(blocks[0])}), tuning[-1:])
+    trials.harm(alone.overriding({blocks[0].name: plan.of(blocks[0])}), tuning[-1:])
     once = time.monotonic() - started
-    trials.harm(alone.raising({blocks[-1].name: plan.of(blocks[-1])}), tuning[-3:])
+    trials.harm(alone.overriding({blocks[-1].name: plan.of(blocks[-1])}), tuning[-3:])
     per_row = max((time.monotonic() - started - 2 * once) / 2, once / 50)
     allowed = SHARE_OF_THE_TIME * max(trials.seconds_left, 1)
     rows = int(np.clip((allowed / len(blocks) - once) / per_row, FEWEST_ROWS, MOST_ROWS))
@@ -108,6 +108,6 @@ def _harms(trials: Trials, plan: Plan, blocks: list[Block]) -> list[float]:
         own[start : start + together] for own in alike.values() for start in range(0, len(own), together)
     ):
         trials.report(f"weighing {len(blocks)} blocks of layers")
-        harm = trials.harm(alone.raising({block.name: plan.of(block) for block in group}), tuning[-rows:])
+        harm = trials.harm(alone.overriding({block.name: plan.of(block) for block in group}), tuning[-rows:])
         harms |= {block.name: harm / len(group) for block in group}
     return [harms[block.name] for block in blocks]

@@ -33,9 +33,9 @@ class RecipeSearch:
         self._passes = tuple(passes)
         self._pass_speedups: dict[str, float] = {}
         self._sensitivities: list[Sensitivity] = []
-        self._blocks = list(trials.workshop.blocks.values())
+        self._blocks = list(trials.quantizer.blocks.values())
         self._has_rows = bool(trials.cases.paths("tuning"))
-        self._whole, target = trials.workshop.float_bytes, target_of(settings)
+        self._whole, target = trials.quantizer.float_bytes, target_of(settings)
         self._has_wide_blocks = target.fusions and has_release(target, EIGHT_BIT_BLOCKS)
         # One token at a time, reading the weights is the cost, and 8-bit blocks are nearly the fastest.
         self._decodes_in_blocks = self._has_wide_blocks and trials.harness.is_decoder
@@ -49,7 +49,7 @@ class RecipeSearch:
             fp32 = self._complete_the_record()
         except OutOfTime:
             chosen, timed_out = chosen or self._best(timing=False), chosen is None
-        trials.workshop.check_time = lambda: None
+        trials.quantizer.check_time = lambda: None
         return chosen.plan, Search(
             seconds=round(time.monotonic() - trials.started, 1),
             timed_out=timed_out,
@@ -62,18 +62,18 @@ class RecipeSearch:
         """Try what served the model's last checkpoint."""
         if recipe is None or recipe.name not in recipes.BY_NAME or not self._has_rows:
             return False
-        same_blocks = recipe.raised.keys() <= self._trials.workshop.blocks.keys()
+        same_blocks = recipe.raised.keys() <= self._trials.quantizer.blocks.keys()
         same_means = set(recipe.raised.values()) <= set(Precision) and set(recipe.passes) <= set(self._passes)
         if not (same_blocks and same_means):
             return False
         plan = replace(
             recipes.BY_NAME[recipe.name],
-            compensated=recipe.details.get("compensated", False),
+            gptq=recipe.details.get("compensated", False),
             passes=tuple(recipe.passes),
-            raised={block: Precision(precision) for block, precision in recipe.raised.items()},
+            overrides={block: Precision(precision) for block, precision in recipe.raised.items()},
         )
         forecast = self._trials.scored(self._trials.attempt(plan, "the last release's recipe"))
-        return forecast.fits and (forecast.used >= ROOMY or not plan.raised)
+        return forecast.fits and (forecast.used >= ROOMY or not plan.overrides)
 
     def _float(self) -> None:
         self._trials.timed(self._trials.attempt(self._choose_passes(recipes.FLOAT)))
@@ -90,7 +90,7 @@ class RecipeSearch:
         wholes = sorted(map(trials.attempt, plans), key=trials.timed)
         missed = self._score_until_fit(wholes)
         if self._best().used > (1 if missed else ROOMY):
-            self._compensated(self._best())
+            self._with_gptq(self._best())
         if self._best().used > 1:
             self._raise(self._best(), Precision.FLOAT, by_size=True, most_bytes=LARGEST_INT8 * self._whole)
         elif missed:
@@ -99,7 +99,7 @@ class RecipeSearch:
 
     def _rescue(self, fast: Attempt) -> None:
         """A careful recipe fits. Look for something between it and a faster one that misses."""
-        trials, base = self._trials, self._compensated(fast)
+        trials, base = self._trials, self._with_gptq(fast)
         if base.used <= 1 or not base.plan.kinds:
             return
         self._raise(base, Precision.BLOCKS_8 if self._decodes_in_blocks else Precision.WEIGHTS, by_size=False)
@@ -149,9 +149,9 @@ class RecipeSearch:
             and self._trials.timed(a) * ALIKE < fitting
         ]
 
-    def _compensated(self, base: Attempt) -> Attempt:
+    def _with_gptq(self, base: Attempt) -> Attempt:
         """The more faithful of `base` and its twin with better rounding, which runs just as fast."""
-        twin = self._trials.attempt(replace(base.plan, compensated=True))
+        twin = self._trials.attempt(replace(base.plan, gptq=True))
         twin.seconds = base.seconds
         self._trials.scored(twin)
         return min(base, twin, key=lambda attempt: attempt.used)
@@ -186,7 +186,7 @@ class RecipeSearch:
 
     def _guessed_seconds(self, attempt: Attempt) -> float:
         times = [other.seconds for other in self._trials.attempts if other.seconds]
-        raised = sum(entry.saving for entry in self._sensitivities if entry.block in attempt.plan.raised)
+        raised = sum(entry.saving for entry in self._sensitivities if entry.block in attempt.plan.overrides)
         return min(times, default=1) * (1 - raised) + max(times, default=1) * raised
 
     def _unproven(self, scored: list[Attempt], finished: bool) -> Attempt:
@@ -200,7 +200,7 @@ class RecipeSearch:
         elif finished and (own := [attempt for attempt in attempts if attempt.plan.passes == self._passes]):
             return own[0]
         else:
-            plan = replace(recipes.FOUR_BIT, compensated=False) if self._variant == "q4" else recipes.FLOAT
+            plan = replace(recipes.FOUR_BIT, gptq=False) if self._variant == "q4" else recipes.FLOAT
         return self._trials.last_resort(replace(plan, passes=self._passes))
 
     def _candidates(self, *chosen: Attempt) -> list[Attempt]:

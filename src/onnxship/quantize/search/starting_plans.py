@@ -16,7 +16,7 @@ INT8 = (
     Plan("static convolutions", {"linear": DYNAMIC, "frames": DYNAMIC, "convolution": STATIC}),
 )
 BLOCKWISE = Plan("8-bit blocks", {"linear": Precision.BLOCKS_8})
-FOUR_BIT = Plan("4-bit blocks", dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_4), compensated=True)
+FOUR_BIT = Plan("4-bit blocks", dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_4), gptq=True)
 BY_NAME = {plan.name: plan for plan in (FLOAT, WEIGHT_ONLY, *INT8, BLOCKWISE, FOUR_BIT)}
 
 

@@ -20,7 +20,7 @@ from onnxship.gate.budget import Budget
 from onnxship.gate.cases import TIMED, Case, Model, Tensors, read_case
 from onnxship.gate.harness import Harness
 from onnxship.quantize.recipes.precisions import Plan
-from onnxship.quantize.recipes.quantizer import Workshop
+from onnxship.quantize.recipes.quantizer import Quantizer
 from onnxship.quantize.search.forecast import Forecast, forecast, squared_error
 from onnxship.runtimes.onnx_runtime import Session
 from onnxship.settings import Settings
@@ -49,14 +49,14 @@ class Attempt:
 
 
 class Trials:
-    def __init__(self, workshop: Workshop, harness: Harness, budget: Budget, settings: Settings) -> None:
-        self.workshop, self.harness, self.cases, self._budget = workshop, harness, harness.cases, budget
+    def __init__(self, quantizer: Quantizer, harness: Harness, budget: Budget, settings: Settings) -> None:
+        self.quantizer, self.harness, self.cases, self._budget = quantizer, harness, harness.cases, budget
         self._settings, self.started = settings, time.monotonic()
         self.attempts: list[Attempt] = []
         self._timed = [read_case(path).inputs for path in self.cases.paths(*TIMED)]
         self._yardstick: Session | None = None
         self._last: tuple[Plan, Session] | None = None
-        workshop.check_time = self.check_time
+        quantizer.check_time = self.check_time
 
     @property
     def seconds_left(self) -> float:
@@ -77,15 +77,15 @@ class Trials:
             return known
         name = name or plan.title
         self.report(f"trying {name}")
-        self.attempts.append(attempt := Attempt(plan, name, self.workshop.float_bytes))
+        self.attempts.append(attempt := Attempt(plan, name, self.quantizer.float_bytes))
         with _ruled_out_on_failure(attempt):
-            attempt.size = weight_bytes(self.workshop.build(plan))
+            attempt.size = weight_bytes(self.quantizer.build(plan))
         return attempt
 
     def last_resort(self, plan: Plan) -> Attempt:
         """An attempt that takes no rows and no more time than writing it."""
-        self.workshop.stop_calibrating()
-        self.attempts.append(Attempt(plan, f"{plan.name}, untried", weight_bytes(self.workshop.build(plan))))
+        self.quantizer.stop_calibrating()
+        self.attempts.append(Attempt(plan, f"{plan.name}, untried", weight_bytes(self.quantizer.build(plan))))
         return self.attempts[-1]
 
     def timed(self, attempt: Attempt) -> float:
@@ -120,8 +120,8 @@ class Trials:
             told = forecast(model, rows, self.harness.measure, self._budget, held_out)
             return replace(told, used=told.used / self.harness.share)
 
-        unseen = [path for path in tuning if path not in self.workshop.rows]
-        if not (plan.compensated and 0 < len(unseen) < len(tuning)):
+        unseen = [path for path in tuning if path not in self.quantizer.rows]
+        if not (plan.gptq and 0 < len(unseen) < len(tuning)):
             return on(tuning)
         apart = on(unseen)
         return max(apart, on(tuning), key=lambda told: told.used) if apart.fits else apart
@@ -139,7 +139,7 @@ class Trials:
 
     def _load(self, plan: Plan, *, brief: bool = False) -> Session:
         self.check_time()
-        ir.save(self.workshop.build(plan), path := self.workshop.folder / "trial.onnx")
+        ir.save(self.quantizer.build(plan), path := self.quantizer.folder / "trial.onnx")
         return Session(path, thread_count(self._settings.threads), self._settings.provider, brief=brief)
 
     def _race(self, ours: Model, yardstick: Model) -> float:
