@@ -18,15 +18,13 @@ from measuring import (
 )
 from peer_files import OPTIMUM_FP32
 
+from onnxship.core.kv_cache import PAST, PRESENT
 from onnxship.core.machine import describe_machine
-from onnxship.export.factory.pipeline import LiveCode
 from onnxship.gate import wording
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import read_case
-from onnxship.gate.harness import Harness
 from onnxship.gate.judge import judge
-from onnxship.pipelines.generation.decoding import PAST, PRESENT
-from onnxship.pipelines.generation.teacher_forcing import FIRST_TOKEN_SECONDS, Generator
+from onnxship.pipelines.pipeline import FIRST_TOKEN_SECONDS
 from onnxship.release.tables import describe_recipe
 from onnxship.runtimes.onnx_runtime import Session
 from support.evaluation import GENERATING
@@ -89,13 +87,13 @@ def our_files(manifest, out):
     return files
 
 
-def race(models, inputs):
+def time_in_turns(models, inputs):
     """Each model's speed over Optimum's fp32, to the first token and after it: the median of the rounds'."""
     seconds = {name: [] for name in models}
     for _ in range(1 + ROUNDS):
         for name, model in models.items():
             started = time.perf_counter()
-            first = model.timed(inputs)[FIRST_TOKEN_SECONDS]
+            first = model(inputs)[FIRST_TOKEN_SECONDS]
             seconds[name].append((first, time.perf_counter() - started - first))
     return {
         name: np.median(np.divide(seconds[OPTIMUM_FP32], own)[1:], axis=0) for name, own in seconds.items()
@@ -103,17 +101,18 @@ def race(models, inputs):
 
 
 def compare(files, steps):
-    graph = steps.exported.graphs[-1]
-    harness = Harness.of(graph, steps.exported, LiveCode(steps.exported, steps.settings), session)
-    models = {
-        name: Generator(graph.decoding, lambda key, own=own: session(own[key])) for name, own in files.items()
-    }
-    speeds = race(models, read_case(harness.cases.paths("typical")[0]).inputs)
+    decoder, pipeline = steps.exported.graphs[-1].name, steps.exported.open_pipeline()
+    cases, measure = steps.exported.cases(decoder), pipeline.measures[decoder]
+    sessions = {name: {graph: session(path) for graph, path in own.items()} for name, own in files.items()}
+    timed = {name: pipeline.timed(decoder, own[decoder], own.get) for name, own in sessions.items()}
+    speeds = time_in_turns(timed, read_case(cases.paths("typical")[0]).inputs)
     print("\n| Files | Decoding | First token | MB | Against PyTorch |\n| --- | --- | --- | --- | --- |")
-    for name, model in models.items():
+    for name, own in sessions.items():
         size, quality = sum(path.stat().st_size for path in files[name].values()) / 1e6, ""
         if "fp32" not in name:
-            finding = judge(model.answer, harness.cases, harness.measure, Budget(harness.measure.limits, {}))
+            finding = judge(
+                pipeline.answering(decoder, own[decoder], own.get), cases, measure, Budget(measure.limits, {})
+            )
             shown = [figure for figure in finding.figures if figure.interval]
             quality = (
                 "; ".join(f"{figure.name} {wording.measured(figure)}" for figure in shown) or finding.reason

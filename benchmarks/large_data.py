@@ -15,6 +15,9 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from onnxship.pipelines.base.hub_task import TaskSettings
+from onnxship.settings.records import UserFiles
+
 FORMATS = ("jsonl", "json", "csv", "parquet", "npz")
 
 
@@ -44,7 +47,9 @@ def sample(data: Path) -> str:
 
     settings = Settings.parse({"source": data.parent, "data": data})
     started = time.perf_counter()
-    evidence = select_samples(open_task(data.parent, settings), settings).evidence
+    evidence = select_samples(
+        open_task(UserFiles.of(settings, data.parent), TaskSettings.of(settings))
+    ).evidence
     seconds = time.perf_counter() - started
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     return (

@@ -31,10 +31,9 @@ from onnxship.gate.cases import read_case
 from onnxship.gate.judge import judge
 from onnxship.pipelines.base.hub_task import Sample
 from onnxship.pipelines.base.text import Text
-from onnxship.pipelines.registry import open_task
 from onnxship.release.tables import describe_recipe
 from onnxship.runtimes.onnx_runtime import Session
-from support.steps import Steps
+from support.steps import Steps, task_of
 
 ROWS, BATCH, BATCHES = 500, 16, 6
 MACHINE = describe_machine(None)
@@ -90,13 +89,13 @@ def ours(checkpoint, data, out, **options):
 
 
 def file_order_batches(steps):
-    task = open_task(steps.checkpoint.folder, steps.settings)
+    task = task_of(steps.checkpoint.folder, steps.settings)
     rows = map(json.loads, islice(steps.settings.data.read_text().splitlines(), BATCH * BATCHES))
     texts = [Sample(Text(row.get("text") or " ".join(row["tokens"])), "") for row in rows]
     return [task.encode(texts[start : start + BATCH]).tensors for start in range(0, len(texts), BATCH)]
 
 
-def race(sessions, batches, rounds):
+def time_in_turns(sessions, batches, rounds):
     """Each file's speed over Optimum's fp32 on all of `batches`: the median of the rounds' ratios."""
     seconds = {name: [] for name in sessions}
     for _ in range(rounds):
@@ -123,19 +122,19 @@ def like_ours(session):
 
 
 def compare(files, steps, model):
-    cases, measure = steps.exported.cases("model"), steps.exported.graphs[0].measure
+    cases, measure = steps.exported.cases("model"), steps.exported.pipeline.measures["model"]
     sessions = {
         name: Session(file, MACHINE.threads) for name, file in files.items() if isinstance(file, Path)
     }
     speeds = [
-        race(
+        time_in_turns(
             sessions,
             [read_case(cases.paths("typical")[0]).inputs],
             40 if model.task != MODELS["wav2vec2"].task else 12,
         )
     ]
     if model.is_text:
-        speeds.append(race(sessions, file_order_batches(steps), 3))
+        speeds.append(time_in_turns(sessions, file_order_batches(steps), 3))
     print(f"| File | One input | {'Batches of 16 | ' * model.is_text}Size | Against PyTorch | On labels |")
     print("| --- " * (5 + model.is_text) + "|")
     for name, file in files.items():

@@ -33,7 +33,7 @@ def connected() -> Iterator[None]:
 
 
 def check_configured_server() -> str | None:
-    """Its address, if there is one. It must answer."""
+    """The configured server's address, if there is one. Raises `OutsideFault` if it does not answer."""
     from prefect import get_client
     from prefect.settings import get_current_settings
 

@@ -38,7 +38,7 @@ def _build(checkpoint: Checkpoint, plan: Plan, settings: Settings) -> Release:
     exported = export(checkpoint, settings)
     optimized = graph_optimize(exported, settings)
     candidates = quantize(exported, optimized, settings)
-    verified = verify(exported, optimized, candidates, settings)
+    verified = verify(checkpoint, exported, optimized, candidates, settings)
     timed = benchmark(checkpoint, exported, verified, settings)
 
     results = Results(checkpoint, exported, optimized, candidates, verified, timed)

@@ -11,15 +11,16 @@ from typing import Any
 from prefect import artifacts
 from prefect.runtime import flow_run
 
+from onnxship.benchmark.record import Benchmark
 from onnxship.catalog.outcome import Outcome, summarize
 from onnxship.core import progress
 from onnxship.core.errors import GateRefused
 from onnxship.core.hashing import hash_value
 from onnxship.core.manifest import Evidence, Verdict
-from onnxship.export.record import Benchmark, Verified
 from onnxship.gate.evidence import describe_evidence
 from onnxship.release import tables
 from onnxship.release.result import Release
+from onnxship.verify.record import Verified
 
 STEPS = ("load-checkpoint", "export", "graph-optimize", "quantize", "verify", "benchmark", "hub-upload")
 SECONDS_BETWEEN_UPDATES = 5

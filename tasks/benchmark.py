@@ -1,9 +1,11 @@
 from onnxship.benchmark import step
+from onnxship.benchmark.record import Benchmark
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.export.record import Benchmark, Export, Verified
+from onnxship.export.record import Export
 from onnxship.settings import Settings
 from onnxship.tasks.artifacts import show_benchmark
 from onnxship.tasks.isolation import isolated, step_task
+from onnxship.verify.record import Verified
 
 
 @step_task("benchmark")

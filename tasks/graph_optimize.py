@@ -1,5 +1,6 @@
-from onnxship.export.record import Export, Optimized
+from onnxship.export.record import Export
 from onnxship.optimize import step
+from onnxship.optimize.record import Optimized
 from onnxship.settings import Settings
 from onnxship.tasks.isolation import isolated, step_task
 

@@ -27,7 +27,7 @@ from onnxship.tasks.credentials import hub_credentials
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# The libraries take about half of this. A child that holds more is keeping a model alive.
+# The libraries alone take about half of this memory. A child that holds more is keeping a model alive.
 MOST_MEMORY_TO_HAND_ON = 1 << 30
 _idle: ContextVar[list[Child] | None] = ContextVar("idle_child", default=None)
 latest_task_runs: deque[str] = deque(maxlen=50)

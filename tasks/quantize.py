@@ -1,5 +1,7 @@
-from onnxship.export.record import Candidates, Export, Optimized
+from onnxship.export.record import Export
+from onnxship.optimize.record import Optimized
 from onnxship.quantize import step
+from onnxship.quantize.record import Candidates
 from onnxship.settings import Settings
 from onnxship.tasks.isolation import isolated, step_task
 

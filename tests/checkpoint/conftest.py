@@ -5,11 +5,10 @@ import torch
 import transformers
 
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.checkpoint.step import load_checkpoint
 from onnxship.core.errors import BadInput
 from onnxship.export.loading import load_model
-from onnxship.pipelines.registry import open_task
 from onnxship.settings import Settings
+from support.steps import Steps, task_of
 
 
 @dataclass
@@ -25,7 +24,7 @@ class Loaded:
 
     @property
     def task(self):
-        return open_task(self.checkpoint.folder, self.settings)
+        return task_of(self.checkpoint.folder, self.settings)
 
     def assert_is(self, reference, atol=0):
         model, unfilled = load_model(self.task)
@@ -39,7 +38,7 @@ class Loaded:
 def load(tmp_path):
     def run(source, **options):
         settings = Settings.parse({"source": source, **options})
-        loaded = Loaded(load_checkpoint(settings), settings)
+        loaded = Loaded(Steps(settings).checkpoint, settings)
         assert str(tmp_path.parent) not in loaded.notes
         return loaded
 

@@ -217,7 +217,7 @@ def test_neither_a_plain_checkpoint_nor_one_seen_before_imports_torch(model, tin
     fingerprint = load(bare).checkpoint.source.fingerprint
     script = (
         "import sys; from onnxship.settings import Settings\n"
-        "from onnxship.steps.load_checkpoint import load_checkpoint\n"
+        "from onnxship.checkpoint.step import load_checkpoint\n"
         "for source in sys.argv[1:]: print(load_checkpoint(Settings(source=source)).source.fingerprint)\n"
         "assert 'torch' not in sys.modules"
     )

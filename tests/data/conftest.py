@@ -1,9 +1,8 @@
 import pytest
 
 from onnxship.core.errors import BadInput
-from onnxship.pipelines.registry import open_task
 from onnxship.pipelines.selection import select_samples
-from onnxship.settings import Settings
+from support.steps import task_of
 
 
 @pytest.fixture(scope="session")
@@ -11,8 +10,7 @@ def selected(tiny):
     """`selected(data)` is what a tiny checkpoint's task takes from the data."""
 
     def run(data, kind="classifier", source=None, **options):
-        settings = Settings.parse({"source": source or tiny(kind), "data": data, **options})
-        return select_samples(open_task(source or tiny(kind), settings), settings)
+        return select_samples(task_of(source or tiny(kind), data=data, **options))
 
     return run
 

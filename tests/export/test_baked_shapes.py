@@ -7,11 +7,12 @@ import torch
 
 from onnxship.core.errors import ExportFailed, GateRefused
 from onnxship.export import conversion, routes
-from onnxship.export.network import Batch, Network
+from onnxship.export.network import Batch, Exportable, Network
 from onnxship.export.reference import record_answers
 from onnxship.gate.cases import Cases
-from onnxship.gate.measures import Embeddings
-from onnxship.runtimes.onnx_runtime import Session
+from onnxship.gate.measures.embeddings import Embeddings
+from onnxship.pipelines.pipeline import Pipeline
+from onnxship.runtimes.onnx_runtime import OnnxRuntime, Session
 from support import checkpoints
 from support.steps import Steps
 
@@ -34,10 +35,13 @@ def values(*shape):
 def convert(function, tmp_path, traced=(2, 8)):
     probes = {"shortest": (1, 1), "longest": (1, 40), "ragged": (3, 7)}
     batches = [Batch(group, values(*shape), "") for group, shape in probes.items()]
-    network = Network("model", Module(function), ["y"], values(*traced), lambda: batches, None, Embeddings())
+    network = Network("model", Module(function), ["y"], values(*traced), lambda: batches, None)
+    model = Exportable(Pipeline(measures={"model": Embeddings()}), [network])
     cases = Cases(tmp_path / "cases")
     record_answers(network, cases)
-    return conversion.convert(network, AXES, cases, tmp_path / "model.onnx", opset=18, threads=1)
+    return conversion.convert(
+        model, network, AXES, cases, tmp_path / "model.onnx", opset=18, runner=OnnxRuntime(1)
+    )
 
 
 def test_dividing_by_an_int_of_the_length_takes_the_route_that_keeps_it_symbolic(tmp_path):

@@ -168,3 +168,13 @@ def test_padding_is_not_skipped_where_no_sample_has_any_and_no_input_is_publishe
     run = steps(f"[graph(module=Unmasked(), samples=[padless(**row) for row in rows()], axes={axes})]", code)
     assert run.optimized.graphs["net"].passes == []
     assert read_case(run.exported.cases("net").paths("vector")[0]).inputs["user"] == 0
+
+
+def test_a_verdict_is_not_reused_after_a_metric_is_edited(steps):
+    def verdict(score):
+        return steps(f"[graph(metrics=[Metric('own', lambda ours, theirs: {score}, limit=0.5)])]").verdict(
+            "int8"
+        )
+
+    assert verdict(1).passed
+    assert verdict(0).reason.startswith("own of y")

@@ -10,7 +10,7 @@ from onnxship.data import builtin
 from onnxship.gate.cases import read_case
 from onnxship.gate.judge import judge
 from onnxship.pipelines.generation.decoding import Stream, context_of
-from onnxship.pipelines.generation.teacher_forcing import Generator, Script
+from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
 from onnxship.runtimes.fit import misfit
 from onnxship.runtimes.onnx_runtime import Session
 from onnxship.verify.vectors import check_vectors
@@ -33,7 +33,7 @@ def sessions(steps):
 
 
 def generated(steps, inputs, count):
-    decoding, graphs = steps.exported.graphs[-1].decoding, sessions(steps)
+    decoding, graphs = steps.exported.pipeline.decoding, sessions(steps)
     context, prompt, mask = {}, inputs["input_ids"], inputs["attention_mask"]
     if decoding.encoder:
         context = context_of(inputs, graphs[decoding.encoder](inputs)["last_hidden_state"])
@@ -103,14 +103,14 @@ def test_the_gate_goes_past_the_window_and_keeps_no_whole_logits(steps_of):
     steps = steps_of("windowed_writer")
     cases = steps.exported.cases("model")
     longest, ragged = (read_case(cases.paths(group)[0]) for group in ("longest", "ragged"))
-    assert Script.of(longest.inputs).prompt > 20 and not Script.of(ragged.inputs).mask[:, 0].all()
+    assert ForcedTokens.of(longest.inputs).prompt > 20 and not ForcedTokens.of(ragged.inputs).mask[:, 0].all()
     assert longest.expected["log_probs"].shape[-1] == 10
     assert "chat_template.jinja" in steps.verified.files
 
 
 def test_a_decoder_that_is_right_only_on_the_prompt_fails(steps_of):
     steps = steps_of("windowed_writer")
-    graph, session = steps.exported.graphs[0], sessions(steps)["model"]
+    pipeline, session = steps.exported.pipeline, sessions(steps)["model"]
 
     def forgetful(inputs):
         return {name: output if name == "logits" else output * 0 for name, output in session(inputs).items()}
@@ -120,9 +120,9 @@ def test_a_decoder_that_is_right_only_on_the_prompt_fails(steps_of):
 
     def verdict(model):
         return judge(
-            Generator(graph.decoding, lambda name: model).answer,
+            pipeline.answering("model", model, None),
             steps.exported.cases("model"),
-            graph.measure,
+            pipeline.measures["model"],
             None,
         )
 
@@ -132,7 +132,7 @@ def test_a_decoder_that_is_right_only_on_the_prompt_fails(steps_of):
 
 def test_later_steps_neither_project_nor_copy_the_encoders_states(steps_of):
     steps = steps_of("listener")
-    decoding, session = steps.exported.graphs[1].decoding, sessions(steps)["decoder_model_merged"]
+    decoding, session = steps.exported.pipeline.decoding, sessions(steps)["decoder_model_merged"]
     lengths = []
 
     def watched(inputs):
@@ -164,5 +164,7 @@ def test_the_benchmark_of_speech_gives_rates(steps_of):
 
 def test_a_pair_does_not_fit_a_runtime_that_cannot_multiply_empty_tensors(steps_of):
     path = steps_of("translator").optimized.plain("decoder_model_merged")
-    assert "empty tensors" in misfit(path, steps_of("translator", oldest_runtime="1.19").settings)
-    assert misfit(path, steps_of("translator", oldest_runtime="1.20").settings) is None
+    assert "empty tensors" in misfit(
+        path, steps_of("translator", oldest_runtime="1.19").settings.resolved_target
+    )
+    assert misfit(path, steps_of("translator", oldest_runtime="1.20").settings.resolved_target) is None

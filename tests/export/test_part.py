@@ -7,8 +7,8 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
+from onnxship.checkpoint.embedding_layer import EmbeddingLayer
 from onnxship.core.errors import BadInput
-from onnxship.export.part import InputEmbeddings
 from onnxship.runtimes.onnx_runtime import Session
 from support import checkpoints
 from support.steps import Steps, run_card_example
@@ -18,9 +18,7 @@ IDS = torch.arange(2500)[None]
 
 def embedded(folder):
     steps = Steps.of(folder, part="embeddings")
-    module = InputEmbeddings(steps.checkpoint.folder, steps.settings)
-    module.fill([steps.checkpoint.folder / name for name in steps.checkpoint.weights])
-    return module(IDS)["embeddings"]
+    return EmbeddingLayer(steps.checkpoint.files, False).filled(steps.checkpoint.weights)(IDS)
 
 
 def test_the_table_is_scaled_verified_row_by_row_and_described(tiny, tmp_path):

@@ -6,7 +6,9 @@ import pytest
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import Case, Cases
 from onnxship.gate.judge import judge
-from onnxship.gate.measures import ClassScores, Embeddings, Outputs
+from onnxship.gate.measures.classes import ClassScores
+from onnxship.gate.measures.embeddings import Embeddings
+from onnxship.gate.measures.outputs import Outputs
 
 TWO_CLASSES = ClassScores(classes=2)
 RANDOM = np.random.default_rng(0)

@@ -6,17 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onnxship.gate.budget import Budget
-from onnxship.gate.measures import (
-    ClassScores,
-    Embeddings,
-    LabelSets,
-    NextTokens,
-    Scores,
-    Spans,
-    TokenScores,
-    Transcripts,
-)
-from onnxship.gate.measures.transcripts import plain_words
+from onnxship.gate.measures.classes import ClassScores, TokenScores
+from onnxship.gate.measures.embeddings import Embeddings
+from onnxship.gate.measures.label_sets import LabelSets
+from onnxship.gate.measures.next_tokens import NextTokens
+from onnxship.gate.measures.scores import Scores
+from onnxship.gate.measures.spans import Spans
+from onnxship.gate.measures.transcripts import Transcripts, plain_words
 from onnxship.gate.statistics import rank_correlation, rate_interval
 
 LETTERS = Transcripts(pieces=["", " ", "A", "B"], has_words=True)

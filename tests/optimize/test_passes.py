@@ -2,13 +2,13 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from onnxship.export.record import Optimized
 from onnxship.gate.cases import read_case
 from onnxship.optimize.cleaning import clean
 from onnxship.optimize.exact import FUSION, HEAD_ROW, NORMS, PACKING, load_with
 from onnxship.optimize.passes import fusion
 from onnxship.optimize.passes.head_rows import KeepHeadRow
 from onnxship.optimize.passes.packing import SkipPadding
+from onnxship.optimize.record import Optimized
 from onnxship.optimize.step import graph_optimize
 from onnxship.quantize.recipes.layers import find_layers
 from support.graphs import as_loaded, graph, normal, operators, run

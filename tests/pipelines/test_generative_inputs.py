@@ -7,12 +7,11 @@ import pytest
 import transformers
 
 from onnxship.core.errors import BadInput
-from onnxship.export.generation.batches import Scripts
+from onnxship.export.generation.batches import GeneratedBatches
 from onnxship.export.generation.loaded import GeneratingModel
-from onnxship.pipelines.registry import open_task
 from onnxship.pipelines.selection import select_samples
 from support import checkpoints
-from support.steps import Steps, write_rows
+from support.steps import Steps, task_of, write_rows
 
 LANGUAGES = {
     "is_multilingual": True,
@@ -21,10 +20,6 @@ LANGUAGES = {
     "no_timestamps_token_id": 14,
     "_from_model_config": False,
 }
-
-
-def task_of(folder, **options):
-    return open_task(folder, Steps.of(folder, **options).settings)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +48,7 @@ def test_chats_go_through_the_template(copy_of, tmp_path):
     chat = [{"role": "user", "content": "the train"}, {"role": "assistant", "content": "dull"}]
     task = task_of(folder, data=write_rows(tmp_path / "rows.jsonl", [{"messages": chat}]))
 
-    encoded, _ = task.encode_row(select_samples(task, task.settings).held_out[0])
+    encoded, _ = task.encode_row(select_samples(task).held_out[0])
 
     assert task.processor.decode(encoded.tensors["input_ids"][0]) == "the train [SEP] dull [SEP]"
 
@@ -64,7 +59,7 @@ def test_chats_that_look_the_same_are_one_row(tiny, tmp_path):
         tmp_path / "rows.jsonl", [{"messages": [{"role": "user"} | said]} for said in spellings]
     )
     task = task_of(tiny("windowed_writer"), data=rows)
-    (sample,) = select_samples(task, task.settings).held_out
+    (sample,) = select_samples(task).held_out
     assert json.loads(sample.input.second) == [{"role": "user", "content": "caf\u00e9 noir"}]
 
 
@@ -84,8 +79,10 @@ def test_chats_that_cannot_be_written(messages, cause, copy_of, tmp_path):
 def test_a_row_of_one_token_is_continued_and_counts(tiny, tmp_path):
     rows = [{"messages": [{"role": "user", "content": "train"}]}]
     task = task_of(tiny("windowed_writer"), data=write_rows(tmp_path / "rows.jsonl", rows))
-    loaded = GeneratingModel(task, selection := select_samples(task, task.settings))
-    (row,) = (b for b in Scripts(task, loaded.model, loaded.decoding, selection) if b.group == "held-out")
+    loaded = GeneratingModel(task, selection := select_samples(task))
+    (row,) = (
+        b for b in GeneratedBatches(task, loaded.model, loaded.decoding, selection) if b.group == "held-out"
+    )
     assert row.answer["log_probs"].shape[1] > 1
 
 
@@ -99,7 +96,7 @@ def test_a_generation_config_is_written_if_the_checkpoint_has_none(copy_of, tmp_
 def test_a_decoder_is_not_shipped_as_an_encoder_decoder(tiny):
     decoder = transformers.AutoModelForCausalLM.from_pretrained(tiny("windowed_writer"))
     with pytest.raises(BadInput, match=r"is no encoder-decoder.*--task text-generation"):
-        task_of(tiny("translator")).adapt(decoder)
+        task_of(tiny("translator")).inspect(decoder)
 
 
 def test_a_cache_that_is_not_keys_and_values_is_refused(tmp_path):

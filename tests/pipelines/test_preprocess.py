@@ -2,9 +2,7 @@ import pytest
 
 from onnxship.core.errors import BadInput
 from onnxship.data.row import Row
-from onnxship.pipelines.base.preprocess import with_preprocessing
-from onnxship.pipelines.registry import open_task
-from support.steps import Steps
+from support.steps import task_of
 
 
 @pytest.fixture
@@ -13,8 +11,7 @@ def encode(tiny, tmp_path):
         (tmp_path / "own.py").write_text(
             f"def encode(row):\n    ids = [int(n) for n in row['text']]\n    return {returned}\n"
         )
-        settings = Steps.of(tiny(kind), preprocess=f"{tmp_path}/own.py:encode", **options).settings
-        task = with_preprocessing(open_task(tiny(kind), settings))
+        task = task_of(tiny(kind), preprocess=f"{tmp_path}/own.py:encode", **options)
         batch = task.encode([task.read(Row({"text": text}, "Line 7")) for text in texts])
         return {name: array.tolist() for name, array in batch.tensors.items()}
 

@@ -12,9 +12,8 @@ from onnxship.data import builtin
 from onnxship.data.row import Row
 from onnxship.gate.cases import read_case
 from onnxship.pipelines.base.hub_task import Sample
-from onnxship.pipelines.registry import open_task
 from onnxship.runtimes.onnx_runtime import Session
-from support.steps import Steps, contents, run_card_example, write_rows
+from support.steps import Steps, contents, run_card_example, task_of, write_rows
 
 B, S = "batch_size", "sequence_length"
 MASKED = {"input_ids": [B, S], "attention_mask": [B, S]}
@@ -170,7 +169,7 @@ def test_labels_are_scored_by_id_or_name_and_unknown_ones_are_counted(tiny, tmp_
 
 
 def truth_of(folder, tmp_path, row):
-    task = open_task(folder, Steps.of(folder, data=tmp_path / "rows.jsonl").settings)
+    task = task_of(folder, data=tmp_path / "rows.jsonl")
     return task.encode_row(task.read(Row(row, "Line 1")))[1]
 
 
@@ -199,7 +198,7 @@ def test_a_stereo_clip_at_another_rate_is_mixed_and_resampled(tiny, tmp_path):
         return np.sin(2 * np.pi * 440 * np.arange(rate) / rate) / 2
 
     soundfile.write(tmp_path / "stereo.wav", np.stack([tone(44100)] * 2, axis=1), 44100)
-    task = open_task(tiny("transcriber"), Steps.of(tiny("transcriber")).settings)
+    task = task_of(tiny("transcriber"))
 
     read, made = (
         task.encode([Sample(clip, "")]).tensors["input_values"]

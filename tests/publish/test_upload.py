@@ -269,7 +269,7 @@ def test_a_child_process_needs_only_the_environment(hub, release):
         "import pathlib, sys\n"
         "import onnxship.hub.published, onnxship.release.readme\n"
         "assert 'huggingface_hub' not in sys.modules\n"
-        "from onnxship.hub.upload import upload_release\n"
+        "from onnxship.publish.upload import upload_release\n"
         "upload_release(pathlib.Path(sys.argv[1]), sys.argv[2], public=False, message='Release')\n"
         "assert not {'torch', 'prefect'} & set(sys.modules)\n"
     )

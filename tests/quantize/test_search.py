@@ -7,13 +7,18 @@ import pytest
 from onnxship.core.graph_files import save_graph, weight_bytes
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import Case
-from onnxship.gate.harness import Harness
 from onnxship.gate.judge import judge
-from onnxship.gate.measures import ClassScores, Embeddings, SpokenWords
-from onnxship.quantize.candidates import NotApplicable, last_recipe, make_variant, open_quantizer
+from onnxship.gate.measures.classes import ClassScores
+from onnxship.gate.measures.embeddings import Embeddings
+from onnxship.gate.measures.spoken_words import SpokenWords
+from onnxship.pipelines.pipeline import Pipeline
+from onnxship.quantize.candidates import NotApplicable, make_variant, open_quantizer
 from onnxship.quantize.recipes import quantizer as quantizer
+from onnxship.quantize.record import QuantizeSettings
 from onnxship.quantize.search import trials
 from onnxship.quantize.search.forecast import forecast
+from onnxship.quantize.search.trials import SearchedGraph
+from onnxship.quantize.step import last_recipes
 from onnxship.runtimes.onnx_runtime import Session
 from onnxship.settings import Settings
 from support import checkpoints
@@ -21,6 +26,7 @@ from support.graphs import graph, normal, saved_with_cases
 from support.steps import Steps
 
 MEASURE = Embeddings(output="y")
+PIPELINE = Pipeline(measures={"model": MEASURE})
 # One token is huge on its way through `fragile`, which leaves no steps for the others in 8 bits.
 STACK = """(float[N, 64] x) => (float[N, 64] y) {
     a = MatMul(x, first) loud = Mul(a, gain) b = MatMul(loud, fragile) quiet = Div(b, gain)
@@ -56,14 +62,19 @@ def search(tmp_path):
             [normal(*shape, seed=seed) for seed in range(100, 140)],
         )
         working, cases = saved_with_cases(model, folder, rows[:tuning], rows[tuning:])
-        settings, unseen = Settings(source="a", threads=1, **options), folder / "unseen"
+        settings, unseen = QuantizeSettings.of(Settings(source="a", threads=1, **options)), folder / "unseen"
         unseen.mkdir()
         for path in cases.paths("held-out"):  # The search may count them, and no more.
             path.rename(unseen / path.name)
             path.touch()
-        shop = open_quantizer(working, folder, cases, settings)
+        quantizer = open_quantizer(working, folder, cases, settings)
         made, recipe = make_variant(
-            variant, shop, list(passes), Harness("model", cases, MEASURE), settings, remembered
+            variant,
+            quantizer,
+            list(passes),
+            SearchedGraph("model", PIPELINE, cases, None),
+            settings,
+            remembered,
         )
         for path in unseen.iterdir():
             path.replace(cases.folder / path.name)
@@ -102,9 +113,9 @@ def test_the_last_recipe_is_tried_first_and_dropped_when_it_no_longer_fits(searc
 
 def test_the_last_recipe_comes_from_the_release_that_is_replaced(tiny, tmp_path):
     steps = Steps.of(tiny("classifier"), out=tmp_path / "out")
-    assert last_recipe("model", "int8", steps.settings) is None
-    assert steps.release().manifest.verdicts[1].recipe == last_recipe("model", "int8", steps.settings)
-    assert last_recipe("model", "int8", steps.settings.model_copy(update={"goal": "size"})) is None
+    assert last_recipes(steps.settings) == {}
+    assert steps.release().manifest.verdicts[1].recipe == last_recipes(steps.settings)["model", "int8"]
+    assert last_recipes(steps.settings.model_copy(update={"goal": "size"})) == {}
 
 
 def test_a_pass_is_kept_only_if_it_is_faster(search):
@@ -170,7 +181,7 @@ def test_the_forecast_of_a_rate_is_closer_to_the_truth_than_the_count_on_the_sam
 
 def test_transcripts_that_happen_not_to_change_do_not_hide_noisy_scores(tmp_path):
     checkpoints.tokenizer().save_pretrained(tmp_path)
-    measure, random = SpokenWords().with_tokenizer(tmp_path / "tokenizer.json"), np.random.default_rng(0)
+    measure, random = SpokenWords().with_companions(tmp_path), np.random.default_rng(0)
     words = np.array([checkpoints.tokenizer().encode("the train was dull " * 10, add_special_tokens=False)])
 
     def expected_error(noise):

@@ -8,10 +8,10 @@ import pytest
 from onnxship.core.errors import BadInput, GateRefused
 from onnxship.core.graph_files import save_graph
 from onnxship.release.assets import copy_to_app
-from onnxship.runtimes.companions import add_for_target
 from onnxship.runtimes.fit import misfit
 from onnxship.runtimes.onnx_runtime import Session
-from onnxship.settings import Settings
+from onnxship.runtimes.targets.android import Android
+from onnxship.runtimes.targets.web import Web
 from onnxship.verify.vectors import check_vectors, read_vectors
 from support import checkpoints
 from support.graphs import graph
@@ -99,10 +99,8 @@ def test_the_saved_file_is_held_to_the_oldest_runtime(text, opset, cause, newer,
     model = graph(text)
     model.opset_imports[""] = opset
     save_graph(model, path := tmp_path / "model.onnx")
-    assert cause in misfit(path, Settings(source="a", target="android"))
-    assert (
-        misfit(path, Settings(source="a", target="android", oldest_runtime=newer or "1.30")) is None
-    ) == bool(newer)
+    assert cause in misfit(path, Android())
+    assert (misfit(path, Android(oldest_runtime=newer or "1.30")) is None) == bool(newer)
 
 
 @pytest.mark.parametrize(
@@ -153,14 +151,14 @@ def test_the_apps_files_change_together_or_not_at_all(android, tmp_path, monkeyp
 
 def test_the_web_gets_the_processor_config_where_its_library_looks(tmp_path):
     (tmp_path / "processor_config.json").write_text('{"feature_extractor": {"sampling_rate": 8000}}')
-    add_for_target(tmp_path, "web")
+    Web().add_companions(tmp_path)
     assert json.loads((tmp_path / "preprocessor_config.json").read_text())["sampling_rate"] == 8000
 
 
 def test_added_tokens_are_in_the_apps_word_list(tmp_path):
     (tokenizer := checkpoints.tokenizer()).add_tokens(["新词"])
     tokenizer.save_pretrained(tmp_path)
-    add_for_target(tmp_path, "android")
+    Android().add_companions(tmp_path)
     assert (tmp_path / "vocab.txt").read_text().splitlines() == [*checkpoints.VOCABULARY, "新词"]
 
 

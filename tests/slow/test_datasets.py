@@ -3,10 +3,9 @@
 import pytest
 
 from onnxship.data import builtin
-from onnxship.pipelines.registry import open_task
 from onnxship.pipelines.selection import select_samples
 from onnxship.settings import Settings
-from support.steps import write_rows
+from support.steps import task_of, write_rows
 
 datasets = pytest.importorskip("datasets")
 pytestmark = pytest.mark.slow
@@ -24,7 +23,7 @@ WRITERS = {
 def evidence(tiny):
     def run(kind, data):
         settings = Settings.parse({"source": tiny(kind), "data": data})
-        return select_samples(open_task(tiny(kind), settings), settings).evidence
+        return select_samples(task_of(tiny(kind), settings)).evidence
 
     return run
 

@@ -7,15 +7,19 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
+from onnxship.benchmark.record import Benchmark, GraphTimings
 from onnxship.checkpoint.step import load_checkpoint
 from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import Timing
-from onnxship.export.record import Benchmark, GraphTimings
+from onnxship.export.audit import audit
 from onnxship.export.step import export
 from onnxship.optimize.step import graph_optimize
+from onnxship.pipelines.base.hub_task import TaskSettings
+from onnxship.pipelines.registry import open_task
 from onnxship.quantize.step import quantize
 from onnxship.release.assembly import Results, staged_release
 from onnxship.settings import Settings
+from onnxship.settings.records import UserFiles
 from onnxship.verify.step import verify
 
 
@@ -31,7 +35,9 @@ class Steps:
 
     @cached_property
     def checkpoint(self):
-        return load_checkpoint(self.settings)
+        checkpoint = load_checkpoint(self.settings)
+        audit(checkpoint, self.settings)
+        return checkpoint
 
     @cached_property
     def exported(self):
@@ -47,7 +53,7 @@ class Steps:
 
     @cached_property
     def verified(self):
-        return verify(self.exported, self.optimized, self.candidates, self.settings)
+        return verify(self.checkpoint, self.exported, self.optimized, self.candidates, self.settings)
 
     def stage(self, **p50_ms):
         """The release, with given timings in place of a benchmark."""
@@ -81,6 +87,12 @@ class Steps:
 
     def verdict(self, variant):
         return next(verdict for verdict in self.verified.verdicts if verdict.variant == variant)
+
+
+def task_of(folder, settings=None, **options):
+    """The task of the checkpoint in `folder`, as the steps open it."""
+    settings = settings or Settings.parse({"source": folder, **options})
+    return open_task(UserFiles.of(settings, folder), TaskSettings.of(settings))
 
 
 def write_rows(path, rows):

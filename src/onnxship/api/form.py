@@ -32,7 +32,7 @@ def fill_form(source: str | Path, options: Mapping[str, Any]) -> dict[str, Any]:
             f"A deployment does not take {', '.join(others)}, only {', '.join(FIELDS)}. "
             "Leave out deployment=, or give the model an entry in the catalog."
         )
-    if settings.revision:  # It may have come as a part of the source.
+    if settings.revision:  # The revision may have come as a part of the source.
         given.append("revision")
     form = {name: _flat(value) for name, value in settings.pick("source", *given).items()}
     if "out" in given:  # The worker finds this one under its own output root.

@@ -2,60 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.gate.cases import Tensors
-from onnxship.pipelines.generation.decoding import Decoding
-from onnxship.pipelines.generation.teacher_forcing import Generator
-from onnxship.settings import Settings
-
-Loaded = Callable[[Tensors], object]
+from onnxship.core.machine import thread_count
+from onnxship.core.tensors import Models
+from onnxship.export.record import ExportSettings
+from onnxship.export.subjects import subject_of
+from onnxship.runtimes.runner import Runner
 
 
 class Contender(Protocol):
-    def prepare(self) -> Callable[[], Loaded]:
-        """Import the libraries, which is not timed, and give the function that loads the model."""
+    def prepare(self) -> Models:
+        """Import the libraries, which is not timed, and give the function that loads the graphs."""
 
 
 @dataclass(frozen=True)
-class OnnxFile:
-    path: Path
-    threads: int
-    provider: str = "CPU"
+class OnnxFiles:
+    runner: Runner
+    files: dict[str, Path]
 
-    def prepare(self) -> Callable[[], Loaded]:
-        from onnxship.runtimes.onnx_runtime import Session
-
-        return lambda: Session(self.path, self.threads, self.provider)
-
-
-@dataclass(frozen=True)
-class OnnxGenerator:
-    """A decoder with its encoder, generating."""
-
-    decoding: Decoding
-    files: dict[str, OnnxFile]
-
-    def prepare(self) -> Callable[[], Loaded]:
-        loaders: dict[str, Any] = {name: file.prepare() for name, file in self.files.items()}
-        return lambda: Generator(self.decoding, lambda name: loaders[name]()).timed
+    def prepare(self) -> Models:
+        self.runner.prepare()
+        return lambda graph: self.runner.open(self.files[graph])
 
 
 @dataclass(frozen=True)
 class PyTorchModel:
     checkpoint: Checkpoint
-    settings: Settings
-    graph: str
-    threads: int
+    settings: ExportSettings
 
-    def prepare(self) -> Callable[[], Loaded]:
+    def prepare(self) -> Models:
         import torch
 
-        from onnxship.export.subjects import subject_of
-
-        torch.set_num_threads(self.threads)
-        return subject_of(self.settings).loader(self.checkpoint, self.settings, self.graph)
+        torch.set_num_threads(thread_count(self.settings.threads))
+        return subject_of(self.checkpoint).pytorch_models(self.checkpoint, self.settings)

@@ -5,60 +5,53 @@ from __future__ import annotations
 from datetime import UTC, datetime
 from pathlib import Path
 
-from onnxship.benchmark.contenders import Contender, OnnxFile, OnnxGenerator, PyTorchModel
-from onnxship.benchmark.timing import race
+from onnxship.benchmark.contenders import Contender, OnnxFiles, PyTorchModel
+from onnxship.benchmark.record import Benchmark, GraphTimings
+from onnxship.benchmark.timing import time_in_turns
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.core.machine import describe_machine
-from onnxship.core.manifest import NEW_TOKENS, Timing, Verdict
-from onnxship.core.store import cached
-from onnxship.export.record import Benchmark, Export, ExportedGraph, GraphTimings, Verified
+from onnxship.core.manifest import Verdict
+from onnxship.core.store import run_step
+from onnxship.export.record import Export, ExportSettings
 from onnxship.gate.cases import read_case
-from onnxship.pipelines.generation.teacher_forcing import Script
+from onnxship.pipelines.pipeline import Pipeline
 from onnxship.settings import Settings
+from onnxship.settings.records import RuntimeSettings
+from onnxship.verify.record import Verified
 
 
 def benchmark(checkpoint: Checkpoint, exported: Export, verified: Verified, settings: Settings) -> Benchmark:
-    machine = describe_machine(settings.threads).model_copy(update={"provider": settings.provider})
+    # PyTorch is loaded for timing as it was for the export.
+    inputs = checkpoint, ExportSettings.of(settings), exported, verified, RuntimeSettings.of(settings)
+    return run_step(Benchmark, _benchmark, *inputs, force=settings.force)
 
-    def contender(graph: ExportedGraph, verdict: Verdict) -> Contender:
-        def onnx(file: str) -> OnnxFile:
-            return OnnxFile(verified.folder / file, machine.threads, machine.provider)
 
-        if not (graph.decoding and graph.is_decoder):
-            return onnx(verdict.file)
-        encoder = {graph.after: onnx(verdict.after)} if graph.after and verdict.after else {}
-        return OnnxGenerator(graph.decoding, {graph.name: onnx(verdict.file), **encoder})
-
-    def time_graph(graph: ExportedGraph) -> GraphTimings:
-        inputs = read_case(exported.cases(graph.name).paths("typical")[0]).inputs
-        passed = (verdict for verdict in verified.verdicts if verdict.graph == graph.name and verdict.passed)
-        files = {verdict.variant: contender(graph, verdict) for verdict in passed}
-        timings = race(
-            {**files, "PyTorch": PyTorchModel(checkpoint, settings, graph.name, machine.threads)}, inputs
+def _benchmark(
+    folder: Path,
+    checkpoint: Checkpoint,
+    loading: ExportSettings,
+    exported: Export,
+    verified: Verified,
+    settings: RuntimeSettings,
+) -> Benchmark:
+    pipeline, graphs = exported.pipeline, {}
+    for name in (graph.name for graph in exported.graphs):
+        contenders: dict[str, Contender] = {
+            verdict.variant: OnnxFiles(settings.runners[0], _files(verdict, pipeline, verified.folder))
+            for verdict in verified.verdicts
+            if verdict.graph == name and verdict.passed
+        }
+        contenders["PyTorch"] = PyTorchModel(checkpoint, loading)
+        inputs = read_case(exported.cases(name).paths("typical")[0]).inputs
+        timings = time_in_turns(contenders, pipeline, name, inputs)
+        pytorch = timings.pop("PyTorch")
+        graphs[name] = GraphTimings(
+            shapes=pipeline.timed_shapes(name, inputs), pytorch=pytorch, variants=timings
         )
-        shapes = {name: list(array.shape) for name, array in inputs.items() if "/" not in name}
-        if graph.is_decoder:
-            script = Script.of(inputs)
-            shapes = {"input_ids": [len(script.tokens), script.prompt], NEW_TOKENS: [script.timed_tokens]}
-            timings = {name: _with_rates(timing, script) for name, timing in timings.items()}
-        return GraphTimings(shapes=shapes, pytorch=timings.pop("PyTorch"), variants=timings)
-
-    def build(folder: Path) -> Benchmark:
-        graphs = {graph.name: time_graph(graph) for graph in exported.graphs}
-        return Benchmark(finished=datetime.now(UTC).replace(microsecond=0), machine=machine, graphs=graphs)
-
-    return cached(Benchmark, [exported.digest, verified.files, machine], build, force=settings.force)
+    finished = datetime.now(UTC).replace(microsecond=0)
+    return Benchmark(finished=finished, machine=settings.machine, graphs=graphs)
 
 
-def _with_rates(timing: Timing, script: Script) -> Timing:
-    later_tokens, later_ms = (
-        len(script.tokens) * (script.timed_tokens - 1),
-        timing.p50_ms - (timing.first_token_ms or 0),
-    )
-    rates = {
-        "tokens_per_second": round(1000 * later_tokens / later_ms, 1)
-        if later_tokens and later_ms > 0
-        else None,
-        "real_time_factor": round(timing.p50_ms / 1000 / script.seconds, 4) if script.seconds else None,
-    }
-    return timing.model_copy(update=rates)
+def _files(verdict: Verdict, pipeline: Pipeline, folder: Path) -> dict[str, Path]:
+    """The verdict's file, and the one that it was checked behind."""
+    earlier = {pipeline.fed_by[verdict.graph]: folder / verdict.after} if verdict.after else {}
+    return {**earlier, verdict.graph: folder / verdict.file}

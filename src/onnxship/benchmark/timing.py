@@ -9,19 +9,19 @@ import re
 import resource
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from onnxship.benchmark.contenders import Contender, Loaded
+from onnxship.benchmark.contenders import Contender
 from onnxship.core import progress
 from onnxship.core.child import Child
 from onnxship.core.manifest import Timing
-from onnxship.gate.cases import Tensors
-from onnxship.pipelines.generation.teacher_forcing import FIRST_TOKEN_SECONDS
+from onnxship.core.tensors import Model, Models, Tensors
+from onnxship.pipelines.pipeline import FIRST_TOKEN_SECONDS, Pipeline
 
 WARM_UP_RUNS = 2
 RUNS_A_TURN, FEWEST_RUNS_A_TURN, SLOW_SECONDS = 5, 3, 0.15
@@ -30,8 +30,8 @@ MOST_TURNS = 20
 ENOUGH_SECONDS = 6
 
 # The state of a contender's process.
-_loader: Callable[[], Loaded]
-_loaded: tuple[Loaded, Tensors]
+_models: Models
+_loaded: tuple[Model, Tensors]
 
 
 class Run(NamedTuple):
@@ -39,7 +39,9 @@ class Run(NamedTuple):
     first_token: float | None
 
 
-def race(contenders: Mapping[str, Contender], inputs: Tensors) -> dict[str, Timing]:
+def time_in_turns(
+    contenders: Mapping[str, Contender], pipeline: Pipeline, graph: str, inputs: Tensors
+) -> dict[str, Timing]:
     with ExitStack() as stack:
         children = {name: stack.enter_context(Child()) for name in contenders}
         progress.report("loading the models")
@@ -47,7 +49,10 @@ def race(contenders: Mapping[str, Contender], inputs: Tensors) -> dict[str, Timi
             child.start(f"the benchmark of {name}", _prepare, contenders[name])
         for child in children.values():
             child.result()
-        loads = {name: child.call(f"loading {name}", _load, inputs) for name, child in children.items()}
+        loads = {
+            name: child.call(f"loading {name}", _load, pipeline, graph, inputs)
+            for name, child in children.items()
+        }
         runs: dict[str, list[Run]] = {name: [] for name in contenders}
         with progress.running_samples():
             warm = [child.call(f"timing {name}", _run, WARM_UP_RUNS)[-1] for name, child in children.items()]
@@ -62,10 +67,9 @@ def race(contenders: Mapping[str, Contender], inputs: Tensors) -> dict[str, Timi
                     # The first run of a turn pays for the caches that the others have filled.
                     runs[name] += child.call(f"timing {name}", _run, 1 + a_turn)[1:]
         batch = len(np.atleast_1d(next(iter(inputs.values()))))
-        return {
-            name: _timing(runs[name], batch, loads[name], children[name].call(name, peak_memory))
-            for name in runs
-        }
+        peaks = {name: child.call(name, peak_memory) for name, child in children.items()}
+    timings = {name: _timing(runs[name], batch, loads[name], peaks[name]) for name in runs}
+    return {name: pipeline.with_rates(graph, timing, inputs) for name, timing in timings.items()}
 
 
 def peak_memory() -> int:
@@ -78,15 +82,15 @@ def peak_memory() -> int:
 
 
 def _prepare(contender: Contender) -> None:
-    global _loader
-    _loader = contender.prepare()
+    global _models
+    _models = contender.prepare()
 
 
-def _load(inputs: Tensors) -> float:
+def _load(pipeline: Pipeline, graph: str, inputs: Tensors) -> float:
     """Seconds from the files to the first answer: PyTorch reads its weights only when they are used."""
     global _loaded
     started = time.perf_counter()
-    _loaded = _loader(), inputs
+    _loaded = pipeline.timed(graph, _models(graph), _models), inputs
     _run(1)
     return time.perf_counter() - started
 
@@ -96,8 +100,7 @@ def _run(times: int) -> list[Run]:
     runs = []
     for _ in range(times):
         started = time.perf_counter()
-        given = model(inputs)
-        first = given.get(FIRST_TOKEN_SECONDS) if isinstance(given, dict) else None
+        first = model(inputs).get(FIRST_TOKEN_SECONDS)
         runs.append(Run(time.perf_counter() - started, None if first is None else float(first)))
     return runs
 

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from onnxship.hub.readme import README, read_front_matter
+from onnxship.core.manifest import README
+from onnxship.hub.readme import read_front_matter
 
 
 def declared_license(folder: Path) -> str | None:

@@ -1,9 +1,7 @@
-"""The graphs that the user's factory builds, from a checkpoint and data in formats of their own."""
+"""Pinning the checkpoint and the data of the user's factory, which are in formats of their own."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 from onnxship.checkpoint.card import declared_license
@@ -14,10 +12,8 @@ from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_file, hash_value, walk
 from onnxship.core.manifest import MANIFEST, Source
-from onnxship.export.blueprint import Blueprint
-from onnxship.export.record import Export
-from onnxship.gate.cases import Tensors
 from onnxship.settings import Settings
+from onnxship.settings.records import UserFiles
 
 
 def pin(settings: Settings) -> Checkpoint:
@@ -30,7 +26,8 @@ def pin(settings: Settings) -> Checkpoint:
         raise BadInput(f"--revision applies to Hub models, and {path} is a local path. Leave it out.")
     content = _content(path, "checkpoint")
     return Checkpoint(
-        folder=path,
+        kind="factory",
+        files=UserFiles.of(settings, path),
         source=Source(name=name, revision=revision, license=declared_license(path), fingerprint=content),
         task=settings.task or "other",
         weights=[],
@@ -41,28 +38,6 @@ def pin(settings: Settings) -> Checkpoint:
             "data": _content(settings.data, "data") if settings.data else hash_value(None),
         },
     )
-
-
-def blueprint(checkpoint: Checkpoint, settings: Settings, folder: Path) -> Blueprint:
-    from onnxship.export.factory.building import build_graphs
-    from onnxship.export.factory.networks import Networks
-
-    networks = Networks(build_graphs(checkpoint.folder, settings), partial(Export.cases_in, folder), settings)
-    return Blueprint(networks=networks, untested=lambda: networks.untested)
-
-
-def loader(
-    checkpoint: Checkpoint, settings: Settings, graph: str
-) -> Callable[[], Callable[[Tensors], object]]:
-    from onnxship.export.factory.building import build_graphs
-    from onnxship.export.factory.calls import Named
-    from onnxship.export.network import answer
-
-    def load() -> Callable[[Tensors], object]:
-        module = Named(build_graphs(checkpoint.folder, settings)[graph])
-        return partial(answer, module, outputs=module.outputs)
-
-    return load
 
 
 def _content(path: Path, role: str) -> str:

@@ -1,11 +1,8 @@
-"""One part of a transformers model: its input embedding layer."""
+"""Pinning one part of a transformers model: its input embedding layer."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.checkpoint.saved_model import SavedModel, fingerprint
@@ -15,13 +12,10 @@ from onnxship.core.hashing import hash_value
 from onnxship.core.manifest import Evidence
 from onnxship.core.model_files import read_json
 from onnxship.core.store import Entry, cached
-from onnxship.export.blueprint import Blueprint
-from onnxship.export.companions import copy_companions
-from onnxship.export.record import Export
 from onnxship.gate.budget import check_budget
-from onnxship.gate.cases import Tensors
-from onnxship.gate.measures import TableRows
+from onnxship.gate.measures.table_rows import TableRows
 from onnxship.settings import Settings
+from onnxship.settings.records import UserFiles
 
 
 class Table(Entry):
@@ -49,44 +43,19 @@ def pin(settings: Settings) -> Checkpoint:
     evidence = Evidence(
         builtin=False, exhaustive=True, fingerprint=hash_value(rows), rows=rows, tuning=0, held_out=rows
     )
-    return replace(saved, weights=table.shards).checkpoint("feature-extraction", evidence)
-
-
-def blueprint(checkpoint: Checkpoint, settings: Settings, folder: Path) -> Blueprint:
-    from onnxship.export.part import InputEmbeddings, part_network
-
-    module = InputEmbeddings(checkpoint.folder, settings)
-    module.fill([checkpoint.folder / name for name in checkpoint.weights])
-    copy_companions(checkpoint.folder, checkpoint.companions, Export.companions_in(folder))
-    rows, width = module.layer.weight.shape
-    facts = {"part": "embeddings", "vocab_size": str(rows), "hidden_size": str(width)}
-    return Blueprint(networks=[part_network(module, settings)], facts=facts)
-
-
-def loader(
-    checkpoint: Checkpoint, settings: Settings, graph: str
-) -> Callable[[], Callable[[Tensors], object]]:
-    from onnxship.export.network import answer
-    from onnxship.export.part import InputEmbeddings
-
-    module = InputEmbeddings(checkpoint.folder, settings)
-
-    def load() -> Callable[[Tensors], object]:
-        module.fill([checkpoint.folder / name for name in checkpoint.weights])
-        return partial(answer, module, outputs=["embeddings"])
-
-    return load
+    return replace(saved, weights=table.shards).checkpoint(settings, "feature-extraction", evidence)
 
 
 def _find_table(saved: SavedModel, indexes: list[str], settings: Settings) -> Table:
-    from onnxship.export.part import InputEmbeddings, find_weight
+    from onnxship.checkpoint.embedding_layer import EmbeddingLayer, find_weight
 
-    module, shards = InputEmbeddings(saved.folder, settings), saved.weights
+    table = EmbeddingLayer(UserFiles.of(settings, saved.folder), settings.trust_remote_code)
+    shards = saved.weights
     if indexes:
         places = read_json(saved.folder / indexes[0]).get("weight_map", {})
         shards = sorted(
-            {places[find_weight(names, places, settings.source)] for names in module.aliases.values()}
+            {places[find_weight(names, places, settings.source)] for names in table.aliases.values()}
         )
         if absent := set(shards) - set(saved.weights):
             raise BadInput(f"{settings.source} lacks {absent.pop()}, which holds its table. Copy that shard.")
-    return Table(rows=module.layer.num_embeddings, shards=shards)
+    return Table(rows=table.layer.num_embeddings, shards=shards)

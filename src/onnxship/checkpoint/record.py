@@ -1,15 +1,19 @@
 """What load-checkpoint hands to the later steps."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel
 
+from onnxship.core.hashing import hash_value
 from onnxship.core.manifest import Evidence, Source
+from onnxship.settings.records import UserFiles
 
 
 class Checkpoint(BaseModel):
-    folder: Path
-    """For a factory, this may be a file."""
+    kind: Literal["pretrained", "part", "factory"]
+    """What is exported: a whole transformers model, one part of it, or the graphs of the user's factory."""
+    files: UserFiles
     source: Source
     task: str
     weights: list[str]
@@ -21,3 +25,13 @@ class Checkpoint(BaseModel):
     """As in the manifest. Equal fingerprints and libraries give the same release."""
     notes: list[str] = []
     """What was chosen, renamed or merged on the way."""
+
+    @property
+    def folder(self) -> Path:
+        return self.files.folder
+
+    @property
+    def digest(self) -> str:
+        """The checkpoint's content, for the keys of later steps. Each adds the settings that it reads."""
+        content = {part: digest for part, digest in self.fingerprints.items() if part != "settings"}
+        return hash_value([self.kind, content, self.task, self.evidence])

@@ -17,6 +17,7 @@ from onnxship.core.hashing import hash_file, hash_value
 from onnxship.core.manifest import Evidence, Source
 from onnxship.core.model_files import CONFIGS, companion_files, matching, read_json, weight_files
 from onnxship.settings import Settings
+from onnxship.settings.records import UserFiles
 
 FACTS = {"vocab_size": ("vocab_size",), "hidden_size": ("hidden_size", "dim", "n_embd", "d_model")}
 """What a file's metadata takes from the config, and the keys under which configs have it."""
@@ -33,7 +34,7 @@ class SavedModel:
 
     @classmethod
     def open(cls, settings: Settings) -> SavedModel:
-        """This fetches all but the weights."""
+        """Fetch every file but the weights, so that bad input is refused before the long download."""
         origin = open_source(settings)
         weights = weight_files(origin.files)
         if "config.json" not in origin.files or not weights:
@@ -49,11 +50,14 @@ class SavedModel:
             companions = [name for name in with_code if not name.endswith(".py") or name in named]
         return cls(origin, folder, weights, companions)
 
-    def checkpoint(self, task: str, evidence: Evidence, notes: Sequence[str] = ()) -> Checkpoint:
+    def checkpoint(
+        self, settings: Settings, task: str, evidence: Evidence, notes: Sequence[str] = ()
+    ) -> Checkpoint:
         origin, folder = self.origin, self.folder
         content = fingerprint(folder, [*self.companions, *self.weights])
         return Checkpoint(
-            folder=folder,
+            kind="part" if settings.part else "pretrained",
+            files=UserFiles.of(settings, folder),
             source=Source(
                 name=origin.name,
                 revision=origin.revision,

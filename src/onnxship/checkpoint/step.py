@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+from onnxship.checkpoint import factory, part, pretrained
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.checkpoint.target_checks import check_target
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_file, hash_value
-from onnxship.core.manifest import MANIFEST
-from onnxship.export.subjects import subject_of
-from onnxship.hub.readme import README
+from onnxship.core.manifest import MANIFEST, README, REPORT, VECTORS
 from onnxship.pipelines.user_code import UserFunction
-from onnxship.release.report import REPORT
 from onnxship.settings import Settings
-from onnxship.verify.vectors import VECTORS
 
 OUR_NAMES = (MANIFEST, VECTORS, README, REPORT, "onnx")
 
 
 def load_checkpoint(settings: Settings) -> Checkpoint:
-    subject = subject_of(settings)
+    pin = _way_to_pin(settings)
     check_target(settings)
     fingerprints = {"settings": hash_value(settings.recorded)}
     if function := settings.factory or settings.preprocess:
         fingerprints["code"] = UserFunction.of(function).fingerprint()
     if settings.include:
         fingerprints["files"] = hash_value(_included(settings))
-    checkpoint = subject.pin(settings)
+    checkpoint = pin(settings)
     for path in (path for path in settings.include if path.name in checkpoint.companions):
         own_tokenizer = settings.preprocess and path.name != "config.json"
         if not own_tokenizer and hash_file(path) != hash_file(checkpoint.folder / path.name):
@@ -34,6 +33,15 @@ def load_checkpoint(settings: Settings) -> Checkpoint:
                 "with. Put it into the checkpoint, or give it another name."
             )
     return checkpoint.model_copy(update={"fingerprints": checkpoint.fingerprints | fingerprints})
+
+
+def _way_to_pin(settings: Settings) -> Callable[[Settings], Checkpoint]:
+    given = [f"--{name}" for name in ("factory", "part", "preprocess") if getattr(settings, name)]
+    if len(given) > 1:
+        raise BadInput(f"{' and '.join(given)} cannot be used together. Leave out all but one.")
+    if settings.factory:
+        return factory.pin
+    return part.pin if settings.part else pretrained.pin
 
 
 def _included(settings: Settings) -> dict[str, str]:

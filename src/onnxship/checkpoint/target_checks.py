@@ -6,25 +6,22 @@ import os
 
 from onnxship.core.errors import BadInput
 from onnxship.core.paths import nearest_existing
-from onnxship.runtimes.target import target_of
 from onnxship.runtimes.versions import formats_of
 from onnxship.settings import Settings
 
 
 def check_target(settings: Settings) -> None:
-    target = target_of(settings)
+    target = settings.resolved_target
     if settings.opset > (newest := formats_of(target).opset):
         raise BadInput(
             f"ONNX Runtime {target.oldest_runtime} stops at opset {newest}, and --opset is {settings.opset}. "
             "Lower --opset, or raise --oldest-runtime."
         )
-    if settings.batch and (target.static or settings.factory):
-        fixed = "A factory's samples set" if settings.factory else f"--target {settings.target} fixes"
+    if settings.batch and (target.fixed_shapes or settings.factory):
+        fixed = "A factory's samples set" if settings.factory else f"--target {target.name} fixes"
         raise BadInput(f"{fixed} the shape of a batch. Leave out --batch.")
-    if settings.provider != "CPU":
-        from onnxship.runtimes.onnx_runtime import installed_provider
-
-        installed_provider(settings.provider)
+    for runner in target.runners(settings.machine):
+        runner.prepare()
     if assets := settings.copy_to:
         existing = nearest_existing(assets)
         if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):

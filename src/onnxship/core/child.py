@@ -148,7 +148,7 @@ def has_imported(module: str) -> bool:
 
 
 def log_to(log: Path) -> None:
-    """For a child that is handed on to another run."""
+    """Send this process's output to `log`, for a child that is handed on to another run."""
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as output:
         for stream in (sys.stdout, sys.stderr):

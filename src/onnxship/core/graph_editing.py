@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from onnxship.gate.cases import Array
+from onnxship.core.tensors import Array
 
 CONTRIB = "com.microsoft"
 END = 2**62

@@ -40,7 +40,7 @@ def hash_file(path: Path) -> str:
 
 
 def checksum(path: Path) -> str:
-    """For the store, which guards against accidents only. It is many times faster than SHA-256."""
+    """A hash many times faster than SHA-256, for the store, which guards against accidents only."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 

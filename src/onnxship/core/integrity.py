@@ -7,8 +7,7 @@ from pathlib import Path, PurePosixPath
 from pydantic import ValidationError
 
 from onnxship.core.hashing import hash_file
-from onnxship.core.manifest import MANIFEST, Manifest
-from onnxship.hub.readme import README
+from onnxship.core.manifest import MANIFEST, README, Manifest
 
 
 def parse_manifest(text: bytes | None) -> Manifest | None:

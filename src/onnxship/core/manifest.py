@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-MANIFEST = "onnxship.json"
+MANIFEST, VECTORS, README, REPORT = "onnxship.json", "test_vectors.json", "README.md", "report.html"
 NEW_TOKENS = "new_tokens"
 """Among a decoder's timed shapes: how many tokens one run generates."""
 
@@ -94,9 +94,9 @@ class Sensitivity(BaseModel):
 
     block: str
     harm: float
-    """Its share of the outputs' squared error."""
+    """The block's share of the outputs' squared error."""
     saving: float
-    """Its share of the work or, for a size goal, of the bytes."""
+    """The block's share of the work or, for a size goal, of the bytes."""
 
 
 class Search(BaseModel):
@@ -114,7 +114,7 @@ class Recipe(BaseModel):
     name: str
     passes: list[str] = []
     raised: dict[str, str] = {}
-    """The blocks of layers that have a higher precision than the recipe's."""
+    """Mixed precision: the blocks of layers that have a higher precision than the recipe's."""
     details: dict[str, Any] = {}
     converted: float | None = None
     """The share of the weights' bytes that is stored at lower precision."""

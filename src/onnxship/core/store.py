@@ -12,7 +12,7 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from filelock import FileLock
 from pydantic import BaseModel
@@ -41,11 +41,27 @@ class Entry(BaseModel):
 
     folder: Path = Path()
     digest: str = ""
-    """A hash of the record and the files, for the keys of later steps."""
+    """A hash of the key, the record and the files. It stands for this entry in the keys of later steps."""
     duration: Duration = Duration()
 
 
 E = TypeVar("E", bound=Entry)
+Inputs = TypeVarTuple("Inputs")
+
+
+def run_step(
+    kind: type[E],
+    step: Callable[[Path, *Inputs], E],
+    *inputs: *Inputs,
+    force: bool = False,
+    quiet: bool = False,
+) -> E:
+    """`step(folder, *inputs)`, or its stored result. The key is made of all that the step is given.
+
+    An earlier step's record counts by its `digest`, and anything else by its whole value.
+    """
+    key = [getattr(given, "digest", given) for given in inputs]
+    return cached(kind, key, lambda folder: step(folder, *inputs), force=force, quiet=quiet)
 
 
 def cached(
@@ -62,7 +78,7 @@ def cached(
             progress.report("unchanged, reused")
         with suppress(PermissionError):
             (folder / INDEX).touch()  # Pruning goes by the time of last use.
-    digest = hash_value([index["record"], index["files"]])
+    digest = hash_value([key, index["record"], index["files"]])
     return kind(**index["record"], folder=folder, digest=digest, duration=index["duration"])
 
 

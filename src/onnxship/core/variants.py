@@ -11,7 +11,7 @@ class Variant:
     """A lossy variant is held to the budget, a float one to a tolerance."""
 
     def file(self, stem: str) -> str:
-        """Its path in a release, as transformers.js and sentence-transformers look for it."""
+        """The file's path in a release, as transformers.js and sentence-transformers look for it."""
         return f"onnx/{stem}{self.suffix}.onnx"
 
 
@@ -26,3 +26,8 @@ VARIANTS = {
     )
 }
 DEFAULT_VARIANTS = ("fp32", "int8")
+
+
+def derived_from_fp32(variants: tuple[str, ...]) -> tuple[str, ...]:
+    """The variants that the quantize step makes. The fp32 file is built whether or not it is released."""
+    return tuple(name for name in variants if name != "fp32")

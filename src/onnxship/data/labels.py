@@ -1,8 +1,7 @@
-"""Matching the data's labels to the model's classes, and noticing when they do not belong together."""
+"""Matching the data's labels to the model's classes."""
 
 from __future__ import annotations
 
-import math
 import re
 import unicodedata
 from collections import Counter
@@ -11,14 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from onnxship.core.manifest import Figure
-from onnxship.gate.statistics import Z
-
 IGNORED = -100
 """What transformers' training code puts where there is no label."""
 MOST_NAMES_KEPT = 100
-FEWEST_TO_JUDGE = 20
-CHECK = "Check that the labels mean what the model's do, and that the right columns were read."
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,24 +89,6 @@ class LabelMatcher:
 def count_unknown(unknown: Counter[str], label: str) -> None:
     """A column of free text must not fill the memory."""
     unknown[label[:30] if len(unknown) < MOST_NAMES_KEPT else ""] += 1
-
-
-def label_warnings(figure: Figure, classes: int | None) -> list[str]:
-    """A note if PyTorch's own score on the labels is one that guessing could reach."""
-    score, rows = figure.reference, figure.count
-    if score is None or rows < FEWEST_TO_JUDGE:
-        return []
-    if figure.name == "accuracy" and classes:
-        chance = 1 / classes
-        poor = score <= chance + Z * math.sqrt(chance * (1 - chance) / rows)
-    elif figure.name == "spearman":
-        poor = score <= Z / math.sqrt(rows - 1)
-    elif figure.name in ("wer", "token_error_rate"):
-        poor = score >= 0.9
-    else:
-        poor = score <= 0.1
-    found = f"PyTorch's own {figure.name} on {rows} labelled rows is {score:.2f}"
-    return [f"{found}, which is near chance or worse. {CHECK}"] if poor else []
 
 
 @lru_cache(maxsize=4096)

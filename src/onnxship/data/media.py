@@ -15,8 +15,8 @@ from PIL import Image, ImageOps
 
 from onnxship.core.errors import BadInput, first_line
 from onnxship.core.hashing import hash_file
+from onnxship.core.tensors import Array
 from onnxship.data.row import Row
-from onnxship.gate.cases import Array
 
 File = Path | bytes
 """On disk, or inside the data."""

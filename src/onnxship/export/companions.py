@@ -12,7 +12,7 @@ import numpy as np
 
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import CONFIGS, read_json
-from onnxship.pipelines.base.hub_task import Sample, TaskType
+from onnxship.pipelines.base.hub_task import HubTask, Sample
 
 
 def copy_companions(folder: Path, names: Iterable[str], target: Path) -> None:
@@ -27,15 +27,15 @@ def copy_companions(folder: Path, names: Iterable[str], target: Path) -> None:
             )
 
 
-def check_companions(task: TaskType[Any], target: Path, samples: Sequence[Sample[Any]]) -> None:
+def check_companions(task: HubTask[Any], target: Path, samples: Sequence[Sample[Any]]) -> None:
     """The copies alone must turn raw input into the same tensors as the checkpoint."""
     settings = task.settings.model_copy(update={"max_length": task.max_length})
-    copy = type(task)(target, settings)
+    copy = type(task)(task.files.model_copy(update={"folder": target}), settings)
     for sample in samples:
         ours, theirs = copy.encode([sample]).tensors, task.encode([sample]).tensors
         if ours.keys() != theirs.keys() or not all(np.array_equal(ours[name], theirs[name]) for name in ours):
             raise BadInput(
-                f"The tokenizer or processor of {task.settings.source} needs files other than the "
+                f"The tokenizer or processor of {task.files.source} needs files other than the "
                 "usual ones. Load it and save it into the checkpoint with save_pretrained()."
             )
 

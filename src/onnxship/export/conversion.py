@@ -14,32 +14,36 @@ from torch import nn
 from onnxship.core import progress
 from onnxship.core.errors import ExportFailed, tolerated
 from onnxship.core.graph_files import save_graph
+from onnxship.core.tensors import Tensors
 from onnxship.export.axes import Axes
 from onnxship.export.failures import explain_failure
-from onnxship.export.network import Network
+from onnxship.export.network import Exportable, Network
 from onnxship.export.routes import routes_for
-from onnxship.gate.cases import Cases, Tensors, read_case
+from onnxship.gate.cases import Cases, read_case
 from onnxship.gate.judge import probe
-from onnxship.optimize.passes.interface import NameAxes
-from onnxship.pipelines.generation.teacher_forcing import answering
-from onnxship.runtimes.onnx_runtime import Session
+from onnxship.runtimes.runner import Runner
 
 
-def convert(network: Network, axes: Axes, cases: Cases, path: Path, *, opset: int, threads: int) -> str:
-    """Write the graph to `path`, and give the name of the route that made it."""
+def convert(
+    model: Exportable, network: Network, axes: Axes, cases: Cases, path: Path, *, opset: int, runner: Runner
+) -> str:
+    """Write the graph to `path`, and give the name of the route that made it.
+
+    In its probes, PyTorch stands in for any other graph of the model.
+    """
     path.parent.mkdir(exist_ok=True)
     example, failures = network.example or _telling_sample(cases, axes), []
     for name, route in routes_for(opset).items():
         progress.report(f"tracing with {name}")
         with tolerated(f"The {name} route") as outcome:
             with TemporaryDirectory(dir=path.parent) as scratch, _plain_attention(network.module):
-                model = route(network, example, axes, opset, Path(scratch))
-                _check_opset(model, opset)
-                NameAxes(axes)(model)
-                save_graph(model, path, sidecar=True)
-            del model
-            session = Session(path, threads, brief=network.decoding is None)
-            problem = probe(answering(network.decoding, network.name, session, network.partner), cases).reason
+                graph = route(network, example, axes, opset, Path(scratch))
+                _check_opset(graph, opset)
+                NameAxes(axes)(graph)
+                save_graph(graph, path, sidecar=True)
+            del graph
+            session = runner.open(path, brief=model.pipeline.single_call)
+            problem = probe(model.pipeline.answering(network.name, session, model.network), cases).reason
             del session
         if outcome.error:
             problem = explain_failure(outcome.error)
@@ -56,13 +60,13 @@ def convert(network: Network, axes: Axes, cases: Cases, path: Path, *, opset: in
 
 
 def _check_opset(model: ir.Model, opset: int) -> None:
-    """torch only logs a failed conversion."""
+    """When torch fails to convert a graph to an older opset, it only logs that."""
     if (written := model.opset_imports[""]) != opset:
         raise ValueError(f"it wrote opset {written}, not {opset}")
 
 
 def _telling_sample(cases: Cases, axes: Axes) -> Tensors:
-    """A tracer fixes an axis of size 1, and takes two axes of the same size for one."""
+    """The best sample to trace. A tracer fixes an axis of size 1, and confuses two axes of the same size."""
 
     def clarity(inputs: Tensors) -> tuple[int, ...]:
         sizes = {label: inputs[name].shape[axis] for name in inputs for axis, label in axes[name].items()}
@@ -85,3 +89,32 @@ def _plain_attention(module: nn.Module) -> Iterator[None]:
         yield
     finally:
         model.set_attn_implementation(before)
+
+
+class NameAxes(ir.passes.InPlacePass):
+    """Replace the exporter's symbols, such as `s72`, by readable names."""
+
+    def __init__(self, axes: Axes) -> None:
+        super().__init__()
+        self._axes = axes
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        renamed: dict[str | None, str] = {}
+        for value in (*model.graph.inputs, *model.graph.outputs):
+            if value.shape is not None:
+                sizes = list(value.shape)
+                for axis, name in self._axes.get(str(value.name), {}).items():
+                    if isinstance(symbol := sizes[axis], ir.SymbolicDim) and symbol.value:
+                        renamed.setdefault(symbol.value, name)
+                    sizes[axis] = ir.SymbolicDim(name)
+                value.shape = ir.Shape(sizes)
+        for node in model.graph.all_nodes():
+            for value in node.outputs:
+                if value.shape is not None:
+                    value.shape = ir.Shape(
+                        [
+                            size if isinstance(size, int) else renamed.get(size.value, size)
+                            for size in value.shape
+                        ]
+                    )
+        return ir.passes.PassResult(model, modified=True)

@@ -16,12 +16,12 @@ from torch import Tensor, nn
 
 from onnxship.checkpoint.forms.keys import unwrap
 from onnxship.core.errors import BadInput, first_line
+from onnxship.core.tensors import Tensors
 from onnxship.export.network import answer
-from onnxship.gate.cases import Tensors
-from onnxship.pipelines.base.hub_task import TaskType
+from onnxship.pipelines.base.hub_task import HubTask
 
 
-def load_model(task: TaskType[Any]) -> tuple[Any, dict[str, Tensor]]:
+def load_model(task: HubTask[Any]) -> tuple[Any, dict[str, Tensor]]:
     """The model in fp32, and those of its tensors that the checkpoint did not fill."""
     try:
         model, report = model_class(task).from_pretrained(
@@ -34,7 +34,7 @@ def load_model(task: TaskType[Any]) -> tuple[Any, dict[str, Tensor]]:
         )
     except Exception as error:
         raise BadInput(
-            f"transformers cannot load {task.settings.source} for {task.name} ({first_line(error)}). "
+            f"transformers cannot load {task.files.source} for {task.name} ({first_line(error)}). "
             "Check --task, and that from_pretrained() loads this checkpoint."
         ) from None
     model.config.use_cache = False
@@ -43,14 +43,15 @@ def load_model(task: TaskType[Any]) -> tuple[Any, dict[str, Tensor]]:
     leftover = report["unexpected_keys"]
     if len(unfilled.intersection(unwrap(leftover, unfilled).names.values())) > len(model.state_dict()) / 2:
         raise BadInput(
-            f"The weights of {task.settings.source} have names such as {min(leftover)}, as a "
+            f"The weights of {task.files.source} have names such as {min(leftover)}, as a "
             "wrapper leaves them. To have them renamed, give the same model as --base too."
         )
+    task.inspect(model)
     return model.eval(), {name: tensor for name, tensor in model.state_dict().items() if name in unfilled}
 
 
 def trusted_outputs(
-    module: nn.Module, example: Tensors, task: TaskType[Any], unfilled: Mapping[str, Tensor]
+    module: nn.Module, example: Tensors, task: HubTask[Any], unfilled: Mapping[str, Tensor]
 ) -> list[str]:
     """The outputs to export. Leftover weights that reach none of them are harmless."""
     names = (*task.outputs, *task.optional_outputs)
@@ -75,7 +76,7 @@ def trusted_outputs(
                 guilty = [
                     name for name in suspects if _reached(module, example, [suspects[name]], task.outputs)
                 ]
-                raise BadInput(f"{task.settings.source} {problem.format(_listed(guilty))}")
+                raise BadInput(f"{task.files.source} {problem.format(_listed(guilty))}")
     with _filled([*broken.values(), *unfilled.values()], float("nan")):
         given = answer(module, example, names)
     if absent := [name for name in task.outputs if name not in given]:
@@ -83,7 +84,7 @@ def trusted_outputs(
     return [name for name, output in given.items() if name in task.outputs or not np.isnan(output).any()]
 
 
-def model_class(task: TaskType[Any]) -> Any:
+def model_class(task: HubTask[Any]) -> Any:
     """The class that saved the checkpoint if it serves the task, since an auto class may pick a sibling."""
     saved = (task.config.get("architectures") or [""])[0]
     if task.fits(saved) and "auto_map" not in task.config and hasattr(transformers, saved):
@@ -94,7 +95,7 @@ def model_class(task: TaskType[Any]) -> Any:
 def _reached(
     module: nn.Module, example: Tensors, tensors: Collection[Tensor], outputs: Collection[str]
 ) -> bool:
-    """NaN spreads to whatever depends on it."""
+    """Whether the outputs depend on `tensors`. These are filled with NaN, which spreads to all that does."""
     if not tensors:
         return False
     with _filled(tensors, float("nan")):

@@ -1,4 +1,4 @@
-"""A module with all that is needed to export it. From here on, no step asks where it came from."""
+"""Modules with all that is needed to export them. From here on, no code asks where they came from."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from torch import nn
 
 from onnxship.core import progress
 from onnxship.core.errors import BadInput, OnnxshipError, first_line
+from onnxship.core.tensors import Array, Tensors
 from onnxship.export.axes import Axes, Shapes
-from onnxship.gate.cases import Array, Group, Model, Tensors
-from onnxship.gate.measures import AnyMeasure
-from onnxship.pipelines.generation.decoding import Decoding
+from onnxship.export.record import Usage
+from onnxship.gate.cases import Group
+from onnxship.pipelines.pipeline import Pipeline
 
 
 @dataclass(frozen=True)
@@ -58,19 +59,14 @@ class Network:
     batches: Callable[[], Iterable[Batch]]
     name_axes: Callable[[list[Shapes]], Axes]
     """The axes that vary, given the shapes of every batch's inputs and outputs."""
-    measure: AnyMeasure
     blame: Callable[[str], AbstractContextManager[None]] = _rows_fault
-    """Words a failure of the module on the batch at the given place."""
+    """Turns a failure of the module into a message that names the batch's place in the data."""
     notes: list[str] = field(default_factory=list)
     """Filled while the batches are made."""
     variants: tuple[str, ...] | None = None
-    after: str | None = None
-    decoding: Decoding | None = None
-    partner: Callable[[str], Model] | None = None
-    """PyTorch's model for the other graph that it generates with."""
     report: dict[str, Any] = field(default_factory=dict)
     idle_parameters: int = 0
-    """How many of the module's belong to another graph."""
+    """How many of the module's parameters belong to another graph."""
 
     @property
     def parameters(self) -> int:
@@ -79,6 +75,24 @@ class Network:
     def __call__(self, inputs: Tensors) -> Tensors:
         """PyTorch's answer."""
         return answer(self.module, inputs, self.outputs)
+
+
+@dataclass(frozen=True)
+class Exportable:
+    """A loaded model, whichever kind it is."""
+
+    pipeline: Pipeline
+    networks: list[Network]
+    usage: Usage | None = None
+    """None if the model card's example should run a test vector."""
+    facts: dict[str, str] = field(default_factory=dict)
+    max_length: int | None = None
+    notes: Callable[[], list[str]] = list
+    """To be called once the networks have run, as is `untested`."""
+    untested: Callable[[], list[str]] = list
+
+    def network(self, name: str) -> Network:
+        return next(network for network in self.networks if network.name == name)
 
 
 def answer(module: nn.Module, inputs: Tensors, outputs: Iterable[str]) -> Tensors:

@@ -10,9 +10,9 @@ import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
+from onnxship.core.tensors import Tensors
 from onnxship.export.axes import Axes
 from onnxship.export.network import Network, as_torch
-from onnxship.gate.cases import Tensors
 
 Route = Callable[[Network, Tensors, Axes, int, Path], ir.Model]
 """Takes the network, the inputs to trace, the axes, the opset and a scratch folder."""

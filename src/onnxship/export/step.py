@@ -12,69 +12,52 @@ from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.machine import thread_count
 from onnxship.core.manifest import Evidence
-from onnxship.core.store import cached
-from onnxship.export.record import Export, ExportedGraph
+from onnxship.core.store import run_step
+from onnxship.export.record import Export, ExportedGraph, ExportSettings
 from onnxship.export.subjects import subject_of
-from onnxship.gate.budget import check_budget
-from onnxship.gate.measures import AnyMeasure
-from onnxship.runtimes.companions import add_for_target
-from onnxship.runtimes.target import target_of
+from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.settings import Settings
 
 if TYPE_CHECKING:
-    from onnxship.export.network import Network
-
-OPTIONS = ("name", "opset", "max_length", "max_samples", "batch", "part", "share_rows", "target")
+    from onnxship.export.network import Exportable, Network
 
 
 def export(checkpoint: Checkpoint, settings: Settings) -> Export:
-    content = {part: digest for part, digest in checkpoint.fingerprints.items() if part != "settings"}
-    inputs = [content, checkpoint.task, checkpoint.evidence, settings.pick(*OPTIONS)]
-    exported = cached(
-        Export, inputs, lambda folder: _export(checkpoint, settings, folder), force=settings.force
-    )
-    _check_budget([graph.measure for graph in exported.graphs], settings)
-    # The same content may come under another name, so these are no part of the entry.
-    source = checkpoint.source
-    origin = {
-        "task": checkpoint.task,
-        "source": source.name,
-        "revision": source.revision or source.fingerprint,
-    }
-    facts = origin | exported.metadata | settings.metadata
-    return exported.model_copy(update={"metadata": facts, "checkpoint": checkpoint.folder})
+    exported = run_step(Export, _export, checkpoint, ExportSettings.of(settings), force=settings.force)
+    # A stored export may have been made of the same content in another place.
+    return exported.model_copy(update={"user_files": checkpoint.files})
 
 
-def _export(checkpoint: Checkpoint, settings: Settings, folder: Path) -> Export:
+def _export(folder: Path, checkpoint: Checkpoint, settings: ExportSettings) -> Export:
     progress.report("loading the model")
     import torch
 
     torch.set_num_threads(thread_count(settings.threads))
     (companions := Export.companions_in(folder)).mkdir()
-    blueprint = subject_of(settings).blueprint(checkpoint, settings, folder)
-    networks = list(blueprint.networks)
-    _check_budget([network.measure for network in networks], settings)
-    add_for_target(companions, settings.target)
-    for path in settings.include:
+    model = subject_of(checkpoint).load(checkpoint, settings, folder)
+    settings.target.add_companions(companions)
+    for path in checkpoint.files.include:
         shutil.copyfile(path, companions / path.name)
-    graphs = [_trace(network, folder, settings) for network in networks]
+    graphs = [_trace(model, network, folder, settings) for network in model.networks]
 
     files = [*checkpoint.companions, *checkpoint.weights]
     if files and fingerprint(checkpoint.folder, files) != checkpoint.source.fingerprint:
         raise BadInput("The checkpoint changed during the export. Run again once it is written.")
     return Export(
         graphs=graphs,
+        pipeline=model.pipeline,
+        task=checkpoint.task,
         evidence=checkpoint.evidence or _counted_evidence(checkpoint, graphs, folder),
-        max_length=blueprint.max_length,
-        usage=blueprint.usage,
-        metadata=blueprint.facts
-        | ({"max_length": str(blueprint.max_length)} if blueprint.max_length else {}),
-        notes=[*(note for network in networks for note in network.notes), *blueprint.notes()],
-        untested=[*blueprint.untested(), *_without_vectors(graphs, folder), target_of(settings).untested],
+        max_length=model.max_length,
+        usage=model.usage,
+        facts=model.facts | ({"max_length": str(model.max_length)} if model.max_length else {}),
+        user_files=checkpoint.files,
+        notes=[*(note for network in model.networks for note in network.notes), *model.notes()],
+        untested=[*model.untested(), *_without_vectors(graphs, folder), settings.target.untested],
     )
 
 
-def _trace(network: Network, folder: Path, settings: Settings) -> ExportedGraph:
+def _trace(model: Exportable, network: Network, folder: Path, settings: ExportSettings) -> ExportedGraph:
     from onnxship.export.conversion import convert
     from onnxship.export.reference import record_answers
 
@@ -86,21 +69,17 @@ def _trace(network: Network, folder: Path, settings: Settings) -> ExportedGraph:
         for name in seen[0].keys() - set(network.outputs)
         for label in axes.get(name, {}).values()
     ]
-    if varying and target_of(settings).static:
+    if varying and settings.target.fixed_shapes:
         raise BadInput(
             "--target {} takes fixed shapes, and the input {} has the axis '{}'. Give every sample the same "
-            "shape and no axes, or choose another target.".format(settings.target, *min(varying))
+            "shape and no axes, or choose another target.".format(settings.target.name, *min(varying))
         )
+    runner = OnnxRuntime(thread_count(settings.threads))
     return ExportedGraph(
         name=network.name,
-        exporter=convert(
-            network, axes, cases, path, opset=settings.opset, threads=thread_count(settings.threads)
-        ),
+        exporter=convert(model, network, axes, cases, path, opset=settings.opset, runner=runner),
         parameters=network.parameters,
-        measure=network.measure,
         variants=network.variants,
-        after=network.after,
-        decoding=network.decoding,
         report=network.report,
     )
 
@@ -113,14 +92,8 @@ def _without_vectors(graphs: list[ExportedGraph], folder: Path) -> list[str]:
     ]
 
 
-def _check_budget(measures: list[AnyMeasure], settings: Settings) -> None:
-    check_budget(
-        settings.budget, {name: limit for measure in measures for name, limit in measure.limits.items()}
-    )
-
-
 def _counted_evidence(checkpoint: Checkpoint, graphs: list[ExportedGraph], folder: Path) -> Evidence:
-    """The graph with the fewest samples speaks for all."""
+    """A factory's evidence is that of the graph with the fewest samples."""
     every = (Export.cases_in(folder, graph.name) for graph in graphs)
     held_out, tuning = min((len(cases.paths("held-out")), len(cases.paths("tuning"))) for cases in every)
     return Evidence(

@@ -1,41 +1,37 @@
-"""What is exported: a whole transformers model, one part of it, or the graphs of the user's factory.
-
-Only load-checkpoint, export and the timing of PyTorch ask which. They import torch late.
-"""
+"""What can be exported: a whole transformers model, one part of it, or the graphs of a factory."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from onnxship.checkpoint import factory, part, pretrained
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.core.errors import BadInput
-from onnxship.export.blueprint import Blueprint
-from onnxship.gate.cases import Tensors
-from onnxship.settings import Settings
+from onnxship.core.tensors import Models
+from onnxship.export.record import ExportSettings
+
+if TYPE_CHECKING:
+    from onnxship.export.network import Exportable
 
 
 class Subject(Protocol):
-    def pin(self, settings: Settings) -> Checkpoint:
-        """Fetch and fingerprint the files, and refuse now whatever would only fail later."""
+    """A module with these two functions. Importing one imports torch."""
 
-    def blueprint(self, checkpoint: Checkpoint, settings: Settings, folder: Path) -> Blueprint:
+    def load(self, checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Exportable:
         """Load the networks, and write the files that ship with them into the export's `folder`."""
 
-    def loader(
-        self, checkpoint: Checkpoint, settings: Settings, graph: str
-    ) -> Callable[[], Callable[[Tensors], object]]:
-        """Import the libraries, and give the function that loads one graph's PyTorch model."""
+    def pytorch_models(self, checkpoint: Checkpoint, settings: ExportSettings) -> Models:
+        """For the benchmark. No weights are read until a graph is asked for, so that this can be timed."""
 
 
-def subject_of(settings: Settings) -> Subject:
-    given = [f"--{name}" for name in ("factory", "part", "preprocess") if getattr(settings, name)]
-    if len(given) > 1:
-        raise BadInput(f"{' and '.join(given)} cannot be used together. Leave out all but one.")
-    if settings.factory:
+def subject_of(checkpoint: Checkpoint) -> Subject:
+    if checkpoint.kind == "factory":
+        from onnxship.export.factory import subject as factory
+
         return factory
-    if settings.part:
+    if checkpoint.kind == "part":
+        from onnxship.export import part
+
         return part
+    from onnxship.export.pretrained import subject as pretrained
+
     return pretrained

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel
 
-Array = NDArray[Any]
-Tensors = dict[str, Array]
-Model = Callable[[Tensors], Tensors]
+from onnxship.core.tensors import Tensors
 
 Group = Literal[
     "tuning",
@@ -25,11 +21,11 @@ Group = Literal[
     "batch",
     "vector",
     "calibration",
-    "rehearsal",
+    "tuning-probe",
 ]
 PROBES: tuple[Group, ...] = ("shortest", "typical", "longest", "ragged")
 """The groups that try shapes which were not traced."""
-# `calibration` and `rehearsal` are unusual shapes made of tuning rows, for the search to learn and score on.
+# `calibration` and `tuning-probe` are such shapes made of tuning rows, for the search to learn and score on.
 TIMED: tuple[Group, ...] = ("typical", "batch")
 """What the search times. The benchmark takes the first."""
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxship.core.manifest import Figure
-from onnxship.gate.cases import Array, Case, Group, Tensors
+from onnxship.core.tensors import Array, Tensors
+from onnxship.gate.cases import Case, Group
 
 # Deep networks amplify rounding in single values: on padded audio, wav2vec2 differs from PyTorch by
 # 1.4e-3 at one frame, which comes from the order of the sums in its first norm.

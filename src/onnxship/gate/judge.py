@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,14 +11,14 @@ from pydantic import BaseModel
 from onnxship.core import progress
 from onnxship.core.errors import OnnxshipError, first_line
 from onnxship.core.manifest import Figure
+from onnxship.core.tensors import Model, Tensors
 from onnxship.gate.budget import Budget
-from onnxship.gate.cases import PROBES, Case, Cases, Model, Tensors, read_case
+from onnxship.gate.cases import PROBES, Case, Cases, read_case
 from onnxship.gate.distance import Distance, WrongAnswer
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.statistics import beyond_chance
 from onnxship.gate.wording import describe
 
-Feed = Callable[[Case], Tensors]
 MOST_REASONS = 2
 MOST_CHANGES = 200
 
@@ -66,7 +65,6 @@ def judge(
     budget: Budget | None,
     *,
     title: str = "",
-    feed: Feed = lambda case: case.inputs,
 ) -> Finding:
     """The verdict on the held-out rows and the probes. Without a budget, the float tolerance applies."""
     if not cases.paths("held-out"):
@@ -78,7 +76,7 @@ def judge(
     try:
         for path in progress.track(cases.paths(*PROBES, "held-out"), title):
             case = read_case(path)
-            actual = distance.add(case, answer_of(model, case, feed))
+            actual = distance.add(case, answer_of(model, case))
             if case.header.group == "held-out":
                 truth = case.header.truth
                 observations.append(measure.observe(case.expected, actual, truth))
@@ -105,9 +103,9 @@ def judge(
     return replace(Finding.of([*figures, *on_labels]), changes=changes)
 
 
-def answer_of(model: Model, case: Case, feed: Feed = lambda case: case.inputs) -> Tensors:
+def answer_of(model: Model, case: Case) -> Tensors:
     try:
-        return model(feed(case))
+        return model(case.inputs | case.origin)
     except OnnxshipError:
         raise
     except Exception as error:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onnxship.gate.cases import Array
+from onnxship.core.tensors import Array
 
 DRAWS = 1000
 Z = 1.959964

@@ -7,7 +7,6 @@ from typing import Any
 
 import yaml
 
-README = "README.md"
 BEGIN = "<!-- onnxship:begin (each release replaces this block; write above or below it) -->"
 END = "<!-- onnxship:end -->"
 

@@ -12,10 +12,10 @@ from onnxship.optimize.passes.packing import SkipPadding
 from onnxship.optimize.passes.rotation import FuseRotation
 from onnxship.optimize.passes.separate_norms import SeparateNorms
 from onnxship.runtimes.target import Target
-from onnxship.runtimes.versions import OWN_OPERATORS, has_release
+from onnxship.runtimes.versions import OWN_OPERATORS
 
 FUSION = "fused attention"
-"""It takes seconds, so the graph is kept with and without it."""
+"""This pass takes seconds, so the graph is stored both with and without it."""
 ROTATION, HEAD_ROW, PACKING, NORMS = "fused rotation", "head row only", "padding skipped", "norms unfused"
 QUICK: dict[str, Callable[[], ir.passes.InPlacePass]] = {
     ROTATION: FuseRotation,
@@ -28,12 +28,12 @@ OPERATORS = {FUSION: "MultiHeadAttention", ROTATION: "RotaryEmbedding"}
 
 def suits(name: str, target: Target) -> bool:
     if operator := OPERATORS.get(name):
-        return target.fusions and has_release(target, OWN_OPERATORS[operator])
-    return target.packing or name != PACKING
+        return target.allows_fusion(OWN_OPERATORS[operator])
+    return target.data_dependent_shapes or name != PACKING
 
 
 def graph_file(folder: Path, passes: Collection[str] = ()) -> Path:
-    """Both graphs in `folder` share one file of weights."""
+    """The plain and the fused graph in `folder` share one file of weights."""
     return folder / ("fused.onnx" if FUSION in passes else "plain.onnx")
 
 

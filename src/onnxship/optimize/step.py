@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING
 from onnxship.core import progress
 from onnxship.core.errors import tolerated
 from onnxship.core.machine import thread_count
-from onnxship.core.store import cached
+from onnxship.core.store import run_step
 from onnxship.core.variants import VARIANTS
-from onnxship.export.record import Export, ExportedGraph, Optimized, OptimizedGraph
+from onnxship.export.record import Export
 from onnxship.gate.cases import PROBES, read_case
-from onnxship.pipelines.generation.teacher_forcing import answering
-from onnxship.runtimes.target import target_of
+from onnxship.optimize.record import Optimized, OptimizedGraph, OptimizeSettings
+from onnxship.runtimes.onnx_runtime import OnnxRuntime
+from onnxship.runtimes.target import Target
 from onnxship.settings import Settings
 
 if TYPE_CHECKING:
@@ -27,21 +28,19 @@ logger = logging.getLogger(__name__)
 
 
 def graph_optimize(exported: Export, settings: Settings) -> Optimized:
-    # The passes serve the other variants. The fp32 file stays plain, for every runtime.
-    needs_passes = {graph.name: graph.own(settings).attempted != ("fp32",) for graph in exported.graphs}
+    return run_step(Optimized, _optimize, exported, OptimizeSettings.of(settings), force=settings.force)
 
-    def build(folder: Path) -> Optimized:
-        graphs = {name: _clean(exported, name, folder) for name in needs_passes}
-        for graph in (graph for graph in exported.graphs if needs_passes[graph.name]):
+
+def _optimize(folder: Path, exported: Export, settings: OptimizeSettings) -> Optimized:
+    graphs = {graph.name: _clean(exported, graph.name, folder) for graph in exported.graphs}
+    for graph in exported.graphs:
+        # The passes serve the other variants. The fp32 file stays plain, for every runtime.
+        fp32_only = graph.variants == ("fp32",) if graph.variants else settings.fp32_only
+        if not fp32_only:
             working = Optimized.working_in(folder, graph.name)
-            graphs[graph.name].passes = _exact_passes(
-                working, partial(_holds, working, graph, exported, settings), settings
-            )
-        return Optimized(graphs=graphs)
-
-    return cached(
-        Optimized, [exported.digest, needs_passes, target_of(settings)], build, force=settings.force
-    )
+            holds = partial(_holds, working, graph.name, exported, settings)
+            graphs[graph.name].passes = _exact_passes(working, holds, settings.target)
+    return Optimized(graphs=graphs)
 
 
 def _clean(exported: Export, name: str, folder: Path) -> OptimizedGraph:
@@ -63,7 +62,7 @@ def _clean(exported: Export, name: str, folder: Path) -> OptimizedGraph:
     )
 
 
-def _exact_passes(working: Path, holds: Callable[[list[str]], bool], settings: Settings) -> list[str]:
+def _exact_passes(working: Path, holds: Callable[[list[str]], bool], target: Target) -> list[str]:
     """A pass that fails or changes the answers is dropped. Whether the others pay is measured later."""
     import onnx_ir as ir
 
@@ -71,7 +70,7 @@ def _exact_passes(working: Path, holds: Callable[[list[str]], bool], settings: S
     from onnxship.optimize.passes import fusion
 
     progress.report("trying the graph passes")
-    target, applied = target_of(settings), []
+    applied = []
     model = ir.load(exact.graph_file(working))
     if exact.suits(exact.FUSION, target) and _applies(fusion.fuse, model):
         ir.save(model, exact.graph_file(working, [exact.FUSION]))
@@ -97,27 +96,23 @@ def _applies(change: Callable[..., object], model: ir.Model) -> bool:
 
 
 def _holds(
-    working: Path, graph: ExportedGraph, exported: Export, settings: Settings, passes: list[str]
+    working: Path, graph: str, exported: Export, settings: OptimizeSettings, passes: list[str]
 ) -> bool:
     import onnx_ir as ir
 
     from onnxship.gate.judge import probe
     from onnxship.optimize.exact import PACKING, load_with
     from onnxship.optimize.passes.packing import MASK
-    from onnxship.runtimes.onnx_runtime import Session
 
-    cases = exported.cases(graph.name)
+    cases, pipeline = exported.cases(graph), exported.pipeline
     masks = (read_case(path).inputs.get(MASK) for path in cases.paths(*PROBES))
     if PACKING in passes and all(mask is None or mask.all() for mask in masks):
         return False  # Without padding, nothing can show that the model does not read it.
-    load = partial(Session, threads=thread_count(settings.threads), brief=graph.decoding is None)
+    load = partial(OnnxRuntime(thread_count(settings.threads)).open, brief=pipeline.single_call)
     with tolerated("A graph pass"), NamedTemporaryFile(dir=working, suffix=".onnx") as trial:
         ir.save(load_with(working, passes), trial.name)
-        model = answering(
-            graph.decoding,
-            graph.name,
-            load(Path(trial.name)),
-            lambda name: load(Export.graph_in(exported.folder, name)),
+        model = pipeline.answering(
+            graph, load(Path(trial.name)), lambda name: load(Export.graph_in(exported.folder, name))
         )
         problem = probe(model, cases).reason
         logger.info("With %s: %s", ", ".join(passes), problem or "exact")

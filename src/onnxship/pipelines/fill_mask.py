@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from onnxship.core.errors import BadInput
-from onnxship.gate.cases import Array
-from onnxship.gate.measures import ClassScores
+from onnxship.core.tensors import Array
+from onnxship.gate.measures.classes import ClassScores
 from onnxship.pipelines.base.hub_task import Encoded, Sample
 from onnxship.pipelines.base.text import Text, TextTask
 
@@ -30,7 +30,7 @@ print(processor.decode(outputs["logits"][0, masked].argmax(-1)))"""
         return ClassScores(classes=self.config.get("vocab_size", 1000), unit="masks")
 
     def encode_row(self, sample: Sample[Text]) -> tuple[Encoded, Any]:
-        """A text without masks gets some."""
+        """A text without a mask token has every seventh token masked, so that there is something to score."""
         batch, mask = self.encode([sample]), self.processor.mask_token_id
         if mask is None:
             raise BadInput("The tokenizer has no mask token. Pass the right --task, or the right tokenizer.")

@@ -1,6 +1,6 @@
 """Vectors for a picture, from a backbone without a head."""
 
-from onnxship.gate.measures import Embeddings
+from onnxship.gate.measures.embeddings import Embeddings
 from onnxship.pipelines.base.image import ImageTask
 
 

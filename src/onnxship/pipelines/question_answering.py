@@ -6,10 +6,10 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
+from onnxship.core.tensors import Array
 from onnxship.data import builtin
 from onnxship.data.columns import Columns
 from onnxship.data.row import Row
-from onnxship.gate.cases import Array
 from onnxship.gate.measures.spans import Passage, Spans
 from onnxship.pipelines.base.hub_task import Encoded, Sample
 from onnxship.pipelines.base.text import Text, TextTask

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import xxhash
 from pydantic_core import to_json
@@ -17,14 +19,13 @@ from onnxship.core.manifest import Evidence
 from onnxship.data.loading import read_rows
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row, Unusable
-from onnxship.settings import Settings
-
-if TYPE_CHECKING:
-    from onnxship.pipelines.base.hub_task import Sample, TaskType
+from onnxship.pipelines.base.hub_task import HubTask, Sample, TaskSettings
+from onnxship.pipelines.base.text import Text
 
 TUNING_SHARE = 4
 MOST_TUNING_ROWS = 128
 FEWEST_TO_SPLIT = 8
+TEXT_COLUMNS = ("text", "text_pair", "question", "context")
 
 
 @dataclass(frozen=True)
@@ -40,15 +41,16 @@ def tuning_count(rows: int) -> int:
     return min(rows // TUNING_SHARE, MOST_TUNING_ROWS) if rows >= FEWEST_TO_SPLIT else 0
 
 
-def select_samples(task: TaskType[Any], settings: Settings) -> Selection:
+def select_samples(task: HubTask[Any]) -> Selection:
     """The same rows for the same content and seed, in whatever order the data has them."""
-    reading = Reading(task.columns, settings.columns, whole_rows=settings.preprocess is not None)
-    rows = read_rows(settings.data, reading) if settings.data else task.builtin_rows()
-    draw = _Draw(settings)
+    settings, data = task.settings, task.files.data
+    reading = Reading(task.columns, settings.columns, whole_rows=task.files.preprocess is not None)
+    rows = read_rows(data, reading) if data else task.builtin_rows()
+    draw = _Draw(settings, data or Path())
     for sample in _usable(task, rows, reading):
         draw.offer(sample)
     if not draw.offered:
-        raise BadInput(f"{settings.data} has no rows. Put samples in it, or leave out --data.")
+        raise BadInput(f"{data} has no rows. Put samples in it, or leave out --data.")
 
     by_content: dict[str, Sample[Any]] = {}
     copies = 0
@@ -64,17 +66,36 @@ def select_samples(task: TaskType[Any], settings: Settings) -> Selection:
     samples = [sample for _, sample in ordered]
     split = tuning_count(len(samples))
     evidence = Evidence(
-        builtin=settings.data is None,
+        builtin=data is None,
         fingerprint=hash_value([(content, sample.label) for content, sample in ordered]),
         rows=draw.offered,
         tuning=split,
         held_out=len(samples) - split,
     )
-    notes = (*reading.notes, *sorted(task.label_notes)) if settings.data else ()
+    notes = (*reading.notes, *sorted(task.label_notes)) if data else ()
     return Selection(samples[:split], samples[split:], evidence, notes)
 
 
-def _usable(task: TaskType[Any], rows: Iterable[Row], reading: Reading) -> Iterator[Sample[Any]]:
+def builtin_samples(task: HubTask[Any], selection: Selection) -> list[Sample[Any]]:
+    """Samples that may be published. `selection` is that of the user's data, if there is any."""
+    if task.files.data is None:
+        return selection.held_out
+    files = task.files.model_copy(update={"data": None})
+    settings = task.settings.model_copy(update={"columns": {}, "seed": 0, "max_samples": sys.maxsize})
+    with suppress(BadInput):  # The user's own preprocessing may need columns that ours lack.
+        return select_samples(type(task)(files, settings)).held_out
+    return []
+
+
+def raw_texts(sample: Sample[Any]) -> dict[str, str]:
+    """The texts that the tensors were made from."""
+    if isinstance(sample.input, Text):
+        return sample.input.raw
+    values = sample.input if isinstance(sample.input, dict) else {}
+    return {name: values[name] for name in TEXT_COLUMNS if isinstance(values.get(name), str)}
+
+
+def _usable(task: HubTask[Any], rows: Iterable[Row], reading: Reading) -> Iterator[Sample[Any]]:
     first_skipped, any_usable = None, False
     for row in rows:
         try:
@@ -92,9 +113,8 @@ def _usable(task: TaskType[Any], rows: Iterable[Row], reading: Reading) -> Itera
 class _Draw:
     """Keeps the inputs with the lowest hashes: a fair draw without duplicates, in flat memory."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: TaskSettings, data: Path) -> None:
         self.most, self.seed = settings.max_samples, settings.seed
-        data = settings.data or Path()
         self.root = data if data.is_dir() else data.parent
         self.offered = 0
         self._kept: dict[int, Sample[Any]] = {}

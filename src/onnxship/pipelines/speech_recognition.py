@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +11,12 @@ import numpy as np
 
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import read_json
+from onnxship.core.tensors import Array
 from onnxship.data import media
 from onnxship.data.columns import Columns
 from onnxship.data.labels import count_unknown
 from onnxship.data.row import Row
-from onnxship.gate.cases import Array
-from onnxship.gate.measures import Transcripts
+from onnxship.gate.measures.transcripts import Transcripts
 from onnxship.pipelines.base.audio import AudioTask, Clip
 from onnxship.pipelines.base.hub_task import Encoded, Sample
 
@@ -30,11 +30,15 @@ class SpeechRecognition(AudioTask):
     head = ("lm_head", "ctc_head")
     columns = Columns(inputs=("audio", "sampling_rate"), truths=("text",))
 
+    @classmethod
+    def suits(cls, config: Mapping[str, Any]) -> bool:
+        return not config.get("is_encoder_decoder")
+
     def check_files(self, names: Collection[str]) -> None:
         super().check_files(names)
         if not self._vocabulary:
             raise BadInput(
-                f"{self.settings.source} has no vocab.json, so its scores cannot be turned into text. "
+                f"{self.files.source} has no vocab.json, so its scores cannot be turned into text. "
                 "Name its tokenizer with --processor, or save it there with save_pretrained()."
             )
 

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import TOKENIZER_FILES, matching
+from onnxship.core.tensors import Array
 from onnxship.data import media
 from onnxship.data.row import Row
-from onnxship.gate.cases import Array
-from onnxship.gate.measures import SpokenWords
+from onnxship.gate.measures.spoken_words import SpokenWords
 from onnxship.pipelines.base.audio import AudioTask, Clip
 from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.hub_task import Encoded, Sample
 from onnxship.pipelines.generation.decoding import Feed
 from onnxship.pipelines.speech_recognition import SpeechRecognition
-
-if TYPE_CHECKING:
-    from torch import nn
 
 MOST_NEW_TOKENS = 200
 
@@ -35,6 +32,10 @@ class SpeechToText(Generative[Clip], AudioTask):
     measure = SpokenWords()
     usage_input = AudioTask.usage_input.replace("inputs =", "source =")
 
+    @classmethod
+    def suits(cls, config: Mapping[str, Any]) -> bool:
+        return not SpeechRecognition.suits(config)
+
     @property
     def most_new_tokens(self) -> int:
         return min(MOST_NEW_TOKENS, self.config.get("max_target_positions", 448) // 2)
@@ -47,7 +48,7 @@ class SpeechToText(Generative[Clip], AudioTask):
         super().check_files(names)
         if not matching(names, TOKENIZER_FILES):
             raise BadInput(
-                f"{self.settings.source} has no tokenizer, so its tokens cannot be turned into text. "
+                f"{self.files.source} has no tokenizer, so its tokens cannot be turned into text. "
                 "Name it with --processor, or save it there with processor.save_pretrained()."
             )
 
@@ -66,13 +67,13 @@ class SpeechToText(Generative[Clip], AudioTask):
         batch = self.encode([sample])
         return batch, None if batch.cut else sample.label
 
-    def adapt(self, model: Any) -> nn.Module:
+    def inspect(self, model: Any) -> None:
         if model.generation_config.eos_token_id is None:
             raise BadInput(
-                f"{self.settings.source} has no eos_token_id, so its transcripts would never end. "
+                f"{self.files.source} has no eos_token_id, so its transcripts would never end. "
                 "Set it in generation_config.json."
             )
-        return super().adapt(model)
+        super().inspect(model)
 
     def prompt(self, model: Any, new_stream: Callable[[], Feed], rows: int) -> Array:
         """Whisper is also told a language, a task, and to give no timestamps, as `generate()` tells it."""
@@ -106,6 +107,6 @@ class SpeechToText(Generative[Clip], AudioTask):
             return token, settings.task_to_id[task or "transcribe"]
         except KeyError as unknown:
             raise BadInput(
-                f"{self.settings.source} has no token for {unknown}. "
+                f"{self.files.source} has no token for {unknown}. "
                 "Correct `language` and `task` in its generation_config.json."
             ) from None

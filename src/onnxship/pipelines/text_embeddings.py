@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from onnxship.core.model_files import read_json
 from onnxship.data.columns import Columns
 from onnxship.data.row import Row
-from onnxship.gate.measures import Embeddings
+from onnxship.gate.measures.embeddings import Embeddings
 from onnxship.pipelines.base.hub_task import Encoded, Sample
 from onnxship.pipelines.base.text import Text, TextTask
-
-if TYPE_CHECKING:
-    from torch import nn
 
 
 def has_pooling(folder: Path) -> bool:
@@ -72,12 +69,6 @@ class TextEmbeddings(TextTask):
     def tokenize(self, text: Text, **options: Any) -> Any:
         first = text.first.lower() if self._sentence_config.get("do_lower_case") else text.first
         return super().tokenize(Text(first, None, text.length), **options)
-
-    def adapt(self, model: Any) -> nn.Module:
-        from onnxship.export.pretrained.sentence_modules import SentenceEncoder
-
-        model = super().adapt(model)
-        return SentenceEncoder(model, self.folder) if self.pooled else model
 
     @cached_property
     def _sentence_config(self) -> dict[str, Any]:

@@ -26,6 +26,10 @@ MESSAGE_KEYS = ("role", "content")
 class Chat(Text):
     """`first` is what is said, and `second` the messages as JSON, for the chat template."""
 
+    @property
+    def raw(self) -> dict[str, str]:
+        return {"messages": self.second or ""}
+
 
 class TextGeneration(Generative[Text], TextTask):
     name = "text-generation"
@@ -77,7 +81,7 @@ class TextGeneration(Generative[Text], TextTask):
             chat = self.processor.apply_chat_template(json.loads(text.second or ""), tokenize=False)
         except (ValueError, TemplateError) as error:
             raise BadInput(
-                f"The chat template of {self.settings.source} cannot write '{text.first[:60]}' "
+                f"The chat template of {self.files.source} cannot write '{text.first[:60]}' "
                 f"({first_line(error)[:150]}). Correct the messages, or give the rows as `text`."
             ) from None
         return super().tokenize(Text(chat), add_special_tokens=False, **options)

@@ -10,7 +10,7 @@ from onnxship.pipelines.base.text import Text, TextTask
 
 
 class TextToText(Generative[Text], TextTask):
-    """It is scored on PyTorch's own greedy output, so a row needs no target."""
+    """A file is scored on PyTorch's own greedy output, so a row needs no target."""
 
     name = "text2text-generation"
     aliases = ("translation", "summarization")

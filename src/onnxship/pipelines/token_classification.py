@@ -7,7 +7,7 @@ from typing import Any
 
 from onnxship.data.columns import Columns
 from onnxship.data.row import Row
-from onnxship.gate.measures import TokenScores
+from onnxship.gate.measures.classes import TokenScores
 from onnxship.pipelines.base.hub_task import Encoded, Sample
 from onnxship.pipelines.base.text import Text, TextTask
 

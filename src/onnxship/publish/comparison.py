@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from onnxship.core.manifest import Figure, Manifest, Tensor, Verdict
+from onnxship.core.manifest import VECTORS, Figure, Manifest, Tensor, Verdict
 from onnxship.gate import wording
 from onnxship.gate.budget import Budget
 from onnxship.publish.embedding_space import describe_shift, gives_embeddings
-from onnxship.verify.vectors import VECTORS
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from onnxship.core.manifest import Manifest
-from onnxship.gate.cases import Array
+from onnxship.core.tensors import Array
 from onnxship.gate.measures.embeddings import cosine
 from onnxship.verify.vectors import Vector, read_vectors
 

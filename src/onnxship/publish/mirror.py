@@ -7,8 +7,8 @@ from pathlib import Path
 
 from onnxship.core import progress
 from onnxship.core.integrity import altered_files, fixed_files, read_manifest, same_release
-from onnxship.core.manifest import MANIFEST
-from onnxship.hub.readme import README, carry_over
+from onnxship.core.manifest import MANIFEST, README
+from onnxship.hub.readme import carry_over
 from onnxship.hub.tree import Content, Tree
 from onnxship.release.folder import replacing
 

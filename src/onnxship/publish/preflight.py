@@ -2,6 +2,7 @@
 
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.checkpoint.step import load_checkpoint
+from onnxship.export.audit import audit
 from onnxship.publish.plan import Plan, make_plan
 from onnxship.publish.step import check_push
 from onnxship.release.folder import check_folder
@@ -11,7 +12,9 @@ from onnxship.settings import Settings
 def preflight(settings: Settings) -> Checkpoint:
     check_folder(settings.folder)
     check_push(settings)
-    return load_checkpoint(settings)
+    checkpoint = load_checkpoint(settings)
+    audit(checkpoint, settings)
+    return checkpoint
 
 
 def load_and_plan(settings: Settings) -> tuple[Checkpoint, Plan]:

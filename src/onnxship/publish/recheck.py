@@ -9,8 +9,8 @@ from onnxship.core import progress
 from onnxship.core.errors import BadInput, GateRefused
 from onnxship.core.home import home
 from onnxship.core.integrity import altered_files, fixed_files, read_manifest
-from onnxship.core.manifest import MANIFEST
-from onnxship.verify.vectors import VECTORS, check_vectors, read_vectors
+from onnxship.core.manifest import MANIFEST, VECTORS
+from onnxship.verify.vectors import check_vectors, read_vectors
 
 
 def recheck(release: str, revision: str | None) -> str:

@@ -9,11 +9,11 @@ from huggingface_hub import CommitOperationAdd, CommitOperationCopy, CommitOpera
 
 from onnxship.core.errors import BadInput, OutsideFault
 from onnxship.core.integrity import fixed_files
-from onnxship.core.manifest import MANIFEST
+from onnxship.core.manifest import MANIFEST, README
 from onnxship.hub.access import cannot_write
 from onnxship.hub.faults import translated_errors
 from onnxship.hub.published import Published
-from onnxship.hub.readme import README, carry_over
+from onnxship.hub.readme import carry_over
 from onnxship.hub.tree import Content, Tree
 from onnxship.publish.history import no_release, previous_release, reading
 from onnxship.publish.holds import Hold, Holds

@@ -3,8 +3,8 @@
 import json
 
 from onnxship.core.hashing import hash_value
+from onnxship.core.manifest import README
 from onnxship.hub.published import Published
-from onnxship.hub.readme import README
 from onnxship.hub.tree import Tree
 
 PREFIX = "release-"

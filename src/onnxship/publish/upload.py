@@ -11,12 +11,12 @@ from typing import Any
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
 from onnxship.core.errors import BadInput, OutsideFault
-from onnxship.core.manifest import MANIFEST
+from onnxship.core.manifest import MANIFEST, README
 from onnxship.hub.access import cannot_write, check_destination, check_visibility, find_repo
 from onnxship.hub.client import hub_api
 from onnxship.hub.faults import translated_errors
 from onnxship.hub.published import Published
-from onnxship.hub.readme import README, carry_over
+from onnxship.hub.readme import carry_over
 from onnxship.hub.tree import Content, Tree
 from onnxship.publish.pull_requests import find_pull_request, proposed
 from onnxship.publish.review import Review

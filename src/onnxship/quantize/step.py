@@ -2,81 +2,87 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from onnxship.core import progress
 from onnxship.core.errors import tolerated
 from onnxship.core.home import home
-from onnxship.core.machine import describe_machine, thread_count
-from onnxship.core.store import cached
-from onnxship.core.variants import VARIANTS
-from onnxship.export.record import Candidate, Candidates, Export, Optimized
+from onnxship.core.integrity import read_manifest
+from onnxship.core.manifest import Recipe
+from onnxship.core.store import run_step
+from onnxship.core.tensors import Model
+from onnxship.core.variants import VARIANTS, derived_from_fp32
+from onnxship.export.record import Export
+from onnxship.optimize.record import Optimized
+from onnxship.quantize.record import Candidate, Candidates, QuantizeSettings
 from onnxship.settings import Settings
 
-OPTIONS = ("budget", "goal", "search_seconds", "target", "oldest_runtime", "provider")
+LastRecipes = dict[tuple[str, str], Recipe]
+"""By graph and variant."""
 
 
 def quantize(exported: Export, optimized: Optimized, settings: Settings) -> Candidates:
-    wanted = {graph.name: graph.own(settings).attempted[1:] for graph in exported.graphs}
-
-    def build(folder: Path) -> Candidates:
-        return Candidates(candidates=list(_candidates(wanted, exported, optimized, folder, settings)))
-
-    inputs = [
-        exported.digest,
-        optimized.digest,
-        wanted,
-        settings.pick(*OPTIONS),
-        describe_machine(settings.threads),
-    ]
-    return cached(Candidates, inputs, build, force=settings.force)
+    # The last recipes only shorten the search. In the key, they would make a release undo its own cache.
+    step = partial(_quantize, last=last_recipes(settings))
+    return run_step(
+        Candidates, step, exported, optimized, QuantizeSettings.of(settings), force=settings.force
+    )
 
 
-def _candidates(
-    wanted: dict[str, tuple[str, ...]],
-    exported: Export,
-    optimized: Optimized,
-    folder: Path,
-    settings: Settings,
-) -> Iterator[Candidate]:
+def last_recipes(settings: Settings) -> LastRecipes:
+    """What passed in the release that this run replaces, if its settings were these and its search ended."""
+    with suppress(OSError):
+        manifest = read_manifest(settings.folder)
+        if manifest and manifest.settings == settings.recorded and not settings.force:
+            return {
+                (verdict.graph, verdict.variant): recipe
+                for verdict in manifest.verdicts
+                if verdict.passed
+                and (recipe := verdict.recipe)
+                and recipe.search
+                and not recipe.search.timed_out
+            }
+    return {}
+
+
+def _quantize(
+    folder: Path, exported: Export, optimized: Optimized, settings: QuantizeSettings, *, last: LastRecipes
+) -> Candidates:
     """A recipe that fails costs its variant, not the run. The gate decides whether that is enough to stop."""
     from onnxship.core.graph_files import save_graph
-    from onnxship.export.factory.pipeline import LiveCode
-    from onnxship.gate.harness import Harness
-    from onnxship.quantize.candidates import NotApplicable, last_recipe, make_variant, open_quantizer
-    from onnxship.runtimes.onnx_runtime import Session
+    from onnxship.quantize.candidates import NotApplicable, make_variant, open_quantizer
+    from onnxship.quantize.search.trials import SearchedGraph
 
-    def partner(variant: str, name: str) -> Session:
-        """A decoder is tuned behind the encoder that was chosen, so that both fit the budget together."""
+    def chosen_so_far(variant: str, name: str) -> Model:
+        """A graph is tuned behind the files chosen before it, so that they fit the budget as a set."""
         made = folder / VARIANTS[variant].file(name)
-        return Session(
-            made if made.exists() else optimized.plain(name),
-            thread_count(settings.threads),
-            settings.provider,
-        )
+        return settings.runners[0].open(made if made.exists() else optimized.plain(name))
 
-    code = LiveCode(exported, settings)
-    for graph in (graph for graph in exported.graphs if wanted[graph.name]):
+    open_pipeline, candidates = cache(exported.open_pipeline), []
+    for graph in exported.graphs:
+        variants = derived_from_fp32(graph.variants or settings.derived_variants)
+        if not variants:
+            continue
         cases, passes = exported.cases(graph.name), optimized.graphs[graph.name].passes
         with TemporaryDirectory(dir=folder) as scratch:
-            quantizer = open_quantizer(
-                Optimized.working_in(optimized.folder, graph.name), Path(scratch), cases, settings
-            )
-            for variant in wanted[graph.name]:
-                candidate = Candidate(graph=graph.name, variant=variant)
+            working = Optimized.working_in(optimized.folder, graph.name)
+            quantizer = open_quantizer(working, Path(scratch), cases, settings)
+            for variant in variants:
+                candidates.append(candidate := Candidate(graph=graph.name, variant=variant))
                 progress.report(f"making {candidate.file}")
+                searched = SearchedGraph(
+                    graph.name, open_pipeline(), cases, cache(partial(chosen_so_far, variant))
+                )
                 with tolerated(f"The recipe for {candidate.file}") as outcome:
-                    remembered = last_recipe(graph.name, variant, settings)
-                    harness = Harness.of(graph, exported, code, partial(partner, variant))
                     model, candidate.recipe = make_variant(
-                        variant, quantizer, passes, harness, settings, remembered
+                        variant, quantizer, passes, searched, settings, last.get((graph.name, variant))
                     )
                     save_graph(model, folder / candidate.file)
                 if isinstance(outcome.error, NotApplicable):
                     candidate.problem = str(outcome.error)
                 elif outcome.error:
                     candidate.problem = f"its recipe failed: {outcome.cause.replace(f'{home()}/', '')}"
-                yield candidate
+    return Candidates(candidates=candidates)

@@ -8,20 +8,23 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from onnxship.benchmark.record import Benchmark
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import OutsideFault, explained
 from onnxship.core.hashing import checksum, hash_folder
-from onnxship.core.manifest import MANIFEST, GraphRecord, Manifest, Verdict
+from onnxship.core.manifest import MANIFEST, README, REPORT, GraphRecord, Manifest, Verdict
 from onnxship.core.store import library_versions
-from onnxship.data.labels import label_warnings
-from onnxship.export.record import Benchmark, Candidates, Export, ExportedGraph, Optimized, Verified
+from onnxship.export.record import Export, ExportedGraph
 from onnxship.hub.published import Published
-from onnxship.hub.readme import README, merge_readme
+from onnxship.hub.readme import merge_readme
+from onnxship.optimize.record import Optimized
+from onnxship.quantize.record import Candidates
 from onnxship.release.card import model_card
 from onnxship.release.folder import replacing
-from onnxship.release.report import REPORT, html_report, local_report
+from onnxship.release.report import html_report, local_report
 from onnxship.release.result import Release
 from onnxship.settings import Settings
+from onnxship.verify.record import Verified
 
 # Timings move by a few per cent, and a file has to earn the accuracy or portability it gives up.
 WORTHWHILE_SPEEDUP = 1.05
@@ -86,7 +89,8 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
     exported = results.exported
     graphs: dict[str, GraphRecord] = {}
     for graph in exported.graphs:
-        graphs[graph.name] = _graph_record(graph, graphs.get(graph.after or ""), results, settings)
+        earlier = graphs.get(exported.pipeline.fed_by.get(graph.name, ""))
+        graphs[graph.name] = _graph_record(graph, earlier, results, settings)
     steps = {
         "export": exported,
         "graph-optimize": results.optimized,
@@ -102,7 +106,7 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
         settings=settings.recorded,
         fingerprints=results.checkpoint.fingerprints,
         evidence=exported.evidence,
-        metadata=exported.metadata,
+        metadata=results.verified.metadata,
         graphs=list(graphs.values()),
         recommended=graphs[exported.graphs[0].name].recommended,
         notes=[*results.checkpoint.notes, *exported.notes, *_label_warnings(results)],
@@ -115,12 +119,9 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
 
 
 def _label_warnings(results: Results) -> list[str]:
-    """Only for a task's own metric. What chance would reach on a factory's is unknown."""
-    measure, fp32 = results.exported.graphs[0].measure, results.verified.verdicts[0]
-    if measure.kind == "outputs":
-        return []
-    classes = getattr(measure, "classes", None)
-    return [warning for figure in fp32.figures for warning in label_warnings(figure, classes)]
+    fp32 = results.verified.verdicts[0]
+    measure = results.exported.pipeline.measures[fp32.graph]
+    return [warning for figure in fp32.figures for warning in measure.label_warnings(figure)]
 
 
 def _graph_record(
@@ -139,7 +140,7 @@ def _graph_record(
         pytorch=timings.pytorch,
         variants=verdicts,
         recommended=recommend(verdicts, earlier, settings.goal).file,
-        after=graph.after,
+        after=earlier.name if earlier else None,
         report=graph.report,
     )
 

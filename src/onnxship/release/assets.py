@@ -34,7 +34,7 @@ def copy_to_app(release: Path, settings: Settings) -> None:
 
 
 def _plan(release: Path, settings: Settings) -> dict[str, Path]:
-    """Every name starts with the model's, so that the app's own config.json is safe."""
+    """The files to copy. Every name starts with the model's, so that the app's own config.json is safe."""
     manifest = Manifest.model_validate_json((release / MANIFEST).read_bytes())
     beside = {*matching(manifest.files, COPIED), *(path.name for path in settings.include)}
     plan = {f"{settings.name}_{name}": release / name for name in sorted(beside)}

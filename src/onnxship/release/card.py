@@ -8,7 +8,7 @@ from onnxship.core.manifest import Manifest
 from onnxship.export.record import Usage
 from onnxship.gate.evidence import describe_evidence
 from onnxship.hub.readme import compose_readme
-from onnxship.pipelines.registry import BY_NAME
+from onnxship.pipelines.registry import TASK_NAMES
 from onnxship.release import tables
 
 
@@ -33,7 +33,7 @@ def model_card(manifest: Manifest, usage: Usage | None, *, trust_remote_code: bo
     metadata = {
         "license": source.license,
         "base_model": source.name if source.revision else None,
-        "pipeline_tag": manifest.task if manifest.task in BY_NAME else None,
+        "pipeline_tag": manifest.task if manifest.task in TASK_NAMES else None,
         "tags": ["onnx", "onnxship"],
     }
     return compose_readme({key: value for key, value in metadata.items() if value}, card)

@@ -14,7 +14,7 @@ BUDGET_TICKS = (0.1, 0.25, 0.5, 1, 2, 4)
 @dataclass(frozen=True)
 class Point:
     number: int
-    """Its line in the table below the chart."""
+    """The candidate's line in the table below the chart."""
     x: float
     y: float
     trial: Trial

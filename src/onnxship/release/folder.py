@@ -76,7 +76,7 @@ def _strangers(folder: Path) -> list[str]:
 
 
 def _flush(folder: Path) -> None:
-    """Otherwise a power cut after the swap could leave empty files in place of the last release."""
+    """Without this, a power cut after the swap could leave empty files in place of the last release."""
     for path in folder.rglob("*"):
         if path.is_file():
             with path.open("rb") as file:

@@ -12,8 +12,6 @@ from onnxship.gate.judge import Change
 from onnxship.release.card import template
 from onnxship.release.chart import chart_of
 
-REPORT = "report.html"
-
 
 def html_report(manifest: Manifest, changes: Mapping[str, list[Change]] | None = None) -> str:
     """With `changes`, it quotes the user's rows."""

@@ -35,4 +35,4 @@ class HandedOff(BaseModel):
 
     flow_run_id: UUID
     url: str | None
-    """Its page in the Prefect UI."""
+    """The run's page in the Prefect UI."""

@@ -18,7 +18,7 @@ from onnxship.core.manifest import (
 from onnxship.gate import wording
 from onnxship.gate.judge import Change
 from onnxship.quantize.recipes.precisions import Precision
-from onnxship.runtimes import versions as runtimes
+from onnxship.runtimes import versions
 
 Table = list[dict[str, str]]
 FIGURE_COLUMNS = ("Figure", "Measured", "Limit", "Samples", "Note")
@@ -109,7 +109,7 @@ def change_table(changes: Iterable[Change]) -> Table:
 def describe_recipe(recipe: Recipe) -> str:
     parts = [recipe.name, *recipe.passes]
     if recipe.details.get("compensated"):
-        parts.insert(1, "error-compensated rounding")
+        parts.insert(1, "GPTQ")
     if count := len(recipe.raised):
         parts.append(f"{count} {'block' if count == 1 else 'blocks'} of layers at higher precision")
     converted = f" It converts {recipe.converted:.0%} of the weights' bytes." if recipe.converted else ""
@@ -137,7 +137,7 @@ def remarks(manifest: Manifest) -> list[str]:
                 verdict.recipe.name,
                 *verdict.recipe.raised.values(),
             ):
-                lines.append(f"{verdict.file} needs ONNX Runtime 1.{runtimes.EIGHT_BIT_BLOCKS} or later.")
+                lines.append(f"{verdict.file} needs ONNX Runtime 1.{versions.EIGHT_BIT_BLOCKS} or later.")
             if _smaller_but_slower(verdict, plain):
                 lines.append(f"{verdict.file} is smaller but slower than fp32 on this CPU.")
             lines += [

@@ -10,7 +10,8 @@ import onnx_ir as ir
 
 from onnxship.core import progress
 from onnxship.core.graph_editing import Writer
-from onnxship.gate.cases import Tensors, read_case
+from onnxship.core.tensors import Tensors
+from onnxship.gate.cases import read_case
 from onnxship.runtimes.onnx_runtime import Session
 
 

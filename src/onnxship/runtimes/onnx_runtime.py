@@ -1,32 +1,53 @@
-"""Running an ONNX file, the same way in every step."""
+"""The ONNX Runtime of this environment. No other module opens its sessions."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-
-import onnxruntime as ort
+from typing import TYPE_CHECKING
 
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
-from onnxship.gate.cases import Array, Tensors
+from onnxship.runtimes.runner import Runner
+
+if TYPE_CHECKING:
+    from onnxship.core.tensors import Array, Tensors
 
 SUFFIX = "ExecutionProvider"
 # Dropping the Identity through which a value is watched can cut that value off from a fused Gemm.
 NOT_WHEN_BRIEF = {"ConstantFolding", "EliminateIdentity"}
 
 
+@dataclass(frozen=True)
+class OnnxRuntime(Runner):
+    threads: int
+    provider: str = "CPU"
+
+    @property
+    def name(self) -> str:
+        return f"ONNX Runtime on {self.provider}"
+
+    def prepare(self) -> None:
+        _installed_provider(self.provider)
+
+    def open(self, path: Path, *, brief: bool = False) -> Session:
+        return Session(path, self.threads, self.provider, brief=brief)
+
+
 class Session:
     """A `brief` session serves a few runs. It leaves the weights on disk, neither folded nor packed."""
 
     def __init__(self, path: Path, threads: int, provider: str = "CPU", *, brief: bool = False) -> None:
+        import onnxruntime as ort
+
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 3
         # An idle session that spins would take cores from the one being timed.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.disable_prepacking", str(int(brief)))
-        provider = installed_provider(provider)
+        provider = _installed_provider(provider)
         elsewhere = provider != f"CPU{SUFFIX}"
         options.add_session_config_entry("session.record_ep_graph_assignment_info", str(int(elsewhere)))
         self._session = ort.InferenceSession(
@@ -53,7 +74,9 @@ class Session:
         return dict(zip(self.outputs, results, strict=True))
 
 
-def installed_provider(name: str) -> str:
+def _installed_provider(name: str) -> str:
+    import onnxruntime as ort
+
     installed = {
         provider.removesuffix(SUFFIX).lower(): provider for provider in ort.get_available_providers()
     }

@@ -1,38 +1,51 @@
-"""The targets."""
+"""A target is where a release will run: the runners that must pass, and what the files may hold."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar
 
-from onnxship.settings import Settings
+from pydantic import BaseModel, ConfigDict
+
+from onnxship.core.manifest import Machine
+from onnxship.runtimes.onnx_runtime import OnnxRuntime
+from onnxship.runtimes.runner import Runner
 
 
-@dataclass(frozen=True)
-class Target:
-    oldest_runtime: str | None = None
-    static: bool = False
+class Target(BaseModel):
+    """Each file in `targets/` has one subclass. Other code asks a target what it allows, not its name."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: ClassVar[str]
+    """What `--target` calls it."""
+    untested: ClassVar[str]
+    """Where users will run the files and no runner did. The release says so."""
+    fixed_shapes: ClassVar[bool] = False
     """Whether every input has one fixed shape, with a batch of one."""
-    single_file: bool = False
-    fusions: bool = True
+    single_file: ClassVar[bool] = False
+    fused_operators: ClassVar[bool] = True
     """Whether ONNX Runtime's fused operators may be used. A phone's accelerators take only standard ones."""
-    packing: bool = False
+    data_dependent_shapes: ClassVar[bool] = False
     """Whether sizes inside the graph may depend on the input's values, which stalls a GPU."""
-    untested: str = "other CPUs, GPUs, phones and browsers"
 
+    oldest_runtime: str | None = None
+    """The oldest ONNX Runtime that must load the files."""
 
-TARGETS = {
-    "server": Target(packing=True),
-    "web": Target(oldest_runtime="1.21", single_file=True, untested="a browser, with WebAssembly or WebGPU"),
-    "android": Target(
-        oldest_runtime="1.17",
-        static=True,
-        single_file=True,
-        fusions=False,
-        untested="a phone, and its accelerators",
-    ),
-}
+    def runners(self, machine: Machine) -> list[Runner]:
+        """A file must pass on all of them. The search and the benchmark use the first."""
+        return [OnnxRuntime(machine.threads, machine.provider)]
 
+    def has_release(self, minor: int) -> bool:
+        """Whether every ONNX Runtime of the target has what release 1.`minor` brought."""
+        return self.oldest_runtime is None or int(self.oldest_runtime.partition(".")[2]) >= minor
 
-def target_of(settings: Settings) -> Target:
-    target = TARGETS[settings.target]
-    return replace(target, oldest_runtime=settings.oldest_runtime or target.oldest_runtime)
+    def allows_fusion(self, since: int) -> bool:
+        """Whether a fused operator may be used that came with release 1.`since`."""
+        return self.fused_operators and self.has_release(since)
+
+    def adapt_tokenizer(self, tokenizer: Any, folder: Path) -> None:
+        """Change the release's tokenizer files where the target's library would misread them."""
+
+    def add_companions(self, folder: Path) -> None:
+        """Add the files that the target's library looks for, and transformers no longer writes."""

@@ -14,7 +14,7 @@ class Formats(NamedTuple):
 
 FORMATS = {17: Formats(9, 20), 18: Formats(10, 21), 21: Formats(10, 22), 23: Formats(11, 23)}
 OWN_OPERATORS = {"MatMulNBits": 17, "MultiHeadAttention": 20, "RotaryEmbedding": 20}
-"""Those of its own domain that we write, and the first release that takes them as we write them."""
+"""The com.microsoft operators that we write, and the first release that takes them as we write them."""
 EIGHT_BIT_BLOCKS = 23
 EMPTY_PRODUCTS = 20
 """Before this, a MatMul over an empty axis could give other values than zeros."""
@@ -42,10 +42,5 @@ LATE_KERNELS = {
 }
 
 
-def has_release(target: Target, release: int) -> bool:
-    """Whether every runtime of the target has what `release` brought."""
-    return target.oldest_runtime is None or int(target.oldest_runtime.partition(".")[2]) >= release
-
-
 def formats_of(target: Target) -> Formats:
-    return FORMATS[max(release for release in FORMATS if has_release(target, release))]
+    return FORMATS[max(release for release in FORMATS if target.has_release(release))]

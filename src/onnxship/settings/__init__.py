@@ -1,4 +1,4 @@
-"""What the user asks for. The command line and `ship()` both take their options from here."""
+"""What the user asks for. The command line, `ship()` and the catalog's schema are all made from this."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from onnxship.core.errors import BadInput, did_you_mean
+from onnxship.core.machine import describe_machine
+from onnxship.core.manifest import Machine
 from onnxship.settings.base import AbsolutePath, option, trait
 from onnxship.settings.files import FileOptions
 from onnxship.settings.publishing import PublishingOptions
@@ -49,6 +51,10 @@ class Settings(
         """The options that shape the files and were changed, so that a new option alone changes nothing."""
         names = {name for name, field in type(self).model_fields.items() if trait(field, "recorded")}
         return self.model_dump(mode="json", include=names, exclude_defaults=True)
+
+    @property
+    def machine(self) -> Machine:
+        return describe_machine(self.threads).model_copy(update={"provider": self.provider})
 
     def pick(self, *options: str) -> dict[str, Any]:
         return self.model_dump(mode="json", include=set(options))

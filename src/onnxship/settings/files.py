@@ -6,7 +6,7 @@ import math
 
 from pydantic import field_validator
 
-from onnxship.core.variants import DEFAULT_VARIANTS, VARIANTS
+from onnxship.core.variants import DEFAULT_VARIANTS, VARIANTS, derived_from_fp32
 from onnxship.settings.base import FILE_STEM, Options, Pairs, option, read_pairs, split_names
 
 
@@ -29,14 +29,12 @@ class FileOptions(Options):
     )
 
     @property
-    def attempted(self) -> tuple[str, ...]:
-        """The variants to build. fp32 is always among them: the others are made from it."""
-        return tuple(dict.fromkeys(("fp32", *(self.variants or DEFAULT_VARIANTS))))
+    def derived_variants(self) -> tuple[str, ...]:
+        return derived_from_fp32(self.variants or DEFAULT_VARIANTS)
 
     @property
-    def wanted(self) -> tuple[str, ...]:
-        """The variants to release."""
-        return self.variants or DEFAULT_VARIANTS
+    def fp32_only(self) -> bool:
+        return not self.derived_variants
 
     @field_validator("variants", mode="before")
     @classmethod

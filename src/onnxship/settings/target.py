@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import re
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import field_validator
 
+from onnxship.runtimes.target import Target
+from onnxship.runtimes.targets import TARGETS
 from onnxship.settings.base import AbsolutePath, Options, option
+
+if TYPE_CHECKING:
+    TargetName = str
+else:
+    TargetName = Literal[*TARGETS]
 
 
 class TargetOptions(Options):
-    target: Literal["server", "web", "android"] = option(
-        "server", "Where the files will run.", metavar="server|web|android", recorded=True
+    target: TargetName = option(
+        "server", "Where the files will run.", metavar="|".join(TARGETS), recorded=True
     )
     oldest_runtime: str | None = option(
         None,
@@ -32,6 +39,16 @@ class TargetOptions(Options):
     copy_to: AbsolutePath | None = option(
         None, "Also put the model, its vocabulary and its config into this folder.", metavar="DIR"
     )
+
+    @property
+    def default_target(self) -> Target:
+        """Without `oldest_runtime`, which an export does not depend on."""
+        return TARGETS[self.target]()
+
+    @property
+    def resolved_target(self) -> Target:
+        kind = TARGETS[self.target]
+        return kind(oldest_runtime=self.oldest_runtime) if self.oldest_runtime else kind()
 
     @field_validator("oldest_runtime", mode="before")
     @classmethod

@@ -5,65 +5,70 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
+from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import GateRefused
 from onnxship.core.hashing import checksum, hash_folder
-from onnxship.core.machine import describe_machine
-from onnxship.core.manifest import Verdict
-from onnxship.core.store import cached
-from onnxship.export.record import Candidate, Candidates, Export, Optimized, Verified
+from onnxship.core.manifest import Source, Verdict
+from onnxship.core.store import run_step
+from onnxship.core.variants import DEFAULT_VARIANTS
+from onnxship.export.record import Export
 from onnxship.gate.evidence import weak_evidence
+from onnxship.optimize.record import Optimized
+from onnxship.quantize.record import Candidate, Candidates
 from onnxship.settings import Settings
+from onnxship.verify.record import Verified, VerifySettings
 
-OPTIONS = ("budget", "variants", "target", "oldest_runtime", "max_size", "provider")
 
-
-def verify(exported: Export, optimized: Optimized, made: Candidates, settings: Settings) -> Verified:
+def verify(
+    checkpoint: Checkpoint, exported: Export, optimized: Optimized, made: Candidates, settings: Settings
+) -> Verified:
     """Raises `GateRefused` if a variant that the run depends on fails."""
-
-    def build(staged: Path) -> Verified:
-        from onnxship.core.graph_files import append_metadata
-        from onnxship.verify.vectors import write_vectors
-        from onnxship.verify.verifier import Examiner
-
-        shutil.copytree(Export.companions_in(exported.folder), staged, dirs_exist_ok=True)
-        for folder in filter(Path.exists, (optimized.folder / "onnx", made.folder / "onnx")):
-            shutil.copytree(folder, staged / "onnx", dirs_exist_ok=True)
-        for path in staged.glob("onnx/*.onnx"):
-            append_metadata(path, exported.metadata)
-        examiner = Examiner(exported, staged, settings)
-        verdicts = [
-            examiner.verdict(candidate, graph)
-            for graph in exported.graphs
-            for candidate in (Candidate(graph=graph.name, variant="fp32"), *made.candidates)
-            if candidate.graph == graph.name
-        ]
-        write_vectors(staged, verdicts, exported.cases, examiner.session)
-        return Verified(verdicts=verdicts, changes=examiner.changes, files=hash_folder(staged, checksum))
-
-    # Integer arithmetic differs between CPUs, so a verdict from another machine does not carry over.
-    machine = describe_machine(1)
-    inputs = [
-        exported.digest,
-        exported.metadata,
-        optimized.digest,
-        made.digest,
-        settings.pick(*OPTIONS),
-        machine,
-    ]
-    verified = cached(Verified, inputs, build, force=settings.force)
-    if refused := _refused(verified.verdicts, exported, settings):
+    own = VerifySettings.of(settings)
+    verified = run_step(
+        Verified, _verify, checkpoint.source, exported, optimized, made, own, force=settings.force
+    )
+    if refused := _refused(verified.verdicts, exported, own):
         raise GateRefused(_refusal(refused, exported), tuple(verified.verdicts))
     return verified
 
 
-def _refused(verdicts: list[Verdict], exported: Export, settings: Settings) -> list[Verdict]:
+def _verify(
+    staged: Path,
+    source: Source,
+    exported: Export,
+    optimized: Optimized,
+    made: Candidates,
+    settings: VerifySettings,
+) -> Verified:
+    from onnxship.core.graph_files import append_metadata
+    from onnxship.verify.vectors import write_vectors
+    from onnxship.verify.verifier import Verifier
+
+    shutil.copytree(Export.companions_in(exported.folder), staged, dirs_exist_ok=True)
+    for folder in filter(Path.exists, (optimized.folder / "onnx", made.folder / "onnx")):
+        shutil.copytree(folder, staged / "onnx", dirs_exist_ok=True)
+    origin = {"task": exported.task, "source": source.name, "revision": source.revision or source.fingerprint}
+    metadata = origin | exported.facts | settings.metadata
+    for path in staged.glob("onnx/*.onnx"):
+        append_metadata(path, metadata)
+    verifier = Verifier(exported, staged, settings)
+    verdicts = [
+        verifier.verdict(candidate, graph.variants or settings.variants or DEFAULT_VARIANTS)
+        for graph in exported.graphs
+        for candidate in (Candidate(graph=graph.name, variant="fp32"), *made.candidates)
+        if candidate.graph == graph.name
+    ]
+    write_vectors(staged, verdicts, exported.cases, settings.runners[0])
+    files = hash_folder(staged, checksum)
+    return Verified(verdicts=verdicts, metadata=metadata, changes=verifier.changes, files=files)
+
+
+def _refused(verdicts: list[Verdict], exported: Export, settings: VerifySettings) -> list[Verdict]:
     """A wrong fp32 file, a named variant that is left out, and all of a graph that has no file left."""
     refused = []
     for graph in exported.graphs:
-        own, named = (
-            [verdict for verdict in verdicts if verdict.graph == graph.name],
-            graph.own(settings).variants,
-        )
+        own = [verdict for verdict in verdicts if verdict.graph == graph.name]
+        named = graph.variants or settings.variants
         any_left = any(verdict.released for verdict in own)
         refused += [
             verdict

@@ -15,12 +15,15 @@ import numpy as np
 from pydantic import BaseModel
 
 from onnxship.core.errors import first_line
-from onnxship.core.manifest import Verdict
+from onnxship.core.machine import thread_count
+from onnxship.core.manifest import VECTORS, Verdict
+from onnxship.core.tensors import Array, Model
 from onnxship.core.variants import VARIANTS
-from onnxship.gate.cases import Array, Case, Cases, Model, read_case
+from onnxship.gate.cases import Case, Cases, read_case
 from onnxship.gate.distance import masked_positions
+from onnxship.runtimes.onnx_runtime import OnnxRuntime
+from onnxship.runtimes.runner import Runner
 
-VECTORS = "test_vectors.json"
 MOST_VALUES = 4096
 # Another runtime rounds differently, which moves a lossy file about as far again as it is from PyTorch.
 HEADROOM = 3
@@ -73,7 +76,7 @@ def write_vectors(
     folder: Path,
     verdicts: list[Verdict],
     cases_of: Callable[[str], Cases],
-    session_of: Callable[[str], Model],
+    runner: Runner,
 ) -> None:
     vectors = [
         _vector(graph, case)
@@ -82,7 +85,10 @@ def write_vectors(
         if _fits_json(case)
     ]
     released = [verdict for verdict in verdicts if verdict.released]
-    gaps = {verdict.file: _gaps(session_of(verdict.file), verdict.graph, vectors) for verdict in released}
+    gaps = {
+        verdict.file: _gaps(runner.open(folder / verdict.file), verdict.graph, vectors)
+        for verdict in released
+    }
     # A made-up input may be one on which a lossy file gives another shape, and then it can check nothing.
     useless = {number for own in gaps.values() for number, gap in own.items() if math.inf in gap.values()}
     tolerances: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
@@ -99,15 +105,13 @@ def write_vectors(
 
 def check_vectors(folder: Path) -> list[str]:
     """Run every released file on its vectors, and say what is wrong."""
-    from onnxship.core.machine import thread_count
-    from onnxship.runtimes.onnx_runtime import Session
-
+    runner = OnnxRuntime(thread_count(None))
     record, problems = read_vectors((folder / VECTORS).read_bytes()), []
     for graph, files in record.tolerances.items():
         own = [vector for vector in record.vectors if vector.graph == graph]
         for file, tolerances in files.items():
             try:
-                distances = _distances(Session(folder / file, thread_count(None)), own)
+                distances = _distances(runner.open(folder / file), own)
             except Exception as error:
                 problems.append(f"{file} does not run: {first_line(error)}")
                 continue

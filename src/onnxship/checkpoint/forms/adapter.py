@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from onnxship.checkpoint.forms.assembly import Companions, Plain, as_origin, build, fetched
+from onnxship.checkpoint.forms.assembly import Companions, Plain, RewriteSettings, as_origin, build, fetched
 from onnxship.checkpoint.forms.quantized import refuse_quantized
 from onnxship.checkpoint.origin import Origin, locate
 from onnxship.checkpoint.weights import check_whole
@@ -56,18 +56,19 @@ def merge_adapter(found: Origin, settings: Settings) -> Origin:
     model = fetched(base, ["config.json", *weight_files(base.files)])
     check_whole(model["config.json"].parent, weight_files(base.files))
 
+    options = RewriteSettings.of(settings)
+
     def write(folder: Path) -> Plain:
         progress.report("merging the adapter")
         from onnxship.checkpoint.forms.merging import write_merged
 
-        architecture = write_merged(found, adapter, base, model, settings, folder)
+        architecture = write_merged(found, adapter, base, model, options, folder)
         if not architecture.same_vocabulary:
             companions.refuse_tokenizer_of(base)
         companions.copy(folder, with_modules=architecture.same_kind)
         return Plain(notes=architecture.notes)
 
-    options = [peft, settings.pick("task", "trust_remote_code")]
-    plain = build([adapter, model, companions.files, companions.modules], options, write)
+    plain = build([adapter, model, companions.files, companions.modules], [peft, options], write)
     return as_origin(
         found.noting(f"The {method} adapter was merged into {base.title}."), plain, companions.notes
     )

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 import transformers
 
+from onnxship.checkpoint.forms.assembly import RewriteSettings
 from onnxship.checkpoint.origin import Origin, untrusted_code
 from onnxship.core.errors import BadInput, first_line
 from onnxship.core.model_files import read_json
-from onnxship.pipelines.registry import TASK_TYPES, task_type
-from onnxship.settings import Settings
+from onnxship.pipelines.registry import TASKS, task_named
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -34,7 +34,7 @@ class Architecture:
 
     @classmethod
     def of(
-        cls, path: Path, owner: Origin, task: str | None, settings: Settings, hint: str = ""
+        cls, path: Path, owner: Origin, task: str | None, settings: RewriteSettings, hint: str = ""
     ) -> Architecture:
         """The class for `task`; without one the class called `hint`, or else the one that `path` names."""
         saved = read_json(path)
@@ -42,7 +42,7 @@ class Architecture:
             raise untrusted_code(owner, "config.json")
         before = (saved.get("architectures") or [""])[0]
         name = hint or before
-        kind = task_type(task) if task else None
+        kind = task_named(task, saved) if task else None
         if not (kind or name):
             raise BadInput(
                 f"The config of {owner} names no architecture. Say what the model does with --task."
@@ -51,7 +51,7 @@ class Architecture:
         auto = kind.auto_model if kind else _auto_model(saved.get("auto_map") or {}, name)
         trust = {"trust_remote_code": settings.trust_remote_code}
         try:
-            place = path.parent if path.name == "config.json" else path  # Its own code lies in the folder.
+            place = path.parent if path.name == "config.json" else path  # Remote code is found by the folder.
             config = transformers.AutoConfig.from_pretrained(place, local_files_only=True, **trust)
             if keeps_class and auto not in (saved.get("auto_map") or {}):
                 model_class = getattr(transformers, name)
@@ -111,5 +111,5 @@ class Architecture:
 def _auto_model(auto_map: dict[str, Any], name: str) -> str:
     """The auto class through which a checkpoint's own code gives the class called `name`."""
     named = [auto for auto, own in auto_map.items() if str(own).endswith(f".{name}")]
-    fitting = [kind.auto_model for kind in TASK_TYPES if kind.fits(name) and kind.auto_model in auto_map]
+    fitting = [kind.auto_model for kind in TASKS if kind.fits(name) and kind.auto_model in auto_map]
     return next(iter(named + fitting), "")

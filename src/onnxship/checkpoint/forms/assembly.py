@@ -23,11 +23,18 @@ from onnxship.core.model_files import (
 )
 from onnxship.core.store import Entry, cached
 from onnxship.settings import Settings
+from onnxship.settings.records import StepSettings
 
 Files = dict[str, Path]
 """Where each file of the checkpoint comes from, by its name there."""
 KINDS = {"tokenizer": (*TOKENIZER_FILES, "tokenizer_config.json"), "processor": EXTRACTOR_FILES}
 ALL_OF_KIND = {"tokenizer": (*KINDS["tokenizer"], *TOKENIZER_EXTRAS), "processor": EXTRACTOR_FILES}
+
+
+class RewriteSettings(StepSettings):
+    task: str | None
+    trust_remote_code: bool
+    trust_pickle: bool
 
 
 class Plain(Entry):

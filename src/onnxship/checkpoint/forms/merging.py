@@ -10,12 +10,11 @@ import peft
 import torch
 
 from onnxship.checkpoint.forms.architecture import Architecture
-from onnxship.checkpoint.forms.assembly import Files
+from onnxship.checkpoint.forms.assembly import Files, RewriteSettings
 from onnxship.checkpoint.forms.tensors import read_weights
 from onnxship.checkpoint.origin import Origin
 from onnxship.core.errors import BadInput, OnnxshipError, first_line
 from onnxship.core.model_files import ADAPTER_CONFIG, adapter_files
-from onnxship.settings import Settings
 
 TASKS = {
     "SEQ_CLS": "text-classification",
@@ -27,7 +26,7 @@ TOLERANCE = 1e-3
 
 
 def write_merged(
-    found: Origin, adapter: Files, base: Origin, model: Files, settings: Settings, folder: Path
+    found: Origin, adapter: Files, base: Origin, model: Files, settings: RewriteSettings, folder: Path
 ) -> Architecture:
     """Write the config and the weights. Those that neither side has are left out, for the later checks."""
     declared, source = found.read_json(ADAPTER_CONFIG), adapter[ADAPTER_CONFIG].parent

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from onnxship.checkpoint.forms.architecture import Architecture
+from onnxship.checkpoint.forms.assembly import RewriteSettings
 from onnxship.checkpoint.forms.keys import WRAPPERS, Unwrapped, unwrap
 from onnxship.checkpoint.origin import Origin
 from onnxship.checkpoint.weights import stored_tensors
 from onnxship.core.errors import BadInput, first_line
-from onnxship.pipelines.registry import task_type
-from onnxship.settings import Settings
+from onnxship.pipelines.registry import task_named
 
 PRETRAINING = ("pooler", "seq_relationship")
 """Layers that a model carries along from pretraining, whether or not it uses them."""
@@ -54,7 +54,9 @@ def own_tensors(
     return {own: tensors[name] for name, own in unwrapped.names.items()}, notes
 
 
-def refuse_unused_layers(folder: Path, architecture: Architecture, found: Origin, settings: Settings) -> None:
+def refuse_unused_layers(
+    folder: Path, architecture: Architecture, found: Origin, settings: RewriteSettings
+) -> None:
     """The config is another model's, so transformers may drop a head or a layer, and only log it."""
     try:
         model, report = architecture.model_class.from_pretrained(
@@ -72,7 +74,9 @@ def refuse_unused_layers(folder: Path, architecture: Architecture, found: Origin
         for name in report["unexpected_keys"]
         if name.endswith("weight") and name not in vectors and not any(part in name for part in PRETRAINING)
     )
-    if settings.task and not task_type(settings.task).head:  # The user asked for the body alone.
+    if (
+        settings.task and not task_named(settings.task, architecture.saved).head
+    ):  # The user asked for the body alone.
         body = tuple(f"{child}." for child, _ in model.named_children())
         unused = [
             name for name in unused if name.removeprefix(f"{model.base_model_prefix}.").startswith(body)

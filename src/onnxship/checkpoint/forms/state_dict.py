@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from pathlib import Path
 
-from onnxship.checkpoint.forms.assembly import Companions, Plain, as_origin, build, fetched
+from onnxship.checkpoint.forms.assembly import Companions, Plain, RewriteSettings, as_origin, build, fetched
 from onnxship.checkpoint.forms.keys import looks_wrapped
 from onnxship.checkpoint.forms.quantized import already_quantized, low_precision
 from onnxship.checkpoint.origin import Origin, locate
@@ -40,11 +40,13 @@ def rewrite_state_dict(found: Origin, settings: Settings) -> Origin | None:
     source = weights[names[0]].parent
     check_whole(source, names)
 
+    options = RewriteSettings.of(settings)
+
     def write(folder: Path) -> Plain:
         progress.report("reading the state dict")
         from onnxship.checkpoint.forms.tensors import read_weights, write_weights
 
-        stored = read_weights(source, names, trust_pickle=settings.trust_pickle)
+        stored = read_weights(source, names, trust_pickle=options.trust_pickle)
         if method := low_precision(stored.dtypes):
             raise already_quantized(found, method)
         if in_place and stored.bare and not _wrapped(found, stored.weights):
@@ -53,7 +55,7 @@ def rewrite_state_dict(found: Origin, settings: Settings) -> Origin | None:
         from onnxship.checkpoint.forms.architecture import Architecture
         from onnxship.checkpoint.forms.placement import own_tensors, refuse_unused_layers
 
-        architecture = Architecture.of(config_path, owner, settings.task, settings)
+        architecture = Architecture.of(config_path, owner, options.task, options)
         tensors, renamed = own_tensors(stored.weights, architecture, found)
         if in_place and stored.bare and not renamed:
             return Plain()
@@ -65,11 +67,11 @@ def rewrite_state_dict(found: Origin, settings: Settings) -> Origin | None:
         architecture.write(folder)
         companions.copy(folder, with_modules=architecture.same_kind)
         if not in_place:
-            refuse_unused_layers(folder, architecture, found, settings)
+            refuse_unused_layers(folder, architecture, found, options)
         return Plain(notes=[*stored.notes, *renamed, *architecture.notes])
 
     sources = [weights, {"config.json": config_path}, companions.files, companions.modules]
-    plain = build(sources, [in_place, settings.pick("task", "trust_pickle", "trust_remote_code")], write)
+    plain = build(sources, [in_place, options], write)
     if not (plain.folder / "config.json").exists():
         return None
     borrowed = [f"The config was taken from {base.title}."] if base else []

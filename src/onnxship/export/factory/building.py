@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import random
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,21 +13,21 @@ from onnxship.core.errors import BadInput, did_you_mean
 from onnxship.core.variants import VARIANTS
 from onnxship.export.factory.graph import Graph, Metric
 from onnxship.gate.budget import COMMON
-from onnxship.gate.measures import Outputs
+from onnxship.gate.measures.outputs import Outputs, OwnMetric
 from onnxship.pipelines.user_code import UserFunction, users_fault
-from onnxship.settings import Settings
 from onnxship.settings.base import FILE_STEM
+from onnxship.settings.records import UserFiles
 
 
-def build_graphs(checkpoint: Path, settings: Settings) -> dict[str, Graph]:
-    """The factory's graphs by name. It is seeded, since several steps call it."""
-    assert settings.factory
-    factory = UserFunction.of(settings.factory)
+def build_graphs(files: UserFiles) -> dict[str, Graph]:
+    """The factory's graphs by name. The random generators are seeded, since several steps call it."""
+    assert files.factory
+    factory = UserFunction.of(files.factory)
     build = factory.load()
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(0)
     with users_fault(str(factory)):
-        built = build(checkpoint, settings.data)
+        built = build(files.folder, files.data)
     built = [built] if isinstance(built, Graph) else built
     if not (isinstance(built, list | tuple) and built and all(isinstance(graph, Graph) for graph in built)):
         raise BadInput(
@@ -36,13 +35,26 @@ def build_graphs(checkpoint: Path, settings: Settings) -> dict[str, Graph]:
         )
     graphs: dict[str, Graph] = {}
     for graph in built:
-        if problem := _problem(graph, graphs, settings):
+        if problem := _problem(graph, graphs):
             raise BadInput(f"The graph '{graph.name}' of {factory} {problem}")
         graphs[graph.name] = graph
     return graphs
 
 
-def _problem(graph: Graph, earlier: Mapping[str, Graph], settings: Settings) -> str | None:
+def measure_of(graph: Graph) -> Outputs:
+    metrics = (
+        OwnMetric(
+            name=metric.name,
+            on_labels=metric.against == "labels",
+            higher_is_better=metric.higher_is_better,
+            limit=metric.limit,
+        )
+        for metric in graph.metrics
+    )
+    return Outputs(output=graph.outputs[0], metrics=tuple(metrics))
+
+
+def _problem(graph: Graph, earlier: Mapping[str, Graph]) -> str | None:
     if not (isinstance(graph.name, str) and FILE_STEM.fullmatch(graph.name)):
         return "needs a name that can be a file's stem: letters, digits, '.', '_' and '-'."
     if _files(graph.name) & {file for name in earlier for file in _files(name)}:

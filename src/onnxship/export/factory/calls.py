@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from onnxship.core.errors import BadInput
+from onnxship.core.tensors import Tensors
 from onnxship.export.factory.graph import Graph, Metric
 from onnxship.export.network import as_torch
-from onnxship.gate.cases import Tensors
 from onnxship.gate.measures.outputs import Scorer
 from onnxship.pipelines.user_code import users_fault
 

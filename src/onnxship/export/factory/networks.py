@@ -13,31 +13,32 @@ import numpy as np
 
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
+from onnxship.core.tensors import Tensors
+from onnxship.core.variants import VARIANTS
 from onnxship.export.factory.axes import declared_axes
 from onnxship.export.factory.calls import Named, fed_inputs, pack_label
 from onnxship.export.factory.graph import Graph
 from onnxship.export.network import Batch, Network
-from onnxship.gate.cases import Cases, Group, Tensors, read_case
-from onnxship.gate.measures.outputs import Outputs, OwnMetric
+from onnxship.export.record import ExportSettings
+from onnxship.gate.cases import Cases, Group, read_case
 from onnxship.pipelines.selection import FEWEST_TO_SPLIT, MOST_TUNING_ROWS, TUNING_SHARE
 from onnxship.pipelines.user_code import guarded, users_fault
-from onnxship.settings import Settings
 
 
 @dataclass(frozen=True)
 class _Row:
     number: int
-    """Its place among the samples of the chain's first graph."""
+    """The row's place among the samples of the chain's first graph."""
     group: Group
     inputs: Tensors
     origin: Tensors
 
 
 class Networks:
-    """Each must be recorded before the next is asked for its batches, which may come from its answers."""
+    """Record each network's answers before making the next one's batches, which may come from them."""
 
     def __init__(
-        self, graphs: Mapping[str, Graph], cases_of: Callable[[str], Cases], settings: Settings
+        self, graphs: Mapping[str, Graph], cases_of: Callable[[str], Cases], settings: ExportSettings
     ) -> None:
         self._graphs, self._cases_of, self._settings = graphs, cases_of, settings
         self._numbers: dict[str, list[int]] = {name: [] for name in graphs}
@@ -46,15 +47,6 @@ class Networks:
     def __iter__(self) -> Iterator[Network]:
         for graph in self._graphs.values():
             module = Named(graph)
-            metrics = [
-                OwnMetric(
-                    name=metric.name,
-                    on_labels=metric.against == "labels",
-                    higher_is_better=metric.higher_is_better,
-                    limit=metric.limit,
-                )
-                for metric in graph.metrics
-            ]
             yield Network(
                 name=graph.name,
                 module=module,
@@ -62,10 +54,10 @@ class Networks:
                 example=None,
                 batches=partial(self._batches, graph, module),
                 name_axes=partial(declared_axes, graph, self.untested),
-                measure=Outputs(output=graph.outputs[0], metrics=tuple(metrics)),
                 blame=lambda where: users_fault(f"{where}: forward"),
-                variants=None if graph.variants is None else tuple(graph.variants),
-                after=graph.after,
+                variants=None
+                if graph.variants is None
+                else tuple(name for name in VARIANTS if name in graph.variants),
                 report=dict(graph.report),
             )
 

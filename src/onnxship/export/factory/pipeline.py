@@ -1,52 +1,59 @@
-"""What the steps after the export need of a factory: its metrics, and the feeds between its graphs."""
+"""A factory's graphs after the export, with the user's metrics and the feeds between the graphs."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Self
 
-from onnxship.export.record import Export, ExportedGraph
-from onnxship.gate.cases import Case, Model, Tensors
-from onnxship.gate.measures import AnyMeasure, Outputs
-from onnxship.settings import Settings
+from pydantic import PrivateAttr
 
-if TYPE_CHECKING:
-    from onnxship.export.factory.graph import Graph
+from onnxship.core.tensors import Model, Models, Tensors
+from onnxship.export.factory.graph import Graph
+from onnxship.gate.measures.outputs import Outputs
+from onnxship.pipelines.pipeline import Pipeline
+from onnxship.settings.records import UserFiles
 
 
-class LiveCode:
-    """It calls the factory, and so imports torch, only when a graph has metrics or a feed."""
+class FactoryPipeline(Pipeline):
+    """The factory is called, and so torch imported, only if a graph has metrics or is fed by another."""
 
-    def __init__(self, exported: Export, settings: Settings) -> None:
-        self._exported, self._settings = exported, settings
+    _graphs: dict[str, Graph] = PrivateAttr(default_factory=dict)
 
-    def measure(self, graph: ExportedGraph) -> AnyMeasure:
-        if not (isinstance(graph.measure, Outputs) and graph.measure.metrics):
-            return graph.measure
+    def opened(self, files: UserFiles, companions: Path) -> Self:
+        scored = {name: it for name, it in self.measures.items() if isinstance(it, Outputs) and it.metrics}
+        if not (scored or self.fed_by):
+            return self
+        from onnxship.export.factory.building import build_graphs
         from onnxship.export.factory.calls import scorer
 
-        return graph.measure.with_scorers(
-            {metric.name: scorer(metric) for metric in self._graphs[graph.name].metrics}
-        )
+        opened = self.model_copy(deep=True)
+        opened._graphs = build_graphs(files)
+        for name, measure in scored.items():
+            scorers = {metric.name: scorer(metric) for metric in opened._graphs[name].metrics}
+            opened.measures[name] = measure.with_scorers(scorers)
+        return opened
 
-    def fed(self, name: str, earlier: Mapping[str, Model], case: Case) -> Tensors:
-        """The inputs of the graph `name`, as the `earlier` models of its chain make them."""
+    def chains(self, graph: str) -> dict[str, Callable[[Models], Model]]:
+        return {end: partial(self._end_to_end, end) for end in self.fed_by if graph in self._chain_to(end)}
+
+    def _chain_to(self, end: str) -> list[str]:
+        return [*self._chain_to(self.fed_by[end]), end] if end in self.fed_by else [end]
+
+    def _end_to_end(self, end: str, models: Models) -> Model:
         from onnxship.export.factory.calls import Named, fed_inputs
 
-        graph, chain = self._graphs[name], [*reversed(self._exported.before(name)), name]
-        sample = {
-            key.partition("/")[2]: array
-            for key, array in case.origin.items()
-            if key.partition("/")[0] in chain
-        }
-        if graph.after is None:
-            return sample
-        outputs = earlier[graph.after](self.fed(graph.after, earlier, case))
-        return fed_inputs(graph, Named(graph), sample, outputs)
+        chain = {name: models(name) for name in self._chain_to(end)}
 
-    @cached_property
-    def _graphs(self) -> dict[str, Graph]:
-        from onnxship.export.factory.building import build_graphs
+        def answer(inputs: Tensors) -> Tensors:
+            """A case holds the user's samples for every graph of its chain, as `graph/input`."""
+            sample: Tensors = {}
+            outputs: Tensors = {}
+            for name, model in chain.items():
+                graph, prefix = self._graphs[name], f"{name}/"
+                sample |= {key.removeprefix(prefix): inputs[key] for key in inputs if key.startswith(prefix)}
+                outputs = model(fed_inputs(graph, Named(graph), sample, outputs) if graph.after else sample)
+            return outputs
 
-        return build_graphs(self._exported.checkpoint, self._settings)
+        return answer

@@ -1,4 +1,4 @@
-"""Writing the scripts for a task's samples, with PyTorch's answers to them."""
+"""A task's samples as tokens to force on the decoder, with PyTorch's answers to them."""
 
 from __future__ import annotations
 
@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 
 from onnxship.core import progress
+from onnxship.core.tensors import Tensors
 from onnxship.export.generation.modules import Encoder, NativeStream
 from onnxship.export.network import Batch, answer
-from onnxship.export.pretrained.batches import builtin_samples, raw_texts
-from onnxship.gate.cases import Group, Tensors
+from onnxship.gate.cases import Group
 from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.hub_task import Sample
 from onnxship.pipelines.generation.decoding import Decoding, context_of
-from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS, Script, transcript_of
-from onnxship.pipelines.selection import Selection
+from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS, ForcedTokens, transcript_of
+from onnxship.pipelines.selection import Selection, builtin_samples, raw_texts
 
 TIMED_PROMPT = 32
 STEPS_IN_A_ROW = 4
 ROOM_TO_RUN_ON = 16
 
 
-class Scripts:
-    """The batches have only the script as their inputs, and the encoder's states as their `origin`."""
+class GeneratedBatches:
+    """The batches have only the forced tokens as their inputs, and the encoder's states as their `origin`."""
 
     def __init__(self, task: Generative[Any], model: Any, decoding: Decoding, selection: Selection) -> None:
         self._task, self._model, self._decoding, self._selection = task, model, decoding, selection
@@ -57,8 +57,8 @@ class Scripts:
                 yield replace(self._generated(group, [sample], steps=STEPS_IN_A_ROW), truth=truth)
             else:
                 tokens, mask = encoded.tensors["input_ids"], encoded.tensors["attention_mask"]
-                script = Script({}, tokens, mask, tokens.shape[1] // 2, STEPS_IN_A_ROW, scored_from=0)
-                yield self._batch(group, sample, script, {})
+                forced = ForcedTokens({}, tokens, mask, tokens.shape[1] // 2, STEPS_IN_A_ROW, scored_from=0)
+                yield self._batch(group, sample, forced, {})
         if cut:
             self.notes.append(f"{cut} of {len(chosen)} rows were longer than the limit, and were cut.")
         for sample in (*builtin_samples(task, self._selection)[:1], *samples[: task.settings.share_rows]):
@@ -85,7 +85,7 @@ class Scripts:
             if steps or task.transcribes
             else np.stack([next(tokens) for _ in range(most)], axis=1)
         )
-        script = Script(
+        forced = ForcedTokens(
             source,
             np.concatenate([prompt, new], axis=1),
             np.concatenate([mask, np.ones_like(new)], axis=1),
@@ -96,12 +96,12 @@ class Scripts:
         if task.transcribes:
             ended = bool(np.isin(new, decoding.ends).any(axis=1).all())
             transcript = transcript_of(new, new.shape[1] + ROOM_TO_RUN_ON * ended, decoding)
-            script = replace(script, steps=0, transcript=transcript, seconds=task.seconds_of(encoded))
-        return self._batch(group, samples[0], script, context)
+            forced = replace(forced, steps=0, transcript=transcript, seconds=task.seconds_of(encoded))
+        return self._batch(group, samples[0], forced, context)
 
-    def _batch(self, group: Group, sample: Sample[Any], script: Script, context: Tensors) -> Batch:
-        expected, top = replace(script, prompt=0, steps=0).follow(NativeStream(self._model, context))
-        if script.transcript is not None:
-            expected["transcript"] = script.transcript
-        inputs = replace(script, top=top).as_inputs()
+    def _batch(self, group: Group, sample: Sample[Any], forced: ForcedTokens, context: Tensors) -> Batch:
+        expected, top = replace(forced, prompt=0, steps=0).follow(NativeStream(self._model, context))
+        if forced.transcript is not None:
+            expected["transcript"] = forced.transcript
+        inputs = replace(forced, top=top).as_inputs()
         return Batch(group, inputs, sample.where, raw=raw_texts(sample), origin=context, answer=expected)

@@ -6,23 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from onnxship.core.kv_cache import PAST, PRESENT
+from onnxship.core.tensors import Model, Tensors
 from onnxship.export.generation.modules import Decoder, Encoder, NativeStream, cache_layout, takes, window_of
 from onnxship.export.loading import load_model, trusted_outputs
 from onnxship.export.network import answer
-from onnxship.gate.cases import Model, Tensors
 from onnxship.pipelines.base.generative import Generative
-from onnxship.pipelines.generation.decoding import PAST, PRESENT, Decoding, context_in, context_of
-from onnxship.pipelines.generation.teacher_forcing import Generator, Script
+from onnxship.pipelines.generation.decoding import Decoding, context_in, context_of
 from onnxship.pipelines.selection import Selection
 
 
 class GeneratingModel:
-    """What it is made of is learnt from one small batch, so that no architecture needs a table."""
+    """The layout of its KV cache is learnt from one small batch, so that no architecture needs a table."""
 
     def __init__(self, task: Generative[Any], selection: Selection | None = None) -> None:
         """Without a `selection` the model is only to be timed, and its weights are not checked again."""
         model, unfilled = load_model(task)
-        self.model, has_encoder = task.adapt(model).eval(), task.has_encoder
+        self.model, has_encoder = model, task.has_encoder
         samples = selection.held_out if selection else [task.read(next(task.builtin_rows()))]
         self.source = task.encode([task.of_length(samples, length) for length in task.lengths.traced]).tensors
         tokens = np.ones((2, 3), np.int64)
@@ -56,16 +56,8 @@ class GeneratingModel:
     def decode(self, inputs: Tensors) -> Tensors:
         return answer(self.decoder, self.decoder_inputs(inputs), ["logits", *self.presents])
 
-    def graph(self, name: str) -> Model:
-        return self.decode if name == self.decoding.decoder else self.encode
-
-    def timed(self, name: str) -> Model:
-        if name == self.decoding.decoder:
-            return Generator(self.decoding, self._native_graph).timed
-        return lambda inputs: self.encode(Script.of(inputs).source)
-
-    def _native_graph(self, name: str) -> Model:
-        """For timing: the original model behind the graph's interface, keeping its own cache."""
+    def with_own_cache(self, name: str) -> Model:
+        """For timing: the original model behind the graph's interface, with the KV cache that it makes."""
         if name != self.decoding.decoder:
             return self.encode
         stream = NativeStream(self.model, {})
@@ -81,7 +73,7 @@ class GeneratingModel:
         return step
 
     def decoder_inputs(self, inputs: Tensors) -> Tensors:
-        """Those that the decoder graph has, in its order."""
+        """The inputs that the decoder graph has, in its order."""
         own = ["attention_mask", "position_ids"] if takes(self.model, "position_ids") else ["attention_mask"]
         names = [
             "input_ids",

@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from onnxship.core.kv_cache import PAST, PRESENT, is_encoder_cache
+from onnxship.core.tensors import Tensors
 from onnxship.export.axes import Axes, Shapes, infer_axes
-from onnxship.export.generation.batches import Scripts
+from onnxship.export.generation.batches import GeneratedBatches
 from onnxship.export.generation.loaded import GeneratingModel
 from onnxship.export.network import Batch, Network
-from onnxship.gate.cases import Cases, Tensors, read_case
+from onnxship.gate.cases import Cases, read_case
 from onnxship.pipelines.base.generative import Generative
-from onnxship.pipelines.generation.decoding import PAST, PRESENT, Stream, context_in, is_encoder_cache
-from onnxship.pipelines.generation.teacher_forcing import Script
+from onnxship.pipelines.generation.decoding import Stream, context_in
+from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
 from onnxship.pipelines.selection import Selection
 
 STATES_IN_A_VECTOR = 8
@@ -24,26 +26,22 @@ TRACED_PAST, TRACED_KNOWN_STATES = 5, 4
 
 
 def generating_networks(
-    task: Generative[Any], selection: Selection, cases_of: Callable[[str], Cases]
+    loaded: GeneratingModel, task: Generative[Any], selection: Selection, cases_of: Callable[[str], Cases]
 ) -> list[Network]:
-    """Both graphs are judged by what they generate together, so they have the same scripts."""
-    loaded = GeneratingModel(task, selection)
+    """Both graphs are judged by what they generate together, so they have the same cases."""
     decoding = loaded.decoding
-    scripts = Scripts(task, loaded.model, decoding, selection)
+    generated = GeneratedBatches(task, loaded.model, decoding, selection)
     decoder = Network(
         name=decoding.decoder,
         module=loaded.decoder,
         outputs=["logits", *loaded.presents],
         example=_decoder_example(loaded),
         batches=lambda: map(
-            partial(_for_decoder, loaded), _read(cases_of(decoding.encoder)) if decoding.encoder else scripts
+            partial(_for_decoder, loaded),
+            _read(cases_of(decoding.encoder)) if decoding.encoder else generated,
         ),
         name_axes=lambda seen: _decoder_axes(loaded),
-        measure=task.measure,
-        notes=scripts.notes,
-        after=decoding.encoder,
-        decoding=decoding,
-        partner=loaded.graph,
+        notes=generated.notes,
         idle_parameters=loaded.encoder.own_parameters if loaded.encoder else 0,
     )
     if not (decoding.encoder and loaded.encoder):
@@ -55,19 +53,18 @@ def generating_networks(
         module=loaded.encoder,
         outputs=["last_hidden_state"],
         example=loaded.source,
-        batches=lambda: (_for_encoder(batch, shapes) for batch in scripts),
+        batches=lambda: (_for_encoder(batch, shapes) for batch in generated),
         name_axes=lambda seen: infer_axes(
             shapes, loaded.source, ["encoder_sequence_length"], ["encoder_state_length"]
         ),
         notes=[],
-        after=None,
         idle_parameters=0,
     )
     return [encoder, decoder]
 
 
 def _for_encoder(batch: Batch, shapes: list[Shapes]) -> Batch:
-    source = Script.of(batch.inputs).source
+    source = ForcedTokens.of(batch.inputs).source
     states = {"last_hidden_state": batch.origin["encoder_hidden_states"]}
     shapes.append({name: array.shape for name, array in (source | states).items()})
     if batch.group == "vector":
@@ -90,17 +87,17 @@ def _read(cases: Cases) -> Iterator[Batch]:
 
 
 def _for_decoder(loaded: GeneratingModel, batch: Batch) -> Batch:
-    """Beside its script, a case has the inputs of one plain call, which is what calibration runs."""
-    script = Script.of(batch.inputs)
+    """Beside its forced tokens, a case has the inputs of one plain call, which is what calibration runs."""
+    forced = ForcedTokens.of(batch.inputs)
     context = context_in(batch.origin)
     if batch.group == "vector" and "encoder_attention_mask" not in context:
         context = {name: array[:, :STATES_IN_A_VECTOR].round(3) for name, array in context.items()}
-    last = script.prompt if batch.group == "vector" else None
+    last = forced.prompt if batch.group == "vector" else None
     stream = Stream(loaded.decode, loaded.decoding, context)
-    inputs = loaded.decoder_inputs(stream.inputs_for(script.tokens[:, :last], script.mask[:, :last]))
+    inputs = loaded.decoder_inputs(stream.inputs_for(forced.tokens[:, :last], forced.mask[:, :last]))
     if batch.group == "vector":
         return replace(batch, inputs=inputs, origin={}, answer={"logits": loaded.decode(inputs)["logits"]})
-    return replace(batch, inputs=inputs | script.as_inputs(), origin={})
+    return replace(batch, inputs=inputs | forced.as_inputs(), origin={})
 
 
 def _decoder_example(loaded: GeneratingModel) -> Tensors:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import cycle, islice
 from typing import Any
@@ -12,13 +11,12 @@ import numpy as np
 
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
+from onnxship.core.tensors import Tensors
 from onnxship.export.network import Batch
-from onnxship.gate.cases import Group, Tensors
-from onnxship.pipelines.base.hub_task import Encoded, Sample, TaskType
+from onnxship.gate.cases import Group
+from onnxship.pipelines.base.hub_task import Encoded, HubTask, Sample
 from onnxship.pipelines.base.text import Text
-from onnxship.pipelines.selection import Selection, select_samples
-from onnxship.pipelines.text_generation import Chat
-from onnxship.runtimes.target import target_of
+from onnxship.pipelines.selection import Selection, builtin_samples, raw_texts
 
 RAGGED_BATCHES = 4
 TEXT_VECTORS = 3
@@ -26,9 +24,9 @@ USUAL_BATCH = 8
 
 
 class Batches:
-    def __init__(self, task: TaskType[Any], selection: Selection) -> None:
+    def __init__(self, task: HubTask[Any], selection: Selection) -> None:
         self._task, self._selection = task, selection
-        self._static = target_of(task.settings).static
+        self._static = task.settings.target.fixed_shapes
         self.notes: list[str] = []
 
     def traced(self) -> Tensors:
@@ -37,7 +35,7 @@ class Batches:
 
     def __iter__(self) -> Iterator[Batch]:
         yield from self._probes()
-        yield from self._rehearsals()
+        yield from self._tuning_probes()
         yield from self._rows()
         yield from self._vectors()
 
@@ -50,14 +48,14 @@ class Batches:
             short = self._task.of_length(samples[start:], lengths.traced[1] + start % 4 // 2)
             yield self._batch("ragged", [samples[start], short, samples[(start + 1) % len(samples)]])
 
-    def _rehearsals(self) -> Iterator[Batch]:
+    def _tuning_probes(self) -> Iterator[Batch]:
         """A recipe that has seen only short texts fits those, and can be far worse on long ones."""
         task, tuning, lengths = self._task, self._selection.tuning, self._task.lengths
         if not tuning:
             return
-        yield self._batch("rehearsal", [task.of_length(tuning[::-1], lengths.shortest)])
+        yield self._batch("tuning-probe", [task.of_length(tuning[::-1], lengths.shortest)])
         if task.modality == "text":
-            yield self._batch("rehearsal", [task.of_length(tuning[::-1], lengths.longest)])
+            yield self._batch("tuning-probe", [task.of_length(tuning[::-1], lengths.longest)])
             yield self._batch("calibration", [task.of_length(tuning, lengths.longest)])
             yield self._batch("calibration", [task.of_length(tuning[len(tuning) // 4 :], lengths.typical)])
 
@@ -73,7 +71,7 @@ class Batches:
         yield self._batch(
             "typical", [self._of_length(length)] * rows if length else list(islice(cycle(real), rows))
         )
-        if task.modality == "text" and not (task.settings.batch or self._static):
+        if task.modality == "text" and not (task.settings.batch_shape or self._static):
             yield self._batch("batch", list(islice(cycle(tuning or real), USUAL_BATCH)))
 
     def _rows(self) -> Iterator[Batch]:
@@ -140,31 +138,6 @@ class Batches:
             Encoded({name: a[[row]] for name, a in tensors.items()}, lengths[row : row + 1], cut)
             for row in rows
         ]
-
-
-def raw_texts(sample: Sample[Any]) -> dict[str, str]:
-    """The texts that the tensors were made from."""
-    if isinstance(text := sample.input, Chat):
-        return {"messages": text.second or ""}
-    if isinstance(text, Text):
-        return {"text": text.first} | ({"text_pair": text.second} if text.second else {})
-    values = sample.input if isinstance(sample.input, dict) else {}
-    return {
-        name: values[name]
-        for name in ("text", "text_pair", "question", "context")
-        if isinstance(values.get(name), str)
-    }
-
-
-def builtin_samples(task: TaskType[Any], selection: Selection) -> list[Sample[Any]]:
-    if task.settings.data is None:
-        return selection.held_out
-    settings = type(task.settings).model_validate(
-        task.settings.pick("source", "preprocess", "trust_remote_code")
-    )
-    with suppress(BadInput):  # The user's own preprocessing may need columns that ours lack.
-        return select_samples(type(task)(task.folder, settings), settings).held_out
-    return []
 
 
 def _too_long(sample: Sample[Any], tokens: int) -> Sample[Any]:

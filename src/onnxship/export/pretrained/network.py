@@ -7,19 +7,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from torch import nn
+
 from onnxship.core.errors import BadInput, OnnxshipError, first_line
+from onnxship.core.tensors import Tensors
 from onnxship.export.axes import infer_axes
 from onnxship.export.loading import load_model, trusted_outputs
 from onnxship.export.network import Network
 from onnxship.export.pretrained.batches import Batches
-from onnxship.gate.cases import Tensors
-from onnxship.pipelines.base.hub_task import TaskType
+from onnxship.export.pretrained.sentence_modules import SentenceEncoder
+from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.selection import Selection
 
 
-def pretrained_network(task: TaskType[Any], selection: Selection) -> Network:
+def pretrained_network(task: HubTask[Any], selection: Selection) -> Network:
     model, unfilled = load_model(task)
-    module = task.adapt(model).eval()
+    module = module_of(task, model)
     batches = Batches(task, selection)
     traced = batches.traced()
     names = _input_names(model, traced)
@@ -44,9 +47,13 @@ def pretrained_network(task: TaskType[Any], selection: Selection) -> Network:
         name_axes=partial(
             infer_axes, inputs=names, input_names=task.input_axes, output_names=task.output_axes
         ),
-        measure=task.measure,
         notes=batches.notes,
     )
+
+
+def module_of(task: HubTask[Any], model: Any) -> nn.Module:
+    """transformers' model and, where the checkpoint lists them, sentence-transformers' modules after it."""
+    return SentenceEncoder(model, task.folder).eval() if "sentence_embedding" in task.outputs else model
 
 
 def _input_names(model: Any, encoded: Tensors) -> list[str]:

@@ -5,14 +5,16 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel
 
 from onnxship.core.manifest import Figure
+from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limits
-from onnxship.gate.cases import Array, Tensors
+from onnxship.gate.label_checks import label_warnings
 from onnxship.gate.statistics import Metric, bootstrap_interval, rate_interval, ratio
 
 Counts = Sequence[float]
@@ -61,8 +63,16 @@ class Measure(BaseModel, ABC):
         counts = self.score(answer, truth)
         return {} if counts is None else {self.label_metric: counts}
 
+    def with_companions(self, folder: Path) -> Self:
+        """The measure with what it needs of the release's other files, such as the tokenizer."""
+        return self
+
+    def label_warnings(self, figure: Figure) -> list[str]:
+        """A note if PyTorch's own score in `figure` suggests that the labels are not this model's."""
+        return label_warnings(figure, classes=None)
+
     def for_made_up_answers(self) -> Measure:
-        """The measure for answers that no file gave. Its figures are the first of this one's."""
+        """The measure for the search's magnified errors. It gives this measure's first figures, in order."""
         return self
 
     def in_words(self, answer: Tensors, truth: Any) -> str:

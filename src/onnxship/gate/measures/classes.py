@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onnxship.core.manifest import Figure
+from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
-from onnxship.gate.cases import Array, Tensors
+from onnxship.gate.label_checks import label_warnings
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 
 
@@ -74,12 +75,14 @@ class TopChoice(Measure):
 class ClassScores(TopChoice):
     """The truth is a class id."""
 
-    kind: Literal["classes"] = "classes"
     classes: int
 
     @property
     def limits(self) -> Limits:
         return self._limits(0.95, 0.90) if self.classes > 100 else self._limits(0.98, 0.95)
+
+    def label_warnings(self, figure: Figure) -> list[str]:
+        return label_warnings(figure, self.classes)
 
     def score(self, answer: Tensors, truth: int | None) -> Counts | None:
         return None if truth is None else (answer[self.output].argmax() == truth, 1)
@@ -88,7 +91,6 @@ class ClassScores(TopChoice):
 class TokenScores(TopChoice):
     """The truth is a `(position of the first token, class id)` pair for each word."""
 
-    kind: Literal["tokens"] = "tokens"
     unit: str = "tokens"
 
     @property

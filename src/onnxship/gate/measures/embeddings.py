@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from onnxship.core.manifest import Figure
+from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
-from onnxship.gate.cases import Array, Tensors
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.statistics import rank_correlation
 
@@ -21,7 +21,6 @@ COSINE_LIMITS: Limits = {
 class Embeddings(Measure):
     """A case with a truth holds two texts, and the truth is how alike they are."""
 
-    kind: Literal["embeddings"] = "embeddings"
     pooled: bool = True
     """Whether the first axis counts samples. Otherwise the whole tensor is one sample."""
 

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from onnxship.core.manifest import Figure
+from onnxship.core.tensors import Tensors
 from onnxship.gate.budget import Limit, Limits
-from onnxship.gate.cases import Tensors
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 
 
 class LabelSets(Measure):
     """The truth is a list of class ids."""
 
-    kind: Literal["label-sets"] = "label-sets"
     labels: tuple[str, ...] = ()
 
     @property

@@ -1,14 +1,14 @@
-"""A language model's next-token scores, as `generation.script` reduces them."""
+"""A language model's next-token scores, as teacher forcing reduces them."""
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from onnxship.core.manifest import Figure
+from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
-from onnxship.gate.cases import Array, Tensors
 from onnxship.gate.measures.base import Counts, Measure
 from onnxship.gate.statistics import bootstrap_interval
 
@@ -16,7 +16,6 @@ from onnxship.gate.statistics import bootstrap_interval
 class NextTokens(Measure):
     """The last column is the token that follows, and the first is PyTorch's best."""
 
-    kind: Literal["next-tokens"] = "next-tokens"
     output: str = "log_probs"
     on_own_output: bool = False
     """Whether the text is PyTorch's greedy output, whose perplexity falls if an error sharpens the scores."""

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, PrivateAttr
 
 from onnxship.core.manifest import Figure
+from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
-from onnxship.gate.cases import Array, Tensors
 from onnxship.gate.distance import masked_positions
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.measures.embeddings import COSINE_LIMITS, cosine, cosine_figures
@@ -31,7 +31,7 @@ class OwnMetric(BaseModel):
 class Observation(NamedTuple):
     cosines: dict[str, float]
     few: dict[str, Array]
-    """Both sides of the outputs that have few values."""
+    """PyTorch's and the file's values, for the outputs that have too few for a cosine."""
     matches: dict[str, dict[int, Counts]]
     """For each value that PyTorch gives, how often the file gives it too, and of how many."""
     own: dict[str, float]
@@ -40,7 +40,6 @@ class Observation(NamedTuple):
 class Outputs(Measure):
     """Float outputs are held to a cosine, and the others to agreement. The truth is a packed label."""
 
-    kind: Literal["outputs"] = "outputs"
     metrics: tuple[OwnMetric, ...] = ()
     _scorers: Mapping[str, Scorer] = PrivateAttr(default_factory=dict)
 
@@ -50,8 +49,12 @@ class Outputs(Measure):
         live._scorers = scorers
         return live
 
+    def label_warnings(self, figure: Figure) -> list[str]:
+        """What guessing would reach on the user's own metric is unknown."""
+        return []
+
     def for_made_up_answers(self) -> Self:
-        """The user's metrics may be undefined on those, as a signal-to-noise ratio is without noise."""
+        """Without the user's metrics, which may be undefined, as a signal-to-noise ratio is without noise."""
         return self.with_scorers({})
 
     @property
@@ -104,7 +107,7 @@ class Outputs(Measure):
         return figures
 
     def _agreements(self, output: str, rows: list[dict[int, Counts]]) -> list[Figure]:
-        """A mask that is mostly false would agree with one that always is."""
+        """With minority agreement, since a mask that is mostly false agrees with one that always is."""
         totals: Counter[int] = Counter()
         for row in rows:
             totals.update({value: int(counts[1]) for value, counts in row.items()})

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from onnxship.core.manifest import Figure
+from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
-from onnxship.gate.cases import Array, Tensors
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.statistics import rank_correlation
 
 
 class Scores(Measure):
     """The truth is a number. Of a head with several scores, the worst one counts."""
-
-    kind: Literal["scores"] = "scores"
 
     @property
     def limits(self) -> Limits:

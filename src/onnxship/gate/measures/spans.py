@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from typing import Literal, TypedDict
+from typing import TypedDict
 
 import numpy as np
 
 from onnxship.core.manifest import Figure
+from onnxship.core.tensors import Tensors
 from onnxship.gate.budget import Limit, Limits
-from onnxship.gate.cases import Tensors
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 
 LONGEST_ANSWER = 30
@@ -25,7 +25,6 @@ class Passage(TypedDict):
 
 
 class Spans(Measure):
-    kind: Literal["spans"] = "spans"
     output: str = "start_logits"
 
     @property

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import PrivateAttr
 
-from onnxship.gate.cases import Tensors
+from onnxship.core.tensors import Tensors
 from onnxship.gate.measures.base import Counts, Measure
 from onnxship.gate.measures.transcripts import WordErrors, plain_words
 
@@ -19,15 +19,14 @@ WORDS_A_CHANGE = 2
 class SpokenWords(WordErrors):
     """Case and punctuation are left out, as word error is usually counted."""
 
-    kind: Literal["spoken-words"] = "spoken-words"
     output: str = TRANSCRIPT
     _tokenizer: Any = PrivateAttr(None)
 
-    def with_tokenizer(self, path: Path) -> Self:
+    def with_companions(self, folder: Path) -> Self:
         from tokenizers import Tokenizer
 
         live = self.model_copy()
-        live._tokenizer = Tokenizer.from_file(str(path))
+        live._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         return live
 
     def for_made_up_answers(self) -> Measure:

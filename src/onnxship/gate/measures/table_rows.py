@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from onnxship.core.manifest import Figure
+from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limits
-from onnxship.gate.cases import Array, Tensors
 from onnxship.gate.measures.base import Measure
 from onnxship.gate.measures.embeddings import COSINE_LIMITS, cosine, cosine_figures
 
@@ -16,7 +16,6 @@ from onnxship.gate.measures.embeddings import COSINE_LIMITS, cosine, cosine_figu
 class TableRows(Measure):
     """A row's relative error is the length of its error over its own length."""
 
-    kind: Literal["table-rows"] = "table-rows"
     output: str = "embeddings"
 
     @property

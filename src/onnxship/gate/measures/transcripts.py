@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from abc import abstractmethod
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any
 
 import jiwer
 
 from onnxship.core.manifest import Figure
+from onnxship.core.tensors import Tensors
 from onnxship.gate.budget import Limit, Limits
-from onnxship.gate.cases import Tensors
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 
 PUNCTUATION = re.compile(
@@ -62,7 +62,6 @@ class WordErrors(Measure):
 class Transcripts(WordErrors):
     """From CTC scores."""
 
-    kind: Literal["transcripts"] = "transcripts"
     pieces: list[str]
     """What each class writes: nothing for the blank, a space between words."""
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import END, KEYS_TRANSPOSED, Writer, producer_of, replace_value
-from onnxship.pipelines.generation.decoding import is_encoder_cache
+from onnxship.core.kv_cache import is_encoder_cache
 
 
 class SplitCrossAttention(ir.passes.InPlacePass):

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from onnxship.core.tensors import Array
 from onnxship.data import builtin, media
 from onnxship.data.row import Row
-from onnxship.gate.cases import Array
-from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample, TaskType
+from onnxship.pipelines.base.hub_task import Encoded, HubTask, Lengths, Sample
 
 Clip = Path | bytes | Array
 """A file, or samples at the model's rate."""
@@ -20,7 +20,7 @@ SHORTEST_SECONDS = 0.2
 LONGEST_SECONDS = 30
 
 
-class AudioTask(TaskType[Clip]):
+class AudioTask(HubTask[Clip]):
     modality = "audio"
     auto_processor = "AutoFeatureExtractor"
     input_axes = ("sequence_length",)
@@ -54,8 +54,8 @@ inputs = processor(audio, sampling_rate=rate, return_tensors="np")"""
     def of_length(self, samples: Sequence[Sample[Clip]], length: int) -> Sample[Clip]:
         joined = np.concatenate([self._waveform(sample)[0] for sample in samples[:8]])
         # Clips tend to start in silence, which would make the short ones say nothing.
-        loud = int(np.argmax(np.abs(joined) >= np.abs(joined).max() / 4))
-        return Sample(np.resize(joined[loud:], length), f"A clip of {length} samples")
+        onset = int(np.argmax(np.abs(joined) >= np.abs(joined).max() / 4))
+        return Sample(np.resize(joined[onset:], length), f"A clip of {length} samples")
 
     def encode(self, samples: Sequence[Sample[Clip]]) -> Encoded:
         waveforms, cut = zip(*map(self._waveform, samples), strict=True)

@@ -7,13 +7,15 @@ from functools import cached_property
 
 from onnxship.data.labels import Declared
 from onnxship.data.row import Row
-from onnxship.gate.measures import ClassScores, LabelSets, Scores
-from onnxship.pipelines.base.hub_task import Input, TaskType
+from onnxship.gate.measures.classes import ClassScores
+from onnxship.gate.measures.label_sets import LabelSets
+from onnxship.gate.measures.scores import Scores
+from onnxship.pipelines.base.hub_task import HubTask, Input
 
 FLAGS = dict.fromkeys(("0", "0.", "0.0", "false"), False) | dict.fromkeys(("1", "1.", "1.0", "true"), True)
 
 
-class Classification(TaskType[Input]):
+class Classification(HubTask[Input]):
     @cached_property
     def measure(self) -> ClassScores | LabelSets | Scores:
         problem = self.config.get("problem_type")

@@ -4,29 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from onnxship.core.errors import BadInput
-from onnxship.gate.cases import Array
-from onnxship.gate.measures import AnyMeasure, NextTokens
-from onnxship.pipelines.base.hub_task import Encoded, Input, TaskType
+from onnxship.core.tensors import Array
+from onnxship.gate.measures.base import Measure
+from onnxship.gate.measures.next_tokens import NextTokens
+from onnxship.pipelines.base.hub_task import Encoded, HubTask, Input, TaskSettings
 from onnxship.pipelines.generation.decoding import Feed
-from onnxship.runtimes.target import target_of
-from onnxship.settings import Settings
-
-if TYPE_CHECKING:
-    from torch import nn
+from onnxship.settings.records import UserFiles
 
 
-class Generative(TaskType[Input]):
-    """Its lines of the card's example make `source` for an encoder, and otherwise `tokens` too."""
+class Generative(HubTask[Input]):
+    """In the card's example, `usage_input` makes `source` for an encoder, and otherwise `tokens` too."""
 
     head = ()
     has_encoder: ClassVar[bool] = True
     transcribes: ClassVar[bool] = False
-    # These are known once the model has run.
+    # The export fills these three in, from the loaded model.
     attention_window = 0
     example_prompt: Sequence[int] = ()
     generation_config: Any = None
@@ -34,30 +31,30 @@ class Generative(TaskType[Input]):
         "print(transformers.AutoTokenizer.from_pretrained(folder).decode(tokens, skip_special_tokens=True))"
     )
 
-    def __init__(self, folder: Path, settings: Settings) -> None:
-        super().__init__(folder, settings)
-        if target_of(settings).static or settings.preprocess:
-            option = "--preprocess" if settings.preprocess else f"--target {settings.target}"
+    def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
+        super().__init__(files, settings)
+        if settings.target.fixed_shapes or files.preprocess:
+            option = "--preprocess" if files.preprocess else f"--target {settings.target.name}"
             raise BadInput(
                 f"{option} does not apply to a model that generates, whose cache grows. Leave it out."
             )
 
     @property
-    def measure(self) -> AnyMeasure:
+    def measure(self) -> Measure:
         return NextTokens(on_own_output=self.has_encoder)
 
     @property
     def most_new_tokens(self) -> int:
         return min(48, (self.config.get("max_position_embeddings") or 512) // 2)
 
-    def adapt(self, model: Any) -> nn.Module:
+    def inspect(self, model: Any) -> None:
         if model.config.is_encoder_decoder != self.has_encoder:
             raise BadInput(
                 f"{type(model).__name__} is {'no' if self.has_encoder else 'an'} encoder-decoder, so "
                 f"{self.name} does not fit it. To ship a decoder for text alone, pass --task text-generation."
             )
         self.generation_config = model.generation_config
-        return super().adapt(model)
+        super().inspect(model)
 
     def save_processor(self, folder: Path) -> None:
         super().save_processor(folder)
@@ -75,7 +72,7 @@ class Generative(TaskType[Input]):
         start = next((token for token in starts if token is not None), None)
         if start is None:
             raise BadInput(
-                f"{self.settings.source} has no decoder_start_token_id. Set it in generation_config.json."
+                f"{self.files.source} has no decoder_start_token_id. Set it in generation_config.json."
             )
         forced = settings.forced_bos_token_id
         return np.tile([start] if forced is None else [start, forced], (rows, 1))

@@ -1,26 +1,30 @@
-"""What every task type provides. Nothing here imports torch until a processor or a model is asked for."""
+"""What every task provides: how a row becomes tensors, and how answers are compared.
+
+Nothing here imports torch until the processor is asked for.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from pydantic import Field
 
 from onnxship.core.errors import BadInput, first_line
 from onnxship.core.model_files import EXTRACTOR_FILES, matching, read_json
+from onnxship.core.subclasses import AnySubclass
+from onnxship.core.tensors import Array, Tensors
 from onnxship.data.columns import Columns
 from onnxship.data.labels import LabelMatcher
 from onnxship.data.row import Row
-from onnxship.gate.cases import Array, Tensors
-from onnxship.gate.measures import AnyMeasure
-from onnxship.settings import Settings
-
-if TYPE_CHECKING:
-    from torch import nn
+from onnxship.gate.measures.base import Measure
+from onnxship.runtimes.target import Target
+from onnxship.settings.records import StepSettings, UserFiles
 
 Input = TypeVar("Input")
 
@@ -52,7 +56,22 @@ class Lengths(NamedTuple):
     longest: int
 
 
-class TaskType(ABC, Generic[Input]):
+class TaskSettings(StepSettings):
+    task: str | None
+    trust_remote_code: bool
+    columns: dict[str, str]
+    max_samples: int
+    seed: int
+    max_length: int | None
+    batch_shape: tuple[int, int | None] | None
+    share_rows: int
+    name: str
+    target: AnySubclass[Target] = Field(validation_alias="default_target")
+
+
+class HubTask(ABC, Generic[Input]):
+    """A subclass in a file of `pipelines/` is found by its `name` and its `architectures`."""
+
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
     modality: ClassVar[str]
@@ -73,10 +92,9 @@ class TaskType(ABC, Generic[Input]):
     usage_input: str
     """The lines of the model card's example that make `inputs` with `processor`."""
 
-    def __init__(self, folder: Path, settings: Settings) -> None:
-        self.folder = folder
-        self.settings = settings
-        self.config: dict[str, Any] = read_json(folder / "config.json")
+    def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
+        self.files, self.folder, self.settings = files, files.folder, settings
+        self.config: dict[str, Any] = read_json(self.folder / "config.json")
         self.unknown_labels: Counter[str] = Counter()
         self.label_notes: set[str] = set()
 
@@ -84,13 +102,18 @@ class TaskType(ABC, Generic[Input]):
     def fits(cls, architecture: str) -> bool:
         return architecture.endswith(cls.architectures)
 
+    @classmethod
+    def suits(cls, config: Mapping[str, Any]) -> bool:
+        """Tells apart the tasks that have one name on the Hub."""
+        return True
+
     @property
     def outputs(self) -> tuple[str, ...]:
         return ("logits",)
 
     @property
     @abstractmethod
-    def measure(self) -> AnyMeasure: ...
+    def measure(self) -> Measure: ...
 
     @property
     @abstractmethod
@@ -135,9 +158,8 @@ class TaskType(ABC, Generic[Input]):
         """The positions that count in a row's figures."""
         return self.real_positions(batch, output)
 
-    def adapt(self, model: Any) -> nn.Module:
-        """The module to export, given transformers' model."""
-        return model
+    def inspect(self, model: Any) -> None:
+        """Check transformers' loaded model against the task, and note what only the model can tell."""
 
     def save_processor(self, folder: Path) -> None:
         """Add the files that consumers need and the checkpoint lacks."""
@@ -154,7 +176,7 @@ class TaskType(ABC, Generic[Input]):
     def require_processor_config(self, names: Collection[str], processor: str) -> None:
         if not matching(names, EXTRACTOR_FILES):
             raise BadInput(
-                f"{self.settings.source} has no preprocessor_config.json, so it cannot take raw input. "
+                f"{self.files.source} has no preprocessor_config.json, so it cannot take raw input. "
                 f"Name its {processor} with --processor, or save it there with save_pretrained()."
             )
 

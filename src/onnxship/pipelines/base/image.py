@@ -15,8 +15,8 @@ from onnxship.core.hashing import hash_value
 from onnxship.data import builtin, media
 from onnxship.data.columns import Columns
 from onnxship.data.row import Row
-from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample, TaskType
-from onnxship.settings import Settings
+from onnxship.pipelines.base.hub_task import Encoded, HubTask, Lengths, Sample, TaskSettings
+from onnxship.settings.records import UserFiles
 
 Picture = Path | bytes | Image | int
 """A file, its pixels, or the seed of a built-in picture."""
@@ -34,7 +34,7 @@ def is_timm(config: dict[str, Any]) -> bool:
     return "pretrained_cfg" in config
 
 
-class ImageTask(TaskType[Picture]):
+class ImageTask(HubTask[Picture]):
     modality = "image"
     auto_processor = "AutoImageProcessor"
     columns = Columns(inputs=("image",))
@@ -42,8 +42,8 @@ class ImageTask(TaskType[Picture]):
     output_axes = ("feature_height", "feature_width")
     lengths = Lengths(shortest=64, traced=(160, 160), typical=224, longest=448)
 
-    def __init__(self, folder: Path, settings: Settings) -> None:
-        super().__init__(folder, settings)
+    def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
+        super().__init__(files, settings)
         self.from_timm = is_timm(self.config)
         self.usage_input = USAGE + (TIMM_INPUTS if self.from_timm else INPUTS)
         if self.from_timm:
@@ -55,7 +55,7 @@ class ImageTask(TaskType[Picture]):
             self.require_processor_config(names, "image processor")
         elif find_spec("timm") is None:
             raise BadInput(
-                f"{self.settings.source} is a timm model. "
+                f"{self.files.source} is a timm model. "
                 "Install onnxship with its timm extra, or run: pip install timm"
             )
 
@@ -63,7 +63,7 @@ class ImageTask(TaskType[Picture]):
         return (Row({"image": seed}, builtin.WHERE) for seed in range(builtin.PICTURES))
 
     def read(self, row: Row) -> Sample[Picture]:
-        return Sample(media.image_in(row) if self.settings.data else row.get("image"), row.where)
+        return Sample(media.image_in(row) if self.files.data else row.get("image"), row.where)
 
     def content_hash(self, sample: Sample[Any]) -> str:
         if not isinstance(sample.input, Path | bytes):

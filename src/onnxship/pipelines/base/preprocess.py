@@ -14,11 +14,11 @@ import numpy as np
 
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_value
+from onnxship.core.tensors import Array, Tensors
 from onnxship.data.labels import IGNORED
 from onnxship.data.row import Row
-from onnxship.gate.cases import Array, Tensors
 from onnxship.pipelines.base.classification import Classification
-from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample, TaskType
+from onnxship.pipelines.base.hub_task import Encoded, HubTask, Lengths, Sample
 from onnxship.pipelines.base.text import TextTask
 from onnxship.pipelines.user_code import UserFunction, users_fault
 
@@ -32,21 +32,21 @@ class Resized:
     tensors: Tensors
 
 
-def with_preprocessing(task: TaskType[Any]) -> TaskType[Any]:
+def with_preprocessing(task: HubTask[Any]) -> HubTask[Any]:
     mixin = PreprocessedText if isinstance(task, TextTask) else Preprocessed
-    return type(type(task).__name__, (mixin, type(task)), {})(task.folder, task.settings)
+    return type(type(task).__name__, (mixin, type(task)), {})(task.files, task.settings)
 
 
-class Preprocessed(TaskType[Any]):
+class Preprocessed(HubTask[Any]):
     """A sample's input is the row itself. The function gives its tensors without a batch axis."""
 
     lengths = Lengths(0, (1, 2), 3, 4)  # Only the function knows what a length is, so these pick rows.
 
     def check_files(self, names: Collection[str]) -> None:
-        """The function brings its own."""
+        """No tokenizer or processor file is needed, since the user's function takes their place."""
 
     def save_processor(self, folder: Path) -> None:
-        """`--include` names its files."""
+        """The files that the user's function needs are shipped by `--include`."""
 
     def read(self, row: Row) -> Sample[Any]:
         paths = {column: str(row.path(column)) for column in MEDIA if isinstance(row.get(column), str)}
@@ -88,8 +88,8 @@ class Preprocessed(TaskType[Any]):
 
     @cached_property
     def _function(self) -> Callable[[dict[str, Any]], object]:
-        assert self.settings.preprocess
-        function = UserFunction.of(self.settings.preprocess).load()
+        assert self.files.preprocess
+        function = UserFunction.of(self.files.preprocess).load()
         wants_folder = "checkpoint" in inspect.signature(function).parameters
         return partial(function, checkpoint=self.folder) if wants_folder else function
 
@@ -106,7 +106,7 @@ class PreprocessedText(Preprocessed, TextTask):
         return self.length_within(None)
 
     def check_tokenizer(self, model: Any) -> None:
-        """Its ids are checked row by row."""
+        """There is no tokenizer to check. `tensors` checks the function's ids row by row."""
 
     def of_length(self, samples: Sequence[Sample[Any]], length: int) -> Sample[Any]:
         def resize(row: Array) -> Array:

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Iterator, Sequence
 from itertools import cycle, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_value
-from onnxship.core.model_files import TOKENIZER_FILES, matching, read_json
+from onnxship.core.model_files import TOKENIZER_FILES, matching
+from onnxship.core.tensors import Array
 from onnxship.data import builtin
 from onnxship.data.row import Row
-from onnxship.gate.cases import Array
-from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample, TaskType
-from onnxship.runtimes.target import target_of
-
-if TYPE_CHECKING:
-    from torch import nn
+from onnxship.pipelines.base.hub_task import Encoded, HubTask, Lengths, Sample
 
 # Attention's memory grows with the square of the length, so going further is the user's call.
 LONGEST_BY_DEFAULT = 2048
@@ -34,8 +29,13 @@ class Text(NamedTuple):
     length: int | None = None
     """Cut at this many tokens, on purpose."""
 
+    @property
+    def raw(self) -> dict[str, str]:
+        """The texts by the names of their columns."""
+        return {"text": self.first} | ({"text_pair": self.second} if self.second else {})
 
-class TextTask(TaskType[Text]):
+
+class TextTask(HubTask[Text]):
     modality = "text"
     auto_processor = "AutoTokenizer"
     input_axes = ("sequence_length",)
@@ -70,13 +70,12 @@ class TextTask(TaskType[Text]):
                 "Use the tokenizer it was trained with, or call resize_token_embeddings() before saving."
             )
 
-    def adapt(self, model: Any) -> nn.Module:
+    def inspect(self, model: Any) -> None:
         self.check_tokenizer(model)
         for name, module in model.named_modules():
             if name.endswith("position_embeddings") and getattr(module, "padding_idx", None) is not None:
                 self._reserved_positions = module.padding_idx + 1
         self._check_max_length()
-        return model
 
     @property
     def trained_length(self) -> int:
@@ -89,13 +88,13 @@ class TextTask(TaskType[Text]):
 
     @property
     def max_length(self) -> int:
-        most = STATIC_BY_DEFAULT if target_of(self.settings).static else LONGEST_BY_DEFAULT
+        most = STATIC_BY_DEFAULT if self.settings.target.fixed_shapes else LONGEST_BY_DEFAULT
         return self.settings.max_length or min(int(self.trained_length), most)
 
     @property
     def padded_length(self) -> int | None:
         """The one length that the target takes. None if a batch is padded only to its longest text."""
-        return self.max_length if target_of(self.settings).static else None
+        return self.max_length if self.settings.target.fixed_shapes else None
 
     @property
     def lengths(self) -> Lengths:
@@ -140,10 +139,8 @@ class TextTask(TaskType[Text]):
         return batch.tensors["attention_mask"].astype(bool) if output.ndim > 2 else None
 
     def save_processor(self, folder: Path) -> None:
-        """transformers.js reads only tokenizer.json, and knows no class's default special tokens."""
-        if self.settings.target == "web":
-            config = self.processor.special_tokens_map | read_json(path := folder / "tokenizer_config.json")
-            path.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        """Consumers in other languages read only tokenizer.json."""
+        self.settings.target.adapt_tokenizer(self.processor, folder)
         if self.processor.is_fast and not (folder / "tokenizer.json").exists():
             self.processor.backend_tokenizer.no_truncation()
             self.processor.backend_tokenizer.save(str(folder / "tokenizer.json"))
@@ -171,7 +168,7 @@ class TextTask(TaskType[Text]):
 
     def _no_tokenizer(self) -> BadInput:
         return BadInput(
-            f"{self.settings.source} has no tokenizer vocabulary (tokenizer.json, vocab.txt or the like). "
+            f"{self.files.source} has no tokenizer vocabulary (tokenizer.json, vocab.txt or the like). "
             "Name it with --processor, or save it there with tokenizer.save_pretrained()."
         )
 

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
 from itertools import count, islice
 
 import numpy as np
 from pydantic import BaseModel
 
-from onnxship.gate.cases import Array, Model, Tensors
+from onnxship.core.kv_cache import PAST, PRESENT, is_encoder_cache
+from onnxship.core.tensors import Array, Model, Tensors
 
 Feed = Callable[[Array, Array], Array]
 """Takes the next tokens of a batch and their mask, and gives their logits."""
 
-PAST, PRESENT = "past_key_values", "present"
 # Two logits this close are a tie: float noise may put either first.
 TIE = 1e-3
 
@@ -91,12 +89,6 @@ class Stream:
             if not self._inputs[f"{PAST}.{name}"].size or not is_encoder_cache(name):
                 self._inputs[f"{PAST}.{name}"] = outputs[f"{PRESENT}.{name}"]
         return outputs["logits"]
-
-
-@cache
-def is_encoder_cache(name: str | None) -> bool:
-    """Whether a tensor holds keys or values of the encoder's states."""
-    return bool(re.fullmatch(rf"(({PAST}|{PRESENT})\.)?\d+\.encoder\.(key|value)", name or ""))
 
 
 def context_of(source: Mapping[str, Array], states: Array) -> Tensors:

@@ -1,36 +1,33 @@
-"""A case of a model that generates: the tokens to lead it through, and what to keep of its answers.
+"""Teacher forcing: a decoder is fed given tokens, and its scores for them are compared.
 
 Whole logits would take gigabytes. What is kept of each position is the log-probabilities of PyTorch's best
 tokens, of the best other token, and of the token that follows.
 
-The decoder is led along PyTorch's own greedy tokens. If it picks the same token at every step, its greedy
+The decoder is fed PyTorch's own greedy tokens. If it picks the same token at every step, its greedy
 output is PyTorch's, and a tie does not end the comparison.
 """
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from functools import cache
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from onnxship.gate.cases import Array, Model, Tensors
-from onnxship.pipelines.generation.decoding import Decoding, Feed, Stream, context_in, context_of, preferring
+from onnxship.core.tensors import Array, Tensors
+from onnxship.pipelines.generation.decoding import Decoding, Feed, preferring
 
 TOP = 8
 # The scores of so few positions stay in the processor's cache while they are reduced.
 POSITIONS_AT_ONCE = 8
 TIMED_TOKENS = 16
-FIRST_TOKEN_SECONDS = "first_token_seconds"
 
 
 @dataclass(frozen=True)
-class Script:
-    """It travels among a case's inputs, under names that no graph has."""
+class ForcedTokens:
+    """One case of a model that generates. Its fields are stored as inputs, under names that no graph has."""
 
     source: Tensors
     """The encoder's inputs."""
@@ -49,11 +46,11 @@ class Script:
     def as_inputs(self) -> Tensors:
         own = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
         return {f"source/{name}": array for name, array in self.source.items()} | {
-            f"script/{name}": np.asarray(value) for name, value in own.items() if value is not None
+            f"forced/{name}": np.asarray(value) for name, value in own.items() if value is not None
         }
 
     @classmethod
-    def of(cls, inputs: Tensors) -> Script:
+    def of(cls, inputs: Tensors) -> ForcedTokens:
         def part(prefix: str) -> dict[str, Any]:
             return {
                 name.removeprefix(prefix): a if a.ndim else a.item()
@@ -61,14 +58,18 @@ class Script:
                 if name.startswith(prefix)
             }
 
-        return cls(part("source/"), **part("script/"))
+        return cls(part("source/"), **part("forced/"))
+
+    @property
+    def masked_prompt(self) -> tuple[Array, Array]:
+        return self.tokens[:, : self.prompt], self.mask[:, : self.prompt]
 
     @property
     def timed_tokens(self) -> int:
         return TIMED_TOKENS if self.transcript is None else self.tokens.shape[1] - self.prompt
 
     def follow(self, feed: Feed) -> tuple[Tensors, Array]:
-        """The reduced answer, and the best tokens that it is about: the script's, or else the model's own."""
+        """The reduced answer, and the best tokens that it is about: `top`, or else the model's own."""
         scores, chosen, tops, done = [], [], [], 0
         for start, logits in self._logits(feed):
             count = logits.shape[1]
@@ -90,60 +91,6 @@ class Script:
             logits = feed(self.tokens[:, start:end], self.mask[:, start:end])
             for first in range(max(start, self.scored_from), end, POSITIONS_AT_ONCE):
                 yield first, logits[:, first - start :][:, :POSITIONS_AT_ONCE]
-
-
-@dataclass(frozen=True)
-class Generator:
-    """The graphs of one model, put together."""
-
-    decoding: Decoding
-    graphs: Callable[[str], Model]
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "graphs", cache(self.graphs))
-
-    def answer(self, inputs: Tensors) -> Tensors:
-        script = Script.of(inputs)
-        context = self._context(script)
-        answer, _ = script.follow(self._stream(context))
-        if script.transcript is not None:
-            prompt, most = slice(None, script.prompt), script.transcript.shape[1]
-            tokens = self.decoding.greedy(
-                self._stream(context), script.tokens[:, prompt], script.mask[:, prompt], script.transcript
-            )
-            answer["transcript"] = transcript_of(self.decoding.until_end(tokens, most), most, self.decoding)
-        return answer
-
-    def timed(self, inputs: Tensors, *, encode: bool = True) -> Tensors:
-        """Generate a fixed number of tokens. Without `encode`, the encoder's answer is in `inputs`."""
-        script, started = Script.of(inputs), time.perf_counter()
-        context = self._context(script) if encode else context_in(inputs)
-        tokens = self.decoding.greedy(
-            self._stream(context), script.tokens[:, : script.prompt], script.mask[:, : script.prompt]
-        )
-        next(tokens)
-        first = time.perf_counter() - started
-        list(islice(tokens, script.timed_tokens - 1))
-        return {FIRST_TOKEN_SECONDS: np.array(first)}
-
-    def _context(self, script: Script) -> Tensors:
-        if self.decoding.encoder is None:
-            return {}
-        return context_of(
-            script.source, self.graphs(self.decoding.encoder)(script.source)["last_hidden_state"]
-        )
-
-    def _stream(self, context: Tensors) -> Stream:
-        return Stream(self.graphs(self.decoding.decoder), self.decoding, context)
-
-
-def answering(
-    decoding: Decoding | None, name: str, model: Model, other: Callable[[str], Model] | None
-) -> Model:
-    """What answers the cases of the graph `name`: its `model`, with the `other` graph if it generates."""
-    if decoding is None or other is None:
-        return model
-    return Generator(decoding, lambda graph: model if graph == name else other(graph)).answer
 
 
 def transcript_of(tokens: Array, length: int, decoding: Decoding) -> Array:

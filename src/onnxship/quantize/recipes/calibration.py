@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from onnxship.gate.cases import Array
+from onnxship.core.tensors import Array
 from onnxship.quantize.recipes.layers import Block, Layer
 from onnxship.runtimes.activations import watch
 

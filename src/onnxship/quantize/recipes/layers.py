@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import array_of, constant_of, producer_of
-from onnxship.gate.cases import Array
+from onnxship.core.tensors import Array
 
 Kind = Literal["linear", "frames", "convolution", "table"]
 """`frames` is a convolution over time with all channels, which is a matrix product on windows."""

@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import Writer, append_to
-from onnxship.gate.cases import Array
+from onnxship.core.tensors import Array
 from onnxship.quantize.recipes.layers import Layer
 
 MOST_DIRECTIONS, FEATURES_A_DIRECTION = 16, 32

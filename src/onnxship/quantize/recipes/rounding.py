@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnxship.gate.cases import Array
+from onnxship.core.tensors import Array
 
 BLOCK = 32
 COLUMNS_AT_ONCE = 64

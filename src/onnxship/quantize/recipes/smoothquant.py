@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxship.gate.cases import Array
+from onnxship.core.tensors import Array
 from onnxship.quantize.recipes.calibration import Activations
 
 # The percentile of the channels' peaks above which they are scaled down, and by how much of the excess.

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import array_of
-from onnxship.gate.cases import Array
+from onnxship.core.tensors import Array
 from onnxship.quantize.recipes import rounding
 from onnxship.quantize.recipes.calibration import Activations
 from onnxship.quantize.recipes.layers import Block, Layer

@@ -17,8 +17,9 @@ from typing import Any
 import numpy as np
 
 from onnxship.core.manifest import Figure
+from onnxship.core.tensors import Model, Tensors
 from onnxship.gate.budget import COMMON, Budget
-from onnxship.gate.cases import Case, Model, Tensors
+from onnxship.gate.cases import Case
 from onnxship.gate.distance import Distance, masked_positions
 from onnxship.gate.judge import answer_of
 from onnxship.gate.measures.base import Measure
@@ -57,7 +58,7 @@ def forecast(
     distances = [Distance()]
     observations: dict[int, list[Any]] = defaultdict(list)
     for case in chain([first], cases):
-        if case.header.group == "rehearsal":
+        if case.header.group == "tuning-probe":
             distances.append(Distance())
             distances[-1].add(case, answer_of(model, case))
             continue

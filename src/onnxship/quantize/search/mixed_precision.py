@@ -1,4 +1,4 @@
-"""When a recipe misses the budget: raise the precision of the fewest blocks that bring it back."""
+"""Mixed precision: when a recipe misses the budget, its most sensitive blocks get a higher precision."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ CLOSE_ENOUGH = 0.88
 
 
 def rank_blocks(trials: Trials, plan: Plan, to: Precision, *, by_size: bool) -> list[Sensitivity]:
-    """The blocks that are below `to`, those with the most harm for the least saving first."""
+    """The blocks that are below `to`, those with the most error for the least saving first."""
     quantizer = trials.quantizer
     blocks = [
         block
@@ -38,23 +38,23 @@ def rank_blocks(trials: Trials, plan: Plan, to: Precision, *, by_size: bool) -> 
         seen = None if by_size else quantizer.calibration.blocks.get(block.name)
         return block.size * (seen.positions if seen else 1)
 
-    harms, total = _harms(trials, plan, blocks), sum(map(saving, blocks))
-    whole = sum(harms) or 1
+    errors, total = _block_errors(trials, plan, blocks), sum(map(saving, blocks))
+    whole = sum(errors) or 1
     ranked = [
-        Sensitivity(block=block.name, harm=harm / whole, saving=saving(block) / total)
-        for block, harm in zip(blocks, harms, strict=True)
+        Sensitivity(block=block.name, harm=error / whole, saving=saving(block) / total)
+        for block, error in zip(blocks, errors, strict=True)
     ]
     return sorted(ranked, key=lambda block: block.harm / block.saving, reverse=True)
 
 
-def raise_fewest(
+def keep_fewest_precise(
     trials: Trials, missed: Attempt, ranked: list[Sensitivity], to: Precision, most_bytes: float = math.inf
 ) -> None:
-    """Narrow down how many of `ranked` must be raised. The harm that is left predicts where to look."""
+    """Narrow down how many of `ranked` need `to`. The error that is left predicts where to look."""
     ranked = list(_within_size(trials, missed, ranked, to, most_bytes))
     left = [max(1 - removed, 1e-9) for removed in accumulate((entry.harm for entry in ranked), initial=0.0)]
     tightest = missed.forecast and missed.forecast.figure
-    limit = trials.harness.measure.limits.get(tightest.name) if tightest else None
+    limit = trials.graph.measure.limits.get(tightest.name) if tightest else None
     power = 1 if limit and limit.squared else 0.5
     low, high, latest = 0, len(ranked) + 1, (0, missed.used)
     for _ in range(MOST_TRIES):
@@ -74,7 +74,7 @@ def raise_fewest(
 def _within_size(
     trials: Trials, missed: Attempt, ranked: list[Sensitivity], to: Precision, most_bytes: float
 ) -> Iterator[Sensitivity]:
-    """A block that is too large to raise leaves the room to those after it."""
+    """A block that would be too large at that precision leaves the room to those after it."""
     size: float = missed.size
     for entry in ranked:
         block = trials.quantizer.blocks[entry.block]
@@ -84,17 +84,17 @@ def _within_size(
             yield entry
 
 
-def _harms(trials: Trials, plan: Plan, blocks: list[Block]) -> list[float]:
+def _block_errors(trials: Trials, plan: Plan, blocks: list[Block]) -> list[float]:
     """Each block's error when it alone is quantized.
 
-    When time is short, fewer rows are used, and then neighbours of one shape are weighed together.
+    When time is short, fewer rows are used, and then neighbours of one shape are measured together.
     """
     tuning = trials.cases.paths("tuning")
     alone = replace(FLOAT, gptq=plan.gptq, passes=plan.passes)
     started = time.monotonic()
-    trials.harm(alone.overriding({blocks[0].name: plan.of(blocks[0])}), tuning[-1:])
+    trials.error(alone.overriding({blocks[0].name: plan.of(blocks[0])}), tuning[-1:])
     once = time.monotonic() - started
-    trials.harm(alone.overriding({blocks[-1].name: plan.of(blocks[-1])}), tuning[-3:])
+    trials.error(alone.overriding({blocks[-1].name: plan.of(blocks[-1])}), tuning[-3:])
     per_row = max((time.monotonic() - started - 2 * once) / 2, once / 50)
     allowed = SHARE_OF_THE_TIME * max(trials.seconds_left, 1)
     rows = int(np.clip((allowed / len(blocks) - once) / per_row, FEWEST_ROWS, MOST_ROWS))
@@ -103,11 +103,13 @@ def _harms(trials: Trials, plan: Plan, blocks: list[Block]) -> list[float]:
     alike: dict[object, list[Block]] = defaultdict(list)
     for block in blocks:
         alike[block.kind, tuple(layer.features for layer in block.layers)].append(block)
-    harms: dict[str, float] = {}
+    errors: dict[str, float] = {}
     for group in (
         own[start : start + together] for own in alike.values() for start in range(0, len(own), together)
     ):
-        trials.report(f"weighing {len(blocks)} blocks of layers")
-        harm = trials.harm(alone.overriding({block.name: plan.of(block) for block in group}), tuning[-rows:])
-        harms |= {block.name: harm / len(group) for block in group}
-    return [harms[block.name] for block in blocks]
+        trials.report(f"measuring the sensitivity of {len(blocks)} blocks of layers")
+        error = trials.error(
+            alone.overriding({block.name: plan.of(block) for block in group}), tuning[-rows:]
+        )
+        errors |= {block.name: error / len(group) for block in group}
+    return [errors[block.name] for block in blocks]

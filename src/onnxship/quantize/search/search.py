@@ -8,12 +8,11 @@ from dataclasses import replace
 
 from onnxship.core.manifest import Recipe, Search, Sensitivity, Trial
 from onnxship.quantize.recipes.precisions import Plan, Precision
-from onnxship.quantize.search import starting_plans as recipes
-from onnxship.quantize.search.mixed_precision import raise_fewest, rank_blocks
+from onnxship.quantize.record import QuantizeSettings
+from onnxship.quantize.search import starting_plans
+from onnxship.quantize.search.mixed_precision import keep_fewest_precise, rank_blocks
 from onnxship.quantize.search.trials import Attempt, OutOfTime, Trials
-from onnxship.runtimes.target import target_of
-from onnxship.runtimes.versions import EIGHT_BIT_BLOCKS, has_release
-from onnxship.settings import Settings
+from onnxship.runtimes.versions import EIGHT_BIT_BLOCKS
 
 # Closer than this, two timings or sizes count as equal.
 ALIKE = 1.04
@@ -28,17 +27,19 @@ LARGEST_INT8 = 0.75
 
 
 class RecipeSearch:
-    def __init__(self, trials: Trials, variant: str, passes: list[str], settings: Settings) -> None:
+    def __init__(self, trials: Trials, variant: str, passes: list[str], settings: QuantizeSettings) -> None:
         self._trials, self._variant, self._settings = trials, variant, settings
         self._passes = tuple(passes)
         self._pass_speedups: dict[str, float] = {}
         self._sensitivities: list[Sensitivity] = []
         self._blocks = list(trials.quantizer.blocks.values())
         self._has_rows = bool(trials.cases.paths("tuning"))
-        self._whole, target = trials.quantizer.float_bytes, target_of(settings)
-        self._has_wide_blocks = target.fusions and has_release(target, EIGHT_BIT_BLOCKS)
-        # One token at a time, reading the weights is the cost, and 8-bit blocks are nearly the fastest.
-        self._decodes_in_blocks = self._has_wide_blocks and trials.harness.is_decoder
+        self._whole = trials.quantizer.float_bytes
+        self._allows_blocks_8 = settings.target.allows_fusion(EIGHT_BIT_BLOCKS)
+        # Where reading the weights is the cost, 8-bit blocks are nearly the fastest.
+        self._prefers_blocks_8 = self._allows_blocks_8 and trials.graph.pipeline.is_memory_bound(
+            trials.graph.name
+        )
 
     def run(self, remembered: Recipe | None) -> tuple[Plan, Search]:
         trials, chosen, fp32, timed_out = self._trials, None, None, False
@@ -60,14 +61,14 @@ class RecipeSearch:
 
     def _still_holds(self, recipe: Recipe | None) -> bool:
         """Try what served the model's last checkpoint."""
-        if recipe is None or recipe.name not in recipes.BY_NAME or not self._has_rows:
+        if recipe is None or recipe.name not in starting_plans.BY_NAME or not self._has_rows:
             return False
         same_blocks = recipe.raised.keys() <= self._trials.quantizer.blocks.keys()
         same_means = set(recipe.raised.values()) <= set(Precision) and set(recipe.passes) <= set(self._passes)
         if not (same_blocks and same_means):
             return False
         plan = replace(
-            recipes.BY_NAME[recipe.name],
+            starting_plans.BY_NAME[recipe.name],
             gptq=recipe.details.get("compensated", False),
             passes=tuple(recipe.passes),
             overrides={block: Precision(precision) for block, precision in recipe.raised.items()},
@@ -76,13 +77,13 @@ class RecipeSearch:
         return forecast.fits and (forecast.used >= ROOMY or not plan.overrides)
 
     def _float(self) -> None:
-        self._trials.timed(self._trials.attempt(self._choose_passes(recipes.FLOAT)))
+        self._trials.timed(self._trials.attempt(self._choose_passes(starting_plans.FLOAT)))
 
     def _int8(self) -> None:
         trials = self._trials
-        first, *others = recipes.int8_recipes(self._blocks, calibrated=self._has_rows)
-        if self._decodes_in_blocks:
-            others.insert(-1, recipes.BLOCKWISE)
+        first, *others = starting_plans.int8_recipes(self._blocks, calibrated=self._has_rows)
+        if self._prefers_blocks_8:
+            others.insert(-1, starting_plans.BLOCKWISE)
         plans = [self._choose_passes(first), *(replace(plan, passes=self._passes) for plan in others)]
         if not self._has_rows:
             trials.attempt(plans[0])
@@ -92,30 +93,34 @@ class RecipeSearch:
         if self._best().used > (1 if missed else ROOMY):
             self._with_gptq(self._best())
         if self._best().used > 1:
-            self._raise(self._best(), Precision.FLOAT, by_size=True, most_bytes=LARGEST_INT8 * self._whole)
+            self._mix_precisions(
+                self._best(), Precision.FLOAT, by_size=True, most_bytes=LARGEST_INT8 * self._whole
+            )
         elif missed:
-            # Of the fast recipes that miss, the one that misses by least has the fewest blocks to raise.
-            self._rescue(min(missed, key=lambda attempt: attempt.used * trials.timed(attempt) ** 4))
+            # Of the fast recipes that miss, the one that misses by least has the fewest sensitive blocks.
+            self._between(min(missed, key=lambda attempt: attempt.used * trials.timed(attempt) ** 4))
 
-    def _rescue(self, fast: Attempt) -> None:
-        """A careful recipe fits. Look for something between it and a faster one that misses."""
+    def _between(self, fast: Attempt) -> None:
+        """A slower recipe fits. Look for a plan between that one and the `fast` one, which misses."""
         trials, base = self._trials, self._with_gptq(fast)
         if base.used <= 1 or not base.plan.kinds:
             return
-        self._raise(base, Precision.BLOCKS_8 if self._decodes_in_blocks else Precision.WEIGHTS, by_size=False)
-        if self._has_wide_blocks and any(block.kind == "linear" for block in self._blocks[:-1]):
-            blockwise = trials.attempt(replace(recipes.BLOCKWISE, passes=self._passes))
+        self._mix_precisions(
+            base, Precision.BLOCKS_8 if self._prefers_blocks_8 else Precision.WEIGHTS, by_size=False
+        )
+        if self._allows_blocks_8 and any(block.kind == "linear" for block in self._blocks[:-1]):
+            blockwise = trials.attempt(replace(starting_plans.BLOCKWISE, passes=self._passes))
             if trials.timed(blockwise) < trials.timed(self._best()):
                 trials.scored(blockwise)
 
     def _four_bit(self) -> None:
         trials, whole = self._trials, self._whole
-        base = trials.attempt(self._choose_passes(recipes.FOUR_BIT))
+        base = trials.attempt(self._choose_passes(starting_plans.FOUR_BIT))
         if self._has_rows and not trials.scored(base).fits:
             most = LARGEST_Q4 * whole if base.size < LARGEST_Q4 * whole else base.size + ROOM_FOR_Q4 * whole
-            self._raise(
+            self._mix_precisions(
                 base,
-                Precision.BLOCKS_8 if self._has_wide_blocks else Precision.WEIGHTS,
+                Precision.BLOCKS_8 if self._allows_blocks_8 else Precision.WEIGHTS,
                 by_size=True,
                 most_bytes=most,
             )
@@ -150,16 +155,18 @@ class RecipeSearch:
         ]
 
     def _with_gptq(self, base: Attempt) -> Attempt:
-        """The more faithful of `base` and its twin with better rounding, which runs just as fast."""
+        """The more faithful of `base` and its twin with GPTQ rounding, which runs just as fast."""
         twin = self._trials.attempt(replace(base.plan, gptq=True))
         twin.seconds = base.seconds
         self._trials.scored(twin)
         return min(base, twin, key=lambda attempt: attempt.used)
 
-    def _raise(self, base: Attempt, to: Precision, *, by_size: bool, most_bytes: float = math.inf) -> None:
+    def _mix_precisions(
+        self, base: Attempt, to: Precision, *, by_size: bool, most_bytes: float = math.inf
+    ) -> None:
         self._trials.scored(base)
         self._sensitivities = rank_blocks(self._trials, base.plan, to, by_size=by_size)
-        raise_fewest(self._trials, base, self._sensitivities, to, most_bytes)
+        keep_fewest_precise(self._trials, base, self._sensitivities, to, most_bytes)
 
     def _best(self, *, timing: bool = True) -> Attempt:
         """The best that fits. If none does, the most faithful, for the gate to judge."""
@@ -186,21 +193,25 @@ class RecipeSearch:
 
     def _guessed_seconds(self, attempt: Attempt) -> float:
         times = [other.seconds for other in self._trials.attempts if other.seconds]
-        raised = sum(entry.saving for entry in self._sensitivities if entry.block in attempt.plan.overrides)
-        return min(times, default=1) * (1 - raised) + max(times, default=1) * raised
+        precise = sum(entry.saving for entry in self._sensitivities if entry.block in attempt.plan.overrides)
+        return min(times, default=1) * (1 - precise) + max(times, default=1) * precise
 
     def _unproven(self, scored: list[Attempt], finished: bool) -> Attempt:
         """Nothing is known to fit: all miss, there are no tuning rows, or the time is up."""
         attempts = self._trials.attempts
-        tried_the_safest = any(attempt.plan.name == recipes.WEIGHT_ONLY.name for attempt in scored)
+        tried_the_safest = any(attempt.plan.name == starting_plans.WEIGHT_ONLY.name for attempt in scored)
         if self._variant == "int8" and not (finished or tried_the_safest):
-            plan = recipes.WEIGHT_ONLY
+            plan = starting_plans.WEIGHT_ONLY
         elif scored:
             return min(scored, key=lambda attempt: attempt.used)
         elif finished and (own := [attempt for attempt in attempts if attempt.plan.passes == self._passes]):
             return own[0]
         else:
-            plan = replace(recipes.FOUR_BIT, gptq=False) if self._variant == "q4" else recipes.FLOAT
+            plan = (
+                replace(starting_plans.FOUR_BIT, gptq=False)
+                if self._variant == "q4"
+                else starting_plans.FLOAT
+            )
         return self._trials.last_resort(replace(plan, passes=self._passes))
 
     def _candidates(self, *chosen: Attempt) -> list[Attempt]:
@@ -216,7 +227,7 @@ class RecipeSearch:
             trials.timed(attempt)
             if self._has_rows and trials.seconds_left > self._settings.search_seconds / 2:
                 trials.scored(attempt, ROWS_FOR_THE_RECORD)
-        return trials.timed(Attempt(recipes.FLOAT, "fp32", 0))
+        return trials.timed(Attempt(starting_plans.FLOAT, "fp32", 0))
 
 
 def _record(attempt: Attempt, fp32: float | None, chosen: bool) -> Trial:

@@ -21,7 +21,7 @@ BY_NAME = {plan.name: plan for plan in (FLOAT, WEIGHT_ONLY, *INT8, BLOCKWISE, FO
 
 
 def int8_recipes(blocks: Collection[Block], *, calibrated: bool) -> list[Plan]:
-    """Those that differ for these blocks. A CNN starts with static, and a transformer with dynamic."""
+    """The recipes that give different files. A CNN starts with static, and a transformer with dynamic."""
     size = {kind: sum(block.size for block in blocks if block.kind == kind) for kind in FLOAT.kinds}
     per_token = (
         sum(block.size for block in blocks if block.layers[0].node.op_type == "MatMul") + size["frames"]

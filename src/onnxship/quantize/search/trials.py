@@ -15,23 +15,43 @@ import onnx_ir as ir
 from onnxship.core import progress
 from onnxship.core.errors import tolerated
 from onnxship.core.graph_files import weight_bytes
-from onnxship.core.machine import thread_count
+from onnxship.core.tensors import Model, Models, Tensors
 from onnxship.gate.budget import Budget
-from onnxship.gate.cases import TIMED, Case, Model, Tensors, read_case
-from onnxship.gate.harness import Harness
+from onnxship.gate.cases import TIMED, Case, Cases, read_case
+from onnxship.gate.measures.base import Measure
+from onnxship.pipelines.pipeline import Pipeline
 from onnxship.quantize.recipes.precisions import Plan
 from onnxship.quantize.recipes.quantizer import Quantizer
+from onnxship.quantize.record import QuantizeSettings
 from onnxship.quantize.search.forecast import Forecast, forecast, squared_error
-from onnxship.runtimes.onnx_runtime import Session
-from onnxship.settings import Settings
 
 FEWEST_ROUNDS, MOST_ROUNDS, ENOUGH_SECONDS = 3, 15, 0.4
-# The time, the harm and the forecast of a plan that does not run.
+# The time, the error and the forecast of a plan that does not run.
 NEVER, RUINOUS, UNUSABLE = 1e6, 1e9, Forecast(None, math.inf)
 
 
 class OutOfTime(Exception):
     pass
+
+
+@dataclass(frozen=True)
+class SearchedGraph:
+    """One graph of a pipeline. The others stay as they are while its candidates change."""
+
+    name: str
+    pipeline: Pipeline
+    cases: Cases
+    others: Models
+
+    @property
+    def measure(self) -> Measure:
+        return self.pipeline.measures[self.name]
+
+    def answering(self, candidate: Model) -> Model:
+        return self.pipeline.answering(self.name, candidate, self.others)
+
+    def timed(self, candidate: Model) -> Model:
+        return self.pipeline.timed_alone(self.name, candidate)
 
 
 @dataclass
@@ -40,7 +60,7 @@ class Attempt:
     name: str
     size: int
     seconds: float | None = None
-    """In units of the yardstick's time."""
+    """In units of the time of the first attempt that was timed."""
     forecast: Forecast | None = None
 
     @property
@@ -49,13 +69,15 @@ class Attempt:
 
 
 class Trials:
-    def __init__(self, quantizer: Quantizer, harness: Harness, budget: Budget, settings: Settings) -> None:
-        self.quantizer, self.harness, self.cases, self._budget = quantizer, harness, harness.cases, budget
+    def __init__(
+        self, quantizer: Quantizer, graph: SearchedGraph, budget: Budget, settings: QuantizeSettings
+    ) -> None:
+        self.quantizer, self.graph, self.cases, self._budget = quantizer, graph, graph.cases, budget
         self._settings, self.started = settings, time.monotonic()
         self.attempts: list[Attempt] = []
         self._timed = [read_case(path).inputs for path in self.cases.paths(*TIMED)]
-        self._yardstick: Session | None = None
-        self._last: tuple[Plan, Session] | None = None
+        self._baseline: Model | None = None
+        self._last: tuple[Plan, Model] | None = None
         quantizer.check_time = self.check_time
 
     @property
@@ -93,11 +115,13 @@ class Trials:
         if attempt.seconds is None:
             with _ruled_out_on_failure(attempt):
                 session = self._session(attempt.plan)
-                yardstick = self._yardstick or session
+                baseline = self._baseline or session
                 attempt.seconds = (
-                    self._race(*map(self.harness.timing, (session, yardstick))) if self._yardstick else 1.0
+                    self._relative_time(*map(self.graph.timed, (session, baseline)))
+                    if self._baseline
+                    else 1.0
                 )
-                self._yardstick = yardstick
+                self._baseline = baseline
         return attempt.seconds or NEVER
 
     def scored(self, attempt: Attempt, most_rows: int | None = None) -> Forecast:
@@ -106,19 +130,19 @@ class Trials:
                 attempt.forecast = self._forecast(attempt.plan, self.cases.paths("tuning")[::-1][:most_rows])
         return attempt.forecast or UNUSABLE
 
-    def harm(self, plan: Plan, rows: Sequence[Path]) -> float:
-        with tolerated("Weighing a block", but=(OutOfTime,)):
-            return squared_error(self.harness.answering(self._load(plan, brief=True)), self._read(rows))
+    def error(self, plan: Plan, rows: Sequence[Path]) -> float:
+        with tolerated("Measuring a block's sensitivity", but=(OutOfTime,)):
+            return squared_error(self.graph.answering(self._load(plan, brief=True)), self._read(rows))
         return RUINOUS
 
     def _forecast(self, plan: Plan, tuning: list[Path]) -> Forecast:
-        """Compensated rounding flatters its calibration rows, so it must also fit on the others alone."""
-        model, held_out = self.harness.answering(self._session(plan)), len(self.cases.paths("held-out"))
+        """GPTQ flatters its calibration rows, so it must also fit on the others alone."""
+        model, held_out = self.graph.answering(self._session(plan)), len(self.cases.paths("held-out"))
 
         def on(paths: list[Path]) -> Forecast:
-            rows = self._read(paths + self.cases.paths("rehearsal"))
-            told = forecast(model, rows, self.harness.measure, self._budget, held_out)
-            return replace(told, used=told.used / self.harness.share)
+            rows = self._read(paths + self.cases.paths("tuning-probe"))
+            told = forecast(model, rows, self.graph.measure, self._budget, held_out)
+            return replace(told, used=told.used / self.graph.pipeline.budget_share(self.graph.name))
 
         unseen = [path for path in tuning if path not in self.quantizer.rows]
         if not (plan.gptq and 0 < len(unseen) < len(tuning)):
@@ -131,18 +155,18 @@ class Trials:
             self.check_time()
             yield read_case(path)
 
-    def _session(self, plan: Plan) -> Session:
+    def _session(self, plan: Plan) -> Model:
         if self._last is None or self._last[0] != plan:
             self._last = None
             self._last = plan, self._load(plan)
         return self._last[1]
 
-    def _load(self, plan: Plan, *, brief: bool = False) -> Session:
+    def _load(self, plan: Plan, *, brief: bool = False) -> Model:
         self.check_time()
         ir.save(self.quantizer.build(plan), path := self.quantizer.folder / "trial.onnx")
-        return Session(path, thread_count(self._settings.threads), self._settings.provider, brief=brief)
+        return self._settings.runners[0].open(path, brief=brief)
 
-    def _race(self, ours: Model, yardstick: Model) -> float:
+    def _relative_time(self, ours: Model, baseline: Model) -> float:
         """The median of neighbouring runs' ratios, which holds still while the machine's pace swings."""
         medians = []
         for inputs in self._timed:
@@ -151,7 +175,7 @@ class Trials:
             while len(ratios) < FEWEST_ROUNDS or (
                 len(ratios) < MOST_ROUNDS and time.monotonic() - started < ENOUGH_SECONDS
             ):
-                ratios.append(self._seconds(ours, inputs) / self._seconds(yardstick, inputs))
+                ratios.append(self._seconds(ours, inputs) / self._seconds(baseline, inputs))
             medians.append(median(ratios))
         return geometric_mean(medians)
 

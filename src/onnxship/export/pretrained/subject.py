@@ -1,0 +1,92 @@
+"""A whole transformers model, with the task that it was saved for."""
+
+from __future__ import annotations
+
+import json
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from onnxship.checkpoint.record import Checkpoint
+from onnxship.checkpoint.saved_model import config_facts
+from onnxship.core.errors import BadInput
+from onnxship.core.tensors import Models
+from onnxship.export.companions import check_companions, copy_companions
+from onnxship.export.generation.loaded import GeneratingModel
+from onnxship.export.generation.networks import generating_networks
+from onnxship.export.loading import load_model, model_class
+from onnxship.export.network import Exportable, Network, answer
+from onnxship.export.pretrained.network import module_of, pretrained_network
+from onnxship.export.record import Export, ExportSettings, Usage
+from onnxship.pipelines.base.generative import Generative
+from onnxship.pipelines.base.hub_task import HubTask
+from onnxship.pipelines.generation.pipeline import GenerationPipeline
+from onnxship.pipelines.pipeline import Pipeline
+from onnxship.pipelines.registry import open_task
+from onnxship.pipelines.selection import Selection, select_samples
+
+
+def load(checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Exportable:
+    task, companions = open_task(checkpoint.files, settings), Export.companions_in(folder)
+    selection = select_samples(task)
+    if selection.evidence != checkpoint.evidence:
+        raise BadInput("The data changed during the run. Run again once it is written.")
+    pipeline, networks = load_networks(task, selection, folder)
+    copy_companions(checkpoint.folder, checkpoint.companions, companions)
+    task.save_processor(companions)
+    usage = None
+    if not checkpoint.files.preprocess:
+        check_companions(task, companions, selection.held_out[:8])
+        usage = Usage(
+            processor=task.auto_processor,
+            make_inputs=task.usage_input,
+            show_answer=task.usage_output,
+            generates=isinstance(task, Generative),
+            prompt=list(task.example_prompt) if isinstance(task, Generative) else [],
+        )
+    return Exportable(
+        pipeline=pipeline,
+        networks=networks,
+        usage=usage,
+        facts=_facts(task),
+        max_length=task.max_length,
+        notes=lambda: _label_notes(task),
+        untested=lambda: task.untested,
+    )
+
+
+def pytorch_models(checkpoint: Checkpoint, settings: ExportSettings) -> Models:
+    task = open_task(checkpoint.files, settings)
+    # The model's code and the tokenizer are loaded now, since they are no part of its load time.
+    model_class(task)
+    _ = task.lengths
+    if isinstance(task, Generative):
+        loaded = cache(partial(GeneratingModel, task))
+        return lambda graph: loaded().with_own_cache(graph)
+    return lambda graph: partial(answer, module_of(task, load_model(task)[0]), outputs=task.outputs)
+
+
+def load_networks(task: HubTask[Any], selection: Selection, folder: Path) -> tuple[Pipeline, list[Network]]:
+    """Raises `BadInput` if an answer would rest on weights that are missing or NaN."""
+    if isinstance(task, Generative):
+        loaded = GeneratingModel(task, selection)
+        networks = generating_networks(loaded, task, selection, partial(Export.cases_in, folder))
+        return GenerationPipeline.of(loaded.decoding, task.measure), networks
+    return Pipeline(measures={task.settings.name: task.measure}), [pretrained_network(task, selection)]
+
+
+def _facts(task: HubTask[Any]) -> dict[str, str]:
+    facts = config_facts(task.folder)
+    if "classification" in task.name:
+        facts["labels"] = json.dumps(task.labels, ensure_ascii=False)
+    if task.modality == "audio" and not task.files.preprocess:
+        facts["sample_rate"] = str(task.processor.sampling_rate)
+    return facts
+
+
+def _label_notes(task: HubTask[Any]) -> list[str]:
+    """The labels themselves are the user's data, and notes are published."""
+    unknown = task.unknown_labels.total()
+    return (
+        [f"{unknown} labels in the data are not among the model's, and were not scored."] if unknown else []
+    )

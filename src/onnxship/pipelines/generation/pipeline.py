@@ -1,0 +1,97 @@
+"""A decoder in a loop, behind an encoder if the model has one."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from functools import partial
+from itertools import islice
+from typing import ClassVar
+
+import numpy as np
+
+from onnxship.core.manifest import NEW_TOKENS, Timing
+from onnxship.core.tensors import Model, Models, Tensors
+from onnxship.gate.measures.base import Measure
+from onnxship.pipelines.generation.decoding import Decoding, Stream, context_in, context_of
+from onnxship.pipelines.generation.teacher_forcing import ForcedTokens, transcript_of
+from onnxship.pipelines.pipeline import FIRST_TOKEN_SECONDS, Pipeline
+
+
+class GenerationPipeline(Pipeline):
+    """Each graph is judged by what the whole model generates with it."""
+
+    decoding: Decoding
+    single_call: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, decoding: Decoding, measure: Measure) -> GenerationPipeline:
+        fed_by = {decoding.decoder: decoding.encoder} if decoding.encoder else {}
+        return cls(measures=dict.fromkeys(decoding.graphs, measure), fed_by=fed_by, decoding=decoding)
+
+    def graphs_for(self, graph: str) -> list[str]:
+        return self.decoding.graphs
+
+    def answering(self, graph: str, model: Model, others: Models) -> Model:
+        models = {name: model if name == graph else others(name) for name in self.decoding.graphs}
+        return partial(self._answer, models)
+
+    def budget_share(self, graph: str) -> float:
+        return 1 if graph == self.decoding.decoder else 0.5
+
+    def is_memory_bound(self, graph: str) -> bool:
+        return graph == self.decoding.decoder
+
+    def timed(self, graph: str, model: Model, others: Models) -> Model:
+        if graph != self.decoding.decoder:
+            return lambda inputs: model(ForcedTokens.of(inputs).source)
+        encoders = {name: others(name) for name in self.fed_by.values()}
+        return partial(self._generate, model, lambda inputs: self._encode(encoders, inputs))
+
+    def timed_alone(self, graph: str, model: Model) -> Model:
+        """A decoder's case also holds PyTorch's encoder states, which stand in for the encoder."""
+        return partial(self._generate, model, context_in) if graph == self.decoding.decoder else model
+
+    def timed_shapes(self, graph: str, inputs: Tensors) -> dict[str, list[int]]:
+        if graph != self.decoding.decoder:
+            return super().timed_shapes(graph, inputs)
+        forced = ForcedTokens.of(inputs)
+        return {"input_ids": [len(forced.tokens), forced.prompt], NEW_TOKENS: [forced.timed_tokens]}
+
+    def with_rates(self, graph: str, timing: Timing, inputs: Tensors) -> Timing:
+        if timing.first_token_ms is None:
+            return timing
+        forced, rates = ForcedTokens.of(inputs), {}
+        later_tokens = len(forced.tokens) * (forced.timed_tokens - 1)
+        later_ms = timing.p50_ms - timing.first_token_ms
+        if later_tokens and later_ms > 0:
+            rates["tokens_per_second"] = round(1000 * later_tokens / later_ms, 1)
+        if forced.seconds:
+            rates["real_time_factor"] = round(timing.p50_ms / 1000 / forced.seconds, 4)
+        return timing.model_copy(update=rates)
+
+    def _answer(self, models: Mapping[str, Model], inputs: Tensors) -> Tensors:
+        forced, decoding = ForcedTokens.of(inputs), self.decoding
+        new_stream = partial(Stream, models[decoding.decoder], decoding, self._encode(models, inputs))
+        answer, _ = forced.follow(new_stream())
+        if forced.transcript is not None:
+            most = forced.transcript.shape[1]
+            tokens = decoding.greedy(new_stream(), *forced.masked_prompt, forced.transcript)
+            answer["transcript"] = transcript_of(decoding.until_end(tokens, most), most, decoding)
+        return answer
+
+    def _generate(self, decoder: Model, encode: Model, inputs: Tensors) -> Tensors:
+        """A fixed number of tokens, whatever they are."""
+        forced, started = ForcedTokens.of(inputs), time.perf_counter()
+        tokens = self.decoding.greedy(Stream(decoder, self.decoding, encode(inputs)), *forced.masked_prompt)
+        next(tokens)
+        first = time.perf_counter() - started
+        list(islice(tokens, forced.timed_tokens - 1))
+        return {FIRST_TOKEN_SECONDS: np.array(first)}
+
+    def _encode(self, models: Mapping[str, Model], inputs: Tensors) -> Tensors:
+        """What the decoder takes of the encoder, if there is one."""
+        if self.decoding.encoder is None:
+            return {}
+        source = ForcedTokens.of(inputs).source
+        return context_of(source, models[self.decoding.encoder](source)["last_hidden_state"])

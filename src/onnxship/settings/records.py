@@ -1,0 +1,63 @@
+"""The part of the settings that one step is given.
+
+A step's record is hashed whole into its cache key, and is all that the step can see. So to read another
+setting, a step must add the field to its record, which also adds it to the key.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from onnxship.core.manifest import Machine
+from onnxship.core.subclasses import AnySubclass
+from onnxship.runtimes.runner import Runner
+from onnxship.runtimes.target import Target
+from onnxship.settings import Settings
+
+
+class StepSettings(BaseModel):
+    """Each field is filled from the option or property of `Settings` with that name."""
+
+    model_config = ConfigDict(frozen=True)
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls.model_validate(settings, from_attributes=True)
+
+
+class RuntimeSettings(StepSettings):
+    """For the steps that run files as the target does."""
+
+    target: AnySubclass[Target] = Field(validation_alias="resolved_target")
+    machine: Machine
+    """Speed and integer arithmetic differ between CPUs, so no result carries over to another."""
+
+    @property
+    def runners(self) -> list[Runner]:
+        return self.target.runners(self.machine)
+
+
+class UserFiles(BaseModel):
+    """Where the user's files lie.
+
+    These places are in no key, so that a moved checkpoint is not exported again. What they hold is in the
+    checkpoint's fingerprints, and through those in every key.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    source: str
+    """As the user named it, for messages."""
+    folder: Path
+    """The checkpoint on this machine. For a factory, this may be a file."""
+    data: Path | None
+    factory: str | None
+    preprocess: str | None
+    include: tuple[Path, ...]
+
+    @classmethod
+    def of(cls, settings: Settings, folder: Path) -> Self:
+        return cls(folder=folder, **settings.pick(*cls.model_fields))

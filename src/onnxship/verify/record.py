@@ -1,0 +1,26 @@
+"""What verify is given, and what it hands on."""
+
+from __future__ import annotations
+
+from onnxship.core.manifest import Verdict
+from onnxship.core.store import Entry
+from onnxship.gate.judge import Change
+from onnxship.settings.records import RuntimeSettings
+
+
+class VerifySettings(RuntimeSettings):
+    variants: tuple[str, ...] | None
+    budget: dict[str, float]
+    max_size: float | None
+    metadata: dict[str, str]
+
+
+class Verified(Entry):
+    """The entry's folder is laid out as the release, and holds the files that passed."""
+
+    verdicts: list[Verdict]
+    metadata: dict[str, str]
+    """What every ONNX file has in its `metadata_props`."""
+    changes: dict[str, list[Change]]
+    files: dict[str, str]
+    """The checksums of the bytes that were verified."""

@@ -1,0 +1,71 @@
+"""A step's key is made of all that the step is given."""
+
+import pytest
+
+from onnxship.core.store import Entry, run_step
+from onnxship.export.record import ExportSettings
+from onnxship.optimize.record import OptimizeSettings
+from onnxship.quantize.record import QuantizeSettings
+from onnxship.settings import Settings
+from onnxship.settings.records import RuntimeSettings
+from onnxship.verify.record import VerifySettings
+
+CHANGES = {
+    "task": "fill-mask",
+    "trust_remote_code": True,
+    "columns": {"text": "body"},
+    "max_samples": 9,
+    "seed": 1,
+    "variants": "fp32",
+    "budget": {"agreement": 0.9},
+    "opset": 17,
+    "max_length": 9,
+    "name": "other",
+    "metadata": {"team": "a"},
+    "share_rows": 1,
+    "goal": "size",
+    "batch": "2",
+    "search_seconds": 1,
+    "target": "web",
+    "oldest_runtime": "1.20",
+    "max_size": 1,
+    "provider": "CUDA",
+    "threads": 99,
+    "out": "elsewhere",
+    "push": "acme/model",
+    "timeout": 1,
+}
+RUNTIME = {"target", "oldest_runtime", "provider", "threads"}
+ROWS = {"task", "columns", "max_samples", "seed", "max_length", "share_rows", "batch"}
+
+
+class Nothing(Entry):
+    pass
+
+
+def stored(*inputs):
+    return run_step(Nothing, lambda folder, *inputs: Nothing(), *inputs)
+
+
+@pytest.mark.parametrize(
+    ("record", "options"),
+    [
+        (ExportSettings, ROWS | {"trust_remote_code", "name", "opset", "target", "threads"}),
+        (OptimizeSettings, {"target", "oldest_runtime", "threads", "variants"}),
+        (QuantizeSettings, RUNTIME | {"variants", "budget", "goal", "search_seconds"}),
+        (VerifySettings, RUNTIME | {"variants", "budget", "max_size", "metadata"}),
+        (RuntimeSettings, RUNTIME),
+    ],
+)
+def test_an_option_is_in_a_steps_key_exactly_if_the_step_can_see_it(record, options):
+    usual = record.of(Settings(source="a"))
+    changed = {name: record.of(Settings(source="a", **{name: value})) for name, value in CHANGES.items()}
+
+    seen = {name for name, own in changed.items() if own != usual}
+    keyed = {name for name, own in changed.items() if stored(own).folder != stored(usual).folder}
+
+    assert seen == keyed == options
+
+
+def test_a_key_follows_the_keys_of_the_earlier_steps_even_if_they_gave_the_same():
+    assert stored(stored("one")).folder == stored(stored("one")).folder != stored(stored("two")).folder
