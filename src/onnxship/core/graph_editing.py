@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
+from onnxscript import BuilderFeature, TapeBuilder
 
 from onnxship.core.tensors import Array
 
@@ -17,54 +18,42 @@ END = 2**62
 KEYS_TRANSPOSED = (0, 1, 3, 2)
 
 
-class Writer:
-    """Puts new nodes in front of one that exists. `writer.Add(a, b)` gives the output of a new Add."""
+class Writer(TapeBuilder):
+    """onnxscript's tape, writing in front of an existing node so that the graph stays sorted.
+
+    `writer.Add(a, b)` gives the output of a new Add. An input may also be a number, a list or an array.
+    """
 
     def __init__(self, before: ir.Node) -> None:
         assert before.graph is not None
+        super().__init__(features=BuilderFeature.CAST_INPUTS)
         self.graph, self._before = before.graph, before
 
-    def __getattr__(self, operator: str) -> Any:
-        return lambda *inputs, **attributes: self.node(operator, *inputs, **attributes).outputs[0]
-
-    def node(
-        self, operator: str, *inputs: Any, domain: str = "", outputs: int = 1, **attributes: Any
-    ) -> ir.Node:
-        """An input that is no value becomes a constant."""
-        values = [
-            given if given is None or isinstance(given, ir.Value) else self.constant(given)
-            for given in inputs
-        ]
-        node = ir.node(operator, values, attributes, domain=domain, num_outputs=outputs)
+    def _add_node(self, node: ir.Node) -> None:
         self.graph.insert_before(self._before, node)
-        if domain:
-            self.graph.opset_imports.setdefault(domain, 1)
-        return node
+        self.graph.opset_imports.setdefault(node.domain, 1)
 
-    def twin(self, node: ir.Node, changed: Mapping[int, ir.Value]) -> ir.Node:
-        """A copy of `node` with other inputs at the given places."""
-        inputs = [changed.get(place, value) for place, value in enumerate(node.inputs)]
-        twin = ir.Node(
-            node.domain, node.op_type, inputs, node.attributes.values(), num_outputs=len(node.outputs)
-        )
-        self.graph.insert_before(self._before, twin)
-        return twin
+    def _promote_constant(self, value: Any, dtype: ir.DataType | None) -> ir.Value:
+        return self.constant(value)
 
     def constant(self, content: Any) -> ir.Value:
-        """A tensor with a name is stored once, however often it is asked for."""
+        """An initializer. A tensor with a name is stored once, however often it is asked for."""
         tensor = content if isinstance(content, ir.TensorProtocol) else ir.tensor(np.asarray(content))
         name = tensor.name or f"constant_{len(self.graph.initializers)}"
         while not tensor.name and name in self.graph.initializers:
             name += "_"
         if name not in self.graph.initializers:
-            value = ir.Value(
-                name=name,
-                const_value=tensor,
-                type=ir.TensorType(tensor.dtype),
-                shape=ir.Shape(tensor.shape.numpy()),
-            )
-            self.graph.register_initializer(value)
+            self.graph.register_initializer(self.initializer(tensor, name))
         return self.graph.initializers[name]
+
+    def copy_node(self, node: ir.Node, changed: Mapping[int, ir.Value]) -> ir.Node:
+        """A copy of `node`, with the `changed` inputs at their indices."""
+        inputs = [changed.get(place, value) for place, value in enumerate(node.inputs)]
+        copy = ir.node(
+            node.op_type, inputs, node.attributes, domain=node.domain, num_outputs=len(node.outputs)
+        )
+        self._add_node(copy)
+        return copy
 
     def to_float(self, value: Any) -> ir.Value:
         return self.Cast(value, to=ir.DataType.FLOAT)

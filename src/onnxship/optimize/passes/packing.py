@@ -51,10 +51,10 @@ def _pack(graph: ir.Graph, mask: ir.Value, moved: dict[ir.Node, list[int]]) -> N
         inputs = {place: value for place in places if (value := node.inputs[place]) is not None}
         for value in (value for value in inputs.values() if value not in packed):
             packed[value] = _described(writer.Gather(writer.Flatten(value, axis=2), real), value)
-        twin = writer.twin(node, {place: packed[value] for place, value in inputs.items()})
-        spread = writer.Gather(writer.Flatten(twin.outputs[0], axis=2), places_of)
+        copy = writer.copy_node(node, {place: packed[value] for place, value in inputs.items()})
+        spread = writer.Gather(writer.Flatten(copy.outputs[0], axis=2), places_of)
         replace_value(node.outputs[0], spread)
-        packed[spread] = _described(twin.outputs[0], spread)
+        packed[spread] = _described(copy.outputs[0], spread)
 
 
 def _indices(writer: Writer, mask: ir.Value) -> tuple[ir.Value, ir.Value]:

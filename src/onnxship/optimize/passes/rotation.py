@@ -20,7 +20,7 @@ class FuseRotation(ir.passes.InPlacePass):
                 (x, cos, sin, half), writer = found, Writer(node)
                 if (cos, sin) not in tables:
                     tables[cos, sin] = _tables(writer, x, cos, sin, half)
-                replace_value(node.outputs[0], writer.RotaryEmbedding(x, *tables[cos, sin], domain=CONTRIB))
+                replace_value(node.outputs[0], writer.RotaryEmbedding(x, *tables[cos, sin], _domain=CONTRIB))
         if tables:
             tidy(model)
         return ir.passes.PassResult(model, modified=bool(tables))

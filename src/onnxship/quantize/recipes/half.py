@@ -49,8 +49,8 @@ def to_half(source: Path, cases: Sequence[Path], threads: int) -> tuple[ir.Model
             else:
                 halves[value] = writer.Cast(value, to=ir.DataType.FLOAT16)
                 halves[value].dtype = ir.DataType.FLOAT16
-        twin = writer.twin(node, {place: halves[value] for place, value in zip(places, floats, strict=True)})
-        for old, new in zip(node.outputs, twin.outputs, strict=True):
+        half_inputs = {place: halves[value] for place, value in zip(places, floats, strict=True)}
+        for old, new in zip(node.outputs, writer.copy_node(node, half_inputs).outputs, strict=True):
             if old.dtype == ir.DataType.FLOAT:
                 new.dtype, new.shape = ir.DataType.FLOAT16, old.shape
                 halves[restored := writer.to_float(new)] = new

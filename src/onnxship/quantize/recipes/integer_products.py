@@ -48,7 +48,7 @@ def _quantized(writer: Writer, given: ir.Value, stored: Stored, fixed_by: Activa
     if stored.divisors is not None:
         given = writer.Mul(given, 1 / stored.divisors)
     if fixed_by is None:
-        return tuple(writer.node("DynamicQuantizeLinear", given, outputs=3).outputs)
+        return tuple(writer.DynamicQuantizeLinear(given, _outputs=3))
     low, high = min((fixed_by.low / divisors).min(), 0), max((fixed_by.high / divisors).max(), 0)
     scale, zero = map(writer.constant, uint8_grid(float(low), float(high)))
     return writer.QuantizeLinear(given, scale, zero), scale, zero

@@ -33,7 +33,7 @@ def write_blocks(layer: Layer, stored: Stored) -> None:
         layer.input,
         stored.integers,
         writer.Reshape(writer.to_float(_half_scales(stored)), [-1]),
-        domain=CONTRIB,
+        _domain=CONTRIB,
         K=inputs,
         N=outputs,
         bits=_bits(stored),
