@@ -28,7 +28,7 @@ def test_queries_are_stacked_only_where_neighbours_share_a_head(axis, stacked, t
     q, k = normal(2, 6, 3, 4), normal(2, 2, 5, 4, seed=1)
     repeated = k.repeat(3, axis=1) if stacked else np.tile(k, (1, 3, 1, 1))
 
-    assert StackQueryHeads()(model).modified == stacked
+    assert StackQueryHeads.rule(remove_nodes=False).apply_to_model(model) == stacked
 
     tidy(model)
     assert ("Expand" not in operators(model)) == stacked

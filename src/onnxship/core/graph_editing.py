@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 from onnxscript import BuilderFeature, TapeBuilder
+from onnxscript.rewriter import MatchResult
 
 from onnxship.core.tensors import Array
 
 CONTRIB = "com.microsoft"
 END = 2**62
 """For Slice, which stops at the end of the axis."""
-KEYS_TRANSPOSED = (0, 1, 3, 2)
+KEYS_TRANSPOSED = [0, 1, 3, 2]
 
 
 class Writer(TapeBuilder):
@@ -80,13 +81,15 @@ def tidy(model: ir.Model) -> None:
     )(model)
 
 
-def producer_of(value: ir.Value | None, operator: str, **attributes: Sequence[int]) -> ir.Node | None:
+def require(condition: object, reason: str) -> MatchResult:
+    """The result of a rewrite rule's `check`, with the `reason` for a miss."""
+    return MatchResult() if condition else MatchResult().fail(reason)
+
+
+def producer_of(value: ir.Value | None, operator: str) -> ir.Node | None:
     """The node that makes `value`, if it is such an operator."""
     node = None if value is None else value.producer()
-    if node is None or node.op_type != operator:
-        return None
-    alike = (tuple(node.attributes.get_ints(name, ())) == tuple(ints) for name, ints in attributes.items())
-    return node if all(alike) else None
+    return node if node is not None and node.op_type == operator else None
 
 
 def integers_of(value: ir.Value | None) -> list[int] | None:

@@ -7,6 +7,7 @@ import sys
 import onnx_ir as ir
 import onnxscript.optimizer
 from onnx_ir.passes import common
+from onnxscript.rewriter import RewritePass
 
 from onnxship.optimize.passes.gelu_order import ReorderGelu
 from onnxship.optimize.passes.grouped_attention import StackQueryHeads
@@ -14,6 +15,8 @@ from onnxship.optimize.passes.interface import RemoveUnusedInputs
 from onnxship.optimize.passes.rms_norm import DivideByRoot
 from onnxship.optimize.passes.spare_state import DropSpareState
 from onnxship.optimize.passes.split_attention import SplitCrossAttention
+
+RULES = (DropSpareState, SplitCrossAttention, StackQueryHeads, DivideByRoot, ReorderGelu)
 
 
 class RemoveProvenance(ir.passes.InPlacePass):
@@ -44,14 +47,10 @@ def clean(model: ir.Model) -> None:
     # Without a limit on inputs, weight norm and transposed weights fold, which the quantizers need.
     onnxscript.optimizer.optimize_ir(model, input_size_limit=sys.maxsize, should_fold=_unless_tied)
     ir.passes.Sequential(
-        DropSpareState(),
-        SplitCrossAttention(),
-        StackQueryHeads(),
-        DivideByRoot(),
-        common.NameFixPass(),
-        common.RemoveUnusedNodesPass(),
+        # Other nodes may read what a rule matched, so nodes are only removed once they are unused.
+        RewritePass([kind.rule(remove_nodes=False) for kind in RULES]),
+        common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
         RemoveUnusedInputs(),
-        ReorderGelu(),
         RemoveProvenance(),
     )(model)
 

@@ -5,47 +5,36 @@ The repeated keys and values would be written anew for every token, and grow wit
 
 from __future__ import annotations
 
+from typing import Any
+
 import onnx_ir as ir
+from onnxscript.rewriter.pattern import ANY_VALUE, MatchResult, OrValue, RewriteRuleClassBase
 
-from onnxship.core.graph_editing import KEYS_TRANSPOSED, Writer, integers_of, producer_of, replace_value
-
-
-class StackQueryHeads(ir.passes.InPlacePass):
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        stacked = [_stack(node) for node in list(model.graph) if node.op_type == "MatMul"]
-        return ir.passes.PassResult(model, modified=any(stacked))
+from onnxship.core.graph_editing import KEYS_TRANSPOSED, require
 
 
-def _stack(product: ir.Node) -> bool:
-    """`product` takes the queries and the keys, or the attention weights and the values."""
-    left, right = product.inputs
-    transpose = producer_of(right, "Transpose", perm=KEYS_TRANSPOSED)
-    repeated = transpose.inputs[0] if transpose else right
-    cache = _repeated_cache(repeated)
-    heads, shared = _heads(left), _heads(cache)
-    if not heads or not shared or heads != _heads(repeated):
-        return False
-    writer = Writer(product)
-    stacked = writer.MatMul(
-        writer.Reshape(left, [0, shared, -1, 0]),
-        writer.Transpose(cache, perm=KEYS_TRANSPOSED) if transpose else cache,
-    )
-    replace_value(product.outputs[0], writer.Reshape(stacked, [0, heads, -1, 0]))
-    return True
+class StackQueryHeads(RewriteRuleClassBase):
+    """Matches both of attention's products: queries with keys, and attention weights with values."""
+
+    def pattern(self, op: Any, left: Any, cache: Any) -> Any:
+        copies = op.Expand(op.Unsqueeze(cache, [2]), ANY_VALUE)
+        repeated = op.Reshape(copies, ANY_VALUE, _outputs=["repeated"])
+        keys = op.Transpose(repeated, perm=KEYS_TRANSPOSED)
+        return op.MatMul(left, OrValue([repeated, keys], tag_var="is_keys"))
+
+    def check(self, op: Any, left: ir.Value, cache: ir.Value, repeated: ir.Value, **_: Any) -> MatchResult:
+        if not cache.is_graph_output():
+            return MatchResult().fail("what is repeated is not a KV cache")
+        known = _heads(left) and _heads(cache)
+        return require(known and _heads(left) == _heads(repeated), "the head counts are unknown or differ")
+
+    def rewrite(self, op: Any, left: ir.Value, cache: ir.Value, is_keys: bool, **_: Any) -> ir.Value:
+        stacked = op.Reshape(left, op.Constant(value_ints=[0, _heads(cache), -1, 0]))
+        product = op.MatMul(stacked, op.Transpose(cache, perm=KEYS_TRANSPOSED) if is_keys else cache)
+        return op.Reshape(product, op.Constant(value_ints=[0, _heads(left), -1, 0]))
 
 
-def _repeated_cache(value: ir.Value | None) -> ir.Value | None:
-    """The cache whose heads `value` repeats, each next to its copies."""
-    reshape = producer_of(value, "Reshape")
-    expand = reshape and producer_of(reshape.inputs[0], "Expand")
-    unsqueeze = expand and producer_of(expand.inputs[0], "Unsqueeze")
-    if not unsqueeze or integers_of(unsqueeze.inputs[1]) != [2]:
-        return None
-    cache = unsqueeze.inputs[0]
-    return cache if cache is not None and cache.is_graph_output() else None
-
-
-def _heads(value: ir.Value | None) -> int | None:
-    """Of [batch, heads, tokens, features]."""
-    shape = None if value is None else value.shape
+def _heads(value: ir.Value) -> int | None:
+    """The number of heads in a [batch, heads, tokens, features] value, if it is fixed."""
+    shape = value.shape
     return heads if shape is not None and len(shape) == 4 and isinstance(heads := shape[1], int) else None

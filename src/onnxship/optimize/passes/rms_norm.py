@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import onnx_ir as ir
+from onnxscript.rewriter.pattern import ANY_VALUE, RewriteRuleClassBase
 
-from onnxship.core.graph_editing import producer_of
 
-
-class DivideByRoot(ir.passes.InPlacePass):
+class DivideByRoot(RewriteRuleClassBase):
     """`x * (1 / sqrt(y))`, as torch writes `rsqrt`, becomes `x / sqrt(y)`."""
 
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        modified = False
-        for node in (node for node in model.graph if node.op_type == "Mul"):
-            reciprocal = producer_of(node.inputs[1], "Reciprocal")
-            if reciprocal and producer_of(root := reciprocal.inputs[0], "Sqrt"):
-                node.op_type = "Div"
-                node.replace_input_with(1, root)
-                modified = True
-        return ir.passes.PassResult(model, modified)
+    def pattern(self, op: Any, x: Any) -> Any:
+        return op.Mul(x, op.Reciprocal(op.Sqrt(ANY_VALUE, _outputs=["root"])))
+
+    def rewrite(self, op: Any, x: ir.Value, root: ir.Value) -> ir.Value:
+        return op.Div(x, root)

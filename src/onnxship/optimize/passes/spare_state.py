@@ -6,34 +6,33 @@ again. Left in, it would have every step read the cross-attention's key and valu
 
 from __future__ import annotations
 
-import onnx_ir as ir
+from typing import Any
 
-from onnxship.core.graph_editing import Writer, constant_of, integers_of, producer_of, replace_value
+import onnx_ir as ir
+from onnxscript.rewriter.pattern import ANY_VALUE, MatchResult, OrValue, RewriteRuleClassBase
+
+from onnxship.core.graph_editing import constant_of, require
 from onnxship.core.kv_cache import is_encoder_cache
 
 
-class DropSpareState(ir.passes.InPlacePass):
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        outputs = [value for value in model.graph.outputs if is_encoder_cache(value.name)]
-        dropped = [_drop(output) for output in outputs]
-        return ir.passes.PassResult(model, modified=any(dropped))
+class DropSpareState(RewriteRuleClassBase):
+    """`split_heads(linear(concat(spare, states)))[:, :, 1:]` becomes `split_heads(linear(states))`."""
 
+    def pattern(self, op: Any, states: Any, weight: Any, bias: Any) -> Any:
+        product = op.MatMul(op.Concat(ANY_VALUE, states), weight)
+        by_head = op.Reshape(OrValue([product, op.Add(product, bias)]), ANY_VALUE)
+        transposed = op.Transpose(by_head, perm=[0, 2, 1, 3])
+        return op.Slice(transposed, [1], _allow_other_inputs=True, _outputs=["present"])
 
-def _drop(present: ir.Value) -> bool:
-    """`present` is `split_heads(linear(concat(spare, states)))[:, :, 1:]`."""
-    cut = producer_of(present, "Slice")
-    transpose = cut and producer_of(cut.inputs[0], "Transpose", perm=(0, 2, 1, 3))
-    reshape = transpose and producer_of(transpose.inputs[0], "Reshape")
-    if not (cut and reshape and present.shape) or integers_of(cut.inputs[1]) != [1]:
-        return False
-    add = producer_of(reshape.inputs[0], "Add")
-    product = producer_of((add or reshape).inputs[0], "MatMul")
-    join = product and producer_of(product.inputs[0], "Concat")
-    if not (product and join and len(join.inputs) == 2) or (add and constant_of(add.inputs[1]) is None):
-        return False
-    writer = Writer(cut)
-    projected = writer.MatMul(join.inputs[1], product.inputs[1])
-    projected = writer.Add(projected, add.inputs[1]) if add else projected
-    by_head = writer.Reshape(projected, [0, 0, present.shape[1], present.shape[3]])
-    replace_value(present, writer.Transpose(by_head, perm=[0, 2, 1, 3]))
-    return True
+    def check(self, op: Any, present: ir.Value, bias: ir.Value | None, **_: Any) -> MatchResult:
+        if not (present.is_graph_output() and is_encoder_cache(present.name) and present.shape):
+            return MatchResult().fail("the slice is not an encoder's KV cache of known shape")
+        return require(bias is None or constant_of(bias) is not None, "the bias is not a constant")
+
+    def rewrite(
+        self, op: Any, states: ir.Value, weight: ir.Value, bias: ir.Value | None, present: Any
+    ) -> Any:
+        product = op.MatMul(states, weight)
+        projected = product if bias is None else op.Add(product, bias)
+        by_head = op.Reshape(projected, op.Constant(value_ints=[0, 0, present.shape[1], present.shape[3]]))
+        return op.Transpose(by_head, perm=[0, 2, 1, 3])

@@ -5,40 +5,31 @@ One of the two is always empty, and on every step the copy would cost as much as
 
 from __future__ import annotations
 
-import onnx_ir as ir
+from typing import Any
 
-from onnxship.core.graph_editing import END, KEYS_TRANSPOSED, Writer, producer_of, replace_value
+import onnx_ir as ir
+from onnxscript.rewriter.pattern import MatchResult, OrValue, RewriteRuleClassBase
+
+from onnxship.core.graph_editing import END, KEYS_TRANSPOSED, require
 from onnxship.core.kv_cache import is_encoder_cache
 
 
-class SplitCrossAttention(ir.passes.InPlacePass):
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        modified = False
-        for product in [node for node in model.graph if node.op_type == "MatMul"]:
-            transpose = producer_of(product.inputs[1], "Transpose", perm=KEYS_TRANSPOSED)
-            if join := _join_of(transpose.inputs[0] if transpose else product.inputs[1]):
-                (_split_keys if transpose else _split_values)(product, join)
-                modified = True
-        return ir.passes.PassResult(model, modified)
+class SplitCrossAttention(RewriteRuleClassBase):
+    """Matches both of attention's products: queries with keys, and attention weights with values."""
 
+    def pattern(self, op: Any, left: Any, cached: Any, new: Any) -> Any:
+        joined = op.Concat(cached, new)
+        keys = op.Transpose(joined, perm=KEYS_TRANSPOSED)
+        return op.MatMul(left, OrValue([joined, keys], tag_var="is_keys"))
 
-def _join_of(value: ir.Value | None) -> ir.Node | None:
-    """The node that makes `value` of the encoder's cached states and its new ones."""
-    join = producer_of(value, "Concat")
-    cached = join.inputs[0] if join and len(join.inputs) == 2 else None
-    return join if cached is not None and is_encoder_cache(cached.name) else None
+    def check(self, op: Any, cached: ir.Value, **_: Any) -> MatchResult:
+        return require(is_encoder_cache(cached.name), "the first part is not an encoder's KV cache")
 
-
-def _split_keys(product: ir.Node, join: ir.Node) -> None:
-    writer = Writer(product)
-    scores = (
-        writer.MatMul(product.inputs[0], writer.Transpose(keys, perm=KEYS_TRANSPOSED)) for keys in join.inputs
-    )
-    replace_value(product.outputs[0], writer.Concat(*scores, axis=3))
-
-
-def _split_values(product: ir.Node, join: ir.Node) -> None:
-    writer, weights, (cached, new) = Writer(product), product.inputs[0], join.inputs
-    edge = writer.Slice(writer.Shape(cached), [2], [3])
-    earlier, later = writer.Slice(weights, [0], edge, [3]), writer.Slice(weights, edge, [END], [3])
-    replace_value(product.outputs[0], writer.Add(writer.MatMul(earlier, cached), writer.MatMul(later, new)))
+    def rewrite(self, op: Any, left: ir.Value, cached: ir.Value, new: ir.Value, is_keys: bool) -> ir.Value:
+        if is_keys:
+            scores = (op.MatMul(left, op.Transpose(keys, perm=KEYS_TRANSPOSED)) for keys in (cached, new))
+            return op.Concat(*scores, axis=3)
+        zero, two, three, end = (op.Constant(value_ints=[index]) for index in (0, 2, 3, END))
+        edge = op.Slice(op.Shape(cached), two, three)
+        earlier, later = op.Slice(left, zero, edge, three), op.Slice(left, edge, end, three)
+        return op.Add(op.MatMul(earlier, cached), op.MatMul(later, new))
