@@ -103,7 +103,10 @@ def constant_of(value: ir.Value | None) -> ir.TensorProtocol | None:
 
 
 def array_of(value: ir.Value) -> Array:
-    """The content of a constant. A weight on disk is read anew each time, and does not stay in memory."""
+    """The content of a constant. A weight on disk is read anew each time.
+
+    onnx-ir's `numpy()` would keep each such weight mapped in memory, with an open file for each.
+    """
     tensor = constant_of(value)
     assert tensor is not None
     if not isinstance(tensor, ir.ExternalTensor):

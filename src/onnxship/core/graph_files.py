@@ -58,7 +58,10 @@ def describe_tensor(value: ir.Value) -> Tensor:
 
 
 def _save_inline(model: ir.Model, path: Path) -> None:
-    """Write the weights straight to the file. Serializing them with the model holds them three times over."""
+    """Stream the weights into the file, one by one.
+
+    `onnx.save` and `ir.save` serialize the whole model in memory, which takes three to four times its size.
+    """
     graph = model.graph
     weights = {
         value: tensor
@@ -85,14 +88,7 @@ def _save_inline(model: ir.Model, path: Path) -> None:
         file.write(shell.SerializeToString() + _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, size) + nodes)
         for head, tensor in zip(heads, weights.values(), strict=True):
             file.write(head)
-            file.write(_content(tensor))
-
-
-def _content(tensor: ir.TensorProtocol) -> bytes:
-    content = tensor.tobytes()
-    if isinstance(tensor, ir.ExternalTensor):
-        tensor.release()  # Its map would count as our memory until the whole model is written.
-    return content
+            tensor.tofile(file)
 
 
 def _field(number: int, length: int) -> bytes:

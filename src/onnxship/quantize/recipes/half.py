@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from onnxship.core.graph_editing import Writer, array_of, constant_of, replace_value, tidy
 from onnxship.core.manifest import Figure
-from onnxship.quantize.recipes.stored import WeightFile
+from onnxship.quantize.recipes.stored import on_disk
 from onnxship.runtimes.activations import watch
 
 HALF = np.finfo(np.float16)
@@ -28,7 +28,7 @@ ABSORBING = {"Softmax", "Sigmoid", "Exp", "ReduceMax"}
 
 def to_half(source: Path, cases: Sequence[Path], threads: int) -> tuple[ir.Model, int]:
     """The graph in fp16, and how many of its nodes stay in fp32 because of their range."""
-    model, file = ir.load(source), WeightFile(source.with_name("half.bin"))
+    model = ir.load(source)
     peaks = largest_values(source, ir.DataType.FLOAT, cases, threads)
     peaks |= dict.fromkeys(_holding_masks(model.graph), float("inf"))
     halves: dict[ir.Value, ir.Value] = {}
@@ -43,9 +43,8 @@ def to_half(source: Path, cases: Sequence[Path], threads: int) -> tuple[ir.Model
         writer = Writer(node)
         for value in (value for value in floats if value not in halves):
             if value.is_initializer():
-                halves[value] = writer.constant(
-                    file.add(f"{value.name}.fp16", array_of(value).astype(np.float16))
-                )
+                weight = on_disk(source.parent, f"{value.name}.fp16", array_of(value).astype(np.float16))
+                halves[value] = writer.constant(weight)
             else:
                 halves[value] = writer.Cast(value, to=ir.DataType.FLOAT16)
                 halves[value].dtype = ir.DataType.FLOAT16

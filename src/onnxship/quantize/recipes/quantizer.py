@@ -19,7 +19,7 @@ from onnxship.quantize.recipes.layers import Block, Layer, find_blocks, find_lay
 from onnxship.quantize.recipes.outliers import split_off
 from onnxship.quantize.recipes.precisions import Plan, Precision
 from onnxship.quantize.recipes.static_convolutions import integer_values, write_convolutions
-from onnxship.quantize.recipes.stored import Stored, WeightFile, store_block
+from onnxship.quantize.recipes.stored import Stored, store_block
 
 
 class Quantizer:
@@ -34,7 +34,6 @@ class Quantizer:
         """Called between pieces of long work, which it may end by raising."""
         self._block_of = {name: block for block in self.blocks.values() for name in block.weights}
         self._last: tuple[Plan, ir.Model] | None = None
-        self._file = WeightFile(folder / "quantized.bin")
         self._stored: dict[tuple[str, Precision, bool], dict[str, Stored]] = {}
 
     @cached_property
@@ -96,5 +95,5 @@ class Quantizer:
             if not plain:
                 self.check_time()
             seen = None if plain else self.calibration.blocks.get(block.name)
-            self._stored[key] = store_block(block, precision, seen, key[2], self._file)
+            self._stored[key] = store_block(block, precision, seen, key[2], self.folder)
         return self._stored[key]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 import onnx_ir as ir
@@ -20,7 +21,7 @@ from onnxship.quantize.recipes.smoothquant import smoothing
 # x86 without VNNI adds two uint8 x int8 products in 16 bits: 2 * 255 * 64 fits, 2 * 255 * 65 does not.
 SAFE_PEAK = 64
 FULL_PEAK = 127
-PAGE = 4096
+SMALLEST_ON_DISK = 4096
 
 
 @dataclass(frozen=True)
@@ -36,32 +37,22 @@ class Stored:
     outliers: Outliers | None = None
 
 
-class WeightFile:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        path.write_bytes(b"")
-
-    def add(self, name: str, array: Array) -> ir.TensorProtocol:
-        if array.nbytes < PAGE:  # Shape inference cannot read what lies in another file.
-            return ir.tensor(np.array(array, order="C"), name=name)
-        with self._path.open("ab") as file:
-            file.write(bytes(-file.tell() % PAGE))
-            offset = file.tell()
-            file.write(np.ascontiguousarray(array).data)
-        dtype, shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
-        return ir.ExternalTensor(
-            self._path.name, offset, array.nbytes, dtype, shape=shape, name=name, base_dir=self._path.parent
-        )
+def on_disk(folder: Path, name: str, array: Array) -> ir.TensorProtocol:
+    """A tensor with a file of its own in `folder`, which any graph saved there can use without a copy."""
+    tensor = ir.tensor(np.asarray(array, order="C"), name=name)
+    if array.nbytes < SMALLEST_ON_DISK:  # Shape inference cannot read what lies in another file.
+        return tensor
+    return ir.external_data.convert_tensors_to_external([tensor], folder, f"{uuid4().hex}.bin")[0]
 
 
 def store_block(
-    block: Block, precision: Precision, seen: Activations | None, gptq: bool, file: WeightFile
+    block: Block, precision: Precision, seen: Activations | None, gptq: bool, folder: Path
 ) -> dict[str, Stored]:
     """By the name of each weight."""
     weights = {name: layer.rows for name, layer in block.weights.items()}
     if block.is_tied:
         return {
-            name: _store_tied(layer, weights[name], precision, seen, file)
+            name: _store_tied(layer, weights[name], precision, seen, folder)
             for name, layer in block.weights.items()
         }
     multiplies, divisors = precision.multiplies, None
@@ -81,21 +72,21 @@ def store_block(
             laid_out = laid_out.reshape(layer.shape)
         shift = _shift(layer, rows, integers, scales, seen.mean, spread) if seen else None
         label = f"{name}.{precision.name.lower()}" + (".gptq" if gptq else "")
-        tensor = file.add(label, laid_out if by_row else laid_out.T)
+        tensor = on_disk(folder, label, laid_out if by_row else laid_out.T)
         stored[name] = Stored(tensor, scales, shift, divisors, by_row)
     return stored
 
 
 def _store_tied(
-    layer: Layer, rows: Array, precision: Precision, seen: Activations | None, file: WeightFile
+    layer: Layer, rows: Array, precision: Precision, seen: Activations | None, folder: Path
 ) -> Stored:
     """Rounded to the nearest and laid out by row, as the lookups need it."""
     _, scales, laid_out = _rounded(rows, precision, None)
-    stored = Stored(file.add(f"{layer.name}.{precision.name.lower()}", laid_out), scales, shift=None)
+    stored = Stored(on_disk(folder, f"{layer.name}.{precision.name.lower()}", laid_out), scales, shift=None)
     directions = outlier_directions(seen.sample(rows.shape[1])) if seen else None
     if directions is None:
         return stored
-    weights = file.add(f"{layer.name}.outliers", (rows @ directions).T.astype(np.float16))
+    weights = on_disk(folder, f"{layer.name}.outliers", (rows @ directions).T.astype(np.float16))
     return replace(stored, outliers=Outliers(directions, weights))
 
 
