@@ -77,23 +77,23 @@ def test_a_tied_table_is_stored_once(plan, quantized):
 
 
 @pytest.mark.parametrize("plan", [DYNAMIC, STATIC, WEIGHT_ONLY, FOUR_BIT], ids=lambda plan: plan.name)
-def test_a_tied_head_keeps_its_loudest_directions_in_floats(plan, quantized):
+def test_a_tied_head_keeps_its_outlier_directions_in_floats(plan, quantized):
     text = """(int64[N] x) => (float[N, 200] y) {
-        e = Gather(w, x) h = Add(e, loud) t = Transpose(w) product = MatMul(h, t) y = Add(product, bias)
+        e = Gather(w, x) h = Add(e, outlier) t = Transpose(w) product = MatMul(h, t) y = Add(product, bias)
     }"""
-    weights = {"w": normal(200, 64), "loud": 100 * normal(64, seed=1), "bias": 100 * normal(200)}
+    weights = {"w": normal(200, 64), "outlier": 100 * normal(64, seed=1), "bias": 100 * normal(200)}
     split, whole = (quantized(plan, text, [np.arange(200)] * rows, **weights) for rows in (2, 1))
     assert split[1] < whole[1] / 10 and weight_bytes(split[0]) < weight_bytes(whole[0]) * 1.25
 
 
-def test_a_loud_channel_is_smoothed_and_quiet_ones_are_left_alone(quantized):
-    loud, w = np.where(np.arange(64) == 5, 200, 1).astype(np.float32), normal(64, 64)
+def test_smoothquant_scales_an_outlier_channel_and_leaves_even_ones_alone(quantized):
+    outlier, w = np.where(np.arange(64) == 5, 200, 1).astype(np.float32), normal(64, 64)
     plain, smoothed = (
         quantized(DYNAMIC, PRODUCT, [row * gain for row in ROWS], w=w / gain[:, None])
-        for gain in (loud**0, loud)
+        for gain in (outlier**0, outlier)
     )
     assert operators(plain[0])[0] == "DynamicQuantizeLinear" and operators(smoothed[0])[0] == "Mul"
-    uncalibrated = quantized(DYNAMIC, PRODUCT, [ROWS[0] * loud], w=w / loud[:, None])
+    uncalibrated = quantized(DYNAMIC, PRODUCT, [ROWS[0] * outlier], w=w / outlier[:, None])
     assert smoothed[1] < uncalibrated[1] / 5
 
 
@@ -105,13 +105,13 @@ def test_the_bias_makes_up_for_rounding_on_the_mean_input(quantized):
     assert corrected < uncorrected / 5
 
 
-def test_compensated_rounding_loses_less_on_correlated_inputs(quantized):
+def test_gptq_loses_less_on_correlated_inputs(quantized):
     rows = [row[:, :8] @ normal(8, 64) for row in ROWS]
-    nearest, compensated = (
+    nearest, gptq = (
         quantized(replace(FOUR_BIT, gptq=flag), PRODUCT, rows, w=normal(64, 64, seed=99))[1]
         for flag in (False, True)
     )
-    assert compensated < nearest / 2
+    assert gptq < nearest / 2
 
 
 @pytest.mark.parametrize(
@@ -148,6 +148,11 @@ def test_layers_that_share_an_input_are_one_block_and_a_small_head_is_none(tmp_p
         operators(quantizer.build(Plan("", {"linear": Precision.DYNAMIC}))).count("DynamicQuantizeLinear")
         == 1
     )
+
+
+def test_a_plans_title_names_gptq_and_mixed_precision():
+    mixed = replace(DYNAMIC, gptq=True).overriding(dict.fromkeys("abc", Precision.FLOAT))
+    assert (DYNAMIC.title, mixed.title) == ("dynamic", "dynamic, GPTQ, 3 at higher precision")
 
 
 def in_half(text, rows, folder, **weights):

@@ -45,7 +45,7 @@ def save_graph(model: ir.Model, path: Path, *, sidecar: bool = False) -> None:
 
 
 def append_metadata(path: Path, metadata: Mapping[str, str]) -> None:
-    """Protobuf joins what is written after a message into it, so the weights need not be read."""
+    """Protobuf merges a message appended to a file into the first, so the weights need not be read."""
     addition = onnx.ModelProto()
     onnx.helper.set_model_props(addition, dict(metadata))
     with path.open("ab") as file:

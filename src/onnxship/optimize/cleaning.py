@@ -32,7 +32,7 @@ class RemoveProvenance(ir.passes.InPlacePass):
 
 
 class NameDerivedWeights(ir.passes.InPlacePass):
-    """A folded weight takes the name of the value that it replaces, which should still tell its layer."""
+    """Name a transposed weight after its source, so that once folded it still shows its layer's name."""
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         for node in model.graph:

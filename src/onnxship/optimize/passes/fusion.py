@@ -1,6 +1,6 @@
 """ONNX Runtime's fused attention. Only that runtime has the operator.
 
-It fuses norms and activations by itself when it loads a file.
+Norms and activations need no pass: ONNX Runtime fuses them when it loads a file.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ def fuse(model: ir.Model) -> int:
 
 
 def _keep_flat(attention: ir.Node) -> None:
-    """The rules swallow the last Reshape, even one that joins batch and tokens, as GPT-2's does."""
+    """Restore a 2-D output. onnxscript drops the last Reshape even if it joins batch and tokens (GPT-2)."""
     output = attention.outputs[0]
     if output.shape is not None and len(output.shape) == 2:
         append_to(attention, "Flatten", axis=2)

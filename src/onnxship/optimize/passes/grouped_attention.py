@@ -1,4 +1,4 @@
-"""Where several query heads share one cached head, stack the queries, and do not repeat the cache.
+"""Grouped-query attention: stack the query heads that share a KV head, instead of repeating the KV cache.
 
 The repeated keys and values would be written anew for every token, and grow with the text.
 """

@@ -23,7 +23,7 @@ class KeepHeadRow(ir.passes.InPlacePass):
 
 
 def _picked_row(node: ir.Node) -> int | None:
-    """The first and the last row keep their index when all others are gone."""
+    """0 or -1 if the node gathers the first or last token. Only those indices still hold for one row."""
     if node.op_type != "Gather" or node.attributes.get_int("axis", 0) != 1:
         return None
     index = integers_of(node.inputs[1])

@@ -1,6 +1,6 @@
 """Run the row-wise layers on real tokens only. A batch of real texts is often half padding.
 
-It also keeps padding out of the activation ranges. In an output, a padded position repeats the real one
+This also keeps padding out of the activation ranges. In an output, a padded position repeats the real one
 before it.
 """
 
@@ -35,7 +35,7 @@ def _worth_moving(graph: ir.Graph, tokens: ir.Shape) -> dict[ir.Node, list[int]]
         if places and shape is not None and tuple(shape[:2]) == tuple(tokens):
             inputs = [value for place in places if (value := node.inputs[place]) is not None]
             new = [value for value in inputs if value.producer() not in moved]
-            # One number a token is a mask, whose zeros must reach the padded positions.
+            # An input with one number per token is a mask, whose zeros must reach the padded positions.
             masks = any(value.shape is not None and value.shape[2] == 1 for value in new)
             if node.op_type == "MatMul" or (len(new) < len(inputs) and not masks):
                 moved[node] = places

@@ -1,6 +1,6 @@
 """ONNX Runtime's operator for rotary position embeddings, in place of seven small ones.
 
-One token at a time, starting those takes longer than their arithmetic.
+When decoding one token at a time, launching the seven takes longer than their arithmetic.
 """
 
 from __future__ import annotations
@@ -58,9 +58,10 @@ def _features(value: ir.Value | None, x: ir.Value, width: int) -> tuple[int, int
 
 
 def _tables(writer: Writer, x: ir.Value, cos: ir.Value, sin: ir.Value, half: int) -> tuple[ir.Value, ...]:
-    """The operator looks its angles up by position, so each token is given a row of its own.
+    """The position ids and the cos and sin tables for RotaryEmbedding, with one row for each token.
 
-    It takes both halves of the features to turn by the same angles. The probes show whether they do.
+    The operator assumes the same angles for both halves of the features. If a model's differ, its answers
+    change, and the optimize step drops this pass.
     """
     cos_rows, sin_rows = (
         writer.Flatten(writer.Slice(angles, [0], [half], [3]), axis=3) for angles in (cos, sin)

@@ -1,4 +1,4 @@
-"""Telling the nodes that treat each token on its own, and so can be run on fewer."""
+"""Recognising row-wise nodes, which treat each token on its own and so can run on fewer tokens."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ ELEMENTWISE = {
 
 
 def token_inputs(node: ir.Node) -> list[int] | None:
-    """For a row-wise node on [batch, tokens, features], the places of the inputs that have tokens."""
+    """For a row-wise node on [batch, tokens, features], the indices of the inputs that have tokens."""
     shape = node.outputs[0].shape
     if node.domain or shape is None or len(shape) != 3 or any(value.uses() for value in node.outputs[1:]):
         return None

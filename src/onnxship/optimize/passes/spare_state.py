@@ -1,7 +1,7 @@
-"""Drop the spare state with which a decoder is traced, so that later steps project nothing at all.
+"""Drop the dummy encoder state with which a decoder is traced.
 
 Models cannot reshape an empty tensor, so the trace projects one encoder state too many and cuts it off
-again. Left in, it would have every step read the cross-attention's key and value weights.
+again. If it stayed, every decoding step would read the cross-attention's key and value weights.
 """
 
 from __future__ import annotations

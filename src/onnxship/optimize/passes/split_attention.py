@@ -1,6 +1,6 @@
-"""Attend to the encoder's cached and new states apart, and not to a copy that joins them.
+"""Run cross-attention on the KV cache and on the new encoder states separately, without joining them.
 
-One of the two is always empty, and on every step the copy would cost as much as the attention.
+One of the two is always empty, and on every step joining them would cost as much as the attention.
 """
 
 from __future__ import annotations

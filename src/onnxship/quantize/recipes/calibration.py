@@ -1,4 +1,4 @@
-"""What the tuning rows show of a graph's activations. It is gathered once, and serves every trial."""
+"""Calibration: statistics of a graph's activations on the tuning rows, gathered once for all trials."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ MOST_VALUES = 200_000
 
 @dataclass(frozen=True)
 class Activations:
-    """A block's inputs."""
+    """Statistics of a block's inputs."""
 
     low: Array
     high: Array
@@ -42,7 +42,7 @@ class Calibration:
     rows: int
     blocks: dict[str, Activations]
     ranges: dict[str, tuple[float, float]]
-    """For a value by its name, the bounds at which 8 bits lose least."""
+    """For each value's name, the clipping range with the least error in 8 bits."""
 
 
 def calibrate(
@@ -53,7 +53,7 @@ def calibrate(
     threads: int,
     check_time: Callable[[], None],
 ) -> Calibration:
-    """Memory does not grow with the cases: they are reduced as they come, and the samples go to disk."""
+    """Each case is summarized as it is run and the samples go to disk, so memory does not grow."""
     layers = {
         block.name: list({layer.input: layer for layer in block.layers if layer.kind != "table"}.values())
         for block in blocks
@@ -88,7 +88,7 @@ def calibrate(
 
 
 def best_range(values: Array) -> tuple[float, float]:
-    """Clipping the rare large values makes the steps finer for all the others."""
+    """The range with the least squared error. Clipping outliers makes the steps finer for the rest."""
     low, high = min(float(values.min()), 0), max(float(values.max()), 0)
 
     def loss(share: float) -> float:

@@ -1,7 +1,7 @@
-"""fp16, except where its range would not do. Inputs and outputs stay fp32.
+"""Converting a graph to fp16, except for the nodes that would overflow or underflow.
 
-On a CPU, ONNX Runtime computes most fp16 operators in fp32, so right answers there do not show that
-nothing overflows on a GPU. The ranges do.
+Inputs and outputs stay fp32. On a CPU, ONNX Runtime computes most fp16 operators in fp32, so right answers
+there do not show that nothing overflows on a GPU. We measure the activations' ranges instead.
 """
 
 from __future__ import annotations
@@ -22,7 +22,8 @@ from onnxship.runtimes.activations import watch
 HALF = np.finfo(np.float16)
 HEADROOM = 4
 # Sums and powers, which PyTorch's autocast also keeps in fp32.
-DELICATE = {"Pow", "Exp", "Log", "Sqrt", "Reciprocal", "CumSum", "ReduceMean", "ReduceSum", "ReduceL2"}
+KEPT_IN_FP32 = {"Pow", "Exp", "Log", "Sqrt", "Reciprocal", "CumSum", "ReduceMean", "ReduceSum", "ReduceL2"}
+# These turn a mask's huge negative number back into an ordinary one.
 ABSORBING = {"Softmax", "Sigmoid", "Exp", "ReduceMax"}
 
 
@@ -88,7 +89,7 @@ def largest_values(source: Path, dtype: ir.DataType, cases: Sequence[Path], thre
 
 
 def _carrying_activations(graph: ir.Graph) -> list[ir.Node]:
-    """What follows from float inputs and weights. Masks and position angles need fp32's range and digits."""
+    """The nodes downstream of float inputs and weights. The rest, masks and position angles, need fp32."""
     carried = {value for value in graph.inputs if value.dtype == ir.DataType.FLOAT}
     carried |= {
         value for value in graph.initializers.values() if sum(size != 1 for size in value.shape or ()) >= 2
@@ -102,7 +103,7 @@ def _carrying_activations(graph: ir.Graph) -> list[ir.Node]:
 
 
 def _holding_masks(graph: ir.Graph) -> set[str]:
-    """The values that a huge scalar can reach. Rows without padding would never show it there."""
+    """The values that a mask's huge fill value can reach, which calibration without padding would miss."""
     reached: set[str] = set()
     for node in graph:
         fed = any(value and value.name in reached for value in node.inputs)
@@ -123,10 +124,10 @@ def _has_huge_scalar(node: ir.Node) -> bool:
 
 
 def _half_places(node: ir.Node, opset: int) -> list[int]:
-    """The inputs to turn into fp16, which then turns the float outputs too. Empty if the node cannot be."""
+    """The indices of the inputs to cast so that the node runs in fp16. Empty if it must stay in fp32."""
     untyped = any(value is not None and value.dtype is None for value in (*node.inputs, *node.outputs))
     has_graphs = any(attribute.type == ir.AttributeType.GRAPH for attribute in node.attributes.values())
-    if node.domain or node.op_type in DELICATE or untyped or has_graphs:
+    if node.domain or node.op_type in KEPT_IN_FP32 or untyped or has_graphs:
         return []
     schema = onnx.defs.get_schema(node.op_type, opset)
     takes_half = {
@@ -151,7 +152,7 @@ def _half_places(node: ir.Node, opset: int) -> list[int]:
 
 
 def _fits(value: ir.Value, peaks: Mapping[str, float]) -> bool:
-    """A value that is too small throughout, such as a norm's epsilon, would become zero."""
+    """Whether fp16 holds the value. One that is tiny throughout, like a norm's epsilon, would become 0."""
     if constant_of(value) is None:
         peak, headroom = peaks.get(str(value.name), 0.0), HEADROOM
     else:

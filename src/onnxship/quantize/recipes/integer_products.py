@@ -1,4 +1,4 @@
-"""Matrix products in integers, with the activations scaled as they come or by a range fixed beforehand.
+"""Matrix products in integers, with dynamic or static (calibrated) quantization of the activations.
 
 ONNX Runtime fuses what is written here into one operator when it loads the file.
 """
@@ -23,13 +23,13 @@ def uint8_grid(low: float, high: float) -> tuple[np.float32, np.uint8]:
 
 
 def write_product(
-    layer: Layer, stored: Stored, fixed_by: Activations | None, shared: dict[ir.Value, Quantized]
+    layer: Layer, stored: Stored, calibrated: Activations | None, shared: dict[ir.Value, Quantized]
 ) -> None:
     """`shared` holds the inputs that other layers of the block have quantized already."""
     writer, end = Writer(layer.node), layer.end
     if layer.kind == "frames" or layer.input not in shared:
         given = _channels_last(writer, layer) if layer.kind == "frames" else layer.input
-        shared[layer.input] = _quantized(writer, given, stored, fixed_by)
+        shared[layer.input] = _quantized(writer, given, stored, calibrated)
     integers, scale, zero = shared[layer.input]
     if layer.kind == "frames":
         integers = _windows(writer, integers, layer)
@@ -43,19 +43,19 @@ def write_product(
     )
 
 
-def _quantized(writer: Writer, given: ir.Value, stored: Stored, fixed_by: Activations | None) -> Quantized:
+def _quantized(writer: Writer, given: ir.Value, stored: Stored, calibrated: Activations | None) -> Quantized:
     divisors = 1 if stored.divisors is None else stored.divisors
     if stored.divisors is not None:
         given = writer.Mul(given, 1 / stored.divisors)
-    if fixed_by is None:
+    if calibrated is None:
         return tuple(writer.DynamicQuantizeLinear(given, _outputs=3))
-    low, high = min((fixed_by.low / divisors).min(), 0), max((fixed_by.high / divisors).max(), 0)
+    low, high = min((calibrated.low / divisors).min(), 0), max((calibrated.high / divisors).max(), 0)
     scale, zero = map(writer.constant, uint8_grid(float(low), float(high)))
     return writer.QuantizeLinear(given, scale, zero), scale, zero
 
 
 def _channels_last(writer: Writer, layer: Layer) -> ir.Value:
-    """Between two such layers, ONNX Runtime cancels the transposes."""
+    """The padded input as [batch, frames, channels]. ONNX Runtime cancels transposes between layers."""
     before, after = layer.node.attributes.get_ints("pads", [0, 0])
     frames = writer.Transpose(layer.input, perm=[0, 2, 1])
     return writer.Pad(frames, [0, before, 0, 0, after, 0]) if before or after else frames

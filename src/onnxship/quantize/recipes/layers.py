@@ -67,7 +67,7 @@ class Layer:
 
     @property
     def bias(self) -> ir.Value | None:
-        """Its third input or, after a MatMul, the constant that is added next."""
+        """The node's third input or, after a MatMul, the constant that is added next."""
         if self.end is self.node:
             return (*self.node.inputs, None)[2]
         return next(value for value in self.end.inputs if value is not self.node.outputs[0])

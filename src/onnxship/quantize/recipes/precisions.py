@@ -26,7 +26,7 @@ class Precision(StrEnum):
 
     @property
     def multiplies(self) -> bool:
-        """Whether the activations are rounded as a whole, and multiplied with the weights as integers."""
+        """Whether the activations are quantized too, with one scale, for a product in integers."""
         return self in (Precision.STATIC, Precision.DYNAMIC)
 
 
@@ -37,22 +37,24 @@ BITS = {Precision.BLOCKS_4: 4.5, Precision.BLOCKS_8: 8.5, Precision.FLOAT: 32}
 
 @dataclass(frozen=True)
 class Plan:
-    """A whole-model recipe, with the blocks that depart from it."""
+    """A whole-model recipe. For mixed precision, `overrides` holds the blocks at a higher one."""
 
     name: str
     kinds: Mapping[Kind, Precision]
-    """A kind that is not listed keeps its arithmetic, and has int8 weights."""
+    """A kind of layer that is not listed has int8 weights and computes in floats."""
     gptq: bool = False
-    """Whether weights are rounded so that their errors cancel, which takes time to work out."""
+    """Whether weights are rounded with GPTQ, which is more accurate than to the nearest but takes longer."""
     passes: tuple[str, ...] = ()
     overrides: Mapping[str, Precision] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
-        rounding = ", compensated" if self.gptq else ""
-        return (
-            f"{self.name}{rounding}, {len(self.overrides)} raised" if self.overrides else self.name + rounding
-        )
+        parts = [self.name]
+        if self.gptq:
+            parts.append("GPTQ")
+        if self.overrides:
+            parts.append(f"{len(self.overrides)} at higher precision")
+        return ", ".join(parts)
 
     def of(self, block: Block) -> Precision:
         return self.overrides.get(block.name) or self.kinds.get(block.kind, Precision.WEIGHTS)

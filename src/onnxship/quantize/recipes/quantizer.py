@@ -1,4 +1,4 @@
-"""Building the graph for a plan. What one plan needed is kept for the next."""
+"""Building the graph for a plan. The calibration and the quantized weights are kept for later plans."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from onnxship.quantize.recipes.stored import Stored, store_block
 
 
 class Quantizer:
-    """Its graphs name their weights by file, so one is written in milliseconds, into `folder`."""
+    """Its graphs refer to weight files in `folder`, so saving one there takes only milliseconds."""
 
     def __init__(self, working: Path, folder: Path, rows: Sequence[Path], threads: int) -> None:
         self.folder, self.rows, self._threads = shutil.copytree(working, folder), rows, threads
@@ -31,7 +31,7 @@ class Quantizer:
         self.blocks = find_blocks(self._graph)
         self.float_bytes = float_bytes(self._graph)
         self.check_time: Callable[[], None] = lambda: None
-        """Called between pieces of long work, which it may end by raising."""
+        """Called between slow steps. It raises an exception to stop them when time is up."""
         self._block_of = {name: block for block in self.blocks.values() for name in block.weights}
         self._last: tuple[Plan, ir.Model] | None = None
         self._stored: dict[tuple[str, Precision, bool], dict[str, Stored]] = {}
@@ -48,7 +48,7 @@ class Quantizer:
         )
 
     def stop_calibrating(self) -> None:
-        """From now on, make do with what has been gathered, and never raise for time."""
+        """Stop checking the time, and skip calibration unless it has already finished."""
         self.check_time = lambda: None
         if "calibration" not in vars(self):
             self.rows = ()
@@ -78,17 +78,17 @@ class Quantizer:
             elif layer.kind == "convolution":
                 convolutions[layer] = stored
             else:
-                # Calibration saw a split layer's whole input, whose range is far too wide for what is left.
+                # The calibrated range includes the outliers, so it is far too wide once they are split off.
                 static = precision is Precision.STATIC and not stored.outliers
-                fixed_by = self.calibration.blocks.get(block.name) if static else None
-                write_product(layer, stored, fixed_by, shared[block.name])
+                calibrated = self.calibration.blocks.get(block.name) if static else None
+                write_product(layer, stored, calibrated, shared[block.name])
         if convolutions:
             write_convolutions(model.graph, convolutions, self.calibration.ranges)
         tidy(model)
         return model
 
     def _store(self, block: Block, precision: Precision, gptq: bool) -> dict[str, Stored]:
-        """Plain int8 weights need no rows, and so can be made when time is up."""
+        """Plain int8 weights need no calibration, so they can still be made when time is up."""
         plain = precision is Precision.WEIGHTS and not (gptq or block.is_tied)
         key = block.name, precision, gptq and not block.is_tied
         if key not in self._stored:

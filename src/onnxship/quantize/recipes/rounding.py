@@ -9,7 +9,8 @@ from onnxship.core.tensors import Array
 BLOCK = 32
 COLUMNS_AT_ONCE = 64
 ROWS_AT_ONCE = 1024
-# The calibration rows are few. At 0.1, MiniLM tuned on short texts had three times the error on long ones.
+# GPTQ's damping is high because the calibration rows are few. At 0.1, MiniLM calibrated on short texts had
+# three times the error on long ones.
 DAMPING = 0.4
 
 
@@ -19,9 +20,10 @@ def row_scales(rows: Array, peak: int) -> Array:
 
 
 def block_scales(rows: Array, bits: int, importance: Array) -> Array:
-    """One for every 32 weights, with the sign that puts the largest on the grid's longer side.
+    """A scale for every 32 weights, signed so that the largest weight maps to the lowest integer.
 
-    With 4 bits, clipping that one a little is often better for all the others.
+    There is one more negative integer than positive. With 4 bits, nearby scales are tried too, since
+    clipping the largest weight a little is often better for all the others.
     """
     half, chosen = 1 << bits - 1, []
     for start in range(0, len(rows), ROWS_AT_ONCE):
@@ -50,7 +52,7 @@ def round_nearest(rows: Array, scales: Array, low: int, high: int) -> Array:
 
 
 def round_gptq(rows: Array, scales: Array, low: int, high: int, inputs: Array) -> Array:
-    """Round column by column, letting the later columns make up for the error on `inputs` (GPTQ)."""
+    """GPTQ: round column by column, letting the later columns make up for the error on `inputs`."""
     energy = np.square(inputs).sum(axis=0)
     order = np.argsort(energy, kind="stable")
     ordered = inputs[:, order]
@@ -59,13 +61,13 @@ def round_gptq(rows: Array, scales: Array, low: int, high: int, inputs: Array) -
         DAMPING * (energy[order] + np.median(energy)) + 1e-6 * energy.max() + 1e-30
     )
     factor = np.linalg.cholesky(gram)
-    # Reversed, the strongest inputs come first, and each column hears only from those before it.
+    # Reversed, the strongest inputs come first, and a column corrects only for those before it.
     feedback, order = np.ascontiguousarray((factor / np.diag(factor))[::-1, ::-1].T), order[::-1]
     columns, steps = np.ascontiguousarray(rows.T[order]), np.ascontiguousarray(scales.T)
     width = rows.shape[1] // scales.shape[1]
     integers = np.empty(columns.shape, np.int8)
     for start in range(0, len(order), COLUMNS_AT_ONCE):
-        # A column that is done holds its error.
+        # Once a column is rounded, `columns` holds its rounding error.
         targets = (
             columns[start : start + COLUMNS_AT_ONCE]
             + feedback[start : start + COLUMNS_AT_ONCE, :start] @ columns[:start]

@@ -1,6 +1,6 @@
-"""Moving a few loud channels' size from the activations into the weights (SmoothQuant), where it pays.
+"""SmoothQuant: scaling down the activations' outlier channels, and scaling up their weights to match.
 
-On every layer alike it does harm, so each block's strength comes from an estimate of its rounding noise.
+One strength for all layers loses accuracy, so each block's is chosen by an estimate of its rounding noise.
 """
 
 from __future__ import annotations
@@ -14,12 +14,12 @@ from onnxship.quantize.recipes.calibration import Activations
 
 # The percentile of the channels' peaks above which they are scaled down, and by how much of the excess.
 STRENGTHS = ((50, 0.5), (95, 0.5), (95, 0.8), (99.5, 1.0))
-# It costs one more pass over the activations, so it must at least halve the noise.
+# SmoothQuant costs one more pass over the activations, so it must cut the noise to this share.
 WORTHWHILE = 0.6
 MOST_ROWS = 256
 
 
-def smoothing(seen: Activations, weights: Sequence[Array], peak: int) -> Array | None:
+def smoothquant_divisors(seen: Activations, weights: Sequence[Array], peak: int) -> Array | None:
     """What to divide each input channel by. None if that would gain little."""
     rows = np.abs(np.concatenate([weight[:: len(weight) // MOST_ROWS + 1] for weight in weights]))
     rows = rows.reshape(len(rows), -1, len(seen.mean))

@@ -1,6 +1,6 @@
-"""Convolutions in integers, with every activation's range fixed beforehand.
+"""Convolutions in integers, with a calibrated range for every activation.
 
-Scaling activations as they come makes a convolution slower than in fp32. ONNX Runtime turns each
+Dynamic quantization makes a convolution slower than in fp32. ONNX Runtime turns each
 operator that stands between DequantizeLinear and QuantizeLinear into its integer form.
 """
 
@@ -20,7 +20,7 @@ Grids = dict[ir.Value, tuple[np.float32, np.uint8]]
 
 
 def integer_values(graph: ir.Graph, layers: Collection[Layer]) -> dict[ir.Value, ir.Value]:
-    """The values to hold in 8 bits, each with the one whose range it takes."""
+    """The values to hold in 8 bits, each mapped to the value whose calibrated range it uses."""
     convolutions = {layer.node for layer in layers}
     held = {layer.input: layer.input for layer in layers}
     for node in graph:
@@ -49,7 +49,7 @@ def write_convolutions(
 
 
 def _activated(value: ir.Value) -> ir.Value:
-    """A ReLU that follows is free: the range starts at zero."""
+    """The output of the ReLU or Clip after `value`, if any. Quantizing to its range does the clipping."""
     following = [use.node for use in value.uses()]
     clipped = len(following) == 1 and following[0].op_type in ("Relu", "Clip") and not value.is_graph_output()
     return following[0].outputs[0] if clipped else value

@@ -16,7 +16,7 @@ from onnxship.quantize.recipes.calibration import Activations
 from onnxship.quantize.recipes.layers import Block, Layer
 from onnxship.quantize.recipes.outliers import Outliers, outlier_directions
 from onnxship.quantize.recipes.precisions import Precision
-from onnxship.quantize.recipes.smoothquant import smoothing
+from onnxship.quantize.recipes.smoothquant import smoothquant_divisors
 
 # x86 without VNNI adds two uint8 x int8 products in 16 bits: 2 * 255 * 64 fits, 2 * 255 * 65 does not.
 SAFE_PEAK = 64
@@ -29,9 +29,9 @@ class Stored:
     integers: ir.TensorProtocol
     scales: Array
     shift: Array | None
-    """What the rounding takes away from the usual output, to be given back through the bias."""
+    """Bias correction: what rounding takes away from the output for the mean input."""
     divisors: Array | None = None
-    """What the input channels are divided by first."""
+    """SmoothQuant's divisor for each input channel."""
     by_row: bool = True
     """Whether the integers have a row for each output feature. Otherwise they have a column."""
     outliers: Outliers | None = None
@@ -48,7 +48,7 @@ def on_disk(folder: Path, name: str, array: Array) -> ir.TensorProtocol:
 def store_block(
     block: Block, precision: Precision, seen: Activations | None, gptq: bool, folder: Path
 ) -> dict[str, Stored]:
-    """By the name of each weight."""
+    """Quantize the block's weights, and give each under its name."""
     weights = {name: layer.rows for name, layer in block.weights.items()}
     if block.is_tied:
         return {
@@ -57,14 +57,14 @@ def store_block(
         }
     multiplies, divisors = precision.multiplies, None
     if seen and multiplies and block.kind != "convolution":
-        divisors = smoothing(seen, list(weights.values()), SAFE_PEAK)
+        divisors = smoothquant_divisors(seen, list(weights.values()), SAFE_PEAK)
     stored = {}
     for name, layer in block.weights.items():
         rows, inputs = weights.pop(name), None
         spread = np.ones(1, np.float32) if divisors is None else np.resize(divisors, rows.shape[1])
         if seen and gptq and not layer.is_grouped:
             inputs = seen.sample(rows.shape[1]) / spread
-            inputs -= inputs.mean(axis=0)  # The bias takes care of the mean.
+            inputs -= inputs.mean(axis=0)  # Bias correction already covers the mean.
         integers, scales, laid_out = _rounded(rows if divisors is None else rows * spread, precision, inputs)
         as_columns = layer.kind == "linear" or (multiplies and layer.kind == "frames")
         by_row = precision.in_blocks or not as_columns
@@ -80,7 +80,7 @@ def store_block(
 def _store_tied(
     layer: Layer, rows: Array, precision: Precision, seen: Activations | None, folder: Path
 ) -> Stored:
-    """Rounded to the nearest and laid out by row, as the lookups need it."""
+    """A tied table is rounded to the nearest and laid out by row, as its lookups need."""
     _, scales, laid_out = _rounded(rows, precision, None)
     stored = Stored(on_disk(folder, f"{layer.name}.{precision.name.lower()}", laid_out), scales, shift=None)
     directions = outlier_directions(seen.sample(rows.shape[1])) if seen else None

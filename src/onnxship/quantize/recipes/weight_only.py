@@ -1,4 +1,4 @@
-"""Small weights with float activations: int8 rows, or blocks of 32 with a scale each."""
+"""Weight-only quantization: int8 rows, or blocks of 32 with a scale each."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ INT8_ACTIVATIONS = 4
 
 
 def write_restored(layer: Layer, stored: Stored) -> None:
-    """ONNX Runtime folds Cast and Mul when it loads the file, as it would not DequantizeLinear."""
+    """Dequantize with Cast and Mul: ONNX Runtime folds those at load, but not DequantizeLinear."""
     writer = Writer(layer.node)
     weight = writer.Mul(writer.to_float(stored.integers), stored.scales if stored.by_row else stored.scales.T)
     if layer.kind == "linear":
