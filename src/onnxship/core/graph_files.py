@@ -88,7 +88,10 @@ def _save_inline(model: ir.Model, path: Path) -> None:
         file.write(shell.SerializeToString() + _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, size) + nodes)
         for head, tensor in zip(heads, weights.values(), strict=True):
             file.write(head)
-            tensor.tofile(file)
+            if isinstance(tensor, ir.ExternalTensor):
+                tensor.tofile(file)  # `tobytes` would leave the weight mapped in memory.
+            else:
+                file.write(tensor.tobytes())
 
 
 def _field(number: int, length: int) -> bytes:
