@@ -5,9 +5,12 @@ When decoding one token at a time, launching the seven takes longer than their a
 
 from __future__ import annotations
 
-import onnx_ir as ir
+from typing import Any
 
-from onnxship.core.graph_editing import CONTRIB, Writer, integers_of, producer_of, replace_value, tidy
+import onnx_ir as ir
+from onnxscript.rewriter.pattern import Pattern
+
+from onnxship.core.graph_editing import CONTRIB, Writer, integers_of, replace_value, tidy
 
 
 class FuseRotation(ir.passes.InPlacePass):
@@ -15,42 +18,38 @@ class FuseRotation(ir.passes.InPlacePass):
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         tables: dict[tuple[ir.Value, ir.Value], tuple[ir.Value, ...]] = {}
+        rotation = Pattern(_pattern, _is_rotation)
         for node in [node for node in model.graph if node.op_type == "Add"]:
-            if found := _rotation(node):
-                (x, cos, sin, half), writer = found, Writer(node)
+            if found := rotation.match(model, model.graph, node, check_nodes_are_removable=False):
+                writer, (x, cos, sin) = Writer(node), (found.bindings[name] for name in ("x", "cos", "sin"))
                 if (cos, sin) not in tables:
-                    tables[cos, sin] = _tables(writer, x, cos, sin, half)
+                    tables[cos, sin] = _tables(writer, x, cos, sin, half=x.shape[3] // 2)
                 replace_value(node.outputs[0], writer.RotaryEmbedding(x, *tables[cos, sin], _domain=CONTRIB))
         if tables:
             tidy(model)
         return ir.passes.PassResult(model, modified=bool(tables))
 
 
-def _rotation(add: ir.Node) -> tuple[ir.Value, ir.Value, ir.Value, int] | None:
-    straight, turned = (producer_of(value, "Mul") for value in add.inputs)
-    swap = turned and producer_of(turned.inputs[0], "Concat")
-    if not (straight and turned and swap and len(swap.inputs) == 2):
-        return None
-    (x, cos), sin, negation = straight.inputs, turned.inputs[1], producer_of(swap.inputs[0], "Neg")
-    if not (x and cos and sin and negation and x.shape and len(x.shape) == 4):
-        return None
-    width = x.shape[3]
+def _pattern(op: Any, x: Any, cos: Any, sin: Any) -> Any:
+    low, high = (op.Slice(x, _allow_other_inputs=True, _outputs=[name]) for name in ("low", "high"))
+    return op.Add(op.Mul(x, cos), op.Mul(op.Concat(op.Neg(high), low), sin))
+
+
+def _is_rotation(op: Any, x: ir.Value, cos: ir.Value, sin: ir.Value, low: ir.Value, high: ir.Value) -> bool:
+    width = x.shape[3] if x.shape is not None and len(x.shape) == 4 else None
     if not isinstance(width, int) or not all(_is_shared_by_heads(angles, width) for angles in (cos, sin)):
-        return None
-    half = width // 2
-    halves = _features(swap.inputs[1], x, width), _features(negation.inputs[0], x, width)
-    return (x, cos, sin, half) if halves == ((0, half), (half, width)) else None
+        return False
+    return _features(low, width) == (0, width // 2) and _features(high, width) == (width // 2, width)
 
 
 def _is_shared_by_heads(angles: ir.Value, width: int) -> bool:
     return angles.shape is not None and len(angles.shape) == 4 and angles.shape[1::2] == (1, width)
 
 
-def _features(value: ir.Value | None, x: ir.Value, width: int) -> tuple[int, int] | None:
-    """The range of the last axis, if `value` is a slice of `x`."""
-    node = producer_of(value, "Slice")
-    if node is None or node.inputs[0] is not x:
-        return None
+def _features(part: ir.Value, width: int) -> tuple[int, int] | None:
+    """The range of the last axis that a Slice's output holds."""
+    node = part.producer()
+    assert node is not None
     match [integers_of(bound) for bound in node.inputs[1:]]:
         case [[start], [end], [3 | -1]] | [[start], [end], [3 | -1], [1]]:
             return start, min(end, width)
