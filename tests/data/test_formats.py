@@ -124,6 +124,7 @@ def test_a_quote_in_a_tsv_that_quotes_nothing_swallows_no_rows(selected, saved):
         ("cp1250", "Zażółć gęślą jaźń, to był świetny film i polecam go każdemu"),
         ("cp1250", "Kiváló előadás, gyönyörű történet, nagyszerű színészek"),
         ("cp1251", "Очень хороший фильм, рекомендую всем посмотреть его вместе со своими детьми и друзьями"),  # noqa: RUF001
+        ("gb18030", "北京"),
         ("cp932", "ストーリーが最高の映画でした。家族みんなで楽しめたので、シリーズの続編も見たいです。"),
     ],
     ids=lambda value: value[:6],
@@ -132,6 +133,36 @@ def test_a_windows_code_page_is_recognised_and_named(encoding, text, selected, s
     selection = selected(saved("a.csv", table([{"text": text}]).encode(encoding)))
     assert list(pairs(selection)) == [text]
     assert selection.notes == (f"The data is not UTF-8, and was read as {encoding}.",)
+
+
+@pytest.mark.parametrize("text", ["Zoé", "£5", "“Don’t buy”", "ÉTÉ À PARIS", "Größe"])  # noqa: RUF001
+def test_a_few_words_are_taken_for_windows_1252(text, selected, saved):
+    assert list(pairs(selected(saved("a.txt", text.encode("cp1252"))))) == [text]
+
+
+@pytest.mark.parametrize("text", ["😊😊😊", "★★★☆☆", "Ã©", "a\x07b", "\x1b[31mred é", "coding: cp1251 é"])
+def test_utf_8_that_looks_garbled_is_still_utf_8(text, selected, saved):
+    selection = selected(saved("a.txt", text))
+    assert list(pairs(selection)) == [text] and not selection.notes
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+def test_the_first_accent_may_be_far_into_the_file(encoding, saved):
+    data = saved("a.txt", (f"{'plain words ' * 100}\n" * 200 + "très drôle\n").encode(encoding))
+    assert list(read_rows(data))[-1].text("text") == "très drôle"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("shift", range(4))
+def test_a_character_that_the_sample_cuts_in_two_does_not_mislead(encoding, shift, saved):
+    text = "a" * shift + "北京😊é😊 " * 9000 + "上"
+    assert [row.text("text") for row in read_rows(saved("a.txt", text.encode(encoding)))] == [text]
+
+
+@pytest.mark.parametrize("text", ["#  -*- coding: cp1251 -*-", '<meta charset="shift_jis">'])
+def test_a_row_of_utf_8_that_names_another_encoding_is_only_text(text, saved):
+    data = saved("a.txt", f"{text}\ntrès drôle\n")
+    assert [row.text("text") for row in read_rows(data)] == [text, "très drôle"]
 
 
 def test_columns_can_be_named_and_swapped(selected, saved, clean):
@@ -178,7 +209,6 @@ def test_what_was_skipped_is_counted_and_no_row_is_quoted(selected, saved):
         ("a.csv", "question,sentence\na,b\n", "--columns text=COLUMN"),
         ("a.csv", "text,label\n,1\n", "No other row can be used"),
         ("a.csv", "text,label\n", "has no rows"),
-        ("a.csv", "text\n北京\n".encode("gb18030"), "does not show which encoding"),
         ("a.csv", "text\ncafé\nnaïve\n".encode() + "drôle\n".encode("cp1252"), "Line 4 of"),
         ("a.csv", CSV.encode("utf-16")[:-1], "cut off"),
         ("a.csv", bytes(range(256)) + bytes(40), "not a text file"),

@@ -1,7 +1,8 @@
 """A YAML file as text values that know their line.
 
 YAML's own typing would read the revision 0123456 as an octal number, the version 1.10 as 1.1 and the name
-`no` as false. Here values stay text, as on the command line, and `Settings` reads them.
+`no` as false. PyYAML's `BaseLoader` keeps text, but ignores `<<` merges, lets a repeated key win silently and
+drops the line numbers. Here values stay text, as on the command line, and `Settings` parses them.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ class Item:
         return BadInput(f"{self.path}, line {self.line}: {message}")
 
     def mapping(self, what: str, _within: tuple[yaml.Node, ...] = ()) -> dict[str, Item]:
-        """The items under this one. `what` is how a message calls it."""
+        """The items under this one. `what` is this item's name in error messages."""
         if self.node.tag == NULL:
             return {}
         if not isinstance(self.node, yaml.MappingNode) or self.node in _within:
@@ -93,7 +94,7 @@ def read_document(path: Path) -> Item:
 
 
 def _fix(error: yaml.MarkedYAMLError, path: Path) -> str:
-    """Text that was pasted from a page often looks right and is not."""
+    """Advice for a syntax error. YAML pasted from a web page often has tabs, no-break spaces or fences."""
     if "\\t" in str(error.problem):
         return "Indent with spaces"
     for number, line in enumerate(path.read_text("utf-8", "replace").splitlines(), start=1):

@@ -1,4 +1,4 @@
-"""How often, and how patiently, a fault that may heal is tried again."""
+"""The delays between retries of a transient fault, which Prefect's tasks and plain commands share."""
 
 import time
 from collections.abc import Callable
@@ -13,7 +13,7 @@ RETRY_DELAYS = [1.0, 4.0, 16.0]
 
 
 def retrying(work: Callable[..., T], *args: object) -> T:
-    """For the commands that must work without a Prefect server. Flows leave this to their tasks."""
+    """Retries for commands that must work without a Prefect server, which Prefect's own retries need."""
     for delay in RETRY_DELAYS:
         try:
             return work(*args)

@@ -1,4 +1,7 @@
-"""Numbers and lists that a spreadsheet or a data frame wrote as text."""
+"""Numbers and lists that a spreadsheet or a data frame wrote as text.
+
+NumPy prints a list without commas: `ast.literal_eval` reads ['a' 'b'] as ['ab'], and refuses [1 2].
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ ITEM = re.compile(r"""\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s,'"\[\]{}]+)\s
 
 
 def number(text: str) -> float | None:
-    """None for a mark such as n/a. A ValueError for a word, and for 1,234, which could be either."""
+    """None for a placeholder such as n/a. A ValueError for a word, and for the ambiguous 1,234."""
     if text.casefold() in NO_NUMBER:
         return None
     if DECIMAL_COMMA.fullmatch(text) and not THOUSANDS.fullmatch(text):
@@ -23,10 +26,7 @@ def number(text: str) -> float | None:
 
 
 def listed(text: str) -> list[Any] | None:
-    """The items of a flat list as JSON, Python or NumPy prints it, or None if the text is no such list.
-
-    NumPy puts no commas between items, so that Python's own parser would join them into one.
-    """
+    """The items of a flat list as JSON, Python or NumPy prints it, or None if the text is no such list."""
     if not (text.startswith("[") and text.endswith("]")):
         return None
     inside, items, position = text[1:-1].strip(), [], 0

@@ -35,7 +35,7 @@ class Columns:
     """What a task reads from a row."""
 
     inputs: tuple[str, ...] = ("text",)
-    """The first is what a file or a line stands for, in data without columns."""
+    """In data without columns, each file or line fills the first input."""
     truths: tuple[str, ...] = ()
 
     @property
@@ -44,7 +44,7 @@ class Columns:
 
 
 class Matcher:
-    """Binds a task's names to one data set's columns. A name that is bound stays so for all rows."""
+    """Binds a task's names to one data set's columns. A binding holds for all later rows."""
 
     def __init__(self, columns: Columns, chosen: Mapping[str, str], *, lenient: bool = False) -> None:
         """A `lenient` matcher leaves a name unbound where several columns fit it."""

@@ -23,7 +23,7 @@ class Classes:
 
 
 class Declared(int):
-    """A label that is one of the data set's own classes. As a number, it is its place among them."""
+    """A label that is one of the data set's own classes. The integer is the class's index among them."""
 
     among: Classes
 
@@ -55,7 +55,7 @@ class LabelMatcher:
         return index
 
     def find(self, text: str) -> int | None:
-        """Exact names win over names spelt another way, and those over ids."""
+        """The class id for a text: by exact name, else by name in another spelling, else as an id."""
         if (index := self._by_name.get(text)) is None:
             index = self._by_name.get(_plain(text))
         if self._numbers_are_names:
@@ -81,13 +81,13 @@ class LabelMatcher:
 
     @cached_property
     def _numbers_are_names(self) -> bool:
-        """As in stars from 1 to 5. A CSV file cannot tell 1 from "1", so no format does."""
+        """True for classes such as stars from 1 to 5. CSV cannot tell 1 from "1", so no format does."""
         numbers = all(re.fullmatch(r"-?\d+", name) for name in self.names)
         return numbers and list(self.names) != [str(index) for index in range(len(self.names))]
 
 
 def count_unknown(unknown: Counter[str], label: str) -> None:
-    """A column of free text must not fill the memory."""
+    """Few names are kept, because a column of free text read as labels would fill the memory."""
     unknown[label[:30] if len(unknown) < MOST_NAMES_KEPT else ""] += 1
 
 

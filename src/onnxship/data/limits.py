@@ -6,7 +6,7 @@ from onnxship.core.errors import BadInput
 
 FILE_BYTES = 16 << 30
 ROW_LENGTH = 16 << 20
-"""In characters or bytes, whichever the format counts. Sound and pictures inside a file are exempt."""
+"""In characters or bytes, whichever the format counts. Audio and images embedded in a file are exempt."""
 NESTING = 32
 
 

@@ -19,7 +19,7 @@ from onnxship.core.tensors import Array
 from onnxship.data.row import Row
 
 File = Path | bytes
-"""On disk, or inside the data."""
+"""A media file's path, or its bytes if the data embeds the file."""
 
 SOUNDS = "WAV, FLAC, OGG or MP3"
 PICTURES = "JPEG, PNG or WebP"

@@ -21,7 +21,7 @@ class Reading:
         *,
         whole_rows: bool = False,
     ) -> None:
-        """`whole_rows` is for the user's own function, which may read any column and needs none of ours."""
+        """`whole_rows` is for a --preprocess function, which may read any column and requires none."""
         self.matcher = Matcher(columns or Columns(), chosen or {}, lenient=whole_rows)
         self.whole_rows = whole_rows
         self._notes: dict[str, None] = {}
@@ -32,7 +32,7 @@ class Reading:
         return self.matcher.columns.inputs[0]
 
     def wanted(self, header: Sequence[str], where: str) -> list[str]:
-        """The columns to read, where a format can leave the others alone."""
+        """The columns to read, in a format that can skip the others."""
         found = self.matcher.match(header, where).values()
         return [column for column in header if self.whole_rows or column in found]
 
@@ -53,6 +53,6 @@ class Reading:
 
     @property
     def notes(self) -> list[str]:
-        """They are published, so they name no file and quote no row."""
+        """Notes are published with the release, so they name no file and quote no row."""
         skipped = [f"Skipped {what}: {count}." for what, count in self._skipped.items() if count]
         return [*self._notes, *self.matcher.notes, *skipped]

@@ -16,7 +16,7 @@ from onnxship.data import cells, limits
 
 
 class Unusable(BadInput):
-    """A row that is skipped and counted. It is an error only if no other row is left."""
+    """A row that is skipped and counted. The run fails only if no usable row is left."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Row:
         return number if number is not None and math.isfinite(number) else None
 
     def items(self, column: str) -> list[Any] | None:
-        """A list, which a text may hold in brackets. None if the value is anything else."""
+        """The value as a list, also if written as text in brackets. None if the value is anything else."""
         value = self.get(column)
         if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
             if (items := cells.listed(value)) is None:
@@ -100,7 +100,7 @@ class Row:
         return value if isinstance(value, bytes) else self.path(column)
 
     def composed(self, column: str, text: str) -> str:
-        """In one Unicode form, so that texts which look the same are the same."""
+        """The text in Unicode form NFC, so that texts which look the same hash the same."""
         if len(text) > limits.ROW_LENGTH:
             raise limits.too_long(self.where)
         if text.isascii():

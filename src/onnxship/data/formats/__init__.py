@@ -1,1 +1,1 @@
-"""One reader a format. Each gives rows one at a time, and refuses what it could only guess at."""
+"""A reader for each format. Readers stream their rows, and refuse ambiguous input."""

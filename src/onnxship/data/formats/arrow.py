@@ -16,7 +16,7 @@ from onnxship.data.labels import Classes, Declared
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
 
-# A row may hold a whole clip, so few are in memory at once.
+# A row may hold a whole clip, so batches are small to bound the memory.
 BATCH_ROWS = 128
 
 

@@ -1,4 +1,4 @@
-"""Which reader a file gets."""
+"""Choosing a file's reader from its suffix and its first bytes."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from pathlib import Path
 
 from onnxship.core.errors import BadInput
 from onnxship.data import limits
-from onnxship.data.formats.encodings import TextFile
 from onnxship.data.formats.json_files import read_json_rows
 from onnxship.data.formats.lines import read_lines
 from onnxship.data.formats.npz import read_npz
 from onnxship.data.formats.tables import read_table
+from onnxship.data.formats.text_file import TextFile
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
 

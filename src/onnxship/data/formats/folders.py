@@ -1,4 +1,7 @@
-"""Folders: saved by `datasets`, described by a metadata file, or with a subfolder for each class."""
+"""Folders: saved by `datasets`, described by a metadata file, or with a subfolder for each class.
+
+The `datasets` library reads these layouts too, but is not a dependency.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from onnxship.data.reading import Reading
 from onnxship.data.row import Row
 
 SPLITS = ("validation", "valid", "val", "dev", "eval", "test", "train")
-"""In the order of preference: rows that the model was trained on say the least."""
+"""In the order of preference: rows that the model was trained on are the weakest test."""
 METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 MEDIA = {
     "audio": {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".au"},
@@ -90,7 +93,7 @@ def _is_among(path: Path, suffixes: set[str]) -> bool:
 
 
 def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Links are followed, unless they lead back up."""
+    """Every file below the folder. Symbolic links are followed, unless they form a cycle."""
     if (real := folder.resolve()) not in above:
         for entry in _entries(folder):
             yield from _files(Path(entry.path), (*above, real)) if entry.is_dir() else [Path(entry.path)]

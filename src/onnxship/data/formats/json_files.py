@@ -1,4 +1,8 @@
-"""JSON Lines, and JSON documents that hold rows. The content tells which it is, not the suffix."""
+"""JSON Lines, and JSON documents that hold rows. The content tells them apart, not the suffix.
+
+`pyarrow.json` turns a text that looks like a date into a timestamp, and refuses a list of rows or a column of
+both ids and names. `ijson.items` needs the key of the rows in advance, and does not limit nesting.
+"""
 
 from __future__ import annotations
 
@@ -11,14 +15,14 @@ import ijson
 
 from onnxship.core.errors import BadInput, first_line
 from onnxship.data import limits
-from onnxship.data.formats.encodings import TextFile
+from onnxship.data.formats.text_file import TextFile
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
 
 ROW_LISTS = frozenset({"data", "rows", "records", "items", "examples", "samples"})
 """The keys under which a document keeps its rows."""
 FIX = 'Write one object on each line, such as {"text": "..."}, or one list of such objects.'
-DECODER = json.JSONDecoder(strict=False)  # Scripts that join strings leave bare tabs in them.
+DECODER = json.JSONDecoder(strict=False)  # Scripts that join strings leave unescaped tabs.
 Events = Iterator[tuple[str, Any]]
 
 
@@ -83,7 +87,7 @@ def _documents(file: TextFile) -> Iterator[tuple[str, Any]]:
 
 
 class _Document:
-    """Streams the rows of a JSON document, and holds each to the limits."""
+    """Streams the rows of a JSON document, and checks each row's length and nesting."""
 
     def __init__(self, text: TextIO, file: TextFile) -> None:
         self._text, self._path = text, file.path
@@ -98,7 +102,7 @@ class _Document:
         self._rows, self._length = self._rows + 1, 0
 
     def read(self, size: int) -> bytes:
-        """What ijson calls."""
+        """ijson reads the file through this method, which stops a row that is too long."""
         chunk = self._text.read(size)
         self._length += len(chunk)
         if self._length > limits.ROW_LENGTH + size:
@@ -161,5 +165,5 @@ def _from_columns(members: dict[str, Any]) -> list[dict[str, Any]] | None:
 
 
 def _are_words(tokens: object) -> bool:
-    """The tokens and tags of one sentence are lists of one length too."""
+    """One sentence's tokens and tags are lists of equal length, and must not be taken for columns."""
     return isinstance(tokens, list) and all(isinstance(token, str) for token in islice(tokens, 1))

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from onnxship.core.errors import BadInput
-from onnxship.data.formats.encodings import TextFile
 from onnxship.data.formats.tables import find_header, read_table
+from onnxship.data.formats.text_file import TextFile
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
 
@@ -16,7 +16,7 @@ TAGGED_WORD = re.compile(r"\S+(\s+\S+){0,3}\s+(O|[BIES]-\w+)")
 
 
 def read_lines(file: TextFile, reading: Reading) -> Iterator[Row]:
-    """Excel saves "Unicode Text" as a table with this suffix, so a header makes it one."""
+    """A .txt file with a header is read as a table, because Excel saves "Unicode Text" that way."""
     header = find_header(file, reading)
     if header and _is_table(header.cells, header.delimiter, reading):
         yield from read_table(file, reading)
@@ -31,7 +31,7 @@ def read_lines(file: TextFile, reading: Reading) -> Iterator[Row]:
 
 
 def _is_table(cells: list[str], delimiter: str, reading: Reading) -> bool:
-    """A sentence such as "Review, please" is no header."""
+    """A sentence such as "Review, please" has a comma and a column name, but is not a header."""
     return len(cells) > 1 and (delimiter == "\t" or len(reading.matcher.candidates(cells)) > 1)
 
 

@@ -1,4 +1,7 @@
-"""NumPy archives: each array is a column, and its first axis runs over the rows."""
+"""NumPy archives: each array is a column, and its first axis runs over the rows.
+
+`numpy.load` reads an archive's array into memory whole, even with `mmap_mode`, so the rows are streamed here.
+"""
 
 from __future__ import annotations
 
@@ -58,7 +61,7 @@ def _rows(
 
 
 def _column(file: IO[bytes], where: str) -> tuple[int | None, Iterator[Any]]:
-    """The number of entries, and the entries. `numpy.load` would read the whole array."""
+    """The number of entries, or None for a scalar that every row shares, and the entries."""
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, by_column, dtype = read_header(file)
     if dtype.hasobject:
@@ -86,7 +89,7 @@ def _column(file: IO[bytes], where: str) -> tuple[int | None, Iterator[Any]]:
 
 
 def _plain(entry: Any, name: str | None) -> Any:
-    """Python's own types, but for samples and pixels."""
+    """The entry in Python's own types. Audio samples and pixels stay arrays."""
     if name in ("audio", "image") and entry.ndim:
         return entry
     if entry.dtype.kind == "S":

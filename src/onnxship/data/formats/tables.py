@@ -1,4 +1,8 @@
-"""CSV and TSV, as spreadsheets and scripts write them."""
+"""CSV and TSV, as spreadsheets and scripts write them, parsed by the `csv` module.
+
+`pyarrow.csv` lets an unclosed quote swallow the following rows without an error. `csv.Sniffer` finds no
+delimiter in a table of one column, or in one with a title above its header.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ from itertools import chain, islice, pairwise
 
 from onnxship.core.errors import BadInput
 from onnxship.data import limits
-from onnxship.data.formats.encodings import TextFile
+from onnxship.data.formats.text_file import TextFile
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
 

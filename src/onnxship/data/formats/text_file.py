@@ -1,0 +1,87 @@
+"""A text file, streamed in the encoding that chardet finds for it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import TextIO
+
+import chardet
+
+from onnxship.core.errors import BadInput
+from onnxship.data import limits
+from onnxship.data.reading import Reading
+
+WINDOWS_PAGES = [*(f"cp{page}" for page in (874, 932, 949, 950, *range(1250, 1258))), "gb18030"]
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", *WINDOWS_PAGES]
+# A few words fit several code pages about equally well, and this one is by far the most common.
+HEAD_START = {"cp1252": 0.02}
+SAMPLE_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    encoding: str
+
+    @classmethod
+    def of(cls, path: Path, reading: Reading) -> TextFile:
+        sample = _sample(path)
+        guesses = chardet.detect_all(
+            sample, ignore_threshold=True, include_encodings=ENCODINGS, compat_names=False
+        )
+        best = max(
+            guesses, key=lambda guess: guess["confidence"] + HEAD_START.get(guess["encoding"] or "", 0)
+        )
+        # chardet names no encoding for a text with control characters.
+        encoding = best["encoding"] or "utf-8"
+        if not encoding.startswith(("ascii", "utf")):
+            _refuse_damaged_utf8(path, sample)
+            reading.note(f"The data is not UTF-8, and was read as {encoding}.")
+        return cls(path, encoding)
+
+    @contextmanager
+    def open(self) -> Iterator[TextIO]:
+        try:
+            with self.path.open(encoding=self.encoding) as file:
+                yield file
+        except UnicodeError:
+            raise BadInput(
+                f"{self.path} is not a text file, is cut off, or changes its encoding from {self.encoding}. "
+                'Check its name, or save it again as UTF-8, which Excel calls "CSV UTF-8".'
+            ) from None
+
+    def lines(self) -> Iterator[str]:
+        """The lines with their ends, and without the byte-order marks of files that were joined."""
+        with self.open() as file:
+            for number, line in enumerate(iter(lambda: file.readline(limits.ROW_LENGTH + 1), ""), start=1):
+                if len(line) > limits.ROW_LENGTH:
+                    raise limits.too_long(self.line(number))
+                yield line.lstrip("\ufeff")
+
+    def line(self, number: int) -> str:
+        return f"Line {number} of {self.path}"
+
+
+def _sample(path: Path) -> bytes:
+    """The first bytes that go beyond ASCII, however far in, since only those tell encodings apart."""
+    with path.open("rb") as file:
+        first = file.read(SAMPLE_BYTES)
+        blocks = chain([first], iter(lambda: file.read(SAMPLE_BYTES), b""))
+        return next((block + file.read(SAMPLE_BYTES) for block in blocks if not block.isascii()), first)
+
+
+def _refuse_damaged_utf8(path: Path, sample: bytes) -> None:
+    """One bad line must not have all the others read in a code page, which would garble them."""
+    text = sample.decode(errors="replace")
+    if len(re.findall(r"[^\0-\x7f\ufffd]", text)) > text.count("\ufffd"):
+        with path.open(encoding="utf-8", errors="replace") as file:
+            number = next((n for n, line in enumerate(file, start=1) if "\ufffd" in line), 1)
+        raise BadInput(
+            f"Line {number} of {path} is not UTF-8, though other text in the file is. "
+            "Correct that line, or save the whole file as UTF-8."
+        )
