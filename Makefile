@@ -19,12 +19,13 @@ test: $(READY)
 test-slow: $(READY)
 	$(BIN)/pytest -m slow -rsP
 
-# mypy does not follow the mapping in pyproject.toml, so it reads the package put together as it installs.
+# mypy and import-linter do not follow the mapping in pyproject.toml, so they read the package put together as it installs.
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed
 	cp -R src/onnxship build/typed/ && cp -R flows tasks deployments build/typed/onnxship/
+	PYTHONPATH=build/typed $(BIN)/lint-imports --no-cache
 	$(BIN)/mypy build/typed/onnxship
 
 $(READY): pyproject.toml constraints.txt

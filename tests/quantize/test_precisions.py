@@ -9,10 +9,11 @@ import onnx_ir as ir
 import pytest
 
 from onnxship.core.graph_files import save_graph, weight_bytes
-from onnxship.quantize.recipes.half import range_figure, to_half
+from onnxship.quantize.recipes.half import to_half
 from onnxship.quantize.recipes.precisions import Plan, Precision
 from onnxship.quantize.recipes.quantizer import Quantizer
 from onnxship.quantize.search.starting_plans import BLOCKWISE, FOUR_BIT, INT8, WEIGHT_ONLY
+from onnxship.verify.verifier import range_figure
 from support.graphs import graph, normal, operators, relative_error, run, saved_with_cases
 
 DYNAMIC, STATIC, _ = INT8

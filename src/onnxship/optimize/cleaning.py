@@ -11,7 +11,7 @@ from onnxscript.rewriter import RewritePass
 
 from onnxship.optimize.passes.gelu_order import ReorderGelu
 from onnxship.optimize.passes.grouped_attention import StackQueryHeads
-from onnxship.optimize.passes.interface import RemoveUnusedInputs
+from onnxship.optimize.passes.provenance import RemoveProvenance
 from onnxship.optimize.passes.rms_norm import DivideByRoot
 from onnxship.optimize.passes.spare_state import DropSpareState
 from onnxship.optimize.passes.split_attention import SplitCrossAttention
@@ -19,16 +19,12 @@ from onnxship.optimize.passes.split_attention import SplitCrossAttention
 RULES = (DropSpareState, SplitCrossAttention, StackQueryHeads, DivideByRoot, ReorderGelu)
 
 
-class RemoveProvenance(ir.passes.InPlacePass):
-    """Exporters leave stack traces, and with them local paths, all over the graph."""
-
+class RemoveUnusedInputs(ir.passes.InPlacePass):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        common.ClearMetadataAndDocStringPass()(model)
-        for graph in model.graphs():
-            made = (value for node in graph for value in node.outputs)
-            for value in (*graph.inputs, *graph.initializers.values(), *made):
-                value.metadata_props.clear()
-        return ir.passes.PassResult(model, modified=True)
+        unused = [value for value in model.graph.inputs if not value.uses() and not value.is_graph_output()]
+        for value in unused:
+            model.graph.inputs.remove(value)
+        return ir.passes.PassResult(model, modified=bool(unused))
 
 
 class NameDerivedWeights(ir.passes.InPlacePass):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxship.core import progress
@@ -38,3 +39,18 @@ def watch(
     for path in progress.track(cases, "watching the activations"):
         outputs = session(read_case(path).inputs)
         yield {name: outputs[output] for output, name in watched.items()}
+
+
+def largest_values(source: Path, dtype: ir.DataType, cases: Sequence[Path], threads: int) -> dict[str, float]:
+    graph = ir.load(source).graph
+    values = (*graph.inputs, *(value for node in graph for value in node.outputs))
+    peaks = {str(value.name): 0.0 for value in values if value.dtype == dtype and value.name}
+
+    def peak(writer: Writer, value: ir.Value) -> ir.Value:
+        return writer.ReduceMax(writer.Abs(writer.to_float(value)), keepdims=0)
+
+    for seen in watch(source, list(peaks), cases, threads, peak):
+        peaks = {
+            name: max(most, float(np.nan_to_num(seen[name], nan=np.inf))) for name, most in peaks.items()
+        }
+    return peaks

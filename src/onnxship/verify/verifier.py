@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import onnx
+import onnx_ir as ir
 
 from onnxship.core.errors import tolerated
 from onnxship.core.graph_files import files_of
@@ -19,8 +21,8 @@ from onnxship.export.record import Export
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import PROBES
 from onnxship.gate.judge import Change, Finding, judge
-from onnxship.quantize.recipes.half import range_figure
 from onnxship.quantize.record import Candidate
+from onnxship.runtimes.activations import largest_values
 from onnxship.runtimes.fit import misfit
 from onnxship.runtimes.runner import Runner
 from onnxship.verify.record import VerifySettings
@@ -127,3 +129,17 @@ class Verifier:
 
 def _noted(figure: Figure, note: str) -> Figure:
     return figure.model_copy(update={"note": f"{note}; {figure.note}" if figure.note else note})
+
+
+def range_figure(file: Path, cases: Sequence[Path], threads: int) -> Figure:
+    """The largest fp16 activation on `cases`, as a share of what fp16 holds."""
+    peaks = largest_values(file, ir.DataType.FLOAT16, cases, threads)
+    share = max(peaks.values(), default=0) / float(np.finfo(np.float16).max)
+    return Figure(
+        name="fp16_range",
+        output="activations",
+        value=min(share, 1e9),
+        count=len(cases),
+        unit="batches",
+        at_most=1,
+    )

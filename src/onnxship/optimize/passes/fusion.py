@@ -10,7 +10,7 @@ from onnx_ir.passes import common
 from onnxscript.rewriter.ort_fusions import mha, mha_scale, sdpa, sdpa_via_mha, shape_optimization
 
 from onnxship.core.graph_editing import append_to
-from onnxship.optimize.cleaning import RemoveProvenance
+from onnxship.optimize.passes.provenance import RemoveProvenance
 
 
 def fuse(model: ir.Model) -> int:

@@ -15,9 +15,8 @@ import onnx
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import Writer, array_of, constant_of, replace_value, tidy
-from onnxship.core.manifest import Figure
 from onnxship.quantize.recipes.stored import on_disk
-from onnxship.runtimes.activations import watch
+from onnxship.runtimes.activations import largest_values
 
 HALF = np.finfo(np.float16)
 HEADROOM = 4
@@ -57,35 +56,6 @@ def to_half(source: Path, cases: Sequence[Path], threads: int) -> tuple[ir.Model
             replace_value(old, restored if old.dtype == ir.DataType.FLOAT else new)
     tidy(model)
     return model, out_of_range
-
-
-def range_figure(file: Path, cases: Sequence[Path], threads: int) -> Figure:
-    """The largest fp16 activation on `cases`, as a share of what fp16 holds."""
-    peaks = largest_values(file, ir.DataType.FLOAT16, cases, threads)
-    share = max(peaks.values(), default=0) / float(HALF.max)
-    return Figure(
-        name="fp16_range",
-        output="activations",
-        value=min(share, 1e9),
-        count=len(cases),
-        unit="batches",
-        at_most=1,
-    )
-
-
-def largest_values(source: Path, dtype: ir.DataType, cases: Sequence[Path], threads: int) -> dict[str, float]:
-    graph = ir.load(source).graph
-    values = (*graph.inputs, *(value for node in graph for value in node.outputs))
-    peaks = {str(value.name): 0.0 for value in values if value.dtype == dtype and value.name}
-
-    def peak(writer: Writer, value: ir.Value) -> ir.Value:
-        return writer.ReduceMax(writer.Abs(writer.to_float(value)), keepdims=0)
-
-    for seen in watch(source, list(peaks), cases, threads, peak):
-        peaks = {
-            name: max(most, float(np.nan_to_num(seen[name], nan=np.inf))) for name, most in peaks.items()
-        }
-    return peaks
 
 
 def _carrying_activations(graph: ir.Graph) -> list[ir.Node]:

@@ -1,0 +1,55 @@
+"""A new task and a new runtime are one file each, put into an unchanged copy of the package."""
+
+import json
+import shutil
+from importlib import import_module
+from pathlib import Path
+
+import transformers
+
+from support import checkpoints
+from support.nights import onnxship
+from support.steps import run_card_example
+
+EXTENSIONS = Path(__file__).with_name("support") / "extensions"
+
+
+def copy_package(site):
+    for name in ("onnxship", "onnxship.deployments", "onnxship.flows", "onnxship.tasks"):
+        shutil.copytree(import_module(name).__path__[0], site / name.replace(".", "/"))
+    return site / "onnxship"
+
+
+def test_a_task_and_a_runner_are_each_added_in_one_file(server, tmp_path):
+    checkpoints.save_text(
+        transformers.BertForNextSentencePrediction(checkpoints.bert_config()), tmp_path / "pairs"
+    )
+    package = copy_package(tmp_path / "site")
+    shutil.copy(EXTENSIONS / "next_sentence.py", package / "pipelines")
+    shutil.copy(EXTENSIONS / "stand_in.py", package / "runtimes/targets")
+    options = (
+        "--target",
+        "stand-in",
+        "--max-samples",
+        16,
+        "--threads",
+        1,
+        "--out",
+        tmp_path / "out",
+        "--json",
+    )
+
+    done = onnxship(
+        "run", tmp_path / "pairs", *options, PYTHONPATH=package.parent, OPENED_FILES=tmp_path / "log"
+    )
+
+    manifest = json.loads(done.stdout)["manifest"]
+    fp32, int8 = manifest["graphs"][0]["variants"]
+    assert manifest["task"] == "next-sentence-prediction" and "any real runtime" in manifest["untested"]
+    assert fp32["released"] and run_card_example(tmp_path / "out")["outputs"]["logits"].shape == (1, 2)
+    # The search found a file that fits, and the gate met the runner's fault in it.
+    assert any(trial["chosen"] and trial["budget_used"] < 100 for trial in int8["recipe"]["search"]["trials"])
+    assert not int8["released"] and int8["figures"][0]["value"] == 0
+    opened = (tmp_path / "log").read_text().split()
+    # After the search, the fp32 file is opened for the gate, the test vectors and the benchmark.
+    assert "trial.onnx" in opened and opened.count("model.onnx") == 3
