@@ -18,8 +18,8 @@ from measuring import (
 )
 from peer_files import OPTIMUM_FP32
 
-from onnxship.core.kv_cache import PAST, PRESENT
 from onnxship.core.machine import describe_machine
+from onnxship.core.tensors import PAST, PRESENT
 from onnxship.gate import wording
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import read_case

@@ -4,20 +4,22 @@ from prefect import flow
 
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.store import in_use
-from onnxship.publish.plan import Plan
+from onnxship.publish.plan import ReleasePlan
 from onnxship.release.assembly import Results, staged_release
 from onnxship.release.assets import copy_to_app
 from onnxship.release.result import Release
 from onnxship.settings import Settings
 from onnxship.tasks.artifacts import show_release, tracked
-from onnxship.tasks.benchmark import benchmark
-from onnxship.tasks.export import export
-from onnxship.tasks.graph_optimize import graph_optimize
-from onnxship.tasks.hub_upload import hub_upload
 from onnxship.tasks.isolation import running_steps
-from onnxship.tasks.load_checkpoint import load_checkpoint
-from onnxship.tasks.quantize import quantize
-from onnxship.tasks.verify import verify
+from onnxship.tasks.steps import (
+    benchmark,
+    export,
+    graph_optimize,
+    hub_upload,
+    load_checkpoint,
+    quantize,
+    verify,
+)
 
 FLOW_NAME = "ship-model"
 
@@ -34,7 +36,7 @@ def release_model(settings: Settings) -> Release:
         return release
 
 
-def _build(checkpoint: Checkpoint, plan: Plan, settings: Settings) -> Release:
+def _build(checkpoint: Checkpoint, plan: ReleasePlan, settings: Settings) -> Release:
     exported = export(checkpoint, settings)
     optimized = graph_optimize(exported, settings)
     candidates = quantize(exported, optimized, settings)

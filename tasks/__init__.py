@@ -1,1 +1,1 @@
-"""The seven steps as Prefect tasks: retries and artifacts, and nothing else."""
+"""Prefect tasks: retries, artifacts and child processes around the steps, and nothing else."""

@@ -17,7 +17,7 @@ from onnxship.core import progress
 from onnxship.core.errors import GateRefused
 from onnxship.core.hashing import hash_value
 from onnxship.core.manifest import Evidence, Verdict
-from onnxship.gate.evidence import describe_evidence
+from onnxship.gate.wording import describe_evidence
 from onnxship.release import tables
 from onnxship.release.result import Release
 from onnxship.verify.record import Verified

@@ -5,8 +5,7 @@ import math
 import pytest
 
 from onnxship.core.errors import BadInput, GateRefused, TransientFault
-from onnxship.publish.history import list_releases
-from onnxship.publish.history_table import history_table
+from onnxship.publish.history import history_table, list_releases
 from onnxship.publish.holds import HOLDS
 from onnxship.publish.recheck import recheck
 from onnxship.publish.rollback import choose_release, restore_release

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from onnxship.core.manifest import Manifest
-from onnxship.release.report import html_report
+from onnxship.release.pages import html_report
 from onnxship.verify.vectors import Vectors
 
 FORMATS = Path(__file__).with_name("formats")

@@ -2,7 +2,7 @@ from html.parser import HTMLParser
 
 from onnxship.data import builtin
 from onnxship.gate.judge import Change
-from onnxship.release.report import html_report
+from onnxship.release.pages import html_report
 from support.steps import Steps, contents, write_rows
 
 MARKUP = "<script>alert(1)</script><img src=x>"

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from onnxship.checkpoint.card import declared_license
 from onnxship.checkpoint.origin import locate
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.checkpoint.saved_model import fingerprint
+from onnxship.checkpoint.saved_model import declared_license, fingerprint
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_file, hash_value, walk

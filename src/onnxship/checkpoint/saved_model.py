@@ -8,14 +8,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnxship.checkpoint.card import declared_license
-from onnxship.checkpoint.origin import Origin, untrusted_code
+from onnxship.checkpoint.forms.adapter import is_adapter, merge_adapter
+from onnxship.checkpoint.forms.assembly import with_processor
+from onnxship.checkpoint.forms.quantized import refuse_quantized
+from onnxship.checkpoint.forms.state_dict import rewrite_state_dict
+from onnxship.checkpoint.forms.trainer import choose_checkpoint
+from onnxship.checkpoint.origin import Origin, locate, untrusted_code
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.checkpoint.source import open_source
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_file, hash_value
-from onnxship.core.manifest import Evidence, Source
+from onnxship.core.manifest import README, Evidence, Source
 from onnxship.core.model_files import CONFIGS, companion_files, matching, read_json, weight_files
+from onnxship.hub.readme import read_front_matter
 from onnxship.settings import Settings
 from onnxship.settings.records import UserFiles
 
@@ -107,3 +111,21 @@ def _named_code(folder: Path) -> set[str]:
         for module, imported in RELATIVE_IMPORT.findall((folder / name).read_text(errors="replace")):
             waiting += [module] if module else re.findall(r"\w+", imported)
     return found
+
+
+def declared_license(folder: Path) -> str | None:
+    try:
+        card = (folder / README).read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        return None
+    declared = read_front_matter(card).get("license")
+    return str(declared[0] if isinstance(declared, list) else declared) if declared else None
+
+
+def open_source(settings: Settings) -> Origin:
+    """A plain checkpoint is used where it lies. Any other form is written into the store as a plain one."""
+    found = choose_checkpoint(locate(settings.source, settings.revision))
+    refuse_quantized(found)
+    if is_adapter(found, settings):
+        return merge_adapter(found, settings)
+    return rewrite_state_dict(found, settings) or with_processor(found, settings)

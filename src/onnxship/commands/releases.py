@@ -31,8 +31,7 @@ def verify(release: str, revision: str | None) -> None:
 def releases(repo: str, last: int, as_json: bool) -> None:
     """List the releases of REPO, the newest first."""
     from onnxship.commands.terminal import print_table
-    from onnxship.publish.history import list_releases
-    from onnxship.publish.history_table import history_table
+    from onnxship.publish.history import history_table, list_releases
 
     with _calling("releases") as call:
         found = call(list_releases, repo, last)

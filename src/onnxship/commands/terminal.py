@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 
 from onnxship.core import progress
-from onnxship.gate.evidence import describe_evidence
+from onnxship.gate.wording import describe_evidence
 from onnxship.hub.published import Published
 from onnxship.release import tables
 from onnxship.release.result import Release

@@ -1,11 +1,15 @@
-"""Arrays, and the things that answer them."""
+"""Arrays, the things that answer them, and the names that transformers.js gives a KV cache's tensors."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from numpy.typing import NDArray
+
+PAST, PRESENT = "past_key_values", "present"
 
 Array = NDArray[Any]
 Tensors = dict[str, Array]
@@ -13,3 +17,9 @@ Model = Callable[[Tensors], Tensors]
 """One graph, ready to run: a session of some runtime, or a PyTorch module."""
 Models = Callable[[str], Model]
 """Opens a graph by its name."""
+
+
+@cache
+def is_encoder_cache(name: str | None) -> bool:
+    """Whether a tensor holds keys or values of the encoder's states."""
+    return bool(re.fullmatch(rf"(({PAST}|{PRESENT})\.)?\d+\.encoder\.(key|value)", name or ""))

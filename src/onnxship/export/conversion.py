@@ -16,9 +16,8 @@ from onnxship.core.errors import ExportFailed, tolerated
 from onnxship.core.graph_files import save_graph
 from onnxship.core.tensors import Tensors
 from onnxship.export.axes import Axes
-from onnxship.export.failures import explain_failure
 from onnxship.export.network import Exportable, Network
-from onnxship.export.routes import routes_for
+from onnxship.export.routes import explain_failure, routes_for
 from onnxship.gate.cases import Cases, read_case
 from onnxship.gate.judge import probe
 from onnxship.runtimes.runner import Runner

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 import torch
+import torch.fx
 from torch import Tensor, nn
 
+from onnxship.core.errors import causes, first_line
 from onnxship.core.tensors import Tensors
 from onnxship.export.axes import Axes
 from onnxship.export.network import Network, as_torch
@@ -89,3 +92,26 @@ def torchscript_export(network: Network, example: Tensors, axes: Axes, opset: in
 
 def _dynamic(axes: dict[int, str]) -> dict[int, object]:
     return dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
+
+
+def explain_failure(error: BaseException) -> str:
+    chain = list(causes(error))
+    nodes = [
+        value
+        for cause in chain
+        for frame, _ in traceback.walk_tb(cause.__traceback__)
+        if isinstance(value := frame.f_locals.get("node"), torch.fx.Node)
+        and value.meta.get("nn_module_stack")
+    ]
+    if not nodes:
+        return first_line(chain[-1])
+    path, kind = list(nodes[-1].meta["nn_module_stack"].values())[-1]
+    holder = ".".join(_without_wrappers(path.split("."))) or "the top module"
+    return (
+        f"the operator {nodes[-1].target} in {holder} ({str(kind).rpartition('.')[2]}) cannot be exported: "
+        f"{first_line(chain[-1])[:120]}"
+    )
+
+
+def _without_wrappers(path: list[str]) -> list[str]:
+    return _without_wrappers(path[1:]) if path[:1] == ["module"] else path

@@ -1,8 +1,10 @@
-"""Figures in words, the same in every view."""
+"""Figures and their evidence in words, the same in every view."""
 
 import re
 
-from onnxship.core.manifest import Figure
+from onnxship.core.manifest import Evidence, Figure
+
+FEW_ROWS = 30
 
 RATES = re.compile(r".*(agreement|accuracy|_f1)")
 SHARES = re.compile(
@@ -52,3 +54,19 @@ def _is_share(figure: Figure) -> bool:
     if RATES.fullmatch(figure.name):
         return all((value or 0) <= 1 for value in (figure.value, figure.reference, figure.at_least))
     return bool(SHARES.fullmatch(figure.name))
+
+
+def weak_evidence(evidence: Evidence) -> list[str]:
+    if evidence.builtin:
+        return ["The evidence is weak: only built-in samples were used. Pass your own with --data."]
+    if evidence.held_out < FEW_ROWS and not evidence.exhaustive:
+        return [f"The evidence is weak: the verdict rests on {evidence.held_out} of your rows. Pass more."]
+    return []
+
+
+def describe_evidence(evidence: Evidence) -> str:
+    if evidence.exhaustive:
+        return f"Checked against PyTorch on every one of the {evidence.rows} rows."
+    rows = "built-in samples" if evidence.builtin else f"rows (of {evidence.rows} in the data)"
+    checked = f"Checked against PyTorch on {evidence.held_out} held-out {rows}."
+    return " ".join([checked, *weak_evidence(evidence)])

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from huggingface_hub.errors import RevisionNotFoundError
 
 from onnxship.core.errors import BadInput
-from onnxship.core.manifest import MANIFEST
+from onnxship.core.manifest import MANIFEST, Figure
+from onnxship.gate import wording
 from onnxship.hub.client import hub_api
 from onnxship.hub.faults import translated_errors
 from onnxship.hub.published import PastRelease
@@ -16,6 +17,7 @@ from onnxship.hub.tree import Tree
 from onnxship.publish.holds import Holds
 from onnxship.publish.ingredients import ingredients_of
 from onnxship.publish.tags import release_tags, tag_of
+from onnxship.release import tables
 
 
 @contextmanager
@@ -78,3 +80,28 @@ def previous_release(head: Tree) -> Tree | None:
         if tree.manifest and tag_of(tree) != live and not holds.on(ingredients_of(tree.manifest)):
             return tree
     return None
+
+
+def history_table(releases: list[PastRelease]) -> tables.Table:
+    """One line a release, with the figures of its recommended file."""
+    rows = []
+    for release in releases:
+        manifest, source = release.manifest, release.manifest.source
+        verdict = next(verdict for verdict in manifest.verdicts if verdict.file == manifest.recommended)
+        labelled = [figure for figure in verdict.figures if figure.reference is not None]
+        rows.append(
+            {
+                "Tag": release.tag,
+                "State": "live" if release.live else "held" if release.held else "",
+                "Source": f"{source.name} at {(source.revision or source.fingerprint)[:12]}",
+                "Recommended": verdict.file.removeprefix("onnx/"),
+                "Figures": ", ".join(map(_brief, verdict.figures[:1] + labelled[:1])),
+                "Size": tables.megabytes(verdict.size_bytes),
+                "p50": f"{verdict.timing.p50_ms:.4g} ms" if verdict.timing else "",
+            }
+        )
+    return rows
+
+
+def _brief(figure: Figure) -> str:
+    return f"{figure.name} {wording.number(figure, figure.value)} ({figure.count} {figure.unit})"

@@ -27,7 +27,7 @@ UPGRADE_ALONE = (
 )
 
 
-class Plan(BaseModel):
+class ReleasePlan(BaseModel):
     standing: Release | None = None
     """The release that is in the folder now, if there is nothing to build."""
     reasons: list[str] = []
@@ -39,7 +39,7 @@ class Plan(BaseModel):
         return release.model_copy(update={"reasons": self.reasons, "warnings": warnings})
 
 
-def make_plan(checkpoint: Checkpoint, settings: Settings) -> Plan:
+def make_plan(checkpoint: Checkpoint, settings: Settings) -> ReleasePlan:
     """With a repo, that is the record: a folder that lacks the live release gets it by download."""
     wanted = ingredients(checkpoint.source, checkpoint.fingerprints, library_versions())
     if not settings.push:
@@ -54,22 +54,22 @@ def make_plan(checkpoint: Checkpoint, settings: Settings) -> Plan:
     with translated_errors(f"compare with {settings.push}", denied=cannot_write(settings.push)):
         api = hub_api()
         if (repo := find_repo(api, settings.push)) is None:
-            return Plan(reasons=["new"], publish=True)
+            return ReleasePlan(reasons=["new"], publish=True)
         title = commit_title(checkpoint.source, wanted, settings)
         return _against_repo(Tree(api, settings.push, repo.sha), wanted, title, settings)
 
 
-def _against_folder(wanted: Ingredients, settings: Settings) -> Plan:
+def _against_folder(wanted: Ingredients, settings: Settings) -> ReleasePlan:
     local = read_manifest(settings.folder)
     reasons = _reasons(local, wanted, settings)
     if local and not reasons:
         if not altered_files(settings.folder, local):
             return _stands("unchanged", local, None, settings)
         reasons = ["damaged"]
-    return Plan(reasons=reasons)
+    return ReleasePlan(reasons=reasons)
 
 
-def _against_repo(live: Tree, wanted: Ingredients, title: str, settings: Settings) -> Plan:
+def _against_repo(live: Tree, wanted: Ingredients, title: str, settings: Settings) -> ReleasePlan:
     from onnxship.publish.holds import Holds, explain_hold
     from onnxship.publish.mirror import mirror
     from onnxship.publish.tags import tagged
@@ -92,13 +92,13 @@ def _against_repo(live: Tree, wanted: Ingredients, title: str, settings: Setting
         verified = _against_folder(wanted, settings).standing
         if verified:
             return _stands("unchanged", verified.manifest, None, settings, UPGRADE_ALONE)
-        return Plan(reasons=reasons, warnings=[UPGRADE_ALONE])
+        return ReleasePlan(reasons=reasons, warnings=[UPGRADE_ALONE])
 
     waiting = settings.pull_request and not settings.force and _proposed_before(live, title, settings)
-    return waiting or Plan(reasons=reasons, publish=True)
+    return waiting or ReleasePlan(reasons=reasons, publish=True)
 
 
-def _proposed_before(live: Tree, title: str, settings: Settings) -> Plan | None:
+def _proposed_before(live: Tree, title: str, settings: Settings) -> ReleasePlan | None:
     """A closed pull request counts too: opening it again each night would overrule its reviewer."""
     from onnxship.hub.tree import Tree
     from onnxship.publish.mirror import mirror
@@ -128,7 +128,7 @@ def _stands(
     published: Published | None,
     settings: Settings,
     *warnings: str,
-) -> Plan:
+) -> ReleasePlan:
     release = Release(
         status=status,
         folder=settings.folder,
@@ -137,4 +137,4 @@ def _stands(
         manifest=manifest,
         warnings=list(warnings),
     )
-    return Plan(standing=release)
+    return ReleasePlan(standing=release)

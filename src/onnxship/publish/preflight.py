@@ -3,7 +3,7 @@
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.checkpoint.step import load_checkpoint
 from onnxship.export.audit import audit
-from onnxship.publish.plan import Plan, make_plan
+from onnxship.publish.plan import ReleasePlan, make_plan
 from onnxship.publish.step import check_push
 from onnxship.release.folder import check_folder
 from onnxship.settings import Settings
@@ -17,6 +17,6 @@ def preflight(settings: Settings) -> Checkpoint:
     return checkpoint
 
 
-def load_and_plan(settings: Settings) -> tuple[Checkpoint, Plan]:
+def load_and_plan(settings: Settings) -> tuple[Checkpoint, ReleasePlan]:
     checkpoint = preflight(settings)
     return checkpoint, make_plan(checkpoint, settings)

@@ -19,9 +19,8 @@ from onnxship.hub.published import Published
 from onnxship.hub.readme import merge_readme
 from onnxship.optimize.record import Optimized
 from onnxship.quantize.record import Candidates
-from onnxship.release.card import model_card
 from onnxship.release.folder import replacing
-from onnxship.release.report import html_report, local_report
+from onnxship.release.pages import html_report, local_report, model_card
 from onnxship.release.result import Release
 from onnxship.settings import Settings
 from onnxship.verify.record import Verified

@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from onnxship.core.graph_files import files_of, sidecar_of
-from onnxship.core.kv_cache import is_encoder_cache
+from onnxship.core.tensors import is_encoder_cache
 from onnxship.runtimes import versions
 from onnxship.runtimes.target import Target
 

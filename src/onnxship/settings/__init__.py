@@ -13,11 +13,10 @@ from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import Machine
 from onnxship.settings.base import AbsolutePath, option, trait
 from onnxship.settings.files import FileOptions
+from onnxship.settings.inputs import SampleOptions, SubjectOptions
 from onnxship.settings.publishing import PublishingOptions
-from onnxship.settings.samples import SampleOptions
 from onnxship.settings.search import SearchOptions
 from onnxship.settings.source import SourceOptions
-from onnxship.settings.subject import SubjectOptions
 from onnxship.settings.target import TargetOptions
 
 

@@ -12,7 +12,7 @@ from onnxship.core.manifest import Source, Verdict
 from onnxship.core.store import run_step
 from onnxship.core.variants import DEFAULT_VARIANTS
 from onnxship.export.record import Export
-from onnxship.gate.evidence import weak_evidence
+from onnxship.gate.wording import weak_evidence
 from onnxship.optimize.record import Optimized
 from onnxship.quantize.record import Candidate, Candidates
 from onnxship.settings import Settings

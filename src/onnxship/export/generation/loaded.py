@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxship.core.kv_cache import PAST, PRESENT
-from onnxship.core.tensors import Model, Tensors
+from onnxship.core.tensors import PAST, PRESENT, Model, Tensors
 from onnxship.export.generation.modules import Decoder, Encoder, NativeStream, cache_layout, takes, window_of
 from onnxship.export.loading import load_model, trusted_outputs
 from onnxship.export.network import answer

@@ -20,8 +20,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
-from onnxship.core.kv_cache import PAST, PRESENT
-from onnxship.core.tensors import Array
+from onnxship.core.tensors import PAST, PRESENT, Array
 from onnxship.pipelines.generation.decoding import positions
 
 PARTS = ("key", "value")

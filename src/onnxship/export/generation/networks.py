@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxship.core.kv_cache import PAST, PRESENT, is_encoder_cache
-from onnxship.core.tensors import Tensors
+from onnxship.core.tensors import PAST, PRESENT, Tensors, is_encoder_cache
 from onnxship.export.axes import Axes, Shapes, infer_axes
 from onnxship.export.generation.batches import GeneratedBatches
 from onnxship.export.generation.loaded import GeneratingModel

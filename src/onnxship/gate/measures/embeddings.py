@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,14 +23,8 @@ class Embeddings(Measure):
 
     pooled: bool = True
     """Whether the first axis counts samples. Otherwise the whole tensor is one sample."""
-
-    @property
-    def limits(self) -> Limits:
-        return COSINE_LIMITS
-
-    @property
-    def label_metric(self) -> LabelMetric:
-        return LabelMetric("spearman", rank_correlation)
+    limits: ClassVar[Limits] = COSINE_LIMITS
+    label_metric: ClassVar[LabelMetric] = LabelMetric("spearman", rank_correlation)
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Array:
         samples = len(expected[self.output]) if self.pooled else 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,14 +16,8 @@ class LabelSets(Measure):
     """The truth is a list of class ids."""
 
     labels: tuple[str, ...] = ()
-
-    @property
-    def limits(self) -> Limits:
-        return {"agreement": Limit(0.98, 0.95, counted=True)}
-
-    @property
-    def label_metric(self) -> LabelMetric:
-        return LabelMetric("micro_f1")
+    limits: ClassVar[Limits] = {"agreement": Limit(0.98, 0.95, counted=True)}
+    label_metric: ClassVar[LabelMetric] = LabelMetric("micro_f1")
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Counts:
         theirs, ours = expected[self.output] > 0, actual[self.output] > 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,13 +16,11 @@ from onnxship.gate.statistics import rank_correlation
 class Scores(Measure):
     """The truth is a number. Of a head with several scores, the worst one counts."""
 
-    @property
-    def limits(self) -> Limits:
-        return {"rank_correlation": Limit(0.99, 0.97), "score_error": Limit(0.05, 0.15, floor=False)}
-
-    @property
-    def label_metric(self) -> LabelMetric:
-        return LabelMetric("spearman", rank_correlation)
+    limits: ClassVar[Limits] = {
+        "rank_correlation": Limit(0.99, 0.97),
+        "score_error": Limit(0.05, 0.15, floor=False),
+    }
+    label_metric: ClassVar[LabelMetric] = LabelMetric("spearman", rank_correlation)
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Array:
         return np.stack([expected[self.output].ravel(), actual[self.output].ravel()], axis=-1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from typing import TypedDict
+from typing import ClassVar, TypedDict
 
 import numpy as np
 
@@ -27,13 +27,8 @@ class Passage(TypedDict):
 class Spans(Measure):
     output: str = "start_logits"
 
-    @property
-    def limits(self) -> Limits:
-        return {"agreement": Limit(0.95, 0.90, counted=True)}
-
-    @property
-    def label_metric(self) -> LabelMetric:
-        return LabelMetric("answer_f1")
+    limits: ClassVar[Limits] = {"agreement": Limit(0.95, 0.9, counted=True)}
+    label_metric: ClassVar[LabelMetric] = LabelMetric("answer_f1")
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Passage | None) -> Counts:
         return _best_span(expected, truth) == _best_span(actual, truth), 1

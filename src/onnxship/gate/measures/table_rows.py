@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,10 +17,7 @@ class TableRows(Measure):
     """A row's relative error is the length of its error over its own length."""
 
     output: str = "embeddings"
-
-    @property
-    def limits(self) -> Limits:
-        return COSINE_LIMITS
+    limits: ClassVar[Limits] = COSINE_LIMITS
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Array:
         theirs, ours = (

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnxscript.rewriter.pattern import ANY_VALUE, MatchResult, OrValue, RewriteRuleClassBase
 
 from onnxship.core.graph_editing import constant_of, require
-from onnxship.core.kv_cache import is_encoder_cache
+from onnxship.core.tensors import is_encoder_cache
 
 
 class DropSpareState(RewriteRuleClassBase):

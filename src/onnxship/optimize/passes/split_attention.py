@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnxscript.rewriter.pattern import MatchResult, OrValue, RewriteRuleClassBase
 
 from onnxship.core.graph_editing import END, KEYS_TRANSPOSED, require
-from onnxship.core.kv_cache import is_encoder_cache
+from onnxship.core.tensors import is_encoder_cache
 
 
 class SplitCrossAttention(RewriteRuleClassBase):

@@ -8,8 +8,7 @@ from itertools import count, islice
 import numpy as np
 from pydantic import BaseModel
 
-from onnxship.core.kv_cache import PAST, PRESENT, is_encoder_cache
-from onnxship.core.tensors import Array, Model, Tensors
+from onnxship.core.tensors import PAST, PRESENT, Array, Model, Tensors, is_encoder_cache
 
 Feed = Callable[[Array, Array], Array]
 """Takes the next tokens of a batch and their mask, and gives their logits."""

@@ -1,18 +1,25 @@
-"""The release's README.md."""
+"""The pages of a release: its model card, and `report.html`, which has no script and nothing to fetch."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from pathlib import Path
+
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from onnxship.core.hashing import hash_value
+from onnxship.core.home import home
 from onnxship.core.manifest import Manifest
 from onnxship.export.record import Usage
-from onnxship.gate.evidence import describe_evidence
+from onnxship.gate.judge import Change
+from onnxship.gate.wording import describe_evidence
 from onnxship.hub.readme import compose_readme
 from onnxship.pipelines.registry import TASK_NAMES
 from onnxship.release import tables
+from onnxship.release.chart import chart_of
 
 
-def template(name: str, manifest: Manifest) -> Template:
+def _template(name: str, manifest: Manifest) -> Template:
     """A view of the manifest. In HTML, every value is escaped."""
     templates = Environment(
         loader=PackageLoader("onnxship.release"),
@@ -28,7 +35,7 @@ def template(name: str, manifest: Manifest) -> Template:
 
 def model_card(manifest: Manifest, usage: Usage | None, *, trust_remote_code: bool) -> str:
     trust = ", trust_remote_code=True" if trust_remote_code else ""
-    card = template("card.md.jinja", manifest).render(usage=usage, trust=trust)
+    card = _template("card.md.jinja", manifest).render(usage=usage, trust=trust)
     source = manifest.source
     metadata = {
         "license": source.license,
@@ -42,3 +49,13 @@ def model_card(manifest: Manifest, usage: Usage | None, *, trust_remote_code: bo
 def _markdown(table: tables.Table) -> str:
     lines = [list(table[0]), ["---"] * len(table[0]), *(row.values() for row in table)]
     return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+
+
+def html_report(manifest: Manifest, changes: Mapping[str, list[Change]] | None = None) -> str:
+    """With `changes`, it quotes the user's rows."""
+    return _template("report.html.jinja", manifest).render(chart_of=chart_of, changes=changes)
+
+
+def local_report(folder: Path) -> Path:
+    """The copy with the changed rows lies outside the release, where no upload of the folder takes it."""
+    return home() / "reports" / f"{folder.name}-{hash_value(folder)[:8]}.html"

@@ -1,4 +1,4 @@
-"""What to export of the checkpoint, where that is not the whole model behind its own tokenizer."""
+"""What a run takes beside the checkpoint: the part to export, the user's own code, and the rows."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
-from onnxship.settings.base import AbsolutePath, Options, option
+from onnxship.settings.base import AbsolutePath, Options, Pairs, option
 
 
 def _pin_function(reference: str) -> str:
@@ -35,3 +35,16 @@ class SubjectOptions(Options):
         None, "Turn rows into tensors with this function, not the tokenizer.", metavar="FILE.py:FUNC"
     )
     include: Files = option((), "Ship this file in the release too.", metavar="FILE...")
+
+
+class SampleOptions(Options):
+    data: AbsolutePath | None = option(
+        None, "Real samples to verify on: JSON Lines, CSV, Parquet, a folder and more.", metavar="PATH"
+    )
+    columns: Pairs = option(
+        {}, "Where the data keeps a value, as in text=review_body.", metavar="NAME=COLUMN..."
+    )
+    max_samples: int = option(
+        1000, "Use at most this many rows of the data.", metavar="N", recorded=True, ge=1
+    )
+    seed: int = option(0, "Draw and split the rows another way.", metavar="N", recorded=True, ge=0, lt=2**32)

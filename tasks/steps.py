@@ -1,0 +1,80 @@
+"""The seven steps as Prefect tasks."""
+
+from pathlib import Path
+
+from onnxship.benchmark import step as benchmark_step
+from onnxship.benchmark.record import Benchmark
+from onnxship.checkpoint.record import Checkpoint
+from onnxship.core.errors import GateRefused
+from onnxship.export import step as export_step
+from onnxship.export.record import Export
+from onnxship.hub.published import Published
+from onnxship.optimize import step as optimize_step
+from onnxship.optimize.record import Optimized
+from onnxship.publish import step as publish_step
+from onnxship.publish.plan import ReleasePlan
+from onnxship.publish.preflight import load_and_plan
+from onnxship.quantize import step as quantize_step
+from onnxship.quantize.record import Candidates
+from onnxship.settings import Settings
+from onnxship.tasks.artifacts import show_benchmark, show_standing, show_verdicts
+from onnxship.tasks.isolation import isolated, step_task
+from onnxship.verify import step as verify_step
+from onnxship.verify.record import Verified
+
+
+@step_task("load-checkpoint")
+def load_checkpoint(settings: Settings) -> tuple[Checkpoint, ReleasePlan]:
+    """Check the destinations, pin the checkpoint's files, and see what changed since the last release."""
+    checkpoint, plan = isolated(load_and_plan, settings=settings)
+    if plan.standing:
+        show_standing(plan.standing)
+    return checkpoint, plan
+
+
+@step_task("export")
+def export(checkpoint: Checkpoint, settings: Settings) -> Export:
+    """Record PyTorch's answers and trace the fp32 graphs."""
+    return isolated(export_step.export, checkpoint, settings=settings)
+
+
+@step_task("graph-optimize")
+def graph_optimize(exported: Export, settings: Settings) -> Optimized:
+    """Clean and fuse the graphs."""
+    return isolated(optimize_step.graph_optimize, exported, settings=settings)
+
+
+@step_task("quantize")
+def quantize(exported: Export, optimized: Optimized, settings: Settings) -> Candidates:
+    """Make one candidate for each variant."""
+    return isolated(quantize_step.quantize, exported, optimized, settings=settings)
+
+
+@step_task("verify")
+def verify(
+    checkpoint: Checkpoint, exported: Export, optimized: Optimized, candidates: Candidates, settings: Settings
+) -> Verified:
+    """The gate: hold every file to PyTorch's answers."""
+    try:
+        verified = isolated(
+            verify_step.verify, checkpoint, exported, optimized, candidates, settings=settings
+        )
+    except GateRefused as refusal:
+        show_verdicts(refusal.verdicts, exported.evidence)
+        raise
+    show_verdicts(verified.verdicts, exported.evidence)
+    return verified
+
+
+@step_task("benchmark")
+def benchmark(checkpoint: Checkpoint, exported: Export, verified: Verified, settings: Settings) -> Benchmark:
+    """Time the files that passed, with no other step on the machine."""
+    timed = isolated(benchmark_step.benchmark, checkpoint, exported, verified, settings=settings, alone=True)
+    show_benchmark(timed, verified)
+    return timed
+
+
+@step_task("hub-upload")
+def hub_upload(folder: Path, settings: Settings) -> Published:
+    """Compare with the live release, then publish as one commit. A second try never makes a second one."""
+    return isolated(publish_step.hub_upload, folder, settings=settings)
