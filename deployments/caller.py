@@ -1,7 +1,5 @@
 """The user's own Prefect flow, when `ship()` is called inside one. This never imports Prefect first."""
 
-from __future__ import annotations
-
 import sys
 from dataclasses import dataclass, field
 from uuid import UUID

@@ -1,7 +1,5 @@
 """Reaching a Prefect server: the configured one, or else the embedded one for the length of a run."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager

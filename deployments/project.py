@@ -1,7 +1,5 @@
 """The files that `onnxship init` puts into a user's project."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """A Prefect server with its UI, on loopback, for as long as `onnxship serve` runs."""
 
-from __future__ import annotations
-
 import signal
 import socket
 import subprocess

@@ -1,7 +1,5 @@
 """The deployments of prefect.yaml, run by this process in place of a work pool."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """The nightly flow: one per-model flow for each entry of the catalog."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a run shows in the Prefect UI. Keys start with the model's name, so each has a history."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Iterable, Iterator

@@ -4,8 +4,6 @@ Prefect only stops a process that a worker started for that very run. That leave
 line or from `ship()`, and the models of a night.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """What all tasks share: the step runs in a child process, and is retried only if that can help."""
 
-from __future__ import annotations
-
 import os
 from collections import deque
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """The `onnxship` command."""
 
-from __future__ import annotations
-
 import json
 import signal
 import sys

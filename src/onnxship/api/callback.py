@@ -1,7 +1,5 @@
 """Ship at the end of a `transformers.Trainer` run."""
 
-from __future__ import annotations
-
 import logging
 import shutil
 from functools import partial

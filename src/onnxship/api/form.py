@@ -1,7 +1,5 @@
 """The options of `ship()`, as the on-demand deployment's form takes them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """`onnxship.ship()`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Write a model that is still in use to disk, where the other processes can read it."""
 
-from __future__ import annotations
-
 import copy
 import shutil
 from collections.abc import Callable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """The things that can be timed. Each is sent to a process of its own, and loads itself there."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol

@@ -1,7 +1,5 @@
 """What benchmark hands on."""
 
-from __future__ import annotations
-
 from datetime import datetime
 
 from pydantic import BaseModel

@@ -1,7 +1,5 @@
 """Time the files that passed against each other and PyTorch."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
 from pathlib import Path
 

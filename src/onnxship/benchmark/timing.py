@@ -3,8 +3,6 @@
 Each has a process of its own, which makes its peak memory its own too.
 """
 
-from __future__ import annotations
-
 import re
 import resource
 import sys

@@ -1,7 +1,5 @@
 """`models.yaml`: the options of `onnxship run` for each model, checked whole before any work."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from contextlib import chdir, suppress
 from dataclasses import dataclass

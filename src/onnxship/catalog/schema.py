@@ -1,7 +1,5 @@
 """The catalog's JSON Schema, for editors. It is made from the options, so it cannot fall behind them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from onnxship.catalog.entries import SECTIONS

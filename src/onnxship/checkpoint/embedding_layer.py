@@ -1,7 +1,5 @@
 """A model's input embedding layer, built without any other weight being read."""
 
-from __future__ import annotations
-
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Pinning the checkpoint and the data of the user's factory, which are in formats of their own."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from onnxship.checkpoint.origin import locate

@@ -1,7 +1,5 @@
 """Pinning one part of a transformers model: its input embedding layer."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from onnxship.checkpoint.record import Checkpoint

@@ -1,7 +1,5 @@
 """Pinning a whole transformers model, with its task and its rows."""
 
-from __future__ import annotations
-
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.checkpoint.saved_model import SavedModel
 from onnxship.checkpoint.weights import check_whole

@@ -1,7 +1,5 @@
 """Pin the checkpoint's files, and refuse now whatever would only fail later."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from onnxship.checkpoint import factory, part, pretrained

@@ -1,7 +1,5 @@
 """Options that a target rules out, found before any work."""
 
-from __future__ import annotations
-
 import os
 
 from onnxship.core.errors import BadInput

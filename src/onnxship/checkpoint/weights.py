@@ -1,7 +1,5 @@
 """What can be learnt about weight files without torch."""
 
-from __future__ import annotations
-
 import json
 import re
 import zipfile

@@ -1,7 +1,5 @@
 """`onnxship nightly`."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """`onnxship verify`, `releases` and `rollback`. They need no torch, and work while Prefect is down."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """What a person sees: progress on stderr while the run lasts, then one table on stdout."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager

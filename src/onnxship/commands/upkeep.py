@@ -1,7 +1,5 @@
 """`onnxship init`, `serve` and `prune`."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from pathlib import Path

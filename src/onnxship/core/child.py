@@ -3,8 +3,6 @@
 Children stay in our process group, and end themselves when their parent is gone.
 """
 
-from __future__ import annotations
-
 import faulthandler
 import gc
 import logging

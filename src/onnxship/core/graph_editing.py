@@ -1,7 +1,5 @@
 """Small pieces for writing nodes into a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reading and writing ONNX files, with or without a sidecar for the weights."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Whether a folder holds the release that its manifest describes."""
 
-from __future__ import annotations
-
 from pathlib import Path, PurePosixPath
 
 from pydantic import ValidationError

@@ -1,7 +1,5 @@
 """The machine that we measure on, and the lock that keeps it quiet for a benchmark."""
 
-from __future__ import annotations
-
 import os
 import platform
 from collections.abc import Iterator

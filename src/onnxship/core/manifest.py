@@ -3,8 +3,6 @@
 Released manifests must open for ever: add fields with defaults, and never rename or remove one.
 """
 
-from __future__ import annotations
-
 from datetime import datetime
 from typing import Any, Literal
 

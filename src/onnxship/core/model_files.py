@@ -4,8 +4,6 @@ A training folder also holds logs, optimizer states and often the data itself, s
 what they take.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """How a step says what it is doing, to whoever listens: the terminal, or a Prefect artifact."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

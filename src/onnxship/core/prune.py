@@ -1,7 +1,5 @@
 """Bound what onnxship keeps in its home. All of it can be made again."""
 
-from __future__ import annotations
-
 import shutil
 import time
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The content-addressed store in which steps leave their results."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

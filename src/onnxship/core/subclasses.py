@@ -1,7 +1,5 @@
 """Finding and storing subclasses, so that adding a file is all it takes to add a task, measure or target."""
 
-from __future__ import annotations
-
 import pkgutil
 from importlib import import_module
 from typing import Annotated, Any, TypeVar

@@ -1,7 +1,5 @@
 """Arrays, the things that answer them, and the names that transformers.js gives a KV cache's tensors."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from functools import cache

@@ -3,8 +3,6 @@
 The sentences were written for this package, and the clips are some of them spoken by eSpeak NG.
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

@@ -3,8 +3,6 @@
 NumPy prints a list without commas: `ast.literal_eval` reads ['a' 'b'] as ['ab'], and refuses [1 2].
 """
 
-from __future__ import annotations
-
 import ast
 import re
 from contextlib import suppress

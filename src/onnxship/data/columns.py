@@ -1,7 +1,5 @@
 """Finding the columns that a task reads, under whatever names the data has for them."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence

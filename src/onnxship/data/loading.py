@@ -1,7 +1,5 @@
 """Reading the user's data, one row at a time, whatever its format."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Decoding audio and pictures into what a processor takes."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager

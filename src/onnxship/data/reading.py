@@ -1,7 +1,5 @@
 """What the readers of all formats share."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path

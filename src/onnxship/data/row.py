@@ -1,7 +1,5 @@
 """One row of the user's data, and its values in the types that tasks ask for."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

@@ -3,8 +3,6 @@
 Importing torch takes seconds, so each is made only if there is a reason, and once for each content.
 """
 
-from __future__ import annotations
-
 from collections import ChainMap
 from pathlib import Path
 

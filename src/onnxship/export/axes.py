@@ -1,7 +1,5 @@
 """Finding the axes that vary by watching the shapes, so that no architecture needs a table of them."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from itertools import chain, count
 

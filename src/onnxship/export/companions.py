@@ -1,7 +1,5 @@
 """The config, tokenizer and processor files that go into a release."""
 
-from __future__ import annotations
-
 import json
 import shutil
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Trying the export routes until one gives a graph that is right on shapes it was not traced with."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path

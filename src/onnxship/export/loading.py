@@ -3,8 +3,6 @@
 Parity cannot see such a fault: the graph would faithfully repeat a random head.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any

@@ -1,7 +1,5 @@
 """Modules with all that is needed to export them. From here on, no code asks where they came from."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """One part of a model: its input embedding layer, which is verified on every row."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path

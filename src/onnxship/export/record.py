@@ -1,7 +1,5 @@
 """What export is given, and what it hands on. The files behind the record lie in the store."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

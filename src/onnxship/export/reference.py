@@ -1,7 +1,5 @@
 """Recording PyTorch's answers, which every file is later held to."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The ways from a module to a graph. Each can be silently wrong, so none is trusted until probed."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path

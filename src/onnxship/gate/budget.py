@@ -1,7 +1,5 @@
 """The limits that a lossy variant must meet."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

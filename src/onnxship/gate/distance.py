@@ -1,7 +1,5 @@
 """How far every output is from PyTorch's, whatever it means."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Noticing when the data's labels and the model's classes do not belong together."""
 
-from __future__ import annotations
-
 import math
 
 from onnxship.core.manifest import Figure

@@ -1,7 +1,5 @@
 """Intervals and significance. Rows are the independent units, and every draw is seeded."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

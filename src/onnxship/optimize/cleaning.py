@@ -1,7 +1,5 @@
 """From what an exporter wrote to the plain fp32 graph: standard operators, nothing left to fold."""
 
-from __future__ import annotations
-
 import sys
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """The passes that remove work without changing an answer, in the order in which they apply."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from pathlib import Path
 

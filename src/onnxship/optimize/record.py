@@ -1,7 +1,5 @@
 """What graph-optimize is given, and what it hands on."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from pydantic import BaseModel, Field

@@ -1,7 +1,5 @@
 """The token behind a mask."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from onnxship.core.errors import BadInput

@@ -4,8 +4,6 @@ This is all that the search, the gate and the benchmark know of a model. The exp
 steps need neither torch nor transformers. Turning rows into tensors needs both, and is left to `HubTask`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, Self

@@ -1,7 +1,5 @@
 """The span of a context that answers a question."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 from typing import Any

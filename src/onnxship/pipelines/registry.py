@@ -1,7 +1,5 @@
 """Finding a checkpoint's task among the files of this package."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Choosing rows, and keeping those that tune a recipe apart from those that judge it."""
 
-from __future__ import annotations
-
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator

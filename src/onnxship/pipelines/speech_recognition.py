@@ -1,7 +1,5 @@
 """CTC transcripts. The vocabulary is read from its file, so phoneme models need no phonemizer."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 from functools import cached_property

@@ -1,7 +1,5 @@
 """An encoder-decoder that writes down what is said, as Whisper does."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any

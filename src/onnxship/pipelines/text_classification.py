@@ -1,7 +1,5 @@
 """One class, several labels or one score, for a text or a pair of texts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from onnxship.data import builtin

@@ -1,7 +1,5 @@
 """Vectors for texts: token by token and, for a sentence-transformers model, pooled."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """A language model that continues a text."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """An encoder-decoder that turns one text into another, as in translation and summaries."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from onnxship.pipelines.base.generative import Generative

@@ -1,7 +1,5 @@
 """A class for each token, as in named-entity recognition."""
 
-from __future__ import annotations
-
 from itertools import accumulate
 from typing import Any
 

@@ -1,7 +1,5 @@
 """How a new release differs from the live one, as its users would notice."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Whether vectors that were stored from the live release can still be compared with new ones."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import product
 

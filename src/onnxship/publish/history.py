@@ -1,7 +1,5 @@
 """The releases that a repo has held."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """What a release is made from. Equal ingredients give the same release, on any worker."""
 
-from __future__ import annotations
-
 from onnxship.core.hashing import hash_value
 from onnxship.core.manifest import Manifest, Source
 

@@ -1,7 +1,5 @@
 """Bring a published release to a local folder, without building anything."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from pathlib import Path
 

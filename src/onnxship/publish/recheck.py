@@ -1,7 +1,5 @@
 """Check a release after the fact, as someone who downloads it would find it. This needs no torch."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from tempfile import TemporaryDirectory
 

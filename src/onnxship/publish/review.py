@@ -1,7 +1,5 @@
 """The last look before a commit: would this release hurt those who use the live one?"""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 

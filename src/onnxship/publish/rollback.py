@@ -3,8 +3,6 @@
 Choosing and restoring are apart: a retry of both, after a lost reply, would go back a second time.
 """
 
-from __future__ import annotations
-
 from huggingface_hub import CommitOperationAdd, CommitOperationCopy, CommitOperationDelete
 
 from onnxship.core.errors import BadInput, OutsideFault

@@ -1,7 +1,5 @@
 """Publish the verified release as one commit."""
 
-from __future__ import annotations
-
 from functools import partial
 from pathlib import Path
 

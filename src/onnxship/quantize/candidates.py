@@ -1,7 +1,5 @@
 """From a graph and a variant's name to the candidate, with the record of how it was made."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import onnx_ir as ir

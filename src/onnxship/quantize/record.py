@@ -1,7 +1,5 @@
 """What quantize is given, and what it hands on."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from pydantic import BaseModel

@@ -1,7 +1,5 @@
 """Search for one candidate for each variant other than fp32."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path

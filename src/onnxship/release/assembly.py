@@ -1,7 +1,5 @@
 """Putting the steps' results together as a release."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """`--copy-to`: the recommended files and what goes with them, in a folder that is someone else's."""
 
-from __future__ import annotations
-
 import filecmp
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Where each candidate of a search lies in the report's chart of speed against quality."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The user's release folder: ours alone, and replaced whole or not at all."""
 
-from __future__ import annotations
-
 import ctypes
 import json
 import os

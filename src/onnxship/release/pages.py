@@ -1,7 +1,5 @@
 """The pages of a release: its model card, and `report.html`, which has no script and nothing to fetch."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

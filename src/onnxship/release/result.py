@@ -1,7 +1,5 @@
 """What a run gives back."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Literal
 from uuid import UUID

@@ -1,7 +1,5 @@
 """The manifest as rows of text, for the terminal, the model card and the Prefect artifacts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 from onnxship.core.manifest import (

@@ -1,7 +1,5 @@
 """Checking a saved file against its target. The gate's own runtime is newer, and would load far more."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """A target is where a release will run: the runners that must pass, and what the files may hold."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """What older releases of ONNX Runtime can load on a CPU. A release is named by its minor version."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from onnxship.runtimes.target import Target

@@ -1,7 +1,5 @@
 """What all groups of options share."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Annotated, Any

@@ -1,7 +1,5 @@
 """Which files to make, and what they are held to."""
 
-from __future__ import annotations
-
 import math
 
 from pydantic import field_validator

@@ -1,7 +1,5 @@
 """What a run takes beside the checkpoint: the part to export, the user's own code, and the rows."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated, Literal
 

@@ -4,8 +4,6 @@ A step's record is hashed whole into its cache key, and is all that the step can
 setting, a step must add the field to its record, which also adds it to the key.
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Self
 

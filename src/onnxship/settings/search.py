@@ -1,7 +1,5 @@
 """What the recipe search aims at."""
 
-from __future__ import annotations
-
 import re
 from typing import Literal
 

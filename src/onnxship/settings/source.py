@@ -1,7 +1,5 @@
 """Which checkpoint to take."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What verify is given, and what it hands on."""
 
-from __future__ import annotations
-
 from onnxship.core.manifest import Verdict
 from onnxship.core.store import Entry
 from onnxship.gate.judge import Change

@@ -1,7 +1,5 @@
 """Lay the files out as a release, and put each through the gate."""
 
-from __future__ import annotations
-
 import shutil
 from pathlib import Path
 

@@ -3,8 +3,6 @@
 Released files must open for ever: add fields with defaults, and never rename or remove one.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Callable

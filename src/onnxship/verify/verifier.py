@@ -1,7 +1,5 @@
 """Putting the staged files through the gate, each alone and in the chains that it belongs to."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """PEFT adapters, such as LoRA: finding and pinning the base that they are merged into."""
 
-from __future__ import annotations
-
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The names of weights, without what DDP, FSDP, torch.compile or a Lightning module put into them."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass

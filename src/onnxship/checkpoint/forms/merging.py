@@ -1,7 +1,5 @@
 """Merging a PEFT adapter into its base, in fp32."""
 
-from __future__ import annotations
-
 import warnings
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Giving each tensor of a state dict its place in the architecture, and refusing layers that have none."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Checkpoints that are quantized already. There is no float model in them to hold a release to."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from onnxship.checkpoint.origin import Origin

@@ -1,7 +1,5 @@
 """Weights that transformers cannot load as they are: in a file of their own, or behind a wrapper's prefix."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from pathlib import Path
 

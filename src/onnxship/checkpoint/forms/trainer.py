@@ -1,7 +1,5 @@
 """The output folder of transformers' Trainer: a final model, numbered checkpoints, or both."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path, PureWindowsPath
 

@@ -1,7 +1,5 @@
 """Parquet files, and the Arrow files in which the `datasets` library saves to disk."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress

@@ -1,7 +1,5 @@
 """Choosing a file's reader from its suffix and its first bytes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

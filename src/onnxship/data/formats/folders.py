@@ -3,8 +3,6 @@
 The `datasets` library reads these layouts too, but is not a dependency.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from itertools import islice

@@ -4,8 +4,6 @@
 both ids and names. `ijson.items` needs the key of the rows in advance, and does not limit nesting.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from itertools import islice

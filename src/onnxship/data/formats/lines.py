@@ -1,7 +1,5 @@
 """Plain text, with one sample on each line."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from itertools import islice

@@ -3,8 +3,6 @@
 `numpy.load` reads an archive's array into memory whole, even with `mmap_mode`, so the rows are streamed here.
 """
 
-from __future__ import annotations
-
 import math
 import zipfile
 import zlib

@@ -4,8 +4,6 @@
 delimiter in a table of one column, or in one with a title above its header.
 """
 
-from __future__ import annotations
-
 import csv
 import re
 from collections.abc import Iterator

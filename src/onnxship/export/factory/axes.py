@@ -1,7 +1,5 @@
 """The axes that a factory declares, held against the shapes that its samples really have."""
 
-from __future__ import annotations
-
 import ast
 import operator
 from collections.abc import Callable, Mapping, Sequence

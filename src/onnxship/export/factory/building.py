@@ -1,7 +1,5 @@
 """Calling the user's factory, and refusing graphs that are not described soundly."""
 
-from __future__ import annotations
-
 import json
 import random
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Calling the user's module, feed and metrics. They take tensors, and our cases hold arrays."""
 
-from __future__ import annotations
-
 import base64
 import inspect
 import math

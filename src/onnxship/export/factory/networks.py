@@ -1,7 +1,5 @@
 """A factory's graphs and their samples, as networks."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """A factory's graphs after the export, with the user's metrics and the feeds between the graphs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path

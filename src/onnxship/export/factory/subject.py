@@ -1,7 +1,5 @@
 """The graphs that the user's factory builds."""
 
-from __future__ import annotations
-
 from functools import partial
 from pathlib import Path
 

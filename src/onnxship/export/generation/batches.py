@@ -1,7 +1,5 @@
 """A task's samples as tokens to force on the decoder, with PyTorch's answers to them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """A loaded model that generates: its two modules, and how they work together."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A transformers model that generates, as modules whose cache is plain tensors."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any

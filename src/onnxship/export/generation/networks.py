@@ -1,7 +1,5 @@
 """A model that generates, as one network or as an encoder and a decoder."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial

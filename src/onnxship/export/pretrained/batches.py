@@ -1,7 +1,5 @@
 """A task's samples as the batches that PyTorch answers: probes of untraced shapes, rows and test vectors."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import cycle, islice

@@ -1,7 +1,5 @@
 """A transformers checkpoint and its samples, as a network."""
 
-from __future__ import annotations
-
 import inspect
 from dataclasses import replace
 from functools import partial

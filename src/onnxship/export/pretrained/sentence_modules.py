@@ -1,7 +1,5 @@
 """The modules that a sentence-transformers checkpoint lists in modules.json, as one exportable module."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

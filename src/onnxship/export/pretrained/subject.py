@@ -1,7 +1,5 @@
 """A whole transformers model, with the task that it was saved for."""
 
-from __future__ import annotations
-
 import json
 from functools import cache, partial
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Outputs whose answer is the highest score: for a row, or for each token."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Embeddings and other float tensors, compared by direction."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Multi-label scores: a label is set where its logit is positive."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 import numpy as np

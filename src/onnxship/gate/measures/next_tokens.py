@@ -1,7 +1,5 @@
 """A language model's next-token scores, as teacher forcing reduces them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

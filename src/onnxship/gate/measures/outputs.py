@@ -1,7 +1,5 @@
 """The outputs of a user's own network, whose meaning only the user's metrics know."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self

@@ -1,7 +1,5 @@
 """Real-valued scores, from rerankers and regression heads."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 import numpy as np

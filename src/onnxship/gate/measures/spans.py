@@ -1,7 +1,5 @@
 """Start and end scores that pick an answer out of a context."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from typing import ClassVar, TypedDict

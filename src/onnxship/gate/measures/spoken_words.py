@@ -1,7 +1,5 @@
 """The tokens that a speech model generates, compared as words."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """The rows of an embedding table, each against PyTorch's."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 import numpy as np

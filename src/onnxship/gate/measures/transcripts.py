@@ -1,7 +1,5 @@
 """Answers to speech, compared as the transcripts that they decode to."""
 
-from __future__ import annotations
-
 import re
 from abc import abstractmethod
 from itertools import groupby

@@ -3,8 +3,6 @@
 Norms and activations need no pass: ONNX Runtime fuses them when it loads a file.
 """
 
-from __future__ import annotations
-
 import onnx_ir as ir
 from onnx_ir.passes import common
 from onnxscript.rewriter.ort_fusions import mha, mha_scale, sdpa, sdpa_via_mha, shape_optimization

@@ -1,7 +1,5 @@
 """Write GELU in the order that ONNX Runtime recognises, and fuses when it loads the file."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import onnx_ir as ir

@@ -3,8 +3,6 @@
 The repeated keys and values would be written anew for every token, and grow with the text.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import onnx_ir as ir

@@ -4,8 +4,6 @@ A classifier takes the first token of the last layer, so all that follows that l
 is needed for that token alone.
 """
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import END, Writer, integers_of, tidy

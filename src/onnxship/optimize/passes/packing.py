@@ -4,8 +4,6 @@ This also keeps padding out of the activation ranges. In an output, a padded pos
 before it.
 """
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import END, Writer, replace_value, tidy

@@ -1,7 +1,5 @@
 """Write an RMS norm with the division that ONNX Runtime recognises, and fuses when it loads the file."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import onnx_ir as ir

@@ -3,8 +3,6 @@
 When decoding one token at a time, launching the seven takes longer than their arithmetic.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """Recognising row-wise nodes, which treat each token on its own and so can run on fewer tokens."""
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import integers_of

@@ -4,8 +4,6 @@ ONNX Runtime fuses Add and LayerNormalization when it loads a file, into an oper
 takes twice as long as the two. It leaves Sum alone.
 """
 
-from __future__ import annotations
-
 import onnx_ir as ir
 
 

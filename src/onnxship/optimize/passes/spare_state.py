@@ -4,8 +4,6 @@ Models cannot reshape an empty tensor, so the trace projects one encoder state t
 again. If it stayed, every decoding step would read the cross-attention's key and value weights.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import onnx_ir as ir

@@ -3,8 +3,6 @@
 One of the two is always empty, and on every step joining them would cost as much as the attention.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """What the audio tasks share: clips at the model's sample rate, through its feature extractor."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """What the classification heads of all modalities share."""
 
-from __future__ import annotations
-
 import re
 from functools import cached_property
 

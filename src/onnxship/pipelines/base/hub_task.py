@@ -3,8 +3,6 @@
 Nothing here imports torch until the processor is asked for.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence

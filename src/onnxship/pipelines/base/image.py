@@ -1,7 +1,5 @@
 """What the image tasks share: pictures through the checkpoint's image processor."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A task whose rows go through the user's function, in place of the checkpoint's tokenizer or processor."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress

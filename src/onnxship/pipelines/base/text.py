@@ -1,7 +1,5 @@
 """What the text tasks share: a tokenizer, and a limit on length."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from itertools import cycle, islice
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Driving a decoder through its cache, token by token. It needs no torch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from itertools import count, islice
 

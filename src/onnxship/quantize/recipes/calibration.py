@@ -1,7 +1,5 @@
 """Calibration: statistics of a graph's activations on the tuning rows, gathered once for all trials."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence

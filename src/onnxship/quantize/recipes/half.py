@@ -4,8 +4,6 @@ Inputs and outputs stay fp32. On a CPU, ONNX Runtime computes most fp16 operator
 there do not show that nothing overflows on a GPU. We measure the activations' ranges instead.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any

@@ -3,8 +3,6 @@
 ONNX Runtime fuses what is written here into one operator when it loads the file.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import onnx_ir as ir
 

@@ -1,7 +1,5 @@
 """Finding the layers that hold a graph's weights, and grouping them into the blocks that a plan names."""
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import dataclass

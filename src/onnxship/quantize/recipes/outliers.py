@@ -5,8 +5,6 @@ integers. But most of its input lies along a few directions, which multiply ever
 thin float product of their own, and the integers see only the rest.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

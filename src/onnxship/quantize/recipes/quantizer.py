@@ -1,7 +1,5 @@
 """Building the graph for a plan. The calibration and the quantized weights are kept for later plans."""
 
-from __future__ import annotations
-
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence

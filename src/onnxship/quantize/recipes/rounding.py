@@ -1,7 +1,5 @@
 """Turning weights into integers. A weight has one row for each output feature."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from onnxship.core.tensors import Array

@@ -3,8 +3,6 @@
 One strength for all layers loses accuracy, so each block's is chosen by an estimate of its rounding noise.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

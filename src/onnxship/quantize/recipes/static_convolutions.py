@@ -4,8 +4,6 @@ Dynamic quantization makes a convolution slower than in fp32. ONNX Runtime turns
 operator that stands between DequantizeLinear and QuantizeLinear into its integer form.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 
 import numpy as np

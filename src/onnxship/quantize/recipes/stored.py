@@ -1,7 +1,5 @@
 """A block's weights at one precision, worked out once and kept on disk for every trial."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from pathlib import Path
 from uuid import uuid4

@@ -1,7 +1,5 @@
 """Weight-only quantization: int8 rows, or blocks of 32 with a scale each."""
 
-from __future__ import annotations
-
 import numpy as np
 import onnx_ir as ir
 

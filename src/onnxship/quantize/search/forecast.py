@@ -5,8 +5,6 @@ step with the error. So the error is also applied reversed and magnified, and th
 are scaled back. That makes any measure smooth, with several times as many events.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterable

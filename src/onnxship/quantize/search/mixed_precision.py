@@ -1,7 +1,5 @@
 """Mixed precision: when a recipe misses the budget, its most sensitive blocks get a higher precision."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """The search for one variant of one graph."""
 
-from __future__ import annotations
-
 import math
 import time
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The whole-model recipes that the search starts from, the likeliest first."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from onnxship.quantize.recipes.layers import Block

@@ -1,7 +1,5 @@
 """Trying plans: each is built once, and timed or scored only if the search asks."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterator, Sequence

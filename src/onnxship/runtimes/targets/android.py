@@ -1,7 +1,5 @@
 """ONNX Runtime inside a phone app."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from onnxship.core.model_files import read_json
