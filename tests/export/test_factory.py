@@ -178,3 +178,28 @@ def test_a_verdict_is_not_reused_after_a_metric_is_edited(steps):
 
     assert verdict(1).passed
     assert verdict(0).reason.startswith("own of y")
+
+
+@pytest.mark.parametrize(
+    ("longest", "shown_at"), [(21, "(21|42)"), (18, "36")], ids=["on a tuning row", "beyond all"]
+)
+def test_a_branch_that_tracing_froze_fails_every_route(longest, shown_at, steps):
+    code = """
+        class Thinning(Net):
+            def forward(self, x):
+                if x.shape[1] > 20:
+                    x = x[:, ::2]
+                return self.layer(x).mean(dim=1)
+    """
+    samples = f"[{{'x': torch.randn(1, length, 32)}} for length in range(6, {longest + 1})]"
+    with pytest.raises(ExportFailed, match=rf"torch.export: .*worst on x \[1, {shown_at}, 32\]"):
+        steps(f"[graph(module=Thinning(), samples={samples}, axes={{'x': {{1: 'T'}}}})]", code).exported  # noqa: B018
+
+
+def test_a_size_that_pytorch_refuses_too_is_not_asked_of_the_file(steps):
+    code = """
+        class Placed(Net):
+            def forward(self, x):
+                return self.layer(x) + self.layer.weight[:8][: x.shape[1]]
+    """
+    assert steps("[graph(module=Placed())]", code, variants="fp32").verdict("fp32").passed

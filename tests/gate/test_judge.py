@@ -10,7 +10,7 @@ from onnxship.gate.measures.classes import ClassScores
 from onnxship.gate.measures.embeddings import Embeddings
 from onnxship.gate.measures.outputs import Outputs
 
-TWO_CLASSES = ClassScores(classes=2)
+TWO_CLASSES, EMBEDDINGS = ClassScores(classes=2), Embeddings()
 RANDOM = np.random.default_rng(0)
 LOGITS = RANDOM.normal(size=(100, 1, 2)).astype(np.float32)
 HIDDEN = RANDOM.normal(size=(100, 1, 8)).astype(np.float32)
@@ -158,12 +158,19 @@ def test_embeddings_that_point_right_but_have_the_wrong_length_fail(gate):
     assert finding.reason.startswith("relative_error")
 
 
-def test_tuning_rows_do_not_count(tmp_path):
+def test_tuning_rows_do_not_count_for_a_lossy_file(tmp_path):
     cases = Cases(tmp_path)
     for row, group in enumerate(["tuning"] * 3 + ["held-out"] * 2):
         cases.add(row, Case.of(group, {"x": LOGITS[row]}, {"logits": LOGITS[row]}, {}))
-    finding = judge(lambda inputs: {"logits": inputs["x"]}, cases, TWO_CLASSES, None)
+    finding = judge(lambda inputs: {"logits": inputs["x"]}, cases, EMBEDDINGS, Budget(EMBEDDINGS.limits, {}))
     assert {figure.count for figure in finding.figures} == {2}
+
+
+def test_an_exact_file_must_match_on_the_tuning_rows_too(tmp_path):
+    cases = Cases(tmp_path)
+    for row, (group, error) in enumerate([("tuning", 0.1), ("held-out", 0), ("held-out", 0)]):
+        cases.add(row, Case.of(group, {"x": LOGITS[row] + error}, {"logits": LOGITS[row]}, {}))
+    assert "rms_error" in judge(lambda inputs: {"logits": inputs["x"]}, cases, TWO_CLASSES, None).reason
 
 
 @FLOAT_AND_LOSSY

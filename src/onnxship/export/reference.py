@@ -21,7 +21,8 @@ def record_answers(network: Network, cases: Cases) -> list[Shapes]:
                 continue
             raise
         cases.add(number, case)
-        seen.append({name: array.shape for name, array in batch.inputs.items()} | case.header.shapes)
+        if batch.group != "beyond":  # A made-up size says nothing of the axes that the user declared.
+            seen.append({name: array.shape for name, array in batch.inputs.items()} | case.header.shapes)
     return seen
 
 

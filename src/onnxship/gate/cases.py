@@ -22,10 +22,12 @@ Group = Literal[
     "vector",
     "calibration",
     "tuning-probe",
+    "beyond",
 ]
 PROBES: tuple[Group, ...] = ("shortest", "typical", "longest", "ragged")
 """The groups that try shapes which were not traced."""
 # `calibration` and `tuning-probe` are such shapes made of tuning rows, for the search to learn and score on.
+# `beyond` holds the largest sizes that a factory's graph takes. Only exact files are held to it.
 TIMED: tuple[Group, ...] = ("typical", "batch")
 """What the search times. The benchmark takes the first."""
 

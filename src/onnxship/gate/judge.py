@@ -51,7 +51,7 @@ def probe(model: Model, cases: Cases) -> Finding:
     """A quick look at a float graph, on the untraced shapes only."""
     distance = Distance()
     try:
-        for case in map(read_case, cases.paths(*PROBES)):
+        for case in map(read_case, cases.paths(*PROBES, "beyond")):
             distance.add(case, answer_of(model, case))
     except WrongAnswer as wrong:
         return Finding(reason=str(wrong))
@@ -66,15 +66,19 @@ def judge(
     *,
     title: str = "",
 ) -> Finding:
-    """The verdict on the held-out rows and the probes. Without a budget, the float tolerance applies."""
+    """The verdict on the held-out rows and the probes.
+
+    Without a budget, the float tolerance applies. An exact file is tuned on nothing, so every row counts.
+    """
     if not cases.paths("held-out"):
         return Finding(reason="no samples were compared")
+    paths = cases.paths(*PROBES, "held-out") + ([] if budget else cases.paths("tuning", "beyond"))
     distance = Distance()
     observations = []
     changes: list[Change] = []
     scores: dict[LabelMetric, list[tuple[Counts, Counts]]] = defaultdict(list)
     try:
-        for path in progress.track(cases.paths(*PROBES, "held-out"), title):
+        for path in progress.track(paths, title):
             case = read_case(path)
             actual = distance.add(case, answer_of(model, case))
             if case.header.group == "held-out":

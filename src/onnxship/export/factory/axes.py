@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 
 from onnxship.core.errors import BadInput, did_you_mean
-from onnxship.export.axes import Axes, Shapes
+from onnxship.export.axes import Axes, Shapes, Sizes, varying_together
 from onnxship.export.factory.graph import Graph
 
 OPERATORS: dict[type, Callable[[int, int], int]] = {
@@ -15,8 +15,6 @@ OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Mult: operator.mul,
     ast.FloorDiv: operator.floordiv,
 }
-Sizes = tuple[int, ...]
-"""An axis's size in every sample."""
 
 
 def declared_axes(graph: Graph, untested: list[str], seen: Sequence[Shapes]) -> Axes:
@@ -59,11 +57,10 @@ def declared_axes(graph: Graph, untested: list[str], seen: Sequence[Shapes]) -> 
 def _name_the_rest(axes: Axes, sizes: dict[str, Sizes], seen: Sequence[Shapes]) -> None:
     names = {own: name for name, own in sizes.items()}
     spare = (f"axis_{number}" for number in count(1))
-    for tensor, labels in axes.items():
-        for axis in range(len(seen[0][tensor])):
-            own = tuple(shapes[tensor][axis] for shapes in seen)
-            if axis not in labels and len(set(own)) > 1:
-                labels[axis] = names[own] = names.get(own) or next(spare)
+    for own, places in varying_together(seen).items():
+        label = names.get(own) or next(spare)
+        for tensor, axis in places:
+            axes[tensor].setdefault(axis, label)
 
 
 def _check_relation(graph: Graph, name: str, relation: str, sizes: dict[str, Sizes]) -> None:

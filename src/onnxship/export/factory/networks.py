@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice, repeat
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Tensors
 from onnxship.core.variants import VARIANTS
+from onnxship.export.axes import varying_together
 from onnxship.export.factory.axes import declared_axes
 from onnxship.export.factory.calls import Named, fed_inputs, pack_label
 from onnxship.export.factory.graph import Graph
@@ -53,9 +55,7 @@ class Networks:
                 batches=partial(self._batches, graph, module),
                 name_axes=partial(declared_axes, graph, self.untested),
                 blame=lambda where: users_fault(f"{where}: forward"),
-                variants=None
-                if graph.variants is None
-                else tuple(name for name in VARIANTS if name in graph.variants),
+                variants=tuple(name for name in VARIANTS if name in (graph.variants or ())) or None,
                 report=dict(graph.report),
             )
 
@@ -77,6 +77,7 @@ class Networks:
                 f"The graph '{graph.name}' has no samples. Give it real ones, the more the better."
             )
         yield from self._probes(graph.name)
+        yield from self._beyond(graph)
 
     def _own_rows(self, graph: Graph, module: Named) -> Iterator[_Row]:
         """Every fourth sample tunes, and a repeated one is dropped, so that none both tunes and judges."""
@@ -111,11 +112,8 @@ class Networks:
     def _probes(self, name: str) -> Iterator[Batch]:
         """The held-out samples of the least, the usual and the greatest size, and the test vectors."""
 
-        def size(inputs: Tensors) -> int:
-            return sum(array.size for array in inputs.values())
-
         held_out = self._cases_of(name).paths("held-out")
-        ordered = sorted(held_out, key=lambda path: size(read_case(path).inputs))
+        ordered = sorted(held_out, key=_size)
         chosen: dict[Group, int] = {"shortest": 0, "typical": len(ordered) // 2, "longest": -1}
         for group, place in chosen.items():
             case = read_case(ordered[place])
@@ -124,6 +122,25 @@ class Networks:
         yield made_up
         for path in held_out[: self._settings.share_rows]:
             yield replace(made_up, inputs=read_case(path).inputs)
+
+    def _beyond(self, graph: Graph) -> Iterator[Batch]:
+        """The largest sample, and the same with each axis doubled, to show a branch that tracing froze."""
+        paths = self._cases_of(graph.name).paths("tuning", "held-out")
+        largest = read_case(max(paths, key=_size))
+        batch = Batch("beyond", largest.inputs, "The largest sample", origin=largest.origin, optional=True)
+        yield batch
+        labels = [
+            label for axes in graph.axes.values() if isinstance(axes, Mapping) for label in axes.values()
+        ]
+        # A doubled axis would break a stated relation, or the link to the samples of the earlier graph.
+        if graph.after or not all(str(label).isidentifier() for label in labels):
+            return
+        seen = [{name: array.shape for name, array in read_case(path).inputs.items()} for path in paths]
+        for axes in varying_together(seen).values():
+            doubled = dict(largest.inputs)
+            for name, axis in axes:
+                doubled[name] = np.concatenate([doubled[name]] * 2, axis=axis)
+            yield replace(batch, inputs=doubled)
 
 
 class _Cursor:
@@ -137,6 +154,10 @@ class _Cursor:
             if reached == place:
                 return item
         raise BadInput(f"{self._what} end before sample {place + 1}. Give one for each sample.")
+
+
+def _size(case: Path) -> int:
+    return sum(array.size for array in read_case(case).inputs.values())
 
 
 def _distinct(samples: Iterable[Tensors]) -> Iterator[tuple[int, Tensors]]:
