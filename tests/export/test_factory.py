@@ -203,3 +203,18 @@ def test_a_size_that_pytorch_refuses_too_is_not_asked_of_the_file(steps):
                 return self.layer(x) + self.layer.weight[:8][: x.shape[1]]
     """
     assert steps("[graph(module=Placed())]", code, variants="fp32").verdict("fp32").passed
+
+
+def test_the_seed_changes_which_samples_tune(steps):
+    def tuning(seed):
+        cases = steps(seed=seed).exported.cases("net")
+        return [path.name for path in cases.paths("tuning")]
+
+    usual, other = tuning(0), tuning(1)
+    assert len(usual) == len(other) == 3 and usual != other
+
+
+@pytest.mark.parametrize("option", ["base", "processor"])
+def test_an_option_that_cannot_reach_a_factory_is_named(option, steps):
+    (note,) = steps(**{option: "acme/model"}).checkpoint.notes
+    assert note.startswith(f"--{option} was not used")

@@ -34,6 +34,11 @@ def pin(settings: Settings) -> Checkpoint:
             "weights": content,
             "data": _content(settings.data, "data") if settings.data else hash_value(None),
         },
+        notes=[
+            f"--{option} was not used: a factory loads the model and its samples by itself."
+            for option in ("base", "processor", "columns")
+            if getattr(settings, option)
+        ],
     )
 
 

@@ -1,6 +1,7 @@
 """A factory's graphs and their samples, as networks."""
 
 import hashlib
+import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -80,15 +81,17 @@ class Networks:
         yield from self._beyond(graph)
 
     def _own_rows(self, graph: Graph, module: Named) -> Iterator[_Row]:
-        """Every fourth sample tunes, and a repeated one is dropped, so that none both tunes and judges."""
+        """One sample in four tunes. A repeated one is dropped, so that none both tunes and judges."""
         every = guarded(() if graph.samples is None else graph.samples, f"The samples of '{graph.name}'")
-        most = self._settings.max_samples
+        most, seed = self._settings.max_samples, self._settings.seed
         samples = islice(every, most)
         distinct = _distinct(module.arrays(sample, f"A sample of '{graph.name}'") for sample in samples)
         head = list(islice(distinct, FEWEST_TO_SPLIT))
         splits = len(head) == FEWEST_TO_SPLIT
-        for count, (number, inputs) in enumerate(chain(head, distinct), start=1):
-            tunes = splits and count % TUNING_SHARE == 0 and count <= TUNING_SHARE * MOST_TUNING_ROWS
+        for count, (number, inputs) in enumerate(chain(head, distinct)):
+            four, place = divmod(count, TUNING_SHARE)
+            drawn = random.Random(f"{seed} {four}").randrange(TUNING_SHARE) if seed else TUNING_SHARE - 1
+            tunes = splits and place == drawn and four < MOST_TUNING_ROWS
             yield _Row(number, "tuning" if tunes else "held-out", inputs, {})
         if next(every, None) is not None:
             self.untested.append(f"the samples of {graph.name} after the first {most}")
@@ -187,12 +190,12 @@ def _prefixed(graph: str, tensors: Tensors) -> Tensors:
 
 def _made_up(like: Tensors) -> Tensors:
     """Inputs that can be published: they have only the shapes, types and signs of the user's."""
-    random = np.random.default_rng(0)
+    generator = np.random.default_rng(0)
 
     def draw(array: Any) -> Any:
         if array.dtype.kind != "f":
             return np.ones_like(array) if array.dtype.kind == "b" else np.zeros_like(array)
         low = -1 if (array < 0).any() else 0
-        return np.asarray(random.uniform(low, 1, array.shape).round(3), array.dtype)
+        return np.asarray(generator.uniform(low, 1, array.shape).round(3), array.dtype)
 
     return {name: draw(array) for name, array in like.items()}
