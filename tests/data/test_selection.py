@@ -52,3 +52,21 @@ def test_texts_that_only_look_different_are_one_sample(select):
 def test_a_changed_label_changes_the_fingerprint(select):
     first, second = (select([{"text": "a", "label": label}]).evidence.fingerprint for label in (0, 1))
     assert first != second
+
+
+def sides(selection):
+    return [
+        {text for sample in side for text in sample.input[:2]}
+        for side in (selection.tuning, selection.held_out)
+    ]
+
+
+def test_no_text_of_a_pair_both_tunes_and_judges(select):
+    rows = [{"text": f"query {n // 5}", "text_pair": f"passage {n // 2}"} for n in range(200)]
+    tuned, judged = sides(selection := select(rows))
+    assert (len(selection.tuning), len(selection.held_out)) == (50, 150) and not tuned & judged
+
+
+def test_pairs_that_cannot_be_kept_apart_are_split_all_the_same_with_a_note(select):
+    selection = select([{"text": f"review {n}", "text_pair": "It is good."} for n in range(40)])
+    assert len(selection.tuning) == 10 and "some texts both tune and judge" in selection.notes[0]

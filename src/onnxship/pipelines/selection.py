@@ -1,7 +1,7 @@
 """Choosing rows, and keeping those that tune a recipe apart from those that judge it."""
 
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,19 +24,16 @@ TUNING_SHARE = 4
 MOST_TUNING_ROWS = 128
 FEWEST_TO_SPLIT = 8
 TEXT_COLUMNS = ("text", "text_pair", "question", "context")
+Samples = list[Sample[Any]]
 
 
 @dataclass(frozen=True)
 class Selection:
-    tuning: list[Sample[Any]]
-    held_out: list[Sample[Any]]
+    tuning: Samples
+    held_out: Samples
     evidence: Evidence
     notes: tuple[str, ...] = ()
     """What a reader must know about the rows. Notes are published, so they quote no row."""
-
-
-def tuning_count(rows: int) -> int:
-    return min(rows // TUNING_SHARE, MOST_TUNING_ROWS) if rows >= FEWEST_TO_SPLIT else 0
 
 
 def select_samples(task: HubTask[Any]) -> Selection:
@@ -61,20 +58,19 @@ def select_samples(task: HubTask[Any]) -> Selection:
     if settings.seed:
         ordered.sort(key=lambda item: hash_value([settings.seed, item[0]]))
 
-    samples = [sample for _, sample in ordered]
-    split = tuning_count(len(samples))
+    tuning, held_out = _split([sample for _, sample in ordered], reading)
     evidence = Evidence(
         builtin=data is None,
         fingerprint=hash_value([(content, sample.label) for content, sample in ordered]),
         rows=draw.offered,
-        tuning=split,
-        held_out=len(samples) - split,
+        tuning=len(tuning),
+        held_out=len(held_out),
     )
     notes = (*reading.notes, *sorted(task.label_notes)) if data else ()
-    return Selection(samples[:split], samples[split:], evidence, notes)
+    return Selection(tuning, held_out, evidence, notes)
 
 
-def builtin_samples(task: HubTask[Any], selection: Selection) -> list[Sample[Any]]:
+def builtin_samples(task: HubTask[Any], selection: Selection) -> Samples:
     """Samples that may be published. `selection` is that of the user's data, if there is any."""
     if task.files.data is None:
         return selection.held_out
@@ -91,6 +87,38 @@ def raw_texts(sample: Sample[Any]) -> dict[str, str]:
         return sample.input.raw
     values = sample.input if isinstance(sample.input, dict) else {}
     return {name: values[name] for name in TEXT_COLUMNS if isinstance(values.get(name), str)}
+
+
+def _split(samples: Samples, reading: Reading) -> tuple[Samples, Samples]:
+    """The tuning and the held-out rows. Pairs that share a text go to the same side."""
+    wanted = min(len(samples) // TUNING_SHARE, MOST_TUNING_ROWS) if len(samples) >= FEWEST_TO_SPLIT else 0
+    chosen: set[int] = set()
+    for group in _linked_by_texts(samples):
+        if len(chosen) + len(group) <= wanted:
+            chosen.update(group)
+    if len(chosen) < wanted / 2:
+        chosen = set(range(wanted))
+        reading.note("Most rows are linked by the texts that they share, so some texts both tune and judge.")
+    held_out = [sample for number, sample in enumerate(samples) if number not in chosen]
+    return [samples[number] for number in sorted(chosen)], held_out
+
+
+def _linked_by_texts(samples: Samples) -> Iterator[set[int]]:
+    """Groups of the samples' indices, such that no text is in two groups."""
+    texts, holders = [raw_texts(sample).values() for sample in samples], defaultdict(set)
+    for number, own in enumerate(texts):
+        for text in own:
+            holders[text].add(number)
+    left = set(range(len(samples)))
+    for first in range(len(samples)):
+        group, added = set[int](), {first} & left
+        while added:
+            group |= added
+            added = {
+                other for number in added for text in texts[number] for other in holders.pop(text, ())
+            } - group
+        left -= group
+        yield group
 
 
 def _usable(task: HubTask[Any], rows: Iterable[Row], reading: Reading) -> Iterator[Sample[Any]]:
