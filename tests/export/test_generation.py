@@ -2,6 +2,7 @@ from itertools import islice
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 import transformers
 
@@ -168,3 +169,24 @@ def test_a_pair_does_not_fit_a_runtime_that_cannot_multiply_empty_tensors(steps_
         path, steps_of("translator", oldest_runtime="1.19").settings.resolved_target
     )
     assert misfit(path, steps_of("translator", oldest_runtime="1.20").settings.resolved_target) is None
+
+
+@pytest.mark.parametrize("kind", ["windowed_writer", "translator", "listener"])
+def test_the_vectors_tell_a_decoder_that_loses_its_cache(kind, steps_of):
+    release = steps_of(kind).release()
+    path = release.folder / release.manifest.graphs[-1].variants[0].file
+    model = ir.load(path)
+    for place, present in enumerate(model.graph.outputs):
+        if present.name.endswith("value"):
+            model.graph.append(spoilt := ir.node("Neg", [present]))
+            spoilt.outputs[0].type, spoilt.outputs[0].name, present.name = (
+                present.type,
+                present.name,
+                f"right_{place}",
+            )
+            model.graph.outputs[place] = spoilt.outputs[0]
+    ir.save(model, path)
+
+    (problem,) = check_vectors(release.folder)
+
+    assert problem.startswith(f"onnx/{path.name} is ") and "from PyTorch in logits" in problem

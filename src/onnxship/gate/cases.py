@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from pydantic import BaseModel
@@ -20,6 +20,7 @@ Group = Literal[
     "typical",
     "batch",
     "vector",
+    "vector-step",
     "calibration",
     "tuning-probe",
     "beyond",
@@ -88,9 +89,9 @@ class Cases:
     def paths(self, *groups: Group) -> list[Path]:
         return [path for group in groups for path in sorted(self.folder.glob(f"{group}.*.npz"))]
 
-    def in_order(self) -> list[Path]:
-        """All of them, as they were added."""
-        return sorted(self.folder.glob("*.npz"), key=lambda path: path.suffixes[0])
+    def in_order(self, *groups: Group) -> list[Path]:
+        """The cases of these groups, or else of all, as they were added."""
+        return sorted(self.paths(*groups or get_args(Group)), key=lambda path: path.suffixes[0])
 
 
 def read_case(path: Path) -> Case:

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from onnxship.core.errors import first_line
 from onnxship.core.machine import thread_count
 from onnxship.core.manifest import VECTORS, Verdict
-from onnxship.core.tensors import Array, Model
+from onnxship.core.tensors import PAST, PRESENT, Array, Model, Tensors
 from onnxship.core.variants import VARIANTS
 from onnxship.gate.cases import Case, Cases, read_case
 from onnxship.gate.distance import masked_positions
@@ -57,6 +57,8 @@ class Vector(BaseModel):
     """The texts that the inputs were made from, if any."""
     inputs: dict[str, Values]
     expected: dict[str, Values]
+    later_steps: list["Vector"] = []
+    """A decoder's next calls. Each has the inputs that change, and takes `present.*` as its past."""
 
 
 class Vectors(BaseModel):
@@ -77,10 +79,9 @@ def write_vectors(
     runner: Runner,
 ) -> None:
     vectors = [
-        _vector(graph, case)
+        vector
         for graph in dict.fromkeys(verdict.graph for verdict in verdicts)
-        for case in map(read_case, cases_of(graph).paths("vector"))
-        if _fits_json(case)
+        for vector in _vectors(graph, cases_of(graph))
     ]
     released = [verdict for verdict in verdicts if verdict.released]
     gaps = {
@@ -124,9 +125,15 @@ def check_vectors(folder: Path) -> list[str]:
 def _distances(model: Model, vectors: list[Vector]) -> Distances:
     distances: Distances = {}
     for vector in vectors:
-        outputs = model({name: values.as_input() for name, values in vector.inputs.items()})
-        for name, expected in vector.expected.items():
-            distances[name] = max(distances.get(name, 0), expected.distance(outputs[name]))
+        inputs: Tensors = {}
+        for step in (vector, *vector.later_steps):
+            inputs |= {name: values.as_input() for name, values in step.inputs.items()}
+            outputs = model(inputs)
+            for name, expected in step.expected.items():
+                distances[name] = max(distances.get(name, 0), expected.distance(outputs[name]))
+            # What is cached of an encoder comes with the first step, and is empty after it.
+            cached = (name for name in outputs if name.startswith(PRESENT) and outputs[name].size)
+            inputs |= {name.replace(PRESENT, PAST): outputs[name] for name in cached}
     return distances
 
 
@@ -144,6 +151,13 @@ def _tolerances(measured: list[tuple[Vector, Distances]], noise: float) -> Dista
             largest = max((abs(value or 0) for value in expected.values), default=0)
             needed[output] = max(needed.get(output, 0), HEADROOM * gap[output], noise * largest)
     return {output: float(f"{tolerance:.3g}") for output, tolerance in needed.items()}
+
+
+def _vectors(graph: str, cases: Cases) -> list[Vector]:
+    vectors: list[Vector] = []
+    for case in filter(_fits_json, map(read_case, cases.in_order("vector", "vector-step"))):
+        (vectors if case.header.group == "vector" else vectors[-1].later_steps).append(_vector(graph, case))
+    return vectors
 
 
 def _fits_json(case: Case) -> bool:

@@ -98,11 +98,7 @@ class Networks:
 
     def _fed_rows(self, graph: Graph, module: Named) -> Iterator[_Row]:
         assert graph.after
-        earlier = [
-            path
-            for path in self._cases_of(graph.after).in_order()
-            if path.name.startswith(("tuning", "held-out"))
-        ]
+        earlier = self._cases_of(graph.after).in_order("tuning", "held-out")
         sample_at = _Cursor(
             repeat({}) if graph.samples is None else graph.samples, f"The samples of '{graph.name}'"
         )

@@ -1,8 +1,8 @@
 """A model that generates, as one network or as an encoder and a decoder."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from onnxship.pipelines.generation.decoding import Stream, context_in
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
 from onnxship.pipelines.selection import Selection
 
-STATES_IN_A_VECTOR = 8
+STATES_IN_A_VECTOR, LATER_STEPS_IN_A_VECTOR = 8, 3
 TRACED_PAST, TRACED_KNOWN_STATES = 5, 4
 
 
@@ -33,9 +33,8 @@ def generating_networks(
         module=loaded.decoder,
         outputs=["logits", *loaded.presents],
         example=_decoder_example(loaded),
-        batches=lambda: map(
-            partial(_for_decoder, loaded),
-            _read(cases_of(decoding.encoder)) if decoding.encoder else generated,
+        batches=lambda: _for_decoder(
+            loaded, _read(cases_of(decoding.encoder)) if decoding.encoder else generated
         ),
         name_axes=lambda seen: _decoder_axes(loaded),
         notes=generated.notes,
@@ -83,18 +82,35 @@ def _read(cases: Cases) -> Iterator[Batch]:
         )
 
 
-def _for_decoder(loaded: GeneratingModel, batch: Batch) -> Batch:
+def _for_decoder(loaded: GeneratingModel, batches: Iterable[Batch]) -> Iterator[Batch]:
     """Beside its forced tokens, a case has the inputs of one plain call, which is what calibration runs."""
-    forced = ForcedTokens.of(batch.inputs)
-    context = context_in(batch.origin)
-    if batch.group == "vector" and "encoder_attention_mask" not in context:
+    for batch in batches:
+        forced, context = ForcedTokens.of(batch.inputs), context_in(batch.origin)
+        if batch.group == "vector":
+            yield from _vector_steps(loaded, replace(batch, origin={}), forced, context)
+        else:
+            call = Stream(loaded.decode, loaded.decoding, context).inputs_for(forced.tokens, forced.mask)
+            yield replace(batch, inputs=loaded.decoder_inputs(call) | forced.as_inputs(), origin={})
+
+
+def _vector_steps(
+    loaded: GeneratingModel, batch: Batch, forced: ForcedTokens, context: Tensors
+) -> list[Batch]:
+    """The prompt, and then a few tokens one at a time. Those get their KV cache from the step before."""
+    if "encoder_attention_mask" not in context:
         context = {name: array[:, :STATES_IN_A_VECTOR].round(3) for name, array in context.items()}
-    last = forced.prompt if batch.group == "vector" else None
-    stream = Stream(loaded.decode, loaded.decoding, context)
-    inputs = loaded.decoder_inputs(stream.inputs_for(forced.tokens[:, :last], forced.mask[:, :last]))
-    if batch.group == "vector":
-        return replace(batch, inputs=inputs, origin={}, answer={"logits": loaded.decode(inputs)["logits"]})
-    return replace(batch, inputs=inputs | forced.as_inputs(), origin={})
+    steps: list[Batch] = []
+
+    def recorded(inputs: Tensors) -> Tensors:
+        outputs, inputs = loaded.decode(inputs), loaded.decoder_inputs(inputs)
+        step = replace(batch, inputs=inputs, answer={"logits": outputs["logits"]})
+        new = {name: array for name, array in inputs.items() if not name.startswith((PAST, "encoder_"))}
+        steps.append(replace(step, group="vector-step", inputs=new) if steps else step)
+        return outputs
+
+    tokens = loaded.decoding.greedy(Stream(recorded, loaded.decoding, context), *forced.masked_prompt)
+    list(islice(tokens, 1 + LATER_STEPS_IN_A_VECTOR))
+    return steps
 
 
 def _decoder_example(loaded: GeneratingModel) -> Tensors:
