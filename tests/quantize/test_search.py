@@ -209,3 +209,12 @@ def test_a_cnn_gets_no_q4_file(search):
     cnn = graph("(float[N, 4, H, W] x) => (float[N, 32, A, B] y) { y = Conv(x, w) }", w=normal(32, 4, 3, 3))
     with pytest.raises(NotApplicable, match="most of its weights are neither"):
         search(cnn, "q4", shape=(1, 4, 8, 8))
+
+
+@pytest.mark.parametrize(("error", "fits"), [(0.1, True), (2, False)])
+def test_a_probe_whose_answer_is_near_zero_is_held_to_the_scale_of_real_rows(error, fits):
+    measure, logits = ClassScores(classes=2), np.array([[4.0, -4.0]])
+    cases = [Case.of("tuning", {"y": sign * logits}, {"logits": sign * logits}, {}) for sign in (1, -1) * 8]
+    cases.append(Case.of("tuning-probe", {"y": logits / 100 + error}, {"logits": logits / 100}, {}))
+    told = forecast(lambda inputs: {"logits": inputs["y"]}, cases, measure, Budget(measure.limits, {}), 48)
+    assert told.fits == fits

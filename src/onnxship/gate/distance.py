@@ -97,12 +97,17 @@ class Distance:
         return figures
 
     def relative_errors(self) -> list[Figure]:
-        """For each output and group of cases, the RMS difference as a share of the output's RMS."""
+        """For each output and group of cases, the RMS difference as a share of the output's RMS.
+
+        An answer that happens to be near zero is held to the scale of the usual answer.
+        """
         figures = []
         for name, gaps in self._gaps.items():
-            usual = float(np.median([gap.rms_value for gap in gaps]))
-            for group in dict.fromkeys(gap.group for gap in gaps):
-                members = [gap for gap in gaps if gap.group == group]
+            usual, groups = float(np.median([gap.rms_value for gap in gaps])), defaultdict(list)
+            for gap in gaps:
+                # The tuning probes stand for the gate's shortest and longest, which are groups of their own.
+                groups[gap.shape if gap.group == "tuning-probe" else gap.group].append(gap)
+            for group, members in groups.items():
                 error = sum(gap.rms_error**2 * gap.elements for gap in members)
                 scale = sum(max(gap.rms_value, usual) ** 2 * gap.elements for gap in members)
                 figures.append(_figure("relative_error", name, _share(error, scale) ** 0.5, members, group))

@@ -53,14 +53,12 @@ def forecast(
     magnifiable = first.expected[made_up.output].dtype.kind == "f"
     counted = any(limit.counted for limit in limits.values())
     factors, as_if = (MAGNIFICATIONS, AS_IF_MORE_ROWS) if counted and magnifiable else ((1,), 1)
-    distances = [Distance()]
+    distance = Distance()
     observations: dict[int, list[Any]] = defaultdict(list)
     for case in chain([first], cases):
+        actual = distance.add(case, answer_of(model, case))
         if case.header.group == "tuning-probe":
-            distances.append(Distance())
-            distances[-1].add(case, answer_of(model, case))
             continue
-        actual = distances[0].add(case, answer_of(model, case))
         for factor in (0, *factors):
             magnified = _magnified(case.expected, actual, factor)
             observations[factor].append(
@@ -71,7 +69,6 @@ def forecast(
 
     forecasts = [
         _weigh(budget.bind(figure), 0, MARGIN_OF_A_WORST * (figure.value or 0))
-        for distance in distances
         for figure in distance.relative_errors()
     ]
     for place, ideal in enumerate(map(budget.bind, figures[0])):
