@@ -1,3 +1,4 @@
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -18,7 +19,6 @@ from onnxship.quantize.record import QuantizeSettings
 from onnxship.quantize.search import trials
 from onnxship.quantize.search.forecast import forecast
 from onnxship.quantize.search.trials import SearchedGraph
-from onnxship.quantize.step import last_recipes
 from onnxship.runtimes.onnx_runtime import Session
 from onnxship.settings import Settings
 from support import checkpoints
@@ -56,7 +56,7 @@ def counted_time(monkeypatch):
 
 @pytest.fixture
 def search(tmp_path):
-    def run(model, variant="int8", tuning=16, remembered=None, passes=(), shape=(8, 64), **options):
+    def run(model, variant="int8", tuning=16, passes=(), shape=(8, 64), **options):
         folder, rows = (
             Path(tempfile.mkdtemp(dir=tmp_path)),
             [normal(*shape, seed=seed) for seed in range(100, 140)],
@@ -74,7 +74,6 @@ def search(tmp_path):
             list(passes),
             SearchedGraph("model", PIPELINE, cases, None),
             settings,
-            remembered,
         )
         for path in unseen.iterdir():
             path.replace(cases.folder / path.name)
@@ -102,20 +101,17 @@ def test_a_looser_budget_raises_nothing(search):
     assert not search(stack(gain=25), budget={"cosine": 0.95, "worst_cosine": 0.9})[0].raised
 
 
-def test_the_last_recipe_is_tried_first_and_dropped_when_it_no_longer_fits(search):
-    easy = search(stack(gain=1))[0]
-    assert [trial.name for trial in search(stack(gain=2), remembered=easy)[0].search.trials] == [
-        "the last release's recipe"
-    ]
-    recipe, finding, _ = search(stack(), remembered=easy)
-    assert list(recipe.raised) == ["fragile"] and finding.reason is None
+def test_a_slow_recipe_in_the_last_release_does_not_keep_a_faster_one_out(tiny, tmp_path):
+    options = {"budget": {"agreement": 0.5, "minority_agreement": 0.5}, "out": tmp_path / "out"}
+    first = Steps.of(tiny("classifier"), **options)
+    manifest = first.release().manifest
+    recipe = manifest.verdicts[1].recipe
+    assert recipe.name == "dynamic"
+    recipe.name = "weight-only"
+    (tmp_path / "out/onnxship.json").write_text(manifest.model_dump_json())
+    shutil.rmtree(first.candidates.folder)
 
-
-def test_the_last_recipe_comes_from_the_release_that_is_replaced(tiny, tmp_path):
-    steps = Steps.of(tiny("classifier"), out=tmp_path / "out")
-    assert last_recipes(steps.settings) == {}
-    assert steps.release().manifest.verdicts[1].recipe == last_recipes(steps.settings)["model", "int8"]
-    assert last_recipes(steps.settings.model_copy(update={"goal": "size"})) == {}
+    assert Steps.of(tiny("classifier"), **options).verdict("int8").recipe.name == "dynamic"
 
 
 def test_a_pass_is_kept_only_if_it_is_faster(search):

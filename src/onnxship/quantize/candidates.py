@@ -38,7 +38,6 @@ def make_variant(
     passes: list[str],
     graph: SearchedGraph,
     settings: QuantizeSettings,
-    remembered: Recipe | None = None,
 ) -> tuple[ir.Model, Recipe]:
     if variant == "fp16":
         rows = quantizer.rows or graph.cases.paths("typical")
@@ -50,7 +49,7 @@ def make_variant(
         raise NotApplicable("4 bits serve linear layers and tables, and most of its weights are neither")
     else:
         trials = Trials(quantizer, graph, Budget(graph.measure.limits, settings.budget, variant), settings)
-        plan, search = RecipeSearch(trials, variant, passes, settings).run(remembered)
+        plan, search = RecipeSearch(trials, variant, passes, settings).run()
         model = quantizer.build(plan)
         recipe = Recipe(
             name=plan.name,

@@ -1,6 +1,5 @@
 """Search for one candidate for each variant other than fp32."""
 
-from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,8 +7,6 @@ from tempfile import TemporaryDirectory
 from onnxship.core import progress
 from onnxship.core.errors import tolerated
 from onnxship.core.home import home
-from onnxship.core.integrity import read_manifest
-from onnxship.core.manifest import Recipe
 from onnxship.core.store import run_step
 from onnxship.core.tensors import Model
 from onnxship.core.variants import VARIANTS, derived_from_fp32
@@ -18,37 +15,14 @@ from onnxship.optimize.record import Optimized
 from onnxship.quantize.record import Candidate, Candidates, QuantizeSettings
 from onnxship.settings import Settings
 
-LastRecipes = dict[tuple[str, str], Recipe]
-"""By graph and variant."""
-
 
 def quantize(exported: Export, optimized: Optimized, settings: Settings) -> Candidates:
-    # The last recipes only shorten the search. In the key, they would make a release undo its own cache.
-    step = partial(_quantize, last=last_recipes(settings))
     return run_step(
-        Candidates, step, exported, optimized, QuantizeSettings.of(settings), force=settings.force
+        Candidates, _quantize, exported, optimized, QuantizeSettings.of(settings), force=settings.force
     )
 
 
-def last_recipes(settings: Settings) -> LastRecipes:
-    """What passed in the release that this run replaces, if its settings were these and its search ended."""
-    with suppress(OSError):
-        manifest = read_manifest(settings.folder)
-        if manifest and manifest.settings == settings.recorded and not settings.force:
-            return {
-                (verdict.graph, verdict.variant): recipe
-                for verdict in manifest.verdicts
-                if verdict.passed
-                and (recipe := verdict.recipe)
-                and recipe.search
-                and not recipe.search.timed_out
-            }
-    return {}
-
-
-def _quantize(
-    folder: Path, exported: Export, optimized: Optimized, settings: QuantizeSettings, *, last: LastRecipes
-) -> Candidates:
+def _quantize(folder: Path, exported: Export, optimized: Optimized, settings: QuantizeSettings) -> Candidates:
     """A recipe that fails costs its variant, not the run. The gate decides whether that is enough to stop."""
     from onnxship.core.graph_files import save_graph
     from onnxship.quantize.candidates import NotApplicable, make_variant, open_quantizer
@@ -75,9 +49,7 @@ def _quantize(
                     graph.name, open_pipeline(), cases, cache(partial(chosen_so_far, variant))
                 )
                 with tolerated(f"The recipe for {candidate.file}") as outcome:
-                    model, candidate.recipe = make_variant(
-                        variant, quantizer, passes, searched, settings, last.get((graph.name, variant))
-                    )
+                    model, candidate.recipe = make_variant(variant, quantizer, passes, searched, settings)
                     save_graph(model, folder / candidate.file)
                 if isinstance(outcome.error, NotApplicable):
                     candidate.problem = str(outcome.error)

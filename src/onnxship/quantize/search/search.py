@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import replace
 
-from onnxship.core.manifest import Recipe, Search, Sensitivity, Trial
+from onnxship.core.manifest import Search, Sensitivity, Trial
 from onnxship.quantize.recipes.precisions import Plan, Precision
 from onnxship.quantize.record import QuantizeSettings
 from onnxship.quantize.search import starting_plans
@@ -17,7 +17,7 @@ ALIKE = 1.04
 # Of two candidates that fit, the one that leaves the whole budget unused may be this much slower.
 WORTH_OF_THE_BUDGET = 0.03
 ROWS_FOR_THE_RECORD = 24
-# A candidate that uses less of the budget than this needs no more care, and may have had too much.
+# A candidate that uses less of the budget than this needs no more care.
 ROOMY = 0.5
 # Beyond a fifth of fp32's size, a 4-bit file has little over an 8-bit one.
 LARGEST_Q4, ROOM_FOR_Q4 = 0.199, 0.03
@@ -39,11 +39,10 @@ class RecipeSearch:
             trials.graph.name
         )
 
-    def run(self, remembered: Recipe | None) -> tuple[Plan, Search]:
+    def run(self) -> tuple[Plan, Search]:
         trials, chosen, fp32, timed_out = self._trials, None, None, False
         try:
-            if not self._still_holds(remembered):
-                {"optimized": self._float, "int8": self._int8, "q4": self._four_bit}[self._variant]()
+            {"optimized": self._float, "int8": self._int8, "q4": self._four_bit}[self._variant]()
             chosen = self._best()
             fp32 = self._complete_the_record()
         except OutOfTime:
@@ -56,23 +55,6 @@ class RecipeSearch:
             pass_speedups=self._pass_speedups,
             sensitivities=self._sensitivities,
         )
-
-    def _still_holds(self, recipe: Recipe | None) -> bool:
-        """Try what served the model's last checkpoint."""
-        if recipe is None or recipe.name not in starting_plans.BY_NAME or not self._has_rows:
-            return False
-        same_blocks = recipe.raised.keys() <= self._trials.quantizer.blocks.keys()
-        same_means = set(recipe.raised.values()) <= set(Precision) and set(recipe.passes) <= set(self._passes)
-        if not (same_blocks and same_means):
-            return False
-        plan = replace(
-            starting_plans.BY_NAME[recipe.name],
-            gptq=recipe.details.get("compensated", False),
-            passes=tuple(recipe.passes),
-            overrides={block: Precision(precision) for block, precision in recipe.raised.items()},
-        )
-        forecast = self._trials.scored(self._trials.attempt(plan, "the last release's recipe"))
-        return forecast.fits and (forecast.used >= ROOMY or not plan.overrides)
 
     def _float(self) -> None:
         self._trials.timed(self._trials.attempt(self._choose_passes(starting_plans.FLOAT)))

@@ -15,7 +15,6 @@ INT8 = (
 )
 BLOCKWISE = Plan("8-bit blocks", {"linear": Precision.BLOCKS_8})
 FOUR_BIT = Plan("4-bit blocks", dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_4), gptq=True)
-BY_NAME = {plan.name: plan for plan in (FLOAT, WEIGHT_ONLY, *INT8, BLOCKWISE, FOUR_BIT)}
 
 
 def int8_recipes(blocks: Collection[Block], *, calibrated: bool) -> list[Plan]:

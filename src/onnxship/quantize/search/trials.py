@@ -92,12 +92,11 @@ class Trials:
             f"{self._budget.variant}, {doing}", 1 - self.seconds_left / self._settings.search_seconds
         )
 
-    def attempt(self, plan: Plan, name: str = "") -> Attempt:
+    def attempt(self, plan: Plan) -> Attempt:
         if known := next((attempt for attempt in self.attempts if attempt.plan == plan), None):
             return known
-        name = name or plan.title
-        self.report(f"trying {name}")
-        self.attempts.append(attempt := Attempt(plan, name, self.quantizer.float_bytes))
+        self.report(f"trying {plan.title}")
+        self.attempts.append(attempt := Attempt(plan, plan.title, self.quantizer.float_bytes))
         with _ruled_out_on_failure(attempt):
             attempt.size = weight_bytes(self.quantizer.build(plan))
         return attempt
