@@ -15,9 +15,12 @@ from onnxship.gate.measures.spoken_words import SpokenWords
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.quantize.candidates import NotApplicable, make_variant, open_quantizer
 from onnxship.quantize.recipes import quantizer as quantizer
+from onnxship.quantize.recipes.layers import find_blocks
+from onnxship.quantize.recipes.precisions import Precision
 from onnxship.quantize.record import QuantizeSettings
 from onnxship.quantize.search import trials
 from onnxship.quantize.search.forecast import forecast
+from onnxship.quantize.search.starting_plans import INT8, renamed
 from onnxship.quantize.search.trials import SearchedGraph
 from onnxship.runtimes.onnx_runtime import Session
 from onnxship.settings import Settings
@@ -214,3 +217,11 @@ def test_a_probe_whose_answer_is_near_zero_is_held_to_the_scale_of_real_rows(err
     cases.append(Case.of("tuning-probe", {"y": logits / 100 + error}, {"logits": logits / 100}, {}))
     told = forecast(lambda inputs: {"logits": inputs["y"]}, cases, measure, Budget(measure.limits, {}), 48)
     assert told.fits == fits
+
+
+def test_a_plan_with_every_block_at_a_higher_precision_is_named_for_that():
+    blocks, dynamic = find_blocks(stack().graph), INT8[0]
+    some, every = (
+        dynamic.overriding(dict.fromkeys(names, Precision.BLOCKS_8)) for names in (["fragile"], blocks)
+    )
+    assert [renamed(plan, blocks.values()).name for plan in (some, every)] == ["dynamic", "8-bit blocks"]

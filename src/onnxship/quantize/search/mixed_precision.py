@@ -12,7 +12,7 @@ import numpy as np
 from onnxship.core.manifest import Sensitivity
 from onnxship.quantize.recipes.layers import Block
 from onnxship.quantize.recipes.precisions import BLOCK_KINDS, Plan, Precision, stored_bytes
-from onnxship.quantize.search.starting_plans import FLOAT
+from onnxship.quantize.search.starting_plans import FLOAT, renamed
 from onnxship.quantize.search.trials import Attempt, Trials
 
 FEWEST_ROWS, MOST_ROWS = 2, 12
@@ -61,7 +61,8 @@ def keep_fewest_precise(
         count, used = latest
         fitting = (n for n in range(low + 1, high) if used * (left[n] / left[count]) ** power <= 0.95)
         count = next(fitting, high - 1) if math.isfinite(used) else high - 1
-        attempt = trials.attempt(missed.plan.overriding({entry.block: to for entry in ranked[:count]}))
+        plan = missed.plan.overriding({entry.block: to for entry in ranked[:count]})
+        attempt = trials.attempt(renamed(plan, trials.quantizer.blocks.values()))
         forecast = trials.scored(attempt)
         if forecast.fits and forecast.used >= CLOSE_ENOUGH:
             return

@@ -1,6 +1,7 @@
 """The whole-model recipes that the search starts from, the likeliest first."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from onnxship.quantize.recipes.layers import Block
 from onnxship.quantize.recipes.precisions import BLOCK_KINDS, Plan, Precision
@@ -31,3 +32,10 @@ def int8_recipes(blocks: Collection[Block], *, calibrated: bool) -> list[Plan]:
     usable = [plan for plan in plans if calibrated or STATIC not in plan.kinds.values()]
     distinct = {tuple(map(plan.of, blocks)): plan for plan in reversed([*usable, WEIGHT_ONLY])}
     return [plan for plan in (*usable, WEIGHT_ONLY) if plan in distinct.values()]
+
+
+def renamed(plan: Plan, blocks: Collection[Block]) -> Plan:
+    """A plan that leaves no block at its recipe's precision is named for what the blocks have instead."""
+    precisions = {plan.of(block) for block in blocks if block.kind in plan.kinds}
+    names = {Precision.BLOCKS_8: BLOCKWISE.name, Precision.WEIGHTS: WEIGHT_ONLY.name}
+    return replace(plan, name=names.get(precisions.pop(), plan.name)) if len(precisions) == 1 else plan
