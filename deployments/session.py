@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import UUID, uuid4
 
-from onnxship.catalog.outcome import Outcome
+from onnxship.catalog.outcome import NightFailed, Outcome
 from onnxship.core.errors import BadInput, OutsideFault
 from onnxship.core.home import LOG_VARIABLE
 from onnxship.deployments.connection import check_configured_server, connected
@@ -57,7 +57,8 @@ def run_night(models: list[str], force: bool) -> list[Outcome]:
 
     with connected():
         state: Any = nightly(",".join(models), force, return_state=True)
-        outcomes = getattr(state.data, "result", None)
+        result = getattr(state.data, "result", None)
+        outcomes = result.outcomes if isinstance(result, NightFailed) else result
         if not (outcomes and isinstance(outcomes, list)):
             raise OutsideFault(f"The night ended early. {state.message}")
         return outcomes

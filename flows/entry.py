@@ -5,7 +5,8 @@ It is given only the entry's name, and reads the catalog itself. So no run's par
 
 from typing import Any
 
-from prefect import State, flow
+from prefect import State, flow, get_client
+from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 
 from onnxship.catalog.entries import read_catalog
@@ -13,6 +14,8 @@ from onnxship.catalog.outcome import Outcome
 from onnxship.core.errors import OnnxshipError
 from onnxship.core.home import catalog_path
 from onnxship.flows.model import FLOW_NAME, release_model
+
+OUTCOME_LABEL = "onnxship.outcome"
 
 
 @flow(name=FLOW_NAME, flow_run_name="{model}", persist_result=False)
@@ -28,5 +31,18 @@ def ship_entry(model: str, force: bool = False) -> State[Any]:
         release = release_model.fn(settings.model_copy(update={"force": True}) if force else settings)
     except OnnxshipError as error:
         return Failed(message=str(error))
-    # Workers share no storage for results, but every one of them can read a state's message.
-    return Completed(message=Outcome.describe(release))
+    outcome = Outcome.of(model, release)
+    # Workers share no storage for results, but every one of them can read a run's labels.
+    with get_client(sync_client=True) as client:
+        client.update_flow_run_labels(flow_run.id, {OUTCOME_LABEL: outcome.model_dump_json()})
+    return Completed(message=outcome.message)
+
+
+def outcome_of(model: str, state: State[Any]) -> Outcome:
+    """The outcome of the `ship_entry` run that ended in `state`, on this worker or another."""
+    if not (state.is_completed() and (run := state.state_details.flow_run_id)):
+        return Outcome(model=model, status="failed", detail=state.message or "Its run was stopped.")
+    with get_client(sync_client=True) as client:
+        if label := client.read_flow_run(run).labels.get(OUTCOME_LABEL):
+            return Outcome.model_validate_json(str(label))
+    return Outcome(model=model, status="failed", detail="Its run gave no outcome. Upgrade every worker.")

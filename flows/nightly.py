@@ -10,12 +10,12 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Failed
 
 from onnxship.catalog.entries import read_catalog
-from onnxship.catalog.outcome import Outcome, summarize
+from onnxship.catalog.outcome import NightFailed, Outcome, summarize
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.home import catalog_path
 from onnxship.flows.backlog import drop_backlog
-from onnxship.flows.entry import ship_entry
+from onnxship.flows.entry import outcome_of, ship_entry
 from onnxship.flows.pool import Pool
 from onnxship.settings.base import split_names
 from onnxship.tasks.artifacts import show_night
@@ -42,7 +42,7 @@ def nightly(models: str = "", force: bool = False) -> State[Any]:
     with running_steps():
         pool = Pool.of_this_run()
         states = pool.share_out(names, force) if pool else {name: _ship(name, force) for name in names}
-    outcomes = [Outcome.read(name, states[name].is_completed(), states[name].message) for name in names]
+    outcomes = [outcome_of(name, states[name]) for name in names]
     show_night(outcomes)
     if any(outcome.status == "failed" for outcome in outcomes):
         return _red(summarize(outcomes), outcomes)
@@ -65,4 +65,4 @@ def _red(message: str, outcomes: list[Outcome]) -> State[Any]:
         "prefect.resource.name": flow_run.name,
     }
     emit_event(FAILURE_EVENT, resource, payload={"summary": message, "failed": failed})
-    return Failed(message=message, data=outcomes)
+    return Failed(message=message, data=NightFailed(message, outcomes))

@@ -73,12 +73,12 @@ def show_benchmark(timed: Benchmark, verified: Verified) -> None:
 
 
 def show_release(release: Release) -> None:
-    published, manifest = release.published, release.manifest
+    published, manifest, outcome = release.published, release.manifest, Outcome.of(flow_run.name, release)
     artifacts.create_link_artifact(
         published.url if published else release.folder.as_uri(),
         link_text=published.repo if published else str(release.folder),
         key=key("release"),
-        description=f"{Outcome.describe(release)} Use `{'` and `'.join(manifest.recommended_files)}`. "
+        description=f"{outcome.message} Use `{'` and `'.join(manifest.recommended_files)}`. "
         f"{describe_evidence(manifest.evidence)}",
     )
 

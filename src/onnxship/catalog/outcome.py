@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
 
 from pydantic import BaseModel
 
+from onnxship.core.errors import OnnxshipError
 from onnxship.release.result import Release
 
 
 class Outcome(BaseModel):
     model: str
-    status: str
-    """`unchanged`, `rebuilt`, `held` or `failed`."""
+    status: Literal["unchanged", "rebuilt", "held", "failed"]
     detail: str
 
-    @staticmethod
-    def describe(release: Release) -> str:
-        """The message of a model's finished run, which `read` takes apart again."""
+    @classmethod
+    def of(cls, model: str, release: Release) -> Outcome:
         published, sentences = release.published, []
         if release.reasons:
             sentences.append(f"Reason: {', '.join(release.reasons)}.")
@@ -26,19 +27,24 @@ class Outcome(BaseModel):
         elif published:
             verb = "Published" if published.changed else "Live"
             sentences.append(f"{verb}: {published.repo} at {published.tag}.")
-        status = "rebuilt" if release.reasons else release.status
-        return " ".join([f"{status.capitalize()}.", *sentences, *release.warnings])
+        status = "rebuilt" if release.reasons or release.status == "released" else release.status
+        return cls(model=model, status=status, detail=" ".join([*sentences, *release.warnings]))
 
-    @classmethod
-    def read(cls, model: str, completed: bool, message: str | None) -> Outcome:
-        if not completed:
-            return cls(model=model, status="failed", detail=message or "Its run was stopped.")
-        status, _, detail = (message or "").partition(".")
-        return cls(model=model, status=status.lower(), detail=detail.strip())
+    @property
+    def message(self) -> str:
+        return f"{self.status.capitalize()}. {self.detail}".strip()
 
     @property
     def row(self) -> dict[str, str]:
         return {"Model": self.model, "Result": self.status, "Detail": self.detail}
+
+
+class NightFailed(OnnxshipError):
+    """The data of a red night's state, which Prefect requires to be an exception."""
+
+    def __init__(self, message: str, outcomes: Sequence[Outcome] = ()) -> None:
+        super().__init__(message)
+        self.outcomes = outcomes
 
 
 def summarize(outcomes: list[Outcome]) -> str:

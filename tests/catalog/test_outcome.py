@@ -1,0 +1,76 @@
+"""A night's results are values. These nights run in this process, with the steps replaced."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from prefect import flow
+from prefect.settings import PREFECT_API_URL, PREFECT_LOGGING_TO_API_ENABLED, temporary_settings
+
+from onnxship import BadInput, OnnxshipError, Release
+from onnxship.catalog.outcome import Outcome
+from onnxship.flows import entry
+from onnxship.flows.nightly import nightly
+from support.nights import write_catalog
+from support.prefect_server import wait_for
+
+RELEASES = {
+    "new": {"status": "released", "reasons": ["weights", "data"]},
+    "same": {"status": "unchanged"},
+    "down": {"status": "held", "warnings": ["v1.2 was rolled back."]},
+}
+ROWS = [
+    {"Model": "new", "Result": "rebuilt", "Detail": "Reason: weights, data."},
+    {"Model": "same", "Result": "unchanged", "Detail": ""},
+    {"Model": "down", "Result": "held", "Detail": "v1.2 was rolled back."},
+]
+
+
+@pytest.fixture(autouse=True)
+def catalog(server, tmp_path, monkeypatch):
+    def release(settings):
+        if (name := Path(settings.source).name) not in RELEASES:
+            raise BadInput("Unchanged. Or so this error says.")
+        return Release.model_construct(**RELEASES[name])
+
+    monkeypatch.setattr(entry, "release_model", SimpleNamespace(fn=release))
+    models = {name: tmp_path / name for name in (*RELEASES, "broken")}
+    monkeypatch.setenv("ONNXSHIP_CATALOG", str(write_catalog(tmp_path, models)))
+    with temporary_settings({PREFECT_API_URL: server.url, PREFECT_LOGGING_TO_API_ENABLED: False}):
+        yield
+
+
+def run_of(state):
+    return {"id": str(state.state_details.flow_run_id)}
+
+
+def test_a_result_does_not_depend_on_the_wording_of_a_message(server, monkeypatch):
+    monkeypatch.setattr(Outcome, "message", "Failed. In other words.")
+
+    run = run_of(nightly(",".join(RELEASES), return_state=True))
+
+    assert {it["state"]["message"] for it in server.subflows(run)} == {"Failed. In other words."}
+    assert json.loads(server.artifacts(run)["nightly-summary"]["data"]) == ROWS
+    assert server.state(run)["message"] == "1 held, 1 rebuilt, 1 unchanged."
+
+
+def test_a_red_night_has_its_states_its_event_and_an_error_of_ours(server):
+    state, summary = nightly(return_state=True), "1 failed, 1 held, 1 rebuilt, 1 unchanged. Failed: broken."
+
+    assert (state.name, state.message) == ("Failed", summary)
+    with pytest.raises(OnnxshipError, match=summary):
+        state.result()
+    assert [(it["state_name"], it["state"]["message"]) for it in server.subflows(run_of(state))] == [
+        ("Completed", "Rebuilt. Reason: weights, data."),
+        ("Completed", "Unchanged."),
+        ("Completed", "Held. v1.2 was rolled back."),
+        ("Failed", "Unchanged. Or so this error says."),
+    ]
+    payload = {"summary": summary, "failed": {"broken": "Unchanged. Or so this error says."}}
+    wait_for(lambda: payload in [it["payload"] for it in server.events("onnxship.nightly.failed")])
+
+
+def test_a_run_that_completes_without_an_outcome_is_not_taken_for_a_success():
+    state = flow(lambda: None, name="older-worker")(return_state=True)
+    assert entry.outcome_of("same", state).status == "failed"
