@@ -62,7 +62,7 @@ def sides(selection):
 
 
 def test_no_text_of_a_pair_both_tunes_and_judges(select):
-    rows = [{"text": f"query {n // 5}", "text_pair": f"passage {n // 2}"} for n in range(200)]
+    rows = [{"text": f"query {n // 5}", "text_pair": f"passage {n // 10}-{n % 5}"} for n in range(200)]
     tuned, judged = sides(selection := select(rows))
     assert (len(selection.tuning), len(selection.held_out)) == (50, 150) and not tuned & judged
 
