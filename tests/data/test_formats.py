@@ -146,6 +146,14 @@ def test_utf_8_that_looks_garbled_is_still_utf_8(text, selected, saved):
     assert list(pairs(selection)) == [text] and not selection.notes
 
 
+@pytest.mark.parametrize(
+    ("encoding", "text"), [("cp1251", "Фильм был отличный"), ("cp1250", "Film był świetny, żółć gęślą")]
+)
+def test_a_few_lines_in_a_code_page_are_read_among_many_in_english(encoding, text, saved):
+    data = saved("a.txt", ("The film was long and dull.\n" * 1000 + f"{text}\n" * 5).encode(encoding))
+    assert [row.text("text") for row in read_rows(data)][-1] == text
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
 def test_the_first_accent_may_be_far_into_the_file(encoding, saved):
     data = saved("a.txt", (f"{'plain words ' * 100}\n" * 200 + "très drôle\n").encode(encoding))
@@ -210,6 +218,8 @@ def test_what_was_skipped_is_counted_and_no_row_is_quoted(selected, saved):
         ("a.csv", "text,label\n,1\n", "No other row can be used"),
         ("a.csv", "text,label\n", "has no rows"),
         ("a.csv", "text\ncafé\nnaïve\n".encode() + "drôle\n".encode("cp1252"), "Line 4 of"),
+        ("a.txt", "The café is open.\n".encode() + "très drôle\n".encode("cp1252"), "Line 2 of"),
+        ("a.txt", b"one row\nand another\n" + bytes(4096), "not a text file"),
         ("a.csv", CSV.encode("utf-16")[:-1], "cut off"),
         ("a.csv", bytes(range(256)) + bytes(40), "not a text file"),
         ("a.txt", "1\tfine\n0\tdull\n", "no header that says which is which"),

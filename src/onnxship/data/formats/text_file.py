@@ -21,6 +21,7 @@ ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", 
 # A few words fit several code pages about equally well, and this one is by far the most common.
 HEAD_START = {"cp1252": 0.02}
 SAMPLE_BYTES = 1 << 16
+FEWEST_TELLING_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,10 @@ class TextFile:
             guesses, key=lambda guess: guess["confidence"] + HEAD_START.get(guess["encoding"] or "", 0)
         )
         # chardet names no encoding for a text with control characters.
+        if best["encoding"] is None and sample.count(0) > 2 + len(sample) / 100:
+            raise BadInput(f"{path} is not a text file. Check its name, or save it again as UTF-8.")
         encoding = best["encoding"] or "utf-8"
-        if not encoding.startswith(("ascii", "utf")):
+        if not (encoding.startswith("utf") or sample.isascii()):
             _refuse_damaged_utf8(path, sample)
             reading.note(f"The data is not UTF-8, and was read as {encoding}.")
         return cls(path, encoding)
@@ -72,13 +75,18 @@ def _sample(path: Path) -> bytes:
     with path.open("rb") as file:
         first = file.read(SAMPLE_BYTES)
         blocks = chain([first], iter(lambda: file.read(SAMPLE_BYTES), b""))
-        return next((block + file.read(SAMPLE_BYTES) for block in blocks if not block.isascii()), first)
+        sample = next((block + file.read(SAMPLE_BYTES) for block in blocks if not block.isascii()), first)
+    # English lines would outvote a few in another language. UTF-16, which has NULs, cannot be cut into lines.
+    if 0 in sample or sum(byte > 127 for byte in sample) < FEWEST_TELLING_BYTES:
+        return sample
+    return b"".join(line for line in sample.splitlines(keepends=True) if not line.isascii())
 
 
 def _refuse_damaged_utf8(path: Path, sample: bytes) -> None:
     """One bad line must not have all the others read in a code page, which would garble them."""
-    text = sample.decode(errors="replace")
-    if len(re.findall(r"[^\0-\x7f\ufffd]", text)) > text.count("\ufffd"):
+    lines = [line.decode(errors="replace") for line in sample.splitlines()]
+    whole = sum(len(re.findall(r"[^\0-\x7f\ufffd]", line)) > 2 * line.count("\ufffd") for line in lines)
+    if whole > sum("\ufffd" in line for line in lines) / 5:
         with path.open(encoding="utf-8", errors="replace") as file:
             number = next((n for n, line in enumerate(file, start=1) if "\ufffd" in line), 1)
         raise BadInput(
