@@ -25,7 +25,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 import psutil  # noqa: E402
 from huggingface_hub import snapshot_download  # noqa: E402
 
-from onnxship.release.integrity import read_manifest  # noqa: E402
+from onnxship.core.integrity import read_manifest  # noqa: E402
 from support.prefect_server import running_server  # noqa: E402
 
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
