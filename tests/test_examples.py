@@ -20,6 +20,7 @@ def test_speech_models_stay_published_over_three_nights(server, hub, tiny, copy_
     first_files = english.files()
     hub.seed(ENGLISH, retrain(copy_of("transcriber"), "lm_head.weight"), private=False)
     hub.seed(PHONEMES, tiny("phoneme_transcriber"), private=False)
+    earlier = server.events("onnxship.nightly.failed")
 
     first = nightly(catalog, code=1)
 
@@ -29,7 +30,7 @@ def test_speech_models_stay_published_over_three_nights(server, hub, tiny, copy_
         "Reason: weights, settings. Published: acme/english-onnx at release-"
     )
     assert phonemes.private and {"onnx/model_optimized.onnx", "vocab.json"} < set(phonemes.files())
-    (run,) = wait_for(lambda: server.events("onnxship.nightly.failed"))
+    (run,) = wait_for(lambda: [it for it in server.events("onnxship.nightly.failed") if it not in earlier])
     assert "There is no folder" in run["payload"]["failed"]["broken"]
     run = server.get(run["resource"]["prefect.resource.id"].replace("prefect.flow-run.", "flow_runs/"))
     summary = json.loads(server.artifacts(run)["nightly-summary"]["data"])

@@ -16,7 +16,7 @@ EXTENSIONS = Path(__file__).with_name("support") / "extensions"
 
 def copy_package(site):
     for name in ("onnxship", "onnxship.deployments", "onnxship.flows", "onnxship.tasks"):
-        shutil.copytree(import_module(name).__path__[0], site / name.replace(".", "/"))
+        shutil.copytree(import_module(name).__path__[0], site / name.replace(".", "/"), dirs_exist_ok=True)
     return site / "onnxship"
 
 

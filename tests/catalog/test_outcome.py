@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from prefect import flow
+from prefect.events.worker import EventsWorker
 from prefect.settings import PREFECT_API_URL, PREFECT_LOGGING_TO_API_ENABLED, temporary_settings
 
 from onnxship import BadInput, OnnxshipError, Release
@@ -39,6 +40,7 @@ def catalog(server, tmp_path, monkeypatch):
     monkeypatch.setenv("ONNXSHIP_CATALOG", str(write_catalog(tmp_path, models)))
     with temporary_settings({PREFECT_API_URL: server.url, PREFECT_LOGGING_TO_API_ENABLED: False}):
         yield
+        EventsWorker.drain_all()  # Its thread would keep drawing on `random`, which another test watches.
 
 
 def run_of(state):
