@@ -105,7 +105,7 @@ def test_an_event_releases_a_model_and_the_rollback_deployment_takes_it_back(
         tiny("classifier"), out=tmp_path / "out", push="acme/mood-onnx", variants="fp32", max_samples=999
     )
 
-    served.emit("onnxship.api.finished", f"training.{uuid4()}", model="mood")
+    served.emit("onnxship.training.finished", f"training.{uuid4()}", model="mood")
 
     (run,) = wait_for(lambda: served.runs_of("nightly/after-training"))
     assert served.ended(run)["message"] == "1 rebuilt." and len(stand_in.repos["acme/mood-onnx"].commits) == 2
@@ -115,7 +115,7 @@ def test_an_event_releases_a_model_and_the_rollback_deployment_takes_it_back(
 
 
 def test_an_event_for_an_unknown_model_is_a_red_run(served):
-    served.emit("onnxship.api.finished", f"training.{uuid4()}", model="moood")
+    served.emit("onnxship.training.finished", f"training.{uuid4()}", model="moood")
     (event,) = wait_for(lambda: served.events("onnxship.nightly.failed"), 300)
     assert "Did you mean 'mood'?" in event["payload"]["summary"]
 
