@@ -67,8 +67,8 @@ def show_verdicts(verdicts: Iterable[Verdict], evidence: Evidence) -> None:
 def show_benchmark(timed: Benchmark, verified: Verified) -> None:
     table, methods = [], []
     for name, graph in timed.graphs.items():
-        table += tables.timing_table(timed.verdicts(verified, name), graph.pytorch)
-        methods.append(tables.describe_timing(graph.shapes, timed.machine))
+        table += tables.timing_table(timed.verdicts(verified, name), graph.timings.pytorch)
+        methods.append(tables.describe_timing(graph.timings.shapes, timed.machine))
     artifacts.create_table_artifact(table, key=key("benchmark"), description=" ".join(methods))
 
 

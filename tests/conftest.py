@@ -49,6 +49,20 @@ def copy_of(tiny, tmp_path):
     return lambda kind: shutil.copytree(tiny(kind), tmp_path / kind)
 
 
+@pytest.fixture
+def counted_time(monkeypatch):
+    """In place of the search's clock: a plan's time is that of its blocks, and each pass saves a tenth."""
+    cost = {"dynamic int8": 1, "static int8": 1.2, "per-token int8": 1.3, "8-bit blocks": 3}
+
+    def timed(self, attempt):
+        blocks = self.quantizer.blocks.values()
+        attempt.seconds = sum(cost.get(attempt.plan.of(block), 2) for block in blocks)
+        attempt.seconds *= 0.9 ** len(set(attempt.plan.passes) - {"padding skipped"})
+        return attempt.seconds
+
+    monkeypatch.setattr("onnxship.quantize.search.trials.Trials.timed", timed)
+
+
 @pytest.fixture(scope="session")
 def prefect_server(store, tmp_path_factory):
     from support.prefect_server import running_server

@@ -154,10 +154,8 @@ def test_later_steps_neither_project_nor_copy_the_encoders_states(steps_of):
 
 def test_the_benchmark_of_speech_gives_rates(steps_of):
     steps = steps_of("listener")
-    only_decoder = steps.exported.model_copy(update={"graphs": steps.exported.graphs[1:]})
-    timed = benchmark(steps.checkpoint, only_decoder, steps.verified, steps.settings).graphs[
-        "decoder_model_merged"
-    ]
+    graphs = benchmark(steps.checkpoint, steps.exported, steps.verified, steps.settings).graphs
+    timed = graphs["decoder_model_merged"].timings
     for timing in (timed.pytorch, timed.variants["fp32"]):
         assert 0 < timing.first_token_ms < timing.p50_ms and timing.tokens_per_second > 0
         assert timing.real_time_factor == pytest.approx(timing.p50_ms / 5000, abs=1e-4)

@@ -191,3 +191,14 @@ def test_a_custom_graph_that_ignores_its_input_fails(gate, expected, constant, c
     assert gate({"y": expected}, {"y": given}, lossy=True, measure=Outputs(output="y")).reason.startswith(
         check
     )
+
+
+@pytest.mark.parametrize(("flips", "passes"), [(0, True), (1, True), (2, False)])
+def test_of_a_few_long_inputs_one_may_change_by_chance(tmp_path, flips, passes):
+    cases, given = Cases(tmp_path), flipped(LOGITS, slice(flips))
+    for row, group in enumerate(["held-out-long"] * 8 + ["held-out"] * 92):
+        cases.add(row, Case.of(group, {"x": given[row]}, {"logits": LOGITS[row]}, {}))
+    budget = Budget(TWO_CLASSES.limits, {"relative_error": 9})
+    finding = judge(lambda inputs: {"logits": inputs["x"]}, cases, TWO_CLASSES, budget)
+    assert (finding.reason is None) == passes
+    assert any("from chance" in (figure.note or "") for figure in finding.figures) == (flips == 1)

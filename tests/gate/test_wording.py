@@ -1,7 +1,10 @@
+import re
+
 import pytest
 
-from onnxship.core.manifest import Figure
-from onnxship.gate.wording import measured
+from onnxship.core.manifest import Evidence, Figure, Verdict
+from onnxship.gate.measures.classes import ClassScores
+from onnxship.gate.wording import measured, too_few_rows
 
 
 @pytest.mark.parametrize(
@@ -10,3 +13,25 @@ from onnxship.gate.wording import measured
 )
 def test_only_shares_are_shown_as_percentages(name, value, text):
     assert measured(Figure(name=name, output="y", value=value, count=1, unit="rows")) == text
+
+
+def verdict_with(right, rows):
+    figure = ClassScores(classes=2).rate("agreement", [(n < right, 1) for n in range(rows)], "rows")
+    figure.at_least = 0.98
+    verdict = Verdict(graph="model", variant="int8", file="int8.onnx", passed=figure.passed, figures=[figure])
+    return verdict, Evidence(builtin=False, fingerprint="", rows=rows, tuning=0, held_out=rows)
+
+
+@pytest.mark.parametrize(
+    ("right", "rows", "outcome"), [(40, 40, "pass"), (199, 200, "pass"), (96, 100, "miss")]
+)
+def test_too_few_rows_are_named_with_how_many_would_do(right, rows, outcome):
+    (line,) = too_few_rows(*verdict_with(right, rows))
+    assert line.startswith(f"{rows} held-out rows are too few to tell this {outcome}")
+    enough = int(re.search(r"About ([\d,]+) rows would do", line)[1].replace(",", ""))
+    assert not too_few_rows(*verdict_with(round(right / rows * enough * 1.1), round(enough * 1.1)))
+    assert too_few_rows(*verdict_with(round(right / rows * enough / 2), enough // 2))
+
+
+def test_a_figure_on_its_limit_is_promised_no_number_of_rows():
+    assert "might not tell" in too_few_rows(*verdict_with(98, 100))[0]

@@ -12,7 +12,7 @@ from onnxship.core.graph_files import save_graph, weight_bytes
 from onnxship.quantize.recipes.half import to_half
 from onnxship.quantize.recipes.precisions import Plan, Precision
 from onnxship.quantize.recipes.quantizer import Quantizer
-from onnxship.quantize.search.starting_plans import BLOCKWISE, FOUR_BIT, INT8, WEIGHT_ONLY
+from onnxship.quantize.search.starting_plans import BLOCKWISE, FOUR_BIT, INT8, PER_TOKEN, WEIGHT_ONLY
 from onnxship.verify.verifier import range_figure
 from support.graphs import graph, normal, operators, relative_error, run, saved_with_cases
 
@@ -36,7 +36,7 @@ def quantized(tmp_path):
     return make
 
 
-@pytest.mark.parametrize("plan", [DYNAMIC, STATIC, BLOCKWISE], ids=lambda plan: plan.name)
+@pytest.mark.parametrize("plan", [DYNAMIC, STATIC, PER_TOKEN, BLOCKWISE], ids=lambda plan: plan.name)
 def test_weights_and_inputs_at_their_maximum_do_not_saturate(plan, quantized):
     ones = np.ones((64, 64), np.float32)
     model, error = quantized(plan, PRODUCT, [ones] * 2, w=ones)
@@ -50,6 +50,7 @@ def test_weights_and_inputs_at_their_maximum_do_not_saturate(plan, quantized):
     [
         (DYNAMIC, "DynamicQuantizeLinear", 0.02),
         (STATIC, "QuantizeLinear", 0.02),
+        (PER_TOKEN, "ReduceMax", 0.02),
         (WEIGHT_ONLY, "MatMul", 0.01),
         (BLOCKWISE, "MatMulNBits", 0.01),
         (FOUR_BIT, "MatMulNBits", 0.12),
@@ -85,6 +86,22 @@ def test_a_tied_head_keeps_its_outlier_directions_in_floats(plan, quantized):
     weights = {"w": normal(200, 64), "outlier": 100 * normal(64, seed=1), "bias": 100 * normal(200)}
     split, whole = (quantized(plan, text, [np.arange(200)] * rows, **weights) for rows in (2, 1))
     assert split[1] < whole[1] / 10 and weight_bytes(split[0]) < weight_bytes(whole[0]) * 1.25
+
+
+@pytest.mark.parametrize("opset", [14, 18])
+def test_with_a_scale_for_each_token_no_token_affects_another(opset, tmp_path):
+    model = graph(PRODUCT, w=normal(64, 64))
+    model.opset_imports[""] = opset
+    working, cases = saved_with_cases(model, tmp_path, ROWS)
+    quantizer = Quantizer(working, tmp_path / "quantizer", cases.paths("tuning"), 1)
+    crowded = np.concatenate([ROWS[0], 1000 * ROWS[1], 0 * ROWS[2]])
+
+    def drift(plan):
+        alone, among = (run(quantizer.build(plan), tmp_path, x=x) for x in (ROWS[0], crowded))
+        assert np.isfinite(among).all()
+        return relative_error(among[:20], alone)
+
+    assert drift(PER_TOKEN) == 0 and drift(DYNAMIC) > 0.5
 
 
 def test_smoothquant_scales_an_outlier_channel_and_leaves_even_ones_alone(quantized):

@@ -1,8 +1,11 @@
+import itertools
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 
 from onnxship.core.graph_files import save_graph, weight_bytes
@@ -18,43 +21,37 @@ from onnxship.quantize.recipes import quantizer as quantizer
 from onnxship.quantize.recipes.layers import find_blocks
 from onnxship.quantize.recipes.precisions import Precision
 from onnxship.quantize.record import QuantizeSettings
-from onnxship.quantize.search import trials
 from onnxship.quantize.search.forecast import forecast
 from onnxship.quantize.search.starting_plans import INT8, renamed
+from onnxship.quantize.search.stopwatch import Stopwatch
 from onnxship.quantize.search.trials import SearchedGraph
 from onnxship.runtimes.onnx_runtime import Session
 from onnxship.settings import Settings
 from support import checkpoints
-from support.graphs import graph, normal, saved_with_cases
+from support.graphs import as_loaded, graph, normal, saved_with_cases
 from support.steps import Steps
 
+pytestmark = pytest.mark.usefixtures("counted_time")
 MEASURE = Embeddings(output="y")
 PIPELINE = Pipeline(measures={"model": MEASURE})
-# One token is huge on its way through `fragile`, which leaves no steps for the others in 8 bits.
+# A large offset is added on the way through `fragile`, which leaves no steps for the rest in 8 bits.
 STACK = """(float[N, 64] x) => (float[N, 64] y) {
-    a = MatMul(x, first) loud = Mul(a, gain) b = MatMul(loud, fragile) quiet = Div(b, gain)
-    c = MatMul(quiet, third) y = MatMul(c, fourth)
+    offset = Tile(part, times)
+    a = MatMul(x, first) large = Add(a, offset) b = MatMul(large, fragile) small = Sub(b, offset)
+    c = MatMul(small, third) y = MatMul(c, fourth)
 }"""
 
 
 def stack(gain=300):
-    names = ("first", "fragile", "third", "fourth")
+    names = ("first", "third", "fourth")
     weights = {name: np.linalg.qr(normal(64, 64, seed=seed))[0] for seed, name in enumerate(names)}
-    return graph(STACK, gain=np.array([gain, *[1] * 7], np.float32)[:, None], **weights)
-
-
-@pytest.fixture(autouse=True)
-def counted_time(monkeypatch):
-    """In place of the clock: a plan's time is that of its blocks, and each pass saves a tenth."""
-    cost = {"dynamic int8": 1, "static int8": 1.2, "8-bit blocks": 3}
-
-    def timed(self, attempt):
-        blocks = self.quantizer.blocks.values()
-        attempt.seconds = sum(cost.get(attempt.plan.of(block), 2) for block in blocks)
-        attempt.seconds *= 0.9 ** len(set(attempt.plan.passes) - {"padding skipped"})
-        return attempt.seconds
-
-    monkeypatch.setattr(trials.Trials, "timed", timed)
+    return graph(
+        STACK,
+        times=np.array([1, 8]),
+        part=gain * normal(8, 8, seed=9),
+        fragile=np.eye(64, dtype=np.float32),
+        **weights,
+    )
 
 
 @pytest.fixture
@@ -71,13 +68,8 @@ def search(tmp_path):
             path.rename(unseen / path.name)
             path.touch()
         quantizer = open_quantizer(working, folder, cases, settings)
-        made, recipe = make_variant(
-            variant,
-            quantizer,
-            list(passes),
-            SearchedGraph("model", PIPELINE, cases, None),
-            settings,
-        )
+        searched = SearchedGraph("model", PIPELINE, cases, None)
+        made, recipe = next(make_variant(variant, quantizer, list(passes), searched, settings))
         for path in unseen.iterdir():
             path.replace(cases.folder / path.name)
         save_graph(made, folder / "made.onnx")
@@ -97,6 +89,15 @@ def test_only_the_block_that_does_the_harm_is_raised(search):
     recipe, finding, _ = search(stack())
     assert (recipe.raised, finding.reason) == ({"fragile": "int8 weights"}, None)
     assert recipe.search.sensitivities[0].harm > 0.9 and recipe.search.trials[0].budget_used > 1
+
+
+def test_scales_for_each_token_serve_where_too_many_blocks_would_have_to_be_raised(search):
+    text = """(float[N, 64] x) => (float[N, 64] y) {
+        a = Mul(x, gain) b = MatMul(a, first) c = MatMul(b, second) y = Div(c, gain)
+    }"""
+    gain = np.array([300, *[1] * 7], np.float32)[:, None]
+    recipe, finding, _ = search(graph(text, gain=gain, first=normal(64, 64), second=normal(64, 64, seed=1)))
+    assert (recipe.name, recipe.raised, finding.reason) == ("per-token", {}, None)
 
 
 def test_a_looser_budget_raises_nothing(search):
@@ -172,7 +173,7 @@ def test_the_forecast_of_a_rate_is_closer_to_the_truth_than_the_count_on_the_sam
         cases = [Case.of("tuning", {"y": y}, {"logits": x}, {}) for x, y in zip(theirs, ours, strict=True)]
         budget = Budget(measure.limits, {"minority_agreement": 0, "relative_error": 1})
         told = forecast(lambda inputs: {"logits": inputs["y"]}, cases, measure, budget, 400)
-        assert told.used > (1 - told.figure.value) / 0.02
+        assert told.most > (1 - told.figure.value) / 0.02
         forecasts.append(told.figure.value)
         counts.append((theirs.argmax(axis=-1) == ours.argmax(axis=-1)).mean())
     assert np.abs(np.array(forecasts) - truth).mean() < np.abs(np.array(counts) - truth).mean() / 2
@@ -191,7 +192,7 @@ def test_transcripts_that_happen_not_to_change_do_not_hide_noisy_scores(tmp_path
         return forecast(lambda ours: ours, cases, measure, Budget(measure.limits, {}), 60)
 
     quiet, noisy = expected_error(0.005), expected_error(0.1)
-    assert quiet.fits and not noisy.fits
+    assert quiet.is_safe and not noisy.is_safe
     assert noisy.figure.value == pytest.approx(2 * np.arctan(0.1) / np.pi, rel=0.25)
 
 
@@ -216,7 +217,7 @@ def test_a_probe_whose_answer_is_near_zero_is_held_to_the_scale_of_real_rows(err
     cases = [Case.of("tuning", {"y": sign * logits}, {"logits": sign * logits}, {}) for sign in (1, -1) * 8]
     cases.append(Case.of("tuning-probe", {"y": logits / 100 + error}, {"logits": logits / 100}, {}))
     told = forecast(lambda inputs: {"logits": inputs["y"]}, cases, measure, Budget(measure.limits, {}), 48)
-    assert told.fits == fits
+    assert told.is_safe == fits
 
 
 def test_a_plan_with_every_block_at_a_higher_precision_is_named_for_that():
@@ -225,3 +226,44 @@ def test_a_plan_with_every_block_at_a_higher_precision_is_named_for_that():
         dynamic.overriding(dict.fromkeys(names, Precision.BLOCKS_8)) for names in (["fragile"], blocks)
     )
     assert [renamed(plan, blocks.values()).name for plan in (some, every)] == ["dynamic", "8-bit blocks"]
+
+
+def test_a_busy_machine_finds_the_same_plan(search, monkeypatch):
+    """The wall clock runs a thousand times as fast as the work, as if other processes had the cores."""
+    quiet = search(stack())[0]
+    monkeypatch.setattr(time, "monotonic", lambda clock=time.monotonic: 1000 * clock())
+    busy = search(stack(), search_seconds=30)[0]
+    assert not busy.search.timed_out and busy.raised == quiet.raised != {}
+    assert busy.search.sensitivities == quiet.search.sensitivities
+
+
+def test_every_candidate_is_scored_on_the_same_rows(search):
+    scored = [trial for trial in search(stack(gain=25), tuning=32)[0].search.trials if trial.figure]
+    assert any("GPTQ" in trial.name for trial in scored) and len(scored) > 3
+    assert {(trial.figure.count, trial.figure.unit) for trial in scored} <= {
+        (16, "batches"),
+        (16 * 8, "samples"),
+    }
+
+
+def test_the_second_choice_is_safer_than_the_first(search):
+    tried = search(stack(gain=25))[0].search.trials
+    (first,), (second,) = ([it for it in tried if getattr(it, role)] for role in ("chosen", "second_choice"))
+    assert second.budget_used < first.budget_used <= 1
+
+
+def test_a_block_at_higher_precision_leaves_the_others_in_integers(search, tmp_path):
+    search(stack())
+    (made,) = tmp_path.glob("*/made.onnx")
+    loaded = as_loaded(ir.load(made), tmp_path)
+    assert loaded.count("DynamicQuantizeMatMul") == 3 and "Cast" not in loaded
+
+
+def test_the_stopwatch_is_not_misled_by_runs_that_were_held_up():
+    now, runs = [0.0], itertools.count()
+
+    def model(seconds):
+        return lambda inputs: now.__setitem__(0, now[0] + seconds * (9 if next(runs) % 7 == 3 else 1))
+
+    stopwatch = Stopwatch([{}], lambda: now[0], lambda: None)
+    assert [stopwatch.time(model(ms / 1000)) for ms in (10, 5, 30)] == pytest.approx([1, 0.5, 3])

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-from onnxship.benchmark.record import Benchmark, GraphTimings
+from onnxship.benchmark.recommendation import Recommender
+from onnxship.benchmark.record import Benchmark, BenchmarkSettings, GraphTimings
 from onnxship.checkpoint.step import load_checkpoint
 from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import Timing
@@ -56,25 +57,20 @@ class Steps:
         return verify(self.checkpoint, self.exported, self.optimized, self.candidates, self.settings)
 
     def stage(self, **p50_ms):
-        """The release, with given timings in place of a benchmark."""
+        """The release, with given timings in place of a benchmark: `int8=5`, or `encoder_model_int8=5`."""
 
         def timing(ms):
             return Timing(
                 p50_ms=ms, p95_ms=ms, samples_per_second=1000 / ms, runs=1, load_ms=1, peak_memory_bytes=1
             )
 
-        graphs = {
-            graph.name: GraphTimings(
-                shapes={"input": [1]},
-                pytorch=timing(20),
-                variants={
-                    verdict.variant: timing(p50_ms.get(verdict.variant, 10))
-                    for verdict in self.verified.verdicts
-                    if verdict.passed and verdict.graph == graph.name
-                },
-            )
-            for graph in self.exported.graphs
-        }
+        def time(graph, variants):
+            given = {name: p50_ms.get(f"{graph}_{name}", p50_ms.get(name, 10)) for name in variants}
+            timings = {name: timing(ms) for name, ms in given.items()}
+            return GraphTimings(shapes={"input": [1]}, pytorch=timing(20), variants=timings)
+
+        own = BenchmarkSettings.of(self.settings)
+        graphs = Recommender(self.exported, self.verified, own, time).recommend()
         timed = Benchmark(finished=datetime(2020, 1, 1), machine=describe_machine(1), graphs=graphs)
         results = Results(
             self.checkpoint, self.exported, self.optimized, self.candidates, self.verified, timed

@@ -59,9 +59,16 @@ class Figure(BaseModel):
     """For a metric on labels."""
     note: str | None = None
 
+    def noted(self, note: str) -> "Figure":
+        return self.model_copy(update={"note": f"{note}; {self.note}" if self.note else note})
+
+    @property
+    def limit(self) -> float | None:
+        return self.at_most if self.at_least is None else self.at_least
+
     @property
     def is_check(self) -> bool:
-        return self.at_least is not None or self.at_most is not None
+        return self.limit is not None
 
     @property
     def passed(self) -> bool:
@@ -83,8 +90,10 @@ class Trial(BaseModel):
     figure: Figure | None = None
     """The forecast of the check that is closest to its limit."""
     budget_used: float | None = None
-    """With the margin for chance. Up to 1 fits."""
+    """With the margin for chance. Up to 1 is safe."""
     chosen: bool = False
+    second_choice: bool = False
+    """Whether it was named to be judged if the chosen one missed the gate."""
 
 
 class Sensitivity(BaseModel):
@@ -134,6 +143,11 @@ class Timing(BaseModel):
     """Seconds of work for a second of speech."""
 
 
+class Miss(BaseModel):
+    recipe: str
+    reason: str
+
+
 class Verdict(BaseModel):
     """All that is known about one variant of one graph."""
 
@@ -150,6 +164,8 @@ class Verdict(BaseModel):
     figures: list[Figure] = []
     """The main figure comes first."""
     recipe: Recipe | None = None
+    first_choice: Miss | None = None
+    """If two candidates were judged, why the first was refused. The other fields are about the second."""
     size_bytes: int | None = None
     timing: Timing | None = None
 
@@ -165,6 +181,8 @@ class GraphRecord(BaseModel):
     pytorch: Timing
     variants: list[Verdict]
     recommended: str
+    together: list[Figure] = []
+    """The figures of the recommended files up to this graph, run as a set, if their variants differ."""
     after: str | None = None
     """The graph that feeds this one."""
     report: dict[str, Any] = {}

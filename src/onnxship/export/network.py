@@ -13,7 +13,7 @@ from onnxship.core.errors import BadInput, OnnxshipError, first_line
 from onnxship.core.tensors import Array, Tensors
 from onnxship.export.axes import Axes, Shapes
 from onnxship.export.record import Usage
-from onnxship.gate.cases import Group
+from onnxship.gate.cases import BatchedRow, Group
 from onnxship.pipelines.pipeline import Pipeline
 
 
@@ -29,6 +29,9 @@ class Batch:
     origin: Tensors = field(default_factory=dict)
     answer: Tensors | None = None
     """PyTorch's answer, where it is known already."""
+    on_answer: Callable[[Tensors], None] = lambda answer: None
+    """Is told PyTorch's answer before the next batch is asked for."""
+    rows: list[BatchedRow] = field(default_factory=list)
     optional: bool = False
     """Whether to drop the batch if the module cannot answer it."""
 

@@ -21,6 +21,7 @@ def record_answers(network: Network, cases: Cases) -> list[Shapes]:
                 continue
             raise
         cases.add(number, case)
+        batch.on_answer(case.expected)
         if batch.group != "beyond":  # A made-up size says nothing of the axes that the user declared.
             seen.append({name: array.shape for name, array in batch.inputs.items()} | case.header.shapes)
     return seen
@@ -36,5 +37,5 @@ def _answered(network: Network, batch: Batch) -> Case:
             f"{batch.where} makes PyTorch itself give NaN in {broken[0]}, so there is no right answer to "
             "compare with. Check the checkpoint and that input."
         )
-    header = case.header.model_copy(update={"where": batch.where, "raw": batch.raw})
+    header = case.header.model_copy(update={"where": batch.where, "raw": batch.raw, "rows": batch.rows})
     return replace(case, header=header, origin=batch.origin)

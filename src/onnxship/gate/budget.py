@@ -22,6 +22,8 @@ class Limit:
     """Whether the figure follows the squared error. Most follow its root."""
     own_scale: bool = False
     """Whether it is the user's own metric, which need not lie between 0 and 1."""
+    needs: str = ""
+    """What the data must have for the figure to be measured, where not all data has it."""
 
 
 Limits = dict[str, Limit]
@@ -48,6 +50,17 @@ class Budget:
         default = self.chosen.get(figure.name, limit.four_bit if self.variant == "q4" else limit.value)
         value = self.chosen.get(f"{self.variant}.{figure.name}", default)
         return figure.model_copy(update={"at_least" if limit.floor else "at_most": value})
+
+    def unmeasured(self, figures: list[Figure]) -> list[Figure]:
+        """A failing check for each limit of the user's that the data gave no figure for."""
+        missing = (
+            self.bind(
+                Figure(name=name, output="the rows", value=None, count=0, unit="rows", note=limit.needs)
+            )
+            for name, limit in self.limits.items()
+            if limit.needs and all(figure.name != name for figure in figures)
+        )
+        return [figure for figure in missing if figure.is_check]
 
 
 def check_budget(chosen: Mapping[str, float], limits: Limits) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 from pydantic import BaseModel
@@ -12,28 +13,39 @@ from pydantic import BaseModel
 from onnxship.core.tensors import Tensors
 
 Group = Literal[
-    "tuning",
+    # What the gate judges: real rows alone, the same rows in batches, and inputs of full length made of them.
     "held-out",
-    "ragged",
+    "held-out-batch",
+    "held-out-long",
+    # The same for the search, with more inputs made of its rows: to calibrate on, and the shortest.
+    "tuning",
+    "tuning-batch",
+    "tuning-long",
+    "calibration",
+    "tuning-probe",
+    # Shapes that were not traced. Only exact files are held to `beyond`, a factory's largest sizes.
     "shortest",
-    "longest",
     "typical",
+    "longest",
+    "ragged",
+    "beyond",
+    # A batch to time, and the test vectors.
     "batch",
     "vector",
     "vector-step",
-    "calibration",
-    "tuning-probe",
-    "beyond",
 ]
 PROBES: tuple[Group, ...] = ("shortest", "typical", "longest", "ragged")
-"""The groups that try shapes which were not traced."""
-# `calibration` and `tuning-probe` are such shapes made of tuning rows, for the search to learn and score on.
-# `beyond` holds the largest sizes that a factory's graph takes. Only exact files are held to it.
 TIMED: tuple[Group, ...] = ("typical", "batch")
 """What the search times. The benchmark takes the first."""
-
-
+MOST_CALIBRATION_ROWS = 48
+T = TypeVar("T")
 PARTS = ("inputs", "expected", "real", "origin")
+
+
+class BatchedRow(NamedTuple):
+    size: int
+    """How much of the batch axis it takes. An embedder's pair of texts takes two."""
+    truth: Any
 
 
 class Header(BaseModel):
@@ -45,6 +57,8 @@ class Header(BaseModel):
     where: str = ""
     raw: dict[str, str] = {}
     """The texts that the inputs were made from."""
+    rows: list[BatchedRow] = []
+    """The rows of a batch that the measure takes one by one."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +86,30 @@ class Case:
     def without_padding(self, outputs: Tensors) -> Tensors:
         return _masked(outputs, self.real)
 
+    def with_padding(self) -> Tensors:
+        """PyTorch's outputs in their whole shapes, with zeros for padding."""
+        padded = {name: np.zeros(self.header.shapes[name], self.expected[name].dtype) for name in self.real}
+        for name, output in padded.items():
+            output[self.real[name]] = self.expected[name]
+        return self.expected | padded
+
+    def by_row(self, actual: Tensors) -> Iterator[tuple[Tensors, Tensors, Any]]:
+        """For each row, as if it were fed alone: PyTorch's answer, its part of `actual`, and its truth."""
+        if not self.header.rows:
+            yield self.expected, actual, self.header.truth
+        start = 0
+        for size, truth in self.header.rows:
+            yield self._rows(self.expected, start, size), self._rows(actual, start, size), truth
+            start += size
+
+    def _rows(self, unpadded: Tensors, start: int, size: int) -> Tensors:
+        def offset(name: str, row: int) -> int:
+            return int(self.real[name][:row].sum()) if name in self.real else row
+
+        return {
+            name: unpadded[name][offset(name, start) : offset(name, start + size)] for name in self.expected
+        }
+
 
 @dataclass(frozen=True)
 class Cases:
@@ -92,6 +130,12 @@ class Cases:
     def in_order(self, *groups: Group) -> list[Path]:
         """The cases of these groups, or else of all, as they were added."""
         return sorted(self.paths(*groups or get_args(Group)), key=lambda path: path.suffixes[0])
+
+
+def split_tuning(rows: Sequence[T]) -> tuple[Sequence[T], Sequence[T]]:
+    """The rows that calibrate, and those that score candidates. Calibration flatters its own rows."""
+    count = min(len(rows) // 2, MOST_CALIBRATION_ROWS)
+    return rows[:count], rows[count:]
 
 
 def read_case(path: Path) -> Case:

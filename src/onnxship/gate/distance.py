@@ -1,5 +1,6 @@
 """How far every output is from PyTorch's, whatever it means."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -15,6 +16,9 @@ RMS_TOLERANCE, MAX_TOLERANCE = 1e-3, 1e-2
 # Models write such values to rule a position out. They must not set the scale for the others.
 MASKED = 1e8
 SMALLEST_MASK, FAR = 9e3, 50
+REAL_ROWS: tuple[Group, ...] = ("held-out", "tuning")
+# An output that hardly varies is held to this share of its size.
+LEAST_SPREAD = 0.1
 
 
 class WrongAnswer(Exception):
@@ -30,6 +34,7 @@ class _Gap:
     largest_value: float
     rms_error: float
     rms_value: float
+    mean_value: float
 
 
 class Distance:
@@ -97,19 +102,20 @@ class Distance:
         return figures
 
     def relative_errors(self) -> list[Figure]:
-        """For each output and group of cases, the RMS difference as a share of the output's RMS.
+        """For each output and group of cases, the RMS difference as a share of the output's spread.
 
-        An answer that happens to be near zero is held to the scale of the usual answer.
+        That is its spread over the real rows, or within the answer itself if that is wider. So neither an
+        answer that happens to be near zero sets the scale, nor an offset that all values share.
         """
         figures = []
         for name, gaps in self._gaps.items():
-            usual, groups = float(np.median([gap.rms_value for gap in gaps])), defaultdict(list)
+            usual = _spread([gap for gap in gaps if gap.group in REAL_ROWS] or gaps)
+            groups = defaultdict(list)
             for gap in gaps:
-                # The tuning probes stand for the gate's shortest and longest, which are groups of their own.
-                groups[gap.shape if gap.group == "tuning-probe" else gap.group].append(gap)
+                groups[gap.group].append(gap)
             for group, members in groups.items():
                 error = sum(gap.rms_error**2 * gap.elements for gap in members)
-                scale = sum(max(gap.rms_value, usual) ** 2 * gap.elements for gap in members)
+                scale = sum(max(_spread([gap]), usual) ** 2 * gap.elements for gap in members)
                 figures.append(_figure("relative_error", name, _share(error, scale) ** 0.5, members, group))
         return figures
 
@@ -142,7 +148,16 @@ def _gap(case: Case, name: str, expected: Array, actual: Array) -> _Gap:
         largest_value=float(np.abs(expected).max(initial=0)),
         rms_error=_rms(error),
         rms_value=_rms(expected),
+        mean_value=float(expected.sum() / max(expected.size, 1)),
     )
+
+
+def _spread(gaps: list[_Gap]) -> float:
+    """The standard deviation of PyTorch's values."""
+    elements = sum(gap.elements for gap in gaps) or 1
+    mean = sum(gap.mean_value * gap.elements for gap in gaps) / elements
+    square = sum(gap.rms_value**2 * gap.elements for gap in gaps) / elements
+    return math.sqrt(max(square - mean**2, LEAST_SPREAD**2 * square))
 
 
 def _rms(values: Array) -> float:

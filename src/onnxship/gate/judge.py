@@ -13,14 +13,17 @@ from onnxship.core.errors import OnnxshipError, first_line
 from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Model, Tensors
 from onnxship.gate.budget import Budget
-from onnxship.gate.cases import PROBES, Case, Cases, read_case
+from onnxship.gate.cases import PROBES, Case, Cases, Group, read_case
 from onnxship.gate.distance import Distance, WrongAnswer
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
-from onnxship.gate.statistics import beyond_chance
-from onnxship.gate.wording import describe
+from onnxship.gate.observations import Feeding, Observations
+from onnxship.gate.statistics import beyond_chance, limit_in_interval
+from onnxship.gate.wording import WITHIN_CHANCE, describe
 
 MOST_REASONS = 2
 MOST_CHANGES = 200
+FOR_LOSSY_FILES: tuple[Group, ...] = ("held-out-batch", "held-out-long")
+FOR_EXACT_FILES: tuple[Group, ...] = ("tuning", "beyond")
 
 
 class Change(BaseModel):
@@ -66,24 +69,24 @@ def judge(
     *,
     title: str = "",
 ) -> Finding:
-    """The verdict on the held-out rows and the probes.
+    """The verdict on the probes and the held-out rows: alone, in batches and at full length.
 
     Without a budget, the float tolerance applies. An exact file is tuned on nothing, so every row counts.
     """
     if not cases.paths("held-out"):
         return Finding(reason="no samples were compared")
-    paths = cases.paths(*PROBES, "held-out") + ([] if budget else cases.paths("tuning", "beyond"))
-    distance = Distance()
-    observations = []
+    paths = cases.paths(*PROBES, "held-out", *(FOR_LOSSY_FILES if budget else FOR_EXACT_FILES))
+    distance, observations = Distance(), Observations(measure)
     changes: list[Change] = []
     scores: dict[LabelMetric, list[tuple[Counts, Counts]]] = defaultdict(list)
     try:
         for path in progress.track(paths, title):
             case = read_case(path)
             actual = distance.add(case, answer_of(model, case))
+            if case.header.group != "tuning":
+                observations.add(case, actual)
             if case.header.group == "held-out":
                 truth = case.header.truth
-                observations.append(measure.observe(case.expected, actual, truth))
                 before, after = (measure.in_words(side, truth) for side in (case.expected, actual))
                 if before != after and len(changes) < MOST_CHANGES:
                     changes.append(
@@ -94,17 +97,19 @@ def judge(
                     scores[metric].append((theirs, ours[metric]))
     except WrongAnswer as wrong:
         return Finding(reason=str(wrong))
-    fidelity = measure.figures(observations)
+    fidelity = observations.figures()
     on_labels = [
         figure
         for metric, rows in scores.items()
         for figure in _on_labels(metric, rows, measure.output, budget)
     ]
     if budget is None:
-        figures = [*distance.float_errors(), fidelity[0]]
+        figures = [*distance.float_errors(), fidelity[0][1], *on_labels]
     else:
-        figures = [*map(budget.bind, (*fidelity, *distance.relative_errors()))]
-    return replace(Finding.of([*figures, *on_labels]), changes=changes)
+        figures = [_checked(figure, feeding, budget) for feeding, figure in fidelity]
+        figures += [*map(budget.bind, distance.relative_errors()), *on_labels]
+        figures += budget.unmeasured(figures)
+    return replace(Finding.of(figures), changes=changes)
 
 
 def answer_of(model: Model, case: Case) -> Tensors:
@@ -116,11 +121,22 @@ def answer_of(model: Model, case: Case) -> Tensors:
         raise WrongAnswer(f"it does not run on {case.shape}: {first_line(error)}") from error
 
 
+def _checked(figure: Figure, feeding: Feeding, budget: Budget) -> Figure:
+    """Among the few long inputs, one changed answer is many per cent. So there, chance is allowed for."""
+    check = budget.bind(figure)
+    if feeding != "at full length" or check.passed or not budget.limits[figure.name].counted:
+        return check
+    changed = round(abs((check.value or 0) - (check.at_least is not None)) * check.count)
+    return figure.noted(WITHIN_CHANCE) if changed == 1 or limit_in_interval(check) else check
+
+
 def _on_labels(
     metric: LabelMetric, rows: list[tuple[Counts, Counts]], output: str, budget: Budget | None
 ) -> list[Figure]:
     """A metric on labels and, under a budget, how far it fell from PyTorch's."""
     theirs, ours = np.array(rows, dtype=float).swapaxes(0, 1)
+    if not (count := metric.count(ours)):
+        return []
     reference = metric.compute(theirs)
     figure = Figure(
         name=metric.name,
@@ -129,16 +145,15 @@ def _on_labels(
         reference=reference,
         higher_is_better=metric.higher_is_better,
         interval=metric.interval(ours),
-        count=len(rows),
-        unit="rows",
+        count=count,
+        unit=metric.unit,
     )
     if budget is None:
         return [figure]
     better, worse = (theirs, ours) if metric.higher_is_better else (ours, theirs)
     # A point is a hundredth of the scale, and a metric above 1 is its own scale.
     fall = (metric.compute(better) - metric.compute(worse)) / max(abs(reference), 1)
-    drop = Figure(name="metric_drop", output=metric.name, value=fall, count=len(rows), unit="rows")
+    drop = Figure(name="metric_drop", output=metric.name, value=fall, count=count, unit=metric.unit)
     if budget.bind(drop).passed or beyond_chance(metric.compute, better, worse):
         return [budget.bind(figure), budget.bind(drop)]
-    note = "the rows are too few to tell this fall from chance"
-    return [budget.bind(figure), drop.model_copy(update={"note": note})]
+    return [budget.bind(figure), drop.noted(WITHIN_CHANCE)]

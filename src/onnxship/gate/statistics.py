@@ -1,9 +1,11 @@
 """Intervals and significance. Rows are the independent units, and every draw is seeded."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Array
 
 DRAWS = 1000
@@ -19,6 +21,10 @@ def ratio(counts: Array) -> float:
     return float(hits / total) if total else 0.0
 
 
+def mean(values: Array) -> float:
+    return float(values.mean())
+
+
 def rate_interval(counts: Array) -> tuple[float, float]:
     """A 95% interval for `ratio(counts)`.
 
@@ -31,15 +37,46 @@ def rate_interval(counts: Array) -> tuple[float, float]:
     low, high = (float(np.clip((centre + side * reach) / (1 + Z**2 / total), 0, 1)) for side in (-1, 1))
     if counts[:, 1].max() <= 1:
         return low, high
-    resampled = bootstrap_interval(ratio, counts)
+    hits, totals = resampled_sums(counts).T
+    resampled = middle_of(np.divide(hits, totals, out=np.zeros(DRAWS), where=totals > 0))
     return min(low, resampled[0]), max(high, resampled[1])
 
 
 def bootstrap_interval(metric: Metric, counts: Array) -> tuple[float, float]:
-    random = np.random.default_rng(0)
-    values = [metric(counts[random.integers(len(counts), size=len(counts))]) for _ in range(DRAWS)]
+    return middle_of(np.array([metric(counts[rows]) for rows in _resampled_rows(len(counts))]))
+
+
+def resampled_sums(counts: Array) -> Array:
+    """For a metric of the columns' sums, these give its bootstrap without a call for each draw."""
+    return counts[_resampled_rows(len(counts))].sum(axis=1)
+
+
+def middle_of(values: Array) -> tuple[float, float]:
     low, high = np.percentile(values, [2.5, 97.5])
     return float(low), float(high)
+
+
+def _resampled_rows(rows: int) -> Array:
+    return np.random.default_rng(0).integers(rows, size=(DRAWS, rows))
+
+
+def limit_in_interval(check: Figure) -> bool:
+    """Whether other rows of the same kind might well have given the opposite verdict."""
+    if check.interval is None or check.limit is None:
+        return False
+    return check.interval[0] < check.limit < check.interval[1]
+
+
+def times_the_rows(check: Figure) -> float:
+    """How many times the rows would narrow the interval, with their root, until the limit lies outside it."""
+    assert check.interval and check.value is not None and check.limit is not None
+    reach, gap = check.interval[check.limit > check.value] - check.value, check.limit - check.value
+    if abs(gap) < 1e-9:
+        return math.inf
+    # Without a single miss, the interval narrows with the rows themselves.
+    if check.value in (0, 1):
+        return reach * (1 - abs(gap)) / (gap * (1 - abs(reach)))
+    return (reach / gap) ** 2
 
 
 def beyond_chance(metric: Metric, higher: Array, lower: Array) -> bool:

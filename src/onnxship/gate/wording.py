@@ -1,17 +1,20 @@
 """Figures and their evidence in words, the same in every view."""
 
+import math
 import re
 
-from onnxship.core.manifest import Evidence, Figure
+from onnxship.core.manifest import Evidence, Figure, Verdict
+from onnxship.gate.statistics import limit_in_interval, times_the_rows
 
-FEW_ROWS = 30
+FEW_ROWS, MOST_ROWS_ADVISED = 30, 10_000
+WITHIN_CHANCE = "the rows are too few to tell this fall from chance"
 
-RATES = re.compile(r".*(agreement|accuracy|_f1)")
+RATES = re.compile(r".*(agreement|accuracy|_f1|neighbours_kept)")
 SHARES = re.compile(
     r".*relative_error|(margin|score|word|token|table_rms)_error"
     r"|wer|token_error_rate|metric_drop|perplexity_rise|fp16_range"
 )
-CORRELATIONS = ("cosine", "worst_cosine", "rank_correlation", "spearman")
+NEAR_ONE = ("cosine", "worst_cosine", "rank_correlation", "spearman", "ndcg", "mrr")
 
 
 def number(figure: Figure, value: float | None) -> str:
@@ -19,7 +22,7 @@ def number(figure: Figure, value: float | None) -> str:
         return "not measurable"
     if figure.name in ("rms_error", "max_error"):
         return f"{value:.1e}"
-    if figure.name in CORRELATIONS:
+    if figure.name in NEAR_ONE:
         return f"{value:.4f}"
     return f"{value:.2%}" if _is_share(figure) else f"{value:.4g}"
 
@@ -62,6 +65,22 @@ def weak_evidence(evidence: Evidence) -> list[str]:
     if evidence.held_out < FEW_ROWS and not evidence.exhaustive:
         return [f"The evidence is weak: the verdict rests on {evidence.held_out} of your rows. Pass more."]
     return []
+
+
+def too_few_rows(verdict: Verdict, evidence: Evidence) -> list[str]:
+    """A line if chance may have decided the verdict, with the number of rows that would settle it."""
+    deciding = [figure for figure in verdict.figures if not figure.passed] or verdict.figures[:1]
+    if not deciding or evidence.builtin or not all(map(limit_in_interval, deciding)):
+        return []
+    check = min(deciding, key=times_the_rows)
+    rows = (evidence.tuning + evidence.held_out) * times_the_rows(check)
+    doubt = (
+        f"{evidence.held_out} held-out rows are too few to tell this {'pass' if check.passed else 'miss'} of "
+        f"{verdict.file} from chance: {check.name} is {measured(check)}, and must be {limit(check)}."
+    )
+    if rows > MOST_ROWS_ADVISED:
+        return [f"{doubt} It is so close to the limit that {MOST_ROWS_ADVISED:,} rows might not tell."]
+    return [f"{doubt} About {math.ceil(rows / 10) * 10:,} rows would do, with --max-samples set as high."]
 
 
 def describe_evidence(evidence: Evidence) -> str:

@@ -1,6 +1,8 @@
 """The token behind a mask."""
 
-from typing import Any
+from collections.abc import Sequence
+
+import numpy as np
 
 from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Array
@@ -27,17 +29,17 @@ print(processor.decode(outputs["logits"][0, masked].argmax(-1)))"""
     def measure(self) -> ClassScores:
         return ClassScores(classes=self.config.get("vocab_size", 1000), unit="masks")
 
-    def encode_row(self, sample: Sample[Text]) -> tuple[Encoded, Any]:
+    def encode_rows(self, samples: Sequence[Sample[Text]]) -> Encoded:
         """A text without a mask token has every seventh token masked, so that there is something to score."""
-        batch, mask = self.encode([sample]), self.processor.mask_token_id
+        batch, mask = self.encode(samples), self.processor.mask_token_id
         if mask is None:
             raise BadInput("The tokenizer has no mask token. Pass the right --task, or the right tokenizer.")
-        ids = batch.tensors["input_ids"][0]
-        if mask not in ids:
-            special = set(self.processor.all_special_ids) - {self.processor.unk_token_id}
-            words = [index for index, token in enumerate(ids.tolist()) if token not in special] or [0]
-            ids[words[len(words) // 2 % MASK_EVERY :: MASK_EVERY]] = mask
-        return batch, None
+        special = list(set(self.processor.all_special_ids) - {self.processor.unk_token_id})
+        for ids, real in zip(batch.tensors["input_ids"], batch.tensors["attention_mask"], strict=True):
+            if mask not in ids:
+                words = np.flatnonzero(~np.isin(ids, special)).tolist() or [real.argmax()]
+                ids[words[len(words) // 2 % MASK_EVERY :: MASK_EVERY]] = mask
+        return batch
 
     def scored_positions(self, batch: Encoded, output: Array) -> Array:
         return batch.tensors["input_ids"] == self.processor.mask_token_id

@@ -11,5 +11,5 @@ class ImageFeatures(ImageTask):
     head = ()
     outputs = ("last_hidden_state",)
     optional_outputs = ("pooler_output",)
-    measure = Embeddings(output="last_hidden_state")
+    measure = Embeddings(output="last_hidden_state", pooled=False)
     usage_output = 'print(outputs["last_hidden_state"].shape)'

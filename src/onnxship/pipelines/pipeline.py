@@ -4,7 +4,6 @@ This is all that the search, the gate and the benchmark know of a model. The exp
 steps need neither torch nor transformers. Turning rows into tensors needs both, and is left to `HubTask`.
 """
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -47,17 +46,21 @@ class Pipeline(BaseModel):
         """What answers the graph's cases."""
         return model
 
-    def chains(self, graph: str) -> dict[str, Callable[[Models], Model]]:
-        """More ways in which users run the graph, each by the graph whose cases it answers end to end."""
-        return {}
+    def chain_ends(self, graph: str) -> list[str]:
+        """The graphs whose cases this one must also answer `end_to_end`, beyond what `answering` shows."""
+        return []
+
+    def chain_to(self, graph: str) -> list[str]:
+        """The graphs that feed this one, from the first on, and then itself."""
+        return [*self.chain_to(self.fed_by[graph]), graph] if graph in self.fed_by else [graph]
+
+    def end_to_end(self, graph: str, models: Models) -> Model:
+        """What answers the graph's cases behind the files that feed it, and not on PyTorch's outputs."""
+        return self.answering(graph, models(graph), models)
 
     def budget_share(self, graph: str) -> float:
         """How much of the budget the graph may use, so that some is left for those after it."""
         return 1
-
-    def is_memory_bound(self, graph: str) -> bool:
-        """Whether reading the graph's weights takes longer than the arithmetic."""
-        return False
 
     def timed(self, graph: str, model: Model, others: Models) -> Model:
         """What the benchmark times: all that a user waits for until the graph has answered."""

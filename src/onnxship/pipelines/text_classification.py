@@ -1,12 +1,16 @@
 """One class, several labels or one score, for a text or a pair of texts."""
 
 from collections.abc import Iterator
+from typing import Any
+
+import xxhash
 
 from onnxship.data import builtin
 from onnxship.data.columns import Columns
 from onnxship.data.row import Row
+from onnxship.gate.measures.scores import Scores
 from onnxship.pipelines.base.classification import Classification
-from onnxship.pipelines.base.hub_task import Sample
+from onnxship.pipelines.base.hub_task import Encoded, Sample
 from onnxship.pipelines.base.text import Text, TextTask
 
 
@@ -26,3 +30,10 @@ class TextClassification(Classification[Text], TextTask):
 
     def read(self, row: Row) -> Sample[Text]:
         return Sample(Text(row.text("text"), row.optional_text("text_pair")), row.where, self.truth(row))
+
+    def encode_row(self, sample: Sample[Text]) -> tuple[Encoded, Any]:
+        """A reranker's pairs with the same first text are the candidates of one query."""
+        batch, label = super().encode_row(sample)
+        if label is not None and sample.input.second and isinstance(self.measure, Scores):
+            return batch, [label, xxhash.xxh32_intdigest(sample.input.first.encode())]
+        return batch, label

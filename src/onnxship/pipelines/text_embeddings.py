@@ -1,5 +1,6 @@
 """Vectors for texts: token by token and, for a sentence-transformers model, pooled."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -59,10 +60,11 @@ class TextEmbeddings(TextTask):
         score = row.optional_number("score") if second else None
         return Sample(Text(row.text("text"), second), row.where, score)
 
-    def encode_row(self, sample: Sample[Text]) -> tuple[Encoded, Any]:
+    def encode_rows(self, samples: Sequence[Sample[Text]]) -> Encoded:
         """The two texts of a pair are embedded each on its own."""
-        texts = [text for text in sample.input[:2] if text is not None]
-        return self.encode([Sample(Text(text), sample.where) for text in texts]), sample.label
+        return self.encode(
+            [Sample(Text(text), sample.where) for sample in samples for text in sample.input.raw.values()]
+        )
 
     def tokenize(self, text: Text, **options: Any) -> Any:
         first = text.first.lower() if self._sentence_config.get("do_lower_case") else text.first

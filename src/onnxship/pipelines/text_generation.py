@@ -1,6 +1,7 @@
 """A language model that continues a text."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -84,16 +85,14 @@ class TextGeneration(Generative[Text], TextTask):
             ) from None
         return super().tokenize(Text(chat), add_special_tokens=False, **options)
 
-    def encode_row(self, sample: Sample[Text]) -> tuple[Encoded, Any]:
-        """A row is scored as it stands, by its perplexity."""
-        batch = self.encode([sample])
-        tensors = {name: array[:, :LONGEST_ROW] for name, array in batch.tensors.items()}
-        return replace(
-            batch,
-            tensors=tensors,
-            cut=batch.cut or batch.lengths[0] > LONGEST_ROW,
-            lengths=[min(batch.lengths[0], LONGEST_ROW)],
-        ), None
+    def encode_rows(self, samples: Sequence[Sample[Text]]) -> Encoded:
+        """A row is scored as it stands, by its perplexity. One that was not made long on purpose is cut."""
+        whole = [dict(self.tokenize(sample.input)) for sample in samples]
+        rows = [
+            {name: values[: sample.input.length or LONGEST_ROW] for name, values in row.items()}
+            for sample, row in zip(samples, whole, strict=True)
+        ]
+        return self.pad(rows, cut=rows != whole or self.encode(samples).cut)
 
     def pad(self, rows: list[dict[str, list[int]]], *, cut: bool) -> Encoded:
         self.processor.padding_side = "left"

@@ -1,12 +1,13 @@
 """From a graph and a variant's name to the candidate, with the record of how it was made."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx_ir as ir
 
 from onnxship.core.manifest import Recipe
 from onnxship.gate.budget import Budget
-from onnxship.gate.cases import Cases
+from onnxship.gate.cases import Cases, split_tuning
 from onnxship.optimize.exact import graph_file
 from onnxship.quantize.recipes.half import to_half
 from onnxship.quantize.recipes.layers import float_bytes
@@ -18,7 +19,6 @@ from onnxship.quantize.search.trials import SearchedGraph, Trials
 
 # Below this share of converted weights, a file is a float file under a quantized name.
 LEAST_CONVERTED = 0.05
-MOST_CALIBRATION_ROWS = 48
 
 
 class NotApplicable(Exception):
@@ -26,9 +26,7 @@ class NotApplicable(Exception):
 
 
 def open_quantizer(working: Path, scratch: Path, cases: Cases, settings: QuantizeSettings) -> Quantizer:
-    """At most half of the tuning rows calibrate, so that the others can tell if that fitted them too well."""
-    tuning = cases.paths("tuning")
-    rows = tuning[: min((len(tuning) + 1) // 2, MOST_CALIBRATION_ROWS)] + cases.paths("calibration")
+    rows = [*split_tuning(cases.paths("tuning"))[0], *cases.paths("calibration")]
     return Quantizer(working, scratch / "quantizer", rows, settings.machine.threads)
 
 
@@ -38,29 +36,33 @@ def make_variant(
     passes: list[str],
     graph: SearchedGraph,
     settings: QuantizeSettings,
-) -> tuple[ir.Model, Recipe]:
+) -> Iterator[tuple[ir.Model, Recipe]]:
+    """The search's first choice, and its second if it names one."""
     if variant == "fp16":
         rows = quantizer.rows or graph.cases.paths("typical")
         model, kept = to_half(graph_file(quantizer.folder), rows, settings.machine.threads)
-        recipe = Recipe(name="fp16", details={"nodes_out_of_range": kept})
-    elif variant != "optimized" and not quantizer.blocks:
+        yield (
+            model,
+            Recipe(name="fp16", details={"nodes_out_of_range": kept}, converted=_converted(model, quantizer)),
+        )
+        return
+    if variant != "optimized" and not quantizer.blocks:
         raise NotApplicable("there is nothing to quantize")
-    elif variant == "q4" and not _suits_four_bits(quantizer):
+    if variant == "q4" and not _suits_four_bits(quantizer):
         raise NotApplicable("4 bits serve linear layers and tables, and most of its weights are neither")
-    else:
-        trials = Trials(quantizer, graph, Budget(graph.measure.limits, settings.budget, variant), settings)
-        plan, search = RecipeSearch(trials, variant, passes, settings).run()
+    trials = Trials(quantizer, graph, Budget(graph.measure.limits, settings.budget, variant), settings)
+    choice = RecipeSearch(trials, variant, passes, settings).run()
+    for plan in filter(None, (choice.first, choice.second)):
         model = quantizer.build(plan)
         recipe = Recipe(
             name=plan.name,
             passes=list(plan.passes),
             raised={block: str(precision) for block, precision in plan.overrides.items()},
             details={"compensated": plan.gptq, "calibration_rows": len(quantizer.rows)},
-            search=search,
+            converted=None if variant == "optimized" else _converted(model, quantizer),
+            search=choice.record,
         )
-    if variant != "optimized":
-        recipe.converted = _converted(model, quantizer)
-    return model, recipe
+        yield model, recipe
 
 
 def _suits_four_bits(quantizer: Quantizer) -> bool:

@@ -1,5 +1,6 @@
 """What quantize is given, and what it hands on."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
@@ -23,12 +24,17 @@ class Candidate(BaseModel):
     graph: str
     variant: str
     recipe: Recipe | None = None
+    second_choice: Recipe | None = None
+    """A safer file, named before any verdict is seen. The gate judges it only if the first misses."""
     problem: str | None = None
     """Why there is no file."""
 
     @property
     def file(self) -> str:
         return VARIANTS[self.variant].file(self.graph)
+
+    def second_choice_in(self, folder: Path) -> Path:
+        return folder / "second" / self.file
 
 
 class Candidates(Entry):

@@ -49,10 +49,16 @@ def _quantize(folder: Path, exported: Export, optimized: Optimized, settings: Qu
                     graph.name, open_pipeline(), cases, cache(partial(chosen_so_far, variant))
                 )
                 with tolerated(f"The recipe for {candidate.file}") as outcome:
-                    model, candidate.recipe = make_variant(variant, quantizer, passes, searched, settings)
+                    choices = make_variant(variant, quantizer, passes, searched, settings)
+                    model, candidate.recipe = next(choices)
                     save_graph(model, folder / candidate.file)
                 if isinstance(outcome.error, NotApplicable):
                     candidate.problem = str(outcome.error)
                 elif outcome.error:
                     candidate.problem = f"its recipe failed: {outcome.cause.replace(f'{home()}/', '')}"
+                else:
+                    with tolerated(f"The second choice for {candidate.file}"):
+                        for model, recipe in choices:
+                            save_graph(model, candidate.second_choice_in(folder))
+                            candidate.second_choice = recipe
     return Candidates(candidates=candidates)

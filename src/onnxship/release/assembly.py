@@ -23,9 +23,6 @@ from onnxship.release.result import Release
 from onnxship.settings import Settings
 from onnxship.verify.record import Verified
 
-# Timings move by a few per cent, and a file has to earn the accuracy or portability it gives up.
-WORTHWHILE_SPEEDUP = 1.05
-
 
 @dataclass(frozen=True)
 class Results:
@@ -84,10 +81,7 @@ def _copy_verified(verified: Verified, verdicts: list[Verdict], staging: Path) -
 
 def _manifest(results: Results, settings: Settings) -> Manifest:
     exported = results.exported
-    graphs: dict[str, GraphRecord] = {}
-    for graph in exported.graphs:
-        earlier = graphs.get(exported.pipeline.fed_by.get(graph.name, ""))
-        graphs[graph.name] = _graph_record(graph, earlier, results, settings)
+    graphs = [_graph_record(graph, results, settings) for graph in exported.graphs]
     steps = {
         "export": exported,
         "graph-optimize": results.optimized,
@@ -104,8 +98,8 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
         fingerprints=results.checkpoint.fingerprints,
         evidence=exported.evidence,
         metadata=results.verified.metadata,
-        graphs=list(graphs.values()),
-        recommended=graphs[exported.graphs[0].name].recommended,
+        graphs=graphs,
+        recommended=graphs[0].recommended,
         notes=[*results.checkpoint.notes, *exported.notes, *_label_warnings(results)],
         untested=exported.untested,
         machine=results.timed.machine,
@@ -121,11 +115,8 @@ def _label_warnings(results: Results) -> list[str]:
     return [warning for figure in fp32.figures for warning in measure.label_warnings(figure)]
 
 
-def _graph_record(
-    graph: ExportedGraph, earlier: GraphRecord | None, results: Results, settings: Settings
-) -> GraphRecord:
-    timings, interface = results.timed.graphs[graph.name], results.optimized.graphs[graph.name]
-    verdicts = results.timed.verdicts(results.verified, graph.name)
+def _graph_record(graph: ExportedGraph, results: Results, settings: Settings) -> GraphRecord:
+    recommendation, interface = results.timed.graphs[graph.name], results.optimized.graphs[graph.name]
     return GraphRecord(
         name=graph.name,
         inputs=interface.inputs,
@@ -133,29 +124,14 @@ def _graph_record(
         parameters=graph.parameters,
         opset=settings.opset,
         exporter=graph.exporter,
-        timed_shapes=timings.shapes,
-        pytorch=timings.pytorch,
-        variants=verdicts,
-        recommended=recommend(verdicts, earlier, settings.goal).file,
-        after=earlier.name if earlier else None,
+        timed_shapes=recommendation.timings.shapes,
+        pytorch=recommendation.timings.pytorch,
+        variants=results.timed.verdicts(results.verified, graph.name),
+        recommended=recommendation.file,
+        together=recommendation.together,
+        after=results.exported.pipeline.fed_by.get(graph.name),
         report=graph.report,
     )
-
-
-def recommend(verdicts: list[Verdict], earlier: GraphRecord | None, goal: str) -> Verdict:
-    """The best file among those checked end to end with the `earlier` graph's recommended one."""
-
-    def is_proven(verdict: Verdict) -> bool:
-        if earlier is None or verdict.variant == "fp32":
-            return True
-        return earlier.recommended in (verdict.after, earlier.variants[0].file)
-
-    def cost(verdict: Verdict) -> tuple[bool, float]:
-        assert verdict.timing and verdict.size_bytes
-        measured = verdict.size_bytes if goal == "size" else verdict.timing.p50_ms
-        return not is_proven(verdict), measured * (1 if verdict.variant == "fp32" else WORTHWHILE_SPEEDUP)
-
-    return min((verdict for verdict in verdicts if verdict.released), key=cost)
 
 
 def _text(path: Path) -> str | None:

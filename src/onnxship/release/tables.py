@@ -123,9 +123,18 @@ def remarks(manifest: Manifest) -> list[str]:
     lines = []
     for graph in manifest.graphs:
         plain = graph.variants[0]
+        if graph.together:
+            lines.append(f"The recommended files pass together: {wording.describe(graph.together[0])}.")
         for verdict in graph.variants:
+            if missed := verdict.first_choice:
+                lines.append(
+                    f"Two candidates were judged for {verdict.file}. "
+                    f"The search's first choice, {missed.recipe}, missed: {missed.reason}."
+                )
             if verdict.reason:
                 lines.append(f"{verdict.file} was left out: {verdict.reason}.")
+            lines += wording.too_few_rows(verdict, manifest.evidence)
+            if verdict.reason:
                 continue
             if verdict.recipe and verdict.recipe.search and verdict.recipe.search.timed_out:
                 lines.append(
@@ -141,7 +150,7 @@ def remarks(manifest: Manifest) -> list[str]:
             lines += [
                 f"{verdict.file}: {wording.describe(figure)}."
                 for figure in verdict.figures
-                if figure.name == "metric_drop" and figure.note
+                if wording.WITHIN_CHANCE in (figure.note or "")
             ]
     return [*lines, *manifest.notes, f"Not tested: {'; '.join(manifest.untested)}."]
 
@@ -186,6 +195,8 @@ def _generation(timing: Timing) -> dict[str, str]:
 def _trial_outcome(trial: Trial) -> str:
     if trial.chosen:
         return "chosen"
+    if trial.second_choice:
+        return "second choice"
     if trial.budget_used is None:
         return "not scored"
     return "fits" if trial.budget_used <= 1 else "over the budget"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,14 @@ class OnnxRuntime(Runner):
 
     def open(self, path: Path, *, brief: bool = False) -> Session:
         return Session(path, self.threads, self.provider, brief=brief)
+
+    def open_for_comparing(self, path: Path) -> Session:
+        """On one thread, which is the caller's own. Several would wait for each other on a busy machine."""
+        return Session(path, 1, self.provider)
+
+    def work_seconds(self) -> float:
+        """On the CPU, the thread's own time, which stands still while other processes have the core."""
+        return time.thread_time() if self.provider.upper() == "CPU" else time.perf_counter()
 
 
 class Session:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,3 +29,11 @@ class Runner(ABC):
 
         `brief` says that few runs will follow, so that loading quickly matters more than running quickly.
         """
+
+    def open_for_comparing(self, path: Path) -> Model:
+        """The file, run so that `work_seconds` tells its cost however busy the machine is."""
+        return self.open(path)
+
+    def work_seconds(self) -> float:
+        """The clock by which the search compares files."""
+        return time.perf_counter()

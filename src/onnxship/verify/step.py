@@ -10,7 +10,7 @@ from onnxship.core.manifest import Source, Verdict
 from onnxship.core.store import run_step
 from onnxship.core.variants import DEFAULT_VARIANTS
 from onnxship.export.record import Export
-from onnxship.gate.wording import weak_evidence
+from onnxship.gate.wording import too_few_rows, weak_evidence
 from onnxship.optimize.record import Optimized
 from onnxship.quantize.record import Candidate, Candidates
 from onnxship.settings import Settings
@@ -38,7 +38,7 @@ def _verify(
     made: Candidates,
     settings: VerifySettings,
 ) -> Verified:
-    from onnxship.core.graph_files import append_metadata
+    from onnxship.core.graph_files import append_metadata, files_of
     from onnxship.verify.vectors import write_vectors
     from onnxship.verify.verifier import Verifier
 
@@ -49,7 +49,13 @@ def _verify(
     metadata = origin | exported.facts | settings.metadata
     for path in staged.glob("onnx/*.onnx"):
         append_metadata(path, metadata)
-    verifier = Verifier(exported, staged, settings)
+
+    def stage_second_choice(candidate: Candidate) -> None:
+        for file in files_of(candidate.second_choice_in(made.folder)):
+            shutil.copyfile(file, staged / "onnx" / file.name)
+        append_metadata(staged / candidate.file, metadata)
+
+    verifier = Verifier(exported, staged, settings, stage_second_choice)
     verdicts = [
         verifier.verdict(candidate, graph.variants or settings.variants or DEFAULT_VARIANTS)
         for graph in exported.graphs
@@ -89,4 +95,7 @@ def _refusal(refused: list[Verdict], exported: Export) -> str:
         lines.append(
             "Ask for other --variants or, if you accept this, change --budget or the target's limits."
         )
-    return "\n".join([*lines, *weak_evidence(exported.evidence), "Nothing was replaced or published."])
+    doubts = [line for verdict in refused for line in too_few_rows(verdict, exported.evidence)]
+    return "\n".join(
+        [*lines, *doubts, *weak_evidence(exported.evidence), "Nothing was replaced or published."]
+    )

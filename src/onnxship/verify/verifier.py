@@ -1,7 +1,7 @@
 """Putting the staged files through the gate, each alone and in the chains that it belongs to."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from onnxship.core.errors import tolerated
 from onnxship.core.graph_files import files_of
-from onnxship.core.manifest import Figure, Verdict
+from onnxship.core.manifest import Figure, Miss, Verdict
 from onnxship.core.tensors import Model, Models
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
@@ -26,19 +26,33 @@ from onnxship.runtimes.runner import Runner
 from onnxship.verify.record import VerifySettings
 
 MOST_RANGE_CASES = 100
+Stage = Callable[[Candidate], None]
+"""Puts a candidate's second choice in the place of its first."""
 
 
 class Verifier:
     """Takes the graphs in their order, and each one's fp32 file first."""
 
-    def __init__(self, exported: Export, staged: Path, settings: VerifySettings) -> None:
-        self._exported, self._staged, self._settings = exported, staged, settings
+    def __init__(self, exported: Export, staged: Path, settings: VerifySettings, stage: Stage) -> None:
+        self._exported, self._staged, self._settings, self._stage = exported, staged, settings, stage
         self._pipeline = exported.open_pipeline()
         self._released: dict[str, list[str]] = defaultdict(list)
         self._findings: dict[tuple[str, ...], Finding] = {}
         self.changes: dict[str, list[Change]] = {}
 
     def verdict(self, candidate: Candidate, wanted: Collection[str]) -> Verdict:
+        """The verdict on the search's first choice or, if that misses, on its second."""
+        first = self._verdict(candidate, wanted)
+        if first.reason is None or candidate.second_choice is None or candidate.recipe is None:
+            return first
+        self._findings.clear()
+        self._stage(candidate)
+        second = self._verdict(candidate.model_copy(update={"recipe": candidate.second_choice}), wanted)
+        return second.model_copy(
+            update={"first_choice": Miss(recipe=candidate.recipe.name, reason=first.reason)}
+        )
+
+    def _verdict(self, candidate: Candidate, wanted: Collection[str]) -> Verdict:
         """A file that fails is deleted. One of fp32 that only does not fit the target stays, to be timed."""
         path = self._staged / candidate.file
         size = sum(file.stat().st_size for file in files_of(path)) or None
@@ -92,14 +106,15 @@ class Verifier:
         if candidate.variant == "fp16":
             cases = self._exported.cases(candidate.graph).paths(*PROBES, "held-out")[:MOST_RANGE_CASES]
             figures.append(range_figure(self._staged / candidate.file, cases, self._settings.machine.threads))
-        for end, chain in self._pipeline.chains(candidate.graph).items():
+        for end in self._pipeline.chain_ends(candidate.graph):
             if candidate.variant == "fp32" and end != candidate.graph:
                 continue  # The same files run as a chain when the verdict on its last graph is made.
-            finding = self._judge(chain(models), end, candidate, f"{candidate.file}, end to end")
+            chain = self._pipeline.end_to_end(end, models)
+            finding = self._judge(chain, end, candidate, f"{candidate.file}, end to end")
             last = self._file_beside(candidate, end)
             if not finding.figures:
                 return Finding(figures, f"end to end, with {last}, {finding.reason}", alone.changes)
-            figures += [_noted(figure, f"end to end, to {last}") for figure in finding.figures]
+            figures += [figure.noted(f"end to end, to {last}") for figure in finding.figures]
         return replace(Finding.of(figures), changes=alone.changes)
 
     def _on_own_cases(self, candidate: Candidate, runner: Runner, models: Models) -> Finding:
@@ -123,10 +138,6 @@ class Verifier:
         measure, lossy = self._pipeline.measures[graph], VARIANTS[candidate.variant].lossy
         budget = Budget(measure.limits, self._settings.budget, candidate.variant) if lossy else None
         return judge(model, self._exported.cases(graph), measure, budget, title=title)
-
-
-def _noted(figure: Figure, note: str) -> Figure:
-    return figure.model_copy(update={"note": f"{note}; {figure.note}" if figure.note else note})
 
 
 def range_figure(file: Path, cases: Sequence[Path], threads: int) -> Figure:

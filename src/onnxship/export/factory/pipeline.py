@@ -1,7 +1,5 @@
 """A factory's graphs after the export, with the user's metrics and the feeds between the graphs."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -33,25 +31,22 @@ class FactoryPipeline(Pipeline):
             opened.measures[name] = measure.with_scorers(scorers)
         return opened
 
-    def chains(self, graph: str) -> dict[str, Callable[[Models], Model]]:
-        return {end: partial(self._end_to_end, end) for end in self.fed_by if graph in self._chain_to(end)}
+    def chain_ends(self, graph: str) -> list[str]:
+        return [end for end in self.fed_by if graph in self.chain_to(end)]
 
-    def _chain_to(self, end: str) -> list[str]:
-        return [*self._chain_to(self.fed_by[end]), end] if end in self.fed_by else [end]
-
-    def _end_to_end(self, end: str, models: Models) -> Model:
+    def end_to_end(self, graph: str, models: Models) -> Model:
         from onnxship.export.factory.calls import Named, fed_inputs
 
-        chain = {name: models(name) for name in self._chain_to(end)}
+        chain = {name: models(name) for name in self.chain_to(graph)}
 
         def answer(inputs: Tensors) -> Tensors:
             """A case holds the user's samples for every graph of its chain, as `graph/input`."""
             sample: Tensors = {}
             outputs: Tensors = {}
             for name, model in chain.items():
-                graph, prefix = self._graphs[name], f"{name}/"
+                own, prefix = self._graphs[name], f"{name}/"
                 sample |= {key.removeprefix(prefix): inputs[key] for key in inputs if key.startswith(prefix)}
-                outputs = model(fed_inputs(graph, Named(graph), sample, outputs) if graph.after else sample)
+                outputs = model(fed_inputs(own, Named(own), sample, outputs) if own.after else sample)
             return outputs
 
         return answer

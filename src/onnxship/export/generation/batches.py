@@ -1,13 +1,14 @@
 """A task's samples as tokens to force on the decoder, with PyTorch's answers to them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from onnxship.core import progress
-from onnxship.core.tensors import Tensors
+from onnxship.core.tensors import Array, Tensors
+from onnxship.export.feeding import batched_rows, long_inputs
 from onnxship.export.generation.modules import Encoder, NativeStream
 from onnxship.export.network import Batch, answer
 from onnxship.gate.cases import Group
@@ -19,6 +20,7 @@ from onnxship.pipelines.selection import Selection, builtin_samples, raw_texts
 
 TIMED_PROMPT = 32
 STEPS_IN_A_ROW = 4
+ROWS_IN_A_BATCH = 4
 ROOM_TO_RUN_ON = 16
 
 
@@ -51,16 +53,36 @@ class GeneratedBatches:
         for group, sample in progress.track(chosen, "running PyTorch on the samples"):
             encoded, truth = task.encode_row(sample)
             cut += encoded.cut
-            if self._decoding.encoder or encoded.lengths[0] == 1:  # One token has none after it to score.
-                yield replace(self._generated(group, [sample], steps=STEPS_IN_A_ROW), truth=truth)
-            else:
-                tokens, mask = encoded.tensors["input_ids"], encoded.tensors["attention_mask"]
-                forced = ForcedTokens({}, tokens, mask, tokens.shape[1] // 2, STEPS_IN_A_ROW, scored_from=0)
-                yield self._batch(group, sample, forced, {})
+            yield replace(self._rows(group, [sample]), truth=truth)
         if cut:
             self.notes.append(f"{cut} of {len(chosen)} rows were longer than the limit, and were cut.")
+        for group, sample in long_inputs(task, self._selection):
+            yield self._rows(group, [sample])
+        for group, some, parts in batched_rows(task, self._selection, ROWS_IN_A_BATCH):
+            batch = self._rows(group, some)
+            yield replace(batch, rows=parts, real=self._real_positions(ForcedTokens.of(batch.inputs)))
         for sample in (*builtin_samples(task, self._selection)[:1], *samples[: task.settings.share_rows]):
             yield self._generated("vector", [sample])
+
+    def _rows(self, group: Group, samples: Sequence[Sample[Any]]) -> Batch:
+        """A decoder alone is scored on the text itself, and one behind an encoder on PyTorch's output."""
+        tensors = {} if self._decoding.encoder else self._task.encode_rows(samples).tensors
+        if not tensors or tensors["input_ids"].shape[1] == 1:  # One token has none after it to score.
+            return self._generated(group, samples, steps=STEPS_IN_A_ROW)
+        tokens, mask = tensors["input_ids"], tensors["attention_mask"]
+        # A long text goes in at once, as a long prompt does, so that its last steps meet a full cache.
+        width = tokens.shape[1]
+        prompt = max(width - STEPS_IN_A_ROW - 1, 1) if group.endswith("long") else width // 2
+        forced = ForcedTokens({}, tokens, mask, prompt, STEPS_IN_A_ROW, scored_from=0)
+        return self._batch(group, samples[0], forced, {})
+
+    def _real_positions(self, forced: ForcedTokens) -> Callable[[Array], Array | None]:
+        """Neither the padding before a row counts, nor what it writes after its end while others go on."""
+        real = forced.mask[:, forced.scored_from : -1].astype(bool)
+        if forced.scored_from:
+            ends = np.isin(forced.tokens[:, forced.prompt : -1], self._decoding.ends)
+            real[:, 1:] = ends.cumsum(axis=1) == 0
+        return lambda output: real if output.ndim > 2 else None
 
     def _generated(self, group: Group, samples: Sequence[Sample[Any]], steps: int | None = None) -> Batch:
         """A prompt and PyTorch's greedy tokens after it. A probe's go through the cache one at a time."""

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from onnxship.core.tensors import PAST, PRESENT, Tensors, is_encoder_cache
+from onnxship.core.tensors import PAST, PRESENT, Array, Tensors, is_encoder_cache
 from onnxship.export.axes import Axes, Shapes, infer_axes
 from onnxship.export.generation.batches import GeneratedBatches
 from onnxship.export.generation.loaded import GeneratingModel
 from onnxship.export.network import Batch, Network
-from onnxship.gate.cases import Cases, read_case
+from onnxship.gate.cases import Case, Cases, read_case
 from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.generation.decoding import Stream, context_in
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
@@ -78,8 +79,14 @@ def _read(cases: Cases) -> Iterator[Batch]:
             header.truth,
             raw=header.raw,
             origin=case.origin,
-            answer=case.expected,
+            answer=case.with_padding(),
+            real=partial(_real_positions, case),
+            rows=header.rows,
         )
+
+
+def _real_positions(case: Case, output: Array) -> Array | None:
+    return case.real.get("log_probs") if output.ndim > 2 else None
 
 
 def _for_decoder(loaded: GeneratingModel, batches: Iterable[Batch]) -> Iterator[Batch]:

@@ -10,8 +10,9 @@ import numpy as np
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Tensors
+from onnxship.export.feeding import batched_rows, long_inputs
 from onnxship.export.network import Batch
-from onnxship.gate.cases import Group
+from onnxship.gate.cases import Group, split_tuning
 from onnxship.pipelines.base.hub_task import Encoded, HubTask, Sample
 from onnxship.pipelines.base.text import Text
 from onnxship.pipelines.selection import Selection, builtin_samples, raw_texts
@@ -25,6 +26,7 @@ class Batches:
     def __init__(self, task: HubTask[Any], selection: Selection) -> None:
         self._task, self._selection = task, selection
         self._static = task.settings.target.fixed_shapes
+        self._classes: dict[int, str] = {}
         self.notes: list[str] = []
 
     def traced(self) -> Tensors:
@@ -35,27 +37,27 @@ class Batches:
         yield from self._probes()
         yield from self._tuning_probes()
         yield from self._rows()
+        yield from self._as_users_feed_them()
         yield from self._vectors()
 
     def _probes(self) -> Iterator[Batch]:
         samples, lengths = self._selection.held_out, self._task.lengths
-        yield self._batch("shortest", [self._of_length(lengths.shortest)])
+        yield self._as_row("shortest", self._of_length(lengths.shortest))
         yield from self._timed()
-        yield self._batch("longest", [self._of_length(lengths.longest)])
+        yield self._as_row("longest", self._of_length(lengths.longest))
         for start in range(0, 0 if self._static else min(len(samples), 2 * RAGGED_BATCHES), 2):
             short = self._task.of_length(samples[start:], lengths.traced[1] + start % 4 // 2)
             yield self._batch("ragged", [samples[start], short, samples[(start + 1) % len(samples)]])
 
     def _tuning_probes(self) -> Iterator[Batch]:
         """A recipe that has seen only short texts fits those, and can be far worse on long ones."""
-        task, tuning, lengths = self._task, self._selection.tuning, self._task.lengths
-        if not tuning:
-            return
-        yield self._batch("tuning-probe", [task.of_length(tuning[::-1], lengths.shortest)])
-        if task.modality == "text":
-            yield self._batch("tuning-probe", [task.of_length(tuning[::-1], lengths.longest)])
-            yield self._batch("calibration", [task.of_length(tuning, lengths.longest)])
-            yield self._batch("calibration", [task.of_length(tuning[len(tuning) // 4 :], lengths.typical)])
+        task, lengths = self._task, self._task.lengths
+        calibrating, scored = split_tuning(self._selection.tuning)
+        if scored:
+            yield self._as_row("tuning-probe", task.of_length(scored[::-1], lengths.shortest))
+        if calibrating and task.modality == "text":
+            yield self._batch("calibration", [task.of_length(calibrating, lengths.longest)])
+            yield self._batch("calibration", [task.of_length(calibrating[::-1], lengths.typical)])
 
     def _timed(self) -> Iterator[Batch]:
         task, tuning = self._task, self._selection.tuning
@@ -89,9 +91,22 @@ class Batches:
                     label,
                     partial(self._task.scored_positions, part),
                     raw=raw_texts(sample),
+                    on_answer=partial(self._keep_class, sample),
                 )
         if cut:
             self.notes.append(f"{cut} of {len(rows)} rows were longer than the limit, and were cut.")
+
+    def _keep_class(self, sample: Sample[Any], answer: Tensors) -> None:
+        self._classes[id(sample)] = self._task.measure.class_of(answer)
+
+    def _as_users_feed_them(self) -> Iterator[Batch]:
+        task = self._task
+        for group, sample in long_inputs(task, self._selection, lambda it: self._classes.get(id(it), "")):
+            yield self._as_row(group, sample)
+        for group, samples, rows in () if self._static else batched_rows(task, self._selection, USUAL_BATCH):
+            encoded = task.encode_rows(samples)
+            real = partial(task.scored_positions, encoded)
+            yield Batch(group, encoded.tensors, samples[0].where, real=real, rows=rows)
 
     def _vectors(self) -> Iterator[Batch]:
         """Built-in samples, since test vectors are published. A sound or a picture is large: one serves."""
@@ -110,6 +125,12 @@ class Batches:
 
     def _of_length(self, length: int) -> Sample[Any]:
         return self._task.of_length(self._selection.held_out, length)
+
+    def _as_row(self, group: Group, sample: Sample[Any]) -> Batch:
+        """A made-up input, of whose answer only the positions count that would in a real row."""
+        whole, truth = self._task.encode_row(sample)
+        part = self._for_target(whole)[0]
+        return Batch(group, part.tensors, sample.where, truth, partial(self._task.scored_positions, part))
 
     def _batch(self, group: Group, samples: Sequence[Sample[Any]]) -> Batch:
         encoded = self._encode(samples)
@@ -131,10 +152,9 @@ class Batches:
             length = self._task.settings.max_length or self._task.lengths.typical
             tensors = {name: np.pad(a, ((0, 0), (0, length)))[:, :length] for name, a in tensors.items()}
             lengths, cut = [length] * len(lengths), cut or width > length
-        rows = range(len(next(iter(tensors.values()))))
         return [
             Encoded({name: a[[row]] for name, a in tensors.items()}, lengths[row : row + 1], cut)
-            for row in rows
+            for row in range(batch.size)
         ]
 
 

@@ -27,6 +27,11 @@ class LabelMetric:
     name: str
     compute: Metric = ratio
     higher_is_better: bool = True
+    unit: str = "rows"
+
+    def count(self, counts: Array) -> int:
+        """How many units the metric rests on. With none, it is left out."""
+        return len(counts)
 
     def interval(self, counts: Array) -> tuple[float, float]:
         return rate_interval(counts) if self.compute is ratio else bootstrap_interval(self.compute, counts)
@@ -49,6 +54,14 @@ class Measure(BaseModel, ABC):
     @abstractmethod
     def figures(self, observations: list[Any]) -> list[Figure]:
         """How close the variant is to PyTorch, the main figure first."""
+
+    def in_batches(self, observations: list[Any], alone: list[Any]) -> list[Figure]:
+        """The figures for the same rows as in `alone`, when they are fed in batches."""
+        return self.figures(observations)
+
+    def at_full_length(self, observations: list[Any], alone: list[Any]) -> list[Figure]:
+        """The figures for long inputs. Those are few and much alike, so none may compare one with another."""
+        return self.figures(observations)[:1]
 
     @property
     def label_metric(self) -> LabelMetric:
@@ -77,6 +90,10 @@ class Measure(BaseModel, ABC):
 
     def in_words(self, answer: Tensors, truth: Any) -> str:
         """One case's answer, for showing the rows where it changed. Empty where an answer is a vector."""
+        return ""
+
+    def class_of(self, answer: Tensors) -> str:
+        """The class that the answer gives its whole row. Empty where rows have no classes."""
         return ""
 
     def rate(self, name: str, rows: Sequence[Counts], unit: str) -> Figure:

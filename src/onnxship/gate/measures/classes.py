@@ -85,6 +85,9 @@ class ClassScores(TopChoice):
     def score(self, answer: Tensors, truth: int | None) -> Counts | None:
         return None if truth is None else (answer[self.output].argmax() == truth, 1)
 
+    def class_of(self, answer: Tensors) -> str:
+        return self.in_words(answer, None) if self.unit == "rows" else ""
+
 
 class TokenScores(TopChoice):
     """The truth is a `(position of the first token, class id)` pair for each word."""

@@ -1,6 +1,6 @@
 """Embeddings and other float tensors, compared by direction."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,19 @@ COSINE_LIMITS: Limits = {
     "cosine": Limit(0.995, 0.97, squared=True),
     "worst_cosine": Limit(0.98, 0.93, squared=True),
 }
+NEIGHBOURS = 10
+# Among fewer vectors, most are neighbours anyway. More would take memory and say little new.
+FEWEST_SEARCHED, MOST_SEARCHED = 2 * NEIGHBOURS, 4000
+SEARCH_LIMITS: Limits = {
+    "neighbours_kept": Limit(None, None, needs=f"it needs {FEWEST_SEARCHED} held-out rows"),
+    "batch_drift": Limit(None, None, floor=False, needs="it needs a target that takes batches"),
+}
+
+
+class Seen(NamedTuple):
+    cosines: Array
+    vectors: Array | None
+    """PyTorch's and the file's, as [side, sample, feature]. None if the output is not pooled."""
 
 
 class Embeddings(Measure):
@@ -21,18 +34,64 @@ class Embeddings(Measure):
 
     pooled: bool = True
     """Whether the first axis counts samples. Otherwise the whole tensor is one sample."""
-    limits: ClassVar[Limits] = COSINE_LIMITS
     label_metric: ClassVar[LabelMetric] = LabelMetric("spearman", rank_correlation)
 
-    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Array:
-        samples = len(expected[self.output]) if self.pooled else 1
-        return cosine(expected[self.output].reshape(samples, -1), actual[self.output].reshape(samples, -1))
+    @property
+    def limits(self) -> Limits:
+        return COSINE_LIMITS | (SEARCH_LIMITS if self.pooled else {})
 
-    def figures(self, observations: list[Array]) -> list[Figure]:
-        return cosine_figures(self.output, np.concatenate(observations))
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Seen:
+        samples = len(expected[self.output]) if self.pooled else 1
+        sides = np.stack([side[self.output].reshape(samples, -1) for side in (expected, actual)])
+        return Seen(cosine(*sides), sides if self.pooled else None)
+
+    def figures(self, observations: list[Seen]) -> list[Figure]:
+        return [*self._cosines(observations), *self._neighbours_kept(observations)]
+
+    def in_batches(self, observations: list[Seen], alone: list[Seen]) -> list[Figure]:
+        """Batch drift is how far a vector moves with its batch, beyond PyTorch's own, over its length."""
+        if not self.pooled:
+            return self.figures(observations)
+        batched, single = _vectors(observations), _vectors(alone)
+        theirs, ours = batched - single
+        lengths = np.linalg.norm(single[0], axis=1)
+        moves = np.linalg.norm(ours - theirs, axis=1) / np.where(lengths, lengths, 1)
+        drift = Figure(
+            name="batch_drift", output=self.output, value=float(moves.max()), count=len(moves), unit="samples"
+        )
+        return [*self.figures(observations), drift]
+
+    def at_full_length(self, observations: list[Seen], alone: list[Seen]) -> list[Figure]:
+        return self._cosines(observations)
 
     def score(self, answer: Tensors, truth: float | None) -> Counts | None:
         return None if truth is None else (float(cosine(*answer[self.output])), truth)
+
+    def _cosines(self, observations: list[Seen]) -> list[Figure]:
+        return cosine_figures(self.output, np.concatenate([seen.cosines for seen in observations]))
+
+    def _neighbours_kept(self, observations: list[Seen]) -> list[Figure]:
+        """Each sample searches the others. A text that is in several pairs counts once."""
+        if not self.pooled:
+            return []
+        vectors = _vectors(observations)[:, :MOST_SEARCHED]
+        units = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-30)
+        units = units[:, ~np.tril(units[0] @ units[0].T > 1 - 1e-5, -1).any(axis=1)]
+        if units.shape[1] < FEWEST_SEARCHED:
+            return []
+        theirs, ours = map(_nearest, units)
+        kept = (theirs[:, :, None] == ours[:, None, :]).sum(axis=(1, 2))
+        return [self.rate("neighbours_kept", [(count, NEIGHBOURS) for count in kept], "neighbours")]
+
+
+def _vectors(observations: list[Seen]) -> Array:
+    return np.concatenate([seen.vectors for seen in observations if seen.vectors is not None], axis=1)
+
+
+def _nearest(units: Array) -> Array:
+    similarities = units @ units.T
+    np.fill_diagonal(similarities, -np.inf)
+    return np.argpartition(-similarities, NEIGHBOURS, axis=1)[:, :NEIGHBOURS]
 
 
 def cosine(first: Array, second: Array) -> Array:

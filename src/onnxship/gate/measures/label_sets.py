@@ -33,3 +33,6 @@ class LabelSets(Measure):
     def in_words(self, answer: Tensors, truth: Any) -> str:
         chosen = np.flatnonzero(answer[self.output] > 0).tolist()
         return ", ".join(self.labels[index] if self.labels else str(index) for index in chosen) or "no label"
+
+    def class_of(self, answer: Tensors) -> str:
+        return self.in_words(answer, None)

@@ -8,7 +8,7 @@ from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.measures.base import Counts, Measure
-from onnxship.gate.statistics import bootstrap_interval
+from onnxship.gate.statistics import middle_of, resampled_sums
 
 
 class NextTokens(Measure):
@@ -41,15 +41,18 @@ class NextTokens(Measure):
         rise = Figure(
             name="perplexity_rise",
             output=self.output,
-            value=_rise(counts),
-            interval=bootstrap_interval(_rise, counts),
+            value=float(_rise(counts.sum(axis=0))),
+            interval=middle_of(_rise(resampled_sums(counts))),
             count=int(tokens),
             unit="tokens",
             note=f"PyTorch's perplexity is {np.exp(loss / tokens):.4g}",
         )
         return [rise, self.rate("agreement", counts[:, 2:].tolist(), "tokens")]
 
+    def at_full_length(self, observations: list[Counts], alone: list[Counts]) -> list[Figure]:
+        return self.figures(observations)
 
-def _rise(counts: Array) -> float:
-    theirs, ours, _, tokens = counts.sum(axis=0)
-    return float(np.expm1(min((ours - theirs) / tokens, 50)))
+
+def _rise(sums: Array) -> Array:
+    theirs, ours, _, tokens = sums.T
+    return np.expm1(np.minimum((ours - theirs) / tokens, 50))

@@ -13,6 +13,7 @@ from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.distance import masked_positions
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.measures.embeddings import COSINE_LIMITS, cosine, cosine_figures
+from onnxship.gate.statistics import mean
 
 Scorer = Callable[[Tensors, Any], float]
 # A cosine says little about so few values (of one, only the sign), so these are compared over all samples.
@@ -121,16 +122,12 @@ class Outputs(Measure):
 
     def scores(self, answer: Tensors, truth: str | None) -> dict[LabelMetric, Counts]:
         return {
-            LabelMetric(metric.name, _mean, metric.higher_is_better): [
+            LabelMetric(metric.name, mean, metric.higher_is_better): [
                 self._scorers[metric.name](answer, truth)
             ]
             for metric in self.metrics
             if metric.on_labels and truth is not None
         }
-
-
-def _mean(counts: Array) -> float:
-    return float(counts.mean())
 
 
 def _score_error(output: str, sides: Array) -> list[Figure]:

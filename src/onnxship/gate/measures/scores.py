@@ -8,39 +8,50 @@ from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
+from onnxship.gate.measures.ranking import FEWEST_QUERIES, RANKING_METRICS
 from onnxship.gate.statistics import rank_correlation
+
+NEEDS_QUERIES = f"it needs labels that differ among the pairs of {FEWEST_QUERIES} held-out queries"
 
 
 class Scores(Measure):
-    """The truth is a number. Of a head with several scores, the worst one counts."""
+    """The truth is a label, or a label and the number of its query. Of several scores, the worst counts."""
 
     limits: ClassVar[Limits] = {
         "rank_correlation": Limit(0.99, 0.97),
         "score_error": Limit(0.05, 0.15, floor=False),
+        **{metric.name: Limit(None, None, needs=NEEDS_QUERIES) for metric in RANKING_METRICS},
     }
     label_metric: ClassVar[LabelMetric] = LabelMetric("spearman", rank_correlation)
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Array:
-        return np.stack([expected[self.output].ravel(), actual[self.output].ravel()], axis=-1)
+        return np.stack([expected[self.output].ravel(), actual[self.output].ravel()], axis=-1).astype(float)
 
     def figures(self, observations: list[Array]) -> list[Figure]:
-        scores = np.stack(observations, axis=1).astype(float)  # [score, row, side]
-        spread = scores[..., 0].std(axis=1)
-        values: dict[str, float | None] = {"rank_correlation": None, "score_error": None}
-        note = None
-        if spread.all():
-            error = np.sqrt(np.mean((scores[..., 1] - scores[..., 0]) ** 2, axis=1))
-            values["rank_correlation"] = min(map(rank_correlation, scores))
-            values["score_error"] = float((error / spread).max())
-        else:
-            note = "PyTorch gives every row the same score; pass rows that differ with --data"
-        return [
-            Figure(
-                name=name, output=self.output, value=value, count=len(observations), unit="rows", note=note
-            )
-            for name, value in values.items()
-        ]
+        error = self._score_error(observations, observations)
+        worst = min(map(rank_correlation, np.stack(observations, axis=1)))
+        value = None if error.value is None else worst
+        return [error.model_copy(update={"name": "rank_correlation", "value": value}), error]
 
-    def score(self, answer: Tensors, truth: float | None) -> Counts | None:
-        scores = answer[self.output]
-        return None if truth is None or scores.size != 1 else (scores.item(), truth)
+    def at_full_length(self, observations: list[Array], alone: list[Array]) -> list[Figure]:
+        return [self._score_error(observations, alone)]
+
+    def scores(self, answer: Tensors, truth: float | list[float] | None) -> dict[LabelMetric, Counts]:
+        if truth is None or answer[self.output].size != 1:
+            return {}
+        line = [answer[self.output].item(), *np.atleast_1d(truth)]
+        return {self.label_metric: line[:2]} | dict.fromkeys(RANKING_METRICS if line[2:] else (), line)
+
+    def _score_error(self, observations: list[Array], real_rows: list[Array]) -> Figure:
+        """The RMS error over the spread of PyTorch's scores on real rows."""
+        spread = np.stack(real_rows)[..., 0].std(axis=0)
+        error = np.sqrt(np.mean(np.diff(observations)[..., 0] ** 2, axis=0))
+        same = "PyTorch gives every row the same score; pass rows that differ with --data"
+        return Figure(
+            name="score_error",
+            output=self.output,
+            value=float((error / spread).max()) if spread.all() else None,
+            count=len(observations),
+            unit="rows",
+            note=None if spread.all() else same,
+        )

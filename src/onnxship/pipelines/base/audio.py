@@ -23,6 +23,7 @@ class AudioTask(HubTask[Clip]):
     auto_processor = "AutoFeatureExtractor"
     input_axes = ("sequence_length",)
     output_axes = ("num_frames",)
+    long_inputs = 2
     usage_input = """\
 rate = processor.sampling_rate
 audio = np.sin(np.arange(2 * rate) / 10)  # Put your own mono samples at this rate here.

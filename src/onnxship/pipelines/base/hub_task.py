@@ -44,6 +44,10 @@ class Encoded:
     cut: bool = False
     """Whether a sample was longer than the model takes."""
 
+    @property
+    def size(self) -> int:
+        return len(next(iter(self.tensors.values())))
+
 
 class Lengths(NamedTuple):
     """The sizes to try, in the modality's own unit."""
@@ -146,7 +150,11 @@ class HubTask(ABC, Generic[Input]):
 
     def encode_row(self, sample: Sample[Input]) -> tuple[Encoded, Any]:
         """One row as a batch, with the truth that the measure needs."""
-        return self.encode([sample]), sample.label
+        return self.encode_rows([sample]), sample.label
+
+    def encode_rows(self, samples: Sequence[Sample[Input]]) -> Encoded:
+        """Rows as one batch whose answers the measure can read."""
+        return self.encode(samples)
 
     def real_positions(self, batch: Encoded, output: Array) -> Array | None:
         """A mask over the output's leading axes that leaves out padding. None if it has none."""
@@ -166,6 +174,11 @@ class HubTask(ABC, Generic[Input]):
     def max_length(self) -> int | None:
         """The most tokens that a text is given."""
         return None
+
+    @property
+    def long_inputs(self) -> int:
+        """How many inputs of full length a lossy file is judged on."""
+        return 0
 
     @property
     def untested(self) -> list[str]:

@@ -65,6 +65,13 @@ class Preprocessed(HubTask[Any]):
     def encode_row(self, sample: Sample[Any]) -> tuple[Encoded, Any]:
         return self.encode([sample]), sample.label
 
+    def encode_rows(self, samples: Sequence[Sample[Any]]) -> Encoded:
+        return self.encode(samples)
+
+    @property
+    def long_inputs(self) -> int:
+        return super().long_inputs if self.modality == "text" else 0
+
     def tensors(self, sample: Sample[Any]) -> Tensors:
         if isinstance(sample.input, Resized):
             return sample.input.tensors

@@ -19,6 +19,7 @@ from onnxship.pipelines.base.hub_task import Encoded, HubTask, Lengths, Sample
 LONGEST_BY_DEFAULT = 2048
 STATIC_BY_DEFAULT = 128
 WITHOUT_A_LIMIT = 512
+LONG_TOKENS, FEWEST_LONG, MOST_LONG = 4096, 2, 16
 
 
 class Text(NamedTuple):
@@ -101,6 +102,10 @@ class TextTask(HubTask[Text]):
     def lengths_from(self, shortest: int) -> Lengths:
         longest = self.max_length
         return Lengths(shortest, (min(13, longest - 1), min(9, longest - 2)), min(128, longest), longest)
+
+    @property
+    def long_inputs(self) -> int:
+        return int(np.clip(LONG_TOKENS // self.max_length, FEWEST_LONG, MOST_LONG))
 
     @property
     def untested(self) -> list[str]:

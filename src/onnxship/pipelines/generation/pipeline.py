@@ -39,9 +39,6 @@ class GenerationPipeline(Pipeline):
     def budget_share(self, graph: str) -> float:
         return 1 if graph == self.decoding.decoder else 0.5
 
-    def is_memory_bound(self, graph: str) -> bool:
-        return graph == self.decoding.decoder
-
     def timed(self, graph: str, model: Model, others: Models) -> Model:
         if graph != self.decoding.decoder:
             return lambda inputs: model(ForcedTokens.of(inputs).source)

@@ -3,6 +3,10 @@
 ONNX Runtime fuses what is written here into one operator when it loads the file.
 """
 
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 import onnx_ir as ir
 
@@ -11,8 +15,20 @@ from onnxship.quantize.recipes.calibration import Activations
 from onnxship.quantize.recipes.layers import Layer
 from onnxship.quantize.recipes.stored import Stored, corrected_bias
 
-Quantized = tuple[ir.Value, ...]
-"""The integers, their scale and their zero point."""
+# A token of zeros, as padding may be, must not be divided by zero.
+SMALLEST_PEAK = np.float32(1e-12)
+
+
+class Quantized(NamedTuple):
+    integers: ir.Value
+    scale: ir.Value
+    zero: ir.Value
+    peaks: ir.Value | None = None
+    """What each token was divided by first, if tokens have scales of their own."""
+
+
+Quantize = Callable[[Writer, ir.Value], Quantized]
+"""A way to turn a layer's input into integers."""
 
 
 def uint8_grid(low: float, high: float) -> tuple[np.float32, np.uint8]:
@@ -21,19 +37,22 @@ def uint8_grid(low: float, high: float) -> tuple[np.float32, np.uint8]:
 
 
 def write_product(
-    layer: Layer, stored: Stored, calibrated: Activations | None, shared: dict[ir.Value, Quantized]
+    layer: Layer, stored: Stored, quantize: Quantize, shared: dict[ir.Value, Quantized]
 ) -> None:
     """`shared` holds the inputs that other layers of the block have quantized already."""
     writer, end = Writer(layer.node), layer.end
     if layer.kind == "frames" or layer.input not in shared:
         given = _channels_last(writer, layer) if layer.kind == "frames" else layer.input
-        shared[layer.input] = _quantized(writer, given, stored, calibrated)
-    integers, scale, zero = shared[layer.input]
+        smoothed = given if stored.divisors is None else writer.Mul(given, 1 / stored.divisors)
+        shared[layer.input] = quantize(writer, smoothed)
+    integers, scale, zero, peaks = shared[layer.input]
     if layer.kind == "frames":
         integers = _windows(writer, integers, layer)
     weight = writer.Transpose(stored.integers, perm=[1, 0]) if stored.by_row else stored.integers
     product = writer.to_float(writer.MatMulInteger(integers, weight, zero))
     result = writer.Mul(product, writer.Mul(scale, stored.scales.ravel()))
+    if peaks is not None:
+        result = writer.Mul(result, peaks)
     if (bias := corrected_bias(layer, stored)) is not None:
         result = writer.Add(result, bias)
     replace_value(
@@ -41,15 +60,31 @@ def write_product(
     )
 
 
-def _quantized(writer: Writer, given: ir.Value, stored: Stored, calibrated: Activations | None) -> Quantized:
+def dynamically(writer: Writer, given: ir.Value) -> Quantized:
+    return Quantized(*writer.DynamicQuantizeLinear(given, _outputs=3))
+
+
+def statically(calibrated: Activations, stored: Stored) -> Quantize:
     divisors = 1 if stored.divisors is None else stored.divisors
-    if stored.divisors is not None:
-        given = writer.Mul(given, 1 / stored.divisors)
-    if calibrated is None:
-        return tuple(writer.DynamicQuantizeLinear(given, _outputs=3))
     low, high = min((calibrated.low / divisors).min(), 0), max((calibrated.high / divisors).max(), 0)
-    scale, zero = map(writer.constant, uint8_grid(float(low), float(high)))
-    return writer.QuantizeLinear(given, scale, zero), scale, zero
+    return partial(_on_grid, *uint8_grid(float(low), float(high)))
+
+
+def per_token(writer: Writer, given: ir.Value) -> Quantized:
+    """Each token is divided by its largest size, which brings it between -1 and 1."""
+    # The reductions take their axes as an input from opset 18 on.
+    axes = {"axes": [-1]} if writer.graph.opset_imports[""] < 18 else {}
+    high, low = (
+        reduce(given, *[[-1]] * (not axes), **axes) for reduce in (writer.ReduceMax, writer.ReduceMin)
+    )
+    peaks = writer.Max(high, writer.Neg(low), SMALLEST_PEAK)
+    scaled = writer.Mul(given, writer.Reciprocal(peaks))
+    return _on_grid(np.float32(1 / 127), np.uint8(128), writer, scaled)._replace(peaks=peaks)
+
+
+def _on_grid(step: np.float32, zero_point: np.uint8, writer: Writer, given: ir.Value) -> Quantized:
+    scale, zero = writer.constant(step), writer.constant(zero_point)
+    return Quantized(writer.QuantizeLinear(given, scale, zero), scale, zero)
 
 
 def _channels_last(writer: Writer, layer: Layer) -> ir.Value:

@@ -16,6 +16,8 @@ class Precision(StrEnum):
     BLOCKS_8 = "8-bit blocks"
     STATIC = "static int8"
     DYNAMIC = "dynamic int8"
+    PER_TOKEN = "per-token int8"
+    """Dynamic, with a scale for each token. Neither another token nor another row of the batch affects it."""
     WEIGHTS = "int8 weights"
     """Turned back into floats when the file is loaded or, for a table, after the lookup."""
     FLOAT = "float"
@@ -26,8 +28,8 @@ class Precision(StrEnum):
 
     @property
     def multiplies(self) -> bool:
-        """Whether the activations are quantized too, with one scale, for a product in integers."""
-        return self in (Precision.STATIC, Precision.DYNAMIC)
+        """Whether the activations are quantized too, for a product in integers."""
+        return self in (Precision.STATIC, Precision.DYNAMIC, Precision.PER_TOKEN)
 
 
 BLOCK_KINDS: tuple[Kind, ...] = ("linear", "table")
@@ -55,6 +57,10 @@ class Plan:
         if self.overrides:
             parts.append(f"{len(self.overrides)} at higher precision")
         return ", ".join(parts)
+
+    @property
+    def multiplies(self) -> bool:
+        return any(precision.multiplies for precision in self.kinds.values())
 
     def of(self, block: Block) -> Precision:
         return self.overrides.get(block.name) or self.kinds.get(block.kind, Precision.WEIGHTS)

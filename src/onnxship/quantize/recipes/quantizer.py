@@ -12,7 +12,14 @@ from onnxship.core.graph_editing import tidy
 from onnxship.optimize.exact import graph_file, load_with
 from onnxship.quantize.recipes import weight_only
 from onnxship.quantize.recipes.calibration import Calibration, calibrate
-from onnxship.quantize.recipes.integer_products import Quantized, write_product
+from onnxship.quantize.recipes.integer_products import (
+    Quantize,
+    Quantized,
+    dynamically,
+    per_token,
+    statically,
+    write_product,
+)
 from onnxship.quantize.recipes.layers import Block, Layer, find_blocks, find_layers, float_bytes
 from onnxship.quantize.recipes.outliers import split_off
 from onnxship.quantize.recipes.precisions import Plan, Precision
@@ -76,18 +83,23 @@ class Quantizer:
             elif layer.kind == "convolution":
                 convolutions[layer] = stored
             else:
-                # The calibrated range includes the outliers, so it is far too wide once they are split off.
-                static = precision is Precision.STATIC and not stored.outliers
-                calibrated = self.calibration.blocks.get(block.name) if static else None
-                write_product(layer, stored, calibrated, shared[block.name])
+                write_product(layer, stored, self._inputs_of(block, precision, stored), shared[block.name])
         if convolutions:
             write_convolutions(model.graph, convolutions, self.calibration.ranges)
         tidy(model)
         return model
 
+    def _inputs_of(self, block: Block, precision: Precision, stored: Stored) -> Quantize:
+        # The calibrated range includes the outliers, so it is far too wide once they are split off.
+        if precision is Precision.STATIC and not stored.outliers and block.name in self.calibration.blocks:
+            return statically(self.calibration.blocks[block.name], stored)
+        return per_token if precision is Precision.PER_TOKEN else dynamically
+
     def _store(self, block: Block, precision: Precision, gptq: bool) -> dict[str, Stored]:
         """Plain int8 weights need no calibration, so they can still be made when time is up."""
         plain = precision is Precision.WEIGHTS and not (gptq or block.is_tied)
+        if precision.multiplies:  # These differ only in their activations.
+            precision = Precision.DYNAMIC
         key = block.name, precision, gptq and not block.is_tied
         if key not in self._stored:
             if not plain:

@@ -6,21 +6,20 @@ are scaled back. That makes any measure smooth, with several times as many event
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
 from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Model, Tensors
-from onnxship.gate.budget import COMMON, Budget
+from onnxship.gate.budget import Budget
 from onnxship.gate.cases import Case
 from onnxship.gate.distance import Distance, masked_positions
 from onnxship.gate.judge import answer_of
 from onnxship.gate.measures.base import Measure
+from onnxship.gate.observations import Feeding, Observations
 
 MAGNIFICATIONS = (1, -1, 2, -2, 4, -4)
 AS_IF_MORE_ROWS = 6
@@ -32,68 +31,60 @@ MARGIN_OF_A_MEAN, MARGIN_OF_A_WORST = 1.15, 1.5
 
 @dataclass(frozen=True)
 class Forecast:
-    figure: Figure | None
-    """The check that is closest to its limit. None if the candidate gives no answers."""
-    used: float
-    """How much of the budget it takes, margin included."""
+    """The share of the budget that a candidate takes, as a range that allows for chance."""
+
+    least: float
+    most: float
+    figure: Figure | None = None
+    """The check that is closest to its limit."""
+    feeding: Feeding = "alone"
 
     @property
-    def fits(self) -> bool:
-        return self.used <= 1
+    def may_pass(self) -> bool:
+        return self.least <= 1
+
+    @property
+    def is_safe(self) -> bool:
+        return self.most <= 1
 
 
 def forecast(
     model: Model, cases: Iterable[Case], measure: Measure, budget: Budget, held_out: int
 ) -> Forecast:
-    """`held_out` is the number of cases that the gate will have."""
-    limits = COMMON | measure.limits
+    """`held_out` is the number of rows that the gate will have."""
     cases = iter(cases)
-    first = next(cases)
-    made_up = measure.for_made_up_answers()
-    magnifiable = first.expected[made_up.output].dtype.kind == "f"
-    counted = any(limit.counted for limit in limits.values())
-    factors, as_if = (MAGNIFICATIONS, AS_IF_MORE_ROWS) if counted and magnifiable else ((1,), 1)
-    distance = Distance()
-    observations: dict[int, list[Any]] = defaultdict(list)
+    first, made_up = next(cases), measure.for_made_up_answers()
+    counted = any(limit.counted for limit in measure.limits.values())
+    factors = MAGNIFICATIONS if counted and first.expected[made_up.output].dtype.kind == "f" else (1,)
+    observations = {factor: Observations(measure if factor == 1 else made_up) for factor in (0, *factors)}
+    distance, rows = Distance(), 0
     for case in chain([first], cases):
         actual = distance.add(case, answer_of(model, case))
-        if case.header.group == "tuning-probe":
-            continue
-        for factor in (0, *factors):
-            magnified = _magnified(case.expected, actual, factor)
-            observations[factor].append(
-                (measure if factor == 1 else made_up).observe(case.expected, magnified, case.header.truth)
-            )
-    figures = {factor: measure.figures(seen) for factor, seen in observations.items()}
-    more = held_out / len(observations[0])
+        rows += case.header.group == "tuning"
+        for factor, seen in observations.items():
+            seen.add(case, _magnified(case.expected, actual, factor))
+    figures = {
+        factor: {(feeding, place): budget.bind(it) for place, (feeding, it) in enumerate(seen.figures())}
+        for factor, seen in observations.items()
+    }
 
     forecasts = [
-        _weigh(budget.bind(figure), 0, MARGIN_OF_A_WORST * (figure.value or 0))
+        _weigh(budget.bind(figure), 0, figure.value or 0, MARGIN_OF_A_WORST * (figure.value or 0))
         for figure in distance.relative_errors()
     ]
-    for place, ideal in enumerate(map(budget.bind, figures[0])):
-        values = {factor: figures[factor][place].value for factor in factors}
-        if not ideal.is_check or ideal.value is None or values[1] is None:
+    for key, measured in figures[1].items():
+        if not measured.is_check or measured.value is None:
             continue
-        worse = 1 if ideal.at_least is None else -1
-        losses = {factor: worse * ((value or 0) - ideal.value) for factor, value in values.items()}
-        if limits[ideal.name].counted:
-            loss = sum(losses.values()) / sum(map(abs, factors))
-            chance = math.sqrt(max(loss, 0) / ideal.count * (1 / more + 1 / as_if))
-            # On a handful of rows, no margin would do. Half of the budget always stays usable.
-            padded = loss + min(DEVIATIONS * chance, loss)
+        if key not in figures[0]:
+            forecasts.append(_of_own_metric(measured))
+        elif measure.limits[measured.name].counted:
+            magnified = {factor: figures[factor][key] for factor in factors}
+            forecasts.append(_of_rate(figures[0][key], magnified, key[0], rows / held_out))
         else:
-            loss = losses[1]
-            padded = loss * (MARGIN_OF_A_WORST if ideal.name.startswith("worst") else MARGIN_OF_A_MEAN)
-            if interval := figures[1][place].interval:
-                chance = (interval[1] - interval[0]) / DEVIATIONS_IN_AN_INTERVAL * math.sqrt(1 + 1 / more)
-                padded = max(padded, loss + min(DEVIATIONS * chance, loss))
-        expected = ideal.model_copy(update={"value": ideal.value + worse * loss, "interval": None})
-        forecasts.append(_weigh(expected, ideal.value, padded))
-    forecasts += [
-        _own(figure) for figure in map(budget.bind, figures[1][len(figures[0]) :]) if figure.is_check
-    ]
-    return max(forecasts, key=lambda forecast: forecast.used, default=Forecast(None, 0))
+            forecasts.append(_of_amount(figures[0][key], measured, key[0], rows / held_out))
+    tightest = max(forecasts, key=lambda it: it.most, default=Forecast(0, 0))
+    least = max((it.least for it in forecasts), default=0)
+    return Forecast(least, tightest.most, tightest.figure, tightest.feeding)
 
 
 def squared_error(model: Model, cases: Iterable[Case]) -> float:
@@ -104,16 +95,46 @@ def squared_error(model: Model, cases: Iterable[Case]) -> float:
     return sum((figure.value or 0) ** 2 for figure in distance.relative_errors())
 
 
-def _own(figure: Figure) -> Forecast:
+def _of_rate(ideal: Figure, magnified: dict[int, Figure], feeding: Feeding, share_of_rows: float) -> Forecast:
+    """`ideal` is the figure of PyTorch's own answers. On a handful of rows, chance at most doubles a rate."""
+    best = ideal.value or 0
+    changes = [abs((figure.value or 0) - best) for figure in magnified.values()]
+    loss = sum(changes) / sum(map(abs, magnified))
+    variance = loss / ideal.count
+    own_variance = variance / min(len(magnified), AS_IF_MORE_ROWS)
+    least = loss - min(DEVIATIONS * math.sqrt(own_variance), loss / 2)
+    most = loss + min(DEVIATIONS * math.sqrt(own_variance + variance * share_of_rows), loss)
+    if feeding == "at full length":  # There, the gate itself allows for chance.
+        least, most = loss - DEVIATIONS * math.sqrt(own_variance + variance), least
+    expected = ideal.model_copy(update={"value": abs(best - loss), "interval": None})
+    return _weigh(expected, best, least, most, feeding)
+
+
+def _of_amount(ideal: Figure, measured: Figure, feeding: Feeding, share_of_rows: float) -> Forecast:
+    best = ideal.value or 0
+    loss = ((measured.value or 0) - best) * (1 if measured.at_least is None else -1)
+    is_extreme = measured.name in ("worst_cosine", "batch_drift")
+    most = loss * (MARGIN_OF_A_WORST if is_extreme else MARGIN_OF_A_MEAN)
+    if measured.interval:
+        deviation = (measured.interval[1] - measured.interval[0]) / DEVIATIONS_IN_AN_INTERVAL
+        most = max(most, loss + min(DEVIATIONS * deviation * math.sqrt(1 + share_of_rows), loss))
+    return _weigh(measured.model_copy(update={"interval": None}), best, loss, most, feeding)
+
+
+def _of_own_metric(figure: Figure) -> Forecast:
     """A metric of the user's has no known best value, so only how near it is to its limit can be told."""
-    limit = figure.at_most if figure.at_least is None else figure.at_least
-    gap = abs((figure.value or 0) - (limit or 0)) / (abs(limit or 0) or 1)
-    return Forecast(figure, 1 / (1 + gap) if figure.passed else 1 + gap)
+    gap = abs((figure.value or 0) - (figure.limit or 0)) / (abs(figure.limit or 0) or 1)
+    used = 1 / (1 + gap) if figure.passed else 1 + gap
+    return Forecast(used, used, figure)
 
 
-def _weigh(figure: Figure, ideal: float, loss: float) -> Forecast:
+def _weigh(figure: Figure, ideal: float, least: float, most: float, feeding: Feeding = "alone") -> Forecast:
     allowed = ideal - figure.at_least if figure.at_least is not None else (figure.at_most or 0) - ideal
-    return Forecast(figure, max(loss, 0) / allowed if allowed > 0 else math.inf if loss > allowed else 0)
+
+    def share(loss: float) -> float:
+        return max(loss, 0) / allowed if allowed > 0 else math.inf if loss > allowed else 0
+
+    return Forecast(share(least), share(most), figure, feeding)
 
 
 def _magnified(expected: Tensors, actual: Tensors, factor: int) -> Tensors:

@@ -1,114 +1,117 @@
-"""Mixed precision: when a recipe misses the budget, its most sensitive blocks get a higher precision."""
+"""Mixed precision: when a recipe misses the budget, its most sensitive blocks get a more faithful one's."""
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate
-
-import numpy as np
+from pathlib import Path
 
 from onnxship.core.manifest import Sensitivity
 from onnxship.quantize.recipes.layers import Block
-from onnxship.quantize.recipes.precisions import BLOCK_KINDS, Plan, Precision, stored_bytes
+from onnxship.quantize.recipes.precisions import Plan, stored_bytes
 from onnxship.quantize.search.starting_plans import FLOAT, renamed
 from onnxship.quantize.search.trials import Attempt, Trials
 
-FEWEST_ROWS, MOST_ROWS = 2, 12
-SHARE_OF_THE_TIME = 0.4
-MOST_TRIES = 5
-CLOSE_ENOUGH = 0.88
+# The work is set by the model's size and not by the clock, so that a busy machine finds the same blocks.
+MOST_MEASUREMENTS, MOST_ROWS, MULTIPLICATIONS_FOR_ONE = 64, 8, 1.5e10
+MOST_TRIES = 4
+# A try aims a little below its goal, and one that lands this close under the goal ends the narrowing.
+AIM, CLOSE_ENOUGH = 0.95, 0.85
 
 
-def rank_blocks(trials: Trials, plan: Plan, to: Precision, *, by_size: bool) -> list[Sensitivity]:
-    """The blocks that are below `to`, those with the most error for the least saving first."""
-    quantizer = trials.quantizer
-    blocks = [
-        block
-        for block in quantizer.blocks.values()
-        if plan.of(block) not in (to, Precision.FLOAT) and (block.kind in BLOCK_KINDS or not to.in_blocks)
-    ]
-    if not blocks:
-        return []
+class MixedPrecision:
+    """The plans between `base` and `toward`. They take the blocks in the order of `ranked`."""
 
-    def saving(block: Block) -> float:
-        seen = None if by_size else quantizer.calibration.blocks.get(block.name)
-        return block.size * (seen.positions if seen else 1)
+    def __init__(
+        self, trials: Trials, base: Attempt, toward: Plan, *, most_bytes: float | None = None
+    ) -> None:
+        """With `most_bytes`, what a block saves is counted in bytes. Otherwise it is counted in work."""
+        self._trials, self._base, self._toward = trials, base, toward
+        self._by_size, self._tried = most_bytes is not None, {0: base}
+        self.ranked = self._ranked()
+        self._movable = list(self._within_size(most_bytes or math.inf))
 
-    errors, total = _block_errors(trials, plan, blocks), sum(map(saving, blocks))
-    whole = sum(errors) or 1
-    ranked = [
-        Sensitivity(block=block.name, harm=error / whole, saving=saving(block) / total)
-        for block, error in zip(blocks, errors, strict=True)
-    ]
-    return sorted(ranked, key=lambda block: block.harm / block.saving, reverse=True)
+    def narrow_to(self, goal: float) -> None:
+        """Look for the fewest blocks that bring the use of the budget down to `goal`."""
+        for _ in range(MOST_TRIES):
+            enough = [count for count, attempt in self._tried.items() if attempt.used <= goal]
+            high = min(enough, default=len(self._movable) + 1)
+            if high == 0 or (enough and self._tried[high].used >= CLOSE_ENOUGH * goal):
+                return
+            low = max(count for count in self._tried if count < high)
+            if high - low == 1:
+                return
+            fitting = (count for count in range(low + 1, high) if self._predicted(count, low) <= AIM * goal)
+            self._try(next(fitting, (low + high) // 2 if enough else high - 1))
 
-
-def keep_fewest_precise(
-    trials: Trials, missed: Attempt, ranked: list[Sensitivity], to: Precision, most_bytes: float = math.inf
-) -> None:
-    """Narrow down how many of `ranked` need `to`. The error that is left predicts where to look."""
-    ranked = list(_within_size(trials, missed, ranked, to, most_bytes))
-    left = [max(1 - removed, 1e-9) for removed in accumulate((entry.harm for entry in ranked), initial=0.0)]
-    tightest = missed.forecast and missed.forecast.figure
-    limit = trials.graph.measure.limits.get(tightest.name) if tightest else None
-    power = 1 if limit and limit.squared else 0.5
-    low, high, latest = 0, len(ranked) + 1, (0, missed.used)
-    for _ in range(MOST_TRIES):
-        if high - low <= 1:
-            return
-        count, used = latest
-        fitting = (n for n in range(low + 1, high) if used * (left[n] / left[count]) ** power <= 0.95)
-        count = next(fitting, high - 1) if math.isfinite(used) else high - 1
-        plan = missed.plan.overriding({entry.block: to for entry in ranked[:count]})
-        attempt = trials.attempt(renamed(plan, trials.quantizer.blocks.values()))
-        forecast = trials.scored(attempt)
-        if forecast.fits and forecast.used >= CLOSE_ENOUGH:
-            return
-        low, high = (low, count) if forecast.fits else (count, high)
-        latest = count, forecast.used
-
-
-def _within_size(
-    trials: Trials, missed: Attempt, ranked: list[Sensitivity], to: Precision, most_bytes: float
-) -> Iterator[Sensitivity]:
-    """A block that would be too large at that precision leaves the room to those after it."""
-    size: float = missed.size
-    for entry in ranked:
-        block = trials.quantizer.blocks[entry.block]
-        growth = stored_bytes(block, to) - stored_bytes(block, missed.plan.of(block))
-        if size + growth <= most_bytes:
-            size += growth
-            yield entry
-
-
-def _block_errors(trials: Trials, plan: Plan, blocks: list[Block]) -> list[float]:
-    """Each block's error when it alone is quantized.
-
-    When time is short, fewer rows are used, and then neighbours of one shape are measured together.
-    """
-    tuning = trials.cases.paths("tuning")
-    alone = replace(FLOAT, gptq=plan.gptq, passes=plan.passes)
-    started = time.monotonic()
-    trials.error(alone.overriding({blocks[0].name: plan.of(blocks[0])}), tuning[-1:])
-    once = time.monotonic() - started
-    trials.error(alone.overriding({blocks[-1].name: plan.of(blocks[-1])}), tuning[-3:])
-    per_row = max((time.monotonic() - started - 2 * once) / 2, once / 50)
-    allowed = SHARE_OF_THE_TIME * max(trials.seconds_left, 1)
-    rows = int(np.clip((allowed / len(blocks) - once) / per_row, FEWEST_ROWS, MOST_ROWS))
-    together = math.ceil(len(blocks) * (once + (rows - 1) * per_row) / allowed)
-
-    alike: dict[object, list[Block]] = defaultdict(list)
-    for block in blocks:
-        alike[block.kind, tuple(layer.features for layer in block.layers)].append(block)
-    errors: dict[str, float] = {}
-    for group in (
-        own[start : start + together] for own in alike.values() for start in range(0, len(own), together)
-    ):
-        trials.report(f"measuring the sensitivity of {len(blocks)} blocks of layers")
-        error = trials.error(
-            alone.overriding({block.name: plan.of(block) for block in group}), tuning[-rows:]
+    def _predicted(self, count: int, known: int) -> float:
+        """The use of the budget falls with the error that is left, or with its root."""
+        left = [max(1 - gone, 1e-9) for gone in accumulate((it.harm for it in self._movable), initial=0.0)]
+        tightest = self._trials.scored(self._tried[known]).figure
+        limit = self._trials.graph.measure.limits.get(tightest.name) if tightest else None
+        return self._tried[known].used * (left[count] / left[known]) ** (
+            1 if limit and limit.squared else 0.5
         )
-        errors |= {block.name: error / len(group) for block in group}
-    return [errors[block.name] for block in blocks]
+
+    def _try(self, count: int) -> None:
+        blocks = self._trials.quantizer.blocks
+        moved = {entry.block: self._toward.of(blocks[entry.block]) for entry in self._movable[:count]}
+        self._tried[count] = self._trials.attempt(renamed(self._base.plan.overriding(moved), blocks.values()))
+        self._trials.scored(self._tried[count])
+        self._trials.timed(self._tried[count])
+
+    def _within_size(self, most_bytes: float) -> Iterator[Sensitivity]:
+        """A block that would be too large at the higher precision leaves the room to those after it."""
+        size: float = self._base.size
+        for entry in self.ranked:
+            block = self._trials.quantizer.blocks[entry.block]
+            growth = stored_bytes(block, self._toward.of(block)) - stored_bytes(
+                block, self._base.plan.of(block)
+            )
+            if size + growth <= most_bytes:
+                size += growth
+                yield entry
+
+    def _ranked(self) -> list[Sensitivity]:
+        """The blocks that the two plans differ in, those with the most error for the least saving first."""
+        every = self._trials.quantizer.blocks.values()
+        blocks = [block for block in every if self._base.plan.of(block) != self._toward.of(block)]
+        errors = self._errors(blocks)
+        savings = {
+            block.name: block.size if self._by_size else self._multiplications(block) for block in blocks
+        }
+        error, saving = sum(errors.values()) or 1, sum(savings.values())
+        ranked = [
+            Sensitivity(block=it, harm=errors[it] / error, saving=savings[it] / saving) for it in savings
+        ]
+        return sorted(ranked, key=lambda entry: entry.harm / entry.saving, reverse=True)
+
+    def _multiplications(self, block: Block) -> float:
+        """In a case of the usual size."""
+        seen = self._trials.quantizer.calibration.blocks.get(block.name)
+        return block.size / 4 * (seen.positions if seen else 1)
+
+    def _errors(self, blocks: list[Block]) -> dict[str, float]:
+        """Each block's error when it alone is quantized. Among very many, neighbours share a measurement."""
+        plan, cases = self._base.plan, self._cases()
+        floats = replace(FLOAT, gptq=plan.gptq, passes=plan.passes)
+        together = math.ceil(len(blocks) / MOST_MEASUREMENTS)
+        alike: dict[object, list[Block]] = defaultdict(list)
+        for block in blocks:
+            alike[block.kind, tuple(layer.features for layer in block.layers)].append(block)
+        errors: dict[str, float] = {}
+        for own in alike.values():
+            for group in (own[start : start + together] for start in range(0, len(own), together)):
+                self._trials.report(f"measuring the sensitivity of {len(blocks)} blocks of layers")
+                error = self._trials.error(floats.overriding({it.name: plan.of(it) for it in group}), cases)
+                errors |= {block.name: error / len(group) for block in group}
+        return errors
+
+    def _cases(self) -> list[Path]:
+        """Padding can make other blocks sensitive, so a recipe that misses in batches is measured on one."""
+        trials = self._trials
+        if trials.scored(self._base).feeding == "in batches":
+            return trials.cases.paths("tuning-batch")[:1]
+        a_row = sum(map(self._multiplications, trials.quantizer.blocks.values()))
+        return list(trials.rows[: max(2, min(int(MULTIPLICATIONS_FOR_ONE / a_row), MOST_ROWS))])

@@ -1,221 +1,200 @@
-"""The search for one variant of one graph."""
+"""The search for one variant of one graph.
+
+It tries the whole-model recipes from the fastest on, until one is safely within the budget. If a faster one
+is not, it tries plans between the two. Then it names two: the best that may pass the gate, and a safer one.
+"""
 
 import math
-import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from onnxship.core.manifest import Search, Sensitivity, Trial
-from onnxship.quantize.recipes.precisions import Plan, Precision
+from onnxship.quantize.recipes.precisions import Plan
 from onnxship.quantize.record import QuantizeSettings
 from onnxship.quantize.search import starting_plans
-from onnxship.quantize.search.mixed_precision import keep_fewest_precise, rank_blocks
-from onnxship.quantize.search.trials import Attempt, OutOfTime, Trials
+from onnxship.quantize.search.mixed_precision import MixedPrecision
+from onnxship.quantize.search.starting_plans import FLOAT, FOUR_BIT, WEIGHT_ONLY
+from onnxship.quantize.search.trials import NEVER, Attempt, OutOfTime, Trials
 from onnxship.runtimes.versions import EIGHT_BIT_BLOCKS
 
-# Closer than this, two timings or sizes count as equal.
-ALIKE = 1.04
-# Of two candidates that fit, the one that leaves the whole budget unused may be this much slower.
-WORTH_OF_THE_BUDGET = 0.03
-ROWS_FOR_THE_RECORD = 24
+# Timings move by a per cent or two, which must not decide anything.
+CLEARLY_FASTER, WORTH_A_PASS = 1.05, 1.02
+ALIKE_IN_SIZE = 1.04
+# Between two recipes that are closer in speed than this, mixed precision has little to gain.
+WORTH_MIXING = 1.15
 # A candidate that uses less of the budget than this needs no more care.
 ROOMY = 0.5
+# The second choice uses at most this share of what the first uses.
+SAFER = 0.8
 # Beyond a fifth of fp32's size, a 4-bit file has little over an 8-bit one.
 LARGEST_Q4, ROOM_FOR_Q4 = 0.199, 0.03
 LARGEST_INT8 = 0.75
 
 
+@dataclass(frozen=True)
+class Choice:
+    first: Plan
+    second: Plan | None
+    record: Search
+
+
 class RecipeSearch:
     def __init__(self, trials: Trials, variant: str, passes: list[str], settings: QuantizeSettings) -> None:
-        self._trials, self._variant, self._settings = trials, variant, settings
-        self._passes = tuple(passes)
+        self._trials, self._variant, self._passes = trials, variant, tuple(passes)
+        self._by_size = settings.goal == "size" or variant == "q4"
+        self._allows_blocks_8 = settings.target.allows_fusion(EIGHT_BIT_BLOCKS)
         self._pass_speedups: dict[str, float] = {}
         self._sensitivities: list[Sensitivity] = []
-        self._blocks = list(trials.quantizer.blocks.values())
-        self._has_rows = bool(trials.cases.paths("tuning"))
-        self._whole = trials.quantizer.float_bytes
-        self._allows_blocks_8 = settings.target.allows_fusion(EIGHT_BIT_BLOCKS)
-        # Where reading the weights is the cost, 8-bit blocks are nearly the fastest.
-        self._prefers_blocks_8 = self._allows_blocks_8 and trials.graph.pipeline.is_memory_bound(
-            trials.graph.name
-        )
+        self._recipes: list[Attempt] = []
 
-    def run(self) -> tuple[Plan, Search]:
-        trials, chosen, fp32, timed_out = self._trials, None, None, False
+    def run(self) -> Choice:
+        trials, timed_out, fp32 = self._trials, True, None
         try:
             {"optimized": self._float, "int8": self._int8, "q4": self._four_bit}[self._variant]()
-            chosen = self._best()
-            fp32 = self._complete_the_record()
+            timed_out = False
+            fp32 = trials.timed(Attempt(FLOAT, "fp32", 0))
         except OutOfTime:
-            chosen, timed_out = chosen or self._best(timing=False), chosen is None
+            pass
         trials.quantizer.check_time = lambda: None
-        return chosen.plan, Search(
-            seconds=round(time.monotonic() - trials.started, 1),
+        first = self._first_choice() or self._best_guess(timed_out)
+        second = self._second_choice(first)
+        shown = [it for it in trials.attempts if it.plan.passes == self._passes or it is first]
+        record = Search(
+            seconds=round(trials.seconds, 1),
             timed_out=timed_out,
-            trials=[_record(attempt, fp32, attempt is chosen) for attempt in self._candidates(chosen)],
+            trials=[_record(attempt, fp32, first, second) for attempt in shown],
             pass_speedups=self._pass_speedups,
             sensitivities=self._sensitivities,
         )
+        return Choice(first.plan, second.plan if second else None, record)
 
     def _float(self) -> None:
-        self._trials.timed(self._trials.attempt(self._choose_passes(starting_plans.FLOAT)))
+        self._start_from([FLOAT])
 
     def _int8(self) -> None:
         trials = self._trials
-        first, *others = starting_plans.int8_recipes(self._blocks, calibrated=self._has_rows)
-        if self._prefers_blocks_8:
-            others.insert(-1, starting_plans.BLOCKWISE)
-        plans = [self._choose_passes(first), *(replace(plan, passes=self._passes) for plan in others)]
-        if not self._has_rows:
-            trials.attempt(plans[0])
-            return
-        wholes = sorted(map(trials.attempt, plans), key=trials.timed)
-        missed = self._score_until_fit(wholes)
-        if self._best().used > (1 if missed else ROOMY):
-            self._with_gptq(self._best())
-        if self._best().used > 1:
-            self._mix_precisions(
-                self._best(), Precision.FLOAT, by_size=True, most_bytes=LARGEST_INT8 * self._whole
+        recipes = self._start_from(
+            starting_plans.int8_recipes(
+                trials.quantizer.blocks.values(), calibrated=bool(trials.rows), blocks_8=self._allows_blocks_8
             )
-        elif missed:
-            # Of the fast recipes that miss, the one that misses by least has the fewest sensitive blocks.
-            self._between(min(missed, key=lambda attempt: attempt.used * trials.timed(attempt) ** 4))
-
-    def _between(self, fast: Attempt) -> None:
-        """A slower recipe fits. Look for a plan between that one and the `fast` one, which misses."""
-        trials, base = self._trials, self._with_gptq(fast)
-        if base.used <= 1 or not base.plan.kinds:
-            return
-        self._mix_precisions(
-            base, Precision.BLOCKS_8 if self._prefers_blocks_8 else Precision.WEIGHTS, by_size=False
         )
-        if self._allows_blocks_8 and any(block.kind == "linear" for block in self._blocks[:-1]):
-            blockwise = trials.attempt(replace(starting_plans.BLOCKWISE, passes=self._passes))
-            if trials.timed(blockwise) < trials.timed(self._best()):
-                trials.scored(blockwise)
+        if not trials.rows:
+            return
+        fastest, *slower = self._by_speed(recipes)
+        tried = [self._rounded_best(fastest)]
+        for recipe in slower:
+            if tried[-1].used <= 1:
+                break
+            # The recipes that multiply in integers share their weights, so those are rounded only once.
+            tried.append(self._with_gptq(recipe) if tried[0].plan.gptq and recipe.plan.multiplies else recipe)
+            trials.scored(tried[-1])
+        if self._first_choice() is None:
+            most_faithful = self._rounded_best(min(tried, key=lambda attempt: attempt.used))
+            self._mix(most_faithful, FLOAT, LARGEST_INT8 * trials.quantizer.float_bytes)
+        elif fast := [it for it in tried if it.plan.multiplies and 1 < it.used < math.inf]:
+            # The fast recipe that misses by least has the fewest sensitive blocks.
+            base = self._rounded_best(min(fast, key=lambda it: it.used * trials.timed(it) ** 4))
+            safe = tried[-1] if tried[-1].used <= 1 else None
+            if safe is None or trials.timed(safe) > WORTH_MIXING * trials.timed(base):
+                self._mix(base, safe.plan if safe and not safe.plan.multiplies else WEIGHT_ONLY)
 
     def _four_bit(self) -> None:
-        trials, whole = self._trials, self._whole
-        base = trials.attempt(self._choose_passes(starting_plans.FOUR_BIT))
-        if self._has_rows and not trials.scored(base).fits:
+        trials, whole = self._trials, self._trials.quantizer.float_bytes
+        (base,) = self._start_from([FOUR_BIT])
+        if trials.rows:
+            trials.scored(base)
             most = LARGEST_Q4 * whole if base.size < LARGEST_Q4 * whole else base.size + ROOM_FOR_Q4 * whole
-            self._mix_precisions(
-                base,
-                Precision.BLOCKS_8 if self._allows_blocks_8 else Precision.WEIGHTS,
-                by_size=True,
-                most_bytes=most,
-            )
+            self._mix(base, starting_plans.EIGHT_BIT if self._allows_blocks_8 else WEIGHT_ONLY, most)
 
-    def _choose_passes(self, plan: Plan) -> Plan:
-        """Keep each exact pass only if the graph is slower without it."""
+    def _start_from(self, plans: list[Plan]) -> list[Attempt]:
+        """Keep each exact pass only if the first plan is slower without it. Then time the plans."""
         trials = self._trials
         for name in self._passes:
-            kept = trials.attempt(replace(plan, passes=self._passes))
-            with_it = trials.timed(kept)
             others = tuple(other for other in self._passes if other != name)
-            without = trials.attempt(replace(plan, passes=others))
-            self._pass_speedups[name] = round(trials.timed(without) / with_it, 3)
-            if self._pass_speedups[name] <= 1:
-                self._passes = others
-        return replace(plan, passes=self._passes)
-
-    def _score_until_fit(self, wholes: list[Attempt]) -> list[Attempt]:
-        """Score from the fastest on. Gives those that miss and are clearly faster than all that fit."""
-        fitting = math.inf
-        for attempt in wholes:
-            seconds = self._trials.timed(attempt)
-            if seconds <= fitting * ALIKE and self._trials.scored(attempt).fits:
-                fitting = min(fitting, seconds)
-        return [
-            a
-            for a in wholes
-            if a.forecast
-            and a.forecast.figure
-            and not a.forecast.fits
-            and self._trials.timed(a) * ALIKE < fitting
-        ]
-
-    def _with_gptq(self, base: Attempt) -> Attempt:
-        """The more faithful of `base` and its twin with GPTQ rounding, which runs just as fast."""
-        twin = self._trials.attempt(replace(base.plan, gptq=True))
-        twin.seconds = base.seconds
-        self._trials.scored(twin)
-        return min(base, twin, key=lambda attempt: attempt.used)
-
-    def _mix_precisions(
-        self, base: Attempt, to: Precision, *, by_size: bool, most_bytes: float = math.inf
-    ) -> None:
-        self._trials.scored(base)
-        self._sensitivities = rank_blocks(self._trials, base.plan, to, by_size=by_size)
-        keep_fewest_precise(self._trials, base, self._sensitivities, to, most_bytes)
-
-    def _best(self, *, timing: bool = True) -> Attempt:
-        """The best that fits. If none does, the most faithful, for the gate to judge."""
-        trials = self._trials
-        scored = [attempt for attempt in trials.attempts if attempt.forecast]
-        fitting = [attempt for attempt in scored if attempt.used <= 1]
-        if not fitting:
-            return self._unproven(scored, timing)
-        if self._settings.goal == "size" or self._variant == "q4":
-            least = min(attempt.size for attempt in fitting)
-            fitting = [
-                attempt
-                for attempt in fitting
-                if attempt.size <= least * (1 if self._variant == "q4" else ALIKE)
-            ]
-        if timing and len(fitting) > 1:
-            for attempt in fitting:
-                trials.timed(attempt)
-        # A candidate that was not timed is the recipe that it comes from, with fewer blocks quantized.
-        return min(
-            fitting,
-            key=lambda a: (a.seconds or self._guessed_seconds(a)) * (1 + WORTH_OF_THE_BUDGET * a.used),
-        )
-
-    def _guessed_seconds(self, attempt: Attempt) -> float:
-        times = [other.seconds for other in self._trials.attempts if other.seconds]
-        precise = sum(entry.saving for entry in self._sensitivities if entry.block in attempt.plan.overrides)
-        return min(times, default=1) * (1 - precise) + max(times, default=1) * precise
-
-    def _unproven(self, scored: list[Attempt], finished: bool) -> Attempt:
-        """Nothing is known to fit: all miss, there are no tuning rows, or the time is up."""
-        attempts = self._trials.attempts
-        tried_the_safest = any(attempt.plan.name == starting_plans.WEIGHT_ONLY.name for attempt in scored)
-        if self._variant == "int8" and not (finished or tried_the_safest):
-            plan = starting_plans.WEIGHT_ONLY
-        elif scored:
-            return min(scored, key=lambda attempt: attempt.used)
-        elif finished and (own := [attempt for attempt in attempts if attempt.plan.passes == self._passes]):
-            return own[0]
-        else:
-            plan = (
-                replace(starting_plans.FOUR_BIT, gptq=False)
-                if self._variant == "q4"
-                else starting_plans.FLOAT
+            with_it, without = (
+                trials.timed(trials.attempt(replace(plans[0], passes=passes)))
+                for passes in (self._passes, others)
             )
-        return self._trials.last_resort(replace(plan, passes=self._passes))
+            self._pass_speedups[name] = round(without / with_it, 3)
+            if self._pass_speedups[name] < WORTH_A_PASS:
+                self._passes = others
+        for plan in plans:
+            self._recipes.append(trials.attempt(replace(plan, passes=self._passes)))
+            trials.timed(self._recipes[-1])
+        return self._recipes
 
-    def _candidates(self, *chosen: Attempt) -> list[Attempt]:
-        """All attempts but those that only timed a pass."""
-        return [
-            a for a in self._trials.attempts if a.forecast or a.plan.passes == self._passes or a in chosen
-        ]
+    def _rounded_best(self, recipe: Attempt) -> Attempt:
+        """The more faithful of `recipe` and its twin with GPTQ rounding, which runs just as fast."""
+        if self._trials.scored(recipe).most <= ROOMY:
+            return recipe
+        self._trials.scored(twin := self._with_gptq(recipe))
+        return min(recipe, twin, key=lambda attempt: attempt.used)
 
-    def _complete_the_record(self) -> float:
-        """For the report: every candidate's time and, if time is ample, its quality. Gives fp32's time."""
-        trials = self._trials
-        for attempt in self._candidates():
-            trials.timed(attempt)
-            if self._has_rows and trials.seconds_left > self._settings.search_seconds / 2:
-                trials.scored(attempt, ROWS_FOR_THE_RECORD)
-        return trials.timed(Attempt(starting_plans.FLOAT, "fp32", 0))
+    def _with_gptq(self, recipe: Attempt) -> Attempt:
+        twin = self._trials.attempt(replace(recipe.plan, gptq=True))
+        twin.seconds = twin.seconds or recipe.seconds
+        return twin
+
+    def _mix(self, base: Attempt, toward: Plan, most_bytes: float | None = None) -> None:
+        if base.used <= 1:
+            return
+        mixed = MixedPrecision(self._trials, base, toward, most_bytes=most_bytes)
+        self._sensitivities = mixed.ranked
+        mixed.narrow_to(1)
+        if first := self._first_choice():
+            mixed.narrow_to(min(SAFER * first.used, 1))
+
+    def _first_choice(self) -> Attempt | None:
+        return self._best([it for it in self._scored if it.forecast and it.forecast.may_pass])
+
+    def _second_choice(self, first: Attempt) -> Attempt | None:
+        """The best that is safe and clearly safer, or else the most faithful, which weight-only mostly is."""
+        safer = [attempt for attempt in self._scored if attempt.used < SAFER * first.used]
+        if safer:
+            return self._best([it for it in safer if it.used <= 1]) or min(safer, key=lambda it: it.used)
+        weight_only = (it for it in self._recipes if it.plan.name == WEIGHT_ONLY.name and not it.forecast)
+        return next(weight_only, None) if first.plan.multiplies else None
+
+    @property
+    def _scored(self) -> list[Attempt]:
+        """Without those that failed to run."""
+        return [it for it in self._trials.attempts if it.forecast and it.forecast.figure]
+
+    def _best(self, attempts: list[Attempt]) -> Attempt | None:
+        if attempts and self._by_size:
+            largest = min(it.size for it in attempts) * (1 if self._variant == "q4" else ALIKE_IN_SIZE)
+            attempts = [attempt for attempt in attempts if attempt.size <= largest]
+        return next(iter(self._by_speed(attempts)), None)
+
+    def _by_speed(self, attempts: list[Attempt]) -> list[Attempt]:
+        """Of those that are about as fast, the likeliest recipe with the fewest changes comes first."""
+        recipes = [recipe.plan.kinds for recipe in self._recipes]
+        left = sorted(
+            attempts, key=lambda it: (recipes.index(it.plan.kinds), len(it.plan.overrides), it.used)
+        )
+        ordered = []
+        while left:
+            slowest = CLEARLY_FASTER * min(it.seconds or NEVER for it in left)
+            ordered.append(next(it for it in left if (it.seconds or NEVER) <= slowest))
+            left.remove(ordered[-1])
+        return ordered
+
+    def _best_guess(self, timed_out: bool) -> Attempt:
+        """Nothing is expected to pass: all miss, there are no tuning rows, or the time is up."""
+        if timed_out and self._variant == "int8":
+            return self._trials.untried(replace(WEIGHT_ONLY, passes=self._passes))
+        if self._recipes:
+            return min(self._scored or self._recipes, key=lambda attempt: attempt.used)
+        plan = replace(FOUR_BIT, gptq=False) if self._variant == "q4" else FLOAT
+        return self._trials.untried(replace(plan, passes=self._passes))
 
 
-def _record(attempt: Attempt, fp32: float | None, chosen: bool) -> Trial:
+def _record(attempt: Attempt, fp32: float | None, first: Attempt, second: Attempt | None) -> Trial:
     return Trial(
         name=attempt.name,
         speedup=round(fp32 / attempt.seconds, 3) if fp32 and attempt.seconds else None,
         size_bytes=attempt.size,
         figure=attempt.forecast.figure if attempt.forecast else None,
         budget_used=round(min(attempt.used, 1e6), 3) if attempt.forecast else None,
-        chosen=chosen,
+        chosen=attempt is first,
+        second_choice=attempt is second,
     )

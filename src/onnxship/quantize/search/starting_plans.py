@@ -14,24 +14,29 @@ INT8 = (
     Plan("static", {"linear": STATIC, "frames": STATIC, "convolution": STATIC}),
     Plan("static convolutions", {"linear": DYNAMIC, "frames": DYNAMIC, "convolution": STATIC}),
 )
+PER_TOKEN = Plan("per-token", {"linear": Precision.PER_TOKEN, "frames": DYNAMIC})
 BLOCKWISE = Plan("8-bit blocks", {"linear": Precision.BLOCKS_8})
+EIGHT_BIT = Plan(BLOCKWISE.name, dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_8))
 FOUR_BIT = Plan("4-bit blocks", dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_4), gptq=True)
 
 
-def int8_recipes(blocks: Collection[Block], *, calibrated: bool) -> list[Plan]:
+def int8_recipes(blocks: Collection[Block], *, calibrated: bool, blocks_8: bool) -> list[Plan]:
     """The recipes that give different files. A CNN starts with static, and a transformer with dynamic."""
     size = {kind: sum(block.size for block in blocks if block.kind == kind) for kind in FLOAT.kinds}
-    per_token = (
+    products = (
         sum(block.size for block in blocks if block.layers[0].node.op_type == "MatMul") + size["frames"]
     )
     dynamic, static, mixed = INT8
-    if size["convolution"] > per_token:
-        plans = [mixed, static] if per_token else [mixed]
+    if size["convolution"] > products:
+        plans = [mixed, static] if products else [mixed]
     else:
-        plans = [dynamic, static, mixed] if 8 * size["convolution"] > per_token else [dynamic, static]
+        plans = [dynamic, static, *[mixed] * (8 * size["convolution"] > products), PER_TOKEN]
     usable = [plan for plan in plans if calibrated or STATIC not in plan.kinds.values()]
-    distinct = {tuple(map(plan.of, blocks)): plan for plan in reversed([*usable, WEIGHT_ONLY])}
-    return [plan for plan in (*usable, WEIGHT_ONLY) if plan in distinct.values()]
+    usable += (
+        [WEIGHT_ONLY, BLOCKWISE] if blocks_8 and 2 * size["linear"] > size["convolution"] else [WEIGHT_ONLY]
+    )
+    distinct = {tuple(map(plan.of, blocks)): plan for plan in reversed(usable)}
+    return [plan for plan in usable if plan in distinct.values()]
 
 
 def renamed(plan: Plan, blocks: Collection[Block]) -> Plan:

@@ -1,0 +1,121 @@
+"""Whether the search gives the same answer on other rows: each model is built from several slices of a file.
+
+The files may be built on a busy machine. They are kept, so a second run on a quiet machine only times them.
+"""
+
+import json
+import os
+import pickle
+import shutil
+import time
+from dataclasses import dataclass, field
+from statistics import geometric_mean, median
+
+import numpy as np
+from measuring import DISTILBERT, parse_arguments
+
+from onnxship.core.machine import describe_machine
+from onnxship.gate import wording
+from onnxship.gate.cases import TIMED, read_case
+from onnxship.runtimes.onnx_runtime import Session
+from support.steps import Steps
+
+FEWEST_ROWS, MOST_ROWS, SLICES = 100, 800, 6
+ROUNDS = 15
+MACHINE = describe_machine(None)
+
+
+@dataclass(frozen=True)
+class Model:
+    repo: str
+    data: str
+    sizes: tuple[int, ...] = ()
+    """Of the slices. By default they grow by a constant factor, as far as the file goes."""
+    options: dict = field(default_factory=dict)
+
+
+MODELS = {
+    "distilbert": Model(DISTILBERT, "sst2/dev.jsonl"),
+    "minilm": Model("sentence-transformers/all-MiniLM-L6-v2", "stsb/test.jsonl"),
+    "ner": Model("dslim/bert-base-NER", "ner/wikigold.jsonl"),
+    "modernbert": Model("answerdotai/ModernBERT-base", "sst2/dev.jsonl", options={"max_length": 512}),
+    "smollm": Model("HuggingFaceTB/SmolLM2-135M-Instruct", "text/wikitext2.jsonl", sizes=(60,) * 5),
+}
+
+
+def slices(model, lines):
+    """Runs of lines, from the end of the file for the first slice to its start for the last."""
+    sizes = model.sizes or np.geomspace(FEWEST_ROWS, min(MOST_ROWS, len(lines)), SLICES).round().astype(int)
+    for size, place in zip(sizes, np.linspace(1, 0, len(sizes)), strict=True):
+        start = round(place * (len(lines) - size))
+        yield f"{start + 1}-{start + size}", lines[start : start + size]
+
+
+def build(model, rows, folder):
+    """Keep the files that passed, their verdicts, and what the search timed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (data := folder / "rows.jsonl").write_text("\n".join(rows))
+    os.environ["ONNXSHIP_HOME"] = str(folder / "home")
+    steps = Steps.of(model.repo, data=data, max_samples=len(rows), **model.options)
+    shutil.copytree(steps.verified.folder / "onnx", folder, dirs_exist_ok=True)
+    inputs = [read_case(path).inputs for path in steps.exported.cases("model").paths(*TIMED)]
+    (folder / "built.pickle").write_bytes(
+        pickle.dumps((steps.verdict("int8"), steps.exported.pipeline, inputs))
+    )
+    shutil.rmtree(folder / "home")
+
+
+def speeds_over_fp32(files, fp32, pipeline, inputs):
+    """For each file and input, the median of the rounds' ratios. All take turns on the same inputs."""
+    models = [pipeline.timed_alone("model", Session(file, MACHINE.threads)) for file in (fp32, *files)]
+    seconds = np.empty((ROUNDS, len(models), len(inputs)))
+    for place in np.ndindex(seconds.shape):
+        model, given = models[place[1]], inputs[place[2]]
+        model(given)  # The other files have emptied the caches.
+        started = time.perf_counter()
+        model(given)
+        seconds[place] = time.perf_counter() - started
+    return np.median(seconds[:, :1] / seconds[:, 1:], axis=0)
+
+
+def describe(verdict):
+    recipe = verdict.recipe
+    words = [recipe.name, *["GPTQ"] * recipe.details["compensated"]]
+    words += [f"{len(recipe.raised)} at higher precision"] * bool(recipe.raised)
+    words += ["second choice"] * bool(verdict.first_choice) + ["out of time"] * recipe.search.timed_out
+    return f"{', '.join(words)} | {json.dumps(recipe.passes)} | {wording.measured(verdict.figures[0])}"
+
+
+def report(model, folders):
+    built = {folder: pickle.loads((folder / "built.pickle").read_bytes()) for folder in folders}
+    shipped = [folder for folder, (verdict, _, _) in built.items() if verdict.released]
+    _, pipeline, inputs = built[folders[-1]]
+    files = [folder / "model_quantized.onnx" for folder in shipped]
+    speeds = dict(
+        zip(shipped, speeds_over_fp32(files, folders[-1] / "model.onnx", pipeline, inputs), strict=True)
+    )
+    print(f"\n### {model.repo}\n\n| Rows | Speeds | Recipe | Passes | Main figure |\n{'| --- ' * 5}|")
+    for folder, (verdict, _, _) in built.items():
+        ratios = " and ".join(f"{speed:.2f}" for speed in speeds.get(folder, ()))
+        print(f"| {folder.name} | {ratios} | {describe(verdict) if verdict.released else verdict.reason} |")
+    means = [geometric_mean(own) for own in speeds.values()] or [1]
+    medians = " and ".join(f"{median(column):.2f}" for column in zip(*speeds.values(), strict=True))
+    print(f"\n{len(shipped)} of {len(folders)} ship int8. The median speeds are {medians}.")
+    print(f"The slowest has {min(means) / max(means):.0%} of the fastest one's speed.", flush=True)
+
+
+def main():
+    arguments, folders = parse_arguments(__doc__, MODELS), {}
+    for name in arguments.models:
+        lines = (arguments.data / MODELS[name].data).read_text().splitlines()
+        for title, rows in slices(MODELS[name], lines):
+            folders.setdefault(name, []).append(folder := arguments.work / "slices" / name / title)
+            if not (folder / "built.pickle").exists():
+                build(MODELS[name], rows, folder)
+    print(f"{MACHINE.cpu} ({', '.join(MACHINE.features)}), {MACHINE.threads} threads")
+    for name, own in folders.items():
+        report(MODELS[name], own)
+
+
+if __name__ == "__main__":
+    main()

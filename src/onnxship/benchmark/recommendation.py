@@ -1,0 +1,68 @@
+"""Choosing one file for each graph, such that the set has been timed and has passed the gate as a set."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from onnxship.benchmark.record import BenchmarkSettings, GraphTimings, Recommendation
+from onnxship.core.errors import GateRefused
+from onnxship.core.manifest import Verdict
+from onnxship.export.record import Export
+from onnxship.verify.record import Verified
+
+# Timings move by a few per cent, and a file has to earn the accuracy or portability it gives up.
+WORTHWHILE_SPEEDUP = 1.05
+
+Timer = Callable[[str, dict[str, dict[str, Path]]], GraphTimings]
+"""Takes a graph's name, and for each of its variants the file of every graph that runs with it."""
+Chosen = dict[str, tuple[Verdict, Recommendation]]
+
+
+class Recommender:
+    def __init__(
+        self, exported: Export, verified: Verified, settings: BenchmarkSettings, time: Timer
+    ) -> None:
+        self._exported, self._verified, self._settings, self._time = exported, verified, settings, time
+
+    def recommend(self) -> dict[str, Recommendation]:
+        chosen = self._complete({})
+        if chosen is None:
+            raise GateRefused(
+                "No set of the released files passes the gate together. Add fp32 to --variants.\n"
+                "Nothing was replaced or published.",
+                tuple(self._verified.verdicts),
+            )
+        return {graph: recommendation for graph, (_, recommendation) in chosen.items()}
+
+    def _complete(self, chosen: Chosen) -> Chosen | None:
+        """Add the next graph's best file that passes behind those `chosen`, and go on to the other graphs."""
+        graph = next((graph.name for graph in self._exported.graphs if graph.name not in chosen), None)
+        if graph is None:
+            return chosen
+        earlier = [chosen[name][0] for name in self._exported.pipeline.chain_to(graph)[:-1]]
+        passed = [it for it in self._verified.verdicts if it.graph == graph and it.passed]
+        folder = self._verified.folder
+        timings = self._time(
+            graph, {own.variant: {it.graph: folder / it.file for it in (*earlier, own)} for own in passed}
+        )
+        for verdict in sorted((it for it in passed if it.released), key=lambda it: self._cost(it, timings)):
+            recommendation = self._proven([*earlier, verdict], timings)
+            if recommendation and (whole := self._complete(chosen | {graph: (verdict, recommendation)})):
+                return whole
+        return None
+
+    def _cost(self, verdict: Verdict, timings: GraphTimings) -> float:
+        by_size = self._settings.goal == "size"
+        measured = (verdict.size_bytes or 0) if by_size else timings.variants[verdict.variant].p50_ms
+        return measured * (1 if verdict.variant == "fp32" else WORTHWHILE_SPEEDUP)
+
+    def _proven(self, chain: list[Verdict], timings: GraphTimings) -> Recommendation | None:
+        """Files of one variant have been judged together already."""
+        from onnxship.verify.together import judge_together
+
+        recommendation, settings = Recommendation(file=chain[-1].file, timings=timings), self._settings
+        if len({verdict.variant for verdict in chain}) == 1:
+            return recommendation
+        found = judge_together(
+            chain, self._exported, self._verified.folder, settings.runners, settings.budget
+        )
+        return None if found.reason else recommendation.model_copy(update={"together": found.figures})

@@ -1,0 +1,45 @@
+"""A measure's figures for each way in which users feed a model."""
+
+from collections import defaultdict
+from typing import Any, Literal
+
+from onnxship.core.manifest import Figure
+from onnxship.core.tensors import Tensors
+from onnxship.gate.cases import Case, Group
+from onnxship.gate.measures.base import Measure
+
+Feeding = Literal["alone", "in batches", "at full length"]
+FEEDINGS: dict[Group, Feeding] = {
+    "held-out": "alone",
+    "held-out-batch": "in batches",
+    "held-out-long": "at full length",
+    "tuning": "alone",
+    "tuning-batch": "in batches",
+    "tuning-long": "at full length",
+}
+
+
+class Observations:
+    """Takes the answers case by case. The rows in the batches must come in the order of the rows alone."""
+
+    def __init__(self, measure: Measure) -> None:
+        self._measure = measure
+        self._seen: dict[Feeding, list[Any]] = defaultdict(list)
+
+    def add(self, case: Case, actual: Tensors) -> None:
+        """`actual` is without padding. A probe is no row, and is passed over."""
+        if feeding := FEEDINGS.get(case.header.group):
+            self._seen[feeding] += [self._measure.observe(*row) for row in case.by_row(actual)]
+
+    def figures(self) -> list[tuple[Feeding, Figure]]:
+        """The main figure comes first."""
+        alone = self._seen["alone"]
+        found: list[tuple[Feeding, Figure]] = [("alone", figure) for figure in self._measure.figures(alone)]
+        if batched := self._seen["in batches"]:
+            found += [("in batches", figure) for figure in self._measure.in_batches(batched, alone)]
+        if long := self._seen["at full length"]:
+            measured = self._measure.at_full_length(long, alone)
+            found += [("at full length", figure) for figure in measured if figure.value is not None]
+        return [
+            (feeding, figure if feeding == "alone" else figure.noted(feeding)) for feeding, figure in found
+        ]
