@@ -45,6 +45,18 @@ def test_weights_and_inputs_at_their_maximum_do_not_saturate(plan, quantized):
         assert 2 * 255 * int(value.const_value.numpy().max()) < 2**15
 
 
+@pytest.mark.parametrize("features", [64, 63])
+@pytest.mark.parametrize("gptq", [False, True])
+def test_weights_use_almost_8_bits_and_no_pair_of_them_saturates(features, gptq, quantized):
+    text = f"(float[N, {features}] x) => (float[N, 500] y) {{ y = MatMul(x, w) }}"
+    rows = [row[:, :8] @ normal(8, features) for row in ROWS]
+    model, error = quantized(replace(DYNAMIC, gptq=gptq), text, rows, w=normal(features, 500, seed=99))
+    (product,) = (node for node in model.graph if node.op_type == "MatMulInteger")
+    weights = product.inputs[1].const_value.numpy().astype(int)
+    assert 255 * np.abs(weights[:-1:2] + weights[1::2]).max() < 2**15
+    assert np.median(np.abs(weights).max(axis=0)) > 90 and error < 0.02
+
+
 @pytest.mark.parametrize(
     ("plan", "operator", "most"),
     [
@@ -102,6 +114,17 @@ def test_with_a_scale_for_each_token_no_token_affects_another(opset, tmp_path):
         return relative_error(among[:20], alone)
 
     assert drift(PER_TOKEN) == 0 and drift(DYNAMIC) > 0.5
+
+
+@pytest.mark.parametrize("gptq", [False, True])
+def test_spikes_that_move_from_token_to_token_are_rotated_and_even_inputs_are_not(gptq, quantized):
+    text = "(float[N, 256] x) => (float[N, 64] y) { y = MatMul(x, w) }"
+    plan, w = replace(PER_TOKEN, gptq=gptq), normal(256, 64)
+    even = [normal(100, 256, seed=seed) for seed in range(1, 9)]
+    spiky = [row**5 + 1 for row in even]
+    assert "MatMul" not in operators(quantized(plan, text, even, w=w)[0])
+    rotated, uncalibrated = (quantized(plan, text, rows, w=w) for rows in (spiky, spiky[-1:]))
+    assert "MatMul" in operators(rotated[0]) and rotated[1] < 0.6 * uncalibrated[1]
 
 
 def test_smoothquant_scales_an_outlier_channel_and_leaves_even_ones_alone(quantized):

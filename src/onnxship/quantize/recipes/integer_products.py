@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from onnxship.core.graph_editing import Writer, replace_value
 from onnxship.quantize.recipes.calibration import Activations
+from onnxship.quantize.recipes.hadamard import write_rotation
 from onnxship.quantize.recipes.layers import Layer
 from onnxship.quantize.recipes.stored import Stored, corrected_bias
 
@@ -44,7 +45,9 @@ def write_product(
     if layer.kind == "frames" or layer.input not in shared:
         given = _channels_last(writer, layer) if layer.kind == "frames" else layer.input
         smoothed = given if stored.divisors is None else writer.Mul(given, 1 / stored.divisors)
-        shared[layer.input] = quantize(writer, smoothed)
+        shared[layer.input] = quantize(
+            writer, write_rotation(writer, smoothed) if stored.rotated else smoothed
+        )
     integers, scale, zero, peaks = shared[layer.input]
     if layer.kind == "frames":
         integers = _windows(writer, integers, layer)

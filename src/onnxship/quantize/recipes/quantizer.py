@@ -98,7 +98,7 @@ class Quantizer:
     def _store(self, block: Block, precision: Precision, gptq: bool) -> dict[str, Stored]:
         """Plain int8 weights need no calibration, so they can still be made when time is up."""
         plain = precision is Precision.WEIGHTS and not (gptq or block.is_tied)
-        if precision.multiplies:  # These differ only in their activations.
+        if precision is Precision.STATIC:  # It has the same weights.
             precision = Precision.DYNAMIC
         key = block.name, precision, gptq and not block.is_tied
         if key not in self._stored:

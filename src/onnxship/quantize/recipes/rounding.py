@@ -10,11 +10,27 @@ ROWS_AT_ONCE = 1024
 # GPTQ's damping is high because the calibration rows are few. At 0.1, MiniLM calibrated on short texts had
 # three times the error on long ones.
 DAMPING = 0.4
+# x86 without VNNI adds the uint8 x int8 products of inputs 0 and 1, 2 and 3, and so on in 16 bits, which
+# hold 255 * 128. Two large weights are seldom neighbours, so a limit on each pair's sum leaves almost 8 bits.
+PAIR_LIMIT = 128
 
 
 def row_scales(rows: Array, peak: int) -> Array:
     scales = np.maximum(rows.max(axis=1), -rows.min(axis=1)) / np.float32(peak)
     return np.where(scales < np.finfo(np.float32).tiny, np.float32(1), scales)
+
+
+def pair_scales(rows: Array) -> Array:
+    """Scales under which no pair of weights exceeds `PAIR_LIMIT`, even if both are rounded up."""
+    sums = rows[:, :-1:2] + rows[:, 1::2]
+    extremes = [extreme(it, axis=1, initial=0) for it in (rows, sums) for extreme in (np.min, np.max)]
+    return row_scales(np.stack(extremes, axis=1), PAIR_LIMIT - 1)
+
+
+def limit_pairs(integers: Array) -> None:
+    """GPTQ moves a weight by several steps, which can take its pair over `PAIR_LIMIT`."""
+    first, second = integers[:, :-1:2].astype(np.int16), integers[:, 1::2]
+    second[:] = (first + second).clip(-PAIR_LIMIT, PAIR_LIMIT) - first
 
 
 def block_scales(rows: Array, bits: int, importance: Array) -> Array:

@@ -11,13 +11,14 @@ from onnxship.core.graph_editing import array_of
 from onnxship.core.tensors import Array
 from onnxship.quantize.recipes import rounding
 from onnxship.quantize.recipes.calibration import Activations
+from onnxship.quantize.recipes.hadamard import is_worth_rotating, rotate
 from onnxship.quantize.recipes.layers import Block, Layer
 from onnxship.quantize.recipes.outliers import Outliers, outlier_directions
 from onnxship.quantize.recipes.precisions import Precision
 from onnxship.quantize.recipes.smoothquant import smoothquant_divisors
 
-# x86 without VNNI adds two uint8 x int8 products in 16 bits: 2 * 255 * 64 fits, 2 * 255 * 65 does not.
-SAFE_PEAK = 64
+# A convolution's kernel reorders the weights, so any two of them may form a pair.
+SAFE_PEAK = rounding.PAIR_LIMIT // 2
 FULL_PEAK = 127
 SMALLEST_ON_DISK = 4096
 
@@ -33,6 +34,8 @@ class Stored:
     by_row: bool = True
     """Whether the integers have a row for each output feature. Otherwise they have a column."""
     outliers: Outliers | None = None
+    rotated: bool = False
+    """Whether the input needs the Hadamard rotation, after SmoothQuant."""
 
 
 def on_disk(folder: Path, name: str, array: Array) -> ir.TensorProtocol:
@@ -56,30 +59,44 @@ def store_block(
     multiplies, divisors = precision.multiplies, None
     if seen and multiplies and block.kind != "convolution":
         divisors = smoothquant_divisors(seen, list(weights.values()), SAFE_PEAK)
+    rotated = False
+    if seen and precision is Precision.PER_TOKEN and block.kind == "linear":
+        rotated = is_worth_rotating(_transformed(seen.sample(len(seen.mean)), divisors, rotated=False))
     stored = {}
     for name, layer in block.weights.items():
-        rows, inputs = weights.pop(name), None
-        spread = np.ones(1, np.float32) if divisors is None else np.resize(divisors, rows.shape[1])
+        rows, inputs = (
+            _transformed(weights.pop(name), None if divisors is None else 1 / divisors, rotated),
+            None,
+        )
         if seen and gptq and not layer.is_grouped:
-            inputs = seen.sample(rows.shape[1]) / spread
+            inputs = _transformed(seen.sample(rows.shape[1]), divisors, rotated)
             inputs -= inputs.mean(axis=0)  # Bias correction already covers the mean.
-        integers, scales, laid_out = _rounded(rows if divisors is None else rows * spread, precision, inputs)
+        integers, scales, laid_out = _rounded(layer, rows, precision, inputs)
         as_columns = layer.kind == "linear" or (multiplies and layer.kind == "frames")
         by_row = precision.in_blocks or not as_columns
         if multiplies and layer.kind == "convolution":
             laid_out = laid_out.reshape(layer.shape)
-        shift = _shift(layer, rows, integers, scales, seen.mean, spread) if seen else None
+        shift = (
+            _shift(layer, rows, integers, scales, _transformed(seen.mean, divisors, rotated))
+            if seen
+            else None
+        )
         label = f"{name}.{precision.name.lower()}" + (".gptq" if gptq else "")
         tensor = on_disk(folder, label, laid_out if by_row else laid_out.T)
-        stored[name] = Stored(tensor, scales, shift, divisors, by_row)
+        stored[name] = Stored(tensor, scales, shift, divisors, by_row, rotated=rotated)
     return stored
+
+
+def _transformed(vectors: Array, divisors: Array | None, rotated: bool) -> Array:
+    smoothed = vectors if divisors is None else vectors / np.resize(divisors, vectors.shape[-1])
+    return rotate(smoothed) if rotated else smoothed
 
 
 def _store_tied(
     layer: Layer, rows: Array, precision: Precision, seen: Activations | None, folder: Path
 ) -> Stored:
     """A tied table is rounded to the nearest and laid out by row, as its lookups need."""
-    _, scales, laid_out = _rounded(rows, precision, None)
+    _, scales, laid_out = _rounded(layer, rows, precision, None)
     stored = Stored(on_disk(folder, f"{layer.name}.{precision.name.lower()}", laid_out), scales, shift=None)
     directions = outlier_directions(seen.sample(rows.shape[1])) if seen else None
     if directions is None:
@@ -93,13 +110,18 @@ def corrected_bias(layer: Layer, stored: Stored) -> Array | None:
     return bias if stored.shift is None else stored.shift + (0 if bias is None else bias)
 
 
-def _rounded(rows: Array, precision: Precision, inputs: Array | None) -> tuple[Array, Array, Array]:
+def _rounded(
+    layer: Layer, rows: Array, precision: Precision, inputs: Array | None
+) -> tuple[Array, Array, Array]:
     """The integers, the scales and the integers as they are stored."""
     if precision.in_blocks:
         return _in_blocks(rows, 4 if precision is Precision.BLOCKS_4 else 8, inputs)
-    peak = SAFE_PEAK if precision.multiplies else FULL_PEAK
-    scales = rounding.row_scales(rows, peak)[:, None]
+    in_pairs = precision.multiplies and layer.kind != "convolution"
+    peak = SAFE_PEAK if precision.multiplies and not in_pairs else FULL_PEAK
+    scales = (rounding.pair_scales(rows) if in_pairs else rounding.row_scales(rows, peak))[:, None]
     integers = _round(rows, scales, -peak, peak, inputs)
+    if in_pairs:
+        rounding.limit_pairs(integers)
     return integers, scales, integers
 
 
@@ -122,9 +144,9 @@ def _in_blocks(rows: Array, bits: int, inputs: Array | None) -> tuple[Array, Arr
     return integers, scales, unsigned[..., ::2] | unsigned[..., 1::2] << 4 if bits == 4 else unsigned
 
 
-def _shift(layer: Layer, rows: Array, integers: Array, scales: Array, mean: Array, spread: Array) -> Array:
+def _shift(layer: Layer, rows: Array, integers: Array, scales: Array, mean: Array) -> Array:
     restored = (integers.reshape(*scales.shape, -1) * scales[..., None]).reshape(len(rows), -1)
-    lost = rows - restored[:, : rows.shape[1]] / spread
+    lost = rows - restored[:, : rows.shape[1]]
     if layer.kind != "convolution":
         return lost @ np.resize(mean, rows.shape[1])
     groups = layer.node.attributes.get_int("group", 1)

@@ -84,7 +84,7 @@ class RecipeSearch:
         for recipe in slower:
             if tried[-1].used <= 1:
                 break
-            # The recipes that multiply in integers share their weights, so those are rounded only once.
+            # If GPTQ helped the fastest recipe, it helps the others that multiply in integers.
             tried.append(self._with_gptq(recipe) if tried[0].plan.gptq and recipe.plan.multiplies else recipe)
             trials.scored(tried[-1])
         if self._first_choice() is None:
