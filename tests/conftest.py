@@ -52,7 +52,13 @@ def copy_of(tiny, tmp_path):
 @pytest.fixture
 def counted_time(monkeypatch):
     """In place of the search's clock: a plan's time is that of its blocks, and each pass saves a tenth."""
-    cost = {"dynamic int8": 1, "static int8": 1.2, "per-token int8": 1.3, "8-bit blocks": 3}
+    cost = {
+        "dynamic int8": 1,
+        "static int8": 1.2,
+        "outlier-aware int8": 1.25,
+        "per-token int8": 1.3,
+        "8-bit blocks": 3,
+    }
 
     def timed(self, attempt):
         blocks = self.quantizer.blocks.values()

@@ -12,7 +12,14 @@ from onnxship.core.graph_files import save_graph, weight_bytes
 from onnxship.quantize.recipes.half import to_half
 from onnxship.quantize.recipes.precisions import Plan, Precision
 from onnxship.quantize.recipes.quantizer import Quantizer
-from onnxship.quantize.search.starting_plans import BLOCKWISE, FOUR_BIT, INT8, PER_TOKEN, WEIGHT_ONLY
+from onnxship.quantize.search.starting_plans import (
+    BLOCKWISE,
+    FOUR_BIT,
+    INT8,
+    OUTLIER_AWARE,
+    PER_TOKEN,
+    WEIGHT_ONLY,
+)
 from onnxship.verify.verifier import range_figure
 from support.graphs import graph, normal, operators, relative_error, run, saved_with_cases
 
@@ -125,6 +132,16 @@ def test_spikes_that_move_from_token_to_token_are_rotated_and_even_inputs_are_no
     assert "MatMul" not in operators(quantized(plan, text, even, w=w)[0])
     rotated, uncalibrated = (quantized(plan, text, rows, w=w) for rows in (spiky, spiky[-1:]))
     assert "MatMul" in operators(rotated[0]) and rotated[1] < 0.6 * uncalibrated[1]
+
+
+def test_only_a_layer_with_a_few_large_tokens_gets_a_scale_for_each(quantized):
+    gain, w = np.array([100, *[1] * 19], np.float32)[:, None], normal(64, 64)
+    assert operators(quantized(OUTLIER_AWARE, PRODUCT, w=w)[0]) == operators(
+        quantized(DYNAMIC, PRODUCT, w=w)[0]
+    )
+    text = "(float[N, 64] x) => (float[N, 64] y) { a = Mul(x, gain) b = MatMul(a, w) y = Div(b, gain) }"
+    aware, dynamic = (quantized(plan, text, w=w, gain=gain)[1] for plan in (OUTLIER_AWARE, DYNAMIC))
+    assert aware < 0.02 < dynamic / 10
 
 
 def test_smoothquant_scales_an_outlier_channel_and_leaves_even_ones_alone(quantized):

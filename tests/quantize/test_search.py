@@ -97,7 +97,7 @@ def test_scales_for_each_token_serve_where_too_many_blocks_would_have_to_be_rais
     }"""
     gain = np.array([300, *[1] * 7], np.float32)[:, None]
     recipe, finding, _ = search(graph(text, gain=gain, first=normal(64, 64), second=normal(64, 64, seed=1)))
-    assert (recipe.name, recipe.raised, finding.reason) == ("per-token", {}, None)
+    assert (recipe.name, recipe.raised, finding.reason) == ("outlier-aware", {}, None)
 
 
 def test_a_looser_budget_raises_nothing(search):

@@ -16,6 +16,8 @@ class Precision(StrEnum):
     BLOCKS_8 = "8-bit blocks"
     STATIC = "static int8"
     DYNAMIC = "dynamic int8"
+    OUTLIER_AWARE = "outlier-aware int8"
+    """Dynamic, with a rotation and a scale for each token only in the layers whose inputs need them."""
     PER_TOKEN = "per-token int8"
     """Dynamic, with a scale for each token. Neither another token nor another row of the batch affects it."""
     WEIGHTS = "int8 weights"
@@ -29,7 +31,7 @@ class Precision(StrEnum):
     @property
     def multiplies(self) -> bool:
         """Whether the activations are quantized too, for a product in integers."""
-        return self in (Precision.STATIC, Precision.DYNAMIC, Precision.PER_TOKEN)
+        return self in (Precision.STATIC, Precision.DYNAMIC, Precision.OUTLIER_AWARE, Precision.PER_TOKEN)
 
 
 BLOCK_KINDS: tuple[Kind, ...] = ("linear", "table")

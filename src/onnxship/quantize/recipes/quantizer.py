@@ -26,6 +26,8 @@ from onnxship.quantize.recipes.precisions import Plan, Precision
 from onnxship.quantize.recipes.static_convolutions import integer_values, write_convolutions
 from onnxship.quantize.recipes.stored import Stored, store_block
 
+SAME_WEIGHTS = {Precision.STATIC: Precision.DYNAMIC, Precision.OUTLIER_AWARE: Precision.PER_TOKEN}
+
 
 class Quantizer:
     """Its graphs refer to weight files in `folder`, so saving one there takes only milliseconds."""
@@ -93,13 +95,13 @@ class Quantizer:
         # The calibrated range includes the outliers, so it is far too wide once they are split off.
         if precision is Precision.STATIC and not stored.outliers and block.name in self.calibration.blocks:
             return statically(self.calibration.blocks[block.name], stored)
-        return per_token if precision is Precision.PER_TOKEN else dynamically
+        needs_it = precision is Precision.OUTLIER_AWARE and stored.has_large_tokens
+        return per_token if needs_it or precision is Precision.PER_TOKEN else dynamically
 
     def _store(self, block: Block, precision: Precision, gptq: bool) -> dict[str, Stored]:
         """Plain int8 weights need no calibration, so they can still be made when time is up."""
         plain = precision is Precision.WEIGHTS and not (gptq or block.is_tied)
-        if precision is Precision.STATIC:  # It has the same weights.
-            precision = Precision.DYNAMIC
+        precision = SAME_WEIGHTS.get(precision, precision)
         key = block.name, precision, gptq and not block.is_tied
         if key not in self._stored:
             if not plain:

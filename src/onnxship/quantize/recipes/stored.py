@@ -21,6 +21,8 @@ from onnxship.quantize.recipes.smoothquant import smoothquant_divisors
 SAFE_PEAK = rounding.PAIR_LIMIT // 2
 FULL_PEAK = 127
 SMALLEST_ON_DISK = 4096
+# A token of this many times the usual size costs the others more than one of their eight bits.
+LARGE_TOKEN = 2.5
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Stored:
     outliers: Outliers | None = None
     rotated: bool = False
     """Whether the input needs the Hadamard rotation, after SmoothQuant."""
+    has_large_tokens: bool = False
+    """Whether a few tokens are so large that one scale for all would leave the others few steps."""
 
 
 def on_disk(folder: Path, name: str, array: Array) -> ir.TensorProtocol:
@@ -59,9 +63,12 @@ def store_block(
     multiplies, divisors = precision.multiplies, None
     if seen and multiplies and block.kind != "convolution":
         divisors = smoothquant_divisors(seen, list(weights.values()), SAFE_PEAK)
-    rotated = False
+    rotated = large_tokens = False
     if seen and precision is Precision.PER_TOKEN and block.kind == "linear":
-        rotated = is_worth_rotating(_transformed(seen.sample(len(seen.mean)), divisors, rotated=False))
+        tokens = _transformed(seen.sample(len(seen.mean)), divisors, rotated=False)
+        rotated = is_worth_rotating(tokens)
+        peaks = np.abs(rotate(tokens) if rotated else tokens).max(axis=1)
+        large_tokens = bool(peaks.max() > LARGE_TOKEN * np.median(peaks))
     stored = {}
     for name, layer in block.weights.items():
         rows, inputs = (
@@ -83,7 +90,9 @@ def store_block(
         )
         label = f"{name}.{precision.name.lower()}" + (".gptq" if gptq else "")
         tensor = on_disk(folder, label, laid_out if by_row else laid_out.T)
-        stored[name] = Stored(tensor, scales, shift, divisors, by_row, rotated=rotated)
+        stored[name] = Stored(
+            tensor, scales, shift, divisors, by_row, rotated=rotated, has_large_tokens=large_tokens
+        )
     return stored
 
 

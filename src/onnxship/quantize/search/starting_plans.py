@@ -14,6 +14,7 @@ INT8 = (
     Plan("static", {"linear": STATIC, "frames": STATIC, "convolution": STATIC}),
     Plan("static convolutions", {"linear": DYNAMIC, "frames": DYNAMIC, "convolution": STATIC}),
 )
+OUTLIER_AWARE = Plan("outlier-aware", {"linear": Precision.OUTLIER_AWARE, "frames": DYNAMIC})
 PER_TOKEN = Plan("per-token", {"linear": Precision.PER_TOKEN, "frames": DYNAMIC})
 BLOCKWISE = Plan("8-bit blocks", {"linear": Precision.BLOCKS_8})
 EIGHT_BIT = Plan(BLOCKWISE.name, dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_8))
@@ -30,7 +31,7 @@ def int8_recipes(blocks: Collection[Block], *, calibrated: bool, blocks_8: bool)
     if size["convolution"] > products:
         plans = [mixed, static] if products else [mixed]
     else:
-        plans = [dynamic, static, *[mixed] * (8 * size["convolution"] > products), PER_TOKEN]
+        plans = [dynamic, static, *[mixed] * (8 * size["convolution"] > products), OUTLIER_AWARE, PER_TOKEN]
     usable = [plan for plan in plans if calibrated or STATIC not in plan.kinds.values()]
     usable += (
         [WEIGHT_ONLY, BLOCKWISE] if blocks_8 and 2 * size["linear"] > size["convolution"] else [WEIGHT_ONLY]
