@@ -84,6 +84,17 @@ def test_a_mapping_is_merged_however_it_is_spelt(read, spelling):
     assert entry.budget == {"agreement": 0.99, "metric_drop": 0.02}
 
 
+def merges_of_merges(depth):
+    lines = [f"  m{n}: &m{n} {{<<: [{', '.join([f'*m{n - 1}'] * 9)}]}}" for n in range(1, depth)]
+    return "\n".join(["models:", "  m0: &m0 {source: lab/model}", *lines])
+
+
+def test_merges_of_merges_are_read_at_once_up_to_a_depth(read):
+    assert read(merges_of_merges(30))["m29"].source == "lab/model"
+    with pytest.raises(BadInput, match="nested more than 32 deep"):
+        read(merges_of_merges(500))
+
+
 def test_values_are_not_retyped_by_yaml(read):
     entry = read(CATALOG)["2024"]
     assert (entry.revision, entry.name, entry.public) == ("0123456", "no", True)

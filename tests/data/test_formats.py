@@ -15,13 +15,14 @@ from hypothesis import strategies as st
 from onnxship.core.errors import BadInput
 from onnxship.data import limits
 from onnxship.data.loading import read_rows
-from support.data_files import class_label, lines, pairs, parquet, save_to_disk, table
+from support.data_files import class_label, lines, pairs, parquet, save_to_disk, table, workbook
 from support.steps import Steps
 
 TEXTS = ["Great café, really", "NA", "null", "007", 'She said "no"; twice', "two\nlines", "1.50", "a|b", "£5"]
 ROWS = [{"text": text, "label": index % 2} for index, text in enumerate(TEXTS)]
 COLUMNS = {name: [row[name] for row in ROWS] for name in ("text", "label")}
 CSV = table(ROWS)
+CELLS = [list(COLUMNS), *(list(row.values()) for row in ROWS)]
 
 
 def npz(**arrays):
@@ -48,6 +49,12 @@ FORMS = {
     "columns.json": json.dumps(COLUMNS),
     "pandas.json": json.dumps({name: dict(enumerate(column)) for name, column in COLUMNS.items()}),
     "other-names.jsonl": lines({"Sentence": row["text"], "labels": row["label"], "id": 1} for row in ROWS),
+    "split.json": json.dumps({"columns": CELLS[0], "index": list(range(len(ROWS))), "data": CELLS[1:]}),
+    "index.json": json.dumps(dict(enumerate(ROWS))),
+    "packed.jsonl.gz": gzip.compress(lines(ROWS).encode()),
+    "PACKED.CSV.GZ": gzip.compress(CSV.encode("cp1252")),
+    "plain.xlsx": workbook(rows=CELLS),
+    "report.xlsx": workbook(notes=[["Made in May"]], rows=[["Reviews"], [], *CELLS, [], ["Total", 4]]),
     "plain.csv": CSV,
     "CAPITALS.CSV": table(ROWS, ["TEXT ", " Label"]),
     "bom-crlf.csv": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
@@ -88,6 +95,29 @@ def clean(selected, saved):
 @pytest.mark.parametrize("name", FORMS)
 def test_a_form_gives_the_clean_samples(name, selected, saved, clean):
     assert selected(saved(name, FORMS[name])).evidence == clean.evidence
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "data/{split}-0000{shard}-of-00002.parquet",
+        "{split}-0000{shard}-of-00002-9f{shard}a.parquet",
+        "sst2/{split}/000{shard}.parquet",
+    ],
+)
+def test_the_shards_of_a_hub_data_set_give_its_validation_split(layout, selected, saved, clean):
+    for shard, rows in enumerate((ROWS[:4], ROWS[4:])):
+        saved(f"set/{layout.format(split='validation', shard=shard)}", parquet(rows))
+        for split in ("train", "test"):
+            saved(f"set/{layout.format(split=split, shard=shard)}", parquet([{"text": split, "label": 0}]))
+    selection = selected(saved("set/README.md", "A data set").parent)
+    assert selection.evidence == clean.evidence and "'validation' split" in selection.notes[0]
+
+
+def test_shards_of_two_configurations_are_ambiguous(refusal, saved, tmp_path):
+    for name in ("cola", "sst2"):
+        saved(f"set/{name}/validation-00000-of-00001.parquet", parquet(ROWS))
+    assert "holds cola/validation, sst2/validation" in refusal(tmp_path / "set")
 
 
 def test_a_datasets_folder_gives_its_validation_split(selected, clean, tmp_path):
@@ -226,8 +256,12 @@ def test_what_was_skipped_is_counted_and_no_row_is_quoted(selected, saved):
         ("a.txt", "EU NNP B-ORG\nrejects VBZ O\n", "CoNLL"),
         ("a.json", json.dumps(ROWS)[:-20], "Item 9 of"),
         ("a.jsonl", '["a", "b"]\n["c", "d"]\n', "not a JSON object"),
-        ("a.xlsx", npz(a=[1]), "Excel workbook"),
-        ("a.jsonl.gz", gzip.compress(b"{}", mtime=0), "compressed"),
+        ("a.xlsx", npz(a=[1]), "not a whole Excel workbook"),
+        ("a.xlsx", workbook(rows=CELLS)[:-30], "not a whole Excel workbook"),
+        ("a.xlsx", workbook(train=CELLS, test=CELLS), "'train' and 'test'"),
+        ("a.xlsx", workbook(rows=[["body"], ["fine"]]), "no header with a 'text' column"),
+        ("a.jsonl.gz", gzip.compress(lines(ROWS).encode())[:-12], "cut off or damaged"),
+        ("a.parquet.gz", gzip.compress(parquet(ROWS)), "compressed"),
         ("a.yaml", "- text: a", "does not tell its format"),
         ("a.parquet", parquet(ROWS)[:-9], "cut off or damaged"),
         ("a.npz", npz(**COLUMNS)[:-30], "cut off or damaged"),
@@ -261,6 +295,23 @@ def test_a_wrong_column_option_or_path_is_corrected(refusal, saved):
 )
 def test_a_row_beyond_the_limits(name, start, unit, cause, refusal, saved):
     assert cause in refusal(saved(name, start + unit * (limits.ROW_LENGTH * 9 // 8 // len(unit))))
+
+
+@pytest.mark.parametrize(
+    ("kind", "row"),
+    [
+        ("classifier", lambda: {"text": "the train " * 1_500_000}),
+        ("tagger", lambda: {"tokens": ["train" * 20] * 20_000}),
+        ("windowed_writer", lambda: {"messages": [{"role": "user", "content": "the train " * 50_000}] * 3}),
+    ],
+)
+def test_a_text_beyond_the_limit_is_refused_before_it_is_tokenized(kind, row, refusal, saved):
+    assert "a text may have 1,000,000" in refusal(saved("a.jsonl", lines([row()])), kind)
+
+
+def test_a_workbook_whose_cells_repeat_one_long_text_is_refused(refusal, saved, monkeypatch):
+    monkeypatch.setattr(limits, "WORKBOOK_BYTES", 1 << 20)
+    assert "unpacks to more" in refusal(saved("a.xlsx", workbook(rows=[["text"], *[["a" * 30_000]] * 40])))
 
 
 @pytest.mark.parametrize("depth", [limits.NESTING, 5000])

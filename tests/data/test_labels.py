@@ -46,6 +46,17 @@ def test_answers_in_one_cell(cell, selected, saved):
     assert only_label(selected(data, "answerer")) == ["Lisbon"]
 
 
+def test_labels_that_count_from_1_are_refused_and_one_unknown_class_is_not(selected, refusal, saved, copy_of):
+    source = copy_of("classifier")
+    edit_json(source / "config.json", id2label={0: "bad", 1: "fair", 2: "good"})
+
+    def data(*labels):
+        return saved("a.csv", table([{"text": f"row {label}", "label": label} for label in labels]))
+
+    assert "run from 1 to 3, and the model's class ids from 0 to 2" in refusal(data(1, 2, 3), source=source)
+    assert pairs(selected(data(0, 1, 3), source=source)) == {"row 0": 0, "row 1": 1, "row 3": None}
+
+
 def test_scores_with_a_decimal_comma(selected, refusal, saved):
     selection = selected(saved("a.csv", "query;passage;score\na;b;0,125\nc;d;n/a\n"), "reranker")
     assert pairs(selection) == {"a": 0.125, "c": None}

@@ -5,6 +5,7 @@ import pytest
 import soundfile
 from PIL import ExifTags, Image
 
+from onnxship.core.errors import BadInput
 from onnxship.data import builtin, media
 from onnxship.pipelines.base.hub_task import Sample
 from support.checkpoints import edit_json
@@ -57,6 +58,29 @@ def test_classes_as_subfolders(media_set, saved, tmp_path):
 
     assert select(tmp_path / "set").evidence == select(tmp_path / "splits").evidence == clean
     assert select(tmp_path / "set").notes == (f"Skipped files that are not {column} files: 1.",)
+
+
+@pytest.mark.parametrize("splits", [("Training", "Testing"), ("seg_train", "seg_test")])
+def test_splits_above_the_classes_are_not_taken_for_classes(splits, media_set, tmp_path):
+    _, _, select, clean = media_set
+    (tmp_path / "splits" / splits[0]).mkdir(parents=True)
+    (tmp_path / "splits" / splits[0] / "dog").symlink_to(tmp_path / "set/dog")
+    (tmp_path / "splits" / splits[1]).symlink_to(tmp_path / "set")
+    assert select(tmp_path / "splits").evidence == clean
+
+
+def test_other_folders_above_the_classes_are_named(media_set, tmp_path):
+    (tmp_path / "sites").mkdir()
+    for site in ("north", "south", "west"):
+        (tmp_path / "sites" / site).symlink_to(tmp_path / "set")
+    with pytest.raises(BadInput, match=r"north, south, west in .* each holds bird, cat, dog"):
+        media_set[2](tmp_path / "sites")
+
+
+def test_a_picture_beyond_the_limit_is_refused_by_its_header(refusal, saved):
+    """The file is cut off, so decoding it would give another message."""
+    saved("set/huge.png", png(Image.new("1", (13_000, 13_000)))[:1000])
+    assert "70 million pixels" in refusal(saved("set/notes", "").parent, "image_classifier")
 
 
 def test_files_listed_in_a_table_from_windows(media_set, saved, tmp_path):

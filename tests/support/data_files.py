@@ -4,6 +4,7 @@ import csv
 import io
 import json
 
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 
@@ -18,6 +19,17 @@ def table(rows, header=None, **dialect):
 
 def lines(rows):
     return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+
+
+def workbook(**sheets):
+    """Each sheet is a list of rows of cells."""
+    book, file = openpyxl.Workbook(write_only=True), io.BytesIO()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
 
 
 def arrow_table(rows, **features):

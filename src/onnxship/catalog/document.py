@@ -8,6 +8,7 @@ drops the line numbers. Here values stay text, as on the command line, and `Sett
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ import yaml
 from onnxship.core.errors import BadInput
 
 MOST_BYTES = 1 << 20
+MOST_NESTED_MERGES = 32
 MERGE, NULL = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:null"
 
 
@@ -31,19 +33,34 @@ class Item:
     def error(self, message: str) -> BadInput:
         return BadInput(f"{self.path}, line {self.line}: {message}")
 
-    def mapping(self, what: str, _within: tuple[yaml.Node, ...] = ()) -> dict[str, Item]:
+    def mapping(self, what: str) -> dict[str, Item]:
         """The items under this one. `what` is this item's name in error messages."""
-        if self.node.tag == NULL:
-            return {}
-        if not isinstance(self.node, yaml.MappingNode) or self.node in _within:
+        items: dict[str, Item] = {}
+        for layer in reversed(list(self._layers(what, (), set()))):
+            items |= layer
+        return items
+
+    def _layers(
+        self, what: str, within: tuple[yaml.Node, ...], seen: set[yaml.Node]
+    ) -> Iterator[dict[str, Item]]:
+        """Its own items, and then those that `<<` merges in. Of two with one key, the earlier counts.
+
+        A mapping that is merged in twice is read once: merges of merges would else multiply without end.
+        """
+        if self.node.tag != NULL and (not isinstance(self.node, yaml.MappingNode) or self.node in within):
             raise self.error(f"{what} must be a mapping, written as `key: value` lines.")
+        if len(within) > MOST_NESTED_MERGES:
+            raise self.error(f"`<<` is nested more than {MOST_NESTED_MERGES} deep. Use `defaults:` instead.")
+        if self.node.tag == NULL or self.node in seen:
+            return
+        seen.add(self.node)
         own: dict[str, Item] = {}
-        merged: dict[str, Item] = {}
+        merged: list[Item] = []
         for key, value in self.node.value:
             item = Item(value, self.path, key.start_mark.line + 1)
             if key.tag == MERGE:
-                for node in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                    merged = Item(node, self.path, item.line).mapping("`<<`", (*_within, self.node)) | merged
+                nodes = value.value if isinstance(value, yaml.SequenceNode) else [value]
+                merged += [Item(node, self.path, item.line) for node in nodes]
             elif not isinstance(key, yaml.ScalarNode):
                 raise item.error("a key must be a plain name.")
             elif key.value in own:
@@ -51,7 +68,9 @@ class Item:
                 raise item.error(f"'{key.value}' is already in {what}, on line {first}. Keep only one.")
             else:
                 own[key.value] = item
-        return merged | own
+        yield own
+        for item in merged:
+            yield from item._layers("`<<`", (*within, self.node), seen)
 
     def value(self, name: str) -> Any:
         """Text, None, or a list or a mapping of texts."""

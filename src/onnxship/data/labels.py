@@ -10,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from onnxship.core.errors import BadInput
+
 IGNORED = -100
 """What transformers' training code puts where there is no label."""
 MOST_NAMES_KEPT = 100
@@ -20,6 +22,8 @@ class Classes:
     """The classes that a data set declares, in its own order."""
 
     names: Sequence[str]
+    doubt: str | None = None
+    """Why these may be no classes at all. It is the refusal if the model has none of them."""
 
 
 class Declared(int):
@@ -40,6 +44,7 @@ class LabelMatcher:
         self.unknown = unknown
         self.notes = notes
         self._declared: dict[Classes, list[int | None]] = {}
+        self._numbers: set[int] = set()
 
     def class_id(self, label: object) -> int | None:
         """The class that a label names. Unknown labels are counted, not scored."""
@@ -61,13 +66,26 @@ class LabelMatcher:
         if self._numbers_are_names:
             self.notes.add("The model's classes are named by numbers, so labels were read as names, not ids.")
             return self._by_name.get(str(_whole(text))) if index is None else index
-        if index is None and (whole := _whole(text)) is not None and 0 <= whole < len(self.names):
-            return whole
+        if index is None and (whole := _whole(text)) is not None and 0 <= whole <= len(self.names):
+            self._numbers.add(whole)
+            return whole if whole < len(self.names) else None
         return index
+
+    def check_numbering(self, data: object) -> None:
+        """Call this after the last label. Ids that count from 1 would each be read as the next class."""
+        count = len(self.names)
+        if count in self._numbers and 0 not in self._numbers:
+            raise BadInput(
+                f"The labels in {data} run from {min(self._numbers)} to {count}, and the model's class ids "
+                f"from 0 to {count - 1}. If yours count from 1, subtract 1. Or write the classes' names: "
+                f"{', '.join(self.names[:10])}."
+            )
 
     def _ids_of(self, classes: Classes) -> list[int | None]:
         if classes not in self._declared:
             ids = [self.find(name) for name in classes.names]
+            if classes.doubt and all(index is None for index in ids):
+                raise BadInput(classes.doubt)
             if len(ids) == len(self.names) and all(index is None for index in ids):
                 self.notes.add("The data's class names are not the model's, and were matched in order.")
                 ids = list(range(len(ids)))

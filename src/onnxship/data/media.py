@@ -14,6 +14,7 @@ from PIL import Image, ImageOps
 from onnxship.core.errors import BadInput, first_line
 from onnxship.core.hashing import hash_file
 from onnxship.core.tensors import Array
+from onnxship.data import limits
 from onnxship.data.row import Row
 
 File = Path | bytes
@@ -86,6 +87,8 @@ def read_audio(file: File, where: str, *, rate: int, most_seconds: float) -> tup
 
 def check_image(file: File, where: str) -> None:
     with _decoding(file, where, PICTURES) as stream, Image.open(stream) as image:
+        if image.width * image.height > limits.PIXELS:
+            raise Image.DecompressionBombError
         image.draft("RGB", (32, 32))
         image.load()
         if image.mode == "F":
@@ -119,6 +122,11 @@ def _decoding(file: File, where: str, formats: str) -> Iterator[Path | BytesIO]:
         Image.DecompressionBombError,
     ) as error:
         subject = f"{where} names {file}, which" if isinstance(file, Path) else f"{where} holds a file that"
+        if isinstance(error, Image.DecompressionBombError):
+            raise BadInput(
+                f"{subject} has more than the {limits.PIXELS // 10**6} million pixels that a picture may "
+                "have. Scale it down, or remove it."
+            ) from None
         raise BadInput(
             f"{subject} cannot be read ({first_line(error)}). Save it as {formats}, or remove it."
         ) from None

@@ -80,6 +80,7 @@ class Row:
             raise self.wrong(column, "a list of texts")
         if not words:
             raise Unusable(f"{self.where}: '{column}' is empty.")
+        limits.check_text(sum(map(len, words)), column, self.where)
         return [self.composed(column, word) for word in words]
 
     def path(self, column: str) -> Path:
@@ -99,8 +100,7 @@ class Row:
 
     def composed(self, column: str, text: str) -> str:
         """The text in Unicode form NFC, so that texts which look the same hash the same."""
-        if len(text) > limits.ROW_LENGTH:
-            raise limits.too_long(self.where)
+        limits.check_text(len(text), column, self.where)
         if text.isascii():
             return text
         try:

@@ -46,6 +46,7 @@ def select_samples(task: HubTask[Any]) -> Selection:
         draw.offer(sample)
     if not draw.offered:
         raise BadInput(f"{data} has no rows. Put samples in it, or leave out --data.")
+    task.check_labels()
 
     by_content: dict[str, Sample[Any]] = {}
     copies = 0

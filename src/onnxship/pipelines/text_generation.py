@@ -8,6 +8,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from onnxship.core.errors import BadInput, first_line
+from onnxship.data import limits
 from onnxship.data.columns import Columns
 from onnxship.data.row import Row
 from onnxship.pipelines.base.generative import Generative
@@ -68,6 +69,7 @@ class TextGeneration(Generative[Text], TextTask):
             return super().read(row)
         if not (messages and isinstance(messages, list) and all(map(_is_message, messages))):
             raise row.wrong("messages", 'a list such as [{"role": "user", "content": "Hello"}]')
+        limits.check_text(sum(len(message["content"]) for message in messages), "messages", row.where)
         turns = [
             {key: row.composed("messages", message[key]) for key in MESSAGE_KEYS} for message in messages
         ]

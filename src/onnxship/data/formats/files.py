@@ -1,9 +1,12 @@
 """Choosing a file's reader from its suffix and its first bytes."""
 
-from collections.abc import Iterator
+import gzip
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO, cast
 
-from onnxship.core.errors import BadInput
+from onnxship.core.errors import BadInput, first_line
 from onnxship.data import limits
 from onnxship.data.formats.json_files import read_json_rows
 from onnxship.data.formats.lines import read_lines
@@ -21,12 +24,12 @@ TEXT_READERS = {
     ".tsv": read_table,
     ".txt": read_lines,
 }
-SUFFIXES = (*TEXT_READERS, ".parquet", ".arrow", ".npz")
+SUFFIXES = (*TEXT_READERS, ".gz", ".xlsx", ".parquet", ".arrow", ".npz")
+GZIP = b"\x1f\x8b"
 NOT_READ = {
-    b"PK\x03\x04": "is an Excel workbook or a zip archive. Save the sheet as CSV UTF-8, or unpack it",
-    b"\xd0\xcf\x11\xe0": "is an Excel workbook. Save the sheet as CSV UTF-8",
-    b"\x1f\x8b": "is compressed. Unpack it",
-    b"\x28\xb5\x2f\xfd": "is compressed. Unpack it",
+    b"PK\x03\x04": "is a zip archive, or a workbook that does not end in .xlsx. Unpack or rename it",
+    b"\xd0\xcf\x11\xe0": "is an old or encrypted Excel workbook. Save the sheet as .xlsx or CSV UTF-8",
+    b"\x28\xb5\x2f\xfd": "is compressed, and not with gzip. Unpack it",
     b"version https://git-lfs": "is a Git LFS pointer. Run git lfs pull",
 }
 
@@ -35,20 +38,44 @@ def read_file(path: Path, reading: Reading) -> Iterator[Row]:
     limits.check_size(path)
     with path.open("rb") as file:
         start = file.read(64)
-    suffix = path.suffix.lower()
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if start.startswith(GZIP):
+        return _read_gzip(path, suffix, reading)
     if suffix == ".npz":
         return read_npz(path, reading)
+    if suffix in (".xlsx", ".xlsm") and start.startswith(b"PK"):
+        from onnxship.data.formats.workbooks import read_workbook
+
+        return read_workbook(path, reading)
     if problem := next((problem for mark, problem in NOT_READ.items() if start.startswith(mark)), None):
         raise BadInput(f"{path} {problem}.")
     if suffix in (".parquet", ".pq", ".arrow"):
         from onnxship.data.formats.arrow import read_arrow, read_parquet
 
         return (read_arrow if suffix == ".arrow" else read_parquet)(path, reading)
-    if start.translate(None, b"\0\xef\xbb\xbf\xff\xfe \t\r\n").startswith((b'{"', b'[{"')):
-        return read_json_rows(TextFile.of(path, reading), reading)
-    if suffix not in TEXT_READERS:
+    return _read_text(path, suffix, lambda: path.open("rb"), reading)
+
+
+def _read_gzip(path: Path, suffix: str, reading: Reading) -> Iterator[Row]:
+    if suffix in (".parquet", ".arrow", ".npz", ".xlsx", ".tar", ".tgz"):
+        raise BadInput(f"{path} is compressed, and only text formats are read that way. Unpack it.")
+    try:
+        yield from _read_text(path, suffix, lambda: cast(IO[bytes], gzip.GzipFile(path)), reading)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise BadInput(
+            f"{path} is cut off or damaged ({first_line(error)}). Save or download it again."
+        ) from None
+
+
+def _read_text(
+    path: Path, suffix: str, open_bytes: Callable[[], IO[bytes]], reading: Reading
+) -> Iterator[Row]:
+    with open_bytes() as file:
+        is_json = file.read(64).translate(None, b"\0\xef\xbb\xbf\xff\xfe \t\r\n").startswith((b'{"', b'[{"'))
+    if not is_json and suffix not in TEXT_READERS:
         raise BadInput(
             f"The name of {path} does not tell its format. Give --data a folder, or a file that ends in "
             f"one of {', '.join(SUFFIXES)}."
         )
-    return TEXT_READERS[suffix](TextFile.of(path, reading), reading)
+    reader = read_json_rows if is_json else TEXT_READERS[suffix]
+    return reader(TextFile.of(path, suffix, open_bytes, reading), reading)

@@ -1,4 +1,4 @@
-"""Folders: saved by `datasets`, described by a metadata file, or with a subfolder for each class.
+"""Folders: saved by `datasets`, in shards, described by a metadata file, or with a subfolder for each class.
 
 The `datasets` library reads these layouts too, but is not a dependency.
 """
@@ -11,12 +11,11 @@ from pathlib import Path
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import read_json
 from onnxship.data.formats.files import SUFFIXES, read_file
+from onnxship.data.formats.splits import choose_split, shards_by_split, split_in, unclear_split
 from onnxship.data.labels import Classes, Declared
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
 
-SPLITS = ("validation", "valid", "val", "dev", "eval", "test", "train")
-"""In the order of preference: rows that the model was trained on are the weakest test."""
 METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 MEDIA = {
     "audio": {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".au"},
@@ -39,24 +38,34 @@ def read_folder(folder: Path, reading: Reading) -> Iterator[Row]:
         yield from read_folder(folder / split, reading)
     elif _only_wraps(folder):
         yield from read_folder(folder / subfolders[0], reading)
+    elif shards := _shards(folder, reading):
+        for path in shards:
+            yield from read_file(path, reading)
     else:
         yield from _media(folder, subfolders, reading)
 
 
 def _split(folder: Path, subfolders: list[str]) -> str | None:
     """The subfolder to verify on, or None if the subfolders are not splits."""
-    known = [name for split in SPLITS for name in subfolders if name.lower() == split]
-    saved = (folder / "dataset_dict.json").is_file()
-    if subfolders and (len(known) == len(subfolders) or (saved and len(subfolders) == 1)):
-        return (known or subfolders)[0]
-    if saved and known and known[0].lower() != "train":
-        return known[0]
-    if saved or len(known) > 1:  # One such name alone may be a class: a train is also a vehicle.
-        raise BadInput(
-            f"{folder} holds {', '.join(subfolders[:10])}, and it is not clear which split to verify on. "
-            "Give --data that subfolder."
-        )
+    known = [name for name in subfolders if split_in(name)]
+    if subfolders and (len(known) == len(subfolders) or (folder / "dataset_dict.json").is_file()):
+        return choose_split(folder, subfolders)
+    # One such name alone may be a class: a train is also a vehicle. So may a bullet train and a test tube.
+    if sum(name.lower() == split_in(name) for name in known) > 1:
+        raise unclear_split(folder, subfolders)
     return None
+
+
+def _shards(folder: Path, reading: Reading) -> list[Path]:
+    suffixes = MEDIA.get(reading.main_input, set())
+    if any(_is_among(path, suffixes) for path in _files(folder)):
+        return []
+    if not (by_split := shards_by_split(folder, _files(folder))):
+        return []
+    chosen = choose_split(folder, by_split)
+    if split := split_in(chosen):
+        reading.note(f"The data's '{split}' split was used.")
+    return by_split[chosen]
 
 
 def _only_wraps(folder: Path) -> bool:
@@ -69,7 +78,7 @@ def _media(folder: Path, subfolders: list[str], reading: Reading) -> Iterator[Ro
     column, found = reading.main_input, False
     suffixes = MEDIA.get(column, set())
     names = [name for name in subfolders if any(_is_among(path, suffixes) for path in _files(folder / name))]
-    classes, index = Classes(names), {name: index for index, name in enumerate(names)}
+    classes, index = Classes(names, _doubt(folder, names)), {name: index for index, name in enumerate(names)}
     for path in _files(folder) if suffixes else ():
         if _is_among(path, suffixes):
             found, top = True, path.relative_to(folder).parts[0]
@@ -84,6 +93,17 @@ def _media(folder: Path, subfolders: list[str], reading: Reading) -> Iterator[Ro
         holds = f"holds no {column} files" if suffixes else "was not saved by datasets' save_to_disk()"
         example = f", such as {folder / tables[0]}" if tables else ""
         raise BadInput(f"The folder {folder} {holds}. Give --data the file with the rows{example}.")
+
+
+def _doubt(folder: Path, names: list[str]) -> str | None:
+    """Subfolders that hold folders of the same names may be splits or sources, with the classes below."""
+    inner = [{entry.name for entry in _entries(folder / name) if entry.is_dir()} for name in names]
+    if len(inner) < 2 or len(shared := sorted(set.intersection(*inner))) < 2:
+        return None
+    return (
+        f"The folders {', '.join(names[:5])} in {folder} are not the model's classes, and each holds "
+        f"{', '.join(shared[:5])}. If those are the classes, give --data one of the folders."
+    )
 
 
 def _is_among(path: Path, suffixes: set[str]) -> bool:

@@ -44,9 +44,9 @@ def _is_document(file: TextFile) -> bool:
     try:
         value = json.loads(first)
     except (ValueError, RecursionError):
-        is_json = file.path.suffix.lower() == ".json"
+        is_json = file.suffix == ".json"
         return first.startswith("[") or first.strip() == "{" or (is_json and not first.rstrip().endswith("}"))
-    return not rest and (isinstance(value, list) or file.path.suffix.lower() == ".json")
+    return not rest and (isinstance(value, list) or file.suffix == ".json")
 
 
 def _lines(file: TextFile) -> Iterator[tuple[str, Any]]:
@@ -130,7 +130,7 @@ class _Document:
                 break
             event, value = next(self._events)
             if key in ROW_LISTS and event == "start_array" and not self._rows:
-                yield from self._items()
+                yield from (_named(members.get("columns"), item) for item in self._items())
             else:
                 members[key] = self._value(event, value, depth=1)
         if self._rows == before:
@@ -151,8 +151,17 @@ class _Document:
             event, value = next(self._events)
 
 
+def _named(columns: object, item: Any) -> Any:
+    """With orient="split", pandas writes the columns' names once, and each row as a list."""
+    if isinstance(columns, list) and isinstance(item, list) and len(columns) == len(item):
+        return dict(zip(map(str, columns), item, strict=True))
+    return item
+
+
 def _from_columns(members: dict[str, Any]) -> list[dict[str, Any]] | None:
     columns = list(members.values())
+    if columns and all(key.isdigit() and isinstance(row, dict) for key, row in members.items()):
+        return columns  # pandas' orient="index"
     if not columns or ("tokens" in members and _are_words(members["tokens"])):
         return None
     if all(isinstance(column, dict) and list(column) == list(columns[0]) for column in columns):

@@ -35,7 +35,7 @@ def find_header(file: TextFile, reading: Reading) -> Header | None:
     lines = list(islice(file.lines(), HEADER_WITHIN))
     best, best_merit = None, (0, 0)
     others = DELIMITERS.replace("\t", "")
-    by_preference = f"\t{others}" if file.path.suffix.lower() == ".tsv" else f"{others}\t"
+    by_preference = f"\t{others}" if file.suffix == ".tsv" else f"{others}\t"
     for delimiter in by_preference:
         widest_above = 0
         for number, line in enumerate(lines, start=1):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
+from io import TextIOWrapper
+from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
+from typing import IO, TextIO
 
 import chardet
 
@@ -28,10 +29,14 @@ FEWEST_TELLING_BYTES = 8
 class TextFile:
     path: Path
     encoding: str
+    suffix: str
+    """That of its format, in lower case and without .gz."""
+    open_bytes: Callable[[], IO[bytes]]
 
     @classmethod
-    def of(cls, path: Path, reading: Reading) -> TextFile:
-        sample = _sample(path)
+    def of(cls, path: Path, suffix: str, open_bytes: Callable[[], IO[bytes]], reading: Reading) -> TextFile:
+        with open_bytes() as file:
+            sample = _sample(file)
         guesses = chardet.detect_all(
             sample, ignore_threshold=True, include_encodings=ENCODINGS, compat_names=False
         )
@@ -43,14 +48,14 @@ class TextFile:
             raise BadInput(f"{path} is not a text file. Check its name, or save it again as UTF-8.")
         encoding = best["encoding"] or "utf-8"
         if not (encoding.startswith("utf") or sample.isascii()):
-            _refuse_damaged_utf8(path, sample)
+            _refuse_damaged_utf8(cls(path, encoding, suffix, open_bytes), sample)
             reading.note(f"The data is not UTF-8, and was read as {encoding}.")
-        return cls(path, encoding)
+        return cls(path, encoding, suffix, open_bytes)
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
         try:
-            with self.path.open(encoding=self.encoding) as file:
+            with TextIOWrapper(self.open_bytes(), self.encoding) as file:
                 yield file
         except UnicodeError:
             raise BadInput(
@@ -70,26 +75,27 @@ class TextFile:
         return f"Line {number} of {self.path}"
 
 
-def _sample(path: Path) -> bytes:
+def _sample(file: IO[bytes]) -> bytes:
     """The first bytes that go beyond ASCII, however far in, since only those tell encodings apart."""
-    with path.open("rb") as file:
-        first = file.read(SAMPLE_BYTES)
-        blocks = chain([first], iter(lambda: file.read(SAMPLE_BYTES), b""))
-        sample = next((block + file.read(SAMPLE_BYTES) for block in blocks if not block.isascii()), first)
+    first = file.read(SAMPLE_BYTES)
+    rest = islice(iter(lambda: file.read(SAMPLE_BYTES), b""), limits.FILE_BYTES // SAMPLE_BYTES)
+    sample = next(
+        (block + file.read(SAMPLE_BYTES) for block in chain([first], rest) if not block.isascii()), first
+    )
     # English lines would outvote a few in another language. UTF-16, which has NULs, cannot be cut into lines.
     if 0 in sample or sum(byte > 127 for byte in sample) < FEWEST_TELLING_BYTES:
         return sample
     return b"".join(line for line in sample.splitlines(keepends=True) if not line.isascii())
 
 
-def _refuse_damaged_utf8(path: Path, sample: bytes) -> None:
+def _refuse_damaged_utf8(file: TextFile, sample: bytes) -> None:
     """One bad line must not have all the others read in a code page, which would garble them."""
     lines = [line.decode(errors="replace") for line in sample.splitlines()]
     whole = sum(len(re.findall(r"[^\0-\x7f\ufffd]", line)) > 2 * line.count("\ufffd") for line in lines)
     if whole > sum("\ufffd" in line for line in lines) / 5:
-        with path.open(encoding="utf-8", errors="replace") as file:
-            number = next((n for n, line in enumerate(file, start=1) if "\ufffd" in line), 1)
+        with TextIOWrapper(file.open_bytes(), "utf-8", errors="replace") as text:
+            number = next((n for n, line in enumerate(text, start=1) if "\ufffd" in line), 1)
         raise BadInput(
-            f"Line {number} of {path} is not UTF-8, though other text in the file is. "
+            f"{file.line(number)} is not UTF-8, though other text in the file is. "
             "Correct that line, or save the whole file as UTF-8."
         )

@@ -216,6 +216,11 @@ class HubTask(ABC, Generic[Input]):
         """The class that a label names, as an id or by name. Unknown labels are counted, not scored."""
         return self.label_matcher.class_id(label)
 
+    def check_labels(self) -> None:
+        """After the last row is read."""
+        if "label_matcher" in vars(self):
+            self.label_matcher.check_numbering(self.files.data)
+
     @cached_property
     def label_matcher(self) -> LabelMatcher:
         return LabelMatcher(self.labels, self.unknown_labels, self.label_notes)
