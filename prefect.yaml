@@ -17,6 +17,7 @@ definitions:
         # Workers run in a temporary folder, so this is the catalog's absolute path on each of them.
         ONNXSHIP_CATALOG: "{{ $PWD }}/models.yaml"
         PREFECT_FLOWS_HEARTBEAT_FREQUENCY: "30"
+        PREFECT_CLIENT_MAX_RETRIES: "7"
         DO_NOT_TRACK: "1"
 
 deployments:

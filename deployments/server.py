@@ -20,10 +20,15 @@ HOST = "127.0.0.1"
 
 @contextmanager
 def loopback_server(port: int) -> Iterator[str]:
-    """The address of its API. It runs under a child, so that it cannot outlive this process."""
+    """The address of its API. A child restarts it if it dies, and does not let it outlive this process."""
     _check_free(port)
     url, log = f"http://{HOST}:{port}/api", new_log("prefect-server")
-    environment = {"PREFECT_API_URL": url, "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false"}
+    environment = {
+        "PREFECT_API_URL": url,
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        # By default the leases on slots are in memory. A restart would then end the runs that hold one.
+        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
+    }
     with Child(log=log, environment=environment) as child:
         child.start("the Prefect server", _run_server, port)
         deadline = time.monotonic() + STARTUP_SECONDS
@@ -55,4 +60,8 @@ def _run_server(port: int) -> None:
     # Ctrl-C reaches the whole group, and the server must stay until the runs have reported their end.
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     command = [sys.executable, "-m", "prefect", "server", "start", "--host", HOST, "--port", str(port)]
-    sys.exit(subprocess.call(command))
+    while True:
+        started, code = time.monotonic(), subprocess.call(command)
+        if code >= 0 and time.monotonic() - started < STARTUP_SECONDS:  # It cannot start, and was not killed.
+            sys.exit(code)
+        time.sleep(1)

@@ -2,11 +2,15 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
+import httpx
 import yaml
 from prefect import get_client
 from prefect.client.schemas.objects import ConcurrencyLimitConfig
@@ -17,11 +21,13 @@ from prefect.runner import Runner
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 from prefect.types.entrypoint import EntrypointType
 
-from onnxship.core.errors import BadInput, first_line
+from onnxship.core.errors import BadInput, OnnxshipError, first_line
 from onnxship.core.home import CATALOG_VARIABLE
+from onnxship.core.prune import prune_if_free, store_limit
 from onnxship.deployments.connection import check_configured_server
 from onnxship.deployments.project import PREFECT_FILE, TEMPLATES
 from onnxship.deployments.server import loopback_server
+from onnxship.flows.lost_runs import end_dead_runs, end_runs_of, watch_for_lost_runs
 
 SECONDS_BETWEEN_LOOKS = 2
 ALWAYS = ("onnxship.flows.on_demand.ship_model", "onnxship.flows.rollback.rollback")
@@ -34,14 +40,28 @@ def serve(catalog: Path | None, port: int, announce: Callable[[str, list[str]], 
     os.environ.setdefault("PREFECT_FLOWS_HEARTBEAT_FREQUENCY", "30")
     if catalog:
         os.environ[CATALOG_VARIABLE] = str(catalog)
+    is_shared = get_current_settings().api.url is not None
     with _some_server(port) as page:
         # Schedules stay on, so that a night missed while this is down runs when it is back.
         runner = Runner("onnxship", query_seconds=SECONDS_BETWEEN_LOOKS, pause_on_shutdown=False)
         _refuse_pooled(deployments)
-        for deployment in deployments:
-            runner.add_deployment(deployment)
+        served: list[Any] = [runner.add_deployment(deployment) for deployment in deployments]
+        if is_shared:
+            watch_for_lost_runs()
+        else:
+            end_runs_of(served)
+        Thread(target=copy_context().run, args=[_keep_ending_dead_runs], daemon=True).start()
         announce(page, [deployment.full_name for deployment in deployments])
         asyncio.run(runner.start())
+
+
+def _keep_ending_dead_runs() -> None:
+    """The runner notices its own processes die, but not the models, steps and files that they leave."""
+    while True:
+        with suppress(httpx.HTTPError, OnnxshipError):
+            if end_dead_runs():
+                prune_if_free(store_limit())
+        time.sleep(SECONDS_BETWEEN_LOOKS)
 
 
 def read_deployments(catalog: Path | None) -> list[RunnerDeployment]:

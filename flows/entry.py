@@ -13,6 +13,7 @@ from onnxship.catalog.entries import read_catalog
 from onnxship.catalog.outcome import Outcome
 from onnxship.core.errors import OnnxshipError
 from onnxship.core.home import catalog_path
+from onnxship.core.prune import bounded_store
 from onnxship.flows.model import FLOW_NAME, release_model
 
 OUTCOME_LABEL = "onnxship.outcome"
@@ -28,9 +29,10 @@ def ship_entry(model: str, force: bool = False) -> State[Any]:
     """
     try:
         settings = read_catalog(catalog_path()).entry(model)
-        release = release_model.fn(settings.model_copy(update={"force": True}) if force else settings)
+        with bounded_store():
+            release = release_model.fn(settings.model_copy(update={"force": True}) if force else settings)
     except OnnxshipError as error:
-        return Failed(message=str(error))
+        return Failed(message=str(error), data=error)
     outcome = Outcome.of(model, release)
     # Workers share no storage for results, but every one of them can read a run's labels.
     with get_client(sync_client=True) as client:

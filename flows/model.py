@@ -4,6 +4,7 @@ from prefect import flow
 
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.store import in_use
+from onnxship.flows.lost_runs import mark_alive
 from onnxship.publish.plan import ReleasePlan
 from onnxship.release.assembly import Results, staged_release
 from onnxship.release.assets import copy_to_app
@@ -17,6 +18,7 @@ from onnxship.tasks.steps import (
     graph_optimize,
     hub_upload,
     load_checkpoint,
+    plan_again,
     quantize,
     verify,
 )
@@ -27,6 +29,7 @@ FLOW_NAME = "ship-model"
 @flow(name=FLOW_NAME, flow_run_name="{settings.label}", persist_result=False)
 def release_model(settings: Settings) -> Release:
     """Take one checkpoint to a verified ONNX release."""
+    mark_alive()
     with tracked(), running_steps(), in_use():
         checkpoint, plan = load_checkpoint(settings)
         release = plan.standing or _build(checkpoint, plan, settings)
@@ -38,6 +41,10 @@ def release_model(settings: Settings) -> Release:
 
 def _build(checkpoint: Checkpoint, plan: ReleasePlan, settings: Settings) -> Release:
     exported = export(checkpoint, settings)
+    if plan.needs_export:
+        plan = plan_again(checkpoint, exported, settings)
+        if plan.standing:
+            return plan.standing
     optimized = graph_optimize(exported, settings)
     candidates = quantize(exported, optimized, settings)
     verified = verify(checkpoint, exported, optimized, candidates, settings)

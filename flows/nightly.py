@@ -16,6 +16,7 @@ from onnxship.core.errors import BadInput
 from onnxship.core.home import catalog_path
 from onnxship.flows.backlog import drop_backlog
 from onnxship.flows.entry import outcome_of, ship_entry
+from onnxship.flows.lost_runs import mark_alive
 from onnxship.flows.pool import Pool
 from onnxship.settings.base import split_names
 from onnxship.tasks.artifacts import show_night
@@ -33,6 +34,7 @@ def nightly(models: str = "", force: bool = False) -> State[Any]:
         models: Names from the catalog, with commas between. Default: all.
         force: Rebuild and publish them, changed or not.
     """
+    mark_alive()
     drop_backlog()
     try:
         names = read_catalog(catalog_path()).choose(split_names(models))

@@ -11,7 +11,9 @@ from prefect.runtime import flow_run
 
 from onnxship.core.errors import BadInput
 from onnxship.core.home import output_root
+from onnxship.core.prune import bounded_store
 from onnxship.flows.model import FLOW_NAME, release_model
+from onnxship.release.default_folder import default_folder
 from onnxship.release.result import Release
 from onnxship.settings import Settings
 from onnxship.settings.base import split_names
@@ -59,7 +61,6 @@ def ship_model(
     settings = Settings.parse(
         {
             "source": source,
-            "out": _under_output_root(out or label_of(source)),
             "budget": split_names(budget),
             "opset": opset,
             "public": public,
@@ -68,7 +69,9 @@ def ship_model(
             **{name: value.strip() for name, value in optional.items() if value.strip()},
         }
     )
-    return release_model.fn(settings)
+    folder = _under_output_root(out or default_folder(output_root(), settings.source).name)
+    with bounded_store():
+        return release_model.fn(settings.model_copy(update={"out": folder}))
 
 
 def _under_output_root(out: str) -> Path:

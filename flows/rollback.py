@@ -3,6 +3,7 @@
 from prefect import flow
 from prefect.artifacts import create_link_artifact
 
+from onnxship.flows.lost_runs import mark_alive
 from onnxship.hub.published import Published
 from onnxship.tasks.artifacts import key
 from onnxship.tasks.rollback import choose_release, restore_release
@@ -16,6 +17,7 @@ def rollback(repo: str, to: str = "") -> Published:
         repo: The Hub repo, as namespace/name.
         to: The tag or commit to restore. Default: the release before the live one.
     """
+    mark_alive()
     commit = choose_release(repo.strip(), to.strip() or None)
     published = restore_release(repo.strip(), commit)
     create_link_artifact(published.url, published.tag, key=key("rollback"), description="The live release.")

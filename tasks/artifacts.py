@@ -3,9 +3,10 @@
 import re
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
+import httpx
 from prefect import artifacts
 from prefect.runtime import flow_run
 
@@ -15,12 +16,22 @@ from onnxship.core import progress
 from onnxship.core.errors import GateRefused
 from onnxship.core.hashing import hash_value
 from onnxship.core.manifest import Evidence, Verdict
+from onnxship.core.markdown import as_code, as_text
 from onnxship.gate.wording import describe_evidence
 from onnxship.release import tables
 from onnxship.release.result import Release
 from onnxship.verify.record import Verified
 
-STEPS = ("load-checkpoint", "export", "graph-optimize", "quantize", "verify", "benchmark", "hub-upload")
+STEPS = (
+    "load-checkpoint",
+    "export",
+    "plan-again",
+    "graph-optimize",
+    "quantize",
+    "verify",
+    "benchmark",
+    "hub-upload",
+)
 SECONDS_BETWEEN_UPDATES = 5
 
 
@@ -44,7 +55,10 @@ def tracked() -> Iterator[None]:
         if update.step in STEPS and is_due:
             step, shown_at = update.step, time.monotonic()
             percent = max(percent, 100 * (STEPS.index(step) + (update.fraction or 0)) / len(STEPS))
-            artifacts.update_progress_artifact(bar, percent, description=f"{step} {update.detail}".strip())
+            with suppress(httpx.HTTPError):  # A server that is restarting is no reason to lose the step.
+                artifacts.update_progress_artifact(
+                    bar, percent, description=as_text(f"{step} {update.detail}")
+                )
 
     try:
         with progress.observed(show):
@@ -53,15 +67,15 @@ def tracked() -> Iterator[None]:
         artifacts.update_progress_artifact(bar, percent, description=f"failed in {step}")
         if step in STEPS[: STEPS.index("verify") + 1] and not isinstance(error, GateRefused):
             row = {"Gate": "not reached", "Step": step, "Reason": str(error)}
-            artifacts.create_table_artifact([row], key=key("verdict"))
-        artifacts.create_markdown_artifact(f"**No release.** {error}", key=key("release"))
+            _show_table([row], key("verdict"))
+        artifacts.create_markdown_artifact(f"**No release.** {as_text(error)}", key=key("release"))
         raise
     artifacts.update_progress_artifact(bar, 100.0, description="done")
 
 
 def show_verdicts(verdicts: Iterable[Verdict], evidence: Evidence) -> None:
     table = tables.verdict_table(verdicts)
-    artifacts.create_table_artifact(table, key=key("verdict"), description=describe_evidence(evidence))
+    _show_table(table, key("verdict"), describe_evidence(evidence))
 
 
 def show_benchmark(timed: Benchmark, verified: Verified) -> None:
@@ -69,17 +83,20 @@ def show_benchmark(timed: Benchmark, verified: Verified) -> None:
     for name, graph in timed.graphs.items():
         table += tables.timing_table(timed.verdicts(verified, name), graph.timings.pytorch)
         methods.append(tables.describe_timing(graph.timings.shapes, timed.machine))
-    artifacts.create_table_artifact(table, key=key("benchmark"), description=" ".join(methods))
+    _show_table(table, key("benchmark"), " ".join(methods))
 
 
 def show_release(release: Release) -> None:
     published, manifest, outcome = release.published, release.manifest, Outcome.of(flow_run.name, release)
+    files, evidence = (
+        " and ".join(map(as_code, manifest.recommended_files)),
+        describe_evidence(manifest.evidence),
+    )
     artifacts.create_link_artifact(
         published.url if published else release.folder.as_uri(),
-        link_text=published.repo if published else str(release.folder),
+        link_text=as_text(published.repo if published else release.folder),
         key=key("release"),
-        description=f"{outcome.message} Use `{'` and `'.join(manifest.recommended_files)}`. "
-        f"{describe_evidence(manifest.evidence)}",
+        description=f"{as_text(outcome.message)} Use {files}. {as_text(evidence)}",
     )
 
 
@@ -90,4 +107,10 @@ def show_standing(release: Release) -> None:
 
 def show_night(outcomes: list[Outcome]) -> None:
     rows = [outcome.row for outcome in outcomes]
-    artifacts.create_table_artifact(rows, key="nightly-summary", description=summarize(outcomes))
+    _show_table(rows, "nightly-summary", summarize(outcomes))
+
+
+def _show_table(table: tables.Table, name: str, description: str = "") -> None:
+    """The UI renders each cell as Markdown."""
+    rows: Any = [{column: as_text(cell) for column, cell in row.items()} for row in table]
+    artifacts.create_table_artifact(rows, key=name, description=as_text(description) or None)

@@ -3,10 +3,10 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Literal, ParamSpec, TypeVar
 
 from prefect import State, Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
@@ -24,6 +24,7 @@ from onnxship.tasks.credentials import hub_credentials
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Turn = Literal["shared", "alone"]
 
 # The libraries alone take about half of this memory. A child that holds more is keeping a model alive.
 MOST_MEMORY_TO_HAND_ON = 1 << 30
@@ -58,21 +59,27 @@ def running_steps() -> Iterator[None]:
     try:
         with cancellable():
             yield
-        if outer is not None and idle and not idle[0].call("a check", has_imported, "torch"):
-            outer.append(idle.pop())
+        with suppress(TransientFault):  # The child may have been killed since its last step.
+            if outer is not None and idle and not idle[0].call("a check", has_imported, "torch"):
+                outer.append(idle.pop())
     finally:
         _idle.reset(token)
         for child in idle:
             child.close()
 
 
-def isolated(step: Callable[..., T], *inputs: object, settings: Settings, alone: bool = False) -> T:
-    """Call `step(*inputs, settings)` in a child. Waiting for the machine does not count against the limit."""
+def isolated(step: Callable[..., T], *inputs: object, settings: Settings, turn: Turn | None = "shared") -> T:
+    """Call `step(*inputs, settings)` in a child. Waiting for the machine does not count against the limit.
+
+    A step that only waits for the network takes no `turn`.
+    """
     name, idle = task_run.task_name, _idle.get()
     log = Path(os.environ.get(LOG_VARIABLE) or home() / "logs" / f"{settings.label}-{flow_run.id}.log")
     get_run_logger().info("Library output goes to %s", log)
     latest_task_runs.append(task_run.id)
-    with progress.step(name), take_turn(alone=alone), ExitStack() as cleanup:
+    with progress.step(name), ExitStack() as turns, ExitStack() as cleanup:
+        if turn and not turns.enter_context(take_turn(alone=turn == "alone", meanwhile=stop_if_cancelled)):
+            get_run_logger().warning("Another run is still at work. The timings of both may be disturbed.")
         stop_if_cancelled(at_once=True)
         child = cleanup.enter_context(idle.pop() if idle else Child(log=log, environment=hub_credentials()))
         child.while_waiting = stop_if_cancelled
@@ -82,6 +89,10 @@ def isolated(step: Callable[..., T], *inputs: object, settings: Settings, alone:
             cleanup.pop_all()
             idle.append(child)
         return result
+
+
+def will_be_retried(error: Exception) -> bool:
+    return isinstance(error, TransientFault) and task_run.run_count <= len(RETRY_DELAYS)
 
 
 def _can_heal(task: Task[Any, Any], run: object, state: State[Any]) -> bool:

@@ -5,20 +5,20 @@ from pathlib import Path
 from onnxship.benchmark import step as benchmark_step
 from onnxship.benchmark.record import Benchmark
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.core.errors import GateRefused
+from onnxship.core.errors import GateRefused, OutsideFault
 from onnxship.export import step as export_step
 from onnxship.export.record import Export
 from onnxship.hub.published import Published
 from onnxship.optimize import step as optimize_step
 from onnxship.optimize.record import Optimized
 from onnxship.publish import step as publish_step
-from onnxship.publish.plan import ReleasePlan
+from onnxship.publish.plan import ReleasePlan, make_plan
 from onnxship.publish.preflight import load_and_plan
 from onnxship.quantize import step as quantize_step
 from onnxship.quantize.record import Candidates
 from onnxship.settings import Settings
 from onnxship.tasks.artifacts import show_benchmark, show_standing, show_verdicts
-from onnxship.tasks.isolation import isolated, step_task
+from onnxship.tasks.isolation import isolated, step_task, will_be_retried
 from onnxship.verify import step as verify_step
 from onnxship.verify.record import Verified
 
@@ -38,6 +38,15 @@ def export(checkpoint: Checkpoint, settings: Settings) -> Export:
     return isolated(export_step.export, checkpoint, settings=settings)
 
 
+@step_task("plan-again")
+def plan_again(checkpoint: Checkpoint, exported: Export, settings: Settings) -> ReleasePlan:
+    """With PyTorch's answers, see whether the last release passes today's gate, or this model is held."""
+    plan = isolated(make_plan, checkpoint, exported, settings=settings)
+    if plan.standing:
+        show_standing(plan.standing)
+    return plan
+
+
 @step_task("graph-optimize")
 def graph_optimize(exported: Export, settings: Settings) -> Optimized:
     """Clean and fuse the graphs."""
@@ -47,7 +56,12 @@ def graph_optimize(exported: Export, settings: Settings) -> Optimized:
 @step_task("quantize")
 def quantize(exported: Export, optimized: Optimized, settings: Settings) -> Candidates:
     """Make one candidate for each variant."""
-    return isolated(quantize_step.quantize, exported, optimized, settings=settings)
+    try:
+        return isolated(quantize_step.quantize, exported, optimized, settings=settings)
+    except OutsideFault as fault:
+        if will_be_retried(fault) or quantize_step.is_required(exported, settings):
+            raise
+        return quantize_step.without_candidates(exported, str(fault), settings)
 
 
 @step_task("verify")
@@ -69,7 +83,9 @@ def verify(
 @step_task("benchmark")
 def benchmark(checkpoint: Checkpoint, exported: Export, verified: Verified, settings: Settings) -> Benchmark:
     """Time the files that passed, with no other step on the machine."""
-    timed = isolated(benchmark_step.benchmark, checkpoint, exported, verified, settings=settings, alone=True)
+    timed = isolated(
+        benchmark_step.benchmark, checkpoint, exported, verified, settings=settings, turn="alone"
+    )
     show_benchmark(timed, verified)
     return timed
 
@@ -77,4 +93,4 @@ def benchmark(checkpoint: Checkpoint, exported: Export, verified: Verified, sett
 @step_task("hub-upload")
 def hub_upload(folder: Path, settings: Settings) -> Published:
     """Compare with the live release, then publish as one commit. A second try never makes a second one."""
-    return isolated(publish_step.hub_upload, folder, settings=settings)
+    return isolated(publish_step.hub_upload, folder, settings=settings, turn=None)

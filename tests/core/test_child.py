@@ -95,3 +95,20 @@ def test_a_benchmark_has_the_machine_alone(first, second, waits, tmp_path, monke
         assert events == ["waiting" if waits else "running"]
     thread.join()
     assert events[-1] == "running"
+
+
+def test_a_run_that_hangs_holds_the_others_up_only_for_a_while(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "LOCKS", tmp_path)
+    monkeypatch.setattr(machine, "LONGEST_WAIT", 0.1)
+    with machine.take_turn(alone=False) as first, machine.take_turn(alone=True) as benchmark:
+        assert first and not benchmark
+
+
+def test_a_run_that_waits_for_the_machine_can_be_cancelled(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "LOCKS", tmp_path)
+    cancelled = machine.take_turn(alone=True, meanwhile=lambda: 1 / 0)
+    with machine.take_turn(alone=False):
+        with pytest.raises(ZeroDivisionError), cancelled:
+            pytest.fail("it ran")
+        with machine.take_turn(alone=False) as later:
+            assert later

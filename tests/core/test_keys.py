@@ -44,7 +44,7 @@ class Nothing(Entry):
 
 
 def stored(*inputs):
-    return run_step(Nothing, lambda folder, *inputs: Nothing(), *inputs)
+    return run_step(Nothing, lambda folder, *inputs: Nothing(), *inputs, force=False)
 
 
 @pytest.mark.parametrize(

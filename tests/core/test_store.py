@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from onnxship.core import hashing
-from onnxship.core.prune import prune
+from onnxship.core import hashing, store
+from onnxship.core.errors import BadInput
+from onnxship.core.prune import bounded_store, prune
 from onnxship.core.store import Entry, cached, in_use
 from support import checkpoints
 from support.steps import Steps
@@ -27,7 +28,7 @@ def note(tmp_path):
             (folder / "file").write_text("content")
             return Note(text="right")
 
-        return cached(Note, str(tmp_path), build, **options)
+        return cached(Note, str(tmp_path), build, **{"force": False} | options)
 
     get.builds = 0
     return get
@@ -62,7 +63,7 @@ def test_a_failed_build_leaves_nothing(tmp_path, monkeypatch):
 
     monkeypatch.setenv("ONNXSHIP_HOME", str(tmp_path))
     with pytest.raises(RuntimeError):
-        cached(Note, "key", build)
+        cached(Note, "key", build, force=False)
     assert not list(tmp_path.rglob("half"))
 
 
@@ -75,7 +76,7 @@ def test_pruning_keeps_what_was_used_last_and_does_not_count_a_linked_file(tmp_p
                 (folder / "file").write_bytes(bytes(10_000))
             return Note(text=name)
 
-        found = cached(Note, name, build)
+        found = cached(Note, name, build, force=False)
         time.sleep(0.02)  # The file system's clock ticks coarsely.
         return found
 
@@ -92,6 +93,42 @@ def test_pruning_keeps_what_was_used_last_and_does_not_count_a_linked_file(tmp_p
 
     assert set((tmp_path / "store/note").iterdir()) == {used_again.folder, new.folder, linked.folder}
     assert 10_000 < pruning.result().freed_bytes < 11_000 and 20_000 < pruning.result().kept_bytes < 25_000
+
+
+def test_the_last_run_to_end_keeps_the_store_within_its_limit(note, tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNXSHIP_HOME", str(tmp_path))
+    monkeypatch.setenv("ONNXSHIP_STORE_LIMIT", "1B")
+    with in_use(), bounded_store():
+        entry = note()
+    assert entry.folder.exists()
+    with pytest.raises(ZeroDivisionError), bounded_store():
+        raise ZeroDivisionError
+    assert not entry.folder.exists()
+    monkeypatch.setenv("ONNXSHIP_STORE_LIMIT", "plenty")
+    with pytest.raises(BadInput, match="ONNXSHIP_STORE_LIMIT 'plenty' is not a size"), bounded_store():
+        pytest.fail("the run began")
+
+
+def test_force_redoes_what_load_checkpoint_stores_too(tiny, copy_of, monkeypatch):
+    (source := copy_of("classifier")).joinpath("tokenizer.json").unlink()
+    options, built = {"processor": tiny("classifier")}, []
+    assert Steps.of(source, **options).checkpoint
+    monkeypatch.setattr(
+        store, "_build", lambda *given, build=store._build: built.append(given[0]) or build(*given)
+    )
+
+    assert Steps.of(source, **options).checkpoint and not built
+    assert Steps.of(source, **options, force=True).checkpoint
+    assert [folder.parent.name for folder in built] == ["plain", "audit"]
+
+
+def test_the_runtimes_version_is_found_where_the_gpu_build_gives_it(tmp_path, monkeypatch):
+    (info := tmp_path / "fastruntime_gpu-1.30.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: fastruntime-gpu\nVersion: 1.30.0\n")
+    (info / "top_level.txt").write_text("fastruntime\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(store, "LIBRARIES", ["fastruntime"])
+    assert store.library_versions.__wrapped__() == {"fastruntime": "1.30.0"}
 
 
 def test_a_remembered_hash_is_dropped_when_the_file_changes(tmp_path, monkeypatch):

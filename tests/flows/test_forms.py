@@ -92,3 +92,18 @@ def test_serve_follows_the_projects_schedule(tmp_path, monkeypatch):
     own.write_text(own.read_text().replace("30 4 * * *", "nightly"))
     with pytest.raises(BadInput, match=r"prefect\.yaml cannot be served"):
         read_deployments(tmp_path / "models.yaml")
+
+
+def test_sources_with_one_last_name_keep_separate_folders(submit, tmp_path):
+    for lab in ("a", "b"):
+        (tmp_path / lab / "bert").mkdir(parents=True)
+    sources = ["one/bert", "two/bert@v2", str(tmp_path / "a/bert"), str(tmp_path / "b/bert")]
+    for order in (1, -1):
+        folders = [submit(source).out.name for source in sources[::order]]
+        assert folders[::order] == ["bert", "two-bert", "a-bert", "b-bert"]
+
+
+def test_a_checkpoint_that_moved_keeps_its_folder(submit, tmp_path):
+    (first := tmp_path / "a/bert").mkdir(parents=True)
+    before = submit(str(first)).out
+    assert submit(str(first.parent.rename(tmp_path / "b") / "bert")).out == before

@@ -14,6 +14,7 @@ import pytest
 import onnxship
 from support import checkpoints
 from support.hub import READ_TOKEN
+from support.nights import write_catalog
 from support.prefect_server import free_port, processes_of
 from support.steps import Steps, contents
 
@@ -99,6 +100,19 @@ def test_a_crash_is_retried_and_a_hang_is_stopped(server, tmp_path):
     assert server.task_runs(run, 2)["export"]["run_count"] == 2
     assert "was stopped" in server.artifacts(run)["unruly-verdict"]["data"]
     assert not (tmp_path / "out").exists()
+
+
+def test_a_red_night_ends_with_its_summary_and_keeps_markup_as_text(server, tmp_path, monkeypatch):
+    """Called as a worker calls it, which asks the last state for its result."""
+    monkeypatch.setenv("ONNXSHIP_CATALOG", str(write_catalog(tmp_path, {"marked": "./<b>*absent*"})))
+    command = [sys.executable, "-c", "from onnxship.flows.nightly import nightly; nightly()"]
+
+    log = subprocess.run(command, capture_output=True, text=True, check=False).stderr
+
+    assert log.rstrip().endswith("NightFailed: 1 failed. Failed: marked.") and "TypeError" not in log
+    artifacts = server.artifacts(server.flow_runs("marked")[0])
+    (row,) = json.loads(artifacts["marked-verdict"]["data"])
+    assert all(r"\<b\>\*absent\*" in text for text in (row["Reason"], artifacts["marked-release"]["data"]))
 
 
 def test_the_embedded_server_keeps_every_record_and_leaves_no_process(tiny, tmp_path):

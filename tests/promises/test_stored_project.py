@@ -9,6 +9,7 @@ import yaml
 from promises.inputs import write, write_project
 from promises.released import FOLDER, RELEASED, deployments_of, keeps, run_script
 
+from onnxship.core.store import own_code
 from support.nights import nightly, onnxship
 
 pytestmark = pytest.mark.parametrize("commit", RELEASED)
@@ -19,10 +20,10 @@ def read(path):
 
 
 def manifest_with(ingredients, stored):
-    """A release without files, made with the installed libraries, so that only fingerprints can differ."""
+    """A release without files, from this code and these libraries, so only fingerprints can differ."""
     manifest = read(stored / "formats/onnxship-labelled.json")
     libraries = {name: version(name) for name in manifest["libraries"]}
-    return json.dumps(manifest | ingredients | {"libraries": libraries, "files": {}})
+    return json.dumps(manifest | ingredients | {"libraries": libraries, "gate": own_code(), "files": {}})
 
 
 def test_a_night_finds_every_model_unchanged_or_held(commit, server, hub, tmp_path):

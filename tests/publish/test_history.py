@@ -1,8 +1,10 @@
 """Tags, pull requests, `releases`, `verify` and `rollback`."""
 
+import json
 import math
 
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from onnxship.core.errors import BadInput, GateRefused, TransientFault
 from onnxship.publish.history import history_table, list_releases
@@ -79,6 +81,48 @@ def test_a_good_checkpoint_is_held_only_with_the_settings_that_spoilt_it(publish
     roll_back()
     assert publish(good, budget=STRICTER).status == "held"
     assert publish(good, budget={"agreement": 0.995}).published.changed
+
+
+def add_a_licence(folder):
+    (folder / "LICENSE").write_text("MIT")
+
+
+def indent_the_config(folder):
+    (folder / "config.json").write_text(
+        json.dumps(json.loads((folder / "config.json").read_text()), indent=7)
+    )
+
+
+def save_the_weights_again(folder):
+    path = folder / "model.safetensors"
+    save_file(load_file(path), path, metadata={"format": "pt", "saved": "again"})
+
+
+def test_a_hold_is_on_what_the_model_computes(hub, publish, good, bad):
+    publish(good), publish(bad)
+    roll_back()
+    for change in (add_a_licence, indent_the_config, save_the_weights_again):
+        change(bad)
+    assert publish(bad).status == "held" and len(hub.repos[REPO].commits) == 3
+    assert publish(good, budget=STRICTER).published.changed
+
+    assert publish(bad, allow="held").published.changed
+    assert not any(release.held for release in list_releases(REPO, 30))
+
+
+def test_a_held_setting_stays_held_when_the_files_are_written_another_way(publish, good, copy_of):
+    publish(good), publish(good, budget=STRICTER)
+    roll_back()
+    add_a_licence(licensed := copy_of("classifier"))
+    assert publish(licensed, budget=STRICTER).status == "held"
+    assert publish(licensed).published.changed
+
+
+def test_correcting_the_labels_of_a_held_model_lifts_the_hold(publish, good, bad):
+    publish(good), publish(bad)
+    roll_back()
+    checkpoints.edit_json(bad / "config.json", id2label={0: "positive", 1: "negative"})
+    assert publish(bad, allow="labels").published.changed
 
 
 def test_a_rollback_during_an_export_stops_its_upload(hub, publish, good, bad, tmp_path):
@@ -169,6 +213,31 @@ def test_a_pull_request_is_opened_once_and_tagged_when_merged(hub, publish, good
     assert publish(bad, pull_request=True).published.pull_request == 2
     repo.merge(2)
     assert repo.tags[publish(bad, pull_request=True).published.tag] == repo.head.sha
+
+
+def test_a_closed_pull_request_whose_ref_is_gone_is_not_opened_again(hub, publish, good, bad, tmp_path):
+    publish(good), publish(bad, pull_request=True)
+    (request,) = hub.repos[REPO].pull_requests
+    request.status, request.has_ref = "closed", False
+    for out in ("out", "new-worker"):
+        release = publish(bad, pull_request=True, out=tmp_path / out)
+        assert "closed" in release.warnings[0] and (release.folder / "onnx/model.onnx").exists()
+    assert hub.repos[REPO].pull_requests == [request]
+
+
+def test_a_pull_request_needs_no_write_access(hub, publish, good, monkeypatch):
+    repo = hub.seed("lab/theirs", {"README.md": "Theirs"}, private=False)
+    options = {"push": "lab/theirs", "public": True}
+    with pytest.raises(BadInput, match="may not write"):
+        publish(good, **options)
+
+    assert publish(good, **options, pull_request=True).published.pull_request == 1
+    repo.merge(1)
+    assert publish(good, **options, pull_request=True).status == "unchanged" and not repo.tags
+
+    monkeypatch.setenv("HF_TOKEN", READ_TOKEN)
+    with pytest.raises(BadInput, match="read-only"):
+        publish(good, **options, pull_request=True)
 
 
 def test_a_breaking_change_is_not_published_unless_allowed(hub, publish, good):

@@ -1,21 +1,25 @@
 """What a run decides before it exports: unchanged, or rebuilt and why."""
 
 import errno
+import hashlib
+import json
 import math
 import shutil
 from types import SimpleNamespace
 
+import onnx
 import pytest
 
 from onnxship.core import store
-from onnxship.core.errors import OutsideFault, TransientFault
+from onnxship.core.errors import BadInput, OutsideFault, TransientFault
 from onnxship.publish.preflight import load_and_plan
 from onnxship.settings import Settings
 from support import checkpoints
+from support.damage import NEGATED_IF, above, damage_output
 from support.nights import night, retrain
 from support.steps import contents, write_rows
 
-REPO = "acme/tiny-onnx"
+REPO, FP32 = "acme/tiny-onnx", "onnx/model.onnx"
 
 
 @pytest.fixture
@@ -120,6 +124,56 @@ def test_an_upgrade_alone_is_verified_once_and_published_only_if_asked(source, p
     assert again.status == "unchanged" and len(hub.repos[REPO].commits) == 1
     assert all("not published" in release.warnings[0] for release in (rebuilt, again))
     assert night(source, **pushed, publish_upgrades=True).published.changed
+
+
+def as_an_earlier_gate_left_it(hub, options, edit=None):
+    """Its manifest names no gate. `edit` changes the ONNX file, and the manifest vouches for that."""
+    folder = options["out"]
+    manifest = json.loads((folder / "onnxship.json").read_text())
+    manifest.pop("gate", None)
+    if edit:
+        edit(model := onnx.load(folder / FP32))
+        onnx.save(model, folder / FP32)
+        manifest["files"][FP32] = hashlib.sha256((folder / FP32).read_bytes()).hexdigest()
+    (folder / "onnxship.json").write_text(json.dumps(manifest))
+    if options["push"]:
+        hub.repos[REPO].commit(contents(folder))
+    return contents(folder)
+
+
+def test_a_release_of_an_earlier_gate_is_judged_once_and_stands_if_it_passes(
+    source, options, hub, tmp_path, monkeypatch
+):
+    night(source, **options)
+    before = as_an_earlier_gate_left_it(hub, options)
+    monkeypatch.setattr("onnxship.verify.again.home", lambda: tmp_path)
+
+    assert plan(source, **options).needs_export
+    assert night(source, **options).status == "unchanged" and contents(options["out"]) == before
+    assert plan(source, **options).standing.status == "unchanged"
+
+
+def test_a_release_that_todays_gate_refuses_is_rebuilt(source, options, hub):
+    whole = contents(night(source, **options).folder)
+    wrong_in_batches = f"{above('rows', 1)} {NEGATED_IF}"
+    as_an_earlier_gate_left_it(hub, options, lambda model: damage_output(model, "logits", wrong_in_batches))
+
+    release = night(source, **options)
+
+    assert release.reasons == ["gate"] and f"refuses the last release: {FP32}" in release.warnings[0]
+    assert contents(release.folder)[FP32] == whole[FP32]
+    assert all(repo.files()[FP32] == whole[FP32] for repo in hub.repos.values())
+
+
+def test_a_release_in_a_newer_format_stops_the_run(source, options, hub):
+    newer = json.dumps({"format_version": 2, "files": {}})
+    if options["push"]:
+        hub.seed(REPO, {"onnxship.json": newer})
+    else:
+        options["out"].mkdir()
+        (options["out"] / "onnxship.json").write_text(newer)
+    with pytest.raises(BadInput, match=r"has format 2.*Upgrade onnxship"):
+        night(source, **options)
 
 
 def test_a_failed_upload_resumes_without_an_export(source, pushed, hub, monkeypatch):

@@ -277,3 +277,27 @@ def test_a_child_process_needs_only_the_environment(hub, release):
     command = [sys.executable, "-c", script, folder, REPO]
     subprocess.run(command, env=os.environ | hub.environment(), check=True, timeout=120)
     assert live(hub) == contents(folder)
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_refusal_by_xet_is_not_retried(hub, release, status, monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", False)
+    monkeypatch.setenv("HF_XET_CACHE", str(tmp_path / "xet"))
+    hub.fail("xet_token", status, times=math.inf)
+    with pytest.raises(BadInput, match=f"may not write.*answered {status}"):
+        upload(release())
+
+
+def test_the_retry_after_a_429_comes_when_the_window_has_reset(hub, release):
+    hub.rate_limit("commit", seconds=2)
+    with pytest.raises(TransientFault, match="429"):
+        upload(release())
+    assert upload(release()).changed
+
+
+def test_a_release_in_a_newer_format_is_not_overwritten(hub, release):
+    upload(release("newer"))
+    hub.repos[REPO].commit({"onnxship.json": json.dumps({"format_version": 2, "graphs": []})})
+    with pytest.raises(BadInput, match=r"has format 2.*Upgrade onnxship"):
+        upload(release())
+    assert live(hub)[FP32] == b"fp32 newer"

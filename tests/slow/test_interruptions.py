@@ -7,8 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from onnxship import ship
+from onnxship.publish.preflight import load_and_plan
 from onnxship.publish.recheck import recheck
 from support import checkpoints
+from support.factories import factory_steps
 from support.nights import command, night, onnxship, retrain, write_catalog
 from support.prefect_server import processes_of, wait_for
 from support.steps import contents
@@ -56,6 +59,23 @@ def test_sigkill_at_each_step(server, hub, copy_of, tmp_path):
     onnxship(*arguments)
     assert len(repo.commits) == len(repo.tags) == 2 and contents(out).items() <= repo.files().items()
     assert "is sound" in recheck(REPO, None) and sorted(tmp_path.glob(".out*")) == []
+
+
+def test_a_quantize_step_that_is_killed_costs_only_its_variant(server, tmp_path):
+    """The factory's metric kills the search, as the system does when memory runs out."""
+    code = """
+        import os, sys
+        def own(ours, theirs):
+            return os.kill(os.getpid(), 9) if "onnxship.quantize.candidates" in sys.modules else 1
+    """
+    settings = factory_steps(tmp_path, "[graph(metrics=[Metric('own', own, limit=0.5)])]", code).settings
+
+    release = ship(settings.source, factory=settings.factory, out=settings.out, threads=1)
+
+    fp32, int8 = release.manifest.verdicts
+    assert fp32.released and not int8.released and "run out of memory" in int8.reason
+    assert server.task_runs(server.flow_runs("weights")[0], 6)["quantize"]["run_count"] == 4
+    assert load_and_plan(settings)[1].reasons == ["incomplete"]
 
 
 def test_two_runs_at_once_make_one_release(server, hub, tiny, tmp_path):

@@ -1,33 +1,78 @@
-"""prefect.yaml on a work pool: a schedule, a backlog, and a worker that dies."""
+"""The manual's commands for a work pool on PostgreSQL: a schedule, a backlog, and a worker that dies."""
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
 from support import checkpoints
 from support.nights import night, onnxship, write_catalog
-from support.prefect_server import kill_tree, running_server, wait_for
+from support.prefect_server import Server, free_port, kill_tree, wait_for
 
 pytestmark = pytest.mark.slow
-PREFECT = [sys.executable, "-m", "prefect"]
+MANUAL = (Path(__file__).parents[2] / "docs/prefect.md").read_text().partition("## Several machines")[2]
+DATABASE, SERVER, EVERY_SHELL, DEPLOY, WORKER = re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)
+# Debian keeps PostgreSQL's programs off the PATH.
+FOLDERS = [Path(sys.executable).parent, os.environ["PATH"], *Path("/usr/lib/postgresql").glob("*/bin")]
+PATH = os.pathsep.join(map(str, FOLDERS))
+
+
+def shell(commands, folder, **variables):
+    return subprocess.Popen(
+        ["bash", "-ec", commands], cwd=folder, env=os.environ | {"PATH": PATH} | variables
+    )
 
 
 @pytest.fixture(scope="module")
-def own_server(tmp_path_factory):
-    """Its schedules must not fire in other tests."""
-    with running_server(tmp_path_factory.mktemp("pool-server")) as server:
+def postgres():
+    """The port of a cluster of our own. It refuses to run as root."""
+    if not shutil.which("initdb", path=PATH):
+        pytest.skip("PostgreSQL is not installed.")
+    port, user = free_port(), "nobody" if os.geteuid() == 0 else None
+    with TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def run(commands):
+            subprocess.run(["bash", "-ec", commands], cwd=folder, env={"PATH": PATH}, user=user, check=True)
+
+        run("initdb -D data -U postgres --auth-local trust --auth-host scram-sha-256")
+        run(f"pg_ctl start -D data -l log -o '-p {port} -h 127.0.0.1 -k {folder}'")
+        try:
+            run(f"export PGHOST={folder} PGPORT={port} PGUSER=postgres\n{DATABASE}")
+            yield port
+        finally:
+            run("pg_ctl stop -D data -m immediate")
+
+
+@pytest.fixture(scope="module")
+def own_server(postgres, tmp_path_factory):
+    """Only the addresses differ from the manual's. Its schedules must not fire in other tests."""
+    port, home = free_port(), tmp_path_factory.mktemp("pool-server")
+    commands = SERVER.replace("db.internal:5432", f"127.0.0.1:{postgres}").replace("0.0.0.0", "127.0.0.1")
+    process = shell(commands.replace("4200", str(port)), home, PREFECT_HOME=str(home))
+    server = Server(f"http://admin:a-long-password@127.0.0.1:{port}/api")
+    try:
+        wait_for(lambda: process.poll() is not None or server.answers(), 300)
+        assert process.poll() is None and not (home / "prefect.db").exists()
         yield server
+    finally:
+        kill_tree(process)
 
 
 @pytest.fixture
 def server(own_server, monkeypatch):
-    monkeypatch.setenv("PREFECT_API_URL", own_server.url)
+    address = re.sub("//.*@", "//", own_server.url)
+    for name, value in re.findall(r"export (\w+)=(.*)", EVERY_SHELL):
+        monkeypatch.setenv(name, value.replace("https://prefect.internal/api", address))
     return own_server
 
 
@@ -38,9 +83,7 @@ def deploy(server, tmp_path):
         (tmp_path / "prefect.yaml").write_text(
             (tmp_path / "prefect.yaml").read_text().replace("0 2 * * *", cron)
         )
-        for arguments in ("work-pool create onnxship --type process --overwrite", "--no-prompt deploy --all"):
-            environment = os.environ | {"PWD": str(tmp_path)}
-            subprocess.run([*PREFECT, *arguments.split()], cwd=tmp_path, env=environment, check=True)
+        assert shell(DEPLOY, tmp_path).wait() == 0
 
     return run
 
@@ -48,9 +91,7 @@ def deploy(server, tmp_path):
 @pytest.fixture
 def start_worker(server, tmp_path):
     def start(name):
-        environment = {"ONNXSHIP_HOME": str(tmp_path / name), "PREFECT_WORKER_QUERY_SECONDS": "2"}
-        arguments = f"worker start --pool onnxship --limit 1 --name {name}".split()
-        worker = subprocess.Popen([*PREFECT, *arguments], env=os.environ | environment)
+        worker = shell(WORKER, tmp_path, ONNXSHIP_HOME=str(tmp_path / name), PREFECT_WORKER_QUERY_SECONDS="2")
         stack.callback(kill_tree, worker)
         return worker
 

@@ -1,6 +1,6 @@
 """A Hugging Face Hub on the loopback interface, for the real client to talk to.
 
-It speaks the commit API and basic LFS. It proves nothing about Xet or multipart uploads.
+It speaks the commit API and basic LFS. Of Xet it has only refusals, and it has no multipart uploads.
 """
 
 import math
@@ -107,6 +107,20 @@ class HubStandIn:
     def fail(self, route, status, *, times=1, after=0, message="Injected fault"):
         """Answer `status` to `times` requests, once `after` of them have gone through."""
         self._inject(route, lambda _: _failure(status, message), times, after)
+
+    def rate_limit(self, route, seconds):
+        """From the next request on, answer 429 until a window of `seconds` has passed."""
+        ends = []
+
+        def act(answer):
+            ends.append(time.monotonic() + seconds)
+            if (left := math.ceil(ends[0] - time.monotonic())) <= 0:
+                return answer()
+            reply = Refusal(429, "You have exceeded your quota").reply
+            reply.headers["RateLimit"] = f'"api";r=0;t={left}'
+            return reply
+
+        self._inject(route, act, math.inf)
 
     def bad_gateway(self, route, *, times=1):
         """Answer as a proxy does: 502, with a web page."""

@@ -30,6 +30,7 @@ ROUTES = {
     "tag": rf"POST /api/models/{_REPO}/tag/(?P<revision>[^/]+)",
     "discussions": rf"GET /api/models/{_REPO}/discussions",
     "lfs_batch": rf"POST /{_REPO}\.git/info/lfs/objects/batch",
+    "xet_token": rf"GET /api/models/{_REPO}/xet-write-token/main",
     "lfs_put": r"PUT /lfs/(?P<oid>[0-9a-f]{64})",
     "resolve": rf"(GET|HEAD) /{_REPO}/resolve/(?P<revision>[^/]+)/(?P<path>.+)",
 }
@@ -100,6 +101,8 @@ class PullRequest:
     author: str
     commit: Commit
     status: str = "open"
+    has_ref: bool = True
+    """Whoever closes a pull request may also delete its ref."""
 
 
 class Repo:
@@ -119,7 +122,8 @@ class Repo:
         return self.commits[-1] if self.commits else self._initial
 
     def at(self, revision):
-        proposed = {f"refs/pr/{number}": pr.commit for number, pr in enumerate(self.pull_requests, start=1)}
+        numbered = enumerate(self.pull_requests, start=1)
+        proposed = {f"refs/pr/{number}": pr.commit for number, pr in numbered if pr.has_ref}
         names = {"main": self.head.sha, **self.tags, **{ref: commit.sha for ref, commit in proposed.items()}}
         sha = names.get(revision, revision)
         for commit in (self._initial, *self.commits, *proposed.values()):
@@ -272,7 +276,7 @@ class Exchange:
         return Reply(blob.data, headers={"ETag": f'"{blob.oid}"', "X-Repo-Commit": commit.sha})
 
     def preupload(self, name):
-        blobs = self._writable(name).head.blobs
+        blobs = self._writable(name, proposing="create_pr" in self._query).head.blobs
         files = [
             {
                 "path": file["path"],
@@ -285,12 +289,16 @@ class Exchange:
         return json_reply({"files": files})
 
     def lfs_batch(self, name):
-        self._writable(name)
+        self._writable(name, proposing="ref" not in json.loads(self._body))
         objects = json.loads(self._body)["objects"]
         for entry in objects:
             if entry["oid"] not in self._hub.lfs_objects:
                 entry["actions"] = {"upload": {"href": f"{self._hub.url}/lfs/{entry['oid']}"}}
         return json_reply({"transfer": "basic", "objects": objects})
+
+    def xet_token(self, name):
+        self._writable(name, proposing="create_pr" in self._query)
+        raise Refusal(400, "The stand-in has no Xet storage")
 
     def lfs_put(self, oid):
         if hashlib.sha256(self._body).hexdigest() != oid:
@@ -299,7 +307,7 @@ class Exchange:
         return Reply()
 
     def commit(self, name):
-        repo = self._writable(name)
+        repo = self._writable(name, proposing="create_pr" in self._query)
         header, *lines = (json.loads(line) for line in self._body.splitlines())
         if header["value"].get("parentCommit", repo.head.sha) != repo.head.sha:
             raise Refusal(412, "A commit has happened since. Please refresh and try again.")
@@ -339,8 +347,12 @@ class Exchange:
             raise Refusal(403 if self._signed else 401, f"Access to model {name} is restricted", "GatedRepo")
         return repo
 
-    def _writable(self, name):
+    def _writable(self, name, *, proposing=False):
+        """Any token that is not read-only may open a pull request on a repo that it can see."""
         repo = self._visible(name)
-        if not _covers(self._account.writes, name):
+        may_propose = (
+            proposing and self._signed and self._account.whoami["auth"]["accessToken"]["role"] != "read"
+        )
+        if not (may_propose or _covers(self._account.writes, name)):
             raise Refusal(403, "You have read access but not the required permissions for this operation")
         return repo

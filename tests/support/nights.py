@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 from safetensors.numpy import load_file, save_file
 
+from onnxship.publish.plan import make_plan
 from onnxship.publish.preflight import load_and_plan
 from onnxship.publish.step import hub_upload
 from support.steps import Steps
@@ -18,6 +19,8 @@ from support.steps import Steps
 def night(source, **options):
     steps = Steps.of(source, **options)
     steps.checkpoint, plan = load_and_plan(steps.settings)
+    if plan.needs_export:
+        plan = make_plan(steps.checkpoint, steps.exported, steps.settings)
     if plan.standing:
         return plan.standing
     with steps.stage() as staged:

@@ -26,6 +26,12 @@ class Server:
     def get(self, route):
         return httpx.get(f"{self.url}/{route}", timeout=30).raise_for_status().json()
 
+    def answers(self):
+        try:
+            return httpx.get(f"{self.url}/health").is_success
+        except httpx.TransportError:
+            return False
+
     def start(self, deployment, **parameters):
         found = self.get(f"deployments/name/{deployment}")
         return self.post(f"deployments/{found['id']}/create_flow_run", parameters=parameters)
@@ -123,10 +129,7 @@ def running_server(home):
 
     def answers():
         assert process.poll() is None, (home / "server.log").read_text()
-        try:
-            return httpx.get(f"{server.url}/health").is_success
-        except httpx.TransportError:
-            return False
+        return server.answers()
 
     try:
         wait_for(answers, seconds=300)

@@ -15,6 +15,7 @@ from onnxship.core.home import new_log
 from onnxship.core.machine import take_turn
 from onnxship.deployments import session
 from onnxship.deployments.caller import current_caller
+from onnxship.release.default_folder import default_folder
 from onnxship.release.result import HandedOff, Release
 from onnxship.settings import Settings
 
@@ -59,10 +60,16 @@ def ship(
             return child.call("the hand-off", session.hand_off, deployment, form, caller.flow_run)
 
     settings = Settings.parse({"source": source, **options})
-    settings = settings.model_copy(update={"out": settings.folder})
+    usual = settings.folder
+    with explained("choosing the release's folder"):
+        folder = settings.out or default_folder(usual.parent, settings.source)
+    settings = settings.model_copy(update={"out": folder})
     with flow_process(settings.label, caller.environment) as (child, log):
-        _preflight(settings, child, log)
-        return child.call("the flow", session.run_model, settings, caller.flow_run)
+        _preflight(settings.model_copy(update={"force": False}), child, log)
+        release = child.call("the flow", session.run_model, settings, caller.flow_run)
+    if folder != usual:
+        release.warnings.append(f"{usual} is another source's release, so this one is in {folder}.")
+    return release
 
 
 @contextmanager

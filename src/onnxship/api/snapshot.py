@@ -10,9 +10,8 @@ from tempfile import mkdtemp
 from typing import Any, Protocol
 
 from onnxship.core.errors import BadInput, explained
+from onnxship.core.home import SNAPSHOTS
 from onnxship.settings.source import label_of
-
-SNAPSHOTS = "onnxship-checkpoints"
 
 
 class Saveable(Protocol):

@@ -26,7 +26,7 @@ class Outcome(BaseModel):
             sentences.append(f"In pull request {published.pull_request} of {published.repo}.")
         elif published:
             verb = "Published" if published.changed else "Live"
-            sentences.append(f"{verb}: {published.repo} at {published.tag}.")
+            sentences.append(f"{verb}: {published.repo} at {published.tag or published.commit[:8]}.")
         status = "rebuilt" if release.reasons or release.status == "released" else release.status
         return cls(model=model, status=status, detail=" ".join([*sentences, *release.warnings]))
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from onnxship.checkpoint.origin import locate
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.checkpoint.saved_model import declared_license, fingerprint
+from onnxship.checkpoint.saved_model import describe_source, fingerprint
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_file, hash_value, walk
-from onnxship.core.manifest import MANIFEST, Source
+from onnxship.core.manifest import MANIFEST
 from onnxship.settings import Settings
 from onnxship.settings.records import UserFiles
 
@@ -25,7 +25,7 @@ def pin(settings: Settings) -> Checkpoint:
     return Checkpoint(
         kind="factory",
         files=UserFiles.of(settings, path),
-        source=Source(name=name, revision=revision, license=declared_license(path), fingerprint=content),
+        source=describe_source(path, name, revision, content),
         task=settings.task or "other",
         weights=[],
         companions=[],

@@ -34,7 +34,9 @@ def pin(settings: Settings) -> Checkpoint:
     indexes = [name for name in saved.weights if name.endswith(".index.json")]
     saved.origin.fetch(indexes)
     inputs = [fingerprint(saved.folder, [*saved.companions, *indexes]), saved.weights]
-    table = cached(Table, inputs, lambda _: _find_table(saved, indexes, settings), quiet=True)
+    table = cached(
+        Table, inputs, lambda _: _find_table(saved, indexes, settings), force=settings.force, quiet=True
+    )
     saved.origin.fetch(table.shards)
     check_whole(saved.folder, table.shards)
     rows = table.rows

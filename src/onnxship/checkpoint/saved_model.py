@@ -62,12 +62,7 @@ class SavedModel:
         return Checkpoint(
             kind="part" if settings.part else "pretrained",
             files=UserFiles.of(settings, folder),
-            source=Source(
-                name=origin.name,
-                revision=origin.revision,
-                license=declared_license(folder),
-                fingerprint=content,
-            ),
+            source=describe_source(folder, origin.name, origin.revision, content),
             task=task,
             weights=self.weights,
             companions=self.companions,
@@ -113,13 +108,17 @@ def _named_code(folder: Path) -> set[str]:
     return found
 
 
-def declared_license(folder: Path) -> str | None:
+def describe_source(folder: Path, name: str, revision: str | None, content: str) -> Source:
+    """With the licence that the checkpoint's card declares."""
     try:
-        card = (folder / README).read_text(encoding="utf-8", errors="replace")
+        card = read_front_matter((folder / README).read_text(encoding="utf-8", errors="replace"))
     except OSError:
-        return None
-    declared = read_front_matter(card).get("license")
-    return str(declared[0] if isinstance(declared, list) else declared) if declared else None
+        card = {}
+    declared = {key: value for key in ("license", "license_name", "license_link") if (value := card.get(key))}
+    terms = {key: str(value[0] if isinstance(value, list) else value) for key, value in declared.items()}
+    if revision and (link := terms.get("license_link")) and "://" not in link:  # A file of the source's repo.
+        terms["license_link"] = f"https://huggingface.co/{name}/blob/{revision}/{link}"
+    return Source(name=name, revision=revision, fingerprint=content, **terms)
 
 
 def open_source(settings: Settings) -> Origin:

@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import click
-from pydantic import ByteSize, TypeAdapter
+from pydantic import ByteSize
 
 from onnxship.commands.nightly import catalog_option
-from onnxship.core.errors import BadInput, explained
+from onnxship.core.errors import explained
 from onnxship.core.home import CATALOG_VARIABLE, catalog_path, home, output_root
 
 
@@ -55,16 +55,15 @@ def serve(catalog: Path | None, port: int) -> None:
 
 
 @click.command()
-@click.option("--keep", default="20GB", metavar="SIZE", help="How large the store may stay. Default: 20GB.")
-def prune(keep: str) -> None:
+@click.option(
+    "--keep", metavar="SIZE", help="How large the store may stay. Default: ONNXSHIP_STORE_LIMIT, or 20GB."
+)
+def prune(keep: str | None) -> None:
     """Delete the store's least recently used entries, and logs older than 30 days."""
     from onnxship.commands.terminal import showing_progress
-    from onnxship.core.prune import prune
+    from onnxship.core.prune import parse_size, prune, store_limit
 
-    try:
-        most = TypeAdapter(ByteSize).validate_python(keep)
-    except ValueError:
-        raise BadInput(f"--keep '{keep}' is not a size. Write it as 500MB or 20GB.") from None
+    most = store_limit() if keep is None else parse_size(keep, "--keep")
     with showing_progress(), explained("prune"):
         pruned = prune(most)
     freed, kept = (ByteSize(size).human_readable(decimal=True, separator=" ") for size in pruned)

@@ -32,6 +32,8 @@ DEFAULT_ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    # The delays double from 2 s, so a run waits about four minutes for a server that is restarting.
+    "PREFECT_CLIENT_MAX_RETRIES": "7",
     # PyTorch's threads spin while they wait. At the default, a busy machine slows it several times over.
     "GOMP_SPINCOUNT": "3000",
 }

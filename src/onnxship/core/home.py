@@ -9,6 +9,8 @@ import platformdirs
 LOG_VARIABLE = "ONNXSHIP_LOG"
 CATALOG_VARIABLE = "ONNXSHIP_CATALOG"
 CATALOG = "models.yaml"
+SNAPSHOTS = "onnxship-checkpoints"
+"""The folder in which live models are saved for a run."""
 
 
 def home() -> Path:

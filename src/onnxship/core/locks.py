@@ -1,15 +1,31 @@
 """Locks that many processes can share, or one can have alone."""
 
 import fcntl
+import time
+from collections.abc import Callable
+from itertools import count
 
 from onnxship.core import progress
 
+SECONDS_BETWEEN_TRIES = 0.05
 
-def acquire(descriptor: int, *, alone: bool, waiting: str) -> None:
-    """Lock the open file until it is closed. `waiting` is reported if that cannot be done at once."""
-    mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        progress.report(waiting)
-        fcntl.flock(descriptor, mode)
+
+def acquire(
+    descriptor: int, *, alone: bool, waiting: str, until: float, meanwhile: Callable[[], None] = lambda: None
+) -> bool:
+    """Lock the open file until it is closed. False if `time.monotonic()` reaches `until` first.
+
+    If there is a wait, `waiting` is reported. What `meanwhile` raises ends it.
+    """
+    for tries in count():
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+            return True
+        except BlockingIOError:
+            if time.monotonic() >= until:
+                break
+            if not tries:
+                progress.report(waiting)
+            meanwhile()
+            time.sleep(SECONDS_BETWEEN_TRIES)
+    return False

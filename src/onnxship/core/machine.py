@@ -2,8 +2,10 @@
 
 import os
 import platform
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -13,6 +15,8 @@ from onnxship.core.manifest import Machine
 
 # Not the store or TMPDIR: every user and every store on the machine must meet at the same files.
 LOCKS = Path("/tmp")
+# In seconds. One slow or hung run must not hold up all the others.
+LONGEST_WAIT = 300
 INT8_FEATURES = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm")
 
 
@@ -33,18 +37,19 @@ def describe_machine(threads: int | None) -> Machine:
 
 
 @contextmanager
-def take_turn(*, alone: bool) -> Iterator[None]:
-    """Steps share the machine; a benchmark has it alone.
+def take_turn(*, alone: bool, meanwhile: Callable[[], None] = lambda: None) -> Iterator[bool]:
+    """Steps share the machine; a benchmark has it alone. Gives False to one that goes on without its turn.
 
     Everyone enters through the door, and a waiting benchmark holds it shut, so that a stream of
     other steps cannot keep it waiting for ever.
     """
     waiting = "waiting for another onnxship run: a benchmark needs the machine to itself"
+    take = partial(acquire, waiting=waiting, until=time.monotonic() + LONGEST_WAIT, meanwhile=meanwhile)
     with _lock_file("onnxship-machine.lock") as room:
         with _lock_file("onnxship-door.lock") as door:
-            acquire(door, alone=True, waiting=waiting)
-            acquire(room, alone=alone, waiting=waiting)
-        yield
+            take(door, alone=True)
+            has_turn = take(room, alone=alone)
+        yield has_turn
 
 
 @contextmanager

@@ -19,6 +19,9 @@ class Source(BaseModel):
     revision: str | None = None
     """The Hub commit. A local folder has none."""
     license: str | None = None
+    license_name: str | None = None
+    license_link: str | None = None
+    """The Hub needs these two beside a licence of `other`."""
     fingerprint: str
 
 
@@ -222,6 +225,10 @@ class Manifest(BaseModel):
     untested: list[str]
     machine: Machine
     libraries: dict[str, str]
+    gate: str | None = None
+    """A hash of the onnxship code that judged the files. Other code judges them again."""
+    incomplete: bool = False
+    """Whether a variant is missing through a fault of the machine, so that the next run should try again."""
     durations: dict[str, Duration]
     files: dict[str, str]
     """The SHA-256 of every other file in the release."""

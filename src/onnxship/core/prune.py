@@ -1,13 +1,20 @@
 """Bound what onnxship keeps in its home. All of it can be made again."""
 
+import os
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic import ByteSize, TypeAdapter
+
+from onnxship.core.errors import BadInput, explained
 from onnxship.core.home import home
 from onnxship.core.store import INDEX, in_use
 
+LIMIT_VARIABLE, DEFAULT_LIMIT = "ONNXSHIP_STORE_LIMIT", "20GB"
 DAYS_OF_LOGS = 30
 
 
@@ -16,24 +23,56 @@ class Pruned(NamedTuple):
     kept_bytes: int
 
 
+def parse_size(text: str, option: str) -> int:
+    try:
+        return TypeAdapter(ByteSize).validate_python(text)
+    except ValueError:
+        raise BadInput(f"{option} '{text}' is not a size. Write it as 500MB or 20GB.") from None
+
+
+def store_limit() -> int:
+    return parse_size(os.environ.get(LIMIT_VARIABLE) or DEFAULT_LIMIT, LIMIT_VARIABLE)
+
+
+@contextmanager
+def bounded_store() -> Iterator[None]:
+    """Prune after the block, however it ends. A limit that cannot be read is refused before it."""
+    limit = store_limit()
+    try:
+        yield
+    finally:
+        prune_if_free(limit)
+
+
+def prune_if_free(most_bytes: int) -> None:
+    """If other runs use the store, this is left to the last of them."""
+    with explained("pruning the store"), in_use(alone=True, patience=0) as is_free:
+        if is_free:
+            _prune(most_bytes)
+
+
 def prune(most_bytes: int) -> Pruned:
     """Keep the entries that were used last, as many as fit."""
     with in_use(alone=True):
-        sizes = {path: _size(path) for path in (home() / "store").glob("*/*")}
-        entries = [path for path in sizes if (path / INDEX).is_file() and not path.suffix]
-        kept: set[Path] = set()
-        kept_bytes = 0
-        for entry in sorted(entries, key=lambda entry: (entry / INDEX).stat().st_mtime_ns, reverse=True):
-            if kept_bytes + sizes[entry] > most_bytes:
-                break
-            kept.add(entry)
-            kept_bytes += sizes[entry]
-        for path in sizes.keys() - kept:
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink()
-        _delete_old_files()
+        return _prune(most_bytes)
+
+
+def _prune(most_bytes: int) -> Pruned:
+    sizes = {path: _size(path) for path in (home() / "store").glob("*/*")}
+    entries = [path for path in sizes if (path / INDEX).is_file() and not path.suffix]
+    kept: set[Path] = set()
+    kept_bytes = 0
+    for entry in sorted(entries, key=lambda entry: (entry / INDEX).stat().st_mtime_ns, reverse=True):
+        if kept_bytes + sizes[entry] > most_bytes:
+            break
+        kept.add(entry)
+        kept_bytes += sizes[entry]
+    for path in sizes.keys() - kept:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+    _delete_old_files()
     return Pruned(sum(sizes.values()) - kept_bytes, kept_bytes)
 
 
@@ -43,7 +82,7 @@ def _size(folder: Path) -> int:
 
 
 def _delete_old_files() -> None:
-    for pattern in ("logs/*.log", "reports/*", "hashes/*"):
+    for pattern in ("logs/*.log", "reports/*", "hashes/*", "judged/*"):
         for path in home().glob(pattern):
             if time.time() - path.stat().st_mtime > DAYS_OF_LOGS * 86400:
                 path.unlink()

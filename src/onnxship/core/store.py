@@ -1,6 +1,7 @@
 """The content-addressed store in which steps leave their results."""
 
 import json
+import math
 import os
 import shutil
 import time
@@ -8,8 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, packages_distributions, version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, TypeVarTuple
 
 from filelock import FileLock
@@ -51,7 +53,7 @@ def run_step(
     kind: type[E],
     step: Callable[[Path, *Inputs], E],
     *inputs: *Inputs,
-    force: bool = False,
+    force: bool,
     quiet: bool = False,
 ) -> E:
     """`step(folder, *inputs)`, or its stored result. The key is made of all that the step is given.
@@ -63,10 +65,10 @@ def run_step(
 
 
 def cached(
-    kind: type[E], inputs: object, build: Callable[[Path], E], *, force: bool = False, quiet: bool = False
+    kind: type[E], inputs: object, build: Callable[[Path], E], *, force: bool, quiet: bool = False
 ) -> E:
     """The entry for `inputs`. `build` fills an empty folder if there is none, or if it is damaged."""
-    key = hash_value([inputs, library_versions(), _own_code()])
+    key = hash_value([inputs, library_versions(), own_code()])
     folder = home() / "store" / kind.__name__.lower() / key[:32]
     with in_use(), FileLock(folder.with_suffix(".lock")):
         index = None if force else _intact_index(folder)
@@ -81,21 +83,39 @@ def cached(
 
 
 @contextmanager
-def in_use(*, alone: bool = False) -> Iterator[None]:
-    """Runs share the store, and read an entry long after they asked for it. Pruning has it alone."""
+def scratch_folder() -> Iterator[Path]:
+    """In the store, so that pruning removes what a killed run leaves."""
+    with in_use():
+        (parent := home() / "store" / "scratch").mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=parent) as folder:
+            yield Path(folder)
+
+
+@contextmanager
+def in_use(*, alone: bool = False, patience: float = math.inf) -> Iterator[bool]:
+    """Runs share the store, and read an entry long after they asked for it. Pruning has it alone.
+
+    Gives False if the store was not to be had within `patience` seconds.
+    """
     home().mkdir(parents=True, exist_ok=True)
     descriptor = os.open(home() / "store.lock", os.O_RDWR | os.O_CREAT, 0o666)
     try:
         waiting = "waiting for another onnxship process to be done with the store"
-        acquire(descriptor, alone=alone, waiting=waiting)
-        yield
+        yield acquire(descriptor, alone=alone, waiting=waiting, until=time.monotonic() + patience)
     finally:
         os.close(descriptor)
 
 
 @cache
 def library_versions() -> dict[str, str]:
-    return {name: version(name) for name in LIBRARIES}
+    return {name: _version(name) for name in LIBRARIES}
+
+
+def _version(library: str) -> str:
+    try:
+        return version(library)
+    except PackageNotFoundError:  # Another distribution gives the module, as onnxruntime-gpu does.
+        return version(packages_distributions()[library.replace("-", "_")][0])
 
 
 def _build(folder: Path, build: Callable[[Path], Entry]) -> dict[str, Any]:
@@ -130,7 +150,7 @@ def _intact_index(folder: Path) -> dict[str, Any] | None:
 
 
 @cache
-def _own_code() -> str:
+def own_code() -> str:
     """Installs from git share a version number, so the code itself is part of every key."""
     package = Path(import_module("onnxship").__path__[0])
     return hash_value([checksum(path) for path in sorted(package.rglob("*.py"))])

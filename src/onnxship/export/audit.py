@@ -29,13 +29,15 @@ class FactoryMeasures(Entry):
 
 def audit(checkpoint: Checkpoint, settings: Settings) -> None:
     if checkpoint.kind == "pretrained":
-        run_step(Audit, _check_weights, checkpoint, TaskSettings.of(settings), quiet=True)
+        run_step(
+            Audit, _check_weights, checkpoint, TaskSettings.of(settings), force=settings.force, quiet=True
+        )
     if checkpoint.kind == "factory":
         try:
             check_budget(settings.budget, Outputs().limits)
         except BadInput:  # The budget may name one of the factory's own metrics.
-            measures = run_step(FactoryMeasures, _factory_measures, checkpoint, quiet=True).measures
-            check_budget(settings.budget, dict(ChainMap(*(measure.limits for measure in measures))))
+            own = run_step(FactoryMeasures, _factory_measures, checkpoint, force=settings.force, quiet=True)
+            check_budget(settings.budget, dict(ChainMap(*(measure.limits for measure in own.measures))))
 
 
 def _check_weights(folder: Path, checkpoint: Checkpoint, settings: TaskSettings) -> Audit:

@@ -16,7 +16,7 @@ _NEW_TOKEN = "Set HF_TOKEN to a token that may write, or unset it and run `hf au
 _NAMED_ENTITIES = frozenset({"user", "org", "model", "dataset", "space", "collection"})
 
 
-def check_destination(repo: str, *, public: bool) -> None:
+def check_destination(repo: str, *, public: bool, pull_request: bool = False) -> None:
     """Raise BadInput if publishing to `repo` is known to fail, or its visibility is not the one asked."""
     _check_name(repo)
     with translated_errors(f"check access to {repo}", denied=f"The Hub rejected the token. {_NEW_TOKEN}"):
@@ -30,9 +30,10 @@ def check_destination(repo: str, *, public: bool) -> None:
         writable = _may_write(api, repo) if existing else None
         # The Hub's own answer comes first: it knows of rights that the account's description leaves
         # out, and it rations requests for that description.
+        is_proposal = pull_request and existing is not None
         if not writable:
-            _check_account(api.whoami(), repo)
-    if writable is False:
+            _check_account(api.whoami(), repo, is_proposal=is_proposal)
+    if writable is False and not is_proposal:
         raise BadInput(cannot_write(repo))
     if existing:
         check_visibility(repo, existing, public=public)
@@ -90,13 +91,18 @@ def _may_write(api: HfApi, repo: str) -> bool | None:
     return True
 
 
-def _check_account(account: dict[str, Any], repo: str) -> None:
-    """Refuse what `whoami` proves hopeless. Other kinds of login, such as OAuth, get to try."""
+def _check_account(account: dict[str, Any], repo: str, *, is_proposal: bool) -> None:
+    """Refuse what `whoami` proves hopeless. Other kinds of login, such as OAuth, get to try.
+
+    Whoever can see a repo may open a pull request on it, unless the token is read-only.
+    """
     token = (account.get("auth") or {}).get("accessToken") or {}
     namespace = repo.partition("/")[0]
     match token.get("role"):
         case "read":
             raise BadInput(f"The Hub token is read-only, so it cannot publish to {repo}. {_NEW_TOKEN}")
+        case _ if is_proposal:
+            pass
         case "fineGrained" if not _scopes_may_cover(token.get("fineGrained") or {}, repo):
             raise BadInput(
                 f"The fine-grained Hub token may not write to {repo}. In the token's settings on the "

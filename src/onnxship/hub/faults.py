@@ -1,6 +1,8 @@
 """The one place where the Hub client's errors become ours, and so where a retry is decided."""
 
 import os
+import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from json import JSONDecodeError
@@ -15,12 +17,16 @@ from huggingface_hub.errors import (
     RevisionNotFoundError,
     RevisionResolutionError,
 )
-from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
+from huggingface_hub.utils import httpx, parse_ratelimit_headers  # type: ignore[attr-defined]
 
+from onnxship.core import progress
 from onnxship.core.errors import BadInput, OnnxshipError, OutsideFault, TransientFault, causes, first_line
 
 # The Hub answers 401 or 404 for a repo that is hidden, so "missing" and "forbidden" look alike.
 DENIED = frozenset({401, 403, 404})
+# Xet's client, written in Rust, raises every refusal as a network error with the status in its text.
+XET_STATUS = re.compile(r"HTTP status \w+ error \((\d{3}) ")
+LONGEST_WAIT = 330
 
 _CLIENT_ERRORS = (OSError, RuntimeError, ValueError, httpx.HTTPError, OIDCError, RevisionResolutionError)
 
@@ -40,7 +46,24 @@ def translated_errors(action: str, *, denied: str) -> Iterator[None]:
         fault = next(filter(None, known), None) or OutsideFault(
             f"Could not {action}: {_quote(error)}. Check the disk and the network, then run again."
         )
+        _wait_for_rate_limit(error)
         raise fault from error
+
+
+def _wait_for_rate_limit(error: BaseException) -> None:
+    """The Hub counts requests in windows of five minutes, so a retry before the window ends is wasted."""
+    for link in causes(error):
+        if isinstance(link, HfHubHTTPError) and link.response.status_code == 429:
+            limit, asked = (
+                parse_ratelimit_headers(link.response.headers),
+                link.response.headers.get("Retry-After", ""),
+            )
+            seconds = min(
+                limit.reset_in_seconds if limit else int(asked) if asked.isdigit() else 0, LONGEST_WAIT
+            )
+            progress.report(f"waiting {seconds} s for the Hub's rate limit to reset")
+            time.sleep(seconds)
+            return
 
 
 def _translate(link: BaseException, raised: Exception, action: str, denied: str) -> OnnxshipError | None:
@@ -69,7 +92,12 @@ def _translate(link: BaseException, raised: Exception, action: str, denied: str)
                 "Correct that key in the repo's README or in the checkpoint's."
             )
         case HfHubHTTPError():
-            return _translate_status(link, could_not, denied)
+            words = f": {_quote(link.server_message)}" if link.server_message else ""
+            return _translate_status(link.response.status_code, words, could_not, denied)
+        case ConnectionError() | RuntimeError() if status := XET_STATUS.search(str(link)):
+            return _translate_status(int(status[1]), "", could_not, denied)
+        case PermissionError() if type(link).__name__ == "XetAuthenticationError":  # hf_xet is optional.
+            return _translate_status(401, "", could_not, denied)
         case httpx.UnsupportedProtocol():
             return BadInput(f"{could_not}: HF_ENDPOINT is not a web address. Start it with https://.")
         case httpx.TransportError() | ConnectionError() | TimeoutError():
@@ -84,10 +112,9 @@ def _translate(link: BaseException, raised: Exception, action: str, denied: str)
     return None
 
 
-def _translate_status(error: HfHubHTTPError, could_not: str, denied: str) -> OnnxshipError:
-    status = error.response.status_code
-    # The error's own text holds the address, which for LFS storage is signed.
-    answer = f"{status}: {_quote(error.server_message)}" if error.server_message else str(status)
+def _translate_status(status: int, words: str, could_not: str, denied: str) -> OnnxshipError:
+    """The error's own text is never quoted: it holds the address, which for LFS storage is signed."""
+    answer = f"{status}{words}"
     if status in DENIED:
         return BadInput(f"{denied} (The Hub answered {answer}.)")
     if status in (409, 412):

@@ -1,6 +1,5 @@
 """How a new release differs from the live one, as its users would notice."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -8,6 +7,7 @@ from itertools import zip_longest
 from onnxship.core.manifest import VECTORS, Figure, Manifest, Tensor, Verdict
 from onnxship.gate import wording
 from onnxship.gate.budget import Budget
+from onnxship.publish.answers import labels_in
 from onnxship.publish.embedding_space import describe_shift, gives_embeddings
 
 
@@ -57,18 +57,11 @@ def _signature(tensor: Tensor) -> str:
 
 
 def _label_order(live: Side, new: Side) -> Iterator[Change]:
-    pairs = enumerate(zip_longest(_labels(live), _labels(new), fillvalue="absent"))
+    quoted = ([f"'{label}'" for label in labels_in(side.read)] for side in (live, new))
+    pairs = enumerate(zip_longest(*quoted, fillvalue="absent"))
     if moved := [f"{index} was {was} and is now {now}" for index, (was, now) in pairs if was != now]:
         more = f"; and {len(moved) - 3} more" if len(moved) > 3 else ""
         yield Change("labels", f"The labels changed: {'; '.join(moved[:3])}{more}.")
-
-
-def _labels(side: Side) -> list[str]:
-    try:
-        names = json.loads(side.read("config.json") or "{}")["id2label"]
-        return [f"'{names[index]}'" for index in sorted(names, key=int)]
-    except (ValueError, KeyError, TypeError):
-        return []
 
 
 def _lost_files(live: Manifest, new: Manifest) -> Iterator[Change]:

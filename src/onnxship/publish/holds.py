@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection, Iterator
 from typing import Literal
 
+from huggingface_hub.errors import RevisionNotFoundError
 from pydantic import BaseModel, ValidationError
 
 from onnxship.core.errors import BadInput
+from onnxship.core.integrity import refuse_newer_format
 from onnxship.hub.tree import Content, Tree
+from onnxship.publish.answers import Answers
 from onnxship.publish.ingredients import Ingredients, differing
 
 HOLDS = "onnxship-holds.json"
@@ -30,6 +34,20 @@ class Hold(BaseModel):
     def covers(self, ingredients: Ingredients) -> bool:
         return all(ingredients.get(name, "") == value for name, value in self.ingredients.items())
 
+    def covers_model(self, ingredients: Ingredients, answers: Callable[[], Answers], live: Tree) -> bool:
+        """Whether other files give the held release's answers, as they do once a licence is added."""
+        blamed = {name: value for name, value in self.ingredients.items() if name not in CHECKPOINT}
+        if any(ingredients.get(name, "") != value for name, value in blamed.items()):
+            return False
+        ours = answers()
+        try:
+            held = Tree(live.api, live.repo, live.api.model_info(live.repo, revision=self.release).sha)
+        except RevisionNotFoundError:
+            return False
+        # Answers that the live release gives too are not what was wrong with the held one.
+        is_same = ours.are_those_of(Answers.of(held.read))
+        return is_same and (bool(blamed) or not ours.are_those_of(Answers.of(live.read)))
+
 
 class Holds(BaseModel):
     format_version: Literal[1] = 1
@@ -37,8 +55,9 @@ class Holds(BaseModel):
 
     @classmethod
     def at(cls, tree: Tree) -> Holds:
+        refuse_newer_format(text := tree.read(HOLDS), HOLDS)
         try:
-            return cls.model_validate_json(tree.read(HOLDS) or "{}")
+            return cls.model_validate_json(text or "{}")
         except ValidationError:
             raise BadInput(
                 f"{HOLDS} in {tree.repo} cannot be read, so what was rolled back is not known. "
@@ -48,8 +67,14 @@ class Holds(BaseModel):
     def on(self, ingredients: Ingredients) -> Hold | None:
         return next((hold for hold in self.holds if hold.covers(ingredients)), None)
 
-    def lifted(self, ingredients: Ingredients) -> Holds:
-        return Holds(holds=[hold for hold in self.holds if not hold.covers(ingredients)])
+    def against(self, ingredients: Ingredients, answers: Callable[[], Answers], live: Tree) -> Iterator[Hold]:
+        """The holds on a model. Those that can be told without its `answers` come first."""
+        yield from (hold for hold in self.holds if hold.covers(ingredients))
+        others = (hold for hold in self.holds if not hold.covers(ingredients))
+        yield from (hold for hold in others if hold.covers_model(ingredients, answers, live))
+
+    def without(self, lifted: Collection[Hold]) -> Holds:
+        return Holds(holds=[hold for hold in self.holds if hold not in lifted])
 
     @property
     def file(self) -> dict[str, Content]:

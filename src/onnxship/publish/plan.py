@@ -1,7 +1,12 @@
-"""Decide, by content and without an export, whether there is anything to build and to publish."""
+"""Decide, by content, whether there is anything to build and to publish. That seldom takes an export."""
 
 from __future__ import annotations
 
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel
@@ -11,15 +16,19 @@ from onnxship.core import progress
 from onnxship.core.errors import OutsideFault
 from onnxship.core.integrity import altered_files, read_manifest
 from onnxship.core.manifest import Manifest
-from onnxship.core.store import library_versions
+from onnxship.core.store import library_versions, scratch_folder
+from onnxship.export.record import Export
 from onnxship.hub.published import Published
-from onnxship.publish.ingredients import Ingredients, differing, ingredients, ingredients_of
+from onnxship.publish.ingredients import differing, ingredients, ingredients_of
 from onnxship.publish.step import commit_title
 from onnxship.release.result import Release
 from onnxship.settings import Settings
+from onnxship.verify.again import find_faults, known_faults
+from onnxship.verify.record import VerifySettings
 
 if TYPE_CHECKING:
     from onnxship.hub.tree import Tree
+    from onnxship.publish.holds import Hold
 
 UPGRADE_ALONE = (
     "Only the libraries differ from the live release, so this one is verified but not published. "
@@ -33,108 +42,163 @@ class ReleasePlan(BaseModel):
     reasons: list[str] = []
     publish: bool = False
     warnings: list[str] = []
+    needs_export: bool = False
+    """Whether the plan must be made again, with PyTorch's answers at hand."""
 
     def explain(self, release: Release) -> Release:
         warnings = [*self.warnings, *(release.published.warnings if release.published else ())]
         return release.model_copy(update={"reasons": self.reasons, "warnings": warnings})
 
 
-def make_plan(checkpoint: Checkpoint, settings: Settings) -> ReleasePlan:
+def make_plan(checkpoint: Checkpoint, exported: Export | None, settings: Settings) -> ReleasePlan:
     """With a repo, that is the record: a folder that lacks the live release gets it by download."""
-    wanted = ingredients(checkpoint.source, checkpoint.fingerprints, library_versions())
-    if not settings.push:
-        return _against_folder(wanted, settings)
-
-    from onnxship.hub.access import cannot_write, find_repo
-    from onnxship.hub.client import hub_api
-    from onnxship.hub.faults import translated_errors
-    from onnxship.hub.tree import Tree
-
-    progress.report(f"comparing with {settings.push}")
-    with translated_errors(f"compare with {settings.push}", denied=cannot_write(settings.push)):
-        api = hub_api()
-        if (repo := find_repo(api, settings.push)) is None:
-            return ReleasePlan(reasons=["new"], publish=True)
-        title = commit_title(checkpoint.source, wanted, settings)
-        return _against_repo(Tree(api, settings.push, repo.sha), wanted, title, settings)
+    planner = _Planner(checkpoint, exported, settings)
+    with suppress(_NeedsExport):
+        return planner.against_repo(settings.push) if settings.push else planner.against_folder()
+    return ReleasePlan(reasons=planner.reasons, needs_export=True)
 
 
-def _against_folder(wanted: Ingredients, settings: Settings) -> ReleasePlan:
-    local = read_manifest(settings.folder)
-    reasons = _reasons(local, wanted, settings)
-    if local and not reasons:
-        if not altered_files(settings.folder, local):
-            return _stands("unchanged", local, None, settings)
-        reasons = ["damaged"]
-    return ReleasePlan(reasons=reasons)
+class _NeedsExport(Exception):
+    pass
 
 
-def _against_repo(live: Tree, wanted: Ingredients, title: str, settings: Settings) -> ReleasePlan:
-    from onnxship.publish.holds import Holds, explain_hold
-    from onnxship.publish.mirror import mirror
-    from onnxship.publish.tags import tagged
+class _Planner:
+    def __init__(self, checkpoint: Checkpoint, exported: Export | None, settings: Settings) -> None:
+        self._checkpoint, self._exported, self._settings = checkpoint, exported, settings
+        self._wanted = ingredients(checkpoint.source, checkpoint.fingerprints, library_versions())
+        self.reasons: list[str] = []
 
-    reasons = _reasons(live.manifest, wanted, settings)
-    if live.manifest and not reasons:
-        if mirror(live, settings.folder):
-            return _stands("unchanged", live.manifest, tagged(live, changed=False), settings)
-        reasons = ["damaged"]
+    def against_folder(self) -> ReleasePlan:
+        folder = self._settings.folder
+        local = read_manifest(folder)
+        reasons = self._reasons(local)
+        if local is None or reasons:
+            return ReleasePlan(reasons=reasons)
+        if altered_files(folder, local):
+            return ReleasePlan(reasons=["damaged"])
+        refused = self._refused_today(local, partial(shutil.copytree, folder, dirs_exist_ok=True))
+        return refused or self._stands("unchanged", local, None)
 
-    if live.manifest and "held" not in settings.allow and (hold := Holds.at(live).on(wanted)):
-        if not mirror(live, settings.folder):
+    def against_repo(self, name: str) -> ReleasePlan:
+        from onnxship.hub.access import cannot_write, find_repo
+        from onnxship.hub.client import hub_api
+        from onnxship.hub.faults import translated_errors
+        from onnxship.hub.tree import Tree
+
+        progress.report(f"comparing with {name}")
+        with translated_errors(f"compare with {name}", denied=cannot_write(name)):
+            api = hub_api()
+            if (repo := find_repo(api, name)) is None:
+                return ReleasePlan(reasons=["new"], publish=True)
+            return self._against_live(Tree(api, name, repo.sha))
+
+    def _against_live(self, live: Tree) -> ReleasePlan:
+        from onnxship.publish.mirror import download_release, mirror
+        from onnxship.publish.tags import tagged
+
+        settings = self._settings
+        plan = ReleasePlan(reasons=self._reasons(live.manifest), publish=True)
+        upgraded = plan.reasons == ["libraries"] and not (settings.publish_upgrades or settings.force)
+        if live.manifest and not plan.reasons and not mirror(live, settings.folder):
+            plan.reasons = ["damaged"]
+        if live.manifest and (upgraded or not plan.reasons):
+            if refused := self._refused_today(live.manifest, partial(download_release, live)):
+                plan, upgraded = refused.model_copy(update={"publish": True}), False
+            elif not upgraded:
+                return self._stands("unchanged", live.manifest, tagged(live, changed=False))
+        if hold := self._hold(live):
+            return self._held(live, hold)
+        if upgraded:
+            return self._only_in_folder(plan.reasons, UPGRADE_ALONE)
+        waiting = settings.pull_request and not settings.force and self._proposed_before(live, plan.reasons)
+        return waiting or plan
+
+    def _reasons(self, last: Manifest | None) -> list[str]:
+        if last is None:
+            return ["new"]
+        reasons = differing(self._wanted, ingredients_of(last))
+        if self._settings.threads not in (None, last.machine.threads) and "settings" not in reasons:
+            reasons.append("settings")  # The timings, and so the recommended file, depend on it.
+        self.reasons = reasons + ["incomplete"] * last.incomplete or ["forced"] * self._settings.force
+        return self.reasons
+
+    def _refused_today(self, manifest: Manifest, copy_into: Callable[[Path], object]) -> ReleasePlan | None:
+        """The plan to rebuild a release that passed an earlier gate, and does not pass today's."""
+        if (faults := known_faults(manifest)) is None:
+            exported = self._export()
+            with scratch_folder() as copy:
+                copy_into(copy)
+                faults = find_faults(manifest, copy, exported, VerifySettings.of(self._settings))
+        warnings = [f"Today's gate refuses the last release: {fault}." for fault in faults]
+        return ReleasePlan(reasons=["gate"], warnings=warnings) if faults else None
+
+    def _hold(self, live: Tree) -> Hold | None:
+        from onnxship.publish.answers import Answers
+        from onnxship.publish.holds import Holds
+
+        if live.manifest is None or "held" in self._settings.allow:
+            return None
+        return next(
+            Holds.at(live).against(self._wanted, lambda: Answers.of_export(self._export()), live), None
+        )
+
+    def _held(self, live: Tree, hold: Hold) -> ReleasePlan:
+        from onnxship.publish.holds import explain_hold
+        from onnxship.publish.mirror import mirror
+        from onnxship.publish.tags import tagged
+
+        if not (live.manifest and mirror(live, self._settings.folder)):
             raise OutsideFault(
                 f"The files in {live.repo} are not those of its manifest, and this checkpoint is held. "
                 f"Restore them with `onnxship rollback {live.repo} --to TAG`."
             )
-        return _stands("held", live.manifest, tagged(live, changed=False), settings, explain_hold(hold))
+        return self._stands("held", live.manifest, tagged(live, changed=False), explain_hold(hold))
 
-    if reasons == ["libraries"] and not (settings.publish_upgrades or settings.force):
-        verified = _against_folder(wanted, settings).standing
-        if verified:
-            return _stands("unchanged", verified.manifest, None, settings, UPGRADE_ALONE)
-        return ReleasePlan(reasons=reasons, warnings=[UPGRADE_ALONE])
+    def _proposed_before(self, live: Tree, reasons: list[str]) -> ReleasePlan | None:
+        """A closed pull request counts too: opening it again each night would overrule its reviewer."""
+        from huggingface_hub.errors import RevisionNotFoundError
 
-    waiting = settings.pull_request and not settings.force and _proposed_before(live, title, settings)
-    return waiting or ReleasePlan(reasons=reasons, publish=True)
+        from onnxship.hub.tree import Tree
+        from onnxship.publish.mirror import mirror
+        from onnxship.publish.pull_requests import find_pull_request, proposed
 
-
-def _proposed_before(live: Tree, title: str, settings: Settings) -> ReleasePlan | None:
-    """A closed pull request counts too: opening it again each night would overrule its reviewer."""
-    from onnxship.hub.tree import Tree
-    from onnxship.publish.mirror import mirror
-    from onnxship.publish.pull_requests import find_pull_request, proposed
-
-    if found := find_pull_request(live.api, live.repo, title, "open", "draft", "closed"):
-        published = proposed(live.api, live.repo, found.num, changed=False)
+        title = commit_title(self._checkpoint.source, self._wanted, self._settings)
+        if (found := find_pull_request(live.api, live.repo, title, "open", "draft", "closed")) is None:
+            return None
+        warning = f"This release is not live: its pull request is {found.status}."
+        try:
+            published = proposed(live.api, live.repo, found.num, changed=False)
+        except RevisionNotFoundError:  # The Hub lets a closed one's files be deleted, to free their storage.
+            return self._only_in_folder(reasons, warning)
         tree = Tree(live.api, live.repo, published.commit)
-        if tree.manifest and mirror(tree, settings.folder):
-            warning = f"This release is not live: its pull request is {found.status}."
-            return _stands("unchanged", tree.manifest, published, settings, warning)
-    return None
+        if tree.manifest and mirror(tree, self._settings.folder):
+            return self._stands("unchanged", tree.manifest, published, warning)
+        return None
 
+    def _only_in_folder(self, reasons: list[str], warning: str) -> ReleasePlan:
+        if verified := self.against_folder().standing:
+            return self._stands("unchanged", verified.manifest, None, warning)
+        return ReleasePlan(reasons=reasons, warnings=[warning])
 
-def _reasons(last: Manifest | None, wanted: Ingredients, settings: Settings) -> list[str]:
-    if last is None:
-        return ["new"]
-    reasons = differing(wanted, ingredients_of(last))
-    if settings.threads not in (None, last.machine.threads) and "settings" not in reasons:
-        reasons.append("settings")  # The timings, and so the recommended file, depend on it.
-    return reasons or (["forced"] if settings.force else [])
+    def _export(self) -> Export:
+        if self._exported is None:
+            raise _NeedsExport
+        return self._exported
 
-
-def _stands(
-    status: Literal["unchanged", "held"],
-    manifest: Manifest,
-    published: Published | None,
-    settings: Settings,
-    *warnings: str,
-) -> ReleasePlan:
-    release = Release(
-        status=status,
-        folder=settings.folder,
-        recommended=settings.folder / manifest.recommended,
-        published=published,
-        manifest=manifest,
-        warnings=list(warnings),
-    )
-    return ReleasePlan(standing=release)
+    def _stands(
+        self,
+        status: Literal["unchanged", "held"],
+        manifest: Manifest,
+        published: Published | None,
+        *warnings: str,
+    ) -> ReleasePlan:
+        folder = self._settings.folder
+        release = Release(
+            status=status,
+            folder=folder,
+            recommended=folder / manifest.recommended,
+            published=published,
+            manifest=manifest,
+            warnings=list(warnings),
+        )
+        return ReleasePlan(standing=release)

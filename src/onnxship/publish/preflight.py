@@ -19,4 +19,4 @@ def preflight(settings: Settings) -> Checkpoint:
 
 def load_and_plan(settings: Settings) -> tuple[Checkpoint, ReleasePlan]:
     checkpoint = preflight(settings)
-    return checkpoint, make_plan(checkpoint, settings)
+    return checkpoint, make_plan(checkpoint, None, settings)

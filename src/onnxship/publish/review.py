@@ -7,6 +7,7 @@ from onnxship.core.errors import GateRefused
 from onnxship.core.integrity import read_manifest
 from onnxship.core.manifest import MANIFEST
 from onnxship.hub.tree import Content, Tree
+from onnxship.publish.answers import Answers
 from onnxship.publish.comparison import Side, compare
 from onnxship.publish.holds import Holds, explain_hold
 from onnxship.publish.ingredients import ingredients_of
@@ -24,17 +25,18 @@ def review_release(folder: Path, settings: Settings, live: Tree) -> Review:
     """Raises `GateRefused` for a change that `settings` does not allow."""
     manifest = read_manifest(folder)
     assert manifest
-    holds, ours, files = Holds.at(live), ingredients_of(manifest), {}
-    if hold := holds.on(ours):
-        if "held" not in settings.allow:
-            raise GateRefused(f"{explain_hold(hold)} Nothing was replaced or published.")
-        files = holds.lifted(ours).file
-    if live.manifest is None:
-        unread = f"The repo's {MANIFEST} could not be read, so nothing was compared with the live release."
-        return Review([unread] if MANIFEST in live.files else [], files)
 
     def read(name: str) -> bytes | None:
         return (folder / name).read_bytes() if name in manifest.files else None
+
+    holds, files = Holds.at(live), {}
+    if met := list(holds.against(ingredients_of(manifest), lambda: Answers.of(read), live)):
+        if "held" not in settings.allow:
+            raise GateRefused(f"{explain_hold(met[0])} Nothing was replaced or published.")
+        files = holds.without(met).file
+    if live.manifest is None:
+        unread = f"The repo's {MANIFEST} could not be read, so nothing was compared with the live release."
+        return Review([unread] if MANIFEST in live.files else [], files)
 
     changes = compare(Side(live.manifest, live.read), Side(manifest, read), settings.budget)
     if blocking := [change for change in changes if change.kind and change.kind not in settings.allow]:

@@ -100,7 +100,8 @@ def _readme(live: Tree, old: Tree) -> dict[str, Content]:
 def _holds(live: Tree, old: Tree) -> Holds:
     assert old.manifest
     good = ingredients_of(old.manifest)
-    holds = Holds.at(live).lifted(good)
+    before = Holds.at(live)
+    holds = before.without([hold for hold in before.holds if hold.covers(good)])
     if live.manifest and (bad := ingredients_of(live.manifest)) != good:
         holds.holds.append(Hold.against(tag_of(live), bad, good))
     return holds

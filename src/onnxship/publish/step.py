@@ -18,7 +18,7 @@ def check_push(settings: Settings) -> None:
         from onnxship.hub.access import check_destination
 
         progress.report(f"checking access to {settings.push}")
-        check_destination(settings.push, public=settings.public)
+        check_destination(settings.push, public=settings.public, pull_request=settings.pull_request)
 
 
 def hub_upload(folder: Path, settings: Settings) -> Published:

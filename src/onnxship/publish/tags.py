@@ -1,6 +1,9 @@
 """Each release has one tag, named from its manifest. So tagging it again, or after a rollback, is safe."""
 
 import json
+from http import HTTPStatus
+
+from huggingface_hub.errors import HfHubHTTPError
 
 from onnxship.core.hashing import hash_value
 from onnxship.core.manifest import README
@@ -23,10 +26,16 @@ def release_tags(tree: Tree) -> list[str]:
 
 
 def tagged(tree: Tree, *, changed: bool) -> Published:
-    """The release at `tree`, which gets its tag if it has none."""
+    """The release at `tree`, which gets its tag if it has none and the token may write."""
     assert tree.commit
-    api, repo, tag = tree.api, tree.repo, tag_of(tree)
+    api, repo = tree.api, tree.repo
+    tag: str | None = tag_of(tree)
     if tag not in release_tags(tree):
-        api.create_tag(repo, tag=tag, revision=tree.commit, exist_ok=True)
+        try:
+            api.create_tag(repo, tag=tag_of(tree), revision=tree.commit, exist_ok=True)
+        except HfHubHTTPError as error:
+            if error.response.status_code != HTTPStatus.FORBIDDEN:
+                raise
+            tag = None  # This token may only open pull requests.
     url = f"{api.endpoint}/{repo}/tree/{tree.commit}"
     return Published(repo=repo, commit=tree.commit, url=url, changed=changed, tag=tag)

@@ -11,6 +11,7 @@ from typing import Any
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
 from onnxship.core.errors import BadInput, OutsideFault
+from onnxship.core.integrity import refuse_newer_format
 from onnxship.core.manifest import MANIFEST, README
 from onnxship.hub.access import cannot_write, check_destination, check_visibility, find_repo
 from onnxship.hub.client import hub_api
@@ -40,10 +41,11 @@ def upload_release(
     `review` sees the very commit that ours will follow, so nothing can slip in between.
     """
     manifest, release = _read_release(folder)
-    check_destination(repo, public=public)
+    check_destination(repo, public=public, pull_request=pull_request)
     with translated_errors(f"publish to {repo}", denied=cannot_write(repo)):
         api = hub_api()
         live = Tree(api, repo, _open_repo(api, repo, public=public))
+        refuse_newer_format(live.manifest_text, MANIFEST)
         live_manifest = _parse_manifest(live.manifest_text) or {"files": {}}
         wanted = release | _keep_users_text(folder, manifest, live.read(README), repo)
 

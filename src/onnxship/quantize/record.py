@@ -39,3 +39,5 @@ class Candidate(BaseModel):
 
 class Candidates(Entry):
     candidates: list[Candidate]
+    incomplete: bool = False
+    """Whether the step was killed or stopped before it had made them."""

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from onnxship.core import progress
 from onnxship.core.errors import tolerated
 from onnxship.core.home import home
-from onnxship.core.store import run_step
+from onnxship.core.store import cached, run_step
 from onnxship.core.tensors import Model
 from onnxship.core.variants import VARIANTS, derived_from_fp32
 from onnxship.export.record import Export
@@ -20,6 +20,23 @@ def quantize(exported: Export, optimized: Optimized, settings: Settings) -> Cand
     return run_step(
         Candidates, _quantize, exported, optimized, QuantizeSettings.of(settings), force=settings.force
     )
+
+
+def is_required(exported: Export, settings: Settings) -> bool:
+    """Whether a variant that this step makes was asked for by name."""
+    return any(derived_from_fp32(graph.variants or settings.variants or ()) for graph in exported.graphs)
+
+
+def without_candidates(exported: Export, fault: str, settings: Settings) -> Candidates:
+    """In place of a step that was killed or stopped, so that the fp32 files still ship."""
+    problem = f"it was not made. {fault.rstrip('.')}"
+    candidates = [
+        Candidate(graph=graph.name, variant=variant, problem=problem)
+        for graph in exported.graphs
+        for variant in derived_from_fp32(graph.variants or settings.derived_variants)
+    ]
+    lost = Candidates(candidates=candidates, incomplete=True)
+    return cached(Candidates, [exported.digest, candidates], lambda folder: lost, force=False, quiet=True)
 
 
 def _quantize(folder: Path, exported: Export, optimized: Optimized, settings: QuantizeSettings) -> Candidates:

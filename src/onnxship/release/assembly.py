@@ -11,7 +11,7 @@ from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import OutsideFault, explained
 from onnxship.core.hashing import checksum, hash_folder
 from onnxship.core.manifest import MANIFEST, README, REPORT, GraphRecord, Manifest, Verdict
-from onnxship.core.store import library_versions
+from onnxship.core.store import library_versions, own_code
 from onnxship.export.record import Export, ExportedGraph
 from onnxship.hub.published import Published
 from onnxship.hub.readme import merge_readme
@@ -59,7 +59,10 @@ def staged_release(results: Results, settings: Settings) -> Iterator[Staged]:
     with explained("writing the release"), replacing(destination) as staging:
         manifest = _manifest(results, settings)
         _copy_verified(results.verified, manifest.verdicts, staging)
-        card = model_card(manifest, results.exported.usage, trust_remote_code=settings.trust_remote_code)
+        library = _library(staging, settings)
+        card = model_card(
+            manifest, results.exported.usage, library, trust_remote_code=settings.trust_remote_code
+        )
         (staging / README).write_text(merge_readme(_text(destination / README), card), encoding="utf-8")
         (staging / REPORT).write_text(html_report(manifest), encoding="utf-8")
         manifest.files = hash_folder(staging)
@@ -104,6 +107,8 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
         untested=exported.untested,
         machine=results.timed.machine,
         libraries=library_versions(),
+        gate=own_code(),
+        incomplete=results.candidates.incomplete,
         durations={name: entry.duration for name, entry in steps.items()},
         files={},
     )
@@ -132,6 +137,12 @@ def _graph_record(graph: ExportedGraph, results: Results, settings: Settings) ->
         after=results.exported.pipeline.fed_by.get(graph.name),
         report=graph.report,
     )
+
+
+def _library(staging: Path, settings: Settings) -> str:
+    """For the Hub's "Use this model". Without one it may guess transformers, which cannot load the files."""
+    usual = "sentence-transformers" if (staging / "modules.json").exists() else "onnx"
+    return settings.resolved_target.library or usual
 
 
 def _text(path: Path) -> str | None:

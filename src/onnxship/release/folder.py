@@ -13,6 +13,7 @@ from filelock import FileLock
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_value
 from onnxship.core.home import home
+from onnxship.core.integrity import read_manifest
 from onnxship.core.manifest import MANIFEST
 from onnxship.core.paths import nearest_existing
 
@@ -25,6 +26,7 @@ def check_folder(folder: Path) -> None:
     existing = nearest_existing(folder)
     if not existing.is_dir():
         raise BadInput(f"{existing} is a file, so the release cannot go to {folder}. Choose another --out.")
+    read_manifest(folder)  # It refuses a release in a newer format.
     if strangers := _strangers(folder):
         listed = ", ".join(strangers[:3]) + (f" and {len(strangers) - 3} more" if len(strangers) > 3 else "")
         raise BadInput(

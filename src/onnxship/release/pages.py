@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from markupsafe import Markup
 
 from onnxship.core.hashing import hash_value
 from onnxship.core.home import home
 from onnxship.core.manifest import Manifest
+from onnxship.core.markdown import as_code, as_text
 from onnxship.export.record import Usage
 from onnxship.gate.judge import Change
 from onnxship.gate.wording import describe_evidence
@@ -18,25 +20,27 @@ from onnxship.release.chart import chart_of
 
 
 def _template(name: str, manifest: Manifest) -> Template:
-    """A view of the manifest. In HTML, every value is escaped."""
+    """A view of the manifest. Every value is escaped, unless the template marks it as `safe`."""
     templates = Environment(
         loader=PackageLoader("onnxship.release"),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         autoescape=".html" in name,
+        finalize=_escaped if ".md" in name else None,
     )
-    templates.filters["markdown"] = _markdown
+    templates.filters |= {"markdown": _markdown, "code": lambda text: Markup(as_code(text))}
     shared = {"manifest": manifest, "evidence": describe_evidence(manifest.evidence), "tables": tables}
     return templates.get_template(name, globals=shared)
 
 
-def model_card(manifest: Manifest, usage: Usage | None, *, trust_remote_code: bool) -> str:
+def model_card(manifest: Manifest, usage: Usage | None, library: str, *, trust_remote_code: bool) -> str:
     trust = ", trust_remote_code=True" if trust_remote_code else ""
     card = _template("card.md.jinja", manifest).render(usage=usage, trust=trust)
     source = manifest.source
     metadata = {
-        "license": source.license,
+        **source.model_dump(include={"license", "license_name", "license_link"}),
+        "library_name": library,
         "base_model": source.name if source.revision else None,
         "pipeline_tag": manifest.task if manifest.task in TASK_NAMES else None,
         "tags": ["onnx", "onnxship"],
@@ -44,9 +48,13 @@ def model_card(manifest: Manifest, usage: Usage | None, *, trust_remote_code: bo
     return compose_readme({key: value for key, value in metadata.items() if value}, card)
 
 
-def _markdown(table: tables.Table) -> str:
+def _escaped(value: object) -> str:
+    return str(value) if isinstance(value, Markup) else as_text(value)
+
+
+def _markdown(table: tables.Table) -> Markup:
     lines = [list(table[0]), ["---"] * len(table[0]), *(row.values() for row in table)]
-    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+    return Markup("\n".join(f"| {' | '.join(map(as_text, line))} |" for line in lines))
 
 
 def html_report(manifest: Manifest, changes: Mapping[str, list[Change]] | None = None) -> str:

@@ -19,6 +19,8 @@ class Target(BaseModel):
     """What `--target` calls it."""
     untested: ClassVar[str]
     """Where users will run the files and no runner did. The release says so."""
+    library: ClassVar[str | None] = None
+    """The library that loads the release there, as a Hub card's `library_name` calls it."""
     fixed_shapes: ClassVar[bool] = False
     """Whether every input has one fixed shape, with a batch of one."""
     single_file: ClassVar[bool] = False

@@ -81,7 +81,7 @@ def write_vectors(
     vectors = [
         vector
         for graph in dict.fromkeys(verdict.graph for verdict in verdicts)
-        for vector in _vectors(graph, cases_of(graph))
+        for vector in vectors_of(graph, cases_of(graph))
     ]
     released = [verdict for verdict in verdicts if verdict.released]
     gaps = {
@@ -153,7 +153,7 @@ def _tolerances(measured: list[tuple[Vector, Distances]], noise: float) -> Dista
     return {output: float(f"{tolerance:.3g}") for output, tolerance in needed.items()}
 
 
-def _vectors(graph: str, cases: Cases) -> list[Vector]:
+def vectors_of(graph: str, cases: Cases) -> list[Vector]:
     vectors: list[Vector] = []
     for case in filter(_fits_json, map(read_case, cases.in_order("vector", "vector-step"))):
         (vectors if case.header.group == "vector" else vectors[-1].later_steps).append(_vector(graph, case))

@@ -66,7 +66,9 @@ def merge_adapter(found: Origin, settings: Settings) -> Origin:
         companions.copy(folder, with_modules=architecture.same_kind)
         return Plain(notes=architecture.notes)
 
-    plain = build([adapter, model, companions.files, companions.modules], [peft, options], write)
+    plain = build(
+        [adapter, model, companions.files, companions.modules], [peft, options], write, force=settings.force
+    )
     return as_origin(
         found.noting(f"The {method} adapter was merged into {base.title}."), plain, companions.notes
     )

@@ -109,7 +109,8 @@ def with_processor(found: Origin, settings: Settings) -> Origin:
                 shutil.copyfile(path, folder / name)
         return Plain()
 
-    return as_origin(found, build([linked, companions.files], linked, write), companions.notes)
+    plain = build([linked, companions.files], linked, write, force=settings.force)
+    return as_origin(found, plain, companions.notes)
 
 
 def fetched(origin: Origin, names: Collection[str]) -> Files:
@@ -117,7 +118,7 @@ def fetched(origin: Origin, names: Collection[str]) -> Files:
     return {name: folder / name for name in names}
 
 
-def build(sources: Sequence[Files], options: object, write: Callable[[Path], Plain]) -> Plain:
+def build(sources: Sequence[Files], options: object, write: Callable[[Path], Plain], *, force: bool) -> Plain:
     """What `write` makes of these files, once for each content."""
 
     def contents() -> list[dict[str, str]]:
@@ -130,7 +131,7 @@ def build(sources: Sequence[Files], options: object, write: Callable[[Path], Pla
         return plain
 
     before = contents()
-    return cached(Plain, [before, options], write_from_settled_files, quiet=True)
+    return cached(Plain, [before, options], write_from_settled_files, force=force, quiet=True)
 
 
 def as_origin(found: Origin, plain: Plain, notes: Sequence[str]) -> Origin:

@@ -69,7 +69,7 @@ def rewrite_state_dict(found: Origin, settings: Settings) -> Origin | None:
         return Plain(notes=[*stored.notes, *renamed, *architecture.notes])
 
     sources = [weights, {"config.json": config_path}, companions.files, companions.modules]
-    plain = build(sources, [in_place, options], write)
+    plain = build(sources, [in_place, options], write, force=settings.force)
     if not (plain.folder / "config.json").exists():
         return None
     borrowed = [f"The config was taken from {base.title}."] if base else []

@@ -124,7 +124,8 @@ class _Document:
 
     def _object(self) -> Iterator[Any]:
         """A row, a wrapper around the rows, or whole columns as pandas writes them by default."""
-        members, before = {}, self._rows
+        members: dict[str, Any] = {}
+        before = self._rows
         for event, key in self._events:
             if event == "end_map":
                 break

@@ -44,7 +44,7 @@ def _sheets(path: Path) -> Iterator[tuple[str, TextFile]]:
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             if sheet.sheet_state != "visible":
                 continue
-            sheet.reset_dimensions()  # type: ignore[attr-defined]  # Some programs write wrong ones.
+            sheet.reset_dimensions()  # Some programs write wrong ones.
             writer, widest = csv.writer(text := io.StringIO()), 0
             for cells in sheet.iter_rows(values_only=True):
                 widest = max(widest, len(cells))  # A row ends with its last filled cell.

@@ -11,6 +11,7 @@ from onnxship.runtimes.target import Target
 class Web(Target):
     name = "web"
     untested = "a browser, with WebAssembly or WebGPU"
+    library = "transformers.js"
     single_file = True
     oldest_runtime: str | None = "1.21"
 
