@@ -252,6 +252,21 @@ def test_the_second_choice_is_safer_than_the_first(search):
     assert second.budget_used < first.budget_used <= 1
 
 
+def test_a_first_choice_near_its_limit_has_a_second_that_is_nearly_as_fast(search):
+    text = """(float[N, 64] x) => (float[N, 64] y) {
+        a = Mul(x, gain) b = MatMul(a, first) c = MatMul(b, second) y = Div(c, gain)
+    }"""
+    gain = np.array([8, *[1] * 7], np.float32)[:, None]
+    model = graph(text, gain=gain, first=normal(64, 64), second=normal(64, 64, seed=1))
+    loss = 1 - search(model)[1].figures[0].value
+
+    tried = search(model, budget={"cosine": 1 - 1.6 * loss})[0].search.trials
+
+    (first,), (second,) = ([it for it in tried if getattr(it, role)] for role in ("chosen", "second_choice"))
+    assert first.name.startswith("dynamic") and 0.5 < first.budget_used <= 1
+    assert second.name.startswith("outlier-aware")
+
+
 def test_a_block_at_higher_precision_leaves_the_others_in_integers(search, tmp_path):
     search(stack())
     (made,) = tmp_path.glob("*/made.onnx")

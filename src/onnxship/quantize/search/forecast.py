@@ -7,7 +7,7 @@ are scaled back. That makes any measure smooth, with several times as many event
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -38,6 +38,8 @@ class Forecast:
     figure: Figure | None = None
     """The check that is closest to its limit."""
     feeding: Feeding = "alone"
+    error: float = math.inf
+    """The outputs' squared error on the rows. It tells two candidates apart where a rate is mostly chance."""
 
     @property
     def may_pass(self) -> bool:
@@ -84,7 +86,8 @@ def forecast(
             forecasts.append(_of_amount(figures[0][key], measured, key[0], rows / held_out))
     tightest = max(forecasts, key=lambda it: it.most, default=Forecast(0, 0))
     least = max((it.least for it in forecasts), default=0)
-    return Forecast(least, tightest.most, tightest.figure, tightest.feeding)
+    error = sum((it.value or 0) ** 2 for it in distance.relative_errors() if it.note != "tuning-probe")
+    return replace(tightest, least=least, error=error)
 
 
 def squared_error(model: Model, cases: Iterable[Case]) -> float:

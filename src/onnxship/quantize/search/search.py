@@ -23,7 +23,7 @@ ALIKE_IN_SIZE = 1.04
 WORTH_MIXING = 1.15
 # A candidate that uses less of the budget than this needs no more care.
 ROOMY = 0.5
-# The second choice uses at most this share of what the first uses.
+# The second choice has at most this share of the first one's squared error.
 SAFER = 0.8
 # Beyond a fifth of fp32's size, a 4-bit file has little over an 8-bit one.
 LARGEST_Q4, ROOM_FOR_Q4 = 0.199, 0.03
@@ -84,9 +84,7 @@ class RecipeSearch:
         for recipe in slower:
             if tried[-1].used <= 1:
                 break
-            # If GPTQ helped the fastest recipe, it helps the others that multiply in integers.
-            tried.append(self._with_gptq(recipe) if tried[0].plan.gptq and recipe.plan.multiplies else recipe)
-            trials.scored(tried[-1])
+            tried.append(self._rounded_like(tried[0], recipe))
         if self._first_choice() is None:
             most_faithful = self._rounded_best(min(tried, key=lambda attempt: attempt.used))
             self._mix(most_faithful, FLOAT, LARGEST_INT8 * trials.quantizer.float_bytes)
@@ -96,6 +94,10 @@ class RecipeSearch:
             safe = tried[-1] if tried[-1].used <= 1 else None
             if safe is None or trials.timed(safe) > WORTH_MIXING * trials.timed(base):
                 self._mix(base, safe.plan if safe and not safe.plan.multiplies else WEIGHT_ONLY)
+        # A first choice near its limit can miss by chance, and the second should then be nearly as fast.
+        for recipe in slower[len(tried) - 1 :]:
+            if (first := self._first_choice()) and first.used > ROOMY and not self._safer_than(first):
+                self._rounded_like(tried[0], recipe)
 
     def _four_bit(self) -> None:
         trials, whole = self._trials, self._trials.quantizer.float_bytes
@@ -127,7 +129,13 @@ class RecipeSearch:
         if self._trials.scored(recipe).most <= ROOMY:
             return recipe
         self._trials.scored(twin := self._with_gptq(recipe))
-        return min(recipe, twin, key=lambda attempt: attempt.used)
+        return min(recipe, twin, key=lambda attempt: attempt.error)
+
+    def _rounded_like(self, fastest: Attempt, recipe: Attempt) -> Attempt:
+        """`recipe`, scored. If GPTQ helped the fastest, it helps the others that multiply in integers."""
+        attempt = self._with_gptq(recipe) if fastest.plan.gptq and recipe.plan.multiplies else recipe
+        self._trials.scored(attempt)
+        return attempt
 
     def _with_gptq(self, recipe: Attempt) -> Attempt:
         twin = self._trials.attempt(replace(recipe.plan, gptq=True))
@@ -148,11 +156,14 @@ class RecipeSearch:
 
     def _second_choice(self, first: Attempt) -> Attempt | None:
         """The best that is safe and clearly safer, or else the most faithful, which weight-only mostly is."""
-        safer = [attempt for attempt in self._scored if attempt.used < SAFER * first.used]
-        if safer:
-            return self._best([it for it in safer if it.used <= 1]) or min(safer, key=lambda it: it.used)
+        if safer := self._safer_than(first):
+            return self._best([it for it in safer if it.used <= 1]) or min(safer, key=lambda it: it.error)
         weight_only = (it for it in self._recipes if it.plan.name == WEIGHT_ONLY.name and not it.forecast)
         return next(weight_only, None) if first.plan.multiplies else None
+
+    def _safer_than(self, first: Attempt) -> list[Attempt]:
+        """Those with clearly less error, unless they are also further over the budget."""
+        return [it for it in self._scored if it.error < SAFER * first.error and it.used <= max(first.used, 1)]
 
     @property
     def _scored(self) -> list[Attempt]:
@@ -169,7 +180,7 @@ class RecipeSearch:
         """Of those that are about as fast, the likeliest recipe with the fewest changes comes first."""
         recipes = [recipe.plan.kinds for recipe in self._recipes]
         left = sorted(
-            attempts, key=lambda it: (recipes.index(it.plan.kinds), len(it.plan.overrides), it.used)
+            attempts, key=lambda it: (recipes.index(it.plan.kinds), len(it.plan.overrides), it.error)
         )
         ordered = []
         while left:

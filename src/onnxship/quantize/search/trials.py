@@ -62,6 +62,10 @@ class Attempt:
         """The share of the budget, with the margin for chance."""
         return (self.forecast or UNUSABLE).most
 
+    @property
+    def error(self) -> float:
+        return (self.forecast or UNUSABLE).error
+
 
 class Trials:
     """Every candidate is scored on the same cases, none of which it was calibrated on."""
