@@ -15,6 +15,7 @@ from uuid import UUID
 from prefect import State, get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+from prefect.client.schemas.objects import StateType
 from prefect.events.schemas.automations import AutomationCore
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
@@ -22,6 +23,7 @@ from prefect.settings import get_current_settings
 from prefect.states import Crashed
 
 from onnxship.core.home import home
+from onnxship.core.locks import is_locked
 
 NAME = "onnxship: end runs whose worker was lost"
 TAG = "onnxship"
@@ -38,17 +40,21 @@ def mark_alive() -> None:
     (lock := _lock_of(flow_run.id)).parent.mkdir(parents=True, exist_ok=True)
     _held.append((aside := lock.with_suffix(".new")).open("w"))
     fcntl.flock(_held[-1], fcntl.LOCK_EX)
+    aside.write_text(str(flow_run.run_count))
     aside.rename(lock)
     end_dead_runs()
 
 
 def end_dead_runs() -> bool:
     """Those that began on this machine, and whose process is gone. False if there was none."""
-    released = [lock for lock in (home() / "runs").glob("*.lock") if not _is_held(lock)]
+    released = [lock for lock in (home() / "runs").glob("*.lock") if not is_locked(lock)]
     for lock in released:
         # A run that the server does not know ran on another one.
-        with get_client(sync_client=True) as client, suppress(ObjectNotFound):
-            _end(client, UUID(lock.stem))
+        with get_client(sync_client=True) as client, suppress(ObjectNotFound, FileNotFoundError):
+            run = client.read_flow_run(UUID(lock.stem))
+            # A retry has the same id, and may be under way on another machine.
+            if lock.read_text() == str(run.run_count) and run.state_type != StateType.PENDING:
+                _end(client, run.id)
         lock.unlink(missing_ok=True)
     return bool(released)
 
@@ -58,7 +64,7 @@ def end_runs_of(deployments: Collection[UUID]) -> None:
     chosen = FlowRunFilter.model_validate({"deployment_id": {"any_": deployments}, "state": UNDER_WAY})
     with get_client(sync_client=True) as client:
         for run in client.read_flow_runs(flow_run_filter=chosen):
-            if not _is_held(_lock_of(run.id)):
+            if not is_locked(_lock_of(run.id)):
                 _end(client, run.id)
 
 
@@ -66,7 +72,7 @@ def _end(client: SyncPrefectClient, run: UUID) -> None:
     crashed: State[Any] = Crashed(message="Its process was killed.")
     inside = FlowRunFilter.model_validate({"parent_flow_run_id": {"any_": [run]}, "state": UNDER_WAY})
     for subflow in client.read_flow_runs(flow_run_filter=inside):
-        if subflow.deployment_id is None and not _is_held(_lock_of(subflow.id)):
+        if subflow.deployment_id is None and not is_locked(_lock_of(subflow.id)):
             _end(client, subflow.id)
     tasks = TaskRunFilter.model_validate({"flow_run_id": {"any_": [run]}, "state": UNDER_WAY})
     for task in client.read_task_runs(task_run_filter=tasks):
@@ -77,15 +83,6 @@ def _end(client: SyncPrefectClient, run: UUID) -> None:
 
 def _lock_of(run: object) -> Path:
     return home() / "runs" / f"{run}.lock"
-
-
-def _is_held(lock: Path) -> bool:
-    try:
-        with lock.open() as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except (BlockingIOError, FileNotFoundError) as error:
-        return isinstance(error, BlockingIOError)
-    return False
 
 
 def watch_for_lost_runs() -> None:

@@ -4,6 +4,7 @@ Whoever can reach the server can fill the form in, so it takes no token, runs no
 checkpoint, and writes only under the worker's output root.
 """
 
+from contextlib import nullcontext
 from pathlib import Path
 
 from prefect import flow
@@ -69,12 +70,12 @@ def ship_model(
             **{name: value.strip() for name, value in optional.items() if value.strip()},
         }
     )
-    folder = _under_output_root(out or default_folder(output_root(), settings.source).name)
-    with bounded_store():
-        return release_model.fn(settings.model_copy(update={"out": folder}))
+    place = nullcontext(Path(out)) if out else default_folder(output_root(), settings.source)
+    with place as folder, bounded_store():
+        return release_model.fn(settings.model_copy(update={"out": _under_output_root(folder)}))
 
 
-def _under_output_root(out: str) -> Path:
+def _under_output_root(out: Path) -> Path:
     root = output_root()
     folder = (root / out).resolve()
     if root not in folder.parents:

@@ -54,6 +54,8 @@ FORMS = {
     "packed.jsonl.gz": gzip.compress(lines(ROWS).encode()),
     "PACKED.CSV.GZ": gzip.compress(CSV.encode("cp1252")),
     "plain.xlsx": workbook(rows=CELLS),
+    "side-note.xlsx": workbook(rows=[*CELLS[:3], [*CELLS[3], None, "check this"], *CELLS[4:]]),
+    "windows.xlsx": workbook(rows=[[cell.replace("\n", "_x000D_\n"), label] for cell, label in CELLS]),
     "report.xlsx": workbook(notes=[["Made in May"]], rows=[["Reviews"], [], *CELLS, [], ["Total", 4]]),
     "plain.csv": CSV,
     "CAPITALS.CSV": table(ROWS, ["TEXT ", " Label"]),

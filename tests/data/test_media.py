@@ -73,8 +73,30 @@ def test_other_folders_above_the_classes_are_named(media_set, tmp_path):
     (tmp_path / "sites").mkdir()
     for site in ("north", "south", "west"):
         (tmp_path / "sites" / site).symlink_to(tmp_path / "set")
-    with pytest.raises(BadInput, match=r"north, south, west in .* each holds bird, cat, dog"):
+    with pytest.raises(BadInput, match=r"north, south, west in .* several hold bird, cat, dog"):
         media_set[2](tmp_path / "sites")
+
+
+def test_splits_beside_a_folder_without_classes_are_named(media_set, tmp_path):
+    (tmp_path / "splits").mkdir()
+    for name, content in {"seg_train": "set", "seg_test": "set", "seg_pred": "set/dog"}.items():
+        (tmp_path / "splits" / name).symlink_to(tmp_path / content)
+    with pytest.raises(BadInput, match="not clear which split"):
+        media_set[2](tmp_path / "splits")
+
+
+@pytest.mark.parametrize("names", [("not_valid", "valid"), ("freight_train", "passenger_train")])
+def test_classes_with_a_splits_word_in_their_names_stay_classes(names, selected, saved, tmp_path):
+    for angle, name in enumerate(names):
+        saved(f"set/{name}/a.png", png(PICTURE.rotate(9 * angle)))
+    assert len(selected(tmp_path / "set", "image_classifier").held_out) == 2
+
+
+def test_a_preview_beside_a_data_sets_shards_is_not_the_data(selected, saved):
+    saved(
+        "set/data/test-00000-of-00001.parquet", parquet([{"image": png(PICTURE.rotate(a))} for a in (9, 18)])
+    )
+    assert len(selected(saved("set/preview.png", png(PICTURE)).parent, "image_classifier").held_out) == 2
 
 
 def test_a_picture_beyond_the_limit_is_refused_by_its_header(refusal, saved):

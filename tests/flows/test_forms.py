@@ -9,6 +9,7 @@ from onnxship.core.errors import BadInput
 from onnxship.deployments.project import TEMPLATES, write_project
 from onnxship.deployments.serving import read_deployments
 from onnxship.flows import on_demand
+from onnxship.release.default_folder import default_folder
 from onnxship.settings import Settings
 
 ENTRYPOINTS = {
@@ -94,16 +95,27 @@ def test_serve_follows_the_projects_schedule(tmp_path, monkeypatch):
         read_deployments(tmp_path / "models.yaml")
 
 
+def released(settings):
+    settings.out.mkdir(parents=True, exist_ok=True)
+    return settings.out
+
+
+def test_a_source_that_released_nothing_keeps_its_folder_only_while_it_runs(submit, tmp_path):
+    with default_folder(tmp_path / "root", "mistyped/bert"):
+        assert submit("lab/bert").out.name == "lab-bert"
+    assert submit("lab/bert").out.name == "bert"
+
+
 def test_sources_with_one_last_name_keep_separate_folders(submit, tmp_path):
     for lab in ("a", "b"):
         (tmp_path / lab / "bert").mkdir(parents=True)
     sources = ["one/bert", "two/bert@v2", str(tmp_path / "a/bert"), str(tmp_path / "b/bert")]
     for order in (1, -1):
-        folders = [submit(source).out.name for source in sources[::order]]
+        folders = [released(submit(source)).name for source in sources[::order]]
         assert folders[::order] == ["bert", "two-bert", "a-bert", "b-bert"]
 
 
 def test_a_checkpoint_that_moved_keeps_its_folder(submit, tmp_path):
     (first := tmp_path / "a/bert").mkdir(parents=True)
-    before = submit(str(first)).out
+    before = released(submit(str(first)))
     assert submit(str(first.parent.rename(tmp_path / "b") / "bert")).out == before

@@ -101,13 +101,14 @@ def save_the_weights_again(folder):
 def test_a_hold_is_on_what_the_model_computes(hub, publish, good, bad):
     publish(good), publish(bad)
     roll_back()
+    hub.repos[REPO].tags.clear()
     for change in (add_a_licence, indent_the_config, save_the_weights_again):
         change(bad)
     assert publish(bad).status == "held" and len(hub.repos[REPO].commits) == 3
     assert publish(good, budget=STRICTER).published.changed
 
     assert publish(bad, allow="held").published.changed
-    assert not any(release.held for release in list_releases(REPO, 30))
+    assert json.loads(hub.repos[REPO].files()[HOLDS])["holds"] == []
 
 
 def test_a_held_setting_stays_held_when_the_files_are_written_another_way(publish, good, copy_of):

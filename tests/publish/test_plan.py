@@ -13,6 +13,7 @@ import pytest
 from onnxship.core import store
 from onnxship.core.errors import BadInput, OutsideFault, TransientFault
 from onnxship.publish.preflight import load_and_plan
+from onnxship.publish.rollback import choose_release, restore_release
 from onnxship.settings import Settings
 from support import checkpoints
 from support.damage import NEGATED_IF, above, damage_output
@@ -137,6 +138,7 @@ def as_an_earlier_gate_left_it(hub, options, edit=None):
         manifest["files"][FP32] = hashlib.sha256((folder / FP32).read_bytes()).hexdigest()
     (folder / "onnxship.json").write_text(json.dumps(manifest))
     if options["push"]:
+        hub.lfs_objects[manifest["files"][FP32]] = (folder / FP32).read_bytes()
         hub.repos[REPO].commit(contents(folder))
     return contents(folder)
 
@@ -163,6 +165,26 @@ def test_a_release_that_todays_gate_refuses_is_rebuilt(source, options, hub):
     assert release.reasons == ["gate"] and f"refuses the last release: {FP32}" in release.warnings[0]
     assert contents(release.folder)[FP32] == whole[FP32]
     assert all(repo.files()[FP32] == whole[FP32] for repo in hub.repos.values())
+
+
+def test_an_encoder_and_decoder_without_fp32_files_are_judged_again_too(tiny, tmp_path):
+    options = {"out": tmp_path / "out", "variants": "int8", "push": None}
+    manifest = night(tiny("translator"), **options).manifest
+    manifest.gate = "an earlier one"
+    (tmp_path / "out/onnxship.json").write_text(manifest.model_dump_json())
+    assert plan(tiny("translator"), **options).needs_export
+    again = night(tiny("translator"), **options)
+    assert (again.status, again.reasons) == ("unchanged", [])
+
+
+def test_a_rollback_to_what_todays_gate_refuses_is_not_undone(source, pushed, hub):
+    night(source, **pushed)
+    as_an_earlier_gate_left_it(
+        hub, pushed, lambda model: damage_output(model, "logits", f"{above('rows', 1)} {NEGATED_IF}")
+    )
+    night(source, **pushed)
+    restore_release(REPO, choose_release(REPO, None))
+    assert night(source, **pushed).status == "held"
 
 
 def test_a_release_in_a_newer_format_stops_the_run(source, options, hub):

@@ -19,14 +19,14 @@ from support.prefect_server import Server, free_port, wait_for
 
 pytestmark = pytest.mark.slow
 SEED, STORE_LIMIT = 0, 1_500_000
-MODELS = ("classifier", "tagger", "reranker")
+MODELS = ("classifier", "tagger", "multi_label")
 KILLS = ("kill_a_step", "kill_the_worker", "kill_the_server", "kill_serve", "cut_the_power")
 HUB_FAULTS = ("limit_the_rate", "fail_with_5xx", "lose_a_reply")
 # Each night: whether a model was retrained before it, and what else happens.
 NIGHTS = [
     *((True, event) for event in (*KILLS, *HUB_FAULTS)),
     *((False, event) for event in (*KILLS, *HUB_FAULTS, *HUB_FAULTS)),
-    *[(False, "roll_back"), (False, "reformat_what_is_held")] * 3,
+    *[(False, "roll_back"), (False, "roll_back_and_reformat")] * 3,
     *[(True, "nothing"), (False, "nothing")] * 2,
 ]
 UNDER_WAY = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
@@ -140,7 +140,8 @@ class Site:
             self.held.add(self.published[model].pop())
             restore_release(repo, choose_release(repo, None))
 
-    def reformat_what_is_held(self):
+    def roll_back_and_reformat(self):
+        self.roll_back()
         for model in (model for model in MODELS if self.weights(model) in self.held):
             config = self.folder / model / "config.json"
             config.write_text(json.dumps(json.loads(config.read_text()), indent=self.random.randint(3, 99)))

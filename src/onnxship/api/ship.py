@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, overload
 
@@ -61,13 +61,14 @@ def ship(
 
     settings = Settings.parse({"source": source, **options})
     usual = settings.folder
-    with explained("choosing the release's folder"):
-        folder = settings.out or default_folder(usual.parent, settings.source)
-    settings = settings.model_copy(update={"out": folder})
-    with flow_process(settings.label, caller.environment) as (child, log):
+    place = (
+        nullcontext(usual) if settings.out else default_folder(Path("releases").resolve(), settings.source)
+    )
+    with place as folder, flow_process(settings.label, caller.environment) as (child, log):
+        settings = settings.model_copy(update={"out": folder.resolve()})
         _preflight(settings.model_copy(update={"force": False}), child, log)
         release = child.call("the flow", session.run_model, settings, caller.flow_run)
-    if folder != usual:
+    if settings.folder != usual:
         release.warnings.append(f"{usual} is another source's release, so this one is in {folder}.")
     return release
 

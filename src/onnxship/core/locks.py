@@ -4,6 +4,7 @@ import fcntl
 import time
 from collections.abc import Callable
 from itertools import count
+from pathlib import Path
 
 from onnxship.core import progress
 
@@ -28,4 +29,14 @@ def acquire(
                 progress.report(waiting)
             meanwhile()
             time.sleep(SECONDS_BETWEEN_TRIES)
+    return False
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a living process holds a lock on the file."""
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, FileNotFoundError) as error:
+        return isinstance(error, BlockingIOError)
     return False

@@ -4,7 +4,7 @@ import re
 
 # An interval, a shape, or an underscore inside a word has no effect, and is easier to read unescaped.
 HARMLESS = r"\[[\d .,%e+-]+\](?![(\[:])|(?<=[^\W_])_(?=[^\W_])"
-MARKUP = re.compile(rf"({HARMLESS})|[\\`*_<>|~$\[\]]|&(?=#?\w+;)|^#|^[+-](?= )")
+MARKUP = re.compile(rf"({HARMLESS})|[\\`*_<>|~$\[\]]|&(?=#?\w+;)|:(?=//)|(?<=www)\.|^#|^[+-](?= )")
 
 
 def as_text(text: object) -> str:

@@ -1,5 +1,6 @@
 """Bound what onnxship keeps in its home. All of it can be made again."""
 
+import logging
 import os
 import shutil
 import time
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 from pydantic import ByteSize, TypeAdapter
 
-from onnxship.core.errors import BadInput, explained
+from onnxship.core.errors import BadInput
 from onnxship.core.home import home
 from onnxship.core.store import INDEX, in_use
 
@@ -45,10 +46,13 @@ def bounded_store() -> Iterator[None]:
 
 
 def prune_if_free(most_bytes: int) -> None:
-    """If other runs use the store, this is left to the last of them."""
-    with explained("pruning the store"), in_use(alone=True, patience=0) as is_free:
-        if is_free:
-            _prune(most_bytes)
+    """If other runs use the store, this is left to the last of them. A failure is not the run's."""
+    try:
+        with in_use(alone=True, patience=0) as is_free:
+            if is_free:
+                _prune(most_bytes)
+    except OSError as error:
+        logging.getLogger("onnxship").warning("The store could not be pruned: %s", error)
 
 
 def prune(most_bytes: int) -> Pruned:

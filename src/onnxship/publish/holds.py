@@ -23,13 +23,16 @@ class Hold(BaseModel):
     """The tag of the release that was taken down."""
     ingredients: Ingredients
     """Nothing that has all of these is published."""
+    commit: str | None = None
+    """Where its test vectors are, should the tag be deleted."""
 
     @classmethod
-    def against(cls, release: str, bad: Ingredients, good: Ingredients) -> Hold:
+    def against(cls, release: str, commit: str | None, bad: Ingredients, good: Ingredients) -> Hold:
         """A bad checkpoint stays held whatever else changes. A good one is held only with what spoilt it."""
-        changed = differing(bad, good)
+        changed = differing(bad, good) or [name for name in bad if name not in CHECKPOINT]
         blamed = [] if set(changed) & set(CHECKPOINT) else changed
-        return cls(release=release, ingredients={name: bad.get(name, "") for name in (*CHECKPOINT, *blamed)})
+        held = {name: bad.get(name, "") for name in (*CHECKPOINT, *blamed)}
+        return cls(release=release, commit=commit, ingredients=held)
 
     def covers(self, ingredients: Ingredients) -> bool:
         return all(ingredients.get(name, "") == value for name, value in self.ingredients.items())
@@ -41,7 +44,9 @@ class Hold(BaseModel):
             return False
         ours = answers()
         try:
-            held = Tree(live.api, live.repo, live.api.model_info(live.repo, revision=self.release).sha)
+            held = Tree(
+                live.api, live.repo, live.api.model_info(live.repo, revision=self.commit or self.release).sha
+            )
         except RevisionNotFoundError:
             return False
         # Answers that the live release gives too are not what was wrong with the held one.

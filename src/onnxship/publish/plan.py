@@ -159,7 +159,7 @@ class _Planner:
         from huggingface_hub.errors import RevisionNotFoundError
 
         from onnxship.hub.tree import Tree
-        from onnxship.publish.mirror import mirror
+        from onnxship.publish.mirror import download_release, mirror
         from onnxship.publish.pull_requests import find_pull_request, proposed
 
         title = commit_title(self._checkpoint.source, self._wanted, self._settings)
@@ -172,7 +172,11 @@ class _Planner:
             return self._only_in_folder(reasons, warning)
         tree = Tree(live.api, live.repo, published.commit)
         if tree.manifest and mirror(tree, self._settings.folder):
-            return self._stands("unchanged", tree.manifest, published, warning)
+            refused = self._refused_today(tree.manifest, partial(download_release, tree))
+            warnings = [warning, *(refused.warnings if refused else ())]
+            if refused or tree.manifest.incomplete:
+                warnings.append("It should be built again: close its pull request, and pass --force.")
+            return self._stands("unchanged", tree.manifest, published, *warnings)
         return None
 
     def _only_in_folder(self, reasons: list[str], warning: str) -> ReleasePlan:

@@ -102,6 +102,10 @@ def _holds(live: Tree, old: Tree) -> Holds:
     good = ingredients_of(old.manifest)
     before = Holds.at(live)
     holds = before.without([hold for hold in before.holds if hold.covers(good)])
-    if live.manifest and (bad := ingredients_of(live.manifest)) != good:
-        holds.holds.append(Hold.against(tag_of(live), bad, good))
+    if live.manifest is None or tag_of(live) == tag_of(old):
+        return holds
+    # With the same ingredients, a night replaces only a release that is incomplete or from another gate.
+    bad = ingredients_of(live.manifest)
+    if bad != good or old.manifest.incomplete or old.manifest.gate != live.manifest.gate:
+        holds.holds.append(Hold.against(tag_of(live), live.commit, bad, good))
     return holds

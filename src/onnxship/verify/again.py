@@ -3,8 +3,11 @@
 The findings are kept beside the store and not in it, so that pruning never causes another export.
 """
 
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
+from onnxship.core.errors import tolerated
 from onnxship.core.hashing import hash_value
 from onnxship.core.home import home
 from onnxship.core.integrity import fixed_files
@@ -27,21 +30,29 @@ def known_faults(manifest: Manifest) -> list[str] | None:
 
 def find_faults(manifest: Manifest, copy: Path, exported: Export, settings: VerifySettings) -> list[str]:
     """`copy` is a scratch folder with the release, since the gate deletes what fails."""
-    from onnxship.verify.verifier import Verifier
-
-    released = [verdict for verdict in manifest.verdicts if verdict.released]
-    if {verdict.graph for verdict in released} != {graph.name for graph in exported.graphs}:
-        faults = ["it has other graphs"]
-    else:
-        verifier = Verifier(exported, copy, settings, stage=lambda candidate: None)
-        verdicts = (
-            verifier.verdict(Candidate(graph=it.graph, variant=it.variant), [it.variant]) for it in released
-        )
-        faults = [f"{verdict.file}: {verdict.reason}" for verdict in verdicts if verdict.reason]
+    with tolerated("Judging the last release") as outcome:
+        faults = list(islice(_faults(manifest, copy, exported, settings), 1))
+    if outcome.error:
+        faults = [f"its files do not run on today's cases: {outcome.cause}"]
     (aside := copy / "faults.txt").write_text("\n".join(faults), encoding="utf-8")
     _record(manifest).parent.mkdir(exist_ok=True)
     aside.replace(_record(manifest))
     return faults
+
+
+def _faults(manifest: Manifest, copy: Path, exported: Export, settings: VerifySettings) -> Iterator[str]:
+    """Only the first is to be trusted, since the later files may need the one that failed."""
+    from onnxship.verify.verifier import Verifier
+
+    if [graph.name for graph in manifest.graphs] != [graph.name for graph in exported.graphs]:
+        yield "it has other graphs"
+    verifier = Verifier(exported, copy, settings, stage=lambda candidate: None)
+    for graph in (graph for graph in manifest.graphs if not graph.variants[0].released):
+        verifier.take_as_released(graph.name, [it.file for it in graph.variants if it.released])
+    for was in (verdict for verdict in manifest.verdicts if verdict.released):
+        now = verifier.verdict(Candidate(graph=was.graph, variant=was.variant), [was.variant])
+        if now.reason:
+            yield f"{now.file}: {now.reason}"
 
 
 def _record(manifest: Manifest) -> Path:

@@ -40,6 +40,10 @@ class Verifier:
         self._findings: dict[tuple[str, ...], Finding] = {}
         self.changes: dict[str, list[Change]] = {}
 
+    def take_as_released(self, graph: str, files: list[str]) -> None:
+        """For a release without fp32 files, whose other graphs cannot fall back on those."""
+        self._released[graph] += files
+
     def verdict(self, candidate: Candidate, wanted: Collection[str]) -> Verdict:
         """The verdict on the search's first choice or, if that misses, on its second."""
         first = self._verdict(candidate, wanted)

@@ -4,6 +4,7 @@ The `datasets` library reads these layouts too, but is not a dependency.
 """
 
 import os
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -48,23 +49,28 @@ def read_folder(folder: Path, reading: Reading) -> Iterator[Row]:
 def _split(folder: Path, subfolders: list[str]) -> str | None:
     """The subfolder to verify on, or None if the subfolders are not splits."""
     known = [name for name in subfolders if split_in(name)]
-    if subfolders and (len(known) == len(subfolders) or (folder / "dataset_dict.json").is_file()):
+    exact = [name for name in known if name.lower() == split_in(name)]
+    # One such name alone may be a class: a train is also a vehicle, and so is a freight train.
+    are_several = len(set(map(split_in, known))) > 1
+    if subfolders and (
+        subfolders == (known if are_several else exact) or (folder / "dataset_dict.json").is_file()
+    ):
         return choose_split(folder, subfolders)
-    # One such name alone may be a class: a train is also a vehicle. So may a bullet train and a test tube.
-    if sum(name.lower() == split_in(name) for name in known) > 1:
+    nested = [name for name in known if any(entry.is_dir() for entry in _entries(folder / name))]
+    if are_several and max(len(exact), len(nested)) > 1:
         raise unclear_split(folder, subfolders)
     return None
 
 
 def _shards(folder: Path, reading: Reading) -> list[Path]:
-    suffixes = MEDIA.get(reading.main_input, set())
-    if any(_is_among(path, suffixes) for path in _files(folder)):
-        return []
-    if not (by_split := shards_by_split(folder, _files(folder))):
+    """Among pictures or clips, only shards that are named for a split are the data."""
+    by_split, suffixes = shards_by_split(folder, _files(folder)), MEDIA.get(reading.main_input, set())
+    is_named = any(map(split_in, by_split))
+    if not by_split or (not is_named and any(_is_among(path, suffixes) for path in _files(folder))):
         return []
     chosen = choose_split(folder, by_split)
-    if split := split_in(chosen):
-        reading.note(f"The data's '{split}' split was used.")
+    if is_named:
+        reading.note(f"The data's '{split_in(chosen)}' split was used.")
     return by_split[chosen]
 
 
@@ -97,11 +103,11 @@ def _media(folder: Path, subfolders: list[str], reading: Reading) -> Iterator[Ro
 
 def _doubt(folder: Path, names: list[str]) -> str | None:
     """Subfolders that hold folders of the same names may be splits or sources, with the classes below."""
-    inner = [{entry.name for entry in _entries(folder / name) if entry.is_dir()} for name in names]
-    if len(inner) < 2 or len(shared := sorted(set.intersection(*inner))) < 2:
+    inner = Counter(entry.name for name in names for entry in _entries(folder / name) if entry.is_dir())
+    if len(shared := sorted(name for name, count in inner.items() if count > 1)) < 2:
         return None
     return (
-        f"The folders {', '.join(names[:5])} in {folder} are not the model's classes, and each holds "
+        f"The folders {', '.join(names[:5])} in {folder} are not the model's classes, and several hold "
         f"{', '.join(shared[:5])}. If those are the classes, give --data one of the folders."
     )
 

@@ -23,6 +23,7 @@ def split_in(name: str) -> str | None:
 def choose_split(folder: Path, names: Collection[str]) -> str:
     """The only name, or else the only one that stands for the most preferred split."""
     best = next((own for split in SPLITS if (own := [it for it in names if split_in(it) == split])), [])
+    best = [name for name in best if name.lower() == split_in(name)] or best
     # A split with a name that we do not know, such as holdout, is a better test than the training rows.
     is_doubtful = best and split_in(best[0]) in TRAINING
     if len(names) > 1 and (len(best) != 1 or is_doubtful):

@@ -3,11 +3,12 @@
 import csv
 import io
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import openpyxl
+from openpyxl.utils.escape import unescape
 
 from onnxship.core.errors import BadInput, first_line
 from onnxship.data import limits
@@ -45,13 +46,21 @@ def _sheets(path: Path) -> Iterator[tuple[str, TextFile]]:
             if sheet.sheet_state != "visible":
                 continue
             sheet.reset_dimensions()  # Some programs write wrong ones.
-            writer, widest = csv.writer(text := io.StringIO()), 0
-            for cells in sheet.iter_rows(values_only=True):
-                widest = max(widest, len(cells))  # A row ends with its last filled cell.
-                writer.writerow([*cells, *[None] * (widest - len(cells))])
-                if text.tell() > limits.WORKBOOK_BYTES:  # Any number of cells can share one long text.
-                    raise _too_large(path)
-            yield sheet.title, TextFile(path, "utf-8", ".csv", partial(io.BytesIO, text.getvalue().encode()))
+            saved = _as_csv(sheet.iter_rows(values_only=True), path)
+            yield sheet.title, TextFile(path, "utf-8", ".csv", partial(io.BytesIO, saved))
+
+
+def _as_csv(sheet: Iterable[Sequence[object]], path: Path) -> bytes:
+    """Any number of cells can share one long text, or be left out, so the file's size does not bound this."""
+    rows, widest, length = [], 0, 0
+    for cells in sheet:
+        rows.append([unescape(cell) if isinstance(cell, str) else cell for cell in cells])
+        widest, length = max(widest, len(cells)), length + sum(len(str(cell)) for cell in cells)
+        if max(length, widest * len(rows)) > limits.WORKBOOK_BYTES:
+            raise _too_large(path)
+    # A row ends with its last filled cell.
+    csv.writer(text := io.StringIO()).writerows([*row, *[None] * (widest - len(row))] for row in rows)
+    return text.getvalue().encode()
 
 
 def _too_large(path: Path) -> BadInput:
