@@ -20,7 +20,7 @@ from prefect.events.schemas.automations import AutomationCore
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
-from prefect.states import Crashed
+from prefect.states import Cancelled, Crashed
 
 from onnxship.core.home import home
 from onnxship.core.locks import is_locked
@@ -77,7 +77,10 @@ def _end(client: SyncPrefectClient, run: UUID) -> None:
     tasks = TaskRunFilter.model_validate({"flow_run_id": {"any_": [run]}, "state": UNDER_WAY})
     for task in client.read_task_runs(task_run_filter=tasks):
         client.set_task_run_state(task.id, crashed, force=True)
-    if not ((state := client.read_flow_run(run).state) and (state.is_final() or state.is_scheduled())):
+    state = client.read_flow_run(run).state_type
+    if state == StateType.CANCELLING:
+        client.set_flow_run_state(run, Cancelled(message="The work was stopped."), force=True)
+    elif state in (StateType.PENDING, StateType.RUNNING):
         client.set_flow_run_state(run, crashed, force=True)
 
 

@@ -56,7 +56,9 @@ def serve(catalog: Path | None, port: int) -> None:
 
 @click.command()
 @click.option(
-    "--keep", metavar="SIZE", help="How large the store may stay. Default: ONNXSHIP_STORE_LIMIT, or 20GB."
+    "--keep",
+    metavar="SIZE",
+    help="How large the store may stay, in place of ONNXSHIP_STORE_LIMIT. Default: 20GB.",
 )
 def prune(keep: str | None) -> None:
     """Delete the store's least recently used entries, and logs older than 30 days."""
