@@ -21,7 +21,13 @@ class Server:
     url: str
 
     def post(self, route, **body):
-        return httpx.post(f"{self.url}/{route}", json=body, timeout=30).raise_for_status().json()
+        """A 503 means that SQLite is busy, and Prefect's own client tries again too."""
+
+        def answer():
+            response = httpx.post(f"{self.url}/{route}", json=body, timeout=30)
+            return response.status_code != 503 and response
+
+        return wait_for(answer).raise_for_status().json()
 
     def get(self, route):
         return httpx.get(f"{self.url}/{route}", timeout=30).raise_for_status().json()
