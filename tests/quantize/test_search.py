@@ -135,6 +135,13 @@ def test_q4_raises_blocks_only_as_far_as_it_stays_small(search):
     assert refused[1].reason and fits[2] < refused[2] <= weight_bytes(stack()) / 5
 
 
+def test_a_q4_file_near_its_limit_has_a_second_choice(search):
+    loss = 1 - search(stack(gain=1), "q4")[1].figures[0].value
+    tried = search(stack(gain=1), "q4", budget={"cosine": 1 - 1.3 * loss, "worst_cosine": 0})[0].search.trials
+    assert tried[0].chosen and tried[0].budget_used <= 1
+    assert [trial.second_choice for trial in tried if "higher precision" in trial.name].count(True) == 1
+
+
 def test_compensated_rounding_is_not_scored_on_the_rows_that_it_was_fitted_to(search):
     """Two rows calibrate, which are so few that the rounding can all but cancel on them."""
     recipe, finding, _ = search(stack(gain=1), "q4", tuning=4)

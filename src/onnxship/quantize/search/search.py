@@ -87,12 +87,13 @@ class RecipeSearch:
             tried.append(self._rounded_like(tried[0], recipe))
         if self._first_choice() is None:
             most_faithful = self._rounded_best(min(tried, key=lambda attempt: attempt.used))
-            self._mix(most_faithful, FLOAT, LARGEST_INT8 * trials.quantizer.float_bytes)
+            if most_faithful.used > 1:
+                self._mix(most_faithful, FLOAT, LARGEST_INT8 * trials.quantizer.float_bytes)
         elif fast := [it for it in tried if it.plan.multiplies and 1 < it.used < math.inf]:
             # The fast recipe that misses by least has the fewest sensitive blocks.
             base = self._rounded_best(min(fast, key=lambda it: it.used * trials.timed(it) ** 4))
             safe = tried[-1] if tried[-1].used <= 1 else None
-            if safe is None or trials.timed(safe) > WORTH_MIXING * trials.timed(base):
+            if base.used > 1 and (safe is None or trials.timed(safe) > WORTH_MIXING * trials.timed(base)):
                 self._mix(base, safe.plan if safe and not safe.plan.multiplies else WEIGHT_ONLY)
         # A first choice near its limit can miss by chance, and the second should then be nearly as fast.
         for recipe in slower[len(tried) - 1 :]:
@@ -102,8 +103,7 @@ class RecipeSearch:
     def _four_bit(self) -> None:
         trials, whole = self._trials, self._trials.quantizer.float_bytes
         (base,) = self._start_from([FOUR_BIT])
-        if trials.rows:
-            trials.scored(base)
+        if trials.rows and trials.scored(base).most > ROOMY:
             most = LARGEST_Q4 * whole if base.size < LARGEST_Q4 * whole else base.size + ROOM_FOR_Q4 * whole
             self._mix(base, starting_plans.EIGHT_BIT if self._allows_blocks_8 else WEIGHT_ONLY, most)
 
@@ -143,8 +143,7 @@ class RecipeSearch:
         return twin
 
     def _mix(self, base: Attempt, toward: Plan, most_bytes: float | None = None) -> None:
-        if base.used <= 1:
-            return
+        """Plans between the two: one that is safe, and one that is safer than the first choice."""
         mixed = MixedPrecision(self._trials, base, toward, most_bytes=most_bytes)
         self._sensitivities = mixed.ranked
         mixed.narrow_to(1)
@@ -163,7 +162,13 @@ class RecipeSearch:
 
     def _safer_than(self, first: Attempt) -> list[Attempt]:
         """Those with clearly less error, unless they are also further over the budget."""
-        return [it for it in self._scored if it.error < SAFER * first.error and it.used <= max(first.used, 1)]
+        return [
+            it
+            for it in self._scored
+            # Mixed precision only takes error away, so there the smaller use of the budget is no chance.
+            if (it.error < SAFER * first.error or (it.plan.overrides and it.used < SAFER * first.used))
+            and it.used <= max(first.used, 1)
+        ]
 
     @property
     def _scored(self) -> list[Attempt]:
