@@ -157,8 +157,11 @@ class RecipeSearch:
         """The best that is safe and clearly safer, or else the most faithful, which weight-only mostly is."""
         if safer := self._safer_than(first):
             return self._best([it for it in safer if it.used <= 1]) or min(safer, key=lambda it: it.error)
-        weight_only = (it for it in self._recipes if it.plan.name == WEIGHT_ONLY.name and not it.forecast)
-        return next(weight_only, None) if first.plan.multiplies else None
+        unscored = [attempt for attempt in self._trials.attempts if not attempt.forecast]
+        if first.plan.multiplies:
+            return next((it for it in unscored if it.plan.name == WEIGHT_ONLY.name), None)
+        # Time ran out before this plan was scored, but it has more blocks at a higher precision.
+        return next((it for it in unscored if len(it.plan.overrides) > len(first.plan.overrides)), None)
 
     def _safer_than(self, first: Attempt) -> list[Attempt]:
         """Those with clearly less error, unless they are also further over the budget."""
