@@ -77,6 +77,7 @@ class Trials:
         self._runner, self._limit = settings.runners[0], settings.search_seconds
         self._started = time.monotonic(), time.process_time()
         self.rows = split_tuning(self.cases.paths("tuning"))[1]
+        self.held_out = len(self.cases.paths("held-out"))
         self.attempts: list[Attempt] = []
         timed = [read_case(path).inputs for path in self.cases.paths(*TIMED)]
         self._stopwatch = Stopwatch(timed, self._runner.work_seconds, self.check_time)
@@ -121,11 +122,11 @@ class Trials:
 
     def scored(self, attempt: Attempt) -> Forecast:
         if attempt.forecast is None:
-            graph, held_out = self.graph, len(self.cases.paths("held-out"))
+            graph = self.graph
             cases = self._read([*self.rows, *self.cases.paths("tuning-batch", "tuning-long", "tuning-probe")])
             with _ruled_out_on_failure(attempt):
                 model = graph.answering(self._runner.open(self._saved(attempt.plan)))
-                told = forecast(model, cases, graph.measure, self._budget, held_out)
+                told = forecast(model, cases, graph.measure, self._budget, self.held_out)
                 share = graph.pipeline.budget_share(graph.name)
                 attempt.forecast = replace(told, least=told.least / share, most=told.most / share)
         return attempt.forecast or UNUSABLE
