@@ -38,7 +38,7 @@ MODELS = {
     "distilbert": Model(DISTILBERT, "sst2/dev.jsonl"),
     "minilm": Model("sentence-transformers/all-MiniLM-L6-v2", "stsb/test.jsonl"),
     "ner": Model("dslim/bert-base-NER", "ner/wikigold.jsonl"),
-    "modernbert": Model("answerdotai/ModernBERT-base", "sst2/dev.jsonl", options={"max_length": 512}),
+    "modernbert": Model("answerdotai/ModernBERT-base", "text/wikitext2.jsonl", options={"max_length": 64}),
     "smollm": Model("HuggingFaceTB/SmolLM2-135M-Instruct", "text/wikitext2.jsonl", sizes=(60,) * 5),
 }
 

@@ -54,6 +54,20 @@ def stack(gain=300):
     )
 
 
+def one_large_token(size):
+    text = """(float[N, 64] x) => (float[N, 64] y) {
+        a = Mul(x, gain) b = MatMul(a, first) c = MatMul(b, second) y = Div(c, gain)
+    }"""
+    gain = np.array([size, *[1] * 7], np.float32)[:, None]
+    return graph(text, gain=gain, first=normal(64, 64), second=normal(64, 64, seed=1))
+
+
+def choices(recipe):
+    tried = recipe.search.trials
+    (first,), (second,) = ([it for it in tried if getattr(it, role)] for role in ("chosen", "second_choice"))
+    return first, second
+
+
 @pytest.fixture
 def search(tmp_path):
     def run(model, variant="int8", tuning=16, passes=(), shape=(8, 64), **options):
@@ -92,11 +106,7 @@ def test_only_the_block_that_does_the_harm_is_raised(search):
 
 
 def test_scales_for_each_token_serve_where_too_many_blocks_would_have_to_be_raised(search):
-    text = """(float[N, 64] x) => (float[N, 64] y) {
-        a = Mul(x, gain) b = MatMul(a, first) c = MatMul(b, second) y = Div(c, gain)
-    }"""
-    gain = np.array([300, *[1] * 7], np.float32)[:, None]
-    recipe, finding, _ = search(graph(text, gain=gain, first=normal(64, 64), second=normal(64, 64, seed=1)))
+    recipe, finding, _ = search(one_large_token(300))
     assert (recipe.name, recipe.raised, finding.reason) == ("outlier-aware", {}, None)
 
 
@@ -254,24 +264,37 @@ def test_every_candidate_is_scored_on_the_same_rows(search):
 
 
 def test_the_second_choice_is_safer_than_the_first(search):
-    tried = search(stack(gain=25))[0].search.trials
-    (first,), (second,) = ([it for it in tried if getattr(it, role)] for role in ("chosen", "second_choice"))
+    first, second = choices(search(stack(gain=25))[0])
     assert second.budget_used < first.budget_used <= 1
 
 
-def test_a_first_choice_near_its_limit_has_a_second_that_is_nearly_as_fast(search):
-    text = """(float[N, 64] x) => (float[N, 64] y) {
-        a = Mul(x, gain) b = MatMul(a, first) c = MatMul(b, second) y = Div(c, gain)
-    }"""
-    gain = np.array([8, *[1] * 7], np.float32)[:, None]
-    model = graph(text, gain=gain, first=normal(64, 64), second=normal(64, 64, seed=1))
-    loss = 1 - search(model)[1].figures[0].value
+def test_a_first_choice_near_its_limit_has_a_second_that_is_nearly_as_fast(search, monkeypatch):
+    monkeypatch.setattr("onnxship.quantize.search.search.FEW_ROWS", 0)
+    loss = 1 - search(one_large_token(8))[1].figures[0].value
 
-    tried = search(model, budget={"cosine": 1 - 1.6 * loss})[0].search.trials
+    first, second = choices(search(one_large_token(8), budget={"cosine": 1 - 1.6 * loss})[0])
 
-    (first,), (second,) = ([it for it in tried if getattr(it, role)] for role in ("chosen", "second_choice"))
     assert first.name.startswith("dynamic") and 0.5 < first.budget_used <= 1
     assert second.name.startswith("outlier-aware")
+
+
+def test_on_few_rows_even_a_first_choice_with_room_has_a_fast_second(search):
+    first, second = choices(search(one_large_token(8), budget={"cosine": 0.9, "worst_cosine": 0.5})[0])
+    assert (first.name, second.name) == ("dynamic", "outlier-aware") and first.budget_used < 0.5
+
+
+def test_a_recipe_that_only_may_pass_gives_way_to_a_safe_one_that_is_as_fast(search, monkeypatch):
+    def timed(self, attempt):
+        attempt.seconds = {"dynamic": 1, "outlier-aware": 1.03}.get(attempt.plan.name, 2)
+        return attempt.seconds
+
+    monkeypatch.setattr("onnxship.quantize.search.trials.Trials.timed", timed)
+    dynamic = search(one_large_token(8), budget={"cosine": 0.995, "worst_cosine": 0})[0].search.trials[0]
+    barely = {"cosine": 1 - 1.01 * (1 - dynamic.figure.value), "worst_cosine": 0}
+
+    recipe = search(one_large_token(8), budget=barely)[0]
+
+    assert recipe.name == "outlier-aware" and 1 < recipe.search.trials[0].budget_used < 1.3
 
 
 def test_a_block_at_higher_precision_leaves_the_others_in_integers(search, tmp_path):

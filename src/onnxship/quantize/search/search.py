@@ -13,7 +13,7 @@ from onnxship.quantize.record import QuantizeSettings
 from onnxship.quantize.search import starting_plans
 from onnxship.quantize.search.mixed_precision import MixedPrecision
 from onnxship.quantize.search.starting_plans import FLOAT, FOUR_BIT, WEIGHT_ONLY
-from onnxship.quantize.search.trials import NEVER, Attempt, OutOfTime, Trials
+from onnxship.quantize.search.trials import Attempt, OutOfTime, Trials
 from onnxship.runtimes.versions import EIGHT_BIT_BLOCKS
 
 # Timings move by a per cent or two, which must not decide anything.
@@ -93,7 +93,7 @@ class RecipeSearch:
                 self._mix(most_faithful, FLOAT, LARGEST_INT8 * trials.quantizer.float_bytes)
         elif fast := [it for it in tried if it.plan.multiplies and 1 < it.used < math.inf]:
             # The fast recipe that misses by least has the fewest sensitive blocks.
-            base = self._rounded_best(min(fast, key=lambda it: it.used * trials.timed(it) ** 4))
+            base = self._rounded_best(min(fast, key=lambda it: it.cost))
             safe = tried[-1] if tried[-1].used <= 1 else None
             if base.used > 1 and (safe is None or trials.timed(safe) > WORTH_MIXING * trials.timed(base)):
                 self._mix(base, safe.plan if safe and not safe.plan.multiplies else WEIGHT_ONLY)
@@ -193,15 +193,15 @@ class RecipeSearch:
         return next(iter(self._by_speed(attempts)), None)
 
     def _by_speed(self, attempts: list[Attempt]) -> list[Attempt]:
-        """Of those that are about as fast, the likeliest recipe with the fewest changes comes first."""
+        """Of those that are about as fast, a safe one comes first, then the likeliest and least changed."""
         recipes = [recipe.plan.kinds for recipe in self._recipes]
         left = sorted(
-            attempts, key=lambda it: (recipes.index(it.plan.kinds), len(it.plan.overrides), it.error)
+            attempts, key=lambda it: (it.risk, recipes.index(it.plan.kinds), len(it.plan.overrides), it.error)
         )
         ordered = []
         while left:
-            slowest = CLEARLY_FASTER * min(it.seconds or NEVER for it in left)
-            ordered.append(next(it for it in left if (it.seconds or NEVER) <= slowest))
+            slowest = CLEARLY_FASTER * min(it.cost for it in left)
+            ordered.append(next(it for it in left if it.cost <= slowest))
             left.remove(ordered[-1])
         return ordered
 

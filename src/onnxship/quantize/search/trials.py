@@ -66,6 +66,16 @@ class Attempt:
     def error(self) -> float:
         return (self.forecast or UNUSABLE).error
 
+    @property
+    def risk(self) -> float:
+        """How many budgets it may need, and at least one. Nothing speaks against it until it is scored."""
+        return max(self.used, 1) if self.forecast else 1
+
+    @property
+    def cost(self) -> float:
+        """Its time, weighted by its risk: one that may need two budgets counts as a fifth slower."""
+        return (self.seconds or NEVER) * self.risk**0.25
+
 
 class Trials:
     """Every candidate is scored on the same cases, none of which it was calibrated on."""
