@@ -24,7 +24,7 @@ from onnxship.quantize.record import QuantizeSettings
 from onnxship.quantize.search.forecast import forecast
 from onnxship.quantize.search.starting_plans import INT8, renamed
 from onnxship.quantize.search.stopwatch import Stopwatch
-from onnxship.quantize.search.trials import SearchedGraph
+from onnxship.quantize.search.trials import OutOfTime, SearchedGraph
 from onnxship.runtimes.onnx_runtime import Session
 from onnxship.settings import Settings
 from support import checkpoints
@@ -137,6 +137,15 @@ def test_a_pass_is_kept_only_if_it_is_faster(search):
 def test_with_no_time_the_safest_recipe_is_given(search):
     recipe, finding, _ = search(stack(), search_seconds=0)
     assert (recipe.name, recipe.search.timed_out, finding.reason) == ("weight-only", True, None)
+
+
+def test_a_search_that_runs_out_of_time_still_reports_the_speeds_that_it_measured(search, monkeypatch):
+    def out_of_time(*arguments, **options):
+        raise OutOfTime
+
+    monkeypatch.setattr("onnxship.quantize.search.search.MixedPrecision", out_of_time)
+    record = search(stack())[0].search
+    assert record.timed_out and record.trials[0].speedup == 2
 
 
 def test_q4_raises_blocks_only_as_far_as_it_stays_small(search):

@@ -47,13 +47,13 @@ class RecipeSearch:
         self._pass_speedups: dict[str, float] = {}
         self._sensitivities: list[Sensitivity] = []
         self._recipes: list[Attempt] = []
+        self._fp32 = Attempt(FLOAT, "fp32", 0)
 
     def run(self) -> Choice:
-        trials, timed_out, fp32 = self._trials, True, None
+        trials, timed_out = self._trials, True
         try:
             {"optimized": self._float, "int8": self._int8, "q4": self._four_bit}[self._variant]()
             timed_out = False
-            fp32 = trials.timed(Attempt(FLOAT, "fp32", 0))
         except OutOfTime:
             pass
         trials.quantizer.check_time = lambda: None
@@ -63,7 +63,7 @@ class RecipeSearch:
         record = Search(
             seconds=round(trials.seconds, 1),
             timed_out=timed_out,
-            trials=[_record(attempt, fp32, first, second) for attempt in shown],
+            trials=[_record(attempt, self._fp32.seconds, first, second) for attempt in shown],
             pass_speedups=self._pass_speedups,
             sensitivities=self._sensitivities,
         )
@@ -116,7 +116,7 @@ class RecipeSearch:
             self._mix(base, starting_plans.EIGHT_BIT if self._allows_blocks_8 else WEIGHT_ONLY, most)
 
     def _start_from(self, plans: list[Plan]) -> list[Attempt]:
-        """Keep each exact pass only if the first plan is slower without it. Then time the plans."""
+        """Keep each exact pass only if the first plan is slower without it. Then time the plans, and fp32."""
         trials = self._trials
         for name in self._passes:
             others = tuple(other for other in self._passes if other != name)
@@ -130,6 +130,7 @@ class RecipeSearch:
         for plan in plans:
             self._recipes.append(trials.attempt(replace(plan, passes=self._passes)))
             trials.timed(self._recipes[-1])
+        trials.timed(self._fp32)
         return self._recipes
 
     def _rounded_best(self, recipe: Attempt) -> Attempt:
