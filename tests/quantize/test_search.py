@@ -148,6 +148,16 @@ def test_a_search_that_runs_out_of_time_still_reports_the_speeds_that_it_measure
     assert record.timed_out and record.trials[0].speedup == 2
 
 
+def test_a_recipe_known_to_miss_is_no_second_choice_to_an_untried_one(search, monkeypatch):
+    def out_of_time(*arguments):
+        raise OutOfTime
+
+    monkeypatch.setattr("onnxship.quantize.search.search.RecipeSearch._rounded_like", out_of_time)
+    recipe = search(stack())[0]
+    assert recipe.name == "weight-only" and recipe.search.trials[0].budget_used > 1
+    assert not any(trial.second_choice for trial in recipe.search.trials)
+
+
 def test_q4_raises_blocks_only_as_far_as_it_stays_small(search):
     fits, refused = (search(stack(gain=1), "q4", budget={"cosine": cosine}) for cosine in (0.97, 0.9999))
     assert fits[1].reason is None and not fits[0].raised

@@ -42,9 +42,11 @@ class Batches:
 
     def _probes(self) -> Iterator[Batch]:
         samples, lengths = self._selection.held_out, self._task.lengths
-        yield self._as_row("shortest", self._of_length(lengths.shortest))
+        if self._reaches_the_model(lengths.shortest):
+            yield self._as_row("shortest", self._of_length(lengths.shortest))
         yield from self._timed()
-        yield self._as_row("longest", self._of_length(lengths.longest))
+        if self._reaches_the_model(lengths.longest):
+            yield self._as_row("longest", self._of_length(lengths.longest))
         for start in range(0, 0 if self._static else min(len(samples), 2 * RAGGED_BATCHES), 2):
             short = self._task.of_length(samples[start:], lengths.traced[1] + start % 4 // 2)
             yield self._batch("ragged", [samples[start], short, samples[(start + 1) % len(samples)]])
@@ -53,7 +55,7 @@ class Batches:
         """A recipe that has seen only short texts fits those, and can be far worse on long ones."""
         task, lengths = self._task, self._task.lengths
         calibrating, scored = split_tuning(self._selection.tuning)
-        if scored:
+        if scored and self._reaches_the_model(lengths.shortest):
             yield self._as_row("tuning-probe", task.of_length(scored[::-1], lengths.shortest))
         if calibrating and task.modality == "text":
             yield self._batch("calibration", [task.of_length(calibrating, lengths.longest)])
@@ -122,6 +124,16 @@ class Batches:
             rounded = {name: a.round(3) if a.dtype.kind == "f" else a for name, a in encoded.tensors.items()}
             real = partial(task.real_positions, encoded)
             yield Batch("vector", rounded, sample.where, real=real, raw=raw_texts(sample), optional=True)
+
+    def _reaches_the_model(self, length: int) -> bool:
+        """A processor that gives all pictures one size turns a small one into a blurred one: no new shape."""
+        if self._task.modality != "image":
+            return True
+        own, typical = (
+            [tensor.shape for tensor in self._encode([self._of_length(it)]).tensors.values()]
+            for it in (length, self._task.lengths.typical)
+        )
+        return own != typical
 
     def _of_length(self, length: int) -> Sample[Any]:
         return self._task.of_length(self._selection.held_out, length)

@@ -176,7 +176,7 @@ class RecipeSearch:
         """Those with clearly less error, unless they are also further over the budget."""
         return [
             it
-            for it in self._scored
+            for it in (self._scored if first.forecast else ())
             # Mixed precision only takes error away, so there the smaller use of the budget is no chance.
             if (it.error < SAFER * first.error or (it.plan.overrides and it.used < SAFER * first.used))
             and it.used <= max(first.used, 1)
