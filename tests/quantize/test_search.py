@@ -62,6 +62,10 @@ def one_large_token(size):
     return graph(text, gain=gain, first=normal(64, 64), second=normal(64, 64, seed=1))
 
 
+def out_of_time(*arguments, **options):
+    raise OutOfTime
+
+
 def choices(recipe):
     tried = recipe.search.trials
     (first,), (second,) = ([it for it in tried if getattr(it, role)] for role in ("chosen", "second_choice"))
@@ -140,22 +144,28 @@ def test_with_no_time_the_safest_recipe_is_given(search):
 
 
 def test_a_search_that_runs_out_of_time_still_reports_the_speeds_that_it_measured(search, monkeypatch):
-    def out_of_time(*arguments, **options):
-        raise OutOfTime
-
     monkeypatch.setattr("onnxship.quantize.search.search.MixedPrecision", out_of_time)
     record = search(stack())[0].search
     assert record.timed_out and record.trials[0].speedup == 2
 
 
 def test_a_recipe_known_to_miss_is_no_second_choice_to_an_untried_one(search, monkeypatch):
-    def out_of_time(*arguments):
-        raise OutOfTime
-
     monkeypatch.setattr("onnxship.quantize.search.search.RecipeSearch._rounded_like", out_of_time)
     recipe = search(stack())[0]
     assert recipe.name == "weight-only" and recipe.search.trials[0].budget_used > 1
     assert not any(trial.second_choice for trial in recipe.search.trials)
+
+
+@pytest.mark.parametrize(("words", "count"), [(64, 1), (2048, 0)], ids=["fits", "too large"])
+def test_out_of_time_q4_has_its_tied_head_in_8_bits_as_second_choice(words, count, search, monkeypatch):
+    text = """(float[N, 64] x) => (float[N, W] y) {
+        ids = ArgMax<axis=1, keepdims=0>(x) e = Gather(w, ids) a = MatMul(e, up) b = MatMul(a, down)
+        t = Transpose(w) y = MatMul(b, t)
+    }"""
+    monkeypatch.setattr("onnxship.quantize.search.search.MixedPrecision", out_of_time)
+    model = graph(text, w=normal(words, 64), up=normal(64, 256), down=normal(256, 64))
+    record = search(model, "q4", budget={"cosine": 0.9999})[0].search
+    assert record.timed_out and sum(trial.second_choice for trial in record.trials) == count
 
 
 def test_q4_raises_blocks_only_as_far_as_it_stays_small(search):

@@ -111,9 +111,15 @@ class RecipeSearch:
     def _four_bit(self) -> None:
         trials, whole = self._trials, self._trials.quantizer.float_bytes
         (base,) = self._start_from([FOUR_BIT])
+        toward = starting_plans.EIGHT_BIT if self._allows_blocks_8 else WEIGHT_ONLY
+        most = LARGEST_Q4 * whole if base.size < LARGEST_Q4 * whole else base.size + ROOM_FOR_Q4 * whole
+        # The second choice if time runs out. GPTQ cannot help a tied head, whose errors reach the output.
+        if tied := {it.name: toward.of(it) for it in trials.quantizer.blocks.values() if it.is_tied}:
+            fallback = trials.attempt(base.plan.overriding(tied))
+            if fallback.size > most:
+                trials.attempts.remove(fallback)
         if trials.rows and trials.scored(base).most > ROOMY:
-            most = LARGEST_Q4 * whole if base.size < LARGEST_Q4 * whole else base.size + ROOM_FOR_Q4 * whole
-            self._mix(base, starting_plans.EIGHT_BIT if self._allows_blocks_8 else WEIGHT_ONLY, most)
+            self._mix(base, toward, most)
 
     def _start_from(self, plans: list[Plan]) -> list[Attempt]:
         """Keep each exact pass only if the first plan is slower without it. Then time the plans, and fp32."""
@@ -170,7 +176,7 @@ class RecipeSearch:
         if first.plan.multiplies:
             return next((it for it in unscored if it.plan.name == WEIGHT_ONLY.name), None)
         # Time ran out before this plan was scored, but it has more blocks at a higher precision.
-        return next((it for it in unscored if len(it.plan.overrides) > len(first.plan.overrides)), None)
+        return next((it for it in unscored[::-1] if len(it.plan.overrides) > len(first.plan.overrides)), None)
 
     def _safer_than(self, first: Attempt) -> list[Attempt]:
         """Those with clearly less error, unless they are also further over the budget."""
