@@ -172,11 +172,12 @@ class RecipeSearch:
         """The best that is safe and clearly safer, or else the most faithful, which weight-only mostly is."""
         if safer := self._safer_than(first):
             return self._best([it for it in safer if it.used <= 1]) or min(safer, key=lambda it: it.error)
-        unscored = [attempt for attempt in self._trials.attempts if not attempt.forecast]
+        others = [it for it in self._trials.attempts if it is not first and it.risk <= first.risk]
         if first.plan.multiplies:
-            return next((it for it in unscored if it.plan.name == WEIGHT_ONLY.name), None)
+            return next((it for it in others if it.plan.name == WEIGHT_ONLY.name), None)
         # Time ran out before this plan was scored, but it has more blocks at a higher precision.
-        return next((it for it in unscored[::-1] if len(it.plan.overrides) > len(first.plan.overrides)), None)
+        unscored = [it for it in reversed(others) if not it.forecast]
+        return next((it for it in unscored if len(it.plan.overrides) > len(first.plan.overrides)), None)
 
     def _safer_than(self, first: Attempt) -> list[Attempt]:
         """Those with clearly less error, unless they are also further over the budget."""
