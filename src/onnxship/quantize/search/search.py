@@ -181,9 +181,11 @@ class RecipeSearch:
 
     def _safer_than(self, first: Attempt) -> list[Attempt]:
         """Those with clearly less error, unless they are also further over the budget."""
+        if first.forecast is None:  # Its error is unknown, so nothing can be shown to have less.
+            return []
         return [
             it
-            for it in (self._scored if first.forecast else ())
+            for it in self._scored
             # Mixed precision only takes error away, so there the smaller use of the budget is no chance.
             if (it.error < SAFER * first.error or (it.plan.overrides and it.used < SAFER * first.used))
             and it.used <= max(first.used, 1)
