@@ -15,6 +15,7 @@ for switch in (
     "ORT_DISABLE_TELEMETRY",
     "DO_NOT_TRACK",
     "HF_HUB_DISABLE_TELEMETRY",
+    "OPENVINO_TELEMETRY_OPTOUT",
     "OLIVE_DISABLE_TELEMETRY",
 ):
     os.environ[switch] = "1"

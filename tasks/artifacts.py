@@ -20,6 +20,7 @@ from onnxship.core.markdown import as_code, as_text
 from onnxship.gate.wording import describe_evidence
 from onnxship.release import tables
 from onnxship.release.result import Release
+from onnxship.release.runtime_table import runtime_table
 from onnxship.verify.record import Verified
 
 STEPS = (
@@ -82,7 +83,7 @@ def show_benchmark(timed: Benchmark, verified: Verified) -> None:
     table, methods = [], []
     for name, graph in timed.graphs.items():
         table += tables.timing_table(timed.verdicts(verified, name), graph.timings.pytorch)
-        methods.append(tables.describe_timing(graph.timings.shapes, timed.machine))
+        methods.append(tables.describe_timing(graph.timings.shapes, timed.machine, verified.runtimes))
     _show_table(table, key("benchmark"), " ".join(methods))
 
 
@@ -92,6 +93,8 @@ def show_release(release: Release) -> None:
         " and ".join(map(as_code, manifest.recommended_files)),
         describe_evidence(manifest.evidence),
     )
+    if len(manifest.runtimes) > 1:
+        _show_table(runtime_table(manifest.verdicts, manifest.runtimes), key("runtimes"))
     artifacts.create_link_artifact(
         published.url if published else release.folder.as_uri(),
         link_text=as_text(published.repo if published else release.folder),

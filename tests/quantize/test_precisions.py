@@ -20,6 +20,7 @@ from onnxship.quantize.search.starting_plans import (
     PER_TOKEN,
     WEIGHT_ONLY,
 )
+from onnxship.runtimes.targets.server import Server
 from onnxship.verify.verifier import range_figure
 from support.graphs import graph, normal, operators, relative_error, run, saved_with_cases
 
@@ -36,7 +37,7 @@ def quantized(tmp_path):
     def make(plan, text, rows=ROWS, **weights):
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
         working, cases = saved_with_cases(graph(text, **weights), folder, rows[:-1])
-        model = Quantizer(working, folder / "quantizer", cases.paths("tuning"), 1).build(plan)
+        model = Quantizer(working, folder / "quantizer", cases.paths("tuning"), 1, Server()).build(plan)
         expected = run(graph(text, **weights), folder, x=rows[-1])
         return model, relative_error(run(model, folder, x=rows[-1]), expected)
 
@@ -112,7 +113,7 @@ def test_with_a_scale_for_each_token_no_token_affects_another(opset, tmp_path):
     model = graph(PRODUCT, w=normal(64, 64))
     model.opset_imports[""] = opset
     working, cases = saved_with_cases(model, tmp_path, ROWS)
-    quantizer = Quantizer(working, tmp_path / "quantizer", cases.paths("tuning"), 1)
+    quantizer = Quantizer(working, tmp_path / "quantizer", cases.paths("tuning"), 1, Server())
     crowded = np.concatenate([ROWS[0], 1000 * ROWS[1], 0 * ROWS[2]])
 
     def drift(plan):
@@ -200,7 +201,7 @@ def test_layers_that_share_an_input_are_one_block_and_a_small_head_is_none(tmp_p
         q = MatMul(x, query) k = MatMul(x, key) s = Mul(q, k) y = MatMul(s, head)
     }"""
     model = graph(text, query=normal(64, 64), key=normal(64, 64), head=normal(64, 2))
-    quantizer = Quantizer(saved_with_cases(model, tmp_path)[0], tmp_path / "quantizer", [], 1)
+    quantizer = Quantizer(saved_with_cases(model, tmp_path)[0], tmp_path / "quantizer", [], 1, Server())
     assert list(quantizer.blocks) == ["query, key"]
     assert (
         operators(quantizer.build(Plan("", {"linear": Precision.DYNAMIC}))).count("DynamicQuantizeLinear")

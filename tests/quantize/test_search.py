@@ -246,7 +246,7 @@ def test_a_recipe_that_fails_costs_only_itself(search, monkeypatch):
     def broken(*arguments):
         raise ValueError("no such kernel")
 
-    monkeypatch.setattr(quantizer, "write_product", broken)
+    monkeypatch.setattr(quantizer, "write_products", broken)
     recipe, finding, _ = search(stack(gain=1))
     assert (recipe.name, finding.reason) == ("weight-only", None)
 

@@ -1,3 +1,4 @@
+import functools
 import os
 import sys
 from pathlib import Path
@@ -13,8 +14,13 @@ def old_runtime(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def transformers_js(tmp_path_factory):
-    return consumers.transformers_js(tmp_path_factory.mktemp("node"))
+def transformers_js_at(tmp_path_factory):
+    return functools.cache(lambda version: consumers.TransformersJs(tmp_path_factory.mktemp("node"), version))
+
+
+@pytest.fixture(scope="session")
+def transformers_js(transformers_js_at):
+    return transformers_js_at(4)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from onnxship.core.graph_files import save_graph
 from onnxship.quantize.recipes import rounding
 from onnxship.quantize.recipes.quantizer import Quantizer
 from onnxship.quantize.search.starting_plans import INT8, PER_TOKEN
+from onnxship.runtimes.targets.server import Server
 from support.graphs import graph, normal, relative_error, saved_with_cases
 
 pytestmark = [
@@ -35,7 +36,7 @@ def test_no_recipe_saturates_where_full_range_weights_do(tmp_path, monkeypatch):
     np.save(tmp_path / "x.npy", rows[0])
 
     def saved(plan, name):
-        quantizer = Quantizer(working, tmp_path / name, cases.paths("tuning"), 1)
+        quantizer = Quantizer(working, tmp_path / name, cases.paths("tuning"), 1, Server())
         save_graph(quantizer.build(plan), path := tmp_path / f"{name}.onnx")
         return path
 

@@ -102,9 +102,16 @@ def contents(folder):
     }
 
 
-def run_card_example(folder):
+def card_example(folder, word):
+    """The one block of code in the model card that has `word`."""
+    blocks = re.findall(r"```\w+\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+    (code,) = (block for block in blocks if word in block)
+    return code
+
+
+def run_card_example(folder, word="import onnxruntime"):
     """Run the model card's Python as a reader would, and give its variables."""
-    (code,) = re.findall(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.DOTALL)
+    code = card_example(folder, word)
     variables = {}
     with chdir(folder):
         exec(code, variables)

@@ -115,7 +115,7 @@ def length_of(steps, group):
 def test_a_damaged_file_is_refused(kind, name, variant, verdict_on):
     verdict = verdict_on(kind, variant, damages(kind)[name])
     assert not verdict.passed and not verdict.released
-    assert "ONNXRuntimeError" not in verdict.reason and "not a valid model" not in verdict.reason
+    assert "ONNXRuntimeError" not in verdict.reason and "does not load" not in verdict.reason
 
 
 @pytest.mark.parametrize("variant", ["fp32", "int8"])

@@ -39,10 +39,11 @@ class Recommender:
         if graph is None:
             return chosen
         earlier = [chosen[name][0] for name in self._exported.pipeline.chain_to(graph)[:-1]]
-        passed = [it for it in self._verified.verdicts if it.graph == graph and it.passed]
+        own = (it for it in self._verified.verdicts if it.graph == graph)
+        passed = [it for it in own if it.passed and not it.failed_in(self._settings.first_runner.key)]
         folder = self._verified.folder
         timings = self._time(
-            graph, {own.variant: {it.graph: folder / it.file for it in (*earlier, own)} for own in passed}
+            graph, {last.variant: {it.graph: folder / it.file for it in (*earlier, last)} for last in passed}
         )
         for verdict in sorted((it for it in passed if it.released), key=lambda it: self._cost(it, timings)):
             recommendation = self._proven([*earlier, verdict], timings)
@@ -63,6 +64,6 @@ class Recommender:
         if len({verdict.variant for verdict in chain}) == 1:
             return recommendation
         found = judge_together(
-            chain, self._exported, self._verified.folder, settings.runners, settings.budget
+            chain, self._exported, self._verified.folder, settings.required_runners, settings.budget
         )
         return None if found.reason else recommendation.model_copy(update={"together": found.figures})

@@ -31,7 +31,7 @@ def _benchmark(
 ) -> Benchmark:
     def time(graph: str, variants: dict[str, dict[str, Path]]) -> GraphTimings:
         contenders: dict[str, Contender] = {
-            variant: OnnxFiles(settings.runners[0], files) for variant, files in variants.items()
+            variant: OnnxFiles(settings.first_runner, files) for variant, files in variants.items()
         }
         contenders["PyTorch"] = PyTorchModel(checkpoint, loading)
         inputs = read_case(exported.cases(graph).paths("typical")[0]).inputs

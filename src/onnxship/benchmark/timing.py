@@ -8,14 +8,15 @@ import resource
 import sys
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 
 from onnxship.benchmark.contenders import Contender
-from onnxship.core import progress
+from onnxship.core import clock, progress
 from onnxship.core.child import Child
 from onnxship.core.manifest import Timing
 from onnxship.core.tensors import Model, Models, Tensors
@@ -65,17 +66,22 @@ def time_in_turns(
                     # The first run of a turn pays for the caches that the others have filled.
                     runs[name] += child.call(f"timing {name}", _run, 1 + a_turn)[1:]
         batch = len(np.atleast_1d(next(iter(inputs.values()))))
-        peaks = {name: child.call(name, peak_memory) for name, child in children.items()}
+        peaks = {name: child.call(name, _unload) for name, child in children.items()}
     timings = {name: _timing(runs[name], batch, loads[name], peaks[name]) for name in runs}
     return {name: pipeline.with_rates(graph, timing, inputs) for name, timing in timings.items()}
 
 
 def peak_memory() -> int:
-    """This process's peak resident bytes. On Linux, `ru_maxrss` would count the parent's before the exec."""
-    if sys.platform == "linux" and (
-        peak := re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    ):
-        return int(peak[1]) * 1024
+    """The peak resident bytes of this process, or of a browser's process below it if that is larger.
+
+    On Linux, `ru_maxrss` would count the parent's before the exec.
+    """
+    peaks = []
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with suppress(OSError):
+            peaks += re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+    if peaks:
+        return max(map(int, peaks)) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
@@ -93,13 +99,21 @@ def _load(pipeline: Pipeline, graph: str, inputs: Tensors) -> float:
     return time.perf_counter() - started
 
 
+def _unload() -> int:
+    """Gives the peak memory. A browser that is closed here, and not killed, removes its temporary files."""
+    global _loaded
+    peak = peak_memory()
+    del _loaded
+    return peak
+
+
 def _run(times: int) -> list[Run]:
     model, inputs = _loaded
     runs = []
     for _ in range(times):
-        started = time.perf_counter()
+        started = clock.model_seconds()
         first = model(inputs).get(FIRST_TOKEN_SECONDS)
-        runs.append(Run(time.perf_counter() - started, None if first is None else float(first)))
+        runs.append(Run(clock.model_seconds() - started, None if first is None else float(first)))
     return runs
 
 

@@ -11,8 +11,8 @@ from onnxship.settings.records import UserFiles
 
 
 class Checkpoint(BaseModel):
-    kind: Literal["pretrained", "part", "factory"]
-    """What is exported: a whole transformers model, one part of it, or the graphs of the user's factory."""
+    kind: Literal["pretrained", "part", "factory", "onnx"]
+    """What is exported: a transformers model, one part of it, the graphs of a factory, or an ONNX file."""
     files: UserFiles
     source: Source
     task: str

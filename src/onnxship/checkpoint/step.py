@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from onnxship.checkpoint import factory, part, pretrained
+from onnxship.checkpoint import factory, onnx_file, part, pretrained
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.checkpoint.target_checks import check_target
 from onnxship.core.errors import BadInput
@@ -39,6 +39,8 @@ def _way_to_pin(settings: Settings) -> Callable[[Settings], Checkpoint]:
         raise BadInput(f"{' and '.join(given)} cannot be used together. Leave out all but one.")
     if settings.factory:
         return factory.pin
+    if settings.is_local and settings.source.lower().endswith(".onnx") and not settings.part:
+        return onnx_file.pin
     return part.pin if settings.part else pretrained.pin
 
 

@@ -4,6 +4,8 @@ import os
 
 from onnxship.core.errors import BadInput
 from onnxship.core.paths import nearest_existing
+from onnxship.core.variants import VARIANTS
+from onnxship.runtimes.lineup import survey
 from onnxship.runtimes.versions import formats_of
 from onnxship.settings import Settings
 
@@ -18,8 +20,13 @@ def check_target(settings: Settings) -> None:
     if settings.batch and (target.fixed_shapes or settings.factory):
         fixed = "A factory's samples set" if settings.factory else f"--target {target.name} fixes"
         raise BadInput(f"{fixed} the shape of a batch. Leave out --batch.")
-    for runner in target.runners(settings.machine):
-        runner.prepare()
+    halves = [name for name in settings.derived_variants if VARIANTS[name].half]
+    for runtime in survey(target, settings.machine, settings.runner, fetch=True):
+        if halves and runtime.required and not runtime.has_fp16:
+            raise BadInput(
+                f"{runtime.name} cannot run {halves[0]} here, since the adapter has no shader-f16. "
+                "Leave out --runner or that variant, or use a machine with a GPU."
+            )
     if assets := settings.copy_to:
         existing = nearest_existing(assets)
         if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):

@@ -8,17 +8,25 @@ from typing import Any
 import click
 
 from onnxship.commands.run import json_flag
+from onnxship.settings.base import split_names
 
 
 @click.command()
 @click.argument("release", metavar="DIR|REPO")
 @click.option("--revision", help="A tag, branch or commit of the repo. Default: main.")
-def verify(release: str, revision: str | None) -> None:
+@click.option(
+    "--runner",
+    "runners",
+    multiple=True,
+    metavar="NAME",
+    help="Where to run it, such as webgpu. Default: onnxruntime.",
+)
+def verify(release: str, revision: str | None, runners: tuple[str, ...]) -> None:
     """Check a release's hashes and test vectors, in a folder or in a clean download."""
     from onnxship.publish.recheck import recheck
 
-    with _calling("verify") as call:
-        found = call(recheck, release, revision)
+    with calling("verify") as call:
+        found = call(recheck, release, revision, split_names(",".join(runners)))
     click.echo(found)
 
 
@@ -31,7 +39,7 @@ def releases(repo: str, last: int, as_json: bool) -> None:
     from onnxship.commands.terminal import print_table
     from onnxship.publish.history import history_table, list_releases
 
-    with _calling("releases") as call:
+    with calling("releases") as call:
         found = call(list_releases, repo, last)
     if as_json:
         click.echo(json.dumps([release.model_dump(mode="json") for release in found], indent=2))
@@ -46,14 +54,14 @@ def rollback(repo: str, to: str | None) -> None:
     """Make an earlier release of REPO the live one, and put a hold on the present one."""
     from onnxship.publish.rollback import choose_release, restore_release
 
-    with _calling("rollback") as call:
+    with calling("rollback") as call:
         published = call(restore_release, repo, call(choose_release, repo, to))
     state = "live again" if published.changed else "live"
     click.echo(f"{published.tag} is {state}: {published.url}")
 
 
 @contextmanager
-def _calling(command: str) -> Iterator[Callable[..., Any]]:
+def calling(command: str) -> Iterator[Callable[..., Any]]:
     """Run functions in a child, which keeps the libraries' noise in the log, and retry what may heal."""
     from onnxship.commands.terminal import showing_progress
     from onnxship.core.child import Child

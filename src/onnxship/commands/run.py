@@ -1,6 +1,6 @@
 """`onnxship run`."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import click
@@ -11,9 +11,9 @@ from onnxship.settings.base import trait
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
 
 
-def _options() -> Iterator[click.Parameter]:
+def options_for(names: Collection[str]) -> Iterator[click.Parameter]:
     """One option for each setting. Values stay text here, and `Settings` reads them."""
-    for name, field in Settings.model_fields.items():
+    for name, field in (item for item in Settings.model_fields.items() if item[0] in names):
         flag, description = f"--{name.replace('_', '-')}", field.description
         if field.annotation is bool:
             yield click.Option([flag], is_flag=True, help=description)
@@ -24,16 +24,20 @@ def _options() -> Iterator[click.Parameter]:
             yield click.Option([flag], metavar=metavar, multiple=repeatable, help=f"{description}{default}")
 
 
-@click.command(params=list(_options()))
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value not in (None, ())}
+
+
+@click.command(params=list(options_for(Settings.model_fields)))
 @click.argument("source")
 @json_flag
 def run(source: str, as_json: bool, **options: Any) -> None:
-    """Export, quantize, verify and benchmark SOURCE, a checkpoint folder or a Hub id."""
+    """Export, quantize, verify and benchmark SOURCE, a checkpoint, a Hub id or an ONNX file."""
     from onnxship.api.ship import ship
     from onnxship.commands.terminal import print_release, showing_progress
 
     with showing_progress():
-        release = ship(source, **{name: value for name, value in options.items() if value not in (None, ())})
+        release = ship(source, **given(options))
     if as_json:
         click.echo(release.model_dump_json(indent=2))
     else:

@@ -1,8 +1,11 @@
 """What a person sees: progress on stderr while the run lasts, then one table on stdout."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -10,10 +13,15 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 
 from onnxship.core import progress
-from onnxship.gate.wording import describe_evidence
+from onnxship.core.manifest import Runtime, Verdict
+from onnxship.gate.wording import describe_evidence, too_few_rows
 from onnxship.hub.published import Published
 from onnxship.release import tables
 from onnxship.release.result import Release
+from onnxship.release.runtime_table import runtime_remarks, runtime_table
+
+if TYPE_CHECKING:
+    from onnxship.compare.comparison import Comparison
 
 SECONDS_BETWEEN_LINES = 15
 WIDTH_OF_A_FILE = 200
@@ -31,9 +39,10 @@ def print_release(release: Release) -> None:
     console, manifest = _console(), release.manifest
     console.print(f"{manifest.source.name} ({manifest.task})\n", style="bold")
     print_table(tables.summary_table(manifest))
+    _print_runtimes(manifest.verdicts, manifest.runtimes)
     lines = [
         describe_evidence(manifest.evidence),
-        tables.describe_timing(manifest.graphs[0].timed_shapes, manifest.machine),
+        tables.describe_timing(manifest.graphs[0].timed_shapes, manifest.machine, manifest.runtimes),
         *tables.remarks(manifest),
         "",
         *(f"Warning: {warning}" for warning in release.warnings),
@@ -44,6 +53,26 @@ def print_release(release: Release) -> None:
     console.print("\n".join(lines), soft_wrap=True)
     files = " and ".join(str(release.folder / file) for file in manifest.recommended_files)
     console.print(f"Recommended: {files}", style="bold green", soft_wrap=True)
+
+
+def print_comparison(found: Comparison) -> None:
+    print_table(tables.file_table(((it.files, it.pytorch) for it in found.graphs), found.evidence.reference))
+    _print_runtimes(found.verdicts, found.runtimes)
+    lines = [
+        describe_evidence(found.evidence),
+        tables.describe_timing(found.graphs[0].timed_shapes, found.machine, found.runtimes),
+        *runtime_remarks([], found.runtimes),
+    ]
+    for verdict in found.verdicts:
+        limits = "the float tolerance" if verdict.variant == "fp32" else f"the budget for {verdict.variant}"
+        outcome = f"misses {limits}: {verdict.reason}" if verdict.reason else f"is within {limits}"
+        lines += [f"{verdict.file} {outcome}.", *too_few_rows(verdict, found.evidence)]
+    _console().print("\n".join(lines), soft_wrap=True)
+
+
+def _print_runtimes(verdicts: list[Verdict], runtimes: list[Runtime]) -> None:
+    if len(runtimes) > 1:
+        print_table(runtime_table(verdicts, runtimes))
 
 
 def print_table(rows: tables.Table) -> None:

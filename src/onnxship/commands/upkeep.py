@@ -1,4 +1,4 @@
-"""`onnxship init`, `serve` and `prune`."""
+"""`onnxship init`, `setup`, `serve` and `prune`."""
 
 import os
 from contextlib import suppress
@@ -24,6 +24,22 @@ def init() -> None:
     if b"onnxship.flows" not in Path(PREFECT_FILE).read_bytes():
         click.echo(f"It has none of onnxship's deployments. Copy them from {TEMPLATES / PREFECT_FILE}")
     click.echo("List your models in the catalog, then run `onnxship nightly` or `onnxship serve`.")
+
+
+@click.command()
+@click.argument("names", metavar="RUNNER...", nargs=-1, required=True)
+def setup(names: tuple[str, ...]) -> None:
+    """Fetch what a target or runner needs, as in `onnxship setup web`, and see that it starts."""
+    from onnxship.core.child import child_environment
+    from onnxship.core.machine import describe_machine
+    from onnxship.runtimes.lineup import runners_named
+
+    os.environ.update(child_environment())
+    with explained("setup"):
+        for runner in runners_named(names, describe_machine(None)):
+            runner.set_up()
+            runner.prepare()
+            click.echo(f"{runner.name} is ready: {runner.describe().version}")
 
 
 @click.command()

@@ -20,6 +20,12 @@ def files_of(path: Path) -> list[Path]:
     return [file for file in (path, sidecar_of(path)) if file.exists()]
 
 
+def external_files(path: Path) -> list[str]:
+    """The files that hold the graph's weights, as the graph names them."""
+    tensors = (value.const_value for value in ir.load(path).graph.initializers.values())
+    return sorted({str(tensor.location) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)})
+
+
 def weight_bytes(model: ir.Model) -> int:
     return sum(
         value.const_value.nbytes

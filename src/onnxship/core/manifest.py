@@ -35,6 +35,8 @@ class Evidence(BaseModel):
     held_out: int
     exhaustive: bool = False
     """Whether the rows are all the inputs that there are, as for an embedding table."""
+    reference: str = "PyTorch"
+    """What gave the right answers."""
 
 
 class Tensor(BaseModel):
@@ -151,6 +153,29 @@ class Miss(BaseModel):
     reason: str
 
 
+class Runtime(BaseModel):
+    """A runtime that the files were to be proven in."""
+
+    runner: str
+    """What `--runner` calls it."""
+    name: str
+    version: str = ""
+    missing: str | None = None
+    """Why it could not run here, and how to set it up."""
+    required: bool = True
+    """Whether a file that fails there is left out. Otherwise it is released, with a warning."""
+    spot_check: bool = False
+    """Whether it is too slow here for the whole gate, as a GPU emulated in software is."""
+    has_fp16: bool = True
+
+
+class RuntimeVerdict(BaseModel):
+    outcome: Literal["passed", "failed", "not run"]
+    reason: str | None = None
+    figures: list[Figure] = []
+    """The check that was measured first, or those that failed."""
+
+
 class Verdict(BaseModel):
     """All that is known about one variant of one graph."""
 
@@ -165,12 +190,17 @@ class Verdict(BaseModel):
     after: str | None = None
     """The file whose outputs fed this one when the chain was checked end to end."""
     figures: list[Figure] = []
-    """The main figure comes first."""
+    """From the first runtime that ran, unless the file failed in another. The main figure comes first."""
+    runtimes: dict[str, RuntimeVerdict] = {}
+    """By the `runner` of each of the manifest's runtimes."""
     recipe: Recipe | None = None
     first_choice: Miss | None = None
     """If two candidates were judged, why the first was refused. The other fields are about the second."""
     size_bytes: int | None = None
     timing: Timing | None = None
+
+    def failed_in(self, runner: str) -> bool:
+        return runner in self.runtimes and self.runtimes[runner].outcome == "failed"
 
 
 class GraphRecord(BaseModel):
@@ -224,6 +254,8 @@ class Manifest(BaseModel):
     notes: list[str]
     untested: list[str]
     machine: Machine
+    runtimes: list[Runtime] = []
+    """The files were timed in the first that is not missing."""
     libraries: dict[str, str]
     gate: str | None = None
     """A hash of the onnxship code that judged the files. Other code judges them again."""

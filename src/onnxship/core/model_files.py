@@ -6,7 +6,7 @@ what they take.
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -48,6 +48,8 @@ COMPANION_FILES = (
 SAFETENSORS = ("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json")
 PICKLES = ("pytorch_model.bin", "pytorch_model-*-of-*.bin", "pytorch_model.bin.index.json")
 ADAPTER_CONFIG = "adapter_config.json"
+ONNX_SOURCE, ONNX_INTERFACE = "source.onnx", "source_outputs.json"
+"""In the place of the weights, if the source is an ONNX file: its graph, and the names of its outputs."""
 MODULE_FOLDER = re.compile(r"\d+_\w+")
 """Where sentence-transformers keeps its pooling and dense modules."""
 
@@ -100,3 +102,9 @@ def read_json(path: Path, kind: type = dict) -> Any:
     if not isinstance(content, kind):
         raise BadInput(f"{path} does not hold what transformers writes there. Save or download it again.")
     return content
+
+
+def update_json(path: Path, changes: Mapping[str, object]) -> None:
+    """Set these keys in the file, which is made if it is missing."""
+    text = json.dumps({**read_json(path), **changes}, indent=2, ensure_ascii=False)
+    path.write_text(text + "\n", encoding="utf-8")

@@ -9,6 +9,10 @@ class Variant:
     suffix: str
     lossy: bool
     """A lossy variant is held to the budget, a float one to a tolerance."""
+    four_bit: bool = False
+    """Whether its weights have 4 bits, which has a wider budget."""
+    half: bool = False
+    """Whether it computes in fp16."""
 
     def file(self, stem: str) -> str:
         """The file's path in a release, as transformers.js and sentence-transformers look for it."""
@@ -20,9 +24,10 @@ VARIANTS = {
     for variant in (
         Variant("fp32", "", lossy=False),
         Variant("optimized", "_optimized", lossy=False),
-        Variant("fp16", "_fp16", lossy=True),
+        Variant("fp16", "_fp16", lossy=True, half=True),
         Variant("int8", "_quantized", lossy=True),
-        Variant("q4", "_q4", lossy=True),
+        Variant("q4", "_q4", lossy=True, four_bit=True),
+        Variant("q4f16", "_q4f16", lossy=True, four_bit=True, half=True),
     )
 }
 DEFAULT_VARIANTS = ("fp32", "int8")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -72,6 +73,10 @@ class Network:
     @property
     def parameters(self) -> int:
         return sum(parameter.numel() for parameter in self.module.parameters()) - self.idle_parameters
+
+    def write(self, path: Path, opset: int) -> str | None:
+        """A network that is an ONNX graph already writes itself, and says so. Any other must be traced."""
+        return None
 
     def __call__(self, inputs: Tensors) -> Tensors:
         """PyTorch's answer."""

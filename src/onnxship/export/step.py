@@ -77,7 +77,8 @@ def _trace(model: Exportable, network: Network, folder: Path, settings: ExportSe
     runner = OnnxRuntime(thread_count(settings.threads))
     return ExportedGraph(
         name=network.name,
-        exporter=convert(model, network, axes, cases, path, opset=settings.opset, runner=runner),
+        exporter=network.write(path, settings.opset)
+        or convert(model, network, axes, cases, path, opset=settings.opset, runner=runner),
         parameters=network.parameters,
         variants=network.variants,
         report=network.report,

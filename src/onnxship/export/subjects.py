@@ -1,4 +1,4 @@
-"""What can be exported: a whole transformers model, one part of it, or the graphs of a factory."""
+"""What can be exported: a transformers model, one part of it, a factory's graphs, or an ONNX file."""
 
 from __future__ import annotations
 
@@ -32,6 +32,10 @@ def subject_of(checkpoint: Checkpoint) -> Subject:
         from onnxship.export import part
 
         return part
+    if checkpoint.kind == "onnx":
+        from onnxship.export import onnx_file
+
+        return onnx_file
     from onnxship.export.pretrained import subject as pretrained
 
     return pretrained

@@ -47,7 +47,8 @@ class Budget:
         limit = (COMMON | self.limits).get(figure.name)
         if limit is None:
             return figure
-        default = self.chosen.get(figure.name, limit.four_bit if self.variant == "q4" else limit.value)
+        usual = limit.four_bit if VARIANTS[self.variant].four_bit else limit.value
+        default = self.chosen.get(figure.name, usual)
         value = self.chosen.get(f"{self.variant}.{figure.name}", default)
         return figure.model_copy(update={"at_least" if limit.floor else "at_most": value})
 

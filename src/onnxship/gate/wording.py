@@ -85,7 +85,7 @@ def too_few_rows(verdict: Verdict, evidence: Evidence) -> list[str]:
 
 def describe_evidence(evidence: Evidence) -> str:
     if evidence.exhaustive:
-        return f"Checked against PyTorch on every one of the {evidence.rows} rows."
+        return f"Checked against {evidence.reference} on every one of the {evidence.rows} rows."
     rows = "built-in samples" if evidence.builtin else f"rows (of {evidence.rows} in the data)"
-    checked = f"Checked against PyTorch on {evidence.held_out} held-out {rows}."
+    checked = f"Checked against {evidence.reference} on {evidence.held_out} held-out {rows}."
     return " ".join([checked, *weak_evidence(evidence)])

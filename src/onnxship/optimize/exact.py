@@ -27,7 +27,7 @@ OPERATORS = {FUSION: "MultiHeadAttention", ROTATION: "RotaryEmbedding"}
 def suits(name: str, target: Target) -> bool:
     if operator := OPERATORS.get(name):
         return target.allows_fusion(OWN_OPERATORS[operator])
-    return target.data_dependent_shapes or name != PACKING
+    return target.cpu_tricks or name not in (PACKING, NORMS)
 
 
 def graph_file(folder: Path, passes: Collection[str] = ()) -> Path:

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from onnxship.core.model_files import read_json
+from onnxship.core.model_files import ONNX_INTERFACE, read_json
 from onnxship.data.columns import Columns
 from onnxship.data.row import Row
 from onnxship.gate.measures.embeddings import Embeddings
@@ -35,7 +35,9 @@ class TextEmbeddings(TextTask):
 
     @cached_property
     def pooled(self) -> bool:
-        return has_pooling(self.folder)
+        """An ONNX file as the source may leave the pooling to its caller."""
+        outputs = read_json(self.folder / ONNX_INTERFACE).get("outputs", ["sentence_embedding"])
+        return has_pooling(self.folder) and "sentence_embedding" in outputs
 
     @property
     def outputs(self) -> tuple[str, ...]:

@@ -119,6 +119,11 @@ class _Planner:
         reasons = differing(self._wanted, ingredients_of(last))
         if self._settings.threads not in (None, last.machine.threads) and "settings" not in reasons:
             reasons.append("settings")  # The timings, and so the recommended file, depend on it.
+        were_missing = {runtime.runner for runtime in last.runtimes if runtime.missing}
+        if were_missing and any(
+            it.runner in were_missing and not it.missing for it in self._settings.runtimes
+        ):
+            reasons.append("runtimes")
         self.reasons = reasons + ["incomplete"] * last.incomplete or ["forced"] * self._settings.force
         return self.reasons
 

@@ -1,5 +1,6 @@
 """Check a release after the fact, as someone who downloads it would find it. This needs no torch."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -7,17 +8,26 @@ from onnxship.core import progress
 from onnxship.core.errors import BadInput, GateRefused
 from onnxship.core.home import home
 from onnxship.core.integrity import altered_files, fixed_files, read_manifest
+from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import MANIFEST, VECTORS
+from onnxship.core.variants import VARIANTS
+from onnxship.runtimes.lineup import runners_named
+from onnxship.runtimes.onnx_runtime import LOCAL
+from onnxship.runtimes.runner import Runner
 from onnxship.verify.vectors import check_vectors, read_vectors
 
 
-def recheck(release: str, revision: str | None) -> str:
+def recheck(release: str, revision: str | None, named: Sequence[str] = ()) -> str:
     """What was found right in a folder or a Hub repo. Raises `GateRefused` with whatever is wrong."""
+    runners = runners_named(named or [LOCAL], describe_machine(None))
+    for runner in runners:
+        runner.fetch()
+        runner.prepare()
     folder = Path(release).expanduser()
     if folder.exists():
         if revision:
             raise BadInput(f"--revision applies to Hub repos, and {release} is a local path. Leave it out.")
-        return _recheck_folder(folder, release)
+        return _recheck_folder(folder, release, runners)
 
     from onnxship.publish.history import no_release, reading
     from onnxship.publish.mirror import download_release
@@ -28,10 +38,10 @@ def recheck(release: str, revision: str | None) -> str:
             if tree.manifest is None:
                 raise no_release(release, revision)
             download_release(tree, Path(scratch))
-        return _recheck_folder(Path(scratch), f"{release} at {str(tree.commit)[:8]}")
+        return _recheck_folder(Path(scratch), f"{release} at {str(tree.commit)[:8]}", runners)
 
 
-def _recheck_folder(folder: Path, name: str) -> str:
+def _recheck_folder(folder: Path, name: str, runners: list[Runner]) -> str:
     if (manifest := read_manifest(folder)) is None:
         raise BadInput(f"{name} has no readable {MANIFEST}. Give the folder that `onnxship run` wrote.")
     progress.report("checking the hashes")
@@ -39,14 +49,23 @@ def _recheck_folder(folder: Path, name: str) -> str:
         f"{file} {'does not have the hash in the manifest' if (folder / file).exists() else 'is missing'}"
         for file in altered_files(folder, manifest)
     ]
-    if not problems:
-        progress.report("running the test vectors")
-        problems = check_vectors(folder) if VECTORS in manifest.files else ["it carries no test vectors"]
+    if not problems and VECTORS not in manifest.files:
+        problems = ["it carries no test vectors"]
+    halves = [it.file for it in manifest.verdicts if it.released and VARIANTS[it.variant].half]
+    remarks, usual = [], [runner.key for runner in runners] == [LOCAL]
+    for runner in () if problems else runners:
+        progress.report(f"running the test vectors in {runner.name}")
+        skipped = [] if runner.describe().has_fp16 else halves
+        remarks += [f"{file} was not run in {runner.name}, for lack of shader-f16." for file in skipped]
+        found = check_vectors(folder, runner, but=skipped)
+        problems += found if usual else [f"in {runner.name}, {problem}" for problem in found]
     if problems:
         raise GateRefused("\n".join([f"{name} is not sound:", *(f"- {problem}" for problem in problems)]))
     tolerances = read_vectors((folder / VECTORS).read_bytes()).tolerances
     checked = sum(bool(outputs) for files in tolerances.values() for outputs in files.values())
-    return (
+    where = "" if usual else f" in {', '.join(runner.name for runner in runners)}"
+    sound = (
         f"{name} is sound: {len(fixed_files(manifest))} files have their hashes, "
-        f"and {checked} ONNX file{'s' * (checked != 1)} reproduced the test vectors."
+        f"and {checked} ONNX file{'s' * (checked != 1)} reproduced the test vectors{where}."
     )
+    return " But ".join([sound, " ".join(remarks)]) if remarks else sound

@@ -1,11 +1,14 @@
 """From a graph and a variant's name to the candidate, with the record of how it was made."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import onnx_ir as ir
+from onnx_ir.passes.common import ShapeInferencePass
 
 from onnxship.core.manifest import Recipe
+from onnxship.core.variants import VARIANTS
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import Cases, split_tuning
 from onnxship.optimize.exact import graph_file
@@ -14,7 +17,7 @@ from onnxship.quantize.recipes.layers import float_bytes
 from onnxship.quantize.recipes.precisions import BLOCK_KINDS
 from onnxship.quantize.recipes.quantizer import Quantizer
 from onnxship.quantize.record import QuantizeSettings
-from onnxship.quantize.search.search import RecipeSearch
+from onnxship.quantize.search.search import Choice, RecipeSearch
 from onnxship.quantize.search.trials import SearchedGraph, Trials
 
 # Below this share of converted weights, a file is a float file under a quantized name.
@@ -27,7 +30,7 @@ class NotApplicable(Exception):
 
 def open_quantizer(working: Path, scratch: Path, cases: Cases, settings: QuantizeSettings) -> Quantizer:
     rows = [*split_tuning(cases.paths("tuning"))[0], *cases.paths("calibration")]
-    return Quantizer(working, scratch / "quantizer", rows, settings.machine.threads)
+    return Quantizer(working, scratch / "quantizer", rows, settings.machine.threads, settings.target)
 
 
 def make_variant(
@@ -36,29 +39,42 @@ def make_variant(
     passes: list[str],
     graph: SearchedGraph,
     settings: QuantizeSettings,
+    searches: dict[str, Choice] | None = None,
 ) -> Iterator[tuple[ir.Model, Recipe]]:
-    """The search's first choice, and its second if it names one."""
+    """The search's first choice, and its second if it names one. `searches` keeps q4's, for q4f16."""
+    kind, searches = VARIANTS[variant], {} if searches is None else searches
+    in_half = partial(
+        to_half, cases=quantizer.rows or graph.cases.paths("typical"), threads=settings.machine.threads
+    )
     if variant == "fp16":
-        rows = quantizer.rows or graph.cases.paths("typical")
-        model, kept = to_half(graph_file(quantizer.folder), rows, settings.machine.threads)
-        yield (
-            model,
-            Recipe(name="fp16", details={"nodes_out_of_range": kept}, converted=_converted(model, quantizer)),
-        )
+        model, kept = in_half(graph_file(quantizer.folder))
+        details = {"nodes_out_of_range": kept}
+        yield model, Recipe(name="fp16", details=details, converted=_converted(model, quantizer))
         return
     if variant != "optimized" and not quantizer.blocks:
         raise NotApplicable("there is nothing to quantize")
-    if variant == "q4" and not _suits_four_bits(quantizer):
+    if kind.four_bit and not _suits_four_bits(quantizer):
         raise NotApplicable("4 bits serve linear layers and tables, and most of its weights are neither")
-    trials = Trials(quantizer, graph, Budget(graph.measure.limits, settings.budget, variant), settings)
-    choice = RecipeSearch(trials, variant, passes, settings).run()
+    goal = "q4" if kind.four_bit else variant
+    if goal not in searches:
+        trials = Trials(quantizer, graph, Budget(graph.measure.limits, settings.budget, variant), settings)
+        searches[goal] = RecipeSearch(trials, goal, passes, settings).run()
+    choice = searches[goal]
     for plan in filter(None, (choice.first, choice.second)):
-        model = quantizer.build(plan)
+        model, details = (
+            quantizer.build(plan),
+            {"compensated": plan.gptq, "calibration_rows": len(quantizer.rows)},
+        )
+        if kind.half:
+            ir.save(
+                ShapeInferencePass(strict_mode=False)(model).model, path := quantizer.folder / "whole.onnx"
+            )
+            model, details["nodes_out_of_range"] = in_half(path)
         recipe = Recipe(
-            name=plan.name,
+            name=plan.name + " in fp16" * kind.half,
             passes=list(plan.passes),
             raised={block: str(precision) for block, precision in plan.overrides.items()},
-            details={"compensated": plan.gptq, "calibration_rows": len(quantizer.rows)},
+            details=details,
             converted=None if variant == "optimized" else _converted(model, quantizer),
             search=choice.record,
         )

@@ -43,12 +43,13 @@ def _quantize(folder: Path, exported: Export, optimized: Optimized, settings: Qu
     """A recipe that fails costs its variant, not the run. The gate decides whether that is enough to stop."""
     from onnxship.core.graph_files import save_graph
     from onnxship.quantize.candidates import NotApplicable, make_variant, open_quantizer
+    from onnxship.quantize.search.search import Choice
     from onnxship.quantize.search.trials import SearchedGraph
 
     def chosen_so_far(variant: str, name: str) -> Model:
         """A graph is tuned behind the files chosen before it, so that they fit the budget as a set."""
         made = folder / VARIANTS[variant].file(name)
-        return settings.runners[0].open(made if made.exists() else optimized.plain(name))
+        return settings.first_runner.scorer.open(made if made.exists() else optimized.plain(name))
 
     open_pipeline, candidates = cache(exported.open_pipeline), []
     for graph in exported.graphs:
@@ -59,6 +60,7 @@ def _quantize(folder: Path, exported: Export, optimized: Optimized, settings: Qu
         with TemporaryDirectory(dir=folder) as scratch:
             working = Optimized.working_in(optimized.folder, graph.name)
             quantizer = open_quantizer(working, Path(scratch), cases, settings)
+            searches: dict[str, Choice] = {}
             for variant in variants:
                 candidates.append(candidate := Candidate(graph=graph.name, variant=variant))
                 progress.report(f"making {candidate.file}")
@@ -66,7 +68,7 @@ def _quantize(folder: Path, exported: Export, optimized: Optimized, settings: Qu
                     graph.name, open_pipeline(), cases, cache(partial(chosen_so_far, variant))
                 )
                 with tolerated(f"The recipe for {candidate.file}") as outcome:
-                    choices = make_variant(variant, quantizer, passes, searched, settings)
+                    choices = make_variant(variant, quantizer, passes, searched, settings, searches)
                     model, candidate.recipe = next(choices)
                     save_graph(model, folder / candidate.file)
                 if isinstance(outcome.error, NotApplicable):

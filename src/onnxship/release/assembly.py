@@ -59,10 +59,8 @@ def staged_release(results: Results, settings: Settings) -> Iterator[Staged]:
     with explained("writing the release"), replacing(destination) as staging:
         manifest = _manifest(results, settings)
         _copy_verified(results.verified, manifest.verdicts, staging)
-        library = _library(staging, settings)
-        card = model_card(
-            manifest, results.exported.usage, library, trust_remote_code=settings.trust_remote_code
-        )
+        settings.resolved_target.finish_release(staging, manifest)
+        card = model_card(manifest, results.exported.usage, results.verified.files, settings)
         (staging / README).write_text(merge_readme(_text(destination / README), card), encoding="utf-8")
         (staging / REPORT).write_text(html_report(manifest), encoding="utf-8")
         manifest.files = hash_folder(staging)
@@ -103,9 +101,15 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
         metadata=results.verified.metadata,
         graphs=graphs,
         recommended=graphs[0].recommended,
-        notes=[*results.checkpoint.notes, *exported.notes, *_label_warnings(results)],
+        notes=[
+            *results.checkpoint.notes,
+            *exported.notes,
+            *_label_warnings(results),
+            *_renamed(results, settings),
+        ],
         untested=exported.untested,
         machine=results.timed.machine,
+        runtimes=results.verified.runtimes,
         libraries=library_versions(),
         gate=own_code(),
         incomplete=results.candidates.incomplete,
@@ -118,6 +122,19 @@ def _label_warnings(results: Results) -> list[str]:
     fp32 = results.verified.verdicts[0]
     measure = results.exported.pipeline.measures[fp32.graph]
     return [warning for figure in fp32.figures for warning in measure.label_warnings(figure)]
+
+
+def _renamed(results: Results, settings: Settings) -> list[str]:
+    """The card tells the other libraries where the files are. These cannot be told."""
+    blind = []
+    if settings.resolved_target.library and len(results.exported.graphs) > 1 and results.exported.usage:
+        blind.append(settings.resolved_target.library)
+    if "modules.json" in results.verified.files:
+        blind.append("Text Embeddings Inference")
+    renamed = settings.name != "model"
+    return [
+        f"{it} finds only files with the usual names. For it, leave out --name." for it in blind if renamed
+    ]
 
 
 def _graph_record(graph: ExportedGraph, results: Results, settings: Settings) -> GraphRecord:
@@ -137,12 +154,6 @@ def _graph_record(graph: ExportedGraph, results: Results, settings: Settings) ->
         after=results.exported.pipeline.fed_by.get(graph.name),
         report=graph.report,
     )
-
-
-def _library(staging: Path, settings: Settings) -> str:
-    """For the Hub's "Use this model". Without one it may guess transformers, which cannot load the files."""
-    usual = "sentence-transformers" if (staging / "modules.json").exists() else "onnx"
-    return settings.resolved_target.library or usual
 
 
 def _text(path: Path) -> str | None:

@@ -1,6 +1,6 @@
 """The pages of a release: its model card, and `report.html`, which has no script and nothing to fetch."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
@@ -17,6 +17,9 @@ from onnxship.hub.readme import compose_readme
 from onnxship.pipelines.registry import TASK_NAMES
 from onnxship.release import tables
 from onnxship.release.chart import chart_of
+from onnxship.release.runtime_table import describe_versions, runtime_table
+from onnxship.runtimes.transformers_js import default_dtypes
+from onnxship.settings import Settings
 
 
 def _template(name: str, manifest: Manifest) -> Template:
@@ -30,13 +33,31 @@ def _template(name: str, manifest: Manifest) -> Template:
         finalize=_escaped if ".md" in name else None,
     )
     templates.filters |= {"markdown": _markdown, "code": lambda text: Markup(as_code(text))}
-    shared = {"manifest": manifest, "evidence": describe_evidence(manifest.evidence), "tables": tables}
+    shared: dict[str, object] = {
+        "manifest": manifest,
+        "evidence": describe_evidence(manifest.evidence),
+        "tables": tables,
+    }
+    shared["runtimes"] = runtime_table(manifest.verdicts, manifest.runtimes) if manifest.runtimes else []
+    shared["versions"] = describe_versions(manifest.runtimes)
     return templates.get_template(name, globals=shared)
 
 
-def model_card(manifest: Manifest, usage: Usage | None, library: str, *, trust_remote_code: bool) -> str:
-    trust = ", trust_remote_code=True" if trust_remote_code else ""
-    card = _template("card.md.jinja", manifest).render(usage=usage, trust=trust)
+def model_card(manifest: Manifest, usage: Usage | None, files: Collection[str], settings: Settings) -> str:
+    """`files` are those beside the card."""
+    trust = ", trust_remote_code=True" if settings.trust_remote_code else ""
+    # For the Hub's "Use this model". Without one it may guess transformers, which cannot load the files.
+    library = settings.resolved_target.library or (
+        "sentence-transformers" if "modules.json" in files else "onnx"
+    )
+    card = _template("card.md.jinja", manifest).render(
+        usage=usage,
+        trust=trust,
+        library=library,
+        repo=settings.push,
+        files=files,
+        dtypes=default_dtypes(manifest),
+    )
     source = manifest.source
     metadata = {
         **source.model_dump(include={"license", "license_name", "license_link"}),

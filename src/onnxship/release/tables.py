@@ -1,6 +1,6 @@
 """The manifest as rows of text, for the terminal, the model card and the Prefect artifacts."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from onnxship.core.manifest import (
     NEW_TOKENS,
@@ -8,6 +8,7 @@ from onnxship.core.manifest import (
     Machine,
     Manifest,
     Recipe,
+    Runtime,
     Search,
     Timing,
     Trial,
@@ -16,30 +17,38 @@ from onnxship.core.manifest import (
 from onnxship.gate import wording
 from onnxship.gate.judge import Change
 from onnxship.quantize.recipes.precisions import Precision
+from onnxship.release.runtime_table import runtime_remarks
 from onnxship.runtimes import versions
+from onnxship.runtimes.onnx_runtime import LOCAL
 
 Table = list[dict[str, str]]
 FIGURE_COLUMNS = ("Figure", "Measured", "Limit", "Samples", "Note")
 
 
 def summary_table(manifest: Manifest) -> Table:
-    """One line a file."""
+    return file_table(
+        ((graph.variants, graph.pytorch) for graph in manifest.graphs), manifest.evidence.reference
+    )
+
+
+def file_table(graphs: Iterable[tuple[list[Verdict], Timing]], reference: str) -> Table:
+    """One line a file. Each graph has its verdicts, the fp32 one first, and the reference's timing."""
     rows = []
-    for graph in manifest.graphs:
-        baseline = graph.variants[0].timing
-        for verdict in graph.variants:
+    for verdicts, pytorch in graphs:
+        baseline = verdicts[0].timing
+        for verdict in verdicts:
             labelled = next((figure for figure in verdict.figures if figure.reference is not None), None)
             rows.append(
                 {
                     "File": verdict.file.removeprefix("onnx/"),
                     "Gate": _fate(verdict),
-                    "Against PyTorch": _brief(verdict.figures[0]) if verdict.figures else "",
+                    f"Against {reference}": _brief(verdict.figures[0]) if verdict.figures else "",
                     "On labels": _brief(labelled) if labelled else "",
                     "Size": megabytes(verdict.size_bytes),
                     **_speed(verdict.timing, baseline),
                 }
             )
-        rows.append(dict.fromkeys(rows[-1], "") | {"File": "PyTorch", **_speed(graph.pytorch, baseline)})
+        rows.append(dict.fromkeys(rows[-1], "") | {"File": reference, **_speed(pytorch, baseline)})
     filled = [column for column in rows[0] if any(row[column] for row in rows)]
     return [{column: row[column] for column in filled} for row in rows]
 
@@ -55,7 +64,7 @@ def verdict_table(verdicts: Iterable[Verdict]) -> Table:
     return rows
 
 
-def timing_table(verdicts: list[Verdict], pytorch: Timing) -> Table:
+def timing_table(verdicts: list[Verdict], pytorch: Timing, reference: str = "PyTorch") -> Table:
     """One graph's benchmark. Its fp32 verdict comes first."""
     baseline = verdicts[0].timing
     timed = [(verdict.file, verdict.timing, verdict.size_bytes) for verdict in verdicts if verdict.timing]
@@ -64,7 +73,7 @@ def timing_table(verdicts: list[Verdict], pytorch: Timing) -> Table:
             "Model": name,
             **_speed(timing, baseline),
             "p95": f"{timing.p95_ms:.4g} ms",
-            "vs PyTorch": f"{pytorch.p50_ms / timing.p50_ms:.2f}x",
+            f"vs {reference}": f"{pytorch.p50_ms / timing.p50_ms:.2f}x",
             "Samples/s": f"{timing.samples_per_second:.1f}",
             **_generation(timing),
             "Size": megabytes(size),
@@ -72,7 +81,7 @@ def timing_table(verdicts: list[Verdict], pytorch: Timing) -> Table:
             "Peak memory": megabytes(timing.peak_memory_bytes),
             "Runs": str(timing.runs),
         }
-        for name, timing, size in (*timed, ("PyTorch", pytorch, None))
+        for name, timing, size in (*timed, (reference, pytorch, None))
     ]
 
 
@@ -152,16 +161,21 @@ def remarks(manifest: Manifest) -> list[str]:
                 for figure in verdict.figures
                 if wording.WITHIN_CHANCE in (figure.note or "")
             ]
+    lines += runtime_remarks(manifest.verdicts, manifest.runtimes)
     return [*lines, *manifest.notes, f"Not tested: {'; '.join(manifest.untested)}."]
 
 
-def describe_timing(shapes: dict[str, list[int]], machine: Machine) -> str:
+def describe_timing(shapes: dict[str, list[int]], machine: Machine, runtimes: Sequence[Runtime]) -> str:
     name, shape = next(iter(shapes.items()))
     more = f" and {shapes[NEW_TOKENS][0]} new tokens" if NEW_TOKENS in shapes else ""
-    provider = (
-        "" if machine.provider == "CPU" else f" ONNX files ran on {machine.provider}, PyTorch on the CPU."
+    text = f"Timed with {name} {shape}{more} on {machine.cpu}, {machine.threads} threads."
+    if (first := next((it for it in runtimes if not it.missing), None)) and first.runner != LOCAL:
+        return f"{text} ONNX files ran in {first.name}."
+    return (
+        text
+        if machine.provider == "CPU"
+        else f"{text} ONNX files ran on {machine.provider}, PyTorch on the CPU."
     )
-    return f"Timed with {name} {shape}{more} on {machine.cpu}, {machine.threads} threads.{provider}"
 
 
 def megabytes(size: int | None) -> str:
@@ -218,9 +232,10 @@ def _brief(figure: Figure) -> str:
 
 
 def _speed(timing: Timing | None, baseline: Timing | None) -> dict[str, str]:
-    if timing is None or baseline is None:
+    if timing is None:
         return {"p50": "", "vs fp32": ""}
-    return {"p50": f"{timing.p50_ms:.4g} ms", "vs fp32": f"{baseline.p50_ms / timing.p50_ms:.2f}x"}
+    ratio = f"{baseline.p50_ms / timing.p50_ms:.2f}x" if baseline else ""
+    return {"p50": f"{timing.p50_ms:.4g} ms", "vs fp32": ratio}
 
 
 def _smaller_but_slower(verdict: Verdict, plain: Verdict) -> bool:

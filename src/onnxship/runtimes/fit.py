@@ -1,4 +1,4 @@
-"""Checking a saved file against its target. The gate's own runtime is newer, and would load far more."""
+"""Checking a saved file against its target. This holds even where the oldest runtime cannot be run."""
 
 from collections.abc import Iterator
 from pathlib import Path

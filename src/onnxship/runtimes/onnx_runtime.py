@@ -1,4 +1,4 @@
-"""The ONNX Runtime of this environment. No other module opens its sessions."""
+"""The ONNX Runtime of this environment. No other module opens its sessions here."""
 
 from __future__ import annotations
 
@@ -10,11 +10,15 @@ from typing import TYPE_CHECKING
 
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
+from onnxship.core.manifest import Runtime
+from onnxship.core.store import library_versions
 from onnxship.runtimes.runner import Runner
 
 if TYPE_CHECKING:
     from onnxship.core.tensors import Array, Tensors
 
+LOCAL = "onnxruntime"
+"""This runner's key."""
 SUFFIX = "ExecutionProvider"
 # Dropping the Identity through which a value is watched can cut that value off from a fused Gemm.
 NOT_WHEN_BRIEF = {"ConstantFolding", "EliminateIdentity"}
@@ -24,6 +28,7 @@ NOT_WHEN_BRIEF = {"ConstantFolding", "EliminateIdentity"}
 class OnnxRuntime(Runner):
     threads: int
     provider: str = "CPU"
+    key = LOCAL
 
     @property
     def name(self) -> str:
@@ -31,6 +36,9 @@ class OnnxRuntime(Runner):
 
     def prepare(self) -> None:
         _installed_provider(self.provider)
+
+    def describe(self) -> Runtime:
+        return Runtime(runner=self.key, name=self.name, version=library_versions()["onnxruntime"])
 
     def open(self, path: Path, *, brief: bool = False) -> Session:
         return Session(path, self.threads, self.provider, brief=brief)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
+
+from onnxship.core import clock
+from onnxship.core.manifest import Runtime
 
 if TYPE_CHECKING:
     from onnxship.core.tensors import Model
@@ -14,14 +16,33 @@ if TYPE_CHECKING:
 class Runner(ABC):
     """A runner is pickled and sent to other processes, so it imports its library only when it is used."""
 
+    optional: ClassVar[bool] = False
+    """Whether a run goes on without it where it cannot be set up, unless the user named it."""
+
     @property
     @abstractmethod
     def name(self) -> str:
-        """What messages call it."""
+        """What messages and tables call it."""
+
+    @property
+    def key(self) -> str:
+        """What `--runner` calls it."""
+        return self.name
+
+    def fetch(self) -> None:  # noqa: B027
+        """Download what it needs, unless that is cached. Raises `BadInput` if that fails."""
+
+    def set_up(self) -> None:
+        """For `onnxship setup`: `fetch`, and also what a run would not install or repair by itself."""
+        self.fetch()
 
     @abstractmethod
     def prepare(self) -> None:
         """Import the library, and raise `BadInput` if it cannot run here. No benchmark counts this time."""
+
+    def describe(self) -> Runtime:
+        """For the manifest, once `prepare` has passed."""
+        return Runtime(runner=self.key, name=self.name)
 
     @abstractmethod
     def open(self, path: Path, *, brief: bool = False) -> Model:
@@ -30,10 +51,15 @@ class Runner(ABC):
         `brief` says that few runs will follow, so that loading quickly matters more than running quickly.
         """
 
+    @property
+    def scorer(self) -> Runner:
+        """Where the search measures its candidates' errors. A slow runtime names a quicker one like it."""
+        return self
+
     def open_for_comparing(self, path: Path) -> Model:
         """The file, run so that `work_seconds` tells its cost however busy the machine is."""
         return self.open(path)
 
     def work_seconds(self) -> float:
         """The clock by which the search compares files."""
-        return time.perf_counter()
+        return clock.model_seconds()

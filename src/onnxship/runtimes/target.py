@@ -1,11 +1,12 @@
 """A target is where a release will run: the runners that must pass, and what the files may hold."""
 
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from onnxship.core.manifest import Machine
+from onnxship.core.manifest import Machine, Manifest
+from onnxship.runtimes.old_runtime import OldRuntime
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.runtimes.runner import Runner
 
@@ -26,15 +27,22 @@ class Target(BaseModel):
     single_file: ClassVar[bool] = False
     fused_operators: ClassVar[bool] = True
     """Whether ONNX Runtime's fused operators may be used. A phone's accelerators take only standard ones."""
-    data_dependent_shapes: ClassVar[bool] = False
-    """Whether sizes inside the graph may depend on the input's values, which stalls a GPU."""
+    cpu_tricks: ClassVar[bool] = False
+    """Whether a pass may write what pays only in ONNX Runtime on a CPU, such as data-dependent sizes."""
+    qdq: ClassVar[bool] = False
+    """Whether integer products are written as float ones between QuantizeLinear and DequantizeLinear."""
+    few_transfers: ClassVar[bool] = False
+    """Whether files also run on a GPU that leaves integer operators to the CPU, and must seldom switch."""
+    advisory_runners: ClassVar[tuple[str, ...]] = ()
+    """A file that fails only on these is released, and its card warns of them."""
 
     oldest_runtime: str | None = None
     """The oldest ONNX Runtime that must load the files."""
 
     def runners(self, machine: Machine) -> list[Runner]:
-        """A file must pass on all of them. The search and the benchmark use the first."""
-        return [OnnxRuntime(machine.threads, machine.provider)]
+        """Where a file must pass. The search and the benchmark use the first that can run here."""
+        old = [OldRuntime(self.oldest_runtime, machine.threads)] if self.oldest_runtime else []
+        return [OnnxRuntime(machine.threads, machine.provider), *old]
 
     def has_release(self, minor: int) -> bool:
         """Whether every ONNX Runtime of the target has what release 1.`minor` brought."""
@@ -44,8 +52,8 @@ class Target(BaseModel):
         """Whether a fused operator may be used that came with release 1.`since`."""
         return self.fused_operators and self.has_release(since)
 
-    def adapt_tokenizer(self, tokenizer: Any, folder: Path) -> None:
-        """Change the release's tokenizer files where the target's library would misread them."""
-
     def add_companions(self, folder: Path) -> None:
         """Add the files that the target's library looks for, and transformers no longer writes."""
+
+    def finish_release(self, folder: Path, manifest: Manifest) -> None:
+        """Tell the target's library what only the verdicts and timings show, such as which file to load."""

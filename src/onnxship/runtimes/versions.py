@@ -11,8 +11,11 @@ class Formats(NamedTuple):
 
 
 FORMATS = {17: Formats(9, 20), 18: Formats(10, 21), 21: Formats(10, 22), 23: Formats(11, 23)}
-OWN_OPERATORS = {"MatMulNBits": 17, "MultiHeadAttention": 20, "RotaryEmbedding": 20}
-"""The com.microsoft operators that we write, and the first release that takes them as we write them."""
+OWN_OPERATORS = {"MatMulNBits": 17, "MultiHeadAttention": 22, "RotaryEmbedding": 20}
+"""The com.microsoft operators that we write, and the first release that takes them as we write them.
+
+MultiHeadAttention loads from 1.20 on, but up to 1.21.0 it gives wrong answers for a batch with a mask.
+"""
 EIGHT_BIT_BLOCKS = 23
 EMPTY_PRODUCTS = 20
 """Before this, a MatMul over an empty axis could give other values than zeros."""

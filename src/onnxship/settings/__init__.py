@@ -10,7 +10,8 @@ from pydantic import ValidationError
 
 from onnxship.core.errors import BadInput, did_you_mean
 from onnxship.core.machine import describe_machine
-from onnxship.core.manifest import Machine
+from onnxship.core.manifest import Machine, Runtime
+from onnxship.runtimes.lineup import survey
 from onnxship.settings.base import AbsolutePath, option, trait
 from onnxship.settings.files import FileOptions
 from onnxship.settings.inputs import SampleOptions, SubjectOptions
@@ -54,6 +55,11 @@ class Settings(
     @property
     def machine(self) -> Machine:
         return describe_machine(self.threads).model_copy(update={"provider": self.provider})
+
+    @property
+    def runtimes(self) -> list[Runtime]:
+        """Those that the files are to be proven in, each with its version or why it cannot run here."""
+        return survey(self.resolved_target, self.machine, self.runner)
 
     def pick(self, *options: str) -> dict[str, Any]:
         return self.model_dump(mode="json", include=set(options))

@@ -9,8 +9,9 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from onnxship.core.manifest import Machine
+from onnxship.core.manifest import Machine, Runtime
 from onnxship.core.subclasses import AnySubclass
+from onnxship.runtimes.lineup import lineup
 from onnxship.runtimes.runner import Runner
 from onnxship.runtimes.target import Target
 from onnxship.settings import Settings
@@ -32,10 +33,24 @@ class RuntimeSettings(StepSettings):
     target: AnySubclass[Target] = Field(validation_alias="resolved_target")
     machine: Machine
     """Speed and integer arithmetic differ between CPUs, so no result carries over to another."""
+    runner: tuple[str, ...]
+    runtimes: list[Runtime]
 
     @property
-    def runners(self) -> list[Runner]:
-        return self.target.runners(self.machine)
+    def runners(self) -> dict[str, Runner]:
+        """Those that can run here, by their keys."""
+        every = lineup(self.target, self.machine, self.runner)
+        return {runtime.runner: every[runtime.runner] for runtime in self.runtimes if not runtime.missing}
+
+    @property
+    def first_runner(self) -> Runner:
+        """The one that the search and the benchmark use."""
+        return next(iter(self.runners.values()))
+
+    @property
+    def required_runners(self) -> list[Runner]:
+        runners = self.runners
+        return [runners[it.runner] for it in self.runtimes if it.required and not it.missing]
 
 
 class UserFiles(BaseModel):

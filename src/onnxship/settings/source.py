@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from onnxship.settings.base import Options, could_be_hub_id, option
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".ckpt", ".pt", ".pth.tar", ".pth")
+MODEL_SUFFIXES = (*WEIGHT_SUFFIXES, ".onnx")
 HUB_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
 HUB_PAGE = re.compile(
     r"/(?!(?:datasets|spaces|collections)/)(?P<repo>[\w.-]+(?:/[\w.-]+)??)"
@@ -69,7 +70,7 @@ def place(given: str | Path) -> str:
     except RuntimeError:
         raise ValueError("it starts with the home folder of a user who does not exist") from None
     repo = str(given).split("@")[0]
-    is_file_name = "/" not in repo and repo.endswith(WEIGHT_SUFFIXES)
+    is_file_name = "/" not in repo and repo.endswith(MODEL_SUFFIXES)
     if isinstance(given, str) and could_be_hub_id(repo) and not is_file_name and not path.exists():
         return given
     # In the Hub cache a file is a link to a blob, whose name and neighbours say nothing.
@@ -86,9 +87,10 @@ def label_of(source: str) -> str:
         return cached["repo"].split("--")[-1]
     name = path.name
     if path.is_absolute():
-        name = next((name.removesuffix(end) for end in WEIGHT_SUFFIXES if name.endswith(end)), name) or name
+        name = next((name.removesuffix(end) for end in MODEL_SUFFIXES if name.endswith(end)), name) or name
     says_nothing = re.fullmatch(r"checkpoint(-\d+)?|(pytorch_|adapter_)?model|best|final|last", name)
-    return f"{path.parent.name}-{name}" if says_nothing and path.parent.name else name
+    folder = path.parent.parent if path.parent.name == "onnx" and path.suffix == ".onnx" else path.parent
+    return f"{folder.name}-{name}" if says_nothing and folder.name else name
 
 
 def _is_address(source: str) -> bool:

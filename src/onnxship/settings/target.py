@@ -9,7 +9,7 @@ from pydantic import field_validator
 
 from onnxship.runtimes.target import Target
 from onnxship.runtimes.targets import TARGETS
-from onnxship.settings.base import AbsolutePath, Options, option
+from onnxship.settings.base import AbsolutePath, Options, option, split_names
 
 if TYPE_CHECKING:
     TargetName = str
@@ -23,8 +23,14 @@ class TargetOptions(Options):
     )
     oldest_runtime: str | None = option(
         None,
-        "The oldest ONNX Runtime that must load the files. Default: 1.17 for android, 1.21 for web.",
+        "The oldest ONNX Runtime that must run the files. Default: 1.17 for android, 1.21 for web.",
         metavar="VERSION",
+        recorded=True,
+    )
+    runner: tuple[str, ...] = option(
+        (),
+        "A runtime in which files must pass the whole gate, such as webgpu, openvino or onnxruntime-1.20.",
+        metavar="NAME...",
         recorded=True,
     )
     max_size: float | None = option(
@@ -59,6 +65,12 @@ class TargetOptions(Options):
         if not found or int(found[2]) < 17:
             raise ValueError('give a version from 1.17 on; in YAML, put it in quotes, as in "1.20"')
         return found[1]
+
+    @field_validator("runner", mode="before")
+    @classmethod
+    def _split_runners(cls, given: object) -> object:
+        names = [given] if isinstance(given, str) else given
+        return split_names(",".join(map(str, names))) if isinstance(names, list | tuple) else names
 
     @field_validator("provider")
     @classmethod

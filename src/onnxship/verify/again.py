@@ -53,6 +53,9 @@ def _faults(manifest: Manifest, copy: Path, exported: Export, settings: VerifySe
         now = verifier.verdict(Candidate(graph=was.graph, variant=was.variant), [was.variant])
         if now.reason:
             yield f"{now.file}: {now.reason}"
+        for runtime in settings.runtimes:
+            if now.failed_in(runtime.runner) and not was.failed_in(runtime.runner):
+                yield f"{now.file}: in {runtime.name}, {now.runtimes[runtime.runner].reason}"
 
 
 def _record(manifest: Manifest) -> Path:

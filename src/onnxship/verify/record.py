@@ -1,6 +1,6 @@
 """What verify is given, and what it hands on."""
 
-from onnxship.core.manifest import Verdict
+from onnxship.core.manifest import Runtime, Verdict
 from onnxship.core.store import Entry
 from onnxship.gate.judge import Change
 from onnxship.settings.records import RuntimeSettings
@@ -17,6 +17,7 @@ class Verified(Entry):
     """The entry's folder is laid out as the release, and holds the files that passed."""
 
     verdicts: list[Verdict]
+    runtimes: list[Runtime]
     metadata: dict[str, str]
     """What every ONNX file has in its `metadata_props`."""
     changes: dict[str, list[Change]]

@@ -62,9 +62,15 @@ def _verify(
         for candidate in (Candidate(graph=graph.name, variant="fp32"), *made.candidates)
         if candidate.graph == graph.name
     ]
-    write_vectors(staged, verdicts, exported.cases, settings.runners[0])
+    write_vectors(staged, verdicts, exported.cases, settings.required_runners)
     files = hash_folder(staged, checksum)
-    return Verified(verdicts=verdicts, metadata=metadata, changes=verifier.changes, files=files)
+    return Verified(
+        verdicts=verdicts,
+        runtimes=settings.runtimes,
+        metadata=metadata,
+        changes=verifier.changes,
+        files=files,
+    )
 
 
 def _refused(verdicts: list[Verdict], exported: Export, settings: VerifySettings) -> list[Verdict]:

@@ -16,11 +16,12 @@ from onnxship.runtimes.runner import Runner
 def judge_together(
     chain: list[Verdict], exported: Export, folder: Path, runners: list[Runner], budget: Mapping[str, float]
 ) -> Finding:
-    """Run the files of `chain`, each feeding the next. With a q4 file among them, its budget applies."""
+    """Run the files of `chain`, each feeding the next. With a 4-bit file among them, its budget applies."""
     files, variants = {it.graph: folder / it.file for it in chain}, [it.variant for it in chain]
     pipeline, last = exported.open_pipeline(), chain[-1].graph
     measure, lossy = pipeline.measures[last], [name for name in variants if VARIANTS[name].lossy]
-    limits = Budget(measure.limits, budget, "q4" if "q4" in lossy else lossy[-1]) if lossy else None
+    lossy.sort(key=lambda name: VARIANTS[name].four_bit)
+    limits = Budget(measure.limits, budget, lossy[-1]) if lossy else None
 
     def on(runner: Runner) -> Finding:
         @cache

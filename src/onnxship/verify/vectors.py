@@ -5,7 +5,7 @@ Released files must open for ever: add fields with defaults, and never rename or
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -42,12 +42,15 @@ class Values(BaseModel):
     def as_input(self) -> Array:
         return np.array(self.values, self.dtype).reshape(self.shape)
 
+    def paired_with(self, output: Array) -> Array:
+        """These values in one row, and `output`'s at the same places in another. NaN for another shape."""
+        expected = np.array(self.values, float)
+        actual = output.ravel()[:: self.every] if list(output.shape) == self.shape else expected * np.nan
+        return np.stack([expected, actual])[:, ~np.isnan(expected)]
+
     def distance(self, output: Array) -> float:
         """The largest difference between `output` and these values."""
-        if list(output.shape) != self.shape:
-            return float("inf")
-        expected, actual = np.array(self.values, float), output.ravel()[:: self.every].astype(float)
-        gaps = np.abs(actual - expected)[~np.isnan(expected)]
+        gaps = np.abs(np.subtract(*self.paired_with(output)))
         return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=0))
 
 
@@ -73,11 +76,9 @@ def read_vectors(text: bytes) -> Vectors:
 
 
 def write_vectors(
-    folder: Path,
-    verdicts: list[Verdict],
-    cases_of: Callable[[str], Cases],
-    runner: Runner,
+    folder: Path, verdicts: list[Verdict], cases_of: Callable[[str], Cases], runners: list[Runner]
 ) -> None:
+    """The tolerances allow for the runner in which a file is furthest from PyTorch."""
     vectors = [
         vector
         for graph in dict.fromkeys(verdict.graph for verdict in verdicts)
@@ -85,16 +86,18 @@ def write_vectors(
     ]
     released = [verdict for verdict in verdicts if verdict.released]
     gaps = {
-        verdict.file: _gaps(runner.open(folder / verdict.file), verdict.graph, vectors)
+        verdict.file: [
+            (number, gap)
+            for runner in runners
+            for number, gap in _gaps(runner.open(folder / verdict.file), verdict.graph, vectors).items()
+        ]
         for verdict in released
     }
     # A made-up input may be one on which a lossy file gives another shape, and then it can check nothing.
-    useless = {number for own in gaps.values() for number, gap in own.items() if math.inf in gap.values()}
+    useless = {number for own in gaps.values() for number, gap in own if math.inf in gap.values()}
     tolerances: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
     for verdict in released:
-        measured = [
-            (vectors[number], gap) for number, gap in gaps[verdict.file].items() if number not in useless
-        ]
+        measured = [(vectors[number], gap) for number, gap in gaps[verdict.file] if number not in useless]
         noise = LOSSY_NOISE if VARIANTS[verdict.variant].lossy else FLOAT_NOISE
         tolerances[verdict.graph][verdict.file] = _tolerances(measured, noise)
     kept = [vector for number, vector in enumerate(vectors) if number not in useless]
@@ -102,13 +105,13 @@ def write_vectors(
     (folder / VECTORS).write_text(record.model_dump_json() + "\n", encoding="utf-8")
 
 
-def check_vectors(folder: Path) -> list[str]:
-    """Run every released file on its vectors, and say what is wrong."""
-    runner = OnnxRuntime(thread_count(None))
+def check_vectors(folder: Path, runner: Runner | None = None, but: Collection[str] = ()) -> list[str]:
+    """Run every released file on its vectors, `but` those named, and say what is wrong."""
+    runner = runner or OnnxRuntime(thread_count(None))
     record, problems = read_vectors((folder / VECTORS).read_bytes()), []
     for graph, files in record.tolerances.items():
         own = [vector for vector in record.vectors if vector.graph == graph]
-        for file, tolerances in files.items():
+        for file, tolerances in ((file, limits) for file, limits in files.items() if file not in but):
             try:
                 distances = _distances(runner.open(folder / file), own)
             except Exception as error:
@@ -122,18 +125,23 @@ def check_vectors(folder: Path) -> list[str]:
     return problems
 
 
+def replay(model: Model, vector: Vector) -> Iterator[tuple[str, Values, Array]]:
+    """For each output of each step: its name, PyTorch's values, and the model's."""
+    inputs: Tensors = {}
+    for step in (vector, *vector.later_steps):
+        inputs |= {name: values.as_input() for name, values in step.inputs.items()}
+        outputs = model(inputs)
+        yield from ((name, expected, outputs[name]) for name, expected in step.expected.items())
+        # What is cached of an encoder comes with the first step, and is empty after it.
+        cached = (name for name in outputs if name.startswith(PRESENT) and outputs[name].size)
+        inputs |= {name.replace(PRESENT, PAST): outputs[name] for name in cached}
+
+
 def _distances(model: Model, vectors: list[Vector]) -> Distances:
     distances: Distances = {}
     for vector in vectors:
-        inputs: Tensors = {}
-        for step in (vector, *vector.later_steps):
-            inputs |= {name: values.as_input() for name, values in step.inputs.items()}
-            outputs = model(inputs)
-            for name, expected in step.expected.items():
-                distances[name] = max(distances.get(name, 0), expected.distance(outputs[name]))
-            # What is cached of an encoder comes with the first step, and is empty after it.
-            cached = (name for name in outputs if name.startswith(PRESENT) and outputs[name].size)
-            inputs |= {name.replace(PRESENT, PAST): outputs[name] for name in cached}
+        for name, expected, actual in replay(model, vector):
+            distances[name] = max(distances.get(name, 0), expected.distance(actual))
     return distances
 
 
@@ -156,7 +164,7 @@ def _tolerances(measured: list[tuple[Vector, Distances]], noise: float) -> Dista
 def vectors_of(graph: str, cases: Cases) -> list[Vector]:
     vectors: list[Vector] = []
     for case in filter(_fits_json, map(read_case, cases.in_order("vector", "vector-step"))):
-        (vectors if case.header.group == "vector" else vectors[-1].later_steps).append(_vector(graph, case))
+        (vectors if case.header.group == "vector" else vectors[-1].later_steps).append(vector_of(graph, case))
     return vectors
 
 
@@ -165,7 +173,7 @@ def _fits_json(case: Case) -> bool:
     return not any(np.isinf(array).any() for array in case.inputs.values())
 
 
-def _vector(graph: str, case: Case) -> Vector:
+def vector_of(graph: str, case: Case) -> Vector:
     inputs = {
         name: Values(dtype=array.dtype.name, shape=array.shape, values=_listed(array))
         for name, array in case.inputs.items()

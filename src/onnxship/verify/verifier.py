@@ -3,16 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
+from onnxship.core import progress
 from onnxship.core.errors import tolerated
 from onnxship.core.graph_files import files_of
-from onnxship.core.manifest import Figure, Miss, Verdict
+from onnxship.core.manifest import Figure, Miss, Runtime, RuntimeVerdict, Verdict
 from onnxship.core.tensors import Model, Models
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
@@ -22,8 +23,11 @@ from onnxship.gate.judge import Change, Finding, judge
 from onnxship.quantize.record import Candidate
 from onnxship.runtimes.activations import largest_values
 from onnxship.runtimes.fit import misfit
+from onnxship.runtimes.onnx_runtime import LOCAL
 from onnxship.runtimes.runner import Runner
 from onnxship.verify.record import VerifySettings
+from onnxship.verify.spot_check import choose_vectors, spot_check
+from onnxship.verify.vectors import Vector
 
 MOST_RANGE_CASES = 100
 Stage = Callable[[Candidate], None]
@@ -38,6 +42,7 @@ class Verifier:
         self._pipeline = exported.open_pipeline()
         self._released: dict[str, list[str]] = defaultdict(list)
         self._findings: dict[tuple[str, ...], Finding] = {}
+        self._spot_vectors: dict[str, list[Vector]] = {}
         self.changes: dict[str, list[Change]] = {}
 
     def take_as_released(self, graph: str, files: list[str]) -> None:
@@ -62,11 +67,12 @@ class Verifier:
         size = sum(file.stat().st_size for file in files_of(path)) or None
         unfit = misfit(path, self._settings.target, self._settings.max_size) if size else None
         problem = candidate.problem or (None if candidate.variant == "fp32" else unfit)
-        finding = Finding(reason=problem) if problem else self._on_every_runner(candidate)
+        findings = {} if problem else self._in_every_runtime(candidate)
+        finding, refusal = (Finding(reason=problem), None) if problem else self._overall(candidate, findings)
         if finding.reason and candidate.variant != "fp32":
             for file in files_of(path):
                 file.unlink()
-        reason = finding.reason or unfit
+        reason = finding.reason or unfit or refusal
         if released := reason is None and candidate.variant in wanted:
             self._released[candidate.graph].append(candidate.file)
         self.changes[candidate.file] = finding.changes
@@ -80,18 +86,62 @@ class Verifier:
             reason=reason,
             after=earlier and self._file_beside(candidate, earlier),
             figures=finding.figures,
+            runtimes={
+                it.runner: runtime_verdict(findings.get(it.runner), it) for it in self._settings.runtimes
+            },
             recipe=candidate.recipe,
             size_bytes=size,
         )
 
-    def _on_every_runner(self, candidate: Candidate) -> Finding:
-        """The first runner's finding, unless the file then fails on another."""
-        first, *others = self._settings.runners
-        finding = self._on_runner(candidate, first)
-        for runner in () if finding.reason else others:
-            if (other := self._on_runner(candidate, runner)).reason:
-                return replace(other, reason=f"in {runner.name}, {other.reason}")
-        return finding
+    def _in_every_runtime(self, candidate: Candidate) -> dict[str, Finding | str]:
+        """For each runtime, what it found or why it was not run. A lossy file's first refusal is final."""
+        findings: dict[str, Finding | str] = {}
+        for runtime in (it for it in self._settings.runtimes if not it.missing):
+            runner = self._settings.runners[runtime.runner]
+            with progress.relabelled(partial(_naming, runtime) if findings else lambda update: update):
+                if VARIANTS[candidate.variant].half and not runtime.has_fp16:
+                    found: Finding | str = "this machine's WebGPU adapter has no shader-f16"
+                elif runtime.spot_check:
+                    found = self._spot_check(candidate, runner, findings[LOCAL])
+                else:
+                    found = self._on_runner(candidate, runner)
+            findings[runtime.runner] = found
+            is_final = candidate.variant != "fp32" or runtime.runner == LOCAL
+            if is_final and runtime.required and (isinstance(found, str) or found.reason):
+                break
+        return findings
+
+    def _overall(
+        self, candidate: Candidate, findings: dict[str, Finding | str]
+    ) -> tuple[Finding, str | None]:
+        """The finding that counts, and why a sound fp32 file is left out, as when it cannot be loaded."""
+        for place, runtime in enumerate(it for it in self._settings.runtimes if it.runner in findings):
+            found = findings[runtime.runner]
+            found = Finding(reason=f"it cannot be run: {found}") if isinstance(found, str) else found
+            if place == 0:
+                first = found
+            if runtime.required and found.reason:
+                where = "" if runtime.runner == LOCAL and place == 0 else f"in {runtime.name}, "
+                here = findings.get(LOCAL)
+                if candidate.variant == "fp32" and isinstance(here, Finding) and not here.reason:
+                    return here, where + found.reason
+                return replace(found, reason=where + found.reason), None
+        return first, None
+
+    def _spot_check(self, candidate: Candidate, runner: Runner, here: Finding | str) -> Finding | str:
+        graph, path = candidate.graph, self._staged / candidate.file
+        progress.report(candidate.file)
+        if graph not in self._spot_vectors:
+            fp32, cases = Export.graph_in(self._exported.folder, graph), self._exported.cases(graph)
+            self._spot_vectors[graph] = choose_vectors(
+                graph, cases, fp32, with_batch=self._pipeline.single_call
+            )
+        if not self._spot_vectors[graph]:
+            return (
+                f"this machine has no GPU, and one input would take very long. --runner {runner.key} insists"
+            )
+        assert isinstance(here, Finding)
+        return spot_check(runner, path, self._spot_vectors[graph], here.figures)
 
     def _on_runner(self, candidate: Candidate, runner: Runner) -> Finding:
         @cache
@@ -102,12 +152,12 @@ class Verifier:
             onnx.checker.check_model(self._staged / candidate.file)
             models(candidate.graph)
         if outcome.error:
-            return Finding(reason=f"it is not a valid model: {outcome.cause.replace(f'{self._staged}/', '')}")
+            return Finding(reason=f"it does not load: {outcome.cause.replace(f'{self._staged}/', '')}")
         alone = self._on_own_cases(candidate, runner, models)
         if alone.reason:
             return alone
         figures = [*alone.figures]
-        if candidate.variant == "fp16":
+        if VARIANTS[candidate.variant].half and runner.key == self._settings.first_runner.key:
             cases = self._exported.cases(candidate.graph).paths(*PROBES, "held-out")[:MOST_RANGE_CASES]
             figures.append(range_figure(self._staged / candidate.file, cases, self._settings.machine.threads))
         for end in self._pipeline.chain_ends(candidate.graph):
@@ -142,6 +192,21 @@ class Verifier:
         measure, lossy = self._pipeline.measures[graph], VARIANTS[candidate.variant].lossy
         budget = Budget(measure.limits, self._settings.budget, candidate.variant) if lossy else None
         return judge(model, self._exported.cases(graph), measure, budget, title=title)
+
+
+def _naming(runtime: Runtime, update: progress.Update) -> progress.Update:
+    return replace(update, detail=f"{update.detail} in {runtime.name}")
+
+
+def runtime_verdict(found: Finding | str | None, runtime: Runtime) -> RuntimeVerdict:
+    if not isinstance(found, Finding):
+        return RuntimeVerdict(
+            outcome="not run", reason=found or (None if runtime.missing else "it was left out")
+        )
+    figures = [figure for figure in found.figures if not figure.passed] or found.figures[:1]
+    return RuntimeVerdict(
+        outcome="failed" if found.reason else "passed", reason=found.reason, figures=figures
+    )
 
 
 def range_figure(file: Path, cases: Sequence[Path], threads: int) -> Figure:

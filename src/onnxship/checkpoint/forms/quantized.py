@@ -14,7 +14,8 @@ def refuse_quantized(origin: Origin, fix: str = USE_FLOAT) -> None:
     names = [origin.named] if origin.named else origin.files
     for suffix, kind in (("*.gguf", "GGUF"), ("*.onnx", "ONNX")):
         if matching(names, [suffix]) and not model_files(names):
-            raise BadInput(f"{origin} holds a model in {kind} format, and no PyTorch weights. {fix}")
+            also = " If that is gone, give the path of its fp32 file." * (kind == "ONNX" and fix == USE_FLOAT)
+            raise BadInput(f"{origin} holds a model in {kind} format, and no PyTorch weights. {fix}{also}")
     if origin.named and origin.named not in model_files(origin.files):
         return
     if method := _declared_method(origin):

@@ -25,11 +25,28 @@ from onnxship.pipelines.selection import Selection, select_samples
 
 
 def load(checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Exportable:
-    task, companions = open_task(checkpoint.files, settings), Export.companions_in(folder)
-    selection = select_samples(task)
-    if selection.evidence != checkpoint.evidence:
+    task = open_task(checkpoint.files, settings)
+    selection = read_samples(task, checkpoint)
+    return exportable(task, checkpoint, selection, *load_networks(task, selection, folder), folder)
+
+
+def read_samples(task: HubTask[Any], checkpoint: Checkpoint) -> Selection:
+    selection, pinned = select_samples(task), checkpoint.evidence
+    if pinned is None or selection.evidence.model_copy(update={"reference": pinned.reference}) != pinned:
         raise BadInput("The data changed during the run. Run again once it is written.")
-    pipeline, networks = load_networks(task, selection, folder)
+    return selection
+
+
+def exportable(
+    task: HubTask[Any],
+    checkpoint: Checkpoint,
+    selection: Selection,
+    pipeline: Pipeline,
+    networks: list[Network],
+    folder: Path,
+) -> Exportable:
+    """Write the task's files into the export's `folder`, and see that they alone can take raw input."""
+    companions = Export.companions_in(folder)
     copy_companions(checkpoint.folder, checkpoint.companions, companions)
     task.save_processor(companions)
     usage = None

@@ -14,6 +14,7 @@ from onnxship.core.tensors import Array
 from onnxship.data import builtin
 from onnxship.data.row import Row
 from onnxship.pipelines.base.hub_task import Encoded, HubTask, Lengths, Sample
+from onnxship.pipelines.base.tokenizer_files import complete_tokenizer_files
 
 # Attention's memory grows with the square of the length, so going further is the user's call.
 LONGEST_BY_DEFAULT = 2048
@@ -142,11 +143,7 @@ class TextTask(HubTask[Text]):
         return batch.tensors["attention_mask"].astype(bool) if output.ndim > 2 else None
 
     def save_processor(self, folder: Path) -> None:
-        """Consumers in other languages read only tokenizer.json."""
-        self.settings.target.adapt_tokenizer(self.processor, folder)
-        if self.processor.is_fast and not (folder / "tokenizer.json").exists():
-            self.processor.backend_tokenizer.no_truncation()
-            self.processor.backend_tokenizer.save(str(folder / "tokenizer.json"))
+        complete_tokenizer_files(self.processor, folder, self.max_length)
 
     @property
     def _has_table(self) -> bool:

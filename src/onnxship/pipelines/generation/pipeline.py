@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping
 from functools import partial
 from itertools import islice
@@ -10,6 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from onnxship.core import clock
 from onnxship.core.manifest import NEW_TOKENS, Timing
 from onnxship.core.tensors import Model, Models, Tensors
 from onnxship.gate.measures.base import Measure
@@ -79,10 +79,10 @@ class GenerationPipeline(Pipeline):
 
     def _generate(self, decoder: Model, encode: Model, inputs: Tensors) -> Tensors:
         """A fixed number of tokens, whatever they are."""
-        forced, started = ForcedTokens.of(inputs), time.perf_counter()
+        forced, started = ForcedTokens.of(inputs), clock.model_seconds()
         tokens = self.decoding.greedy(Stream(decoder, self.decoding, encode(inputs)), *forced.masked_prompt)
         next(tokens)
-        first = time.perf_counter() - started
+        first = clock.model_seconds() - started
         list(islice(tokens, forced.timed_tokens - 1))
         return {FIRST_TOKEN_SECONDS: np.array(first)}
 

@@ -20,6 +20,8 @@ HALF = np.finfo(np.float16)
 HEADROOM = 4
 # Sums and powers, which PyTorch's autocast also keeps in fp32.
 KEPT_IN_FP32 = {"Pow", "Exp", "Log", "Sqrt", "Reciprocal", "CumSum", "ReduceMean", "ReduceSum", "ReduceL2"}
+# ONNX Runtime's own operators whose float inputs and outputs are all of one type.
+CONTRIB_IN_HALF = {"MatMulNBits", "RotaryEmbedding"}
 # These turn a mask's huge negative number back into an ordinary one.
 ABSORBING = {"Softmax", "Sigmoid", "Exp", "ReduceMax"}
 
@@ -95,6 +97,10 @@ def _half_places(node: ir.Node, opset: int) -> list[int]:
     """The indices of the inputs to cast so that the node runs in fp16. Empty if it must stay in fp32."""
     untyped = any(value is not None and value.dtype is None for value in (*node.inputs, *node.outputs))
     has_graphs = any(attribute.type == ir.AttributeType.GRAPH for attribute in node.attributes.values())
+    if node.op_type in CONTRIB_IN_HALF and not untyped:
+        return [
+            place for place, value in enumerate(node.inputs) if value and value.dtype == ir.DataType.FLOAT
+        ]
     if node.domain or node.op_type in KEPT_IN_FP32 or untyped or has_graphs:
         return []
     schema = onnx.defs.get_schema(node.op_type, opset)

@@ -1,9 +1,9 @@
 """Matrix products in integers, with dynamic or static (calibrated) quantization of the activations.
 
-ONNX Runtime fuses what is written here into one operator when it loads the file.
+ONNX Runtime fuses each product into one operator when it loads the file. OpenVINO does that for the QDQ form.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -37,30 +37,47 @@ def uint8_grid(low: float, high: float) -> tuple[np.float32, np.uint8]:
     return scale, np.uint8(np.clip(round(-low / scale), 0, 255))
 
 
-def write_product(
-    layer: Layer, stored: Stored, quantize: Quantize, shared: dict[ir.Value, Quantized]
+def write_products(
+    layers: Mapping[Layer, Stored], quantize: Quantize, *, merged: bool = False, qdq: bool = False
 ) -> None:
-    """`shared` holds the inputs that other layers of the block have quantized already."""
-    writer, end = Writer(layer.node), layer.end
-    if layer.kind == "frames" or layer.input not in shared:
-        given = _channels_last(writer, layer) if layer.kind == "frames" else layer.input
-        smoothed = given if stored.divisors is None else writer.Mul(given, 1 / stored.divisors)
-        shared[layer.input] = quantize(
-            writer, write_rotation(writer, smoothed) if stored.rotated else smoothed
-        )
-    integers, scale, zero, peaks = shared[layer.input]
-    if layer.kind == "frames":
-        integers = _windows(writer, integers, layer)
-    weight = writer.Transpose(stored.integers, perm=[1, 0]) if stored.by_row else stored.integers
-    product = writer.to_float(writer.MatMulInteger(integers, weight, zero))
-    result = writer.Mul(product, writer.Mul(scale, stored.scales.ravel()))
+    """The layers read one input, which is quantized once. `merged` makes one wide product of them all."""
+    first, stored = next(iter(layers.items()))
+    writer = Writer(first.node)
+    given = _channels_last(writer, first) if first.kind == "frames" else first.input
+    smoothed = given if stored.divisors is None else writer.Mul(given, 1 / stored.divisors)
+    quantized = quantize(writer, write_rotation(writer, smoothed) if stored.rotated else smoothed)
+    if first.kind == "frames":
+        quantized = quantized._replace(integers=_windows(writer, quantized.integers, first))
+    for group in [layers] if merged else [{layer: own} for layer, own in layers.items()]:
+        writer = Writer(next(iter(group)).node)
+        result = _product(writer, quantized, group, qdq)
+        widths = [layer.features[0] for layer in group]
+        parts = [result] if len(group) == 1 else writer.Split(result, widths, axis=-1, _outputs=len(group))
+        for layer, part in zip(group, parts, strict=True):
+            output = writer.Transpose(part, perm=[0, 2, 1]) if layer.kind == "frames" else part
+            replace_value(layer.end.outputs[0], output)
+
+
+def _product(writer: Writer, quantized: Quantized, layers: Mapping[Layer, Stored], qdq: bool) -> ir.Value:
+    integers, scale, zero, peaks = quantized
+    weights = [
+        writer.Transpose(it.integers, perm=[1, 0]) if it.by_row else it.integers for it in layers.values()
+    ]
+    weight = writer.Concat(*weights, axis=1) if len(weights) > 1 else weights[0]
+    scales = np.concatenate([stored.scales.ravel() for stored in layers.values()])
+    if qdq:
+        weight = writer.DequantizeLinear(weight, scales, np.zeros(len(scales), np.int8), axis=1)
+        result = writer.MatMul(writer.DequantizeLinear(integers, scale, zero), weight)
+    else:
+        product = writer.to_float(writer.MatMulInteger(integers, weight, zero))
+        result = writer.Mul(product, writer.Mul(scale, scales))
     if peaks is not None:
         result = writer.Mul(result, peaks)
-    if (bias := corrected_bias(layer, stored)) is not None:
-        result = writer.Add(result, bias)
-    replace_value(
-        end.outputs[0], writer.Transpose(result, perm=[0, 2, 1]) if layer.kind == "frames" else result
-    )
+    biases = {layer: corrected_bias(layer, stored) for layer, stored in layers.items()}
+    if all(bias is None for bias in biases.values()):
+        return result
+    whole = [np.broadcast_to(0 if it is None else it, layer.features[0]) for layer, it in biases.items()]
+    return writer.Add(result, np.concatenate(whole).astype(np.float32))
 
 
 def dynamically(writer: Writer, given: ir.Value) -> Quantized:

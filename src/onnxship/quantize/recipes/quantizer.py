@@ -14,17 +14,17 @@ from onnxship.quantize.recipes import weight_only
 from onnxship.quantize.recipes.calibration import Calibration, calibrate
 from onnxship.quantize.recipes.integer_products import (
     Quantize,
-    Quantized,
     dynamically,
     per_token,
     statically,
-    write_product,
+    write_products,
 )
 from onnxship.quantize.recipes.layers import Block, Layer, find_blocks, find_layers, float_bytes
 from onnxship.quantize.recipes.outliers import split_off
 from onnxship.quantize.recipes.precisions import Plan, Precision
 from onnxship.quantize.recipes.static_convolutions import integer_values, write_convolutions
 from onnxship.quantize.recipes.stored import Stored, store_block
+from onnxship.runtimes.target import Target
 
 SAME_WEIGHTS = {Precision.STATIC: Precision.DYNAMIC, Precision.OUTLIER_AWARE: Precision.PER_TOKEN}
 
@@ -32,7 +32,10 @@ SAME_WEIGHTS = {Precision.STATIC: Precision.DYNAMIC, Precision.OUTLIER_AWARE: Pr
 class Quantizer:
     """Its graphs refer to weight files in `folder`, so saving one there takes only milliseconds."""
 
-    def __init__(self, working: Path, folder: Path, rows: Sequence[Path], threads: int) -> None:
+    def __init__(
+        self, working: Path, folder: Path, rows: Sequence[Path], threads: int, target: Target
+    ) -> None:
+        self._target = target
         self.folder, self.rows, self._threads = shutil.copytree(working, folder), rows, threads
         self._graph = ir.load(graph_file(folder)).graph
         self.blocks = find_blocks(self._graph)
@@ -68,16 +71,18 @@ class Quantizer:
     def _apply(self, plan: Plan) -> ir.Model:
         model = load_with(self.folder, plan.passes)
         convolutions: dict[Layer, Stored] = {}
-        shared: dict[str, dict[ir.Value, Quantized]] = defaultdict(dict)
+        products: dict[tuple[Block, object], dict[Layer, Stored]] = defaultdict(dict)
         for layer in find_layers(model.graph):
             block = self._block_of.get(layer.name)
             if block is None or (precision := plan.of(block)) is Precision.FLOAT:
                 continue
+            if self._target.qdq and block.is_tied and precision.multiplies:
+                precision = Precision.WEIGHTS  # It would need its activations quantized on the fly.
             stored = self._store(block, precision, plan.gptq)[layer.name]
             if stored.outliers and layer.kind == "linear":
                 split_off(layer, stored.outliers)
             if layer.kind == "table":
-                weight_only.write_lookup(layer, stored)
+                weight_only.write_lookup(layer, stored, for_gpu=self._target.few_transfers)
             elif precision is Precision.WEIGHTS:
                 weight_only.write_restored(layer, stored)
             elif precision.in_blocks:
@@ -85,7 +90,10 @@ class Quantizer:
             elif layer.kind == "convolution":
                 convolutions[layer] = stored
             else:
-                write_product(layer, stored, self._inputs_of(block, precision, stored), shared[block.name])
+                products[block, layer if layer.kind == "frames" else layer.input][layer] = stored
+        for (block, _), layers in products.items():
+            quantize = self._inputs_of(block, plan.of(block), next(iter(layers.values())))
+            write_products(layers, quantize, merged=self._target.few_transfers, qdq=self._target.qdq)
         if convolutions:
             write_convolutions(model.graph, convolutions, self.calibration.ranges)
         tidy(model)

@@ -38,21 +38,33 @@ def write_blocks(layer: Layer, stored: Stored) -> None:
         block_size=BLOCK,
         accuracy_level=INT8_ACTIVATIONS,
     )
+    product.dtype = ir.DataType.FLOAT  # Shape inference does not know the operator.
     _finish(writer, layer, stored, product)
 
 
-def write_lookup(layer: Layer, stored: Stored) -> None:
-    """Only the rows that were looked up are turned back into floats, each with its own scale."""
+def write_lookup(layer: Layer, stored: Stored, *, for_gpu: bool = False) -> None:
+    """Only the rows that were looked up are turned back into floats, each with its own scale.
+
+    WebGPU leaves the integers to the CPU, and looks up the scales itself. `for_gpu` gives it those in fp32,
+    which needs no shader-f16, and int32 indices: transformers.js 3 uploads int64 ones over another input.
+    """
     writer = Writer(layer.node)
+
+    def looked_up(scales: ir.TensorProtocol) -> ir.Value:
+        if for_gpu:
+            return writer.Gather(writer.to_float(scales), writer.Cast(layer.input, to=ir.DataType.INT32))
+        found = writer.Gather(scales, layer.input)
+        return found if scales.dtype == ir.DataType.FLOAT else writer.to_float(found)
+
     rows = writer.to_float(writer.Gather(stored.integers, layer.input))
     if stored.integers.dtype == ir.DataType.INT8:
-        replace_value(layer.node.outputs[0], writer.Mul(rows, writer.Gather(stored.scales, layer.input)))
+        replace_value(layer.node.outputs[0], writer.Mul(rows, looked_up(ir.tensor(stored.scales))))
         return
     bits = _bits(stored)
     if bits == 4:
         high = writer.Floor(writer.Div(rows := writer.Unsqueeze(rows, [-1]), np.float32(16)))
         rows = writer.Concat(writer.Sub(rows, writer.Mul(high, np.float32(16))), high, axis=-1)
-    scales = writer.to_float(writer.Gather(_half_scales(stored), layer.input))
+    scales = looked_up(_half_scales(stored))
     rows = writer.Mul(
         writer.Sub(rows, np.float32(1 << bits - 1)), writer.Unsqueeze(scales, [-1, -2][: 8 // bits])
     )

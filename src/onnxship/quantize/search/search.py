@@ -13,7 +13,7 @@ from onnxship.quantize.record import QuantizeSettings
 from onnxship.quantize.search import starting_plans
 from onnxship.quantize.search.mixed_precision import MixedPrecision
 from onnxship.quantize.search.starting_plans import FLOAT, FOUR_BIT, WEIGHT_ONLY
-from onnxship.quantize.search.trials import Attempt, OutOfTime, Trials
+from onnxship.quantize.search.trials import NEVER, Attempt, OutOfTime, Trials
 from onnxship.runtimes.versions import EIGHT_BIT_BLOCKS
 
 # Timings move by a per cent or two, which must not decide anything.
@@ -44,6 +44,7 @@ class RecipeSearch:
         self._trials, self._variant, self._passes = trials, variant, tuple(passes)
         self._by_size = settings.goal == "size" or variant == "q4"
         self._allows_blocks_8 = settings.target.allows_fusion(EIGHT_BIT_BLOCKS)
+        self._qdq = settings.target.qdq
         self._pass_speedups: dict[str, float] = {}
         self._sensitivities: list[Sensitivity] = []
         self._recipes: list[Attempt] = []
@@ -74,9 +75,10 @@ class RecipeSearch:
 
     def _int8(self) -> None:
         trials = self._trials
+        blocks, calibrated = trials.quantizer.blocks.values(), bool(trials.rows)
         recipes = self._start_from(
             starting_plans.int8_recipes(
-                trials.quantizer.blocks.values(), calibrated=bool(trials.rows), blocks_8=self._allows_blocks_8
+                blocks, calibrated=calibrated, blocks_8=self._allows_blocks_8, qdq=self._qdq
             )
         )
         if not trials.rows:
@@ -228,7 +230,7 @@ class RecipeSearch:
 def _record(attempt: Attempt, fp32: float | None, first: Attempt, second: Attempt | None) -> Trial:
     return Trial(
         name=attempt.name,
-        speedup=round(fp32 / attempt.seconds, 3) if fp32 and attempt.seconds else None,
+        speedup=round(fp32 / attempt.seconds, 3) if fp32 and fp32 < NEVER and attempt.seconds else None,
         size_bytes=attempt.size,
         figure=attempt.forecast.figure if attempt.forecast else None,
         budget_used=round(min(attempt.used, 1e6), 3) if attempt.forecast else None,

@@ -21,14 +21,18 @@ EIGHT_BIT = Plan(BLOCKWISE.name, dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_8))
 FOUR_BIT = Plan("4-bit blocks", dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_4), gptq=True)
 
 
-def int8_recipes(blocks: Collection[Block], *, calibrated: bool, blocks_8: bool) -> list[Plan]:
+def int8_recipes(
+    blocks: Collection[Block], *, calibrated: bool, blocks_8: bool, qdq: bool = False
+) -> list[Plan]:
     """The recipes that give different files. A CNN starts with static, and a transformer with dynamic."""
     size = {kind: sum(block.size for block in blocks if block.kind == kind) for kind in FLOAT.kinds}
     products = (
         sum(block.size for block in blocks if block.layers[0].node.op_type == "MatMul") + size["frames"]
     )
     dynamic, static, mixed = INT8
-    if size["convolution"] > products:
+    if qdq:  # That form has no way to quantize activations on the fly.
+        plans = [static]
+    elif size["convolution"] > products:
         plans = [mixed, static] if products else [mixed]
     else:
         plans = [dynamic, static, *[mixed] * (8 * size["convolution"] > products), OUTLIER_AWARE, PER_TOKEN]

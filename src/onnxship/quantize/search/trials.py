@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from onnxship.core import progress
+from onnxship.core import clock, progress
 from onnxship.core.errors import tolerated
 from onnxship.core.graph_files import weight_bytes
 from onnxship.core.tensors import Model, Models
@@ -84,8 +84,8 @@ class Trials:
         self, quantizer: Quantizer, graph: SearchedGraph, budget: Budget, settings: QuantizeSettings
     ) -> None:
         self.quantizer, self.graph, self.cases, self._budget = quantizer, graph, graph.cases, budget
-        self._runner, self._limit = settings.runners[0], settings.search_seconds
-        self._started = time.monotonic(), time.process_time()
+        self._runner, self._limit = settings.first_runner, settings.search_seconds
+        self._started = time.monotonic(), clock.processor_seconds()
         self.rows = split_tuning(self.cases.paths("tuning"))[1]
         self.held_out = len(self.cases.paths("held-out"))
         self.attempts: list[Attempt] = []
@@ -96,7 +96,7 @@ class Trials:
     @property
     def seconds(self) -> float:
         """The time since the start, or the processor's if that is less, as it is on a busy machine."""
-        return min(time.monotonic() - self._started[0], time.process_time() - self._started[1])
+        return min(time.monotonic() - self._started[0], clock.processor_seconds() - self._started[1])
 
     def check_time(self) -> None:
         if self.seconds >= self._limit:
@@ -135,7 +135,7 @@ class Trials:
             graph = self.graph
             cases = self._read([*self.rows, *self.cases.paths("tuning-batch", "tuning-long", "tuning-probe")])
             with _ruled_out_on_failure(attempt):
-                model = graph.answering(self._runner.open(self._saved(attempt.plan)))
+                model = graph.answering(self._runner.scorer.open(self._saved(attempt.plan)))
                 told = forecast(model, cases, graph.measure, self._budget, self.held_out)
                 share = graph.pipeline.budget_share(graph.name)
                 attempt.forecast = replace(told, least=told.least / share, most=told.most / share)
@@ -143,7 +143,7 @@ class Trials:
 
     def error(self, plan: Plan, cases: Sequence[Path]) -> float:
         with tolerated("Measuring a block's sensitivity", but=(OutOfTime,)):
-            model = self._runner.open(self._saved(plan), brief=True)
+            model = self._runner.scorer.open(self._saved(plan), brief=True)
             return squared_error(self.graph.answering(model), self._read(cases))
         return RUINOUS
 

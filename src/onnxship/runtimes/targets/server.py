@@ -6,4 +6,4 @@ from onnxship.runtimes.target import Target
 class Server(Target):
     name = "server"
     untested = "other CPUs, GPUs, phones and browsers"
-    data_dependent_shapes = True
+    cpu_tricks = True

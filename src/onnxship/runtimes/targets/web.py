@@ -1,30 +1,38 @@
 """transformers.js in a browser."""
 
-import json
 from pathlib import Path
-from typing import Any
 
-from onnxship.core.model_files import read_json
+from onnxship.core.manifest import Machine, Manifest
+from onnxship.core.model_files import read_json, update_json
+from onnxship.runtimes.browser.runner import browsers
+from onnxship.runtimes.runner import Runner
 from onnxship.runtimes.target import Target
+from onnxship.runtimes.transformers_js import default_dtypes
 
 
 class Web(Target):
     name = "web"
-    untested = "a browser, with WebAssembly or WebGPU"
+    untested = "other browsers than Chromium, and other GPUs"
     library = "transformers.js"
     single_file = True
+    few_transfers = True
+    advisory_runners = ("wasm-3", "webgpu-4", "webgpu-3")
     oldest_runtime: str | None = "1.21"
+    """What transformers.js 3 runs in Node."""
 
-    def adapt_tokenizer(self, tokenizer: Any, folder: Path) -> None:
-        """transformers.js does not know the default special tokens of a tokenizer's class."""
-        path = folder / "tokenizer_config.json"
-        config = tokenizer.special_tokens_map | read_json(path)
-        path.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    def runners(self, machine: Machine) -> list[Runner]:
+        first, *others = browsers(machine.threads)
+        return [first, *super().runners(machine), *others]
 
     def add_companions(self, folder: Path) -> None:
         """transformers.js does not look inside processor_config.json."""
         nested, path = read_json(folder / "processor_config.json"), folder / "preprocessor_config.json"
         if (config := nested.get("feature_extractor") or nested.get("image_processor")) and not path.exists():
-            path.write_text(
-                json.dumps({"processor_class": nested.get("processor_class"), **config}, indent=2) + "\n"
-            )
+            update_json(path, {"processor_class": nested.get("processor_class"), **config})
+
+    def finish_release(self, folder: Path, manifest: Manifest) -> None:
+        """Without this, transformers.js asks for the int8 file on WASM, whether or not there is one."""
+        if (folder / "config.json").exists() and (dtypes := default_dtypes(manifest)):
+            devices = {device: {"dtype": dtype} for device, dtype in dtypes.items()}
+            settings = devices.get("wasm", {}) | {"device_config": devices}
+            update_json(folder / "config.json", {"transformers.js_config": settings})

@@ -1,0 +1,76 @@
+"""Pinning an ONNX file whose checkpoint is gone. The file is then its own reference."""
+
+import shutil
+from pathlib import Path
+
+from onnxship.checkpoint.forms.assembly import Companions, Plain, as_origin, build, fetched
+from onnxship.checkpoint.origin import Origin, locate
+from onnxship.checkpoint.record import Checkpoint
+from onnxship.checkpoint.saved_model import SavedModel
+from onnxship.core.errors import BadInput
+from onnxship.core.model_files import ONNX_INTERFACE, ONNX_SOURCE, companion_files, update_json
+from onnxship.gate.budget import check_budget
+from onnxship.pipelines.base.generative import Generative
+from onnxship.pipelines.base.hub_task import TaskSettings
+from onnxship.pipelines.registry import open_task
+from onnxship.pipelines.selection import select_samples
+from onnxship.settings import Settings
+from onnxship.settings.records import UserFiles
+
+NOTE = (
+    "The source is an ONNX file, and is its own reference: where a figure names PyTorch, it means that file."
+)
+
+
+def pin(settings: Settings) -> Checkpoint:
+    origin = _with_companions(settings)
+    assert origin.folder
+    companions = companion_files(origin.files, with_code=settings.trust_remote_code)
+    weights = [name for name in origin.files if name.startswith(ONNX_SOURCE)]
+    task = open_task(UserFiles.of(settings, origin.folder), TaskSettings.of(settings))
+    if isinstance(task, Generative):
+        raise BadInput(
+            f"{settings.source} is of a model that generates, and those need their PyTorch checkpoint. "
+            "Give that as the source."
+        )
+    task.check_files(companions)
+    check_budget(settings.budget, task.measure.limits)
+    selection = select_samples(task)
+    evidence = selection.evidence.model_copy(update={"reference": "the source file"})
+    saved = SavedModel(origin, origin.folder, weights, companions)
+    checkpoint = saved.checkpoint(settings, task.name, evidence, [NOTE, *selection.notes])
+    return checkpoint.model_copy(update={"kind": "onnx"})
+
+
+def _with_companions(settings: Settings) -> Origin:
+    """A folder in the store with the graph, and the config and tokenizer from beside it or `--base`."""
+    from onnxship.core.foreign_files import read_foreign, variant_of
+    from onnxship.core.graph_files import external_files, save_graph
+
+    found, path = locate(settings.source, settings.revision), Path(settings.source)
+    model = read_foreign(path)
+    if (variant := variant_of(model)) != "fp32":
+        raise BadInput(
+            f"{path} has {variant} weights, and onnxship starts from fp32 ones. Give the fp32 file."
+        )
+    home = (
+        path.parent.parent if path.parent.name == "onnx" and "config.json" not in found.files else path.parent
+    )
+    own, base = Origin.of_folder(home, found.name), locate(settings.base) if settings.base else None
+    if not (configured := next((it for it in (own, base) if it and "config.json" in it.files), None)):
+        raise BadInput(
+            f"There is no config.json beside {path}, so its task and its inputs are unknown. "
+            "Name the model that it was made or fine-tuned from with --base."
+        )
+    companions, config = Companions.gather(own, base, settings), fetched(configured, ["config.json"])
+
+    def write(folder: Path) -> Plain:
+        companions.copy(folder, with_modules=True)
+        shutil.copyfile(config["config.json"], folder / "config.json")
+        save_graph(model, folder / ONNX_SOURCE)
+        update_json(folder / ONNX_INTERFACE, {"outputs": [value.name for value in model.graph.outputs]})
+        return Plain()
+
+    graph = {name: path.parent / name for name in external_files(path)} | {ONNX_SOURCE: path}
+    plain = build([graph, config, companions.modules | companions.files], "onnx", write, force=settings.force)
+    return as_origin(found, plain, companions.notes)

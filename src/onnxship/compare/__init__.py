@@ -1,0 +1,1 @@
+"""`onnxship compare`: other tools' ONNX files through our gate and benchmark."""

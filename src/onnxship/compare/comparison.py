@@ -1,0 +1,159 @@
+"""Judging and timing other tools' files beside the checkpoint and our own fp32 file."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import onnx_ir as ir
+from pydantic import BaseModel
+
+from onnxship.benchmark.contenders import Contender, PyTorchModel
+from onnxship.benchmark.timing import time_in_turns
+from onnxship.checkpoint.step import load_checkpoint
+from onnxship.compare.adapter import Adapter
+from onnxship.core.errors import tolerated
+from onnxship.core.foreign_files import read_foreign, variant_of
+from onnxship.core.graph_files import external_files
+from onnxship.core.machine import take_turn
+from onnxship.core.manifest import Evidence, Machine, Runtime, Timing, Verdict
+from onnxship.core.store import scratch_folder
+from onnxship.core.tensors import Model, Models
+from onnxship.core.variants import VARIANTS
+from onnxship.export.record import Export, ExportSettings
+from onnxship.export.step import export
+from onnxship.gate.budget import Budget
+from onnxship.gate.cases import read_case
+from onnxship.gate.judge import Finding, judge
+from onnxship.optimize.record import Optimized
+from onnxship.optimize.step import graph_optimize
+from onnxship.runtimes.runner import Runner
+from onnxship.settings import Settings
+from onnxship.verify.record import VerifySettings
+from onnxship.verify.verifier import runtime_verdict
+
+OURS = "onnxship's fp32"
+
+
+class ComparedGraph(BaseModel):
+    name: str
+    timed_shapes: dict[str, list[int]]
+    pytorch: Timing
+    files: list[Verdict]
+    """Our own fp32 file comes first. `variant` says whose budget a file was held to."""
+
+
+class Comparison(BaseModel):
+    evidence: Evidence
+    machine: Machine
+    runtimes: list[Runtime]
+    graphs: list[ComparedGraph]
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return [verdict for graph in self.graphs for verdict in graph.files]
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """One file for one graph. Our fp32 files stand in for the model's other graphs."""
+
+    graph: str
+    path: Path
+    variant: str
+    adapter: Adapter | None
+    ours: Optimized
+    runner: Runner
+
+    def prepare(self) -> Models:
+        """For the benchmark, which times the file alone."""
+        self.runner.prepare()
+
+        def load(graph: str) -> Model:
+            model = self.runner.open(self.path if graph == self.graph else self.ours.plain(graph))
+            return self.adapter.feeding(model) if self.adapter and graph == self.graph else model
+
+        return load
+
+
+def compare(settings: Settings, paths: list[Path]) -> Comparison:
+    for path in paths:  # Before the export, which takes far longer.
+        read_foreign(path)
+    checkpoint = load_checkpoint(settings)
+    with scratch_folder() as scratch:
+        exported = export(checkpoint, settings)
+        ours = graph_optimize(exported, settings.model_copy(update={"variants": ("fp32",)}))
+        own, graphs = VerifySettings.of(settings), []
+        entrants = {
+            str(path): _entrant(path, exported, ours, scratch / f"{number}.onnx", own.first_runner)
+            for number, path in enumerate(paths)
+        }
+        for graph in dict.fromkeys(entrant.graph for entrant in entrants.values()):
+            field = {OURS: Entrant(graph, ours.plain(graph), "fp32", None, ours, own.first_runner)}
+            field |= {name: entrant for name, entrant in entrants.items() if entrant.graph == graph}
+            verdicts = [_verdict(name, entrant, exported, own) for name, entrant in field.items()]
+            contenders: dict[str, Contender] = {it.file: field[it.file] for it in verdicts if it.figures}
+            contenders["PyTorch"] = PyTorchModel(checkpoint, ExportSettings.of(settings))
+            inputs = read_case(exported.cases(graph).paths("typical")[0]).inputs
+            with take_turn(alone=True):
+                timings = time_in_turns(contenders, exported.pipeline, graph, inputs)
+            files = [it.model_copy(update={"timing": timings.get(it.file)}) for it in verdicts]
+            shapes = exported.pipeline.timed_shapes(graph, inputs)
+            graphs.append(
+                ComparedGraph(name=graph, timed_shapes=shapes, pytorch=timings["PyTorch"], files=files)
+            )
+    runtimes = [runtime for runtime in own.runtimes if runtime.required]
+    return Comparison(evidence=exported.evidence, machine=own.machine, runtimes=runtimes, graphs=graphs)
+
+
+def _entrant(path: Path, exported: Export, ours: Optimized, rest: Path, runner: Runner) -> Entrant:
+    """The file stands for the graph with which it shares the most names."""
+    model = read_foreign(path)
+    names = {value.name for value in (*model.graph.inputs, *model.graph.outputs)}
+    shared = {
+        name: {it.name for it in (*graph.inputs, *graph.outputs)} & names
+        for name, graph in ours.graphs.items()
+    }
+    graph = max(shared, key=lambda name: len(shared[name]))
+    main_output = exported.pipeline.measures[graph].output
+    adapter = Adapter.between(model, path, ir.load(ours.plain(graph)), rest, main_output)
+    return Entrant(graph, path, variant_of(model), adapter, ours, runner)
+
+
+def _verdict(name: str, entrant: Entrant, exported: Export, settings: VerifySettings) -> Verdict:
+    findings = {
+        runner.key: _judge(name, entrant, runner, exported, settings) for runner in settings.required_runners
+    }
+    first = next(iter(findings.values()))
+    finding = next((finding for finding in findings.values() if finding.reason), first)
+    files = [entrant.path, *(entrant.path.parent / it for it in external_files(entrant.path))]
+    return Verdict(
+        graph=entrant.graph,
+        variant=entrant.variant,
+        file=name,
+        passed=finding.reason is None,
+        released=finding.reason is None,
+        reason=finding.reason,
+        figures=first.figures,
+        runtimes={
+            it.runner: runtime_verdict(findings.get(it.runner), it) for it in settings.runtimes if it.required
+        },
+        size_bytes=sum(file.stat().st_size for file in files),
+    )
+
+
+def _judge(
+    name: str, entrant: Entrant, runner: Runner, exported: Export, settings: VerifySettings
+) -> Finding:
+    pipeline, graph, adapter = exported.open_pipeline(), entrant.graph, entrant.adapter
+    with tolerated(f"Loading {name}") as outcome:
+        model = runner.open(entrant.path)
+    if outcome.error:
+        return Finding(reason=f"it does not load: {outcome.cause}")
+    model = adapter.completing(model, settings.machine.threads) if adapter else model
+    answering = pipeline.answering(graph, model, cache(lambda other: runner.open(entrant.ours.plain(other))))
+    measure, lossy = pipeline.measures[graph], VARIANTS[entrant.variant].lossy
+    budget = Budget(measure.limits, settings.budget, entrant.variant) if lossy else None
+    finding = judge(answering, exported.cases(graph), measure, budget, title=f"{name} in {runner.name}")
+    if adapter and finding.figures:
+        return Finding.of([figure for figure in finding.figures if figure.output not in adapter.unjudged])
+    return finding

@@ -1,0 +1,104 @@
+"""A page in headless Chromium that can reach the files it is given, over loopback, and nothing else."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+if TYPE_CHECKING:
+    from playwright.sync_api import Page
+
+CHROMIUM_VARIABLE = "ONNXSHIP_CHROMIUM"
+PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
+FLAGS = [
+    "--enable-unsafe-webgpu",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+# Browsers refuse a module or a WebAssembly binary that comes with another type.
+TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".mjs": "text/javascript",
+    ".wasm": "application/wasm",
+}
+# WebAssembly has threads only on a page with these headers.
+ISOLATED = {"Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp"}
+
+Site = dict[str, Path | bytes]
+"""The content at each address, relative to the page. What the page sends with PUT is added."""
+
+
+def find_chromium() -> str | None:
+    """None leaves it to Playwright, which has a build of its own after `onnxship setup web`."""
+    return os.environ.get(CHROMIUM_VARIABLE) or next(filter(None, map(shutil.which, PROGRAMS)), None)
+
+
+@contextmanager
+def open_page(chromium: str | None, site: Site) -> Iterator[Page]:
+    from playwright.sync_api import sync_playwright
+
+    site["index.html"] = b"<!doctype html><link rel=icon href=data:,>"
+    with _serving(site) as address, sync_playwright() as playwright:
+        if not Path(program := chromium or playwright.chromium.executable_path).is_file():
+            raise RuntimeError(f"{CHROMIUM_VARIABLE} names no file" if chromium else "none is installed")
+        with playwright.chromium.launch(executable_path=program, args=FLAGS, handle_sigint=False) as browser:
+            page = browser.new_page()
+            page.goto(f"{address}index.html")
+            yield page
+
+
+@contextmanager
+def _serving(site: Site) -> Iterator[str]:
+    """Under a secret path, since the machine's other users can reach the port."""
+    root = f"/{secrets.token_urlsafe()}/"
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+        def do_GET(self) -> None:
+            content = site.get(self._name()) if self.path.startswith(root) else None
+            if isinstance(content, Path):
+                self._start(200, content.stat().st_size)
+                with content.open("rb") as file:
+                    self.connection.sendfile(file)
+            else:
+                self._start(404 if content is None else 200, len(content or b""))
+                self.wfile.write(content or b"")
+
+        def do_PUT(self) -> None:
+            if not self.path.startswith(root):
+                return self.send_error(404)
+            site[self._name()] = self.rfile.read(int(self.headers["Content-Length"]))
+            return self._start(200, 0)
+
+        def _name(self) -> str:
+            return unquote(self.path.removeprefix(root))
+
+        def _start(self, status: int, length: int) -> None:
+            self.send_response_only(status)
+            kind = TYPES.get(Path(self.path).suffix, "application/octet-stream")
+            headers = {
+                "Content-Type": kind,
+                "Content-Length": length,
+                "Cache-Control": "no-store",
+                **ISOLATED,
+            }
+            for header, value in headers.items():
+                self.send_header(header, str(value))
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}{root}"
+        finally:
+            server.shutdown()

@@ -1,0 +1,56 @@
+"""Which runtimes a run proves its files in: those of the target, and those that the user names."""
+
+import re
+from collections.abc import Collection, Iterable
+
+from onnxship.core.errors import BadInput, did_you_mean
+from onnxship.core.manifest import Machine, Runtime
+from onnxship.runtimes.browser.runner import BUILDS, browsers
+from onnxship.runtimes.old_runtime import OldRuntime
+from onnxship.runtimes.onnx_runtime import OnnxRuntime
+from onnxship.runtimes.openvino import OpenVino
+from onnxship.runtimes.runner import Runner
+from onnxship.runtimes.target import Target
+from onnxship.runtimes.targets import TARGETS
+
+OLD_RUNTIME = re.compile(r"onnxruntime-(1\.(1[7-9]|[2-9]\d))(\.\d+)?")
+
+
+def runners_named(names: Iterable[str], machine: Machine) -> list[Runner]:
+    """`wasm` and `webgpu` stand for both versions of transformers.js, and a target for all its runners."""
+    threads, found = machine.threads, []
+    single = [OnnxRuntime(threads, machine.provider), OpenVino(threads), *browsers(threads)]
+    known = {name: kind().runners(machine) for name, kind in TARGETS.items()}
+    known |= {runner.key: [runner] for runner in single}
+    known |= {it: [known[f"{it}-{library}"][0] for library in BUILDS] for it in ("wasm", "webgpu")}
+    for name in map(str.lower, names):
+        if old := OLD_RUNTIME.fullmatch(name):
+            found.append(OldRuntime(old[1], threads))
+        elif name in known:
+            found += known[name]
+        else:
+            raise BadInput(f"There is no runner '{name}'. {did_you_mean(name, [*known, 'onnxruntime-1.17'])}")
+    return list(dict.fromkeys(found))
+
+
+def lineup(target: Target, machine: Machine, named: Collection[str]) -> dict[str, Runner]:
+    return {runner.key: runner for runner in (*target.runners(machine), *runners_named(named, machine))}
+
+
+def survey(target: Target, machine: Machine, named: Collection[str], *, fetch: bool = False) -> list[Runtime]:
+    """What can run here. Raises `BadInput` for a runtime that cannot, and that the run cannot do without."""
+    demanded, runtimes = {runner.key for runner in runners_named(named, machine)}, []
+    for key, runner in lineup(target, machine, named).items():
+        try:
+            if fetch:
+                runner.fetch()
+            runner.prepare()
+            runtime = runner.describe()
+        except BadInput as error:
+            if key in demanded or not runner.optional:
+                raise
+            runtime = Runtime(runner=key, name=runner.name, missing=str(error))
+        runtime.required = key in demanded or key not in target.advisory_runners
+        runtime.spot_check &= key not in demanded
+        runtimes.append(runtime)
+    return runtimes

@@ -1,0 +1,206 @@
+"""Which runtimes a run uses, and what it does when one cannot run here. The slow suite has Chromium."""
+
+import json
+import shutil
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+from onnxship.core.errors import BadInput, GateRefused
+from onnxship.core.machine import describe_machine
+from onnxship.core.manifest import Runtime
+from onnxship.publish.recheck import recheck
+from onnxship.runtimes.lineup import runners_named
+from onnxship.runtimes.onnx_runtime import OnnxRuntime
+from onnxship.runtimes.targets import web
+from support.nights import night
+from support.steps import Steps, card_example
+
+LOOSE = {"agreement": 0.8}
+BROWSERS = ["wasm-4", "wasm-3", "webgpu-4", "webgpu-3"]
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    """Nothing is cached, and the package managers may not download."""
+    for module in ("old_runtime", "browser.runner"):
+        monkeypatch.setattr(f"onnxship.runtimes.{module}.cached_runtime", lambda name: tmp_path / name)
+    for variable in ("UV_OFFLINE", "UV_NO_CACHE", "npm_config_offline"):
+        monkeypatch.setenv(variable, "true")
+    monkeypatch.setenv("npm_config_cache", str(tmp_path / "npm"))
+
+
+@pytest.fixture
+def for_web(tiny, tmp_path):
+    usual = {"target": "web", "budget": LOOSE, "out": tmp_path / "out"}
+    return lambda **options: Steps.of(tiny("tagger"), **usual | options)
+
+
+def outcomes(verdict):
+    return {runner: there.outcome for runner, there in verdict.runtimes.items()}
+
+
+def test_without_a_network_a_web_release_says_what_was_not_run_and_how_to_run_it(offline, for_web):
+    release = for_web().release()
+
+    for verdict in release.manifest.verdicts:
+        assert verdict.released
+        assert outcomes(verdict) == {"onnxruntime": "passed"} | dict.fromkeys(
+            [*BROWSERS, "onnxruntime-1.21"], "not run"
+        )
+    card = (release.folder / "README.md").read_text()
+    assert card.count("onnxship setup web") == card.count("onnxship setup onnxruntime-1.21") == 1
+    assert not {"fused attention", "norms unfused"} & set(release.manifest.verdicts[1].recipe.passes)
+    assert str(release.folder.parent) not in (release.folder / "onnxship.json").read_text()
+
+
+def test_the_fix_names_what_is_missing(offline, for_web, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "There is no npm" in for_web().settings.runtimes[0].missing
+
+    for runner in runners_named(["wasm"], describe_machine(1)):
+        runner._folder.mkdir()
+    monkeypatch.setenv("PLAYWRIGHT_BROWSERS_PATH", str(tmp_path))
+    assert for_web().settings.runtimes[0].missing == (
+        "Chromium does not start: none is installed. Run `onnxship setup web`."
+    )
+
+
+@pytest.mark.parametrize(
+    ("runner", "cause"),
+    [
+        ("webgpu", "onnxship setup web"),
+        ("onnxruntime-1.19.2", "onnxship setup onnxruntime-1.19"),
+        ("wsam", "Did you mean 'wasm'"),
+        ("onnxruntime-1.16", "Did you mean 'onnxruntime-1.17'"),
+    ],
+)
+def test_a_runtime_demanded_by_name_stops_the_run_before_the_export(runner, cause, offline, for_web):
+    with pytest.raises(BadInput, match=cause):
+        for_web(runner=runner).checkpoint  # noqa: B018
+
+
+def test_the_target_openvino_needs_openvino(for_web, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino", None)
+    with pytest.raises(BadInput, match="pip install openvino"):
+        for_web(target="openvino").checkpoint  # noqa: B018
+
+
+def test_runners_are_named_as_users_type_them():
+    named = Steps.of("a/b", runner=["WebGPU, wasm-3", "onnxruntime-1.20.1 webgpu-4"]).settings.runner
+    keys = [runner.key for runner in runners_named(named, describe_machine(1))]
+    assert keys == ["webgpu-4", "webgpu-3", "wasm-3", "onnxruntime-1.20"]
+
+
+def test_a_release_is_built_again_once_its_missing_runtime_can_run(tiny, tmp_path, monkeypatch):
+    options = {"oldest_runtime": "1.17", "variants": "fp32", "out": tmp_path / "out"}
+    with monkeypatch.context() as patch:
+        patch.setattr("onnxship.runtimes.old_runtime.cached_runtime", lambda name: tmp_path / name)
+        patch.setenv("UV_OFFLINE", "true")
+        patch.setenv("UV_NO_CACHE", "true")
+        assert (
+            outcomes(night(tiny("tagger"), **options).manifest.verdicts[0])["onnxruntime-1.17"] == "not run"
+        )
+        assert night(tiny("tagger"), **options).status == "unchanged"
+
+    release = night(tiny("tagger"), **options)
+    assert release.reasons == ["runtimes"] and release.manifest.runtimes[1].version == "1.17.0"
+    assert outcomes(release.manifest.verdicts[0]) == {"onnxruntime": "passed", "onnxruntime-1.17": "passed"}
+    assert "in ONNX Runtime 1.17, OpenVINO." in recheck(
+        str(release.folder), None, ["onnxruntime-1.17", "openvino"]
+    )
+
+
+@dataclass(frozen=True)
+class Faulty(OnnxRuntime):
+    """In the place of a browser: this machine's runtime, which adds `error` to the answers of some files."""
+
+    key: str = ""
+    ending: str = "nothing"
+    error: float = 0
+
+    @property
+    def name(self):
+        return self.key
+
+    def describe(self):
+        on_gpu = self.key.startswith("webgpu")
+        return Runtime(
+            runner=self.key, name=self.name, version=repr(self), spot_check=on_gpu, has_fp16=not on_gpu
+        )
+
+    def open(self, path, *, brief=False):
+        model, error = super().open(path), self.error * path.name.endswith(self.ending)
+        return lambda inputs: {name: it + error * it[..., ::-1] for name, it in model(inputs).items()}
+
+
+@pytest.fixture
+def browsers_with(offline, monkeypatch):
+    def install(key, ending, error):
+        runners = [Faulty(1, key=it, ending=ending, error=error * (it == key)) for it in BROWSERS]
+        monkeypatch.setattr(web, "browsers", lambda threads: runners)
+
+    return install
+
+
+def test_a_file_that_fails_only_on_webgpu_ships_and_users_are_steered_away(browsers_with, for_web):
+    browsers_with("webgpu-3", "model.onnx", 0.01)
+    release = for_web(variants="fp32,int8,fp16").release(int8=5)
+
+    fp32, fp16, int8 = release.manifest.verdicts
+    assert fp32.released and [runner for runner in fp32.runtimes if fp32.failed_in(runner)] == ["webgpu-3"]
+    assert outcomes(int8)["webgpu-3"] == "passed" and outcomes(fp16)["webgpu-3"] == "not run"
+    card = (release.folder / "README.md").read_text().replace("\\", "")
+    assert "Do not use onnx/model.onnx in webgpu-3: relative_error" in card
+    assert (
+        "model_fp16.onnx was not run in webgpu-4 and webgpu-3: this machine's WebGPU adapter has no" in card
+    )
+    assert "| model.onnx | passed | passed | not run | passed | passed (spot check) | failed |" in card
+    assert ">failed</td>" in (release.folder / "report.html").read_text()
+    told = json.loads((release.folder / "config.json").read_text())["transformers.js_config"]
+    assert told["device_config"]["webgpu"] == {"dtype": {"model": "q8"}} and told["dtype"] == {"model": "q8"}
+
+
+def test_a_demanded_runtime_gets_the_whole_gate_and_must_pass(browsers_with, for_web, monkeypatch):
+    browsers_with("webgpu-3", "quantized.onnx", -5)
+    monkeypatch.setattr("onnxship.runtimes.lineup.browsers", web.browsers)
+    assert for_web(runner="webgpu").verdict("int8").reason.startswith("in webgpu-3, agreement")
+    with pytest.raises(BadInput, match="cannot run fp16 here"):
+        for_web(runner="webgpu", variants="fp16").checkpoint  # noqa: B018
+
+
+def test_a_spot_check_tells_a_lossy_file_that_is_only_somewhat_worse(browsers_with, for_web):
+    browsers_with("webgpu-4", "quantized.onnx", 0.15)
+    int8 = for_web().verdict("int8")
+    (figure,) = int8.runtimes["webgpu-4"].figures
+    assert int8.released and int8.failed_in("webgpu-4") and figure.value < 0.35
+
+
+def test_a_file_that_fails_on_wasm_is_left_out_and_is_not_the_default(browsers_with, for_web):
+    browsers_with("wasm-4", "quantized.onnx", -5)
+    release = for_web(name="tags").release()
+
+    assert release.manifest.verdicts[1].reason.startswith("in wasm-4, agreement")
+    told = json.loads((release.folder / "config.json").read_text())["transformers.js_config"]
+    assert told["dtype"] == {"tags": "fp32"} and 'model_file_name: "tags"' in card_example(
+        release.folder, "await"
+    )
+
+
+def test_an_fp32_file_that_only_the_browser_gets_wrong_is_no_wrong_export(browsers_with, for_web):
+    browsers_with("wasm-4", "model.onnx", 0.01)
+    release = for_web().release()
+
+    fp32, int8 = release.manifest.verdicts
+    assert fp32.passed and fp32.reason.startswith("in wasm-4, rms_error") and int8.released
+    assert [path.name for path in release.folder.glob("onnx/*")] == ["model_quantized.onnx"]
+
+
+def test_verify_runs_the_vectors_in_the_named_runtime(for_web, offline, monkeypatch, tmp_path):
+    folder = shutil.copytree(for_web().release().folder, tmp_path / "copy")
+    faulty = Faulty(1, key="wasm-4", ending="model.onnx", error=0.1)
+    monkeypatch.setattr("onnxship.runtimes.lineup.browsers", lambda threads: [faulty, *runners[1:]])
+    runners = web.browsers(1)
+    with pytest.raises(GateRefused, match=r"in wasm-4, onnx/model\.onnx is .* from PyTorch"):
+        recheck(str(folder), None, ["wasm-4"])

@@ -1,0 +1,103 @@
+"""Web releases of real models: gated in Chromium, and then used there as the model card says."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import transformers
+
+from onnxship.data import builtin
+from support.steps import Steps
+
+DATA = os.environ.get("EVALUATION_DATA")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not DATA, reason="EVALUATION_DATA is not set")]
+TEXTS = builtin.sentences()[:2]
+
+
+@pytest.fixture
+def ship(tmp_path):
+    def release(model, data, **options):
+        steps = Steps.of(model, target="web", data=Path(DATA, data), out=tmp_path / "out", **options)
+        release = steps.release(int8=5)
+        for verdict in release.manifest.verdicts:
+            print(
+                verdict.file,
+                verdict.recipe and verdict.recipe.name,
+                verdict.reason,
+                *verdict.runtimes.items(),
+                sep="\n  ",
+            )
+        card = (release.folder / "README.md").read_text().replace("\\", "")
+        for verdict in (verdict for verdict in release.manifest.verdicts if verdict.released):
+            for runtime in release.manifest.runtimes:
+                passed = verdict.runtimes[runtime.runner].outcome == "passed"
+                assert passed or f"Do not use {verdict.file} in {runtime.name}" in card
+        return release.folder
+
+    return release
+
+
+@pytest.fixture
+def answers(transformers_js_at):
+    """From each version on each device, with the file that the release makes the default there."""
+
+    def run(task, folder, given, devices=("wasm", "webgpu"), **options):
+        for version in (3, 4):
+            for device in devices:
+                yield transformers_js_at(version)(task, folder, None, given, device=device, **options)
+
+    return run
+
+
+def test_distilbert(ship, answers):
+    model = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    folder = ship(model, "sst2/dev.jsonl", max_samples=100, max_length=128, variants="fp32,int8")
+    (expected,) = transformers.pipeline("text-classification", model)(TEXTS[0])
+    for answer in answers("text-classification", folder, TEXTS[:1]):
+        assert answer == [expected | {"score": pytest.approx(expected["score"], abs=0.05)}]
+
+
+def test_minilm(ship, answers):
+    model = "sentence-transformers/all-MiniLM-L6-v2"
+    folder = ship(model, "stsb/test.jsonl", max_samples=60, variants="fp32,int8,q4")
+    tokens = transformers.pipeline("feature-extraction", model)(TEXTS, return_tensors=True)
+    expected = torch.nn.functional.normalize(torch.cat([row.mean(dim=1) for row in tokens])).numpy()
+    for vectors in answers("feature-extraction", folder, TEXTS, pooling="mean", normalize=True):
+        assert (np.array(vectors) * expected).sum(axis=1).min() > 0.99
+
+
+# Without a GPU, one more answer of these on WebGPU takes minutes. The release has had its spot check there.
+
+
+def test_resnet(ship, answers):
+    model = "microsoft/resnet-50"
+    folder = ship(model, "images/imagenet.jsonl", max_samples=32)
+    picture = min(Path(DATA, "images").rglob("*.jp*g"))
+    expected = transformers.pipeline("image-classification", model)(str(picture))[0]["label"]
+    for answer in answers("image-classification", folder, picture, devices=["wasm"]):
+        assert answer[0]["label"] == expected
+
+
+def test_whisper(ship, answers):
+    model, task = "openai/whisper-tiny", "automatic-speech-recognition"
+    folder = ship(model, "speech/librispeech.jsonl", max_samples=8)
+    sound, rate = soundfile.read(builtin.clips()[0], dtype="float32")
+    greedy = {"language": "en", "num_beams": 1}
+    expected = transformers.pipeline(task, model)(
+        {"raw": sound, "sampling_rate": rate}, generate_kwargs=greedy
+    )
+    for answer in answers(task, folder, sound.tolist(), devices=["wasm"], language="en"):
+        assert answer["text"] == expected["text"]
+
+
+def test_smollm(ship, answers):
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    folder = ship(model, "text/wikitext2.jsonl", max_samples=16, max_length=64)
+    chat = [{"role": "user", "content": "What is the capital of France?"}]
+    for answer in answers(
+        "text-generation", folder, chat, devices=["wasm"], max_new_tokens=10, do_sample=False
+    ):
+        assert "Paris" in answer[0]["generated_text"][-1]["content"]

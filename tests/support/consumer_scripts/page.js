@@ -1,0 +1,12 @@
+// Runs one request through transformers.js in the page, with every file from the page's own server.
+async ({ version, task, loading, given, options }) => {
+  const { env, pipeline } = await import("./transformers.js");
+  const here = new URL(".", location.href);
+  Object.assign(env, { allowRemoteModels: false, allowLocalModels: true, useBrowserCache: false });
+  env.localModelPath = `${here.pathname}models/`;
+  const wasm = `${here}ort-wasm-simd-threaded.asyncify`;
+  env.backends.onnx.wasm.wasmPaths = version === 3 ? here.href : { mjs: `${wasm}.mjs`, wasm: `${wasm}.wasm` };
+  const run = await pipeline(task, "release", loading);
+  const answer = await run(typeof given[0] === "number" ? Float32Array.from(given) : given, options);
+  return answer.tolist ? answer.tolist() : answer;
+}
