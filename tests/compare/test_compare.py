@@ -56,8 +56,10 @@ def test_a_quantized_file_is_held_to_the_budget_on_the_pooled_vectors(compare, t
 
 
 def test_a_decoder_is_told_from_its_encoder(compare, tiny):
-    folder = Steps.of(tiny("translator"), variants="fp32", max_samples=4).optimized.folder
-    (verdict,) = compare(tiny("translator"), folder / "onnx/decoder_model_merged.onnx", max_samples=4)
+    folder = Steps.of(tiny("translator"), variants="fp32", max_samples=12, threads=1).optimized.folder
+    (verdict,) = compare(
+        tiny("translator"), folder / "onnx/decoder_model_merged.onnx", max_samples=12, threads=1
+    )
     assert verdict.graph == "decoder_model_merged" and verdict.passed
 
 

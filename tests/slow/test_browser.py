@@ -18,8 +18,7 @@ from support.nights import onnxship
 from support.steps import Steps
 
 pytestmark = pytest.mark.slow
-TEXTS = [*builtin.sentences()[:3], "the " * 99]
-LENGTH = 48
+TEXTS = builtin.sentences()[:3]
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +39,7 @@ def release(embedder):
 
 
 def mean_pooled(source):
-    inputs = checkpoints.tokenizer()(
-        TEXTS, padding=True, truncation=True, max_length=LENGTH, return_tensors="pt"
-    )
+    inputs = checkpoints.tokenizer()(TEXTS, padding=True, return_tensors="pt")
     tokens = transformers.AutoModel.from_pretrained(source)(**inputs).last_hidden_state
     return (
         torch.nn.functional.normalize((tokens * inputs.attention_mask[..., None]).sum(dim=1)).detach().numpy()
@@ -68,6 +65,14 @@ def test_transformers_js_gives_pytorchs_vectors(
         "feature-extraction", release.folder, dtype, TEXTS, device=device, **pooling
     )
     assert (np.array(vectors) * mean_pooled(embedder[0])).sum(axis=1).min() > cosine
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_transformers_js_cuts_a_text_where_the_release_does(version, release, transformers_js_at):
+    (tokens,) = transformers_js_at(version)(
+        "feature-extraction", release.folder, "fp32", ["the " * 99], device="wasm"
+    )
+    assert len(tokens) == release.manifest.max_length == 48
 
 
 def test_every_file_has_a_verdict_in_every_runtime(release):

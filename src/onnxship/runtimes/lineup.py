@@ -18,7 +18,8 @@ OLD_RUNTIME = re.compile(r"onnxruntime-(1\.(1[7-9]|[2-9]\d))(\.\d+)?")
 
 def runners_named(names: Iterable[str], machine: Machine) -> list[Runner]:
     """`wasm` and `webgpu` stand for both versions of transformers.js, and a target for all its runners."""
-    threads, found = machine.threads, []
+    threads = machine.threads
+    found: list[Runner] = []
     single = [OnnxRuntime(threads, machine.provider), OpenVino(threads), *browsers(threads)]
     known = {name: kind().runners(machine) for name, kind in TARGETS.items()}
     known |= {runner.key: [runner] for runner in single}

@@ -68,10 +68,10 @@ class OldRuntime(Runner):
         from uv import find_uv_bin
 
         python = sys.executable if sys.version_info[:2] <= NEWEST_PYTHON else "{}.{}".format(*NEWEST_PYTHON)
-        uv = [find_uv_bin(), "--quiet"]
+        uv = find_uv_bin(), "--quiet"
         download([*uv, "venv", "--no-project", "--python", python, folder], self._not_installed)
         numpy = "numpy>=1.26.4,<2" if self.release in NEEDS_NUMPY_1 else "numpy>=2.2.6"
-        install = ["pip", "install", "--python", folder, "--resolution=lowest-direct", "--only-binary=:all:"]
+        install = "pip", "install", "--resolution=lowest-direct", "--only-binary=:all:", f"--python={folder}"
         download([*uv, *install, f"onnxruntime~={self.release}.0", numpy], self._not_installed)
 
     @property

@@ -33,7 +33,8 @@ def choose_vectors(graph: str, cases: Cases, fp32: Path, *, with_batch: bool) ->
     ]
     if with_batch and (batches := cases.paths("ragged")):
         vectors.insert(1, vector_of(graph, read_case(min(batches, key=lambda path: path.stat().st_size))))
-    model, chosen, work = OnnxRuntime(threads=1).open(fp32), [], 0.0
+    model, work = OnnxRuntime(threads=1).open(fp32), 0.0
+    chosen: list[Vector] = []
     for vector in vectors:
         started = time.thread_time()
         list(replay(model, vector))

@@ -48,6 +48,8 @@ def to_half(source: Path, cases: Sequence[Path], threads: int) -> tuple[ir.Model
             else:
                 halves[value] = writer.Cast(value, to=ir.DataType.FLOAT16)
                 halves[value].dtype = ir.DataType.FLOAT16
+        # With MatMulNBits' int8 activations in fp16, ONNX Runtime 1.21 gives garbage.
+        node.attributes.pop("accuracy_level", None)
         half_inputs = {place: halves[value] for place, value in zip(places, floats, strict=True)}
         for old, new in zip(node.outputs, writer.copy_node(node, half_inputs).outputs, strict=True):
             if old.dtype == ir.DataType.FLOAT:

@@ -1,5 +1,6 @@
 """Building the graph for a plan. The calibration and the quantized weights are kept for later plans."""
 
+import math
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -72,7 +73,10 @@ class Quantizer:
         model = load_with(self.folder, plan.passes)
         convolutions: dict[Layer, Stored] = {}
         products: dict[tuple[Block, object], dict[Layer, Stored]] = defaultdict(dict)
-        for layer in find_layers(model.graph):
+        every = find_layers(model.graph)
+        tables = {layer.name: math.prod(layer.shape) for layer in every if layer.kind == "table"}
+        largest_table = max(tables, key=tables.__getitem__, default=None)
+        for layer in every:
             block = self._block_of.get(layer.name)
             if block is None or (precision := plan.of(block)) is Precision.FLOAT:
                 continue
@@ -81,10 +85,12 @@ class Quantizer:
             stored = self._store(block, precision, plan.gptq)[layer.name]
             if stored.outliers and layer.kind == "linear":
                 split_off(layer, stored.outliers)
-            if layer.kind == "table":
+            if layer.kind == "table" and self._target.few_transfers and layer.name != largest_table:
+                weight_only.write_restored_table(layer, stored)
+            elif layer.kind == "table":
                 weight_only.write_lookup(layer, stored, for_gpu=self._target.few_transfers)
             elif precision is Precision.WEIGHTS:
-                weight_only.write_restored(layer, stored)
+                weight_only.write_restored(layer, stored, qdq=self._target.qdq)
             elif precision.in_blocks:
                 weight_only.write_blocks(layer, stored)
             elif layer.kind == "convolution":

@@ -11,10 +11,13 @@ from onnxship.quantize.recipes.stored import Stored, corrected_bias
 INT8_ACTIVATIONS = 4
 
 
-def write_restored(layer: Layer, stored: Stored) -> None:
-    """Dequantize with Cast and Mul: ONNX Runtime folds those at load, but not DequantizeLinear."""
-    writer = Writer(layer.node)
-    weight = writer.Mul(writer.to_float(stored.integers), stored.scales if stored.by_row else stored.scales.T)
+def write_restored(layer: Layer, stored: Stored, *, qdq: bool = False) -> None:
+    """ONNX Runtime folds Cast and Mul at load, but not DequantizeLinear, which `qdq` asks for."""
+    writer, scales = Writer(layer.node), stored.scales if stored.by_row else stored.scales.T
+    if qdq:
+        weight = writer.DequantizeLinear(stored.integers, scales.ravel(), axis=0 if stored.by_row else 1)
+    else:
+        weight = writer.Mul(writer.to_float(stored.integers), scales)
     if layer.kind == "linear":
         weight = writer.Transpose(weight, perm=[1, 0]) if stored.by_row else weight
         _finish(writer, layer, stored, writer.MatMul(layer.input, weight))
@@ -48,30 +51,33 @@ def write_lookup(layer: Layer, stored: Stored, *, for_gpu: bool = False) -> None
     WebGPU leaves the integers to the CPU, and looks up the scales itself. `for_gpu` gives it those in fp32,
     which needs no shader-f16, and int32 indices: transformers.js 3 uploads int64 ones over another input.
     """
-    writer = Writer(layer.node)
+    replace_value(layer.node.outputs[0], _rows(Writer(layer.node), layer, stored, layer.input, for_gpu))
 
+
+def write_restored_table(layer: Layer, stored: Stored) -> None:
+    """The whole table is turned back into floats when the file is loaded, so that a GPU can look it up."""
+    writer = Writer(layer.node)
+    layer.node.replace_input_with(0, _rows(writer, layer, stored, writer.Range(0, layer.shape[0], 1), False))
+
+
+def _rows(writer: Writer, layer: Layer, stored: Stored, indices: ir.Value, for_gpu: bool) -> ir.Value:
     def looked_up(scales: ir.TensorProtocol) -> ir.Value:
         if for_gpu:
-            return writer.Gather(writer.to_float(scales), writer.Cast(layer.input, to=ir.DataType.INT32))
-        found = writer.Gather(scales, layer.input)
+            return writer.Gather(writer.to_float(scales), writer.Cast(indices, to=ir.DataType.INT32))
+        found = writer.Gather(scales, indices)
         return found if scales.dtype == ir.DataType.FLOAT else writer.to_float(found)
 
-    rows = writer.to_float(writer.Gather(stored.integers, layer.input))
+    rows = writer.to_float(writer.Gather(stored.integers, indices))
     if stored.integers.dtype == ir.DataType.INT8:
-        replace_value(layer.node.outputs[0], writer.Mul(rows, looked_up(ir.tensor(stored.scales))))
-        return
+        return writer.Mul(rows, looked_up(ir.tensor(stored.scales)))
     bits = _bits(stored)
     if bits == 4:
         high = writer.Floor(writer.Div(rows := writer.Unsqueeze(rows, [-1]), np.float32(16)))
         rows = writer.Concat(writer.Sub(rows, writer.Mul(high, np.float32(16))), high, axis=-1)
-    scales = looked_up(_half_scales(stored))
-    rows = writer.Mul(
-        writer.Sub(rows, np.float32(1 << bits - 1)), writer.Unsqueeze(scales, [-1, -2][: 8 // bits])
-    )
-    rows = writer.Reshape(
-        rows, writer.Concat(writer.Shape(layer.input), [stored.scales.shape[1] * BLOCK], axis=0)
-    )
-    replace_value(layer.node.outputs[0], writer.Slice(rows, [0], [layer.features[1]], [-1]))
+    scales = writer.Unsqueeze(looked_up(_half_scales(stored)), [-1, -2][: 8 // bits])
+    rows = writer.Mul(writer.Sub(rows, np.float32(1 << bits - 1)), scales)
+    shape = writer.Concat(writer.Shape(indices), [stored.scales.shape[1] * BLOCK], axis=0)
+    return writer.Slice(writer.Reshape(rows, shape), [0], [layer.features[1]], [-1])
 
 
 def _bits(stored: Stored) -> int:

@@ -43,8 +43,7 @@ class RecipeSearch:
     def __init__(self, trials: Trials, variant: str, passes: list[str], settings: QuantizeSettings) -> None:
         self._trials, self._variant, self._passes = trials, variant, tuple(passes)
         self._by_size = settings.goal == "size" or variant == "q4"
-        self._allows_blocks_8 = settings.target.allows_fusion(EIGHT_BIT_BLOCKS)
-        self._qdq = settings.target.qdq
+        self._target = settings.target
         self._pass_speedups: dict[str, float] = {}
         self._sensitivities: list[Sensitivity] = []
         self._recipes: list[Attempt] = []
@@ -76,11 +75,7 @@ class RecipeSearch:
     def _int8(self) -> None:
         trials = self._trials
         blocks, calibrated = trials.quantizer.blocks.values(), bool(trials.rows)
-        recipes = self._start_from(
-            starting_plans.int8_recipes(
-                blocks, calibrated=calibrated, blocks_8=self._allows_blocks_8, qdq=self._qdq
-            )
-        )
+        recipes = self._start_from(starting_plans.int8_recipes(blocks, self._target, calibrated=calibrated))
         if not trials.rows:
             return
         fastest, *slower = self._by_speed(recipes)
@@ -113,7 +108,7 @@ class RecipeSearch:
     def _four_bit(self) -> None:
         trials, whole = self._trials, self._trials.quantizer.float_bytes
         (base,) = self._start_from([FOUR_BIT])
-        toward = starting_plans.EIGHT_BIT if self._allows_blocks_8 else WEIGHT_ONLY
+        toward = starting_plans.EIGHT_BIT if self._target.allows_fusion(EIGHT_BIT_BLOCKS) else WEIGHT_ONLY
         most = LARGEST_Q4 * whole if base.size < LARGEST_Q4 * whole else base.size + ROOM_FOR_Q4 * whole
         # The second choice if time runs out. GPTQ cannot help a tied head, whose errors reach the output.
         if tied := {it.name: toward.of(it) for it in trials.quantizer.blocks.values() if it.is_tied}:

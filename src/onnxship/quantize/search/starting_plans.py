@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from onnxship.quantize.recipes.layers import Block
 from onnxship.quantize.recipes.precisions import BLOCK_KINDS, Plan, Precision
+from onnxship.runtimes.target import Target
+from onnxship.runtimes.versions import EIGHT_BIT_BLOCKS
 
 STATIC, DYNAMIC = Precision.STATIC, Precision.DYNAMIC
 FLOAT = Plan("float", dict.fromkeys(("linear", "frames", "convolution", "table"), Precision.FLOAT))
@@ -21,21 +23,24 @@ EIGHT_BIT = Plan(BLOCKWISE.name, dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_8))
 FOUR_BIT = Plan("4-bit blocks", dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_4), gptq=True)
 
 
-def int8_recipes(
-    blocks: Collection[Block], *, calibrated: bool, blocks_8: bool, qdq: bool = False
-) -> list[Plan]:
+def int8_recipes(blocks: Collection[Block], target: Target, *, calibrated: bool) -> list[Plan]:
     """The recipes that give different files. A CNN starts with static, and a transformer with dynamic."""
     size = {kind: sum(block.size for block in blocks if block.kind == kind) for kind in FLOAT.kinds}
     products = (
         sum(block.size for block in blocks if block.layers[0].node.op_type == "MatMul") + size["frames"]
     )
     dynamic, static, mixed = INT8
-    if qdq:  # That form has no way to quantize activations on the fly.
+    if target.qdq:  # That form has no way to quantize activations on the fly.
         plans = [static]
     elif size["convolution"] > products:
         plans = [mixed, static] if products else [mixed]
     else:
         plans = [dynamic, static, *[mixed] * (8 * size["convolution"] > products), OUTLIER_AWARE, PER_TOKEN]
+    if (
+        target.few_transfers
+    ):  # Static products are no faster on WASM, and wrong on transformers.js 3's WebGPU.
+        plans = [plan for plan in plans if plan != static]
+    blocks_8 = target.allows_fusion(EIGHT_BIT_BLOCKS)
     usable = [plan for plan in plans if calibrated or STATIC not in plan.kinds.values()]
     usable += (
         [WEIGHT_ONLY, BLOCKWISE] if blocks_8 and 2 * size["linear"] > size["convolution"] else [WEIGHT_ONLY]
