@@ -29,13 +29,14 @@ CHANGES = {
     "target": "web",
     "oldest_runtime": "1.20",
     "max_size": 1,
-    "provider": "CUDA",
+    "provider": "Azure",
+    "runner": "openvino",
     "threads": 99,
     "out": "elsewhere",
     "push": "acme/model",
     "timeout": 1,
 }
-RUNTIME = {"target", "oldest_runtime", "provider", "threads"}
+RUNTIME = {"target", "oldest_runtime", "provider", "runner", "threads"}
 ROWS = {"task", "columns", "max_samples", "seed", "max_length", "share_rows", "batch"}
 
 

@@ -19,8 +19,8 @@ def transformers_js_at(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def transformers_js(transformers_js_at):
-    return transformers_js_at(4)
+def optimum(tmp_path_factory):
+    return consumers.optimum_environment(tmp_path_factory.mktemp("optimum"))
 
 
 @pytest.fixture

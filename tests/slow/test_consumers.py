@@ -4,19 +4,18 @@ import json
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
-import torch
-import transformers
 
 from onnxship.core.manifest import Manifest
 from onnxship.data import builtin
 from onnxship.verify.vectors import read_vectors
 from support.consumers import run
-from support.steps import Steps
+from support.nights import onnxship
+from support.steps import Steps, card_example
 
 pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[2] / "examples"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 TEXTS = builtin.sentences()[:6]
 
 
@@ -70,38 +69,29 @@ def test_job_e_a_custom_network(server, on_path, tmp_path):
 
 def test_an_old_runtime_reproduces_a_real_models_vectors(old_runtime, tmp_path):
     options = {"target": "android", "max_length": 48, "variants": "fp32,int8,q4", "out": tmp_path / "out"}
-    release = Steps.of("sentence-transformers/all-MiniLM-L6-v2", **options).release()
+    release = Steps.of(MINILM, **options).release()
     assert len(old_runtime(release.folder)) == 3
 
 
-def test_transformers_js_gives_pytorchs_labels(transformers_js, tmp_path):
-    model = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    release = Steps.of(model, target="web", variants="fp32,int8", out=tmp_path / "out").release()
-
-    expected = transformers.pipeline("text-classification", model)(TEXTS)
-    exact, rounded = (
-        transformers_js("text-classification", release.folder, dtype, TEXTS) for dtype in ("fp32", "q8")
+def test_sentence_transformers_gives_its_own_vectors_from_a_renamed_file(optimum, tmp_path):
+    release = Steps.of(MINILM, name="mini", out=tmp_path / "out").release(int8=5)
+    texts = [*TEXTS, " ".join(builtin.sentences())]
+    original = f"SentenceTransformer({MINILM!r})"
+    script = card_example(release.folder, "SentenceTransformer(") + (
+        f"print((model.encode({texts!r}) * {original}.encode({texts!r})).sum(axis=1).tolist())"
     )
-    assert len({answer["label"] for answer in expected}) == 2
-    for answers, tolerance in ((exact, 1e-4), (rounded, 0.1)):
-        assert answers == [
-            {**answer, "score": pytest.approx(answer["score"], abs=tolerance)} for answer in expected
-        ]
+    cosines = json.loads(run(optimum / "python", "-c", script, cwd=release.folder).splitlines()[-1])
+    assert release.recommended.name == "mini_quantized.onnx" and 0.99 < min(cosines) < 0.99999
 
 
-def test_transformers_js_gives_pytorchs_embeddings(transformers_js, tmp_path):
-    model = "sentence-transformers/all-MiniLM-L6-v2"
-    release = Steps.of(model, target="web", variants="fp32,int8", out=tmp_path / "out").release()
+def test_compare_shows_that_optimums_default_int8_misses_the_budget(optimum, tmp_path):
+    cli = optimum / "optimum-cli"
+    run(cli, "export", "onnx", "-m", MINILM, tmp_path / "fp32")
+    run(cli, "onnxruntime", "quantize", "--onnx_model", "fp32", "--avx2", "-o", "int8", cwd=tmp_path)
 
-    tokens = transformers.pipeline("feature-extraction", model)(TEXTS, return_tensors=True)
-    expected = torch.nn.functional.normalize(torch.cat([row.mean(dim=1) for row in tokens])).numpy()
-    exact, rounded = (
-        np.array(
-            transformers_js(
-                "feature-extraction", release.folder, dtype, TEXTS, pooling="mean", normalize=True
-            )
-        )
-        for dtype in ("fp32", "q8")
-    )
-    np.testing.assert_allclose(exact, expected, atol=1e-4)
-    assert (rounded * expected).sum(axis=1).min() > 0.98
+    files = "fp32/model.onnx", "int8/model_quantized.onnx"
+    printed = onnxship("compare", MINILM, *files, code=1, cwd=tmp_path).stdout
+
+    print(printed)
+    assert "fp32/model.onnx is within the float tolerance." in printed
+    assert "int8/model_quantized.onnx misses the budget for int8: cosine of sentence_embedding" in printed

@@ -93,7 +93,7 @@ def test_whisper(ship, answers):
         assert answer["text"] == expected["text"]
 
 
-def test_smollm(ship, answers):
+def test_smollm(ship, answers, transformers_js_at):
     model = "HuggingFaceTB/SmolLM2-135M-Instruct"
     folder = ship(model, "text/wikitext2.jsonl", max_samples=16, max_length=64)
     chat = [{"role": "user", "content": "What is the capital of France?"}]
@@ -101,3 +101,6 @@ def test_smollm(ship, answers):
         "text-generation", folder, chat, devices=["wasm"], max_new_tokens=10, do_sample=False
     ):
         assert "Paris" in answer[0]["generated_text"][-1]["content"]
+    greedy = {"max_new_tokens": 10, "do_sample": False}
+    expected = transformers.pipeline("text-generation", model, dtype="float32")(chat, **greedy)
+    assert transformers_js_at(4)("text-generation", folder, "fp32", chat, device="wasm", **greedy) == expected

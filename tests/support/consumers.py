@@ -1,18 +1,14 @@
 """The runtimes that users load a release with, each installed into a folder of its own."""
 
-import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
-
-import numpy as np
 
 from onnxship.runtimes.browser.page import find_chromium, open_page
 
 SCRIPTS = Path(__file__).with_name("consumer_scripts")
 TRANSFORMERS_JS = {4: "4.3.2", 3: "3.8.1"}
-SENTENCE_TRANSFORMERS = ["sentence-transformers[onnx]==5.1.2", "transformers==4.57.6", "torch==2.13.0"]
+OPTIMUM = ["optimum-onnx[onnxruntime]==0.1.0", "sentence-transformers==5.1.2", "torch==2.13.0"]
 
 
 def run(*command, **options):
@@ -29,15 +25,14 @@ def old_runtime(folder):
 
 
 class TransformersJs:
-    """Runs one pipeline of transformers.js on a release: in Node, or in Chromium if a `device` is named."""
+    """Runs one pipeline of transformers.js on a release, in Chromium."""
 
     def __init__(self, folder, version):
         package = f"@huggingface/transformers@{TRANSFORMERS_JS[version]}"
         run("npm", "install", "--ignore-scripts", "--no-audit", "--prefix", folder, package)
-        shutil.copy(SCRIPTS / "pipeline.mjs", folder)
         self.folder, self.version = folder, version
 
-    def __call__(self, task, release, dtype, given, *, device=None, loading=None, **options):
+    def __call__(self, task, release, dtype, given, *, device, loading=None, **options):
         """`given` may be texts, a chat, a sound's samples, or the path of a picture."""
         loading = {"dtype": dtype, "device": device} | (loading or {})
         loading = {name: value for name, value in loading.items() if value}
@@ -48,9 +43,6 @@ class TransformersJs:
             "given": given,
             "options": options,
         }
-        if device is None:
-            printed = run("node", self.folder / "pipeline.mjs", input=json.dumps(request))
-            return json.loads(printed.splitlines()[-1])
         modules = self.folder / "node_modules"
         site = {f"models/release/{path.relative_to(release)}": path for path in release.rglob("*.*")}
         site |= {path.name: path for path in modules.glob("onnxruntime-web/dist/ort-wasm*")}
@@ -61,13 +53,8 @@ class TransformersJs:
             return page.evaluate((SCRIPTS / "page.js").read_text(), request | {"version": self.version})
 
 
-def sentence_transformers(folder):
-    """A function that runs code which makes a `model` in a release's folder, and gives its vectors."""
+def optimum_environment(folder):
+    """The `bin` folder of an environment with Optimum and sentence-transformers. They need transformers 4."""
     run(sys.executable, "-m", "venv", folder)
-    run(folder / "bin/pip", "install", *SENTENCE_TRANSFORMERS)
-
-    def encode(code, release, texts):
-        script = f"{code}\nprint(model.encode({texts!r}).tolist())"
-        return np.array(json.loads(run(folder / "bin/python", "-c", script, cwd=release).splitlines()[-1]))
-
-    return encode
+    run(folder / "bin/pip", "install", "--no-compile", *OPTIMUM)
+    return folder / "bin"

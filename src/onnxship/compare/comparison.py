@@ -28,8 +28,8 @@ from onnxship.optimize.record import Optimized
 from onnxship.optimize.step import graph_optimize
 from onnxship.runtimes.runner import Runner
 from onnxship.settings import Settings
+from onnxship.verify.findings import Findings
 from onnxship.verify.record import VerifySettings
-from onnxship.verify.verifier import runtime_verdict
 
 OURS = "onnxship's fp32"
 
@@ -120,11 +120,10 @@ def _entrant(path: Path, exported: Export, ours: Optimized, rest: Path, runner: 
 
 
 def _verdict(name: str, entrant: Entrant, exported: Export, settings: VerifySettings) -> Verdict:
-    findings = {
-        runner.key: _judge(name, entrant, runner, exported, settings) for runner in settings.required_runners
-    }
-    first = next(iter(findings.values()))
-    finding = next((finding for finding in findings.values() if finding.reason), first)
+    findings = Findings([runtime for runtime in settings.runtimes if runtime.required])
+    for runner in settings.required_runners:
+        findings.found[runner.key] = _judge(name, entrant, runner, exported, settings)
+    finding = findings.overall
     files = [entrant.path, *(entrant.path.parent / it for it in external_files(entrant.path))]
     return Verdict(
         graph=entrant.graph,
@@ -133,10 +132,8 @@ def _verdict(name: str, entrant: Entrant, exported: Export, settings: VerifySett
         passed=finding.reason is None,
         released=finding.reason is None,
         reason=finding.reason,
-        figures=first.figures,
-        runtimes={
-            it.runner: runtime_verdict(findings.get(it.runner), it) for it in settings.runtimes if it.required
-        },
+        figures=findings.found[settings.first_runner.key].figures,
+        runtimes=findings.by_runtime,
         size_bytes=sum(file.stat().st_size for file in files),
     )
 

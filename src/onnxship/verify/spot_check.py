@@ -10,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from onnxship.core import progress
 from onnxship.core.errors import first_line
 from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Array, Model
-from onnxship.gate.cases import Cases, read_case
+from onnxship.export.record import Export
+from onnxship.gate.cases import read_case
 from onnxship.gate.distance import RMS_TOLERANCE
 from onnxship.gate.judge import Finding
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
@@ -26,12 +28,13 @@ LEEWAY = 1.5
 USUAL_WORK, MOST_WORK = 0.25, 2
 
 
-def choose_vectors(graph: str, cases: Cases, fp32: Path, *, with_batch: bool) -> list[Vector]:
+def choose_vectors(exported: Export, graph: str) -> list[Vector]:
     """The test vectors and a padded batch, as many as take about a minute. Empty if one takes far longer."""
+    cases, fp32 = exported.cases(graph), Export.graph_in(exported.folder, graph)
     vectors = vectors_of(graph, cases) or [
         vector_of(graph, read_case(it)) for it in cases.paths("held-out")[:3]
     ]
-    if with_batch and (batches := cases.paths("ragged")):
+    if exported.pipeline.single_call and (batches := cases.paths("ragged")):
         vectors.insert(1, vector_of(graph, read_case(min(batches, key=lambda path: path.stat().st_size))))
     model, work = OnnxRuntime(threads=1).open(fp32), 0.0
     chosen: list[Vector] = []
@@ -46,6 +49,7 @@ def choose_vectors(graph: str, cases: Cases, fp32: Path, *, with_batch: bool) ->
 
 def spot_check(runner: Runner, path: Path, vectors: list[Vector], gate: list[Figure]) -> Finding:
     """`gate` has the file's figures on the held-out rows, which steady the limit."""
+    progress.report(path.name)
     here = _relative_errors(OnnxRuntime(threads=1).open(path), vectors)
     usual = {it.output: it.value or 0 for it in gate if (it.name, it.note) == ("relative_error", "held-out")}
     try:

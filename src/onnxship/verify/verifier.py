@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -13,7 +14,7 @@ import onnx_ir as ir
 from onnxship.core import progress
 from onnxship.core.errors import tolerated
 from onnxship.core.graph_files import files_of
-from onnxship.core.manifest import Figure, Miss, Runtime, RuntimeVerdict, Verdict
+from onnxship.core.manifest import Figure, Miss, Runtime, Verdict
 from onnxship.core.tensors import Model, Models
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
@@ -25,9 +26,9 @@ from onnxship.runtimes.activations import largest_values
 from onnxship.runtimes.fit import misfit
 from onnxship.runtimes.onnx_runtime import LOCAL
 from onnxship.runtimes.runner import Runner
+from onnxship.verify.findings import Findings
 from onnxship.verify.record import VerifySettings
 from onnxship.verify.spot_check import choose_vectors, spot_check
-from onnxship.verify.vectors import Vector
 
 MOST_RANGE_CASES = 100
 Stage = Callable[[Candidate], None]
@@ -42,7 +43,7 @@ class Verifier:
         self._pipeline = exported.open_pipeline()
         self._released: dict[str, list[str]] = defaultdict(list)
         self._findings: dict[tuple[str, ...], Finding] = {}
-        self._spot_vectors: dict[str, list[Vector]] = {}
+        self._spot_vectors = cache(partial(choose_vectors, exported))
         self.changes: dict[str, list[Change]] = {}
 
     def take_as_released(self, graph: str, files: list[str]) -> None:
@@ -67,12 +68,15 @@ class Verifier:
         size = sum(file.stat().st_size for file in files_of(path)) or None
         unfit = misfit(path, self._settings.target, self._settings.max_size) if size else None
         problem = candidate.problem or (None if candidate.variant == "fp32" else unfit)
-        findings = {} if problem else self._in_every_runtime(candidate)
-        finding, refusal = (Finding(reason=problem), None) if problem else self._overall(candidate, findings)
+        findings = Findings(self._settings.runtimes) if problem else self._in_every_runtime(candidate)
+        finding, here = Finding(reason=problem) if problem else findings.overall, findings.found.get(LOCAL)
+        if candidate.variant == "fp32" and finding.reason and here and not here.reason:
+            # The export is right, and the target cannot take it, as when a browser runs out of memory.
+            finding, unfit = here, unfit or finding.reason
         if finding.reason and candidate.variant != "fp32":
             for file in files_of(path):
                 file.unlink()
-        reason = finding.reason or unfit or refusal
+        reason = finding.reason or unfit
         if released := reason is None and candidate.variant in wanted:
             self._released[candidate.graph].append(candidate.file)
         self.changes[candidate.file] = finding.changes
@@ -86,62 +90,30 @@ class Verifier:
             reason=reason,
             after=earlier and self._file_beside(candidate, earlier),
             figures=finding.figures,
-            runtimes={
-                it.runner: runtime_verdict(findings.get(it.runner), it) for it in self._settings.runtimes
-            },
+            runtimes=findings.by_runtime,
             recipe=candidate.recipe,
             size_bytes=size,
         )
 
-    def _in_every_runtime(self, candidate: Candidate) -> dict[str, Finding | str]:
-        """For each runtime, what it found or why it was not run. A lossy file's first refusal is final."""
-        findings: dict[str, Finding | str] = {}
+    def _in_every_runtime(self, candidate: Candidate) -> Findings:
+        """A lossy file's first refusal is final. An fp32 file goes on, unless its export is wrong."""
+        findings, path = Findings(self._settings.runtimes), self._staged / candidate.file
         for runtime in (it for it in self._settings.runtimes if not it.missing):
-            runner = self._settings.runners[runtime.runner]
-            with progress.relabelled(partial(_naming, runtime) if findings else lambda update: update):
-                if VARIANTS[candidate.variant].half and not runtime.has_fp16:
-                    found: Finding | str = "this machine's WebGPU adapter has no shader-f16"
-                elif runtime.spot_check:
-                    found = self._spot_check(candidate, runner, findings[LOCAL])
+            key, runner = runtime.runner, self._settings.runners[runtime.runner]
+            with progress.relabelled(partial(_naming, runtime)) if key != LOCAL else nullcontext():
+                if VARIANTS[candidate.variant].half and not (runtime.has_fp16 or runtime.required):
+                    findings.not_run[key] = "this machine's WebGPU adapter has no shader-f16"
+                elif not runtime.spot_check:
+                    findings.found[key] = self._on_runner(candidate, runner)
+                elif vectors := self._spot_vectors(candidate.graph):
+                    findings.found[key] = spot_check(runner, path, vectors, findings.found[LOCAL].figures)
                 else:
-                    found = self._on_runner(candidate, runner)
-            findings[runtime.runner] = found
-            is_final = candidate.variant != "fp32" or runtime.runner == LOCAL
-            if is_final and runtime.required and (isinstance(found, str) or found.reason):
+                    findings.not_run[key] = (
+                        "without a GPU, one input would take too long. --runner webgpu runs it anyway"
+                    )
+            if (candidate.variant != "fp32" or key == LOCAL) and findings.overall.reason:
                 break
         return findings
-
-    def _overall(
-        self, candidate: Candidate, findings: dict[str, Finding | str]
-    ) -> tuple[Finding, str | None]:
-        """The finding that counts, and why a sound fp32 file is left out, as when it cannot be loaded."""
-        for place, runtime in enumerate(it for it in self._settings.runtimes if it.runner in findings):
-            found = findings[runtime.runner]
-            found = Finding(reason=f"it cannot be run: {found}") if isinstance(found, str) else found
-            if place == 0:
-                first = found
-            if runtime.required and found.reason:
-                where = "" if runtime.runner == LOCAL and place == 0 else f"in {runtime.name}, "
-                here = findings.get(LOCAL)
-                if candidate.variant == "fp32" and isinstance(here, Finding) and not here.reason:
-                    return here, where + found.reason
-                return replace(found, reason=where + found.reason), None
-        return first, None
-
-    def _spot_check(self, candidate: Candidate, runner: Runner, here: Finding | str) -> Finding | str:
-        graph, path = candidate.graph, self._staged / candidate.file
-        progress.report(candidate.file)
-        if graph not in self._spot_vectors:
-            fp32, cases = Export.graph_in(self._exported.folder, graph), self._exported.cases(graph)
-            self._spot_vectors[graph] = choose_vectors(
-                graph, cases, fp32, with_batch=self._pipeline.single_call
-            )
-        if not self._spot_vectors[graph]:
-            return (
-                f"this machine has no GPU, and one input would take very long. --runner {runner.key} insists"
-            )
-        assert isinstance(here, Finding)
-        return spot_check(runner, path, self._spot_vectors[graph], here.figures)
 
     def _on_runner(self, candidate: Candidate, runner: Runner) -> Finding:
         @cache
@@ -196,17 +168,6 @@ class Verifier:
 
 def _naming(runtime: Runtime, update: progress.Update) -> progress.Update:
     return replace(update, detail=f"{update.detail} in {runtime.name}")
-
-
-def runtime_verdict(found: Finding | str | None, runtime: Runtime) -> RuntimeVerdict:
-    if not isinstance(found, Finding):
-        return RuntimeVerdict(
-            outcome="not run", reason=found or (None if runtime.missing else "it was left out")
-        )
-    figures = [figure for figure in found.figures if not figure.passed] or found.figures[:1]
-    return RuntimeVerdict(
-        outcome="failed" if found.reason else "passed", reason=found.reason, figures=figures
-    )
 
 
 def range_figure(file: Path, cases: Sequence[Path], threads: int) -> Figure:

@@ -1,0 +1,41 @@
+"""What each runtime found of one file, and what that comes to."""
+
+from dataclasses import dataclass, field, replace
+
+from onnxship.core.manifest import Runtime, RuntimeVerdict
+from onnxship.gate.judge import Finding
+from onnxship.runtimes.onnx_runtime import LOCAL
+
+
+@dataclass
+class Findings:
+    """Both mappings go by the runner's key."""
+
+    runtimes: list[Runtime]
+    found: dict[str, Finding] = field(default_factory=dict)
+    not_run: dict[str, str] = field(default_factory=dict)
+    """Why a runtime that is here did not run the file."""
+
+    @property
+    def overall(self) -> Finding:
+        """That of the first required runtime in which the file failed, or else of the first that ran."""
+        ran = [runtime for runtime in self.runtimes if runtime.runner in self.found]
+        for runtime in ran:
+            if runtime.required and (finding := self.found[runtime.runner]).reason:
+                is_usual = runtime is ran[0] and runtime.runner == LOCAL
+                return (
+                    finding if is_usual else replace(finding, reason=f"in {runtime.name}, {finding.reason}")
+                )
+        return self.found[ran[0].runner]
+
+    @property
+    def by_runtime(self) -> dict[str, RuntimeVerdict]:
+        return {runtime.runner: self._verdict_in(runtime) for runtime in self.runtimes}
+
+    def _verdict_in(self, runtime: Runtime) -> RuntimeVerdict:
+        if (finding := self.found.get(runtime.runner)) is None:
+            reason = None if runtime.missing else self.not_run.get(runtime.runner, "it was left out already")
+            return RuntimeVerdict(outcome="not run", reason=reason)
+        figures = [figure for figure in finding.figures if not figure.passed] or finding.figures[:1]
+        outcome = "failed" if finding.reason else "passed"
+        return RuntimeVerdict(outcome=outcome, reason=finding.reason, figures=figures)
