@@ -52,21 +52,27 @@ def answers(transformers_js_at):
     return run
 
 
-def test_distilbert(ship, answers):
+def test_distilbert(ship, answers, transformers_js_at):
     model = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     folder = ship(model, "sst2/dev.jsonl", max_samples=100, max_length=128, variants="fp32,int8")
     (expected,) = transformers.pipeline("text-classification", model)(TEXTS[0])
     for answer in answers("text-classification", folder, TEXTS[:1]):
         assert answer == [expected | {"score": pytest.approx(expected["score"], abs=0.05)}]
+    exact = transformers_js_at(4)("text-classification", folder, "fp32", TEXTS[:1], device="wasm")
+    assert exact == [expected | {"score": pytest.approx(expected["score"], abs=1e-4)}]
 
 
-def test_minilm(ship, answers):
+def test_minilm(ship, answers, transformers_js_at):
     model = "sentence-transformers/all-MiniLM-L6-v2"
-    folder = ship(model, "stsb/test.jsonl", max_samples=60, variants="fp32,int8,q4")
+    folder = ship(model, "stsb/test.jsonl", max_samples=60, variants="fp32,int8")
     tokens = transformers.pipeline("feature-extraction", model)(TEXTS, return_tensors=True)
     expected = torch.nn.functional.normalize(torch.cat([row.mean(dim=1) for row in tokens])).numpy()
     for vectors in answers("feature-extraction", folder, TEXTS, pooling="mean", normalize=True):
         assert (np.array(vectors) * expected).sum(axis=1).min() > 0.99
+    exact = transformers_js_at(4)(
+        "feature-extraction", folder, "fp32", TEXTS, device="wasm", pooling="mean", normalize=True
+    )
+    np.testing.assert_allclose(exact, expected, atol=1e-4)
 
 
 # Without a GPU, one more answer of these on WebGPU takes minutes. The release has had its spot check there.

@@ -56,7 +56,7 @@ class RecipeSearch:
             timed_out = False
         except OutOfTime:
             pass
-        trials.quantizer.check_time = lambda: None
+        trials.finish()
         first = self._first_choice() or self._best_guess(timed_out)
         second = self._second_choice(first)
         shown = [it for it in trials.attempts if it.plan.passes == self._passes or it is first]

@@ -102,6 +102,11 @@ class Trials:
         if self.seconds >= self._limit:
             raise OutOfTime
 
+    def finish(self) -> None:
+        """Lift the time limit, and close the file that others were timed against. It may hold a browser."""
+        self.quantizer.check_time = lambda: None
+        del self._stopwatch
+
     def report(self, doing: str) -> None:
         self.check_time()
         progress.report(f"{self._budget.variant}, {doing}", self.seconds / self._limit)
