@@ -4,9 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import soundfile
-import torch
 import transformers
-from safetensors.torch import load_file
 
 from onnxship.data import builtin
 from onnxship.data.row import Row
@@ -109,24 +107,6 @@ def test_ragged_clips_match_transformers_with_and_without_a_mask(kind, tiny):
     expected = transformers.AutoModelForCTC.from_pretrained(tiny(kind))(**batch).logits.detach()
 
     np.testing.assert_allclose(run_fp32(Steps.of(tiny(kind)), batch)["logits"], expected, atol=1e-3)
-
-
-def test_the_sentence_embedding_is_pooled_projected_and_normalised(tiny):
-    folder = tiny("sentence_encoder")
-    texts = ["dull", "two dogs are running across a snowy field"]
-    tokenizer, model = (
-        auto.from_pretrained(folder) for auto in (transformers.AutoTokenizer, transformers.AutoModel)
-    )
-    dense = load_file(folder / "2_Dense/model.safetensors")
-    steps = Steps.of(folder)
-
-    vectors = run_fp32(steps, tokenizer(texts, padding=True, return_tensors="np"))["sentence_embedding"]
-
-    for vector, text in zip(vectors, texts, strict=True):
-        mean = model(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(dim=0)
-        projected = torch.tanh(dense["linear.weight"] @ mean + dense["linear.bias"])
-        np.testing.assert_allclose(vector, (projected / projected.norm()).detach(), atol=1e-5)
-    assert steps.exported.max_length == 48
 
 
 def test_the_gate_tries_shapes_that_were_not_traced(tiny):

@@ -23,6 +23,11 @@ def optimum(tmp_path_factory):
     return consumers.optimum_environment(tmp_path_factory.mktemp("optimum"))
 
 
+@pytest.fixture(scope="session")
+def encode(tmp_path_factory):
+    return consumers.sentence_transformers(tmp_path_factory.mktemp("sentence_transformers"))
+
+
 @pytest.fixture
 def on_path(monkeypatch):
     """The examples' scripts find this environment's `onnxship`."""

@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from onnxship.core.manifest import Manifest
@@ -11,7 +12,7 @@ from onnxship.data import builtin
 from onnxship.verify.vectors import read_vectors
 from support.consumers import run
 from support.nights import onnxship
-from support.steps import Steps, card_example
+from support.steps import Steps, card_example, run_card_example
 
 pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -82,6 +83,14 @@ def test_sentence_transformers_gives_its_own_vectors_from_a_renamed_file(optimum
     )
     cosines = json.loads(run(optimum / "python", "-c", script, cwd=release.folder).splitlines()[-1])
     assert release.recommended.name == "mini_quantized.onnx" and 0.99 < min(cosines) < 0.99999
+
+
+@pytest.mark.parametrize("kind", ["sentence_encoder", "prompted_encoder", "token_encoder"])
+def test_an_embedders_card_gives_what_its_own_library_encodes(kind, tiny, encode, tmp_path):
+    release = Steps.of(tiny(kind), variants="fp32", out=tmp_path).release()
+    name, given = run_card_example(release.folder)["outputs"].popitem()
+    expected = encode(tiny(kind), name, "The train from Lisbon was wonderful.")
+    np.testing.assert_allclose(given[0], expected, atol=1e-4)
 
 
 def test_compare_shows_that_optimums_default_int8_misses_the_budget(optimum, tmp_path):

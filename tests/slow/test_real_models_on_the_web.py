@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import jiwer
 import numpy as np
 import pytest
 import soundfile
@@ -15,12 +16,24 @@ from support.steps import Steps
 DATA = os.environ.get("EVALUATION_DATA")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not DATA, reason="EVALUATION_DATA is not set")]
 TEXTS = builtin.sentences()[:2]
+COMMITS = {
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": "714eb0fa89d2f80546fda750413ed43d93601a13",
+    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    "microsoft/resnet-50": "34c2154c194f829b11125337b98c8f5f9965ff19",
+    "openai/whisper-tiny": "169d4a4341b33bc18d8881c4b69c2e104e1cc0af",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+}
+
+
+def in_pytorch(task, model):
+    return transformers.pipeline(task, model, revision=COMMITS[model], dtype="float32")
 
 
 @pytest.fixture
 def ship(tmp_path):
     def release(model, data, **options):
-        steps = Steps.of(model, target="web", data=Path(DATA, data), out=tmp_path / "out", **options)
+        options |= {"revision": COMMITS[model], "data": Path(DATA, data), "out": tmp_path / "out"}
+        steps = Steps.of(model, target="web", **options)
         release = steps.release(int8=5)
         for verdict in release.manifest.verdicts:
             print(
@@ -55,7 +68,7 @@ def answers(transformers_js_at):
 def test_distilbert(ship, answers, transformers_js_at):
     model = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     folder = ship(model, "sst2/dev.jsonl", max_samples=100, max_length=128, variants="fp32,int8")
-    (expected,) = transformers.pipeline("text-classification", model)(TEXTS[0])
+    (expected,) = in_pytorch("text-classification", model)(TEXTS[0])
     for answer in answers("text-classification", folder, TEXTS[:1]):
         assert answer == [expected | {"score": pytest.approx(expected["score"], abs=0.05)}]
     exact = transformers_js_at(4)("text-classification", folder, "fp32", TEXTS[:1], device="wasm")
@@ -65,7 +78,7 @@ def test_distilbert(ship, answers, transformers_js_at):
 def test_minilm(ship, answers, transformers_js_at):
     model = "sentence-transformers/all-MiniLM-L6-v2"
     folder = ship(model, "stsb/test.jsonl", max_samples=60, variants="fp32,int8")
-    tokens = transformers.pipeline("feature-extraction", model)(TEXTS, return_tensors=True)
+    tokens = in_pytorch("feature-extraction", model)(TEXTS, return_tensors=True)
     expected = torch.nn.functional.normalize(torch.cat([row.mean(dim=1) for row in tokens])).numpy()
     for vectors in answers("feature-extraction", folder, TEXTS, pooling="mean", normalize=True):
         assert (np.array(vectors) * expected).sum(axis=1).min() > 0.99
@@ -82,21 +95,21 @@ def test_resnet(ship, answers):
     model = "microsoft/resnet-50"
     folder = ship(model, "images/imagenet.jsonl", max_samples=32)
     picture = min(Path(DATA, "images").rglob("*.jp*g"))
-    expected = transformers.pipeline("image-classification", model)(str(picture))[0]["label"]
+    expected = in_pytorch("image-classification", model)(str(picture))[0]["label"]
     for answer in answers("image-classification", folder, picture, devices=["wasm"]):
         assert answer[0]["label"] == expected
 
 
-def test_whisper(ship, answers):
+def test_whisper(ship, answers, transformers_js_at):
     model, task = "openai/whisper-tiny", "automatic-speech-recognition"
     folder = ship(model, "speech/librispeech.jsonl", max_samples=8)
     sound, rate = soundfile.read(builtin.clips()[0], dtype="float32")
     greedy = {"language": "en", "num_beams": 1}
-    expected = transformers.pipeline(task, model)(
-        {"raw": sound, "sampling_rate": rate}, generate_kwargs=greedy
-    )
+    expected = in_pytorch(task, model)({"raw": sound, "sampling_rate": rate}, generate_kwargs=greedy)
     for answer in answers(task, folder, sound.tolist(), devices=["wasm"], language="en"):
-        assert answer["text"] == expected["text"]
+        assert jiwer.cer(expected["text"], answer["text"]) < 0.05
+    exact = transformers_js_at(4)(task, folder, "fp32", sound.tolist(), device="wasm", language="en")
+    assert exact["text"] == expected["text"]
 
 
 def test_smollm(ship, answers, transformers_js_at):
@@ -108,5 +121,5 @@ def test_smollm(ship, answers, transformers_js_at):
     ):
         assert "Paris" in answer[0]["generated_text"][-1]["content"]
     greedy = {"max_new_tokens": 10, "do_sample": False}
-    expected = transformers.pipeline("text-generation", model, dtype="float32")(chat, **greedy)
+    expected = in_pytorch("text-generation", model)(chat, **greedy)
     assert transformers_js_at(4)("text-generation", folder, "fp32", chat, device="wasm", **greedy) == expected

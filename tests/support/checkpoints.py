@@ -13,6 +13,8 @@ SMALL = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "i
 WORDS = sorted({word for text in builtin.sentences() for word in re.findall(r"\w+|\S", text.lower())})
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
 LETTERS = ["<pad>", "<s>", "</s>", "<unk>", "|", *"ETAONIH"]
+MEAN = {"word_embedding_dimension": 32, "pooling_mode_mean_tokens": True, "pooling_mode_cls_token": False}
+DENSE = {"in_features": 32, "out_features": 16, "activation_function": "torch.nn.Tanh"}
 
 
 def lively(model, spread=0.2):
@@ -104,27 +106,42 @@ def encoder(folder):
     save_text(hf.BertModel(bert_config(), add_pooling_layer=False), folder)
 
 
-def sentence_encoder(folder):
+def save_sentence_modules(folder, modules, **settings):
+    """A sentence-transformers folder. `modules` follow the encoder, and each is a kind with its config."""
     encoder(folder)
-    modules = {
-        "": ("Transformer", None),
-        "1_Pooling": ("Pooling", {"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": False}),
-        "2_Dense": ("Dense", {"in_features": 32, "out_features": 16, "activation_function": "torch.nn.Tanh"}),
-        "3_Normalize": ("Normalize", None),
-    }
-    listed = [
-        {"path": path, "type": f"sentence_transformers.models.{kind}"} for path, (kind, _) in modules.items()
-    ]
-    (folder / "modules.json").write_text(json.dumps(listed))
-    (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": 48}))
-    for path, (_, config) in modules.items():
+    listed = [("", "Transformer")]
+    for kind, config in modules.items():
+        path = folder / f"{len(listed)}_{kind}"
+        listed.append((path.name, kind))
         if config:
-            (folder / path).mkdir()
-            (folder / path / "config.json").write_text(json.dumps(config))
-    dense = lively(torch.nn.Linear(32, 16))
-    save_file(
-        {"linear.weight": dense.weight, "linear.bias": dense.bias}, folder / "2_Dense/model.safetensors"
-    )
+            path.mkdir()
+            (path / "config.json").write_text(json.dumps(config))
+        if kind == "Dense":
+            dense = lively(torch.nn.Linear(32, 16))
+            save_file({"linear.weight": dense.weight, "linear.bias": dense.bias}, path / "model.safetensors")
+    entries = [
+        {"name": str(number), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for number, (path, kind) in enumerate(listed)
+    ]
+    (folder / "modules.json").write_text(json.dumps(entries))
+    (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": 48}))
+    if settings:
+        (folder / "config_sentence_transformers.json").write_text(json.dumps(settings))
+
+
+def sentence_encoder(folder):
+    save_sentence_modules(folder, {"Pooling": MEAN, "Dense": DENSE, "Normalize": None})
+
+
+def prompted_encoder(folder):
+    """Its vectors are cut to 8 values, and it puts a prompt before each text."""
+    settings = {"truncate_dim": 8, "prompts": {"query": "the film : "}, "default_prompt_name": "query"}
+    save_sentence_modules(folder, {"Pooling": MEAN, "Normalize": None}, **settings)
+
+
+def token_encoder(folder):
+    """As ColBERT: each token's vector is projected, and nothing is pooled."""
+    save_sentence_modules(folder, {"Dense": DENSE | {"module_input_name": "token_embeddings"}})
 
 
 def wav2vec2_config(norm, **options):

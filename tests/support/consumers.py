@@ -1,5 +1,6 @@
 """The runtimes that users load a release with, each installed into a folder of its own."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from onnxship.runtimes.browser.page import find_chromium, open_page
 SCRIPTS = Path(__file__).with_name("consumer_scripts")
 TRANSFORMERS_JS = {4: "4.3.2", 3: "3.8.1"}
 OPTIMUM = ["optimum-onnx[onnxruntime]==0.1.0", "sentence-transformers==5.1.2", "torch==2.13.0"]
+SENTENCE_TRANSFORMERS = ["sentence-transformers==6.3.0", "torch==2.13.0"]
 
 
 def run(*command, **options):
@@ -58,3 +60,10 @@ def optimum_environment(folder):
     run(sys.executable, "-m", "venv", folder)
     run(folder / "bin/pip", "install", "--no-compile", *OPTIMUM)
     return folder / "bin"
+
+
+def sentence_transformers(folder):
+    """A function that gives one output of a checkpoint for a text, from the library's current version."""
+    run(sys.executable, "-m", "venv", folder)
+    run(folder / "bin/pip", "install", "--no-compile", *SENTENCE_TRANSFORMERS)
+    return lambda *arguments: json.loads(run(folder / "bin/python", SCRIPTS / "encode.py", *arguments))

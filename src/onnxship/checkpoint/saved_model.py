@@ -20,6 +20,7 @@ from onnxship.core.hashing import hash_file, hash_value
 from onnxship.core.manifest import README, Evidence, Source
 from onnxship.core.model_files import CONFIGS, companion_files, matching, read_json, weight_files
 from onnxship.hub.readme import read_front_matter
+from onnxship.pipelines.text_embeddings import TextEmbeddings
 from onnxship.settings import Settings
 from onnxship.settings.records import UserFiles
 
@@ -125,6 +126,18 @@ def open_source(settings: Settings) -> Origin:
     """A plain checkpoint is used where it lies. Any other form is written into the store as a plain one."""
     found = choose_checkpoint(locate(settings.source, settings.revision))
     refuse_quantized(found)
+    _refuse_setfit(found, settings)
     if is_adapter(found, settings):
         return merge_adapter(found, settings)
     return rewrite_state_dict(found, settings) or with_processor(found, settings)
+
+
+def _refuse_setfit(origin: Origin, settings: Settings) -> None:
+    """The folder looks like an embedder's, but its answers are labels. The pickle is never opened."""
+    embeddings_alone = settings.part or settings.task in (TextEmbeddings.name, *TextEmbeddings.aliases)
+    if matching(origin.files, ["model_head.pkl", "config_setfit.json"]) and not embeddings_alone:
+        raise BadInput(
+            f"{settings.source} is a SetFit classifier, and onnxship cannot put its head (model_head.pkl) "
+            "into the graph. To ship its embedder alone, and run the head on those vectors yourself, "
+            f"pass --task {TextEmbeddings.name}."
+        )

@@ -12,7 +12,7 @@ from onnxship.pipelines.base.image import is_timm
 from onnxship.pipelines.base.preprocess import with_preprocessing
 from onnxship.pipelines.image_classification import ImageClassification
 from onnxship.pipelines.image_features import ImageFeatures
-from onnxship.pipelines.text_embeddings import TextEmbeddings, has_pooling
+from onnxship.pipelines.text_embeddings import TextEmbeddings, output_of_modules
 from onnxship.settings.records import UserFiles
 
 TASKS: list[type[HubTask[Any]]] = subclasses_in("onnxship.pipelines", HubTask)
@@ -37,7 +37,7 @@ def task_named(name: str, config: Mapping[str, Any]) -> type[HubTask[Any]]:
 
 
 def _detect(folder: Path) -> type[HubTask[Any]]:
-    if has_pooling(folder):
+    if output_of_modules(folder):
         return TextEmbeddings
     config = read_json(folder / "config.json")
     if is_timm(config):

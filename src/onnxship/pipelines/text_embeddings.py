@@ -9,14 +9,17 @@ from onnxship.core.model_files import ONNX_INTERFACE, read_json
 from onnxship.data.columns import Columns
 from onnxship.data.row import Row
 from onnxship.gate.measures.embeddings import Embeddings
-from onnxship.pipelines.base.hub_task import Encoded, Sample
+from onnxship.pipelines.base.hub_task import Encoded, Sample, TaskSettings
 from onnxship.pipelines.base.text import Text, TextTask
+from onnxship.settings.records import UserFiles
 
 
-def has_pooling(folder: Path) -> bool:
-    return any(
-        module.get("type", "").endswith("Pooling") for module in read_json(folder / "modules.json", list)
-    )
+def output_of_modules(folder: Path) -> str | None:
+    """The answer of the sentence-transformers modules that follow the encoder, if there are any."""
+    kinds = [module.get("type", "") for module in read_json(folder / "modules.json", list)]
+    if any(kind.endswith("Pooling") for kind in kinds):
+        return "sentence_embedding"
+    return "token_embeddings" if any(kind.endswith(("Dense", "Normalize")) for kind in kinds) else None
 
 
 class TextEmbeddings(TextTask):
@@ -27,6 +30,14 @@ class TextEmbeddings(TextTask):
     head = ()
     columns = Columns(inputs=("text", "text_pair"), truths=("score",))
 
+    def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
+        super().__init__(files, settings)
+        config = read_json(self.folder / "config_sentence_transformers.json")
+        self.prompt: str = (config.get("prompts") or {}).get(config.get("default_prompt_name")) or ""
+        """What sentence-transformers puts before every text, unless it is asked for another prompt."""
+        if self.prompt:
+            self.usage_input = self.usage_input.replace("processor(", f"processor({self.prompt!r} + ")
+
     @classmethod
     def fits(cls, architecture: str) -> bool:
         return super().fits(architecture) and not architecture.endswith(
@@ -34,14 +45,15 @@ class TextEmbeddings(TextTask):
         )
 
     @cached_property
-    def pooled(self) -> bool:
-        """An ONNX file as the source may leave the pooling to its caller."""
-        outputs = read_json(self.folder / ONNX_INTERFACE).get("outputs", ["sentence_embedding"])
-        return has_pooling(self.folder) and "sentence_embedding" in outputs
+    def outputs(self) -> tuple[str, ...]:
+        """An ONNX file as the source may leave the modules to its caller."""
+        last = output_of_modules(self.folder)
+        given = read_json(self.folder / ONNX_INTERFACE).get("outputs", [last])
+        return ("last_hidden_state", last) if last and last in given else ("last_hidden_state",)
 
     @property
-    def outputs(self) -> tuple[str, ...]:
-        return ("last_hidden_state", "sentence_embedding") if self.pooled else ("last_hidden_state",)
+    def pooled(self) -> bool:
+        return "sentence_embedding" in self.outputs
 
     @property
     def measure(self) -> Embeddings:
@@ -69,7 +81,8 @@ class TextEmbeddings(TextTask):
         )
 
     def tokenize(self, text: Text, **options: Any) -> Any:
-        first = text.first.lower() if self._sentence_config.get("do_lower_case") else text.first
+        first = self.prompt + text.first
+        first = first.lower() if self._sentence_config.get("do_lower_case") else first
         return super().tokenize(Text(first, None, text.length), **options)
 
     @cached_property

@@ -13,7 +13,7 @@ from onnxship.export.axes import infer_axes
 from onnxship.export.loading import load_model, trusted_outputs
 from onnxship.export.network import Network
 from onnxship.export.pretrained.batches import Batches
-from onnxship.export.pretrained.sentence_modules import SentenceEncoder
+from onnxship.export.pretrained.sentence_modules import SENTENCE, TOKENS, SentenceEncoder
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.selection import Selection
 
@@ -51,7 +51,7 @@ def pretrained_network(task: HubTask[Any], selection: Selection) -> Network:
 
 def module_of(task: HubTask[Any], model: Any) -> nn.Module:
     """transformers' model and, where the checkpoint lists them, sentence-transformers' modules after it."""
-    return SentenceEncoder(model, task.folder).eval() if "sentence_embedding" in task.outputs else model
+    return SentenceEncoder(model, task.folder).eval() if task.outputs[-1] in (TOKENS, SENTENCE) else model
 
 
 def _input_names(model: Any, encoded: Tensors) -> list[str]:

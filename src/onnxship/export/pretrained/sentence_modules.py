@@ -18,23 +18,43 @@ FLAGS = {
     "pooling_mode_weightedmean_tokens": "weightedmean",
     "pooling_mode_lasttoken": "lasttoken",
 }
+TOKENS, SENTENCE = "token_embeddings", "sentence_embedding"
 
 
 class SentenceEncoder(nn.Module):
+    """As in sentence-transformers, each module reads one named tensor and writes one.
+
+    `last_hidden_state` stays the encoder's own, since that library's ONNX backend runs the modules on it.
+    """
+
     def __init__(self, encoder: Any, folder: Path) -> None:
         super().__init__()
         self.encoder = encoder
         listed = [(entry["type"].rpartition(".")[2], folder / entry["path"]) for entry in _modules(folder)]
-        if [kind for kind, _ in listed[:2]] != ["Transformer", "Pooling"]:
-            raise _unsupported(f"the modules {', '.join(kind for kind, _ in listed)} in this order")
-        self.modes = _pooling_modes(listed[1][1])
-        self.head = nn.Sequential(*(_vector_module(kind, path) for kind, path in listed[2:]))
+        if listed[0][0] != "Transformer":
+            raise _unsupported(f"a {listed[0][0]} module")
+        self.steps = nn.ModuleList(_module(kind, path) for kind, path in listed[1:])
+        self.routes = _routes(listed[1:])
+        self.width = read_json(folder / "config_sentence_transformers.json").get("truncate_dim")
 
     def forward(self, attention_mask: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
         tokens = self.encoder(attention_mask=attention_mask, **inputs).last_hidden_state
         mask = attention_mask.unsqueeze(-1).to(tokens.dtype)
-        pooled = torch.cat([_pool(mode, tokens, mask) for mode in self.modes], dim=-1)
-        return {"last_hidden_state": tokens, "sentence_embedding": self.head(pooled)}
+        named = {"last_hidden_state": tokens, TOKENS: tokens}
+        for step, (reads, writes) in zip(self.steps, self.routes, strict=True):
+            named[writes] = step(named[reads], mask) if isinstance(step, Pooling) else step(named[reads])
+        if self.width and SENTENCE in named:
+            named[SENTENCE] = named[SENTENCE][:, : self.width]
+        return named
+
+
+class Pooling(nn.Module):
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.modes = _pooling_modes(folder)
+
+    def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
+        return torch.cat([_pool(mode, tokens, mask) for mode in self.modes], dim=-1)
 
 
 class Dense(nn.Module):
@@ -101,10 +121,27 @@ def _pooling_modes(folder: Path) -> list[str]:
     return modes
 
 
-def _vector_module(kind: str, folder: Path) -> nn.Module:
-    routing = read_json(folder / "config.json")
-    if {routing.get("module_input_name"), routing.get("module_output_name")} - {None, "sentence_embedding"}:
-        raise _unsupported(f"a {kind} module on another tensor than the sentence embedding")
+def _routes(listed: list[tuple[str, Path]]) -> list[tuple[str, str]]:
+    """The names of the tensors that each module reads and writes."""
+    routes, written = [], {TOKENS}
+    for kind, folder in listed:
+        config = read_json(folder / "config.json")
+        reads = config.get("module_input_name") or SENTENCE
+        writes = config.get("module_output_name") or reads
+        if kind == "Pooling":
+            reads, writes = TOKENS, SENTENCE
+        if reads not in written:
+            raise _unsupported(f"a {kind} module that reads {reads} before any module has made it")
+        if writes not in (TOKENS, SENTENCE):
+            raise _unsupported(f"a {kind} module that writes {writes}")
+        written.add(writes)
+        routes.append((reads, writes))
+    return routes
+
+
+def _module(kind: str, folder: Path) -> nn.Module:
+    if kind == "Pooling":
+        return Pooling(folder)
     if kind == "Normalize":
         return Normalize()
     if kind == "Dropout":
