@@ -6,11 +6,13 @@ import pytest
 import soundfile
 import transformers
 
+from onnxship.core.model_files import read_json
 from onnxship.data import builtin
 from onnxship.data.row import Row
 from onnxship.gate.cases import read_case
 from onnxship.pipelines.base.hub_task import Sample
 from onnxship.runtimes.onnx_runtime import Session
+from support.checkpoints import edit_json
 from support.steps import Steps, contents, run_card_example, task_of, write_rows
 
 B, S = "batch_size", "sequence_length"
@@ -107,6 +109,13 @@ def test_ragged_clips_match_transformers_with_and_without_a_mask(kind, tiny):
     expected = transformers.AutoModelForCTC.from_pretrained(tiny(kind))(**batch).logits.detach()
 
     np.testing.assert_allclose(run_fp32(Steps.of(tiny(kind)), batch)["logits"], expected, atol=1e-3)
+
+
+def test_a_bare_picture_size_is_spelt_out_for_transformers_js(copy_of):
+    folder = copy_of("image_classifier")
+    edit_json(folder / "preprocessor_config.json", size=32)
+    task_of(folder).save_processor(folder)
+    assert read_json(folder / "preprocessor_config.json")["size"] == {"shortest_edge": 32}
 
 
 def test_the_gate_tries_shapes_that_were_not_traced(tiny):

@@ -10,6 +10,7 @@ from PIL.Image import Image
 
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_value
+from onnxship.core.model_files import read_json, update_json
 from onnxship.data import builtin, media
 from onnxship.data.columns import Columns
 from onnxship.data.row import Row
@@ -70,18 +71,32 @@ class ImageTask(HubTask[Picture]):
         return media.content_hash(sample.input)
 
     def of_length(self, samples: Sequence[Sample[Picture]], length: int) -> Sample[Picture]:
-        """Square at the typical size only, so that a processor which keeps the shape shows both axes."""
-        size = (length, length) if length == self.lengths.typical else (length * 3 // 2, length)
-        return Sample(_pixels(samples[length % len(samples)]).resize(size), f"A picture {length} pixels high")
+        """Upright, square or wide, so that a processor which keeps the shape shows that both axes vary."""
+        shapes = {self.lengths.shortest: (length, length * 3 // 2), self.lengths.typical: (length, length)}
+        size = shapes.get(length, (length * 3 // 2, length))
+        return Sample(
+            _pixels(samples[length % len(samples)]).resize(size), f"A picture {size[1]} pixels high"
+        )
 
     def encode(self, samples: Sequence[Sample[Picture]]) -> Encoded:
-        """Pictures in one batch get the first one's size, since a processor may keep their shape."""
-        first, *others = map(_pixels, samples)
-        pictures = [first, *(picture.resize(first.size) for picture in others)]
+        """A processor may keep each picture's shape. Unless it pads under a mask, all get the first's."""
+        pictures = list(map(_pixels, samples))
+        if not self._pads_under_a_mask:
+            pictures = [picture.resize(pictures[0].size) for picture in pictures]
         if self.config.get("num_channels") == 1:
             pictures = [picture.convert("L") for picture in pictures]
         features = self.processor(pictures, return_tensors="pt" if self.from_timm else "np")
         return Encoded({name: np.asarray(array) for name, array in features.items()})
+
+    def save_processor(self, folder: Path) -> None:
+        """Old checkpoints give a size as a bare number, which transformers.js may refuse."""
+        stored = read_json(path := folder / "preprocessor_config.json")
+        if bare := [key for key in ("size", "crop_size") if isinstance(stored.get(key), int | list)]:
+            update_json(path, {key: self.processor.to_dict()[key] for key in bare})
+
+    @property
+    def _pads_under_a_mask(self) -> bool:
+        return "pixel_mask" in self.processor.model_input_names and bool(self.processor.do_pad)
 
 
 def _pixels(sample: Sample[Picture]) -> Image:
