@@ -1,11 +1,12 @@
 import json
+from math import log
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 from onnxship.core.errors import BadInput
-from onnxship.export.pretrained.sentence_modules import SentenceEncoder
+from onnxship.export.pretrained.sentence_modules import SentenceEncoder, SpladePooling
 
 TOKENS = torch.tensor([[[9.0], [1.0], [4.0], [9.0]]])
 MASK = torch.tensor([[0, 1, 1, 0]])
@@ -32,6 +33,19 @@ def encoder(folder, pooling, *more):
 )
 def test_pooling_ignores_padding_on_either_side(pooling, expected, tmp_path):
     assert encoder(tmp_path, pooling)(MASK)["sentence_embedding"][0].tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        ({}, log(5)),
+        ({"pooling_strategy": "sum"}, log(2) + log(5)),
+        ({"activation_function": "log1p_relu"}, log(1 + log(5))),
+    ],
+)
+def test_splade_pooling_damps_the_real_tokens_scores(config, expected, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert SpladePooling(tmp_path)(TOKENS, MASK[..., None]).item() == pytest.approx(expected)
 
 
 def test_a_module_that_we_do_not_know_is_refused_by_name(tmp_path):

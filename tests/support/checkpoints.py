@@ -108,8 +108,10 @@ def encoder(folder):
 
 def save_sentence_modules(folder, modules, **settings):
     """A sentence-transformers folder. `modules` follow the encoder, and each is a kind with its config."""
-    encoder(folder)
-    listed = [("", "Transformer")]
+    sparse = "SpladePooling" in modules
+    (mask_filler if sparse else encoder)(folder)
+    package = "sentence_transformers.sparse_encoder.models" if sparse else "sentence_transformers.models"
+    listed = [("", "MLMTransformer" if sparse else "Transformer")]
     for kind, config in modules.items():
         path = folder / f"{len(listed)}_{kind}"
         listed.append((path.name, kind))
@@ -120,7 +122,7 @@ def save_sentence_modules(folder, modules, **settings):
             dense = lively(torch.nn.Linear(32, 16))
             save_file({"linear.weight": dense.weight, "linear.bias": dense.bias}, path / "model.safetensors")
     entries = [
-        {"name": str(number), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        {"name": str(number), "path": path, "type": f"{package}.{kind}"}
         for number, (path, kind) in enumerate(listed)
     ]
     (folder / "modules.json").write_text(json.dumps(entries))
@@ -142,6 +144,11 @@ def prompted_encoder(folder):
 def token_encoder(folder):
     """As ColBERT: each token's vector is projected, and nothing is pooled."""
     save_sentence_modules(folder, {"Dense": DENSE | {"module_input_name": "token_embeddings"}})
+
+
+def sparse_encoder(folder):
+    pooling = {"pooling_strategy": "max", "activation_function": "relu"}
+    save_sentence_modules(folder, {"SpladePooling": pooling}, model_type="SparseEncoder")
 
 
 def wav2vec2_config(norm, **options):
@@ -200,6 +207,55 @@ def image_encoder(folder):
     config = hf.ViTConfig(image_size=32, patch_size=8, **SMALL)
     lively(hf.ViTModel(config, add_pooling_layer=False)).save_pretrained(folder)
     hf.ViTImageProcessorPil(size={"height": 32, "width": 32}).save_pretrained(folder)
+
+
+def uncropped_encoder(folder):
+    """Its processor keeps each picture's shape."""
+    lively(hf.Dinov2Model(hf.Dinov2Config(image_size=32, patch_size=8, **SMALL))).save_pretrained(folder)
+    hf.BitImageProcessorPil(size={"shortest_edge": 32}, do_center_crop=False).save_pretrained(folder)
+
+
+def detector(folder):
+    """Its processor pads a batch, and gives a mask."""
+    backbone = hf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], out_features=["stage2"])
+    sizes = {
+        name: size for name, size in SEQ2SEQ.items() if name.endswith(("model", "layers", "heads", "dim"))
+    }
+    config = hf.DetrConfig(backbone_config=backbone, num_queries=6, id2label={0: "cat", 1: "dog"}, **sizes)
+    model = lively(hf.DetrForObjectDetection(config))
+    processor = hf.DetrImageProcessorPil(size={"shortest_edge": 32, "longest_edge": 64})
+    balance(model, model.class_labels_classifier, **processor(builtin.picture(0), return_tensors="pt"))
+    model.class_labels_classifier.bias.data[0] += 2
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+
+
+def segmenter(folder):
+    blocks = {
+        "depths": [1, 1],
+        "sr_ratios": [2, 1],
+        "patch_sizes": [7, 3],
+        "strides": [4, 2],
+        "mlp_ratios": [2, 2],
+    }
+    widths = {"hidden_sizes": [8, 16], "num_attention_heads": [1, 2], "decoder_hidden_size": 16}
+    config = hf.SegformerConfig(num_encoder_blocks=2, num_labels=3, **blocks, **widths)
+    lively(hf.SegformerForSemanticSegmentation(config)).save_pretrained(folder)
+    hf.SegformerImageProcessorPil(size={"height": 32, "width": 32}).save_pretrained(folder)
+
+
+def depth_estimator(folder):
+    sizes = SMALL | {"image_size": 28, "patch_size": 14, "num_hidden_layers": 2}
+    backbone = hf.Dinov2Config(out_indices=[1, 2], reshape_hidden_states=False, **sizes)
+    widths = {"reassemble_hidden_size": 32, "neck_hidden_sizes": [8, 8], "fusion_hidden_size": 8}
+    config = hf.DepthAnythingConfig(
+        backbone_config=backbone, reassemble_factors=[2, 1], head_hidden_size=8, **widths
+    )
+    model = lively(hf.DepthAnythingForDepthEstimation(config), spread=0.1)
+    model.head.conv3.bias.data += 1  # Its last ReLU would otherwise give zeros.
+    model.save_pretrained(folder)
+    size = {"height": 56, "width": 56}
+    hf.DPTImageProcessorPil(size=size, keep_aspect_ratio=True, ensure_multiple_of=14).save_pretrained(folder)
 
 
 def scaled_table(folder, layers=2, **saving):

@@ -22,6 +22,7 @@ OTHER_NAMES = {
         "context": "passage paragraph",
         "answers": "answer answer_text",
         "audio": f"audio_path audio_file audio_filepath wav wav_filename {_FILE}",
+        "objects": "annotations",
         "sampling_rate": "sample_rate sr",
         "image": f"images img image_path image_file {_FILE}",
     }.items()

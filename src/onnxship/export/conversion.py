@@ -79,7 +79,9 @@ def _plain_attention(module: nn.Module) -> Iterator[None]:
     if model is None:
         yield
         return
-    before = model.config._attn_implementation
+    # A backbone may have another implementation than the model around it.
+    configs = {"": model.config} | {key: getattr(model.config, key) for key in model.config.sub_configs}
+    before = {key: config._attn_implementation for key, config in configs.items() if config is not None}
     with suppress(ValueError):
         model.set_attn_implementation("eager")
     try:

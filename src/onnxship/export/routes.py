@@ -1,9 +1,12 @@
 """The ways from a module to a graph. Each can be silently wrong, so none is trusted until probed."""
 
+import inspect
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import onnx_ir as ir
 import torch
@@ -38,7 +41,8 @@ def routes_for(opset: int) -> dict[str, Route]:
     """In the order to try. torch.export gives the cleanest graphs, but old opsets only by conversion."""
     modern: dict[str, Route] = {"torch.export": torch_export, "transformers": transformers_export}
     legacy: dict[str, Route] = {"torchscript": torchscript_export}
-    return modern | legacy if opset >= OLDEST_NATIVE_OPSET else legacy | modern
+    usual = modern | legacy if opset >= OLDEST_NATIVE_OPSET else legacy | modern
+    return usual | {"symbolic sizes": symbolic_sizes_export}
 
 
 def torch_export(
@@ -71,6 +75,26 @@ def transformers_export(
     operators = getattr(exporter_onnx, "_ONNX_TRANSLATION_TABLE", None)  # Mixtures of experts need these.
     with apply_patches("dynamo"), apply_patches("onnx"):
         return torch_export(network, example, axes, opset, scratch, operators)
+
+
+class _LikeInt(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, int)
+
+    def __call__(cls, value: Any = 0, *base: Any) -> Any:
+        return torch.sym_int(value) if isinstance(value, torch.SymInt | torch.SymFloat) else int(value, *base)
+
+
+def symbolic_sizes_export(
+    network: Network, example: Tensors, axes: Axes, opset: int, scratch: Path
+) -> ir.Model:
+    """torch.export again, for code that calls int() on a size, which would fix it at the traced one."""
+    sources = {inspect.getmodule(type(part).forward) for part in network.module.modules()}
+    with ExitStack() as patches:
+        for source in sources:
+            if source and source.__name__.partition(".")[0] != "torch":
+                patches.enter_context(mock.patch.dict(vars(source), int=_LikeInt("int", (), {})))
+        return torch_export(network, example, axes, opset, scratch)
 
 
 def torchscript_export(network: Network, example: Tensors, axes: Axes, opset: int, scratch: Path) -> ir.Model:

@@ -9,9 +9,9 @@ from onnxship.gate.statistics import limit_in_interval, times_the_rows
 FEW_ROWS, MOST_ROWS_ADVISED = 30, 10_000
 WITHIN_CHANCE = "the rows are too few to tell this fall from chance"
 
-RATES = re.compile(r".*(agreement|accuracy|_f1|neighbours_kept)")
+RATES = re.compile(r".*(agreement|accuracy|_f1|neighbours_kept)|map|mean_iou")
 SHARES = re.compile(
-    r".*relative_error|(margin|score|word|token|table_rms)_error"
+    r".*relative_error|(depth|margin|score|word|token|table_rms)_error"
     r"|wer|token_error_rate|metric_drop|perplexity_rise|fp16_range"
 )
 NEAR_ONE = ("cosine", "worst_cosine", "rank_correlation", "spearman", "ndcg", "mrr")

@@ -17,6 +17,7 @@ from onnxship.settings.records import UserFiles
 
 TASKS: list[type[HubTask[Any]]] = subclasses_in("onnxship.pipelines", HubTask)
 TASK_NAMES = {name for kind in TASKS for name in (kind.name, *kind.aliases)}
+OTHERWISE = "A model for any other task can ship as your own network, with --factory."
 
 
 def open_task(files: UserFiles, settings: TaskSettings) -> HubTask[Any]:
@@ -33,7 +34,7 @@ def task_named(name: str, config: Mapping[str, Any]) -> type[HubTask[Any]]:
     for kind in TASKS:
         if name in (kind.name, *kind.aliases) and kind.suits(config):
             return kind
-    raise BadInput(f"onnxship has no task '{name}'. {did_you_mean(name, TASK_NAMES)}")
+    raise BadInput(f"onnxship has no task '{name}'. {did_you_mean(name, TASK_NAMES)} {OTHERWISE}")
 
 
 def _detect(folder: Path) -> type[HubTask[Any]]:
@@ -50,7 +51,9 @@ def _detect(folder: Path) -> type[HubTask[Any]]:
             return kind
     found = f"a {architecture}, which fits none of onnxship's tasks" if architecture else "no architecture"
     names = ", ".join(dict.fromkeys(kind.name for kind in TASKS))
-    raise BadInput(f"config.json names {found}. If one of these applies, pass it as --task: {names}.")
+    raise BadInput(
+        f"config.json names {found}. If one of these applies, pass it as --task: {names}. {OTHERWISE}"
+    )
 
 
 def _modality(keys: set[str]) -> str:

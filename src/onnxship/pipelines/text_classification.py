@@ -22,6 +22,16 @@ class TextClassification(Classification[Text], TextTask):
     columns = Columns(inputs=("text", "text_pair"), truths=("label", "score"))
     takes_pairs = True
 
+    def inspect(self, model: Any) -> None:
+        """A decoder classifies at the last token that is not padding, and its config may not say which is.
+
+        If the tokenizer ends each text with that very token, naming it would change the answer.
+        """
+        super().inspect(model)
+        config, padding = model.config.get_text_config(), self.processor.pad_token_id
+        if getattr(config, "pad_token_id", 0) is None and self.processor("a").input_ids[-1] != padding:
+            config.pad_token_id = padding
+
     def builtin_rows(self) -> Iterator[Row]:
         texts = builtin.sentences()
         for index, text in enumerate(texts):

@@ -1,4 +1,4 @@
-"""Vectors for texts: token by token and, for a sentence-transformers model, pooled."""
+"""Vectors for texts: token by token and, for a sentence-transformers model, pooled (dense or sparse)."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxship.core.model_files import ONNX_INTERFACE, read_json
+from onnxship.core.tensors import Array
 from onnxship.data.columns import Columns
 from onnxship.data.row import Row
 from onnxship.gate.measures.embeddings import Embeddings
@@ -14,12 +15,16 @@ from onnxship.pipelines.base.text import Text, TextTask
 from onnxship.settings.records import UserFiles
 
 
+def _module_kinds(folder: Path) -> list[str]:
+    return [module.get("type", "").rpartition(".")[2] for module in read_json(folder / "modules.json", list)]
+
+
 def output_of_modules(folder: Path) -> str | None:
     """The answer of the sentence-transformers modules that follow the encoder, if there are any."""
-    kinds = [module.get("type", "") for module in read_json(folder / "modules.json", list)]
-    if any(kind.endswith("Pooling") for kind in kinds):
+    following = _module_kinds(folder)[1:]
+    if any(kind.endswith("Pooling") for kind in following):
         return "sentence_embedding"
-    return "token_embeddings" if any(kind.endswith(("Dense", "Normalize")) for kind in kinds) else None
+    return "token_embeddings" if following else None
 
 
 class TextEmbeddings(TextTask):
@@ -32,6 +37,9 @@ class TextEmbeddings(TextTask):
 
     def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
         super().__init__(files, settings)
+        self.sparse = "SpladePooling" in _module_kinds(self.folder)
+        if self.sparse:
+            self.auto_model = "AutoModelForMaskedLM"
         config = read_json(self.folder / "config_sentence_transformers.json")
         self.prompt: str = (config.get("prompts") or {}).get(config.get("default_prompt_name")) or ""
         """What sentence-transformers puts before every text, unless it is asked for another prompt."""
@@ -47,9 +55,9 @@ class TextEmbeddings(TextTask):
     @cached_property
     def outputs(self) -> tuple[str, ...]:
         """An ONNX file as the source may leave the modules to its caller."""
-        last = output_of_modules(self.folder)
+        own, last = "logits" if self.sparse else "last_hidden_state", output_of_modules(self.folder)
         given = read_json(self.folder / ONNX_INTERFACE).get("outputs", [last])
-        return ("last_hidden_state", last) if last and last in given else ("last_hidden_state",)
+        return (own, last) if last and last in given else (own,)
 
     @property
     def pooled(self) -> bool:
@@ -79,6 +87,11 @@ class TextEmbeddings(TextTask):
         return self.encode(
             [Sample(Text(text), sample.where) for sample in samples for text in sample.input.raw.values()]
         )
+
+    def scored_positions(self, batch: Encoded, output: Array) -> Array | None:
+        """Every token's scores over a vocabulary would fill the disk, and the pooled vector sums them up."""
+        real = self.real_positions(batch, output)
+        return real & (real.cumsum(axis=1) == 1) if self.sparse and self.pooled and real is not None else real
 
     def tokenize(self, text: Text, **options: Any) -> Any:
         first = self.prompt + text.first

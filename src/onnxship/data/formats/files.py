@@ -8,6 +8,7 @@ from typing import IO, cast
 
 from onnxship.core.errors import BadInput, first_line
 from onnxship.data import limits
+from onnxship.data.formats.coco import read_coco
 from onnxship.data.formats.json_files import read_json_rows
 from onnxship.data.formats.lines import read_lines
 from onnxship.data.formats.npz import read_npz
@@ -77,5 +78,7 @@ def _read_text(
             f"The name of {path} does not tell its format. Give --data a folder, or a file that ends in "
             f"one of {', '.join(SUFFIXES)}."
         )
-    reader = read_json_rows if is_json else TEXT_READERS[suffix]
-    return reader(TextFile.of(path, suffix, open_bytes, reading), reading)
+    text = TextFile.of(path, suffix, open_bytes, reading)
+    if suffix == ".json" and reading.main_input == "image" and (pictures := read_coco(text, reading)):
+        return pictures
+    return (read_json_rows if is_json else TEXT_READERS[suffix])(text, reading)

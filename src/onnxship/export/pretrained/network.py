@@ -51,7 +51,9 @@ def pretrained_network(task: HubTask[Any], selection: Selection) -> Network:
 
 def module_of(task: HubTask[Any], model: Any) -> nn.Module:
     """transformers' model and, where the checkpoint lists them, sentence-transformers' modules after it."""
-    return SentenceEncoder(model, task.folder).eval() if task.outputs[-1] in (TOKENS, SENTENCE) else model
+    if task.outputs[-1] in (TOKENS, SENTENCE):
+        return SentenceEncoder(model, task.folder, task.outputs[0]).eval()
+    return model
 
 
 def _input_names(model: Any, encoded: Tensors) -> list[str]:

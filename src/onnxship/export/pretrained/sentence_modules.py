@@ -24,25 +24,30 @@ TOKENS, SENTENCE = "token_embeddings", "sentence_embedding"
 class SentenceEncoder(nn.Module):
     """As in sentence-transformers, each module reads one named tensor and writes one.
 
-    `last_hidden_state` stays the encoder's own, since that library's ONNX backend runs the modules on it.
+    The encoder's own output stays as it is, since that library's ONNX backend runs the modules on it.
     """
 
-    def __init__(self, encoder: Any, folder: Path) -> None:
+    def __init__(self, encoder: Any, folder: Path, own_output: str = "last_hidden_state") -> None:
         super().__init__()
-        self.encoder = encoder
+        self.encoder, self.own_output = encoder, own_output
         listed = [(entry["type"].rpartition(".")[2], folder / entry["path"]) for entry in _modules(folder)]
-        if listed[0][0] != "Transformer":
+        if listed[0][0] not in ("Transformer", "MLMTransformer"):
             raise _unsupported(f"a {listed[0][0]} module")
         self.steps = nn.ModuleList(_module(kind, path) for kind, path in listed[1:])
         self.routes = _routes(listed[1:])
-        self.width = read_json(folder / "config_sentence_transformers.json").get("truncate_dim")
+        settings = read_json(folder / "config_sentence_transformers.json")
+        if settings.get("max_active_dims"):
+            raise _unsupported("max_active_dims")
+        self.width = settings.get("truncate_dim")
 
     def forward(self, attention_mask: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
-        tokens = self.encoder(attention_mask=attention_mask, **inputs).last_hidden_state
+        tokens = getattr(self.encoder(attention_mask=attention_mask, **inputs), self.own_output)
         mask = attention_mask.unsqueeze(-1).to(tokens.dtype)
-        named = {"last_hidden_state": tokens, TOKENS: tokens}
+        named = {self.own_output: tokens, TOKENS: tokens}
         for step, (reads, writes) in zip(self.steps, self.routes, strict=True):
-            named[writes] = step(named[reads], mask) if isinstance(step, Pooling) else step(named[reads])
+            named[writes] = (
+                step(named[reads], mask) if type(step) in POOLINGS.values() else step(named[reads])
+            )
         if self.width and SENTENCE in named:
             named[SENTENCE] = named[SENTENCE][:, : self.width]
         return named
@@ -55,6 +60,27 @@ class Pooling(nn.Module):
 
     def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
         return torch.cat([_pool(mode, tokens, mask) for mode in self.modes], dim=-1)
+
+
+class SpladePooling(nn.Module):
+    """A weight for each word of the vocabulary, from a masked language model's scores."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        config = _config(folder)
+        self.sums = config.get("pooling_strategy") == "sum"
+        self.damps_twice = config.get("activation_function") == "log1p_relu"
+
+    def forward(self, scores: Tensor, mask: Tensor) -> Tensor:
+        positive = (scores * mask).relu()
+        # Damping keeps the order, so it can wait until only the largest scores are left.
+        return self._damp(positive).sum(dim=1) if self.sums else self._damp(positive.amax(dim=1))
+
+    def _damp(self, weights: Tensor) -> Tensor:
+        return weights.log1p().log1p() if self.damps_twice else weights.log1p()
+
+
+POOLINGS = {"Pooling": Pooling, "SpladePooling": SpladePooling}
 
 
 class Dense(nn.Module):
@@ -128,7 +154,7 @@ def _routes(listed: list[tuple[str, Path]]) -> list[tuple[str, str]]:
         config = read_json(folder / "config.json")
         reads = config.get("module_input_name") or SENTENCE
         writes = config.get("module_output_name") or reads
-        if kind == "Pooling":
+        if kind in POOLINGS:
             reads, writes = TOKENS, SENTENCE
         if reads not in written:
             raise _unsupported(f"a {kind} module that reads {reads} before any module has made it")
@@ -140,8 +166,8 @@ def _routes(listed: list[tuple[str, Path]]) -> list[tuple[str, str]]:
 
 
 def _module(kind: str, folder: Path) -> nn.Module:
-    if kind == "Pooling":
-        return Pooling(folder)
+    if kind in POOLINGS:
+        return POOLINGS[kind](folder)
     if kind == "Normalize":
         return Normalize()
     if kind == "Dropout":

@@ -79,7 +79,7 @@ class HubTask(ABC, Generic[Input]):
     modality: ClassVar[str]
     architectures: ClassVar[tuple[str, ...]]
     """How the names of transformers' classes for this task end."""
-    auto_model: ClassVar[str]
+    auto_model: str
     auto_processor: ClassVar[str]
     head: ClassVar[tuple[str, ...]] = ("classifier", "score", "head")
     """Words in the names of the head's weights. Their absence only brings the exact check forward."""

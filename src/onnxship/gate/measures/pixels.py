@@ -1,0 +1,67 @@
+"""Outputs with an answer for each pixel."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from onnxship.core.manifest import Figure
+from onnxship.core.tensors import Array, Tensors
+from onnxship.gate.budget import Limit, Limits
+from onnxship.gate.measures.base import Measure
+from onnxship.gate.statistics import bootstrap_interval, mean
+
+
+class PixelClasses(Measure):
+    """Scores as [picture, class, height, width]. A single score tells an object from the background."""
+
+    limits: ClassVar[Limits] = {
+        "agreement": Limit(0.98, 0.95, counted=True),
+        "minority_agreement": Limit(0.75, 0.6, counted=True),
+        "mean_iou": Limit(None, None),
+    }
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Array:
+        """For each class, the pixels that both sides give it, that PyTorch does, and that the file does."""
+        classes = expected[self.output].shape[1]
+        theirs, ours = (
+            (side[self.output].argmax(axis=1) if classes > 1 else side[self.output] > 0).ravel()
+            for side in (expected, actual)
+        )
+        return np.stack(
+            [np.bincount(it, minlength=max(classes, 2)) for it in (ours[ours == theirs], theirs, ours)]
+        )
+
+    def figures(self, observations: list[Array]) -> list[Figure]:
+        counts = np.stack(observations)
+        both, theirs, ours = counts.sum(axis=0)
+        either = theirs + ours - both
+        ious = both[either > 0] / either[either > 0]
+        rarer = np.delete(counts[:, :2], theirs.argmax(), axis=2)
+        return [
+            self.rate("agreement", counts[:, :2].sum(axis=2).tolist(), "pixels"),
+            self.rate("minority_agreement", rarer.sum(axis=2).tolist(), "pixels of a second class"),
+            Figure(name="mean_iou", output=self.output, value=mean(ious), count=len(counts), unit="pictures"),
+        ]
+
+
+class Depths(Measure):
+    """A picture's error is over its mean depth. Each pixel's own would not do: relative depths reach zero."""
+
+    output: str = "predicted_depth"
+    limits: ClassVar[Limits] = {"depth_error": Limit(0.02, 0.05, floor=False)}
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> float:
+        theirs, ours = expected[self.output].astype(float), actual[self.output]
+        return mean(np.abs(ours - theirs)) / (mean(np.abs(theirs)) or 1)
+
+    def figures(self, observations: list[float]) -> list[Figure]:
+        errors = np.array(observations)
+        figure = Figure(
+            name="depth_error",
+            output=self.output,
+            value=mean(errors),
+            interval=bootstrap_interval(mean, errors),
+            count=len(errors),
+            unit="pictures",
+        )
+        return [figure]

@@ -1,0 +1,82 @@
+"""Tiny models of the tasks and forms that the default suite leaves out, each against transformers."""
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+
+from onnxship.data import builtin
+from onnxship.runtimes.onnx_runtime import Session
+from support import checkpoints
+from support.steps import Steps, run_card_example, write_rows
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("kind", "auto", "task", "main_figure"),
+    [
+        ("segmenter", "AutoModelForSemanticSegmentation", "image-segmentation", "agreement"),
+        ("depth_estimator", "AutoModelForDepthEstimation", "depth-estimation", "depth_error"),
+        ("uncropped_encoder", "AutoModel", "image-feature-extraction", "cosine"),
+    ],
+)
+@torch.no_grad()
+def test_a_model_that_saw_only_wide_pictures_takes_upright_ones(
+    kind, auto, task, main_figure, tiny, tmp_path
+):
+    for seed in range(6):
+        builtin.picture(seed).resize((90, 60)).save(tmp_path / f"{seed}.png")
+    data = write_rows(tmp_path / "rows.jsonl", [{"image": f"{seed}.png"} for seed in range(6)])
+    steps = Steps.of(tiny(kind), data=data, out=tmp_path / "out")
+    release = steps.release(fp32=1)
+    upright = run_card_example(release.folder)["processor"](
+        builtin.picture(7).resize((50, 95)), return_tensors="pt"
+    )
+
+    given = Session(release.recommended, 1)({"pixel_values": upright.pixel_values.numpy()})
+
+    expected = getattr(hf, auto).from_pretrained(tiny(kind))(**upright)
+    for name, output in given.items():
+        assert output.std() > 1e-3
+        np.testing.assert_allclose(output, expected[name], atol=1e-4)
+    assert (release.manifest.task, steps.verdict("int8").figures[0].name) == (task, main_figure)
+
+
+@torch.no_grad()
+def test_a_decoder_classifier_whose_pad_token_is_only_in_its_tokenizer(copy_of):
+    folder, texts = copy_of("left_padded"), ["dull", "two dogs are running across a snowy field"]
+    checkpoints.edit_json(folder / "config.json", pad_token_id=None)
+    tokenizer = checkpoints.tokenizer(padding_side="right")
+    tokenizer.save_pretrained(folder)
+    file = Steps.of(folder, variants="fp32").optimized.plain("model")
+
+    logits = Session(file, 1)(dict(tokenizer(texts, padding=True, return_tensors="np")))["logits"]
+
+    model = hf.AutoModelForSequenceClassification.from_pretrained(folder)
+    alone = [model(tokenizer(text, return_tensors="pt").input_ids).logits[0] for text in texts]
+    np.testing.assert_allclose(logits, torch.stack(alone), atol=1e-4)
+
+
+@torch.no_grad()
+def test_transformers_js_finds_pytorchs_boxes(tiny, transformers_js_at, tmp_path):
+    """The picture has the size that the processor wants, since no two libraries resize alike."""
+    release = Steps.of(tiny("detector"), variants="fp32", max_samples=4, out=tmp_path / "out").release()
+    picture = builtin.picture(0).resize((48, 32))
+    picture.save(tmp_path / "picture.png")
+    processor = hf.AutoImageProcessor.from_pretrained(tiny("detector"))
+    model = hf.AutoModelForObjectDetection.from_pretrained(tiny("detector"))
+    (expected,) = processor.post_process_object_detection(model(**processor(picture, return_tensors="pt")))
+
+    for version in (3, 4):
+        found = transformers_js_at(version)(
+            "object-detection",
+            release.folder,
+            "fp32",
+            tmp_path / "picture.png",
+            device="wasm",
+            threshold=0.5,
+            percentage=True,
+        )
+        np.testing.assert_allclose([one["score"] for one in found], expected["scores"], atol=1e-3)
+        np.testing.assert_allclose([list(one["box"].values()) for one in found], expected["boxes"], atol=1e-3)
