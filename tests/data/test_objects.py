@@ -3,7 +3,10 @@ import json
 import pytest
 from PIL import Image
 
-from support.data_files import lines, parquet, table
+from onnxship.pipelines.selection import select_samples
+from support.checkpoints import edit_json
+from support.data_files import class_label, lines, parquet, table
+from support.steps import task_of
 
 BOXES = [[4, 6, 20, 10], [0, 0, 40, 20.3]]
 ROWS = [
@@ -45,6 +48,8 @@ def labels(selection):
 
 
 EXPECTED = {"a.png": [(BOXES[0], 1), (BOXES[1], 0)], "b.png": []}
+OWN_CLASSES = class_label("dog", "cat")
+NUMBERED = [ROWS[0] | {"objects": {"bbox": BOXES, "category": [0, 1], "segmentation": []}}, ROWS[1]]
 AS_LIST = [
     {
         "image": "a.png",
@@ -60,7 +65,10 @@ AS_LIST = [
         ("rows.jsonl", lines(ROWS), "."),
         ("rows.json", json.dumps(AS_LIST), "."),
         ("rows.csv", table([row | {"objects": json.dumps(row["objects"])} for row in ROWS]), "."),
+        ("pandas.csv", table(ROWS), "."),
         ("rows.parquet", parquet(ROWS), "."),
+        ("sequence.parquet", parquet(NUMBERED, objects={"feature": {"category": OWN_CLASSES}}), "."),
+        ("lists.parquet", parquet(NUMBERED, objects={"category": {"feature": OWN_CLASSES}}), "."),
         ("_annotations.coco.json", coco(), "."),
         ("result.json", coco(), "images"),
         ("annotations/instances_val2017.json", coco(), "val2017"),
@@ -70,6 +78,22 @@ AS_LIST = [
 def test_objects_in_any_form_give_the_same_labels(name, content, folder, pictures, saved, selected):
     pictures(folder)
     assert labels(selected(saved(name, content), "detector")) == EXPECTED
+
+
+def test_cocos_list_of_pictures_alone_gives_rows_without_labels(pictures, saved, selected):
+    pictures()
+    data = saved("image_info.json", coco(annotations=None))
+    assert labels(selected(data, "detector")) == {"a.png": None, "b.png": None}
+
+
+def test_boxes_are_scaled_to_a_canvas_of_fixed_size(pictures, saved, copy_of):
+    pictures()
+    edit_json(
+        (source := copy_of("detector")) / "preprocessor_config.json", pad_size={"height": 64, "width": 64}
+    )
+    task = task_of(source, data=saved("rows.jsonl", lines(ROWS[:1])))
+    _, truth = task.encode_row(select_samples(task).held_out[0])
+    assert truth[0] == (pytest.approx([0.1, 0.15, 0.5, 0.25]), 1, False)
 
 
 def test_a_picture_with_only_unknown_classes_is_not_taken_for_an_empty_one(pictures, saved, selected):

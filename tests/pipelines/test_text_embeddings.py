@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 from onnxship.core.errors import BadInput
 from onnxship.gate.cases import read_case
 from onnxship.runtimes.onnx_runtime import Session
+from support.checkpoints import edit_json
 from support.steps import Steps, run_card_example
 
 CARD_TEXT = "The train from Lisbon was wonderful."
@@ -39,9 +40,11 @@ def test_the_sentence_embedding_is_pooled_projected_and_normalised(tiny):
     assert steps.exported.max_length == 48
 
 
-def test_a_projection_of_each_token_is_in_the_graph_and_judged(tiny, tmp_path):
-    folder = tiny("token_encoder")
-    steps = Steps.of(folder, out=tmp_path)
+def test_a_projection_of_each_token_is_in_the_graph_and_judged(copy_of, tmp_path):
+    """PyLate does not say which tensor its Dense module reads."""
+    folder = copy_of("token_encoder")
+    edit_json(folder / "1_Dense/config.json", module_input_name=None)
+    steps = Steps.of(folder, out=tmp_path / "out")
 
     outputs = run_card_example(steps.release(fp32=1).folder)["outputs"]
 
@@ -51,6 +54,7 @@ def test_a_projection_of_each_token_is_in_the_graph_and_judged(tiny, tmp_path):
         outputs["token_embeddings"][0], projected(tokens, folder / "1_Dense"), atol=1e-4
     )
     assert steps.verdict("int8").figures[0].output == "token_embeddings"
+    assert "from sentence_transformers" not in (tmp_path / "out/README.md").read_text()
 
 
 def test_the_default_prompt_and_the_truncated_width_are_in_the_gate_and_the_card(tiny, tmp_path):

@@ -1,8 +1,9 @@
 """The labelled objects in a picture, as the `datasets` library and COCO write them."""
 
-import json
 from dataclasses import dataclass
+from typing import Any
 
+import yaml
 from pydantic import AliasChoices, BaseModel, Field, FiniteFloat, TypeAdapter
 
 from onnxship.core.errors import BadInput
@@ -10,15 +11,15 @@ from onnxship.data.row import Row
 
 # Labelling tools round, and let a box reach a little over the edge.
 OVERHANG = 0.02
+CATEGORY = ("category", "category_id", "categories", "label")
 
 
 class Object(BaseModel):
     bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
     """Left, top, width and height, in pixels."""
-    category: int | str = Field(
-        validation_alias=AliasChoices("category", "category_id", "categories", "label")
-    )
-    iscrowd: bool = False
+    category: Any = Field(validation_alias=AliasChoices(*CATEGORY))
+    """A name or an id, left as it is for `LabelMatcher`."""
+    iscrowd: bool | None = False
 
 
 _LIST = TypeAdapter(list[Object])
@@ -47,19 +48,15 @@ class Objects:
 
 
 def objects_in(row: Row) -> Objects | None:
-    """From a list of objects, or from an object of lists. A table's cell holds either as JSON."""
+    """From a list of objects, or from an object of lists. A table's cell holds either as JSON or Python."""
     if (value := row.get("objects")) is None:
         return None
     try:
-        value = json.loads(value) if isinstance(value, str) else value
-        if isinstance(value, dict):
-            lists = {name: items for name, items in value.items() if isinstance(items, list)}
-            value = (
-                [dict(zip(lists, one, strict=True)) for one in zip(*lists.values(), strict=True)]
-                if lists
-                else value
-            )
+        value = yaml.safe_load(value) if isinstance(value, str) else value  # YAML reads both spellings.
+        if isinstance(value, dict) and "bbox" in value:
+            lists = {name: value[name] for name in ("bbox", "iscrowd", *CATEGORY) if value.get(name)}
+            value = [dict(zip(lists, one, strict=True)) for one in zip(*lists.values(), strict=True)]
         listed = _LIST.validate_python(value)
-    except (ValueError, RecursionError):
-        raise row.wrong("objects", 'such as {"bbox": [[10, 20, 64, 48]], "category": ["cat"]}') from None
+    except (ValueError, TypeError, RecursionError, yaml.YAMLError):
+        raise row.wrong("objects", 'such as [{"bbox": [10, 20, 64, 48], "category": "cat"}]') from None
     return Objects(listed, (row.optional_number("width"), row.optional_number("height")))

@@ -78,6 +78,8 @@ def transformers_export(
 
 
 class _LikeInt(type):
+    """Makes a stand-in for `int` that leaves a symbolic size symbolic."""
+
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, int)
 

@@ -1,9 +1,10 @@
 """The objects in a picture, each as a box with a class."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from onnxship.data import media
 from onnxship.data.columns import Columns
@@ -21,6 +22,7 @@ class ObjectDetection(ImageTask):
     head = ("class_labels_classifier", "class_embed")
     columns = Columns(inputs=("image",), truths=("objects",))
     outputs = ("logits", "pred_boxes")
+    takes_much_memory = True
     usage_output = """\
 odds = np.exp(outputs["logits"][0].astype(float))
 has_no_object_class = odds.shape[1] > config.num_labels
@@ -47,21 +49,13 @@ print([(config.id2label[label], boxes[query].round()) for query, label in np.arg
         return digest
 
     def encode_row(self, sample: Sample[Any]) -> tuple[Encoded, Any]:
-        """The model gives boxes as shares of the picture's size, so the truth does too."""
+        """The truth is given as in training: in shares of the picture with any padding that it got."""
         if not sample.label:
             return self.encode([sample]), None
         picture = media.read_image(sample.input, sample.where)
-        truth = [
-            (
-                [it / side for it, side in zip(one.bbox, picture.size * 2, strict=True)],
-                one.category,
-                one.iscrowd,
-            )
-            for one in sample.label.listed
+        batch = self.encode([replace(sample, input=picture)])
+        (mask,) = batch.tensors.get("pixel_mask", np.ones((1, 1, 1)))
+        scale = np.tile([mask[0].mean() / picture.width, mask[:, 0].mean() / picture.height], 2)
+        return batch, [
+            ((one.bbox * scale).tolist(), one.category, bool(one.iscrowd)) for one in sample.label.listed
         ]
-        return self.encode([replace(sample, input=picture)]), truth
-
-    def encode(self, samples: Sequence[Sample[Picture]]) -> Encoded:
-        """The pictures are large, so their heights are given to keep batches small."""
-        batch = super().encode(samples)
-        return replace(batch, lengths=[batch.tensors["pixel_values"].shape[2]] * batch.size)

@@ -28,9 +28,10 @@ class TextClassification(Classification[Text], TextTask):
         If the tokenizer ends each text with that very token, naming it would change the answer.
         """
         super().inspect(model)
-        config, padding = model.config.get_text_config(), self.processor.pad_token_id
-        if getattr(config, "pad_token_id", 0) is None and self.processor("a").input_ids[-1] != padding:
-            config.pad_token_id = padding
+        config = model.config.get_text_config()
+        if getattr(config, "pad_token_id", 0) is None and not self.files.preprocess:
+            padding = self.processor.pad_token_id
+            config.pad_token_id = None if self.processor("a").input_ids[-1:] == [padding] else padding
 
     def builtin_rows(self) -> Iterator[Row]:
         texts = builtin.sentences()

@@ -24,7 +24,7 @@ def output_of_modules(folder: Path) -> str | None:
     following = _module_kinds(folder)[1:]
     if any(kind.endswith("Pooling") for kind in following):
         return "sentence_embedding"
-    return "token_embeddings" if following else None
+    return "token_embeddings" if {"Dense", "LayerNorm", "Normalize"} & set(following) else None
 
 
 class TextEmbeddings(TextTask):

@@ -56,6 +56,7 @@ def model_card(manifest: Manifest, usage: Usage | None, files: Collection[str], 
         library=library,
         repo=settings.push,
         files=files,
+        encoder=_sentence_transformers_class(manifest),
         dtypes=default_dtypes(manifest),
     )
     source = manifest.source
@@ -67,6 +68,15 @@ def model_card(manifest: Manifest, usage: Usage | None, files: Collection[str], 
         "tags": ["onnx", "onnxship"],
     }
     return compose_readme({key: value for key, value in metadata.items() if value}, card)
+
+
+def _sentence_transformers_class(manifest: Manifest) -> str | None:
+    outputs = {tensor.name for tensor in manifest.graphs[0].outputs}
+    if manifest.task == "text-classification":
+        return "CrossEncoder"
+    if manifest.task != "feature-extraction" or "token_embeddings" in outputs:
+        return None
+    return "SparseEncoder" if "logits" in outputs else "SentenceTransformer"
 
 
 def _escaped(value: object) -> str:

@@ -52,22 +52,34 @@ def _rows(schema: Any, batches: Iterable[Any], path: Path, reading: Reading) -> 
         yield reading.row(values, f"Row {number} of {path}", base, header)
 
 
-def _declared_classes(schema: Any) -> dict[str, Classes]:
+def _declared_classes(schema: Any) -> dict[str, Any]:
     """`datasets` stores a class as a number, in an order of its own that need not be the model's."""
-    classes = {}
     with suppress(ValueError, KeyError, TypeError, AttributeError):
-        for column, feature in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
-            inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-            if isinstance(inner, dict) and inner.get("_type") == "ClassLabel":
-                classes[column] = Classes(inner["names"])
-    return classes
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {column: _classes_in(feature) for column, feature in features.items()}
+    return {}
 
 
-def _labelled(value: Any, classes: Classes | None) -> Any:
+def _classes_in(feature: Any) -> Classes | dict[str, Any] | None:
+    """A feature's classes or, if it has fields, those of each field."""
+    if isinstance(feature, list):
+        return _classes_in(feature[0])
+    if not isinstance(feature, dict):
+        return None
+    if feature.get("_type") == "ClassLabel":
+        return Classes(feature["names"])
+    if "feature" in feature:
+        return _classes_in(feature["feature"])
+    return {name: found for name, field in feature.items() if (found := _classes_in(field))} or None
+
+
+def _labelled(value: Any, classes: Classes | dict[str, Any] | None) -> Any:
     if classes is None:
         return value
     if isinstance(value, list):
         return [_labelled(item, classes) for item in value]
+    if isinstance(classes, dict):
+        return value and {name: _labelled(field, classes.get(name)) for name, field in value.items()}
     return Declared.of(value, classes) if isinstance(value, int) and 0 <= value < len(classes.names) else None
 
 

@@ -23,7 +23,7 @@ class Picture(BaseModel):
 
 class Annotation(BaseModel):
     image_id: Id
-    category_id: Id
+    category_id: Id | None = None
     bbox: Any = None
     iscrowd: Any = False
 
@@ -35,7 +35,7 @@ class Category(BaseModel):
 
 class Coco(BaseModel):
     images: list[Picture]
-    annotations: list[Annotation]
+    annotations: list[Annotation] | None = None
     categories: list[Category] = []
 
 
@@ -46,7 +46,7 @@ def read_coco(file: TextFile, reading: Reading) -> Iterator[Row] | None:
             return _rows(Coco.model_validate_json(text.read()), file.path, reading)
     except ValidationError as error:
         faults = error.errors(include_input=False)
-        if any(len(fault["loc"]) < 3 for fault in faults):
+        if any(len(fault["loc"]) < 3 for fault in faults):  # The fault is not inside one of the items.
             return None
         part, index, key, *_ = faults[0]["loc"]
         raise BadInput(
@@ -56,9 +56,9 @@ def read_coco(file: TextFile, reading: Reading) -> Iterator[Row] | None:
 
 
 def _rows(coco: Coco, path: Path, reading: Reading) -> Iterator[Row]:
-    names = {category.id: category.name for category in coco.categories}
+    names: dict[Id | None, str] = {category.id: category.name for category in coco.categories}
     objects: dict[Id, list[dict[str, Any]]] = {picture.id: [] for picture in coco.images}
-    for number, annotation in enumerate(coco.annotations, start=1):
+    for number, annotation in enumerate(coco.annotations or (), start=1):
         if annotation.image_id not in objects:
             raise BadInput(
                 f"Annotation {number} of {path} is for the image {annotation.image_id!r}, which the file "
@@ -69,7 +69,7 @@ def _rows(coco: Coco, path: Path, reading: Reading) -> Iterator[Row]:
     base = _pictures_folder(path, coco.images[0].file_name) if coco.images else path.parent
     for number, picture in enumerate(coco.images, start=1):
         values = picture.model_dump(include={"width", "height"})
-        values |= {"image": picture.file_name, "objects": objects[picture.id]}
+        values |= {"image": picture.file_name, "objects": objects[picture.id] if coco.annotations else None}
         yield reading.row(values, f"Image {number} of {path}", base)
 
 

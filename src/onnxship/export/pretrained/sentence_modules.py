@@ -152,7 +152,7 @@ def _routes(listed: list[tuple[str, Path]]) -> list[tuple[str, str]]:
     routes, written = [], {TOKENS}
     for kind, folder in listed:
         config = read_json(folder / "config.json")
-        reads = config.get("module_input_name") or SENTENCE
+        reads = config.get("module_input_name") or (SENTENCE if SENTENCE in written else TOKENS)
         writes = config.get("module_output_name") or reads
         if kind in POOLINGS:
             reads, writes = TOKENS, SENTENCE

@@ -18,7 +18,7 @@ LEAST_IOU, MOST_SCORE_GAP = 0.75, 0.25
 
 class MeanAveragePrecision(LabelMetric):
     def interval(self, counts: Array) -> tuple[float, float]:
-        """A resample has fewer distinct pictures, which raises its score. So only the width is taken."""
+        """A resample has fewer distinct pictures, which raises its score. So the interval is recentred."""
         (low, high), value = super().interval(counts), self.compute(counts)
         return max(value - (high - low) / 2, 0), min(value + (high - low) / 2, 1)
 

@@ -40,6 +40,7 @@ class ImageTask(HubTask[Picture]):
     input_axes = ("height", "width")
     output_axes = ("feature_height", "feature_width")
     lengths = Lengths(shortest=64, traced=(160, 160), typical=224, longest=448)
+    takes_much_memory = False
 
     def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
         super().__init__(files, settings)
@@ -86,17 +87,21 @@ class ImageTask(HubTask[Picture]):
         if self.config.get("num_channels") == 1:
             pictures = [picture.convert("L") for picture in pictures]
         features = self.processor(pictures, return_tensors="pt" if self.from_timm else "np")
-        return Encoded({name: np.asarray(array) for name, array in features.items()})
+        tensors = {name: np.asarray(array) for name, array in features.items()}
+        # Batches are cut short by the sum of their lengths.
+        heights = [tensors["pixel_values"].shape[2]] * len(pictures) if self.takes_much_memory else []
+        return Encoded(tensors, heights)
 
     def save_processor(self, folder: Path) -> None:
         """Old checkpoints give a size as a bare number, which transformers.js may refuse."""
         stored = read_json(path := folder / "preprocessor_config.json")
         if bare := [key for key in ("size", "crop_size") if isinstance(stored.get(key), int | list)]:
-            update_json(path, {key: self.processor.to_dict()[key] for key in bare})
+            update_json(path, {key: self.processor.to_dict().get(key, stored[key]) for key in bare})
 
     @property
     def _pads_under_a_mask(self) -> bool:
-        return "pixel_mask" in self.processor.model_input_names and bool(self.processor.do_pad)
+        has_mask = "pixel_mask" in getattr(self.processor, "model_input_names", ())
+        return has_mask and bool(getattr(self.processor, "do_pad", False))
 
 
 def _pixels(sample: Sample[Picture]) -> Image:

@@ -79,6 +79,8 @@ def forecast(
             continue
         if key not in figures[0]:
             forecasts.append(_of_own_metric(measured))
+        elif figures[0][key].value is None:
+            continue  # PyTorch's own answers hold nothing to count, such as boxes.
         elif measure.limits[measured.name].counted:
             magnified = {factor: figures[factor][key] for factor in factors}
             forecasts.append(_of_rate(figures[0][key], magnified, key[0], rows / held_out))
