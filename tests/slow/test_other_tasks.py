@@ -60,9 +60,9 @@ def test_a_decoder_classifier_whose_pad_token_is_only_in_its_tokenizer(copy_of):
 
 @torch.no_grad()
 def test_transformers_js_finds_pytorchs_boxes(tiny, transformers_js_at, tmp_path):
-    """The picture has the size that the processor wants, since no two libraries resize alike."""
+    """The picture has both of the processor's edges, since the two libraries resize differently."""
     release = Steps.of(tiny("detector"), variants="fp32", max_samples=4, out=tmp_path / "out").release()
-    picture = builtin.picture(0).resize((48, 32))
+    picture = builtin.picture(0).resize((64, 32))
     picture.save(tmp_path / "picture.png")
     processor = hf.AutoImageProcessor.from_pretrained(tiny("detector"))
     model = hf.AutoModelForObjectDetection.from_pretrained(tiny("detector"))

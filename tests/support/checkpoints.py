@@ -251,7 +251,7 @@ def depth_estimator(folder):
     config = hf.DepthAnythingConfig(
         backbone_config=backbone, reassemble_factors=[2, 1], head_hidden_size=8, **widths
     )
-    model = lively(hf.DepthAnythingForDepthEstimation(config), spread=0.1)
+    model = lively(hf.DepthAnythingForDepthEstimation(config))
     model.head.conv3.bias.data += 1  # Its last ReLU would otherwise give zeros.
     model.save_pretrained(folder)
     size = {"height": 56, "width": 56}
