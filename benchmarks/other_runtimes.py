@@ -27,7 +27,9 @@ from onnxship.release.tables import describe_recipe
 from onnxship.settings.records import RuntimeSettings
 from support.steps import Steps, task_of
 
-MINILM, ROWS, BATCH, ROUNDS = "sentence-transformers/all-MiniLM-L6-v2", 200, 16, 15
+MINILM, ROWS, BATCH = "sentence-transformers/all-MiniLM-L6-v2", 200, 16
+# One file can be 8% faster in one browser than in the next, so each is opened several times.
+OPENINGS, ROUNDS = 9, 5
 NNCF = ["nncf==3.4.0", "openvino==2026.5.1"]
 MACHINE = describe_machine(None)
 
@@ -81,19 +83,25 @@ def build(target, data, folder, work):
     (folder / "built.pickle").write_bytes(pickle.dumps((runner.key, files, shapes(steps))))
 
 
+def timed(runner, files, inputs):
+    """The seconds for each shape, round and file."""
+    models = [runner.open(file) for file in files]
+    seconds = np.empty((len(inputs), ROUNDS, len(models)))
+    for shape, turn, number in np.ndindex(seconds.shape):
+        for _ in range(2):  # The first pays for the caches that the other files have emptied.
+            started = clock.model_seconds()
+            for batch in inputs[shape]:
+                models[number](batch)
+            seconds[shape, turn, number] = clock.model_seconds() - started
+    return seconds
+
+
 def report(target, folder, work):
     os.environ["ONNXSHIP_HOME"] = str(work / "home")
     key, files, inputs = pickle.loads((folder / "built.pickle").read_bytes())
     runner = RuntimeSettings.of(Steps.of(MINILM, target=target).settings).runners[key]
-    models = [runner.open(file) for file, _ in files.values()]
-    seconds = np.empty((len(inputs), ROUNDS, len(models)))
-    for shape, turn, number in np.ndindex(seconds.shape):
-        model, batches = models[number], list(inputs.values())[shape]
-        for _ in range(2):  # The first pays for the caches that the other files have emptied.
-            started = clock.model_seconds()
-            for batch in batches:
-                model(batch)
-            seconds[shape, turn, number] = clock.model_seconds() - started
+    paths = [file for file, _ in files.values()]
+    seconds = np.concatenate([timed(runner, paths, list(inputs.values())) for _ in range(OPENINGS)], axis=1)
     print(f"\n### {runner.describe().version}\n\n| File | {' | '.join(inputs)} | Cosine |")
     print("| --- " * (len(inputs) + 2) + "|")
     speeds = np.median(seconds[..., :1] / seconds, axis=1).T

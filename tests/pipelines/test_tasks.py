@@ -197,10 +197,10 @@ def test_a_stereo_clip_at_another_rate_is_mixed_and_resampled(tiny, tmp_path):
     np.testing.assert_allclose(read[0, 100:-100], made[0, 100:-100], atol=0.01)
 
 
-@pytest.mark.parametrize(("resizes", "sizes"), [(True, []), (False, [64, 448])])
+@pytest.mark.parametrize(("resizes", "sizes"), [(True, []), (False, [(96, 64), (448, 672)])])
 def test_extreme_pictures_are_tried_only_if_the_model_sees_their_size(resizes, sizes, tiny, copy_of):
     folder = tiny("image_classifier") if resizes else copy_of("image_classifier")
     if not resizes:
         transformers.ConvNextImageProcessorPil(do_resize=False).save_pretrained(folder)
     paths = Steps.of(folder).exported.cases("model").paths("shortest", "longest")
-    assert [read_case(path).inputs["pixel_values"].shape[2] for path in paths] == sizes
+    assert [read_case(path).inputs["pixel_values"].shape[2:] for path in paths] == sizes

@@ -204,3 +204,8 @@ def test_verify_runs_the_vectors_in_the_named_runtime(for_web, offline, monkeypa
     runners = web.browsers(1)
     with pytest.raises(GateRefused, match=r"in wasm-4, onnx/model\.onnx is .* from PyTorch"):
         recheck(str(folder), None, ["wasm-4"])
+
+
+def test_a_target_and_a_runner_may_be_spelt_as_their_makers_do():
+    settings = Steps.of("acme/model", target="OpenVINO", runner="WebGPU, WASM").settings
+    assert (settings.target, settings.runner) == ("openvino", ("webgpu", "wasm"))

@@ -56,6 +56,11 @@ class TargetOptions(Options):
         kind = TARGETS[self.target]
         return kind(oldest_runtime=self.oldest_runtime) if self.oldest_runtime else kind()
 
+    @field_validator("target", mode="before")
+    @classmethod
+    def _in_any_case(cls, name: object) -> object:
+        return name.lower() if isinstance(name, str) else name
+
     @field_validator("oldest_runtime", mode="before")
     @classmethod
     def _minor_version(cls, version: object) -> object:
@@ -70,7 +75,7 @@ class TargetOptions(Options):
     @classmethod
     def _split_runners(cls, given: object) -> object:
         names = [given] if isinstance(given, str) else given
-        return split_names(",".join(map(str, names))) if isinstance(names, list | tuple) else names
+        return split_names(",".join(map(str, names)).lower()) if isinstance(names, list | tuple) else names
 
     @field_validator("provider")
     @classmethod
