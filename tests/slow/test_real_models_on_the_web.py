@@ -1,9 +1,9 @@
 """Web releases of real models: gated in Chromium, and then used there as the model card says."""
 
+import json
 import os
 from pathlib import Path
 
-import jiwer
 import numpy as np
 import pytest
 import soundfile
@@ -103,13 +103,23 @@ def test_resnet(ship, answers):
 def test_whisper(ship, answers, transformers_js_at):
     model, task = "openai/whisper-tiny", "automatic-speech-recognition"
     folder = ship(model, "speech/librispeech.jsonl", max_samples=8)
-    sound, rate = soundfile.read(builtin.clips()[0], dtype="float32")
-    greedy = {"language": "en", "num_beams": 1}
-    expected = in_pytorch(task, model)({"raw": sound, "sampling_rate": rate}, generate_kwargs=greedy)
-    for answer in answers(task, folder, sound.tolist(), devices=["wasm"], language="en"):
-        assert jiwer.cer(expected["text"], answer["text"]) < 0.05
-    exact = transformers_js_at(4)(task, folder, "fp32", sound.tolist(), device="wasm", language="en")
-    assert exact["text"] == expected["text"]
+    recognise = in_pytorch(task, model)
+
+    def heard(clip):
+        sound, rate = soundfile.read(clip, dtype="float32")
+        greedy = {"language": "en", "num_beams": 1}
+        return sound.tolist(), recognise({"raw": sound, "sampling_rate": rate}, generate_kwargs=greedy)
+
+    sound, expected = heard(builtin.clips()[0])
+    for version in (3, 4):
+        assert (
+            transformers_js_at(version)(task, folder, "fp32", sound, device="wasm", language="en") == expected
+        )
+    # PyTorch itself mishears the built-in clip, and a lossy file may mishear it differently.
+    first_row = json.loads(Path(DATA, "speech/librispeech.jsonl").read_text().splitlines()[0])
+    sound, expected = heard(Path(DATA, "speech", first_row["audio"]))
+    for answer in answers(task, folder, sound, devices=["wasm"], language="en"):
+        assert answer == expected
 
 
 def test_smollm(ship, answers, transformers_js_at):
