@@ -14,6 +14,9 @@ from onnxship.pipelines.base.hub_task import Encoded, Sample, TaskSettings
 from onnxship.pipelines.base.text import Text, TextTask
 from onnxship.settings.records import UserFiles
 
+TOKENS, SENTENCE = "token_embeddings", "sentence_embedding"
+"""The tensors that sentence-transformers' modules read and write, and so the names of our outputs."""
+
 
 def _module_kinds(folder: Path) -> list[str]:
     return [module.get("type", "").rpartition(".")[2] for module in read_json(folder / "modules.json", list)]
@@ -23,8 +26,8 @@ def output_of_modules(folder: Path) -> str | None:
     """The answer of the sentence-transformers modules that follow the encoder, if there are any."""
     following = _module_kinds(folder)[1:]
     if any(kind.endswith("Pooling") for kind in following):
-        return "sentence_embedding"
-    return "token_embeddings" if {"Dense", "LayerNorm", "Normalize"} & set(following) else None
+        return SENTENCE
+    return TOKENS if {"Dense", "LayerNorm", "Normalize"} & set(following) else None
 
 
 class TextEmbeddings(TextTask):
@@ -61,7 +64,7 @@ class TextEmbeddings(TextTask):
 
     @property
     def pooled(self) -> bool:
-        return "sentence_embedding" in self.outputs
+        return SENTENCE in self.outputs
 
     @property
     def measure(self) -> Embeddings:

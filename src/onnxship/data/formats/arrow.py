@@ -48,8 +48,7 @@ def _rows(schema: Any, batches: Iterable[Any], path: Path, reading: Reading) -> 
     header, base, classes = schema.names, path.parent, _declared_classes(schema)
     records = (record for batch in batches for record in batch.to_pylist())
     for number, record in enumerate(records, start=1):
-        values = {column: _labelled(value, classes.get(column)) for column, value in record.items()}
-        yield reading.row(values, f"Row {number} of {path}", base, header)
+        yield reading.row(_labelled(record, classes), f"Row {number} of {path}", base, header)
 
 
 def _declared_classes(schema: Any) -> dict[str, Any]:

@@ -13,9 +13,10 @@ from onnxship.export.axes import infer_axes
 from onnxship.export.loading import load_model, trusted_outputs
 from onnxship.export.network import Network
 from onnxship.export.pretrained.batches import Batches
-from onnxship.export.pretrained.sentence_modules import SENTENCE, TOKENS, SentenceEncoder
+from onnxship.export.pretrained.sentence_modules import SentenceEncoder
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.selection import Selection
+from onnxship.pipelines.text_embeddings import SENTENCE, TOKENS
 
 
 def pretrained_network(task: HubTask[Any], selection: Selection) -> Network:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import read_json
+from onnxship.pipelines.text_embeddings import SENTENCE, TOKENS
 
 FLAGS = {
     "pooling_mode_cls_token": "cls",
@@ -18,7 +19,6 @@ FLAGS = {
     "pooling_mode_weightedmean_tokens": "weightedmean",
     "pooling_mode_lasttoken": "lasttoken",
 }
-TOKENS, SENTENCE = "token_embeddings", "sentence_embedding"
 
 
 class SentenceEncoder(nn.Module):
