@@ -11,6 +11,7 @@ from onnxship.data import builtin
 from onnxship.data.row import Row
 from onnxship.gate.cases import read_case
 from onnxship.pipelines.base.hub_task import Sample
+from onnxship.pipelines.selection import select_samples
 from onnxship.runtimes.onnx_runtime import Session
 from support.checkpoints import edit_json
 from support.steps import Steps, contents, run_card_example, task_of, write_rows
@@ -204,3 +205,11 @@ def test_extreme_pictures_are_tried_only_if_the_model_sees_their_size(resizes, s
         transformers.ConvNextImageProcessorPil(do_resize=False).save_pretrained(folder)
     paths = Steps.of(folder).exported.cases("model").paths("shortest", "longest")
     assert [read_case(path).inputs["pixel_values"].shape[2:] for path in paths] == sizes
+
+
+def test_a_classifier_has_enough_built_in_rows_for_close_calls_and_keeps_its_fingerprint(tiny):
+    many, few = (select_samples(task_of(tiny("classifier"), **it)) for it in ({}, {"max_samples": 48}))
+    assert 4 / len(many.held_out) <= 0.02 and many.evidence.held_out == len(many.held_out)
+    # Holds know a model by these: the data's fingerprint, and the first rows, which are its test vectors.
+    assert many.evidence.fingerprint == few.evidence.fingerprint
+    assert len(few.held_out) == 36 and many.held_out[:36] == few.held_out

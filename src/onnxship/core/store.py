@@ -153,4 +153,5 @@ def _intact_index(folder: Path) -> dict[str, Any] | None:
 def own_code() -> str:
     """Installs from git share a version number, so the code itself is part of every key."""
     package = Path(import_module("onnxship").__path__[0])
-    return hash_value([checksum(path) for path in sorted([*package.rglob("*.py"), *package.rglob("*.js")])])
+    files = (path for kind in ("py", "js", "txt") for path in package.rglob(f"*.{kind}"))
+    return hash_value([checksum(path) for path in sorted(files)])

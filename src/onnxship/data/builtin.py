@@ -17,6 +17,10 @@ def sentences() -> list[str]:
     return (SAMPLES / "sentences.txt").read_text(encoding="utf-8").splitlines()
 
 
+def more_sentences() -> list[str]:
+    return (SAMPLES / "more-sentences.txt").read_text(encoding="utf-8").splitlines()
+
+
 def clips() -> list[Path]:
     return sorted(SAMPLES.glob("speech-*.ogg"))
 

@@ -60,10 +60,15 @@ def select_samples(task: HubTask[Any]) -> Selection:
         ordered.sort(key=lambda item: hash_value([settings.seed, item[0]]))
 
     tuning, held_out = _split([sample for _, sample in ordered], reading)
+    more = [] if data else list(_usable(task, task.more_builtin_rows(), reading))
+    for side, added in zip(
+        (tuning, held_out), _split(more[: draw.most - len(ordered)], reading), strict=True
+    ):
+        side += added
     evidence = Evidence(
         builtin=data is None,
         fingerprint=hash_value([(content, sample.label) for content, sample in ordered]),
-        rows=draw.offered,
+        rows=draw.offered + len(more),
         tuning=len(tuning),
         held_out=len(held_out),
     )

@@ -34,7 +34,13 @@ class TextClassification(Classification[Text], TextTask):
             config.pad_token_id = None if self.processor("a").input_ids[-1:] == [padding] else padding
 
     def builtin_rows(self) -> Iterator[Row]:
-        texts = builtin.sentences()
+        return self._rows_of(builtin.sentences())
+
+    def more_builtin_rows(self) -> Iterator[Row]:
+        """A text has one answer, so that among few, a single close call would miss a limit of 98%."""
+        return self._rows_of(builtin.more_sentences())
+
+    def _rows_of(self, texts: list[str]) -> Iterator[Row]:
         for index, text in enumerate(texts):
             paired = len(self.labels) == 1 or index % 4 == 3
             yield Row({"text": text, "text_pair": texts[index // 2 * 2] if paired else None}, builtin.WHERE)

@@ -131,7 +131,12 @@ class HubTask(ABC, Generic[Input]):
         """Refuse a checkpoint that could not take raw input."""
 
     @abstractmethod
-    def builtin_rows(self) -> Iterator[Row]: ...
+    def builtin_rows(self) -> Iterator[Row]:
+        """They must never change: stored releases and holds know them by fingerprint and by test vectors."""
+
+    def more_builtin_rows(self) -> Iterator[Row]:
+        """Rows that follow the built-in ones. They are in no fingerprint, and so they may change."""
+        return iter(())
 
     @abstractmethod
     def read(self, row: Row) -> Sample[Input]:
