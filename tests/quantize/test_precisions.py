@@ -20,9 +20,10 @@ from onnxship.quantize.search.starting_plans import (
     PER_TOKEN,
     WEIGHT_ONLY,
 )
+from onnxship.runtimes.targets.android import Android
 from onnxship.runtimes.targets.server import Server
 from onnxship.verify.verifier import range_figure
-from support.graphs import graph, normal, operators, relative_error, run, saved_with_cases
+from support.graphs import as_loaded, graph, normal, operators, relative_error, run, saved_with_cases
 
 DYNAMIC, STATIC, _ = INT8
 PRODUCT = "(float[N, 64] x) => (float[N, 64] y) { y = MatMul(x, w) }"
@@ -34,10 +35,10 @@ ROWS = [normal(20, 64, seed=seed) for seed in range(1, 12)]
 def quantized(tmp_path):
     """The graph under a plan, and its error on the last row, which did not calibrate it."""
 
-    def make(plan, text, rows=ROWS, **weights):
+    def make(plan, text, rows=ROWS, target=Server, **weights):
         folder = Path(tempfile.mkdtemp(dir=tmp_path))
         working, cases = saved_with_cases(graph(text, **weights), folder, rows[:-1])
-        model = Quantizer(working, folder / "quantizer", cases.paths("tuning"), 1, Server()).build(plan)
+        model = Quantizer(working, folder / "quantizer", cases.paths("tuning"), 1, target()).build(plan)
         expected = run(graph(text, **weights), folder, x=rows[-1])
         return model, relative_error(run(model, folder, x=rows[-1]), expected)
 
@@ -81,6 +82,19 @@ def test_a_gemm_keeps_its_bias_and_its_transposed_weight(plan, operator, most, q
     model, error = quantized(plan, text, [row[:, :50] for row in ROWS], w=normal(96, 50), b=5 * normal(96))
     assert operator in operators(model) and 0 < error < most
     assert weight_bytes(model) < 96 * 50 * 4 / 2
+
+
+@pytest.mark.parametrize("plan", [DYNAMIC, STATIC, PER_TOKEN], ids=lambda plan: plan.name)
+def test_an_integer_product_is_one_operator_once_loaded_and_standard_ones_for_a_phone(
+    plan, quantized, tmp_path
+):
+    text = "(float[N, 64] x) => (float[N, 64] y) { product = MatMul(x, w) y = Add(product, b) }"
+    (fused, error), (standard, its_error) = (
+        quantized(plan, text, target=target, w=normal(64, 64), b=5 * normal(64))
+        for target in (Server, Android)
+    )
+    assert not {"MatMulInteger", "Cast"} & set(as_loaded(fused, tmp_path))
+    assert {node.domain for node in standard.graph} == {""} and error == pytest.approx(its_error, rel=1e-3)
 
 
 @pytest.mark.parametrize(("plan", "most"), [(DYNAMIC, 0.01), (FOUR_BIT, 0.1)])
@@ -180,7 +194,8 @@ def test_a_convolution_over_time_is_a_product_on_windows(plan, quantized):
     text = "(float[N, 16, T] x) => (float[N, 24, U] y) { y = Conv<strides=[2], pads=[1, 2]>(x, w, b) }"
     rows = [normal(2, 16, length, seed=length) for length in range(50, 60)]
     model, error = quantized(plan, text, rows, w=normal(24, 16, 3), b=normal(24))
-    assert ("MatMulInteger" in operators(model)) == (plan is not WEIGHT_ONLY) and 0 < error < 0.025
+    in_integers = {"MatMulInteger", "MatMulIntegerToFloat"} & set(operators(model))
+    assert bool(in_integers) == (plan is not WEIGHT_ONLY) and 0 < error < 0.025
 
 
 def test_a_residual_cnn_is_calibrated_on_rows_of_different_sizes_and_a_layer_can_stay_float(quantized):

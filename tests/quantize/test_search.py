@@ -114,6 +114,16 @@ def test_scales_for_each_token_serve_where_too_many_blocks_would_have_to_be_rais
     assert (recipe.name, recipe.raised, finding.reason) == ("outlier-aware", {}, None)
 
 
+def test_a_block_with_a_large_token_gets_its_own_scales_without_a_measurement(search):
+    text = """(float[N, 64] x) => (float[N, 64] y) {
+        a = MatMul(x, first) b = Mul(a, gain) c = MatMul(b, second) d = Div(c, gain) y = MatMul(d, third)
+    }"""
+    weights = {name: normal(64, 64, seed=seed) for seed, name in enumerate(["first", "second", "third"])}
+    recipe, finding, _ = search(graph(text, gain=np.array([300, *[1] * 7], np.float32)[:, None], **weights))
+    assert (recipe.name, recipe.raised, finding.reason) == ("dynamic", {"second": "outlier-aware int8"}, None)
+    assert not recipe.search.sensitivities
+
+
 def test_a_looser_budget_raises_nothing(search):
     assert search(stack(gain=25))[0].raised
     assert not search(stack(gain=25), budget={"cosine": 0.95, "worst_cosine": 0.9})[0].raised

@@ -5,11 +5,13 @@ import shutil
 import sys
 from dataclasses import dataclass
 
+import onnx_ir as ir
 import pytest
 
 from onnxship.core.errors import BadInput, GateRefused
 from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import Runtime
+from onnxship.optimize.passes.fusion import ATTENTION_BIAS
 from onnxship.publish.recheck import recheck
 from onnxship.runtimes.lineup import runners_named
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
@@ -41,7 +43,8 @@ def outcomes(verdict):
     return {runner: there.outcome for runner, there in verdict.runtimes.items()}
 
 
-def test_without_a_network_a_web_release_says_what_was_not_run_and_how_to_run_it(offline, for_web):
+@pytest.mark.usefixtures("offline", "counted_time")
+def test_without_a_network_a_web_release_says_what_was_not_run_and_how_to_run_it(for_web):
     release = for_web().release()
 
     for verdict in release.manifest.verdicts:
@@ -51,7 +54,10 @@ def test_without_a_network_a_web_release_says_what_was_not_run_and_how_to_run_it
         )
     card = (release.folder / "README.md").read_text()
     assert card.count("onnxship setup web") == card.count("onnxship setup onnxruntime-1.21") == 1
-    assert not {"fused attention", "norms unfused"} & set(release.manifest.verdicts[1].recipe.passes)
+    int8 = ir.load(release.folder / release.manifest.verdicts[1].file).graph
+    masks = [node.inputs[ATTENTION_BIAS] for node in int8 if node.op_type == "MultiHeadAttention"]
+    assert masks and all(mask.producer().op_type == "Expand" for mask in masks)
+    assert "norms unfused" not in release.manifest.verdicts[1].recipe.passes
     assert str(release.folder.parent) not in (release.folder / "onnxship.json").read_text()
 
 

@@ -22,15 +22,14 @@ def old():
     return runner
 
 
-def test_fused_attention_is_wrong_in_1_21_and_so_no_release_for_it_has_any(old, tiny):
-    newer = Steps.of(tiny("sentence_encoder"))
-    fused = graph_file(Optimized.working_in(newer.optimized.folder, "model"), [FUSION])
-    assert "worst on input_ids [3, " in probe(old.open(fused), newer.exported.cases("model")).reason
+def test_fused_attention_is_wrong_in_1_21_unless_it_is_written_for_that_release(old, tiny):
+    def fault(**options):
+        steps = Steps.of(tiny("sentence_encoder"), **options)
+        fused = graph_file(Optimized.working_in(steps.optimized.folder, "model"), [FUSION])
+        return probe(old.open(fused), steps.exported.cases("model")).reason
 
-    assert (
-        FUSION
-        not in Steps.of(tiny("sentence_encoder"), oldest_runtime="1.21").optimized.graphs["model"].passes
-    )
+    assert "worst on input_ids [3, " in fault()
+    assert fault(oldest_runtime="1.21") is None
 
 
 def test_a_remote_session_reports_errors_survives_them_and_ends_with_its_owner(old, tmp_path):

@@ -24,9 +24,12 @@ QUICK: dict[str, Callable[[], ir.passes.InPlacePass]] = {
 OPERATORS = {FUSION: "MultiHeadAttention", ROTATION: "RotaryEmbedding"}
 
 
-def suits(name: str, target: Target) -> bool:
-    if operator := OPERATORS.get(name):
-        return target.allows_fusion(OWN_OPERATORS[operator])
+def suits(name: str, target: Target, variant: str = "int8") -> bool:
+    """int8 may have every pass that another variant may: even beside a GPU, its products run on the CPU."""
+    if name in OPERATORS and not target.allows_fusion(OWN_OPERATORS[OPERATORS[name]]):
+        return False
+    if target.few_transfers and name in (FUSION, PACKING):
+        return variant == "int8"
     return target.cpu_tricks or name not in (PACKING, NORMS)
 
 

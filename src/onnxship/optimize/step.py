@@ -19,6 +19,7 @@ from onnxship.gate.cases import PROBES, read_case
 from onnxship.optimize.record import Optimized, OptimizedGraph, OptimizeSettings
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.runtimes.target import Target
+from onnxship.runtimes.versions import SHARED_BIAS
 from onnxship.settings import Settings
 
 if TYPE_CHECKING:
@@ -72,7 +73,9 @@ def _exact_passes(working: Path, holds: Callable[[list[str]], bool], target: Tar
     progress.report("trying the graph passes")
     applied = []
     model = ir.load(exact.graph_file(working))
-    if exact.suits(exact.FUSION, target) and _applies(fusion.fuse, model):
+    # The WebGPU of transformers.js 3 cannot broadcast attention's bias either.
+    fuse = partial(fusion.fuse, whole_bias=target.few_transfers or not target.has_release(SHARED_BIAS))
+    if exact.suits(exact.FUSION, target) and _applies(fuse, model):
         ir.save(model, exact.graph_file(working, [exact.FUSION]))
         applied.append(exact.FUSION)
     for name, kind in exact.QUICK.items():

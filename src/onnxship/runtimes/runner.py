@@ -18,6 +18,8 @@ class Runner(ABC):
 
     optional: ClassVar[bool] = False
     """Whether a run goes on without it where it cannot be set up, unless the user named it."""
+    comparing_seconds: ClassVar[float] = 1.5
+    """How long the search may time a candidate on one input. A noisy clock needs longer."""
 
     @property
     @abstractmethod

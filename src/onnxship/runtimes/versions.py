@@ -11,11 +11,15 @@ class Formats(NamedTuple):
 
 
 FORMATS = {17: Formats(9, 20), 18: Formats(10, 21), 21: Formats(10, 22), 23: Formats(11, 23)}
-OWN_OPERATORS = {"MatMulNBits": 17, "MultiHeadAttention": 22, "RotaryEmbedding": 20}
-"""The com.microsoft operators that we write, and the first release that takes them as we write them.
-
-MultiHeadAttention loads from 1.20 on, but up to 1.21.0 it gives wrong answers for a batch with a mask.
-"""
+OWN_OPERATORS = {
+    "MatMulIntegerToFloat": 17,
+    "MatMulNBits": 17,
+    "MultiHeadAttention": 20,
+    "RotaryEmbedding": 20,
+}
+"""The com.microsoft operators that we write, and the first release that takes them as we write them."""
+SHARED_BIAS = 22
+"""Up to 1.21.0, MultiHeadAttention gives wrong answers for a batch whose heads share one bias, or mask."""
 EIGHT_BIT_BLOCKS = 23
 EMPTY_PRODUCTS = 20
 """Before this, a MatMul over an empty axis could give other values than zeros."""

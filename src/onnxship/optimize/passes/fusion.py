@@ -4,15 +4,17 @@ Norms and activations need no pass: ONNX Runtime fuses them when it loads a file
 """
 
 import onnx_ir as ir
-from onnx_ir.passes import common
 from onnxscript.rewriter.ort_fusions import mha, mha_scale, sdpa, sdpa_via_mha, shape_optimization
 
-from onnxship.core.graph_editing import append_to
+from onnxship.core.graph_editing import Writer, append_to, tidy
 from onnxship.optimize.passes.provenance import RemoveProvenance
 
+QUERY, ATTENTION_BIAS = 0, 5
+"""Their places among the inputs of MultiHeadAttention."""
 
-def fuse(model: ir.Model) -> int:
-    """Gives the number of attention blocks that were fused."""
+
+def fuse(model: ir.Model, *, whole_bias: bool = False) -> int:
+    """Gives the number of fused blocks. `whole_bias` is for a runtime that cannot broadcast their bias."""
     shape_optimization.rules.apply_to_model(model)
     if not sdpa.fuse_sdpa(model, apply_shape_inference=True):
         return 0
@@ -20,12 +22,27 @@ def fuse(model: ir.Model) -> int:
     mha.fuse_mha2(model)
     mha_scale.fuse_mha_scale(model)
     sdpa_via_mha.replace_sdpa_by_mha(model)
-    for node in [node for node in model.graph if node.op_type == "MultiHeadAttention"]:
+    fused = [node for node in model.graph if node.op_type == "MultiHeadAttention"]
+    for node in fused:
         _keep_flat(node)
-    ir.passes.Sequential(common.RemoveUnusedNodesPass(), common.RemoveUnusedOpsetsPass(), RemoveProvenance())(
-        model
-    )
+    if whole_bias:
+        _expand_biases(fused)
+    tidy(model)
+    RemoveProvenance()(model)
     return sum(node.op_type == "MultiHeadAttention" for node in model.graph)
+
+
+def _expand_biases(attentions: list[ir.Node]) -> None:
+    """To [batch, heads, queries, keys], once for all the layers that share one."""
+    expanded: dict[tuple[ir.Value, int], ir.Value] = {}
+    for node in attentions:
+        if len(node.inputs) <= ATTENTION_BIAS or (bias := node.inputs[ATTENTION_BIAS]) is None:
+            continue
+        if (key := (bias, node.attributes["num_heads"].as_int())) not in expanded:
+            writer = Writer(node)
+            batch = writer.Slice(writer.Shape(node.inputs[QUERY]), [0], [1])
+            expanded[key] = writer.Expand(bias, writer.Concat(batch, [key[1], 1, 1], axis=0))
+        node.replace_input_with(ATTENTION_BIAS, expanded[key])
 
 
 def _keep_flat(attention: ir.Node) -> None:

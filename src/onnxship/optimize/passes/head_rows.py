@@ -7,9 +7,8 @@ is needed for that token alone.
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import END, Writer, integers_of, tidy
+from onnxship.optimize.passes.fusion import ATTENTION_BIAS, QUERY
 from onnxship.optimize.passes.rowwise import token_inputs
-
-QUERY, ATTENTION_BIAS = 0, 5
 
 
 class KeepHeadRow(ir.passes.InPlacePass):

@@ -10,11 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import Writer, replace_value
+from onnxship.core.graph_editing import CONTRIB, Writer, replace_value
+from onnxship.core.tensors import Array
 from onnxship.quantize.recipes.calibration import Activations
 from onnxship.quantize.recipes.hadamard import write_rotation
 from onnxship.quantize.recipes.layers import Layer
 from onnxship.quantize.recipes.stored import Stored, corrected_bias
+from onnxship.runtimes.target import Target
+from onnxship.runtimes.versions import OWN_OPERATORS
 
 # A token of zeros, as padding may be, must not be divided by zero.
 SMALLEST_PEAK = np.float32(1e-12)
@@ -37,10 +40,8 @@ def uint8_grid(low: float, high: float) -> tuple[np.float32, np.uint8]:
     return scale, np.uint8(np.clip(round(-low / scale), 0, 255))
 
 
-def write_products(
-    layers: Mapping[Layer, Stored], quantize: Quantize, *, merged: bool = False, qdq: bool = False
-) -> None:
-    """The layers read one input, which is quantized once. `merged` makes one wide product of them all."""
+def write_products(layers: Mapping[Layer, Stored], quantize: Quantize, target: Target) -> None:
+    """The layers read one input, which is quantized once. To save transfers, they become one wide product."""
     first, stored = next(iter(layers.items()))
     writer = Writer(first.node)
     given = _channels_last(writer, first) if first.kind == "frames" else first.input
@@ -48,9 +49,9 @@ def write_products(
     quantized = quantize(writer, write_rotation(writer, smoothed) if stored.rotated else smoothed)
     if first.kind == "frames":
         quantized = quantized._replace(integers=_windows(writer, quantized.integers, first))
-    for group in [layers] if merged else [{layer: own} for layer, own in layers.items()]:
+    for group in [layers] if target.few_transfers else [{layer: own} for layer, own in layers.items()]:
         writer = Writer(next(iter(group)).node)
-        result = _product(writer, quantized, group, qdq)
+        result = _product(writer, quantized, group, target)
         widths = [layer.features[0] for layer in group]
         parts = [result] if len(group) == 1 else writer.Split(result, widths, axis=-1, _outputs=len(group))
         for layer, part in zip(group, parts, strict=True):
@@ -58,26 +59,39 @@ def write_products(
             replace_value(layer.end.outputs[0], output)
 
 
-def _product(writer: Writer, quantized: Quantized, layers: Mapping[Layer, Stored], qdq: bool) -> ir.Value:
+def _product(
+    writer: Writer, quantized: Quantized, layers: Mapping[Layer, Stored], target: Target
+) -> ir.Value:
     integers, scale, zero, peaks = quantized
     weights = [
         writer.Transpose(it.integers, perm=[1, 0]) if it.by_row else it.integers for it in layers.values()
     ]
     weight = writer.Concat(*weights, axis=1) if len(weights) > 1 else weights[0]
-    scales = np.concatenate([stored.scales.ravel() for stored in layers.values()])
-    if qdq:
+    scales, bias = np.concatenate([stored.scales.ravel() for stored in layers.values()]), _bias(layers)
+    if target.qdq:
         weight = writer.DequantizeLinear(weight, scales, np.zeros(len(scales), np.int8), axis=1)
         result = writer.MatMul(writer.DequantizeLinear(integers, scale, zero), weight)
+    elif scale.is_initializer() and target.allows_fusion(OWN_OPERATORS["MatMulIntegerToFloat"]):
+        # ONNX Runtime would fold the two constant scales into one, and then not see what to fuse.
+        own_bias, bias = (bias, None) if peaks is None else (None, bias)
+        result = writer.MatMulIntegerToFloat(
+            integers, weight, scale, scales, zero, None, own_bias, _domain=CONTRIB
+        )
+        result.dtype = ir.DataType.FLOAT  # Shape inference does not know the operator.
     else:
         product = writer.to_float(writer.MatMulInteger(integers, weight, zero))
         result = writer.Mul(product, writer.Mul(scale, scales))
     if peaks is not None:
         result = writer.Mul(result, peaks)
+    return result if bias is None else writer.Add(result, bias)
+
+
+def _bias(layers: Mapping[Layer, Stored]) -> Array | None:
     biases = {layer: corrected_bias(layer, stored) for layer, stored in layers.items()}
     if all(bias is None for bias in biases.values()):
-        return result
+        return None
     whole = [np.broadcast_to(0 if it is None else it, layer.features[0]) for layer, it in biases.items()]
-    return writer.Add(result, np.concatenate(whole).astype(np.float32))
+    return np.concatenate(whole).astype(np.float32)
 
 
 def dynamically(writer: Writer, given: ir.Value) -> Quantized:

@@ -3,7 +3,7 @@
 import math
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -64,6 +64,13 @@ class Quantizer:
         if "calibration" not in vars(self):
             self.rows = ()
 
+    def with_large_tokens(self) -> Iterator[str]:
+        """The blocks whose inputs have a few tokens that are far larger than the rest."""
+        for name, block in self.blocks.items():
+            stored = self._store(block, Precision.PER_TOKEN, gptq=False) if block.kind == "linear" else {}
+            if any(weight.has_large_tokens for weight in stored.values()):
+                yield name
+
     def build(self, plan: Plan) -> ir.Model:
         if self._last is None or self._last[0] != plan:
             self._last = plan, self._apply(plan)
@@ -99,7 +106,7 @@ class Quantizer:
                 products[block, layer if layer.kind == "frames" else layer.input][layer] = stored
         for (block, _), layers in products.items():
             quantize = self._inputs_of(block, plan.of(block), next(iter(layers.values())))
-            write_products(layers, quantize, merged=self._target.few_transfers, qdq=self._target.qdq)
+            write_products(layers, quantize, self._target)
         if convolutions:
             write_convolutions(model.graph, convolutions, self.calibration.ranges)
         tidy(model)

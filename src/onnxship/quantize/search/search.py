@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass, replace
 
 from onnxship.core.manifest import Search, Sensitivity, Trial
+from onnxship.optimize.exact import FUSION, suits
 from onnxship.quantize.recipes.precisions import Plan
 from onnxship.quantize.record import QuantizeSettings
 from onnxship.quantize.search import starting_plans
@@ -41,7 +42,8 @@ class Choice:
 
 class RecipeSearch:
     def __init__(self, trials: Trials, variant: str, passes: list[str], settings: QuantizeSettings) -> None:
-        self._trials, self._variant, self._passes = trials, variant, tuple(passes)
+        self._trials, self._variant = trials, variant
+        self._passes = tuple(name for name in passes if suits(name, settings.target, variant))
         self._by_size = settings.goal == "size" or variant == "q4"
         self._target = settings.target
         self._pass_speedups: dict[str, float] = {}
@@ -74,8 +76,8 @@ class RecipeSearch:
 
     def _int8(self) -> None:
         trials = self._trials
-        blocks, calibrated = trials.quantizer.blocks.values(), bool(trials.rows)
-        recipes = self._start_from(starting_plans.int8_recipes(blocks, self._target, calibrated=calibrated))
+        plans = starting_plans.int8_recipes(trials.quantizer, self._target, calibrated=bool(trials.rows))
+        recipes = self._start_from(plans)
         if not trials.rows:
             return
         fastest, *slower = self._by_speed(recipes)
@@ -119,7 +121,7 @@ class RecipeSearch:
             self._mix(base, toward, most)
 
     def _start_from(self, plans: list[Plan]) -> list[Attempt]:
-        """Keep each exact pass only if the first plan is slower without it. Then time the plans, and fp32."""
+        """Drop the exact passes that do not pay in the first plan. Then time the plans, and fp32."""
         trials = self._trials
         for name in self._passes:
             others = tuple(other for other in self._passes if other != name)
@@ -128,7 +130,8 @@ class RecipeSearch:
                 for passes in (self._passes, others)
             )
             self._pass_speedups[name] = round(without / with_it, 3)
-            if self._pass_speedups[name] < WORTH_A_PASS:
+            # Fused attention gains most from several threads, and these timings have one.
+            if self._pass_speedups[name] < (1 / CLEARLY_FASTER if name == FUSION else WORTH_A_PASS):
                 self._passes = others
         for plan in plans:
             self._recipes.append(trials.attempt(replace(plan, passes=self._passes)))

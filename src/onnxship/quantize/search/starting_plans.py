@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from onnxship.quantize.recipes.layers import Block
 from onnxship.quantize.recipes.precisions import BLOCK_KINDS, Plan, Precision
+from onnxship.quantize.recipes.quantizer import Quantizer
 from onnxship.runtimes.target import Target
 from onnxship.runtimes.versions import EIGHT_BIT_BLOCKS
 
@@ -23,8 +24,9 @@ EIGHT_BIT = Plan(BLOCKWISE.name, dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_8))
 FOUR_BIT = Plan("4-bit blocks", dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_4), gptq=True)
 
 
-def int8_recipes(blocks: Collection[Block], target: Target, *, calibrated: bool) -> list[Plan]:
+def int8_recipes(quantizer: Quantizer, target: Target, *, calibrated: bool) -> list[Plan]:
     """The recipes that give different files. A CNN starts with static, and a transformer with dynamic."""
+    blocks = quantizer.blocks.values()
     size = {kind: sum(block.size for block in blocks if block.kind == kind) for kind in FLOAT.kinds}
     products = (
         sum(block.size for block in blocks if block.layers[0].node.op_type == "MatMul") + size["frames"]
@@ -36,9 +38,12 @@ def int8_recipes(blocks: Collection[Block], target: Target, *, calibrated: bool)
         plans = [mixed, static] if products else [mixed]
     else:
         plans = [dynamic, static, *[mixed] * (8 * size["convolution"] > products), OUTLIER_AWARE, PER_TOKEN]
-    if (
-        target.few_transfers
-    ):  # Static products are no faster on WASM, and wrong on transformers.js 3's WebGPU.
+        # Most of dynamic's error is often in these few blocks, so this is a safer file of nearly its speed.
+        plans.append(
+            dynamic.overriding(dict.fromkeys(quantizer.with_large_tokens(), Precision.OUTLIER_AWARE))
+        )
+    # Static products are no faster on WASM, and wrong on transformers.js 3's WebGPU.
+    if target.few_transfers:
         plans = [plan for plan in plans if plan != static]
     blocks_8 = target.allows_fusion(EIGHT_BIT_BLOCKS)
     usable = [plan for plan in plans if calibrated or STATIC not in plan.kinds.values()]
@@ -46,7 +51,7 @@ def int8_recipes(blocks: Collection[Block], target: Target, *, calibrated: bool)
         [WEIGHT_ONLY, BLOCKWISE] if blocks_8 and 2 * size["linear"] > size["convolution"] else [WEIGHT_ONLY]
     )
     distinct = {tuple(map(plan.of, blocks)): plan for plan in reversed(usable)}
-    return [plan for plan in usable if plan in distinct.values()]
+    return [plan for plan in usable if any(plan is it for it in distinct.values())]
 
 
 def renamed(plan: Plan, blocks: Collection[Block]) -> Plan:

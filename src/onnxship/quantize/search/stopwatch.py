@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from statistics import fmean, median, stdev
 
 from onnxship.core.tensors import Model, Tensors
+from onnxship.runtimes.runner import Runner
 
-FEWEST_ROUNDS, MOST_ROUNDS, ENOUGH_SECONDS = 3, 21, 1.5
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 21
 # Rounds stop once the ratio's standard error is below this.
 PRECISION = 0.007
 
@@ -15,8 +16,13 @@ class Stopwatch:
     """Each model runs in turn with the first that was timed, whose time is the unit."""
 
     def __init__(
-        self, inputs: Sequence[Tensors], clock: Callable[[], float], between_runs: Callable[[], None]
+        self,
+        inputs: Sequence[Tensors],
+        clock: Callable[[], float],
+        between_runs: Callable[[], None],
+        enough_seconds: float = Runner.comparing_seconds,
     ) -> None:
+        self._enough_seconds = enough_seconds
         self._inputs, self._clock, self._between_runs = inputs, clock, between_runs
         self._first: Model | None = None
 
@@ -32,7 +38,7 @@ class Stopwatch:
         started = self._clock()
         while len(ratios) < FEWEST_ROUNDS or not (
             len(ratios) == MOST_ROUNDS
-            or self._clock() - started > ENOUGH_SECONDS
+            or self._clock() - started > self._enough_seconds
             or stdev(ratios) < PRECISION * math.sqrt(len(ratios))
         ):
             ratios.append(math.log(self._seconds(model, inputs) / self._seconds(unit, inputs)))

@@ -90,7 +90,9 @@ class Trials:
         self.held_out = len(self.cases.paths("held-out"))
         self.attempts: list[Attempt] = []
         timed = [read_case(path).inputs for path in self.cases.paths(*TIMED)]
-        self._stopwatch = Stopwatch(timed, self._runner.work_seconds, self.check_time)
+        self._stopwatch = Stopwatch(
+            timed, self._runner.work_seconds, self.check_time, self._runner.comparing_seconds
+        )
         quantizer.check_time = self.check_time
 
     @property

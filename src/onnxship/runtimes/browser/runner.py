@@ -42,7 +42,7 @@ class Browser(Runner):
     library: int
     """The major version of transformers.js."""
     threads: int
-    optional = True
+    optional, comparing_seconds = True, 5
 
     @property
     def name(self) -> str:
@@ -91,10 +91,14 @@ class Browser(Runner):
         from onnxship.core.graph_files import external_files
 
         build, weights = BUILDS[self.library], external_files(path)
-        files = {f"ort/{file.name}": file for file in self._folder.iterdir()}
-        files |= {"model.onnx": path} | {f"weights/{name}": path.parent / name for name in weights}
+        files = self.scripts | {"model.onnx": path} | {f"weights/{it}": path.parent / it for it in weights}
         options = {"script": build.script, "device": self.device, "threads": self.threads, "weights": weights}
         return _session(chromium=find_chromium(), files=files, options=options)
+
+    @property
+    def scripts(self) -> dict[str, Path]:
+        """The runtime's files, by their addresses on the page."""
+        return {f"ort/{file.name}": file for file in self._folder.iterdir()}
 
     @property
     def _folder(self) -> Path:
