@@ -7,15 +7,17 @@ import json
 import os
 import pickle
 import shutil
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 from measuring import installed, measure, parse_arguments
+from one_page import timed_on_one_page
 from peer_files import published_files
 
 from onnxship.compare.adapter import Adapter
-from onnxship.core import clock
 from onnxship.core.machine import describe_machine
 from onnxship.gate import wording
 from onnxship.gate.budget import Budget
@@ -28,8 +30,7 @@ from onnxship.settings.records import RuntimeSettings
 from support.steps import Steps, task_of
 
 MINILM, ROWS, BATCH = "sentence-transformers/all-MiniLM-L6-v2", 200, 16
-# One file can be 8% faster in one browser than in the next, so each is opened several times.
-OPENINGS, ROUNDS = 9, 5
+SEEDS, ROUNDS = range(3), 60
 NNCF = ["nncf==3.4.0", "openvino==2026.5.1"]
 MACHINE = describe_machine(None)
 
@@ -62,64 +63,60 @@ def shapes(steps):
     }
 
 
-def build(target, data, folder, work):
-    """Keep the files, what the gate says of each in the target's runtime, and the inputs to time."""
-    os.environ["ONNXSHIP_HOME"] = str(work / "home")
-    steps = Steps.of(MINILM, target=target, data=data, max_samples=ROWS, variants="fp32,int8")
-    shutil.copytree(steps.verified.folder / "onnx", folder, dirs_exist_ok=True)
-    runner, int8 = RuntimeSettings.of(steps.settings).first_runner, steps.verdict("int8")
-    name, file, adapter = PEERS[target](steps, folder, work)
-    peer = adapter.completing(runner.open(file), 1) if adapter else runner.open(file)
-    kind = steps.exported.pipeline.measures["model"]
-    theirs = judge(peer, steps.exported.cases("model"), kind, Budget(kind.limits, {}))
-    files = {
-        "onnxship fp32": (folder / "model.onnx", ""),
-        name: (file, f"{wording.measured(theirs.figures[0])}: {theirs.reason or 'within the budget'}"),
-        "onnxship int8": (
-            folder / "model_quantized.onnx",
-            f"{wording.measured(int8.figures[0])}: within the budget. {describe_recipe(int8.recipe)}",
-        ),
-    }
-    (folder / "built.pickle").write_bytes(pickle.dumps((runner.key, files, shapes(steps))))
+def build(target, seed, data, folder, work):
+    """Keep the peer's file and the search's, what the gate says of each in the runtime, and the inputs."""
+    steps = Steps.of(MINILM, target=target, data=data, max_samples=ROWS, seed=seed)
+    shutil.copytree(steps.candidates.folder / "onnx", folder, dirs_exist_ok=True)
+    (int8,), runner = steps.candidates.candidates, RuntimeSettings.of(steps.settings).first_runner
+    cases, kind = steps.exported.cases("model"), steps.exported.pipeline.measures["model"]
+    files = {}
+    for name, file, adapter in (
+        PEERS[target](steps, folder, work),
+        (f"{describe_recipe(int8.recipe)} {int8.recipe.passes}", folder / Path(int8.file).name, None),
+    ):
+        model = adapter.completing(runner.open(file), 1) if adapter else runner.open(file)
+        found = judge(model, cases, kind, Budget(kind.limits, {}))
+        files[file] = f"{name}: {wording.measured(found.figures[0])}, {found.reason or 'within the budget'}"
+    (folder / "built.pickle").write_bytes(pickle.dumps((runner, files, shapes(steps))))
 
 
-def timed(runner, files, inputs):
+def timed_here(runner, files, shapes, rounds):
     """The seconds for each shape, round and file."""
     models = [runner.open(file) for file in files]
-    seconds = np.empty((len(inputs), ROUNDS, len(models)))
+    seconds = np.empty((len(shapes), rounds, len(models)))
     for shape, turn, number in np.ndindex(seconds.shape):
-        for _ in range(2):  # The first pays for the caches that the other files have emptied.
-            started = clock.model_seconds()
-            for batch in inputs[shape]:
-                models[number](batch)
-            seconds[shape, turn, number] = clock.model_seconds() - started
+        models[number](shapes[shape][0])  # The other file has emptied the caches.
+        started = time.perf_counter()
+        for batch in shapes[shape]:
+            models[number](batch)
+        seconds[shape, turn, number] = time.perf_counter() - started
     return seconds
 
 
-def report(target, folder, work):
-    os.environ["ONNXSHIP_HOME"] = str(work / "home")
-    key, files, inputs = pickle.loads((folder / "built.pickle").read_bytes())
-    runner = RuntimeSettings.of(Steps.of(MINILM, target=target).settings).runners[key]
-    paths = [file for file, _ in files.values()]
-    seconds = np.concatenate([timed(runner, paths, list(inputs.values())) for _ in range(OPENINGS)], axis=1)
-    print(f"\n### {runner.describe().version}\n\n| File | {' | '.join(inputs)} | Cosine |")
-    print("| --- " * (len(inputs) + 2) + "|")
-    speeds = np.median(seconds[..., :1] / seconds, axis=1).T
-    for (name, (_, fidelity)), own in zip(files.items(), speeds, strict=True):
-        print(f"| {name} | {' | '.join(f'{speed:.2f}' for speed in own)} | {fidelity} |")
-    ratios = np.median(seconds[..., 1] / seconds[..., 2], axis=1)
-    print(f"| Ours over the peer's | {' | '.join(f'{ratio:.2f}' for ratio in ratios)} | |", flush=True)
+def report(target, folders):
+    speeds, timed = [], timed_on_one_page if target == "web" else timed_here
+    for folder in folders:
+        runner, files, inputs = pickle.loads((folder / "built.pickle").read_bytes())
+        seconds = timed(replace(runner, threads=MACHINE.threads), list(files), list(inputs.values()), ROUNDS)
+        speeds.append(np.median(seconds[..., 0] / seconds[..., 1], axis=1))
+        print(f"\nSeed {folder.name}: {speeds[-1].round(2)}", *files.values(), sep="\n", flush=True)
+    medians = (f"{shape} {speed:.2f}" for shape, speed in zip(inputs, np.median(speeds, axis=0), strict=True))
+    print(f"\nOurs over the peer's, on {runner.describe().version}: {', '.join(medians)}")
 
 
 def main():
     arguments = parse_arguments(__doc__, PEERS)
-    folders = {target: arguments.work / "runtimes" / target for target in arguments.models}
-    for target, folder in folders.items():
-        if not (folder / "built.pickle").exists():
-            build(target, arguments.data / "stsb/test.jsonl", folder, arguments.work)
+    os.environ["ONNXSHIP_HOME"] = str(arguments.work / "home")
+    folders = {
+        it: [arguments.work / "runtimes" / it / str(seed) for seed in SEEDS] for it in arguments.models
+    }
+    for target, own in folders.items():
+        for seed, folder in zip(SEEDS, own, strict=True):
+            if not (folder / "built.pickle").exists():
+                build(target, seed, arguments.data / "stsb/test.jsonl", folder, arguments.work)
     print(f"{MACHINE.cpu} ({', '.join(MACHINE.features)}), {MACHINE.threads} threads")
-    for target, folder in folders.items():
-        report(target, folder, arguments.work)
+    for target, own in folders.items():
+        report(target, own)
 
 
 if __name__ == "__main__":

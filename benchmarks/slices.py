@@ -21,7 +21,7 @@ from onnxship.runtimes.onnx_runtime import Session
 from support.steps import Steps
 
 FEWEST_ROWS, MOST_ROWS, SLICES = 100, 800, 6
-ROUNDS = 15
+ROUNDS = 45
 MACHINE = describe_machine(None)
 
 
