@@ -72,7 +72,7 @@ def build(target, seed, data, folder, work):
     files = {}
     for name, file, adapter in (
         PEERS[target](steps, folder, work),
-        (f"{describe_recipe(int8.recipe)} {int8.recipe.passes}", folder / Path(int8.file).name, None),
+        (describe_recipe(int8.recipe), folder / Path(int8.file).name, None),
     ):
         model = adapter.completing(runner.open(file), 1) if adapter else runner.open(file)
         found = judge(model, cases, kind, Budget(kind.limits, {}))
