@@ -89,7 +89,7 @@ def test_padding_may_be_anywhere(mask, tmp_path):
 
 
 def test_a_pass_that_changes_the_answers_is_dropped_and_the_others_stay(tiny, tmp_path, monkeypatch):
-    def wrong(model):
+    def wrong(model, whole_bias):
         next(node for node in model.graph if node.op_type == "Tanh").op_type = "Sigmoid"
         return 1
 

@@ -91,6 +91,14 @@ def test_a_size_limit_leaves_fp32_out_and_fails_a_run_that_has_nothing_left(andr
             "MultiHeadAttention",
             "1.20",
         ),
+        (
+            """(float[1, 1, 4, 4] x) => (float[1] y) {
+                y = com.microsoft.MultiHeadAttention<num_heads=2>(x, x, x, , , x)
+            }""",
+            18,
+            "MultiHeadAttention",
+            "1.22",
+        ),
         ("(float[1] x) => (float[1] y) { y = com.microsoft.nchwc.Conv(x) }", 18, "nchwc.Conv", None),
         (RELU.replace("1,", "N,"), 18, "only fixed ones", None),
     ],
@@ -101,6 +109,7 @@ def test_the_saved_file_is_held_to_the_oldest_runtime(text, opset, cause, newer,
     save_graph(model, path := tmp_path / "model.onnx")
     assert cause in misfit(path, Android())
     assert (misfit(path, Android(oldest_runtime=newer or "1.30")) is None) == bool(newer)
+    assert not newer or misfit(path, Android(oldest_runtime=f"1.{int(newer[2:]) - 1}"))
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ OPERATORS = {FUSION: "MultiHeadAttention", ROTATION: "RotaryEmbedding"}
 
 
 def suits(name: str, target: Target, variant: str = "int8") -> bool:
-    """int8 may have every pass that another variant may: even beside a GPU, its products run on the CPU."""
+    """int8 may have every pass that another variant may. On the web, it is the file for the CPU."""
     if name in OPERATORS and not target.allows_fusion(OWN_OPERATORS[OPERATORS[name]]):
         return False
     if target.few_transfers and name in (FUSION, PACKING):

@@ -38,6 +38,8 @@ def _problems(model: ir.Model, target: Target) -> Iterator[str]:
             release = versions.OWN_OPERATORS.get(node.op_type) if node.domain == "com.microsoft" else None
             if node.op_type == "MatMulNBits" and node.attributes.get_int("bits") == 8:
                 release = versions.EIGHT_BIT_BLOCKS
+            if node.op_type == "MultiHeadAttention" and _shares_its_bias(node):
+                release = versions.SHARED_BIAS
             if release is None or not target.has_release(release):
                 yield f"it uses {node.domain}.{node.op_type}, which {runtime} lacks"
             continue
@@ -45,3 +47,10 @@ def _problems(model: ir.Model, target: Target) -> Iterator[str]:
         for dtype in (value.dtype.numpy().name for value in data if value is not None and value.dtype):
             if not target.has_release(versions.LATE_KERNELS.get((node.op_type, dtype), 0)):
                 yield f"it uses {node.op_type} on {dtype}, which {runtime} lacks"
+
+
+def _shares_its_bias(attention: ir.Node) -> bool:
+    """Whether it has a bias, its sixth input, that is not known to have a copy for each head."""
+    heads = attention.attributes.get_int("num_heads")
+    biases = (bias for bias in attention.inputs[5:6] if bias is not None)
+    return any(bias.shape is None or bias.shape[1:2] != (heads,) for bias in biases)

@@ -28,7 +28,7 @@ class Target(BaseModel):
     fused_operators: ClassVar[bool] = True
     """Whether ONNX Runtime's fused operators may be used. A phone's accelerators take only standard ones."""
     cpu_tricks: ClassVar[bool] = False
-    """Whether a pass may write what pays only in ONNX Runtime on a CPU, such as data-dependent sizes."""
+    """Whether every variant may have the passes that pay only in ONNX Runtime on a CPU."""
     qdq: ClassVar[bool] = False
     """Whether integer products are written as float ones between QuantizeLinear and DequantizeLinear."""
     few_transfers: ClassVar[bool] = False

@@ -42,6 +42,7 @@ def _expand_biases(attentions: list[ir.Node]) -> None:
             writer = Writer(node)
             batch = writer.Slice(writer.Shape(node.inputs[QUERY]), [0], [1])
             expanded[key] = writer.Expand(bias, writer.Concat(batch, [key[1], 1, 1], axis=0))
+            expanded[key].type, expanded[key].shape = bias.type, ir.Shape([None, key[1], None, None])
         node.replace_input_with(ATTENTION_BIAS, expanded[key])
 
 

@@ -1,6 +1,6 @@
 """Matrix products in integers, with dynamic or static (calibrated) quantization of the activations.
 
-ONNX Runtime fuses each product into one operator when it loads the file. OpenVINO does that for the QDQ form.
+Each product is one operator in ONNX Runtime once the file is loaded. OpenVINO fuses the QDQ form.
 """
 
 from collections.abc import Callable, Mapping

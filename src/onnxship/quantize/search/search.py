@@ -130,7 +130,7 @@ class RecipeSearch:
                 for passes in (self._passes, others)
             )
             self._pass_speedups[name] = round(without / with_it, 3)
-            # Fused attention gains most from several threads, and these timings have one.
+            # Fused attention gains most from several threads, and outside a browser these timings have one.
             if self._pass_speedups[name] < (1 / CLEARLY_FASTER if name == FUSION else WORTH_A_PASS):
                 self._passes = others
         for plan in plans:
@@ -176,7 +176,7 @@ class RecipeSearch:
         if first.plan.multiplies:
             return next((it for it in others if it.plan.name == WEIGHT_ONLY.name), None)
         # Time ran out before this plan was scored, but it has more blocks at a higher precision.
-        unscored = [it for it in reversed(others) if not it.forecast]
+        unscored = [it for it in reversed(others) if not it.forecast and it.plan.kinds == first.plan.kinds]
         return next((it for it in unscored if len(it.plan.overrides) > len(first.plan.overrides)), None)
 
     def _safer_than(self, first: Attempt) -> list[Attempt]:

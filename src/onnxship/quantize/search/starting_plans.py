@@ -3,9 +3,11 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from onnxship.core.errors import tolerated
 from onnxship.quantize.recipes.layers import Block
 from onnxship.quantize.recipes.precisions import BLOCK_KINDS, Plan, Precision
 from onnxship.quantize.recipes.quantizer import Quantizer
+from onnxship.quantize.search.trials import OutOfTime
 from onnxship.runtimes.target import Target
 from onnxship.runtimes.versions import EIGHT_BIT_BLOCKS
 
@@ -39,9 +41,9 @@ def int8_recipes(quantizer: Quantizer, target: Target, *, calibrated: bool) -> l
     else:
         plans = [dynamic, static, *[mixed] * (8 * size["convolution"] > products), OUTLIER_AWARE, PER_TOKEN]
         # Most of dynamic's error is often in these few blocks, so this is a safer file of nearly its speed.
-        plans.append(
-            dynamic.overriding(dict.fromkeys(quantizer.with_large_tokens(), Precision.OUTLIER_AWARE))
-        )
+        with tolerated("Finding the blocks with large tokens", but=(OutOfTime,)):
+            raised = dict.fromkeys(quantizer.with_large_tokens(), Precision.OUTLIER_AWARE)
+            plans.append(dynamic.overriding(raised))
     # Static products are no faster on WASM, and wrong on transformers.js 3's WebGPU.
     if target.few_transfers:
         plans = [plan for plan in plans if plan != static]
