@@ -307,8 +307,7 @@ def test_the_second_choice_is_safer_than_the_first(search):
     assert second.budget_used < first.budget_used <= 1
 
 
-def test_a_first_choice_near_its_limit_has_a_second_that_is_nearly_as_fast(search, monkeypatch):
-    monkeypatch.setattr("onnxship.quantize.search.search.FEW_ROWS", 0)
+def test_a_first_choice_near_its_limit_has_a_second_that_is_nearly_as_fast(search):
     loss = 1 - search(one_large_token(8))[1].figures[0].value
 
     first, second = choices(search(one_large_token(8), budget={"cosine": 1 - 1.6 * loss})[0])
@@ -317,7 +316,7 @@ def test_a_first_choice_near_its_limit_has_a_second_that_is_nearly_as_fast(searc
     assert second.name.startswith("outlier-aware")
 
 
-def test_on_few_rows_even_a_first_choice_with_room_has_a_fast_second(search):
+def test_even_a_first_choice_with_room_has_a_fast_second(search):
     first, second = choices(search(one_large_token(8), budget={"cosine": 0.9, "worst_cosine": 0.5})[0])
     assert (first.name, second.name) == ("dynamic", "outlier-aware") and first.budget_used < 0.5
 

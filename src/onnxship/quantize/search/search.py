@@ -24,8 +24,6 @@ ALIKE_IN_SIZE = 1.04
 WORTH_MIXING = 1.15
 # A candidate that uses less of the budget than this needs no more care.
 ROOMY = 0.5
-# With fewer held-out rows, even such a candidate misses now and then: a few changed answers are enough.
-FEW_ROWS = 200
 # The second choice has at most this share of the first one's squared error.
 SAFER = 0.8
 # Beyond a fifth of fp32's size, a 4-bit file has little over an 8-bit one.
@@ -96,16 +94,10 @@ class RecipeSearch:
             safe = tried[-1] if tried[-1].used <= 1 else None
             if base.used > 1 and (safe is None or trials.timed(safe) > WORTH_MIXING * trials.timed(base)):
                 self._mix(base, safe.plan if safe and not safe.plan.multiplies else WEIGHT_ONLY)
+        # A few close calls can fail any first choice, so the second should be nearly as fast.
         for recipe in slower[len(tried) - 1 :]:
-            if self._needs_fast_second_choice():
+            if (first := self._first_choice()) and not self._safer_than(first):
                 self._rounded_like(tried[0], recipe)
-
-    def _needs_fast_second_choice(self) -> bool:
-        """If the first choice can miss by chance, the second should be nearly as fast."""
-        first = self._first_choice()
-        if first is None or self._safer_than(first):
-            return False
-        return first.used > ROOMY or self._trials.held_out < FEW_ROWS
 
     def _four_bit(self) -> None:
         trials, whole = self._trials, self._trials.quantizer.float_bytes
