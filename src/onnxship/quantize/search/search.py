@@ -92,12 +92,16 @@ class RecipeSearch:
             # The fast recipe that misses by least has the fewest sensitive blocks.
             base = self._rounded_best(min(fast, key=lambda it: it.cost))
             safe = tried[-1] if tried[-1].used <= 1 else None
-            if base.used > 1 and (safe is None or trials.timed(safe) > WORTH_MIXING * trials.timed(base)):
-                self._mix(base, safe.plan if safe and not safe.plan.multiplies else WEIGHT_ONLY)
+            if base.used > 1 and (safe is None or self._leaves_much_to_gain(safe, base)):
+                self._mix(base, safe.plan if safe else WEIGHT_ONLY)
         # A few close calls can fail any first choice, so the second should be nearly as fast.
         for recipe in slower[len(tried) - 1 :]:
             if (first := self._first_choice()) and not self._safer_than(first):
                 self._rounded_like(tried[0], recipe)
+
+    def _leaves_much_to_gain(self, safe: Attempt, fast: Attempt) -> bool:
+        """Not if `safe` is all in integers: a mix with floats can seem faster than that, and be slower."""
+        return not safe.plan.multiplies and self._trials.timed(safe) > WORTH_MIXING * self._trials.timed(fast)
 
     def _four_bit(self) -> None:
         trials, whole = self._trials, self._trials.quantizer.float_bytes
