@@ -9,9 +9,9 @@ import onnx_ir as ir
 import pytest
 
 from onnxship.core.errors import BadInput, GateRefused
+from onnxship.core.graph_editing import ATTENTION_BIAS
 from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import Runtime
-from onnxship.optimize.passes.fusion import ATTENTION_BIAS
 from onnxship.publish.recheck import recheck
 from onnxship.runtimes.lineup import runners_named
 from onnxship.runtimes.onnx_runtime import OnnxRuntime

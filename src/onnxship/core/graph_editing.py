@@ -15,6 +15,8 @@ CONTRIB = "com.microsoft"
 END = 2**62
 """For Slice, which stops at the end of the axis."""
 KEYS_TRANSPOSED = [0, 1, 3, 2]
+QUERY, ATTENTION_BIAS = 0, 5
+"""Their places among the inputs of MultiHeadAttention."""
 
 
 class Writer(TapeBuilder):

@@ -62,10 +62,8 @@ def select_samples(task: HubTask[Any]) -> Selection:
     tuning, held_out = _split([sample for _, sample in ordered], reading)
     more = [] if data else list(_usable(task, task.more_builtin_rows(), reading))
     more.sort(key=lambda sample: hash_value([settings.seed, raw_texts(sample)]))
-    for side, added in zip(
-        (tuning, held_out), _split(more[: draw.most - len(ordered)], reading), strict=True
-    ):
-        side += added
+    more_tuning, more_held_out = _split(more[: draw.most - len(ordered)], reading)
+    tuning, held_out = tuning + more_tuning, held_out + more_held_out
     evidence = Evidence(
         builtin=data is None,
         fingerprint=hash_value([(content, sample.label) for content, sample in ordered]),

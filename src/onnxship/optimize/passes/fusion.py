@@ -6,11 +6,8 @@ Norms and activations need no pass: ONNX Runtime fuses them when it loads a file
 import onnx_ir as ir
 from onnxscript.rewriter.ort_fusions import mha, mha_scale, sdpa, sdpa_via_mha, shape_optimization
 
-from onnxship.core.graph_editing import Writer, append_to, tidy
+from onnxship.core.graph_editing import ATTENTION_BIAS, QUERY, Writer, append_to, tidy
 from onnxship.optimize.passes.provenance import RemoveProvenance
-
-QUERY, ATTENTION_BIAS = 0, 5
-"""Their places among the inputs of MultiHeadAttention."""
 
 
 def fuse(model: ir.Model, *, whole_bias: bool = False) -> int:

@@ -6,8 +6,7 @@ is needed for that token alone.
 
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import END, Writer, integers_of, tidy
-from onnxship.optimize.passes.fusion import ATTENTION_BIAS, QUERY
+from onnxship.core.graph_editing import ATTENTION_BIAS, END, QUERY, Writer, integers_of, tidy
 from onnxship.optimize.passes.rowwise import token_inputs
 
 
