@@ -24,16 +24,17 @@ from onnxship.quantize.record import QuantizeSettings
 from onnxship.quantize.search.forecast import forecast
 from onnxship.quantize.search.starting_plans import INT8, renamed
 from onnxship.quantize.search.stopwatch import Stopwatch
-from onnxship.quantize.search.trials import OutOfTime, SearchedGraph
+from onnxship.quantize.search.trials import OutOfTime, SearchedGraph, Trials
 from onnxship.runtimes.onnx_runtime import Session
 from onnxship.settings import Settings
 from support import checkpoints
-from support.graphs import as_loaded, graph, normal, saved_with_cases
+from support.graphs import as_loaded, graph, normal, operators, saved_with_cases
 from support.steps import Steps
 
 pytestmark = pytest.mark.usefixtures("counted_time")
 MEASURE = Embeddings(output="y")
 PIPELINE = Pipeline(measures={"model": MEASURE})
+TIMED_BY_THE_CLOCK = Trials.timed
 # A large offset is added on the way through `fragile`, which leaves no steps for the rest in 8 bits.
 STACK = """(float[N, 64] x) => (float[N, 64] y) {
     offset = Tile(part, times)
@@ -112,6 +113,7 @@ def test_only_the_block_that_does_the_harm_is_raised(search):
 def test_scales_for_each_token_serve_where_too_many_blocks_would_have_to_be_raised(search):
     recipe, finding, _ = search(one_large_token(300))
     assert (recipe.name, recipe.raised, finding.reason) == ("outlier-aware", {}, None)
+    assert not recipe.search.sensitivities, "floats are not mixed in where a recipe in integers is safe"
 
 
 def test_a_block_with_a_large_token_gets_its_own_scales_without_a_measurement(search):
@@ -340,6 +342,33 @@ def test_a_block_at_higher_precision_leaves_the_others_in_integers(search, tmp_p
     (made,) = tmp_path.glob("*/made.onnx")
     loaded = as_loaded(ir.load(made), tmp_path)
     assert loaded.count("DynamicQuantizeMatMul") == 3 and "Cast" not in loaded
+
+
+def test_a_mixed_plan_costs_what_was_moved_even_if_it_had_to_wait_for_a_core(search, monkeypatch):
+    """A product in floats is four times the work of one in integers. A file that has both is held up."""
+    clocks = {"thread_time": 0, "perf_counter": 0}
+
+    class Counted(Session):
+        def __init__(self, path, *arguments, **options):
+            super().__init__(path, *arguments, **options)
+            products = [name for name in operators(ir.load(path)) if name.startswith("MatMul")]
+            self.floats, self.products = sum("Integer" not in name for name in products), len(products)
+
+        def __call__(self, inputs):
+            work = self.products + 3 * self.floats
+            clocks["thread_time"] += work
+            clocks["perf_counter"] += work * (4 if 0 < self.floats < self.products else 1)
+            return super().__call__(inputs)
+
+    monkeypatch.setattr(Trials, "timed", TIMED_BY_THE_CLOCK)
+    monkeypatch.setattr("onnxship.runtimes.onnx_runtime.Session", Counted)
+    for name in clocks:
+        monkeypatch.setattr(time, name, lambda name=name: clocks[name])
+
+    recipe = search(stack())[0]
+
+    assert recipe.raised == {"fragile": "int8 weights"}
+    assert choices(recipe)[0].speedup == pytest.approx(4 * 4 / (3 + 4), abs=0.001)
 
 
 def test_the_stopwatch_is_not_misled_by_runs_that_were_held_up():
