@@ -22,6 +22,7 @@ from onnxship.quantize.search.starting_plans import (
 )
 from onnxship.runtimes.targets.android import Android
 from onnxship.runtimes.targets.server import Server
+from onnxship.runtimes.targets.web import Web
 from onnxship.verify.verifier import range_figure
 from support.graphs import as_loaded, graph, normal, operators, relative_error, run, saved_with_cases
 
@@ -264,3 +265,25 @@ def test_an_overflow_that_the_cpu_hides_fails_the_range_check(tmp_path):
         text, [*ROWS, 5000 * ROWS[0]], tmp_path, w=normal(64, 64), ten=np.float32(10).reshape(())
     )[2]
     assert not check.passed
+
+
+@pytest.mark.parametrize(
+    ("plan", "target", "root", "approximated"),
+    [
+        (DYNAMIC, Web, 2**0.5, True),
+        (DYNAMIC, Web, 2, False),
+        (WEIGHT_ONLY, Web, 2**0.5, False),
+        (DYNAMIC, Server, 2**0.5, False),
+    ],
+)
+def test_only_a_true_gelu_beside_integer_products_on_the_web_is_approximated(
+    plan, target, root, approximated, quantized
+):
+    text = """(float[N, 64] x) => (float[N, 64] y) <float[N, 64] h> {
+        h = MatMul(x, w) scaled = Div(h, root) erf = Erf(scaled) gate = Add(erf, one)
+        gated = Mul(h, gate) y = Mul(gated, half)
+    }"""
+    numbers = {name: np.array(it, np.float32) for name, it in {"root": root, "one": 1, "half": 0.5}.items()}
+    model, error = quantized(plan, text, target=target, w=normal(64, 64) / 8, **numbers)
+    assert {"Erf", "FastGelu"} & set(operators(model)) == {"FastGelu" if approximated else "Erf"}
+    assert error < 0.02

@@ -13,9 +13,11 @@ from onnxship.core.graph_editing import ATTENTION_BIAS
 from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import Runtime
 from onnxship.publish.recheck import recheck
+from onnxship.quantize.search import starting_plans
 from onnxship.runtimes.lineup import runners_named
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.runtimes.targets import web
+from support.graphs import operators
 from support.nights import night
 from support.steps import Steps, card_example
 
@@ -59,6 +61,15 @@ def test_without_a_network_a_web_release_says_what_was_not_run_and_how_to_run_it
     assert masks and all(mask.producer().op_type == "Expand" for mask in masks)
     assert "norms unfused" not in release.manifest.verdicts[1].recipe.passes
     assert str(release.folder.parent) not in (release.folder / "onnxship.json").read_text()
+
+
+@pytest.mark.parametrize("opset", [18, 20])
+def test_only_the_int8_file_for_the_web_approximates_gelu(opset, offline, for_web, monkeypatch):
+    monkeypatch.setattr(starting_plans, "int8_recipes", lambda *_, **__: [starting_plans.INT8[0]])
+    steps = for_web(opset=opset, variants="fp32,int8")
+    fp32, int8 = (set(operators(ir.load(steps.verified.folder / it.file))) for it in steps.verified.verdicts)
+    assert fp32 & {"Erf", "Gelu"} and "FastGelu" not in fp32
+    assert int8 & {"Erf", "Gelu", "FastGelu"} == {"FastGelu"} and steps.verdict("int8").released
 
 
 def test_the_fix_names_what_is_missing(offline, for_web, monkeypatch, tmp_path):

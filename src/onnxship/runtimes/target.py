@@ -33,6 +33,8 @@ class Target(BaseModel):
     """Whether integer products are written as float ones between QuantizeLinear and DequantizeLinear."""
     few_transfers: ClassVar[bool] = False
     """Whether files also run on a GPU that leaves integer operators to the CPU, and must seldom switch."""
+    slow_erf: ClassVar[bool] = False
+    """Whether erf is so slow there that a file with integer products should approximate GELU."""
     advisory_runners: ClassVar[tuple[str, ...]] = ()
     """A file that fails only on these is released, and its card warns of them."""
 

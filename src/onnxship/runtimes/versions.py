@@ -12,6 +12,7 @@ class Formats(NamedTuple):
 
 FORMATS = {17: Formats(9, 20), 18: Formats(10, 21), 21: Formats(10, 22), 23: Formats(11, 23)}
 OWN_OPERATORS = {
+    "FastGelu": 17,
     "MatMulIntegerToFloat": 17,
     "MatMulNBits": 17,
     "MultiHeadAttention": 20,

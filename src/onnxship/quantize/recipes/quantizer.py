@@ -25,6 +25,7 @@ from onnxship.quantize.recipes.outliers import split_off
 from onnxship.quantize.recipes.precisions import Plan, Precision
 from onnxship.quantize.recipes.static_convolutions import integer_values, write_convolutions
 from onnxship.quantize.recipes.stored import Stored, store_block
+from onnxship.quantize.recipes.tanh_gelu import approximate_gelu
 from onnxship.runtimes.target import Target
 
 SAME_WEIGHTS = {Precision.STATIC: Precision.DYNAMIC, Precision.OUTLIER_AWARE: Precision.PER_TOKEN}
@@ -107,6 +108,8 @@ class Quantizer:
         for (block, _), layers in products.items():
             quantize = self._inputs_of(block, plan.of(block), next(iter(layers.values())))
             write_products(layers, quantize, self._target)
+        if products and self._target.slow_erf:
+            approximate_gelu(model)
         if convolutions:
             write_convolutions(model.graph, convolutions, self.calibration.ranges)
         tidy(model)

@@ -16,6 +16,7 @@ class Web(Target):
     library = "transformers.js"
     single_file = True
     few_transfers = True
+    slow_erf = True
     advisory_runners = ("wasm-3", "webgpu-4", "webgpu-3")
     oldest_runtime: str | None = "1.21"
     """What transformers.js 3 runs in Node."""
