@@ -67,6 +67,13 @@ def test_no_text_of_a_pair_both_tunes_and_judges(select):
     assert (len(selection.tuning), len(selection.held_out)) == (50, 150) and not tuned & judged
 
 
+def test_a_query_with_more_rows_than_are_tuned_on_stays_on_one_side(select):
+    selection = select([{"text": f"query {n // 50}", "text_pair": f"passage {n}"} for n in range(150)])
+    tuned, judged = sides(selection)
+    assert (len(selection.tuning), len(selection.held_out)) == (37, 100) and not tuned & judged
+    assert selection.notes == ("Skipped rows that share a text with the tuning rows: 13.",)
+
+
 def test_pairs_that_cannot_be_kept_apart_are_split_all_the_same_with_a_note(select):
     selection = select([{"text": f"review {n}", "text_pair": "It is good."} for n in range(40)])
     assert len(selection.tuning) == 10 and "some texts both tune and judge" in selection.notes[0]

@@ -1,9 +1,12 @@
 import re
 
+import numpy as np
 import pytest
 
 from onnxship.core.manifest import Evidence, Figure, Verdict
+from onnxship.gate.budget import Budget
 from onnxship.gate.measures.classes import ClassScores
+from onnxship.gate.measures.embeddings import Embeddings
 from onnxship.gate.wording import measured, too_few_rows
 
 
@@ -35,3 +38,14 @@ def test_too_few_rows_are_named_with_how_many_would_do(right, rows, outcome):
 
 def test_a_figure_on_its_limit_is_promised_no_number_of_rows():
     assert "might not tell" in too_few_rows(*verdict_with(98, 100))[0]
+
+
+@pytest.mark.parametrize(("rows", "too_few"), [(12, True), (1200, False)])
+def test_an_embedder_is_told_how_many_rows_would_do(rows, too_few):
+    measure = Embeddings(output="y")
+    sines = np.sqrt(2 * np.resize([0.001, 0.008], rows))
+    seen = [measure.observe({"y": np.array([[1.0, 0]])}, {"y": np.array([[1, it]])}, None) for it in sines]
+    cosine = Budget(measure.limits, {}).bind(measure.figures(seen)[0])
+    verdict = Verdict(graph="model", variant="int8", file="int8.onnx", passed=cosine.passed, figures=[cosine])
+    lines = too_few_rows(verdict, Evidence(builtin=False, fingerprint="", rows=rows, tuning=0, held_out=rows))
+    assert cosine.passed and ["rows would do" in line for line in lines] == [True] * too_few

@@ -98,14 +98,20 @@ def _split(samples: Samples, reading: Reading) -> tuple[Samples, Samples]:
     """The tuning and the held-out rows. Pairs that share a text go to the same side."""
     wanted = min(len(samples) // TUNING_SHARE, MOST_TUNING_ROWS) if len(samples) >= FEWEST_TO_SPLIT else 0
     chosen: set[int] = set()
-    for group in _linked_by_texts(samples):
+    groups = list(_linked_by_texts(samples))
+    for group in groups:
         if len(chosen) + len(group) <= wanted:
             chosen.update(group)
     if len(chosen) < wanted / 2:
-        chosen = set(range(wanted))
-        reading.note("Most rows are linked by the texts that they share, so some texts both tune and judge.")
+        chosen |= min((group for group in groups if group - chosen), key=len)
+        if len(chosen) > len(samples) / 2:
+            chosen = set(range(wanted))
+            reading.note(
+                "Most rows are linked by the texts that they share, so some texts both tune and judge."
+            )
+        reading.skip("rows that share a text with the tuning rows", len(chosen) - wanted)
     held_out = [sample for number, sample in enumerate(samples) if number not in chosen]
-    return [samples[number] for number in sorted(chosen)], held_out
+    return [samples[number] for number in sorted(chosen)[:wanted]], held_out
 
 
 def _linked_by_texts(samples: Samples) -> Iterator[set[int]]:

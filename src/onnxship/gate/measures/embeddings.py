@@ -8,7 +8,7 @@ from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
-from onnxship.gate.statistics import rank_correlation
+from onnxship.gate.statistics import bootstrap_interval, mean, rank_correlation
 
 COSINE_LIMITS: Limits = {
     "cosine": Limit(0.995, 0.97, squared=True),
@@ -68,7 +68,11 @@ class Embeddings(Measure):
         return None if truth is None else (float(cosine(*answer[self.output])), truth)
 
     def _cosines(self, observations: list[Seen]) -> list[Figure]:
-        return cosine_figures(self.output, np.concatenate([seen.cosines for seen in observations]))
+        cosines = np.concatenate([seen.cosines for seen in observations])
+        usual, worst = cosine_figures(self.output, cosines)
+        if len(cosines) > 1:
+            usual.interval = bootstrap_interval(mean, cosines)
+        return [usual, worst]
 
     def _neighbours_kept(self, observations: list[Seen]) -> list[Figure]:
         """Each sample searches the others. A text that is in several pairs counts once."""
