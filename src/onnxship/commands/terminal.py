@@ -61,7 +61,7 @@ def print_comparison(found: Comparison) -> None:
     lines = [
         describe_evidence(found.evidence),
         tables.describe_timing(found.graphs[0].timed_shapes, found.machine, found.runtimes),
-        *runtime_remarks([], found.runtimes),
+        *runtime_remarks(found.verdicts, found.runtimes),
     ]
     for verdict in found.verdicts:
         limits = "the float tolerance" if verdict.variant == "fp32" else f"the budget for {verdict.variant}"

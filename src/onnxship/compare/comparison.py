@@ -101,7 +101,7 @@ def compare(settings: Settings, paths: list[Path]) -> Comparison:
             graphs.append(
                 ComparedGraph(name=graph, timed_shapes=shapes, pytorch=timings["PyTorch"], files=files)
             )
-    runtimes = [runtime for runtime in own.runtimes if runtime.required]
+    runtimes = [it.model_copy(update={"spot_check": False}) for it in own.runtimes]
     return Comparison(evidence=exported.evidence, machine=own.machine, runtimes=runtimes, graphs=graphs)
 
 
@@ -120,7 +120,10 @@ def _entrant(path: Path, exported: Export, ours: Optimized, rest: Path, runner: 
 
 
 def _verdict(name: str, entrant: Entrant, exported: Export, settings: VerifySettings) -> Verdict:
-    findings = Findings([runtime for runtime in settings.runtimes if runtime.required])
+    advisory = {
+        it.runner: "name it with --runner to have it run" for it in settings.runtimes if not it.required
+    }
+    findings = Findings(settings.runtimes, not_run=advisory)
     for runner in settings.required_runners:
         findings.found[runner.key] = _judge(name, entrant, runner, exported, settings)
     finding = findings.overall
