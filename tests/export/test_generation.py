@@ -188,3 +188,13 @@ def test_the_vectors_tell_a_decoder_that_loses_its_cache(kind, steps_of):
     (problem,) = check_vectors(release.folder)
 
     assert problem.startswith(f"onnx/{path.name} is ") and "from PyTorch in logits" in problem
+
+
+def test_a_decoder_in_q4f16_passes_the_gate_with_its_cache_in_fp32(tiny, counted_time):
+    steps = Steps.of(tiny("windowed_writer"), variants="q4f16", max_samples=12, threads=1)
+    verdict = steps.verdict("q4f16")
+    graph = ir.load(steps.verified.folder / verdict.file).graph
+
+    assert verdict.released and verdict.figures[0].name == "perplexity_rise"
+    assert {node.outputs[0].dtype for node in graph if node.op_type == "MatMulNBits"} == {ir.DataType.FLOAT16}
+    assert {value.dtype for value in graph.outputs} == {ir.DataType.FLOAT}

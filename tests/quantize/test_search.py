@@ -284,6 +284,18 @@ def test_a_plan_with_every_block_at_a_higher_precision_is_named_for_that():
         dynamic.overriding(dict.fromkeys(names, Precision.BLOCKS_8)) for names in (["fragile"], blocks)
     )
     assert [renamed(plan, blocks.values()).name for plan in (some, every)] == ["dynamic", "8-bit blocks"]
+    assert renamed(every.overriding({"fragile": Precision.WEIGHTS}), blocks.values()).name == "8-bit blocks"
+
+
+@pytest.mark.parametrize(("budget", "shared"), [({}, True), ({"q4f16.cosine": 0.99}, False)])
+def test_q4f16_has_a_search_of_its_own_under_a_budget_of_its_own(budget, shared, tiny, monkeypatch):
+    searched = []
+    monkeypatch.setattr(
+        "onnxship.quantize.candidates.Trials",
+        lambda *given: searched.append(given[2].variant) or Trials(*given),
+    )
+    assert Steps.of(tiny("encoder"), variants="q4,q4f16", budget=budget, search_seconds=0).candidates
+    assert searched == (["q4"] if shared else ["q4", "q4f16"])
 
 
 def test_a_busy_machine_finds_the_same_plan(search, monkeypatch):

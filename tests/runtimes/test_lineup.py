@@ -8,12 +8,14 @@ from dataclasses import dataclass
 import onnx_ir as ir
 import pytest
 
+from onnxship.compare import comparison
 from onnxship.core.errors import BadInput, GateRefused
 from onnxship.core.graph_editing import ATTENTION_BIAS
 from onnxship.core.machine import describe_machine
-from onnxship.core.manifest import Runtime
+from onnxship.core.manifest import Runtime, Timing
 from onnxship.publish.recheck import recheck
 from onnxship.quantize.search import starting_plans
+from onnxship.release.runtime_table import runtime_remarks
 from onnxship.runtimes.lineup import runners_named
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.runtimes.targets import web
@@ -70,6 +72,52 @@ def test_only_the_int8_file_for_the_web_approximates_gelu(opset, offline, for_we
     fp32, int8 = (set(operators(ir.load(steps.verified.folder / it.file))) for it in steps.verified.verdicts)
     assert fp32 & {"Erf", "Gelu"} and "FastGelu" not in fp32
     assert int8 & {"Erf", "Gelu", "FastGelu"} == {"FastGelu"} and steps.verdict("int8").released
+
+
+@pytest.mark.usefixtures("counted_time")
+def test_static_convolutions_are_tried_only_if_a_browser_can_check_them(tiny, offline, browsers_with):
+    def tried():
+        (int8,) = Steps.of(tiny("image_classifier"), target="web").candidates.candidates
+        return {trial.name.partition(",")[0] for trial in int8.recipe.search.trials}
+
+    assert "static convolutions" not in tried()
+    browsers_with("none", "nothing", 0)
+    assert "static convolutions" in tried()
+
+
+def test_without_a_browser_an_encoder_decoder_is_not_offered_for_webgpu(tiny, offline, tmp_path):
+    steps = Steps.of(tiny("translator"), target="web", variants="fp32", max_samples=4, out=tmp_path / "out")
+    example = card_example(steps.release().folder, "await")
+    assert '"wasm"' in example and "webgpu" not in example
+
+
+@pytest.mark.parametrize(
+    ("options", "oldest"),
+    [
+        ({"runner": "onnxruntime-1.21.0,openvino"}, "1.21"),
+        ({"runner": "onnxruntime-1.23", "target": "android"}, "1.17"),
+        ({"runner": "onnxruntime-1.20", "oldest_runtime": "1.22"}, "1.20"),
+        ({"runner": "onnxruntime"}, None),
+    ],
+)
+def test_files_are_written_for_an_old_runtime_that_is_demanded(options, oldest):
+    assert Steps.of("a/b", **options).settings.resolved_target.oldest_runtime == oldest
+
+
+def test_compare_names_the_browsers_that_it_does_not_run(browsers_with, for_web, monkeypatch):
+    browsers_with("webgpu-3", "model.onnx", 0.01)
+    monkeypatch.setattr("onnxship.runtimes.lineup.browsers", web.browsers)
+    timing = Timing(p50_ms=1, p95_ms=1, samples_per_second=1, runs=1, load_ms=1, peak_memory_bytes=1)
+    monkeypatch.setattr(comparison, "time_in_turns", lambda names, *_: dict.fromkeys(names, timing))
+    file = for_web().optimized.plain("model")
+
+    usual, demanding = (
+        comparison.compare(for_web(**options).settings, [file]) for options in ({}, {"runner": "webgpu"})
+    )
+
+    assert usual.verdicts[1].passed and outcomes(usual.verdicts[1])["webgpu-3"] == "not run"
+    assert any("with --runner" in line for line in runtime_remarks(usual.verdicts, usual.runtimes))
+    assert demanding.verdicts[1].reason.startswith("in webgpu-3, rms_error")
 
 
 def test_the_fix_names_what_is_missing(offline, for_web, monkeypatch, tmp_path):

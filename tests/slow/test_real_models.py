@@ -10,7 +10,7 @@ import pytest
 
 import onnxship
 from onnxship.commands.terminal import print_release
-from support.steps import run_card_example
+from support.steps import Steps, run_card_example
 
 DATA = os.environ.get("EVALUATION_DATA")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not DATA, reason="EVALUATION_DATA is not set")]
@@ -40,6 +40,11 @@ def test_a_real_model_ships(model, data, metric, bounds, server, tmp_path):
     assert int8.figures[0].value is not None
     assert int8.released or model != DISTILBERT
     assert run_card_example(release.folder)["outputs"]
+
+
+def test_the_demo_multiplies_in_integers_although_it_has_no_data():
+    int8 = Steps.of(DISTILBERT).verdict("int8")
+    assert int8.released and int8.recipe.name in ("dynamic", "static")
 
 
 def test_job_a_an_audio_classifier_at_opset_14(server, tmp_path):

@@ -56,7 +56,8 @@ def make_variant(
     if kind.four_bit and not _suits_four_bits(quantizer):
         raise NotApplicable("4 bits serve linear layers and tables, and most of its weights are neither")
     goal = "q4" if kind.four_bit else variant
-    if goal not in searches:
+    same_budget = not any(name.startswith(("q4.", "q4f16.")) for name in settings.budget)
+    if goal not in searches or not same_budget:
         trials = Trials(quantizer, graph, Budget(graph.measure.limits, settings.budget, variant), settings)
         searches[goal] = RecipeSearch(trials, goal, passes, settings).run()
     choice = searches[goal]

@@ -32,4 +32,10 @@ def _sets(manifest: Manifest, *, recommended_first: bool) -> Iterator[list[Verdi
 
 
 def _fails(files: list[Verdict], runners: list[str]) -> bool:
-    return any(verdict.failed_in(runner) for verdict in files for runner in runners)
+    """WebGPU is known to refuse decoders that an encoder feeds, so there, those must be seen to pass."""
+    return any(
+        there.outcome == "failed" or (there.outcome == "not run" and verdict.after and "webgpu" in runner)
+        for verdict in files
+        for runner, there in verdict.runtimes.items()
+        if runner in runners
+    )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import field_validator
 
+from onnxship.runtimes.lineup import OLD_RUNTIME
 from onnxship.runtimes.target import Target
 from onnxship.runtimes.targets import TARGETS
 from onnxship.settings.base import AbsolutePath, Options, option, split_names
@@ -53,8 +54,10 @@ class TargetOptions(Options):
 
     @property
     def resolved_target(self) -> Target:
-        kind = TARGETS[self.target]
-        return kind(oldest_runtime=self.oldest_runtime) if self.oldest_runtime else kind()
+        """A file that must pass in an old runtime is written for it."""
+        named = [old[1] for old in map(OLD_RUNTIME.fullmatch, self.runner) if old]
+        claimed = filter(None, [self.oldest_runtime or self.default_target.oldest_runtime, *named])
+        return TARGETS[self.target](oldest_runtime=min(claimed, default=None))
 
     @field_validator("target", mode="before")
     @classmethod

@@ -44,6 +44,8 @@ class RecipeSearch:
         self._passes = tuple(name for name in passes if suits(name, settings.target, variant))
         self._by_size = settings.goal == "size" or variant == "q4"
         self._target = settings.target
+        self._gpu_unchecked = any(it.missing and not it.required for it in settings.runtimes)
+        """Static convolutions can be wrong on WebGPU, so they need a browser that would show it."""
         self._pass_speedups: dict[str, float] = {}
         self._sensitivities: list[Sensitivity] = []
         self._recipes: list[Attempt] = []
@@ -74,7 +76,8 @@ class RecipeSearch:
 
     def _int8(self) -> None:
         trials = self._trials
-        plans = starting_plans.int8_recipes(trials.quantizer, self._target, calibrated=bool(trials.rows))
+        may_be_static = bool(trials.rows) and not self._gpu_unchecked
+        plans = starting_plans.int8_recipes(trials.quantizer, self._target, may_be_static=may_be_static)
         recipes = self._start_from(plans)
         if not trials.rows:
             return

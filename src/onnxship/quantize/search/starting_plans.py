@@ -26,7 +26,7 @@ EIGHT_BIT = Plan(BLOCKWISE.name, dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_8))
 FOUR_BIT = Plan("4-bit blocks", dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_4), gptq=True)
 
 
-def int8_recipes(quantizer: Quantizer, target: Target, *, calibrated: bool) -> list[Plan]:
+def int8_recipes(quantizer: Quantizer, target: Target, *, may_be_static: bool) -> list[Plan]:
     """The recipes that give different files. A CNN starts with static, and a transformer with dynamic."""
     blocks = quantizer.blocks.values()
     size = {kind: sum(block.size for block in blocks if block.kind == kind) for kind in FLOAT.kinds}
@@ -48,7 +48,7 @@ def int8_recipes(quantizer: Quantizer, target: Target, *, calibrated: bool) -> l
     if target.few_transfers:
         plans = [plan for plan in plans if plan != static]
     blocks_8 = target.allows_fusion(EIGHT_BIT_BLOCKS)
-    usable = [plan for plan in plans if calibrated or STATIC not in plan.kinds.values()]
+    usable = [plan for plan in plans if may_be_static or STATIC not in plan.kinds.values()]
     usable += (
         [WEIGHT_ONLY, BLOCKWISE] if blocks_8 and 2 * size["linear"] > size["convolution"] else [WEIGHT_ONLY]
     )
@@ -59,5 +59,7 @@ def int8_recipes(quantizer: Quantizer, target: Target, *, calibrated: bool) -> l
 def renamed(plan: Plan, blocks: Collection[Block]) -> Plan:
     """A plan that leaves no block at its recipe's precision is named for what the blocks have instead."""
     precisions = {plan.of(block) for block in blocks if block.kind in plan.kinds}
-    names = {Precision.BLOCKS_8: BLOCKWISE.name, Precision.WEIGHTS: WEIGHT_ONLY.name}
-    return replace(plan, name=names.get(precisions.pop(), plan.name)) if len(precisions) == 1 else plan
+    if precisions == {Precision.WEIGHTS}:
+        return replace(plan, name=WEIGHT_ONLY.name)
+    in_blocks = precisions - {Precision.WEIGHTS} == {Precision.BLOCKS_8}
+    return replace(plan, name=BLOCKWISE.name) if in_blocks else plan
