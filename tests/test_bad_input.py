@@ -132,9 +132,9 @@ def test_remote_code_is_not_run_unasked(refusal, tmp_path):
 
 def test_an_architecture_for_no_task_of_ours(refusal, copy_of):
     checkpoints.edit_json(
-        (folder := copy_of("classifier")) / "config.json", architectures=["BertForMultipleChoice"]
+        (folder := copy_of("classifier")) / "config.json", architectures=["BertForNextSentencePrediction"]
     )
-    assert "BertForMultipleChoice" in refusal(folder)
+    assert "BertForNextSentencePrediction" in refusal(folder)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from onnxship.gate.cases import Case
 from onnxship.gate.judge import judge
 from onnxship.gate.measures.classes import ClassScores
 from onnxship.gate.measures.embeddings import Embeddings
-from onnxship.gate.measures.spoken_words import SpokenWords
+from onnxship.gate.measures.generated_words import GeneratedWords
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.quantize.candidates import NotApplicable, make_variant, open_quantizer
 from onnxship.quantize.recipes import quantizer as quantizer
@@ -239,7 +239,7 @@ def test_the_forecast_of_a_rate_is_closer_to_the_truth_than_the_count_on_the_sam
 
 def test_transcripts_that_happen_not_to_change_do_not_hide_noisy_scores(tmp_path):
     checkpoints.tokenizer().save_pretrained(tmp_path)
-    measure, random = SpokenWords().with_companions(tmp_path), np.random.default_rng(0)
+    measure, random = GeneratedWords().with_companions(tmp_path), np.random.default_rng(0)
     words = np.array([checkpoints.tokenizer().encode("the train was dull " * 10, add_special_tokens=False)])
 
     def expected_error(noise):

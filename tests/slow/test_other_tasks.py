@@ -8,7 +8,7 @@ import transformers as hf
 from onnxship.data import builtin
 from onnxship.runtimes.onnx_runtime import Session
 from support import checkpoints
-from support.steps import Steps, run_card_example, write_rows
+from support.steps import Steps, assert_card_generates_as, run_card_example, write_rows
 
 pytestmark = pytest.mark.slow
 
@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
     [
         ("segmenter", "AutoModelForSemanticSegmentation", "image-segmentation", "agreement"),
         ("depth_estimator", "AutoModelForDepthEstimation", "depth-estimation", "depth_error"),
+        ("upscaler", "AutoModelForImageToImage", "image-to-image", "pixel_error"),
         ("uncropped_encoder", "AutoModel", "image-feature-extraction", "cosine"),
     ],
 )
@@ -80,3 +81,38 @@ def test_transformers_js_finds_pytorchs_boxes(tiny, transformers_js_at, tmp_path
         )
         np.testing.assert_allclose([one["score"] for one in found], expected["scores"], atol=1e-3)
         np.testing.assert_allclose([list(one["box"].values()) for one in found], expected["boxes"], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "auto", "output", "main_figure"),
+    [
+        ("diarizer", "AutoModelForAudioFrameClassification", "logits", "agreement"),
+        ("voice_encoder", "AutoModelForAudioXVector", "embeddings", "cosine"),
+    ],
+)
+@torch.no_grad()
+def test_an_audio_model_answers_as_transformers_does(kind, auto, output, main_figure, tiny, tmp_path):
+    steps = Steps.of(tiny(kind), out=tmp_path / "out")
+    card = run_card_example(steps.release(fp32=1).folder)
+
+    inputs = {name: torch.tensor(array) for name, array in card["inputs"].items()}
+    expected = getattr(hf, auto).from_pretrained(tiny(kind))(**inputs)[output]
+    np.testing.assert_allclose(card["outputs"][output], expected, atol=1e-4)
+    assert expected.std() > 1e-3 and steps.verdict("int8").figures[0].name == main_figure
+
+
+@torch.no_grad()
+def test_a_picture_is_read_as_transformers_reads_it(tiny, tmp_path):
+    """Each picture is labelled with PyTorch's own text."""
+    model = hf.VisionEncoderDecoderModel.from_pretrained(tiny("reader"))
+    processor, rows = hf.AutoImageProcessor.from_pretrained(tiny("reader")), []
+    for seed in range(4):
+        (picture := builtin.picture(seed)).save(tmp_path / f"{seed}.png")
+        (tokens,) = model.generate(**processor(picture, return_tensors="pt"), max_new_tokens=24)
+        text = checkpoints.tokenizer().backend_tokenizer.decode(tokens.tolist())
+        rows.append({"image": f"{seed}.png", "caption": text})
+    steps = Steps.of(tiny("reader"), data=write_rows(tmp_path / "rows.jsonl", rows), out=tmp_path / "out")
+
+    assert_card_generates_as(model, steps)
+    assert steps.verdict("int8").figures[0].name == "word_error"
+    assert next(figure for figure in steps.verdict("fp32").figures if figure.name == "wer").value == 0

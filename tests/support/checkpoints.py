@@ -98,6 +98,11 @@ def answerer(folder):
     save_text(hf.BertForQuestionAnswering(bert_config()), folder)
 
 
+def chooser(folder):
+    lively(hf.BertForMultipleChoice(bert_config())).save_pretrained(folder)
+    tokenizer().save_pretrained(folder)
+
+
 def mask_filler(folder):
     save_text(hf.BertForMaskedLM(bert_config()), folder)
 
@@ -192,6 +197,18 @@ def audio_classifier(folder):
     hf.Wav2Vec2FeatureExtractor(return_attention_mask=True).save_pretrained(folder)
 
 
+def diarizer(folder):
+    model = hf.Wav2Vec2ForAudioFrameClassification(wav2vec2_config("layer", num_labels=3))
+    lively(model).save_pretrained(folder)
+    hf.Wav2Vec2FeatureExtractor(return_attention_mask=True).save_pretrained(folder)
+
+
+def voice_encoder(folder):
+    frames = {"tdnn_dim": (16, 16), "tdnn_kernel": (5, 3), "tdnn_dilation": (1, 2), "xvector_output_dim": 8}
+    lively(hf.Wav2Vec2ForXVector(wav2vec2_config("layer", **frames))).save_pretrained(folder)
+    hf.Wav2Vec2FeatureExtractor(return_attention_mask=True).save_pretrained(folder)
+
+
 def image_classifier(folder):
     config = hf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], num_labels=3)
     model = lively(hf.ResNetForImageClassification(config))
@@ -258,6 +275,13 @@ def depth_estimator(folder):
     hf.DPTImageProcessorPil(size=size, keep_aspect_ratio=True, ensure_multiple_of=14).save_pretrained(folder)
 
 
+def upscaler(folder):
+    sizes = {"embed_dim": 8, "depths": [2], "num_heads": [2], "window_size": 4}
+    config = hf.Swin2SRConfig(upsampler="pixelshuffledirect", **sizes)
+    lively(hf.Swin2SRForImageSuperResolution(config), 0.05).save_pretrained(folder)
+    hf.Swin2SRImageProcessorPil().save_pretrained(folder)
+
+
 def scaled_table(folder, layers=2, **saving):
     """A language model whose embedding layer multiplies by the root of its width, and is tied to its head."""
     sizes = SMALL | {"num_hidden_layers": layers, "num_key_value_heads": 1, "head_dim": 16}
@@ -293,6 +317,16 @@ def listener(folder):
     config = hf.WhisperConfig(begin_suppress_tokens=[3], **sizes, **SEQ2SEQ)
     save_text(hf.WhisperForConditionalGeneration(config), folder)
     hf.WhisperFeatureExtractor(feature_size=16, chunk_length=1).save_pretrained(folder)
+
+
+def reader(folder):
+    """Its encoder is narrower than its decoder, so a projection lies between them."""
+    encoder = hf.ViTConfig(image_size=32, patch_size=8, **SMALL | {"hidden_size": 16})
+    sizes = {name: size for name, size in SEQ2SEQ.items() if not name.startswith("encoder")}
+    decoder = hf.TrOCRConfig(max_position_embeddings=48, **sizes)
+    config = hf.VisionEncoderDecoderConfig.from_encoder_decoder_configs(encoder, decoder)
+    save_text(hf.VisionEncoderDecoderModel(config), folder)
+    hf.ViTImageProcessorPil(size={"height": 32, "width": 32}).save_pretrained(folder)
 
 
 def with_own_code(folder, body):

@@ -12,7 +12,7 @@ OTHER_NAMES = {
     name: others.split()
     for name, others in {
         "text": "texts sentence sentences sentence1 text1 text_a premise question question1 query review "
-        "content comment tweet message document utterance transcript transcription",
+        "content comment tweet message document utterance transcript transcription caption",
         "text_pair": "sentence2 text2 text_b hypothesis question2 passage",
         "label": "labels class target category intent sentiment y",
         "score": "scores similarity similarity_score relevance label",
@@ -20,6 +20,7 @@ OTHER_NAMES = {
         "tags": "ner_tags labels label",
         "question": "query",
         "context": "passage paragraph",
+        "choices": "options endings candidates",
         "answers": "answer answer_text",
         "audio": f"audio_path audio_file audio_filepath wav wav_filename {_FILE}",
         "objects": "annotations",

@@ -65,8 +65,8 @@ class LabelMatcher:
             index = self._by_name.get(_plain(text))
         if self._numbers_are_names:
             self.notes.add("The model's classes are named by numbers, so labels were read as names, not ids.")
-            return self._by_name.get(str(_whole(text))) if index is None else index
-        if index is None and (whole := _whole(text)) is not None and 0 <= whole <= len(self.names):
+            return self._by_name.get(str(whole_number(text))) if index is None else index
+        if index is None and (whole := whole_number(text)) is not None and 0 <= whole <= len(self.names):
             self._numbers.add(whole)
             return whole if whole < len(self.names) else None
         return index
@@ -115,7 +115,7 @@ def _plain(name: str) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _whole(text: str) -> int | None:
+def whole_number(text: str) -> int | None:
     """The integer in 1, 1.0, 1E+00 or TRUE."""
     if text.casefold() in ("false", "true"):
         return int(text.casefold() == "true")

@@ -13,3 +13,7 @@ class ImageFeatures(ImageTask):
     optional_outputs = ("pooler_output",)
     measure = Embeddings(output="last_hidden_state", pooled=False)
     usage_output = 'print(outputs["last_hidden_state"].shape)'
+
+    @classmethod
+    def fits(cls, architecture: str) -> bool:
+        return super().fits(architecture) and not architecture.endswith("EncoderDecoderModel")

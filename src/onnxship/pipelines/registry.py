@@ -17,6 +17,7 @@ from onnxship.settings.records import UserFiles
 
 TASKS: list[type[HubTask[Any]]] = subclasses_in("onnxship.pipelines", HubTask)
 TASK_NAMES = {name for kind in TASKS for name in (kind.name, *kind.aliases)}
+PIPELINE_NAMES = {kind.name for kind in TASKS if kind.has_pipeline}
 OTHERWISE = "A model for any other task can ship as your own network, with --factory."
 
 

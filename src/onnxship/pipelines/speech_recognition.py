@@ -5,11 +5,8 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import read_json
-from onnxship.core.tensors import Array
 from onnxship.data import media
 from onnxship.data.columns import Columns
 from onnxship.data.labels import count_unknown
@@ -73,10 +70,6 @@ print(" ".join(tokens.get(i, "?") for i in ids))"""
     def encode_row(self, sample: Sample[Clip]) -> tuple[Encoded, Any]:
         batch = self.encode([sample])
         return batch, None if batch.cut else sample.label
-
-    def real_positions(self, batch: Encoded, output: Array) -> Array:
-        frames, lengths = output.shape[1], np.array(batch.lengths)[:, None]
-        return np.arange(frames) < np.ceil(frames * lengths / lengths.max())
 
     def _as_tokens(self, text: str) -> str | None:
         """A label is scored only if it is written in the model's own tokens."""

@@ -1,33 +1,26 @@
 """An encoder-decoder that writes down what is said, as Whisper does."""
 
-from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from onnxship.core.errors import BadInput
-from onnxship.core.model_files import TOKENIZER_FILES, matching
 from onnxship.core.tensors import Array
 from onnxship.data import media
 from onnxship.data.row import Row
-from onnxship.gate.measures.spoken_words import SpokenWords
 from onnxship.pipelines.base.audio import AudioTask, Clip
-from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.hub_task import Encoded, Sample
+from onnxship.pipelines.base.transcribing import Transcribing
 from onnxship.pipelines.generation.decoding import Feed
 from onnxship.pipelines.speech_recognition import SpeechRecognition
 
-MOST_NEW_TOKENS = 200
 
-
-class SpeechToText(Generative[Clip], AudioTask):
+class SpeechToText(Transcribing[Clip], AudioTask):
     name = SpeechRecognition.name
     architectures = ("ForConditionalGeneration",)
     auto_model = "AutoModelForSpeechSeq2Seq"
     columns = SpeechRecognition.columns
-    transcribes = True
-    measure = SpokenWords()
     usage_input = AudioTask.usage_input.replace("inputs =", "source =")
 
     @classmethod
@@ -35,28 +28,12 @@ class SpeechToText(Generative[Clip], AudioTask):
         return not SpeechRecognition.suits(config)
 
     @property
-    def most_new_tokens(self) -> int:
-        return min(MOST_NEW_TOKENS, self.config.get("max_target_positions", 448) // 2)
+    def decoder_positions(self) -> int | None:
+        return self.config.get("max_target_positions")
 
     @property
     def untested(self) -> list[str]:
         return [*super().untested, "language detection, timestamps and beam search"]
-
-    def check_files(self, names: Collection[str]) -> None:
-        super().check_files(names)
-        if not matching(names, TOKENIZER_FILES):
-            raise BadInput(
-                f"{self.files.source} has no tokenizer, so its tokens cannot be turned into text. "
-                "Name it with --processor, or save it there with processor.save_pretrained()."
-            )
-
-    def save_processor(self, folder: Path) -> None:
-        """The gate reads the words with tokenizer.json, as transformers.js does."""
-        super().save_processor(folder)
-        if not (folder / "tokenizer.json").exists():
-            from transformers import AutoTokenizer
-
-            AutoTokenizer.from_pretrained(self.folder).backend_tokenizer.save(str(folder / "tokenizer.json"))
 
     def read(self, row: Row) -> Sample[Clip]:
         return Sample(media.audio_in(row), row.where, row.optional_text("text"))
@@ -64,14 +41,6 @@ class SpeechToText(Generative[Clip], AudioTask):
     def encode_row(self, sample: Sample[Clip]) -> tuple[Encoded, Any]:
         batch = self.encode([sample])
         return batch, None if batch.cut else sample.label
-
-    def inspect(self, model: Any) -> None:
-        if model.generation_config.eos_token_id is None:
-            raise BadInput(
-                f"{self.files.source} has no eos_token_id, so its transcripts would never end. "
-                "Set it in generation_config.json."
-            )
-        super().inspect(model)
 
     def prompt(self, model: Any, new_stream: Callable[[], Feed], rows: int) -> Array:
         """Whisper is also told a language, a task, and to give no timestamps, as `generate()` tells it."""

@@ -14,7 +14,7 @@ from onnxship.export.record import Usage
 from onnxship.gate.judge import Change
 from onnxship.gate.wording import describe_evidence
 from onnxship.hub.readme import compose_readme
-from onnxship.pipelines.registry import TASK_NAMES
+from onnxship.pipelines.registry import PIPELINE_NAMES
 from onnxship.release import tables
 from onnxship.release.chart import chart_of
 from onnxship.release.runtime_table import describe_versions, runtime_table
@@ -50,8 +50,10 @@ def model_card(manifest: Manifest, usage: Usage | None, files: Collection[str], 
     library = settings.resolved_target.library or (
         "sentence-transformers" if "modules.json" in files else "onnx"
     )
+    pipeline = manifest.task if manifest.task in PIPELINE_NAMES else None
     card = _template("card.md.jinja", manifest).render(
         usage=usage,
+        pipeline=pipeline,
         trust=trust,
         library=library,
         repo=settings.push,
@@ -64,7 +66,7 @@ def model_card(manifest: Manifest, usage: Usage | None, files: Collection[str], 
         **source.model_dump(include={"license", "license_name", "license_link"}),
         "library_name": library,
         "base_model": source.name if source.revision else None,
-        "pipeline_tag": manifest.task if manifest.task in TASK_NAMES else None,
+        "pipeline_tag": pipeline,
         "tags": ["onnx", "onnxship"],
     }
     return compose_readme({key: value for key, value in metadata.items() if value}, card)

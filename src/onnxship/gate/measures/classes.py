@@ -73,11 +73,12 @@ class TopChoice(Measure):
 class ClassScores(TopChoice):
     """The truth is a class id."""
 
-    classes: int
+    classes: int | None
+    """None if each row has its own, as in multiple choice."""
 
     @property
     def limits(self) -> Limits:
-        return self._limits(0.95, 0.90) if self.classes > 100 else self._limits(0.98, 0.95)
+        return self._limits(0.95, 0.90) if (self.classes or 0) > 100 else self._limits(0.98, 0.95)
 
     def label_warnings(self, figure: Figure) -> list[str]:
         return label_warnings(figure, self.classes)
@@ -86,7 +87,7 @@ class ClassScores(TopChoice):
         return None if truth is None else (answer[self.output].argmax() == truth, 1)
 
     def class_of(self, answer: Tensors) -> str:
-        return self.in_words(answer, None) if self.unit == "rows" else ""
+        return self.in_words(answer, None) if self.unit == "rows" and self.classes else ""
 
 
 class TokenScores(TopChoice):

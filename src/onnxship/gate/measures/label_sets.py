@@ -14,6 +14,7 @@ class LabelSets(Measure):
     """The truth is a list of class ids."""
 
     labels: tuple[str, ...] = ()
+    unit: str = "labels"
     limits: ClassVar[Limits] = {"agreement": Limit(0.98, 0.95, counted=True)}
     label_metric: ClassVar[LabelMetric] = LabelMetric("micro_f1")
 
@@ -22,7 +23,7 @@ class LabelSets(Measure):
         return (theirs & ours).sum(), (theirs | ours).sum()
 
     def figures(self, observations: list[Counts]) -> list[Figure]:
-        return [self.rate("agreement", observations, "labels")]
+        return [self.rate("agreement", observations, self.unit)]
 
     def score(self, answer: Tensors, truth: list[int] | None) -> Counts | None:
         if truth is None:
@@ -36,3 +37,12 @@ class LabelSets(Measure):
 
     def class_of(self, answer: Tensors) -> str:
         return self.in_words(answer, None)
+
+
+class FrameLabels(LabelSets):
+    """A set of labels for each frame of a clip."""
+
+    unit: str = "frame labels"
+
+    def in_words(self, answer: Tensors, truth: Any) -> str:
+        return ""

@@ -55,13 +55,25 @@ class Depths(Measure):
         return mean(np.abs(ours - theirs)) / (mean(np.abs(theirs)) or 1)
 
     def figures(self, observations: list[float]) -> list[Figure]:
-        errors = np.array(observations)
-        figure = Figure(
-            name="depth_error",
-            output=self.output,
-            value=mean(errors),
-            interval=bootstrap_interval(mean, errors),
-            count=len(errors),
-            unit="pictures",
-        )
-        return [figure]
+        return [_mean_error("depth_error", self.output, observations)]
+
+
+class Pictures(Measure):
+    """Pixels from 0 to 1. An RMS error of 1% is a PSNR of 40 dB, and one of 3% is 30 dB."""
+
+    output: str = "reconstruction"
+    limits: ClassVar[Limits] = {"pixel_error": Limit(0.01, 0.03, floor=False)}
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> float:
+        return mean(np.square(actual[self.output] - expected[self.output], dtype=float)) ** 0.5
+
+    def figures(self, observations: list[float]) -> list[Figure]:
+        return [_mean_error("pixel_error", self.output, observations)]
+
+
+def _mean_error(name: str, output: str, pictures: list[float]) -> Figure:
+    errors = np.array(pictures)
+    interval = bootstrap_interval(mean, errors)
+    return Figure(
+        name=name, output=output, value=mean(errors), interval=interval, count=len(errors), unit="pictures"
+    )

@@ -8,13 +8,13 @@ import numpy as np
 
 from onnxship.core.tensors import Array
 from onnxship.data import builtin, media
+from onnxship.data.columns import Columns
 from onnxship.data.row import Row
 from onnxship.pipelines.base.hub_task import Encoded, HubTask, Lengths, Sample
 
 Clip = Path | bytes | Array
 """A file, or samples at the model's rate."""
 
-SHORTEST_SECONDS = 0.2
 LONGEST_SECONDS = 30
 
 
@@ -23,7 +23,9 @@ class AudioTask(HubTask[Clip]):
     auto_processor = "AutoFeatureExtractor"
     input_axes = ("sequence_length",)
     output_axes = ("num_frames",)
+    columns = Columns(inputs=("audio", "sampling_rate"))
     long_inputs = 2
+    shortest_seconds = 0.2
     usage_input = """\
 rate = processor.sampling_rate
 audio = np.sin(np.arange(2 * rate) / 10)  # Put your own mono samples at this rate here.
@@ -35,6 +37,9 @@ inputs = processor(audio, sampling_rate=rate, return_tensors="np")"""
     def builtin_rows(self) -> Iterator[Row]:
         return (Row({"audio": str(clip)}, builtin.WHERE) for clip in builtin.clips())
 
+    def read(self, row: Row) -> Sample[Clip]:
+        return Sample(media.audio_in(row), row.where)
+
     def content_hash(self, sample: Sample[Any]) -> str:
         media.check_audio(sample.input, sample.where)
         return media.content_hash(sample.input)
@@ -43,12 +48,12 @@ inputs = processor(audio, sampling_rate=rate, return_tensors="np")"""
     def lengths(self) -> Lengths:
         rate = self.processor.sampling_rate
         return Lengths(
-            int(SHORTEST_SECONDS * rate), (rate + 123, rate * 3 // 4), 5 * rate, LONGEST_SECONDS * rate
+            int(self.shortest_seconds * rate), (rate + 123, rate * 3 // 4), 5 * rate, LONGEST_SECONDS * rate
         )
 
     @property
     def untested(self) -> list[str]:
-        return [f"clips shorter than {SHORTEST_SECONDS} s or longer than {LONGEST_SECONDS} s"]
+        return [f"clips shorter than {self.shortest_seconds} s or longer than {LONGEST_SECONDS} s"]
 
     def of_length(self, samples: Sequence[Sample[Clip]], length: int) -> Sample[Clip]:
         joined = np.concatenate([self._waveform(sample)[0] for sample in samples[:8]])
@@ -67,6 +72,12 @@ inputs = processor(audio, sampling_rate=rate, return_tensors="np")"""
             for name, array in features.items()
         }
         return Encoded(tensors, [len(waveform) for waveform in waveforms], any(cut))
+
+    def real_positions(self, batch: Encoded, output: Array) -> Array | None:
+        if output.ndim < 3:
+            return None
+        frames, lengths = output.shape[1], np.array(batch.lengths)[:, None]
+        return np.arange(frames) < np.ceil(frames * lengths / lengths.max())
 
     def _waveform(self, sample: Sample[Clip]) -> tuple[Array, bool]:
         if isinstance(sample.input, np.ndarray):

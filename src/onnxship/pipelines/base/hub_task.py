@@ -43,6 +43,8 @@ class Encoded:
     """Each sample's length before padding."""
     cut: bool = False
     """Whether a sample was longer than the model takes."""
+    real: Array | None = None
+    """What is not padding, where no tensor says so."""
 
     @property
     def size(self) -> int:
@@ -79,6 +81,8 @@ class HubTask(ABC, Generic[Input]):
     modality: ClassVar[str]
     architectures: ClassVar[tuple[str, ...]]
     """How the names of transformers' classes for this task end."""
+    has_pipeline: ClassVar[bool] = True
+    """Whether the Hub and transformers.js have a pipeline of this name."""
     auto_model: str
     auto_processor: ClassVar[str]
     head: ClassVar[tuple[str, ...]] = ("classifier", "score", "head")

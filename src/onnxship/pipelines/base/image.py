@@ -76,12 +76,12 @@ class ImageTask(HubTask[Picture]):
         shapes = {self.lengths.shortest: (length, length * 3 // 2), self.lengths.typical: (length, length)}
         size = shapes.get(length, (length * 3 // 2, length))
         return Sample(
-            _pixels(samples[length % len(samples)]).resize(size), f"A picture {size[1]} pixels high"
+            pixels_of(samples[length % len(samples)]).resize(size), f"A picture {size[1]} pixels high"
         )
 
     def encode(self, samples: Sequence[Sample[Picture]]) -> Encoded:
         """A processor may keep each picture's shape. Unless it pads under a mask, all get the first's."""
-        pictures = list(map(_pixels, samples))
+        pictures = list(map(pixels_of, samples))
         if not self._pads_under_a_mask:
             pictures = [picture.resize(pictures[0].size) for picture in pictures]
         if self.config.get("num_channels") == 1:
@@ -104,7 +104,7 @@ class ImageTask(HubTask[Picture]):
         return has_mask and bool(getattr(self.processor, "do_pad", False))
 
 
-def _pixels(sample: Sample[Picture]) -> Image:
+def pixels_of(sample: Sample[Picture]) -> Image:
     if isinstance(sample.input, Path | bytes):
         return media.read_image(sample.input, sample.where)
     return builtin.picture(sample.input) if isinstance(sample.input, int) else sample.input

@@ -1,4 +1,4 @@
-"""The tokens that a speech model generates, compared as words."""
+"""The tokens that a model writes for a sound or a picture, compared as words."""
 
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +14,7 @@ WORDS_A_CHANGE = 2
 """A changed token spoils its own word, and leads the decoder astray for about one more."""
 
 
-class SpokenWords(WordErrors):
+class GeneratedWords(WordErrors):
     """Case and punctuation are left out, as word error is usually counted."""
 
     output: str = TRANSCRIPT
@@ -36,7 +36,7 @@ class SpokenWords(WordErrors):
         return plain_words(" ".join(self._tokenizer.decode_batch(answer[TRANSCRIPT].tolist())))
 
 
-class ChangedTokens(SpokenWords):
+class ChangedTokens(GeneratedWords):
     """The word errors to expect, told from the scores along PyTorch's transcript.
 
     Unlike a transcript, those can be magnified, which a forecast on few clips depends on.

@@ -1,0 +1,41 @@
+"""A picture from a picture, as in super-resolution."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from onnxship.gate.measures.pixels import Pictures
+from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample
+from onnxship.pipelines.base.image import ImageTask, Picture, pixels_of
+
+
+class ImageToImage(ImageTask):
+    name = "image-to-image"
+    architectures = ("ForImageSuperResolution",)
+    auto_model = "AutoModelForImageToImage"
+    head = ("upsample", "final_convolution")
+    outputs = ("reconstruction",)
+    output_axes = ("output_height", "output_width")
+    lengths = Lengths(shortest=16, traced=(40, 40), typical=64, longest=128)
+    takes_much_memory = True
+    measure = Pictures()
+    usage_output = """\
+pixels = outputs["reconstruction"][0].clip(0, 1).transpose(1, 2, 0)  # It has the processor's padding too.
+print(Image.fromarray((pixels * 255).round().astype(np.uint8).squeeze()).size)"""
+
+    @property
+    def untested(self) -> list[str]:
+        return [f"pictures of more than {self.lengths.longest} pixels a side: a row counts with its middle"]
+
+    def encode_rows(self, samples: Sequence[Sample[Picture]]) -> Encoded:
+        """These models keep every pixel, so a whole photo takes minutes. Resizing would change its detail."""
+        pictures = list(map(pixels_of, samples))
+        width, height = np.min([it.size for it in pictures], axis=0).clip(max=self.lengths.longest).tolist()
+        corners = (((it.width - width) // 2, (it.height - height) // 2) for it in pictures)
+        return self.encode(
+            [
+                replace(sample, input=picture.crop((left, top, left + width, top + height)))
+                for sample, picture, (left, top) in zip(samples, pictures, corners, strict=True)
+            ]
+        )

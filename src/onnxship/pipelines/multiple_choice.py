@@ -1,0 +1,103 @@
+"""Which of several texts follows from a first one. The inputs are [row, choice, token]."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import cycle, islice
+from string import ascii_lowercase
+
+import numpy as np
+
+from onnxship.core.errors import BadInput
+from onnxship.core.tensors import Array
+from onnxship.data import builtin
+from onnxship.data.columns import Columns
+from onnxship.data.labels import whole_number
+from onnxship.data.row import Row
+from onnxship.gate.measures.classes import ClassScores
+from onnxship.pipelines.base.hub_task import Encoded, Sample, TaskSettings
+from onnxship.pipelines.base.text import Text, TextTask
+from onnxship.settings.records import UserFiles
+
+
+class MultipleChoice(TextTask):
+    """A sample's second text holds its choices, one on each line."""
+
+    name = "multiple-choice"
+    architectures = ("ForMultipleChoice",)
+    auto_model = "AutoModelForMultipleChoice"
+    has_pipeline = False
+    columns = Columns(inputs=("text", "choices"), truths=("label",))
+    input_axes = ("num_choices", "sequence_length")
+    takes_pairs = True
+    measure = ClassScores(classes=None)
+    usage_input = """\
+text, choices = "The train from Lisbon was", ["late.", "a kind of cheese."]
+pairs = processor([text] * len(choices), choices, padding=True, truncation=True, return_tensors="np")
+inputs = {name: tensor[None] for name, tensor in pairs.items()}"""
+    usage_output = 'print(choices[outputs["logits"][0].argmax()])'
+
+    def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
+        super().__init__(files, settings)
+        if settings.target.fixed_shapes or files.preprocess:
+            option = "--preprocess" if files.preprocess else f"--target {settings.target.name}"
+            raise BadInput(f"{option} does not apply to multiple choice. Leave it out, or use --factory.")
+
+    def builtin_rows(self) -> Iterator[Row]:
+        return _rows_of(builtin.sentences())
+
+    def more_builtin_rows(self) -> Iterator[Row]:
+        return _rows_of(builtin.more_sentences())
+
+    def read(self, row: Row) -> Sample[Text]:
+        row.required("choices")
+        if len(row.items("choices") or ()) < 2:
+            raise row.wrong("choices", 'a list of two texts or more, such as ["yes", "no"]')
+        choices = [" ".join(choice.splitlines()) for choice in row.texts("choices")]
+        return Sample(Text(row.text("text"), "\n".join(choices)), row.where, _right_choice(row, choices))
+
+    def of_length(self, samples: Sequence[Sample[Text]], length: int) -> Sample[Text]:
+        """Two to four choices, so that the export sees their number vary."""
+        starts = range(2 + length % 3)
+        made = [TextTask.of_length(self, [*samples[start:], *samples[:start]], length) for start in starts]
+        choices = "\n".join(sample.input.second or "" for sample in made)
+        return replace(made[0], input=made[0].input._replace(second=choices))
+
+    def encode(self, samples: Sequence[Sample[Text]]) -> Encoded:
+        """A row with fewer choices than the others repeats its own."""
+        counts = [len(_pairs(sample)) for sample in samples]
+        flat = super().encode([pair for it in samples for pair in islice(cycle(_pairs(it)), max(counts))])
+        tensors = {name: a.reshape(len(samples), max(counts), -1) for name, a in flat.tensors.items()}
+        longest = np.reshape(flat.lengths, (len(samples), -1)).max(axis=1)
+        return Encoded(tensors, longest.tolist(), flat.cut, real=np.arange(max(counts)) < np.c_[counts])
+
+    def real_positions(self, batch: Encoded, output: Array) -> Array | None:
+        return batch.real
+
+
+def _rows_of(texts: list[str]) -> Iterator[Row]:
+    """The first half of a sentence, with its own second half and those of the two before it."""
+    halves = [(words[: len(words) // 2], words[len(words) // 2 :]) for words in map(str.split, texts)]
+    for index, (start, _) in enumerate(halves):
+        endings = sorted(" ".join(halves[index - back][1]) for back in range(3))
+        yield Row({"text": " ".join(start), "choices": endings}, builtin.WHERE)
+
+
+def _pairs(sample: Sample[Text]) -> list[Sample[Text]]:
+    choices = (sample.input.second or "").split("\n")
+    return [Sample(sample.input._replace(second=choice or None), sample.where) for choice in choices]
+
+
+def _right_choice(row: Row, choices: list[str]) -> int | None:
+    """By its index, its letter or its text. Data sets give -1 to the rows whose answer they withhold."""
+    label = str(row.get("label")).casefold()
+    number = whole_number(label)
+    if row.get("label") is None or number == -1:
+        return None
+    meant = {
+        index
+        for index, choice in enumerate(choices)
+        if number == index or label in (ascii_lowercase[index : index + 1], choice.strip().casefold())
+    }
+    if len({choices[index] for index in meant}) != 1:
+        raise row.wrong("label", "one choice and no other: its index from 0, its letter from A, or its text")
+    return min(meant)
