@@ -7,6 +7,7 @@ import transformers as hf
 
 from onnxship.data import builtin
 from onnxship.runtimes.onnx_runtime import Session
+from onnxship.runtimes.targets.web import Web
 from support import checkpoints
 from support.steps import Steps, assert_card_generates_as, run_card_example, write_rows
 
@@ -116,3 +117,38 @@ def test_a_picture_is_read_as_transformers_reads_it(tiny, tmp_path):
     assert_card_generates_as(model, steps)
     assert steps.verdict("int8").figures[0].name == "word_error"
     assert next(figure for figure in steps.verdict("fp32").figures if figure.name == "wer").value == 0
+
+
+@pytest.mark.parametrize("kind", ["clip", "siglip"])
+@torch.no_grad()
+def test_two_towers_ship_together_and_each_alone(kind, tiny, transformers_js_at, tmp_path):
+    release = Steps.of(tiny(kind), max_samples=12, out=tmp_path / "out").release(fp32=1)
+    model, processor = hf.AutoModel.from_pretrained(tiny(kind)), run_card_example(release.folder)["processor"]
+    labels, pictures = ["film", "train"], [builtin.picture(seed).resize((32, 32)) for seed in range(5)]
+    texts = [f"This is a photo of {label}" for label in labels]
+    inputs = processor(text=texts, images=pictures, padding="max_length", return_tensors="pt")
+    expected = model(**inputs)
+
+    assert [graph.name for graph in release.manifest.graphs] == ["model", "text_model", "vision_model"]
+    for file in release.manifest.recommended_files:
+        given = Session(release.folder / file, 1)({name: tensor.numpy() for name, tensor in inputs.items()})
+        for name, output in given.items():
+            length = np.linalg.norm(output, axis=1, keepdims=True) if name.endswith("embeds") else 1
+            np.testing.assert_allclose(output / length, expected[name], atol=1e-4)
+    assert release.manifest.graphs[1].parameters < release.manifest.graphs[0].parameters
+
+    Web().add_companions(release.folder)
+    pictures[0].save(tmp_path / "picture.png")
+    logits = expected.logits_per_image[0]
+    chances = logits.sigmoid() if kind == "siglip" else logits.softmax(0)
+    scores = dict(zip(labels, chances.tolist(), strict=True))
+    for version in (3, 4):
+        found = transformers_js_at(version)(
+            release.manifest.task,
+            release.folder,
+            "fp32",
+            tmp_path / "picture.png",
+            device="wasm",
+            labels=labels,
+        )
+        assert {one["label"]: one["score"] for one in found} == pytest.approx(scores, abs=1e-3)

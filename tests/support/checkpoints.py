@@ -282,6 +282,26 @@ def upscaler(folder):
     hf.Swin2SRImageProcessorPil().save_pretrained(folder)
 
 
+def _towers():
+    text = {"vocab_size": len(VOCABULARY), "max_position_embeddings": 24, **SMALL, **ENDS}
+    return {"text_config": text, "vision_config": {"image_size": 32, "patch_size": 8, **SMALL}}
+
+
+def clip(folder):
+    lively(hf.CLIPModel(hf.CLIPConfig(projection_dim=16, **_towers()))).save_pretrained(folder)
+    pictures = hf.CLIPImageProcessorPil(size={"shortest_edge": 32}, crop_size={"height": 32, "width": 32})
+    texts = tokenizer(model_max_length=24, model_input_names=["input_ids", "attention_mask"])
+    hf.CLIPProcessor(pictures, texts).save_pretrained(folder)
+
+
+def siglip(folder):
+    """It takes no attention mask, and pools at the last position of the padding."""
+    lively(hf.SiglipModel(hf.SiglipConfig(**_towers()))).save_pretrained(folder)
+    pictures = hf.SiglipImageProcessorPil(size={"height": 32, "width": 32})
+    texts = tokenizer(model_max_length=24, model_input_names=["input_ids"])
+    hf.SiglipProcessor(pictures, texts).save_pretrained(folder)
+
+
 def scaled_table(folder, layers=2, **saving):
     """A language model whose embedding layer multiplies by the root of its width, and is tied to its head."""
     sizes = SMALL | {"num_hidden_layers": layers, "num_key_value_heads": 1, "head_dim": 16}

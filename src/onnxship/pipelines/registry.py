@@ -13,6 +13,7 @@ from onnxship.pipelines.base.preprocess import with_preprocessing
 from onnxship.pipelines.image_classification import ImageClassification
 from onnxship.pipelines.image_features import ImageFeatures
 from onnxship.pipelines.text_embeddings import TextEmbeddings, output_of_modules
+from onnxship.pipelines.zero_shot_images import ZeroShotImages, has_two_towers
 from onnxship.settings.records import UserFiles
 
 TASKS: list[type[HubTask[Any]]] = subclasses_in("onnxship.pipelines", HubTask)
@@ -45,6 +46,8 @@ def _detect(folder: Path) -> type[HubTask[Any]]:
     if is_timm(config):
         has_head = config.get("num_classes") and config.get("architectures") != ["TimmWrapperModel"]
         return ImageClassification if has_head else ImageFeatures
+    if has_two_towers(config):
+        return ZeroShotImages
     architecture = (config.get("architectures") or [""])[0]
     modality = _modality(config.keys() | read_json(folder / "preprocessor_config.json").keys())
     for kind in TASKS:

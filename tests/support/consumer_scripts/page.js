@@ -7,6 +7,7 @@ async ({ version, task, loading, given, options }) => {
   const wasm = `${here}ort-wasm-simd-threaded.asyncify`;
   env.backends.onnx.wasm.wasmPaths = version === 3 ? here.href : { mjs: `${wasm}.mjs`, wasm: `${wasm}.wasm` };
   const run = await pipeline(task, "release", loading);
-  const answer = await run(typeof given[0] === "number" ? Float32Array.from(given) : given, options);
+  const input = typeof given[0] === "number" ? Float32Array.from(given) : given;
+  const answer = await (options.labels ? run(input, options.labels) : run(input, options));
   return answer.tolist ? answer.tolist() : answer;
 }

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from onnxship.core.errors import BadInput, OnnxshipError, first_line
 from onnxship.core.tensors import Tensors
@@ -14,13 +14,23 @@ from onnxship.export.loading import load_model, trusted_outputs
 from onnxship.export.network import Network
 from onnxship.export.pretrained.batches import Batches
 from onnxship.export.pretrained.sentence_modules import SentenceEncoder
+from onnxship.export.pretrained.tower import Tower
 from onnxship.pipelines.base.hub_task import HubTask
-from onnxship.pipelines.selection import Selection
+from onnxship.pipelines.selection import Selection, select_samples
 from onnxship.pipelines.text_embeddings import SENTENCE, TOKENS
 
 
-def pretrained_network(task: HubTask[Any], selection: Selection) -> Network:
+def pretrained_networks(task: HubTask[Any], selection: Selection) -> list[Network]:
     model, unfilled = load_model(task)
+    return [
+        _network(name, own, selection if own is task else select_samples(own), model, unfilled)
+        for name, own in task.graphs.items()
+    ]
+
+
+def _network(
+    name: str, task: HubTask[Any], selection: Selection, model: Any, unfilled: dict[str, Tensor]
+) -> Network:
     module = module_of(task, model)
     batches = Batches(task, selection)
     traced = batches.traced()
@@ -36,7 +46,7 @@ def pretrained_network(task: HubTask[Any], selection: Selection) -> Network:
             "Check --task, and that its config and its tokenizer or processor belong together."
         ) from None
     return Network(
-        name=task.settings.name,
+        name=name,
         module=module,
         outputs=outputs,
         example=example,
@@ -47,11 +57,14 @@ def pretrained_network(task: HubTask[Any], selection: Selection) -> Network:
             infer_axes, inputs=names, input_names=task.input_axes, output_names=task.output_axes
         ),
         notes=batches.notes,
+        idle_parameters=module.idle_parameters(example) if isinstance(module, Tower) else 0,
     )
 
 
 def module_of(task: HubTask[Any], model: Any) -> nn.Module:
     """transformers' model and, where the checkpoint lists them, sentence-transformers' modules after it."""
+    if task.method:
+        return Tower(model, task.method, task.outputs[0]).eval()
     if task.outputs[-1] in (TOKENS, SENTENCE):
         return SentenceEncoder(model, task.folder, task.outputs[0]).eval()
     return model

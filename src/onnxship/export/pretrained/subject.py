@@ -14,7 +14,7 @@ from onnxship.export.generation.loaded import GeneratingModel
 from onnxship.export.generation.networks import generating_networks
 from onnxship.export.loading import load_model, model_class
 from onnxship.export.network import Exportable, Network, answer
-from onnxship.export.pretrained.network import module_of, pretrained_network
+from onnxship.export.pretrained.network import module_of, pretrained_networks
 from onnxship.export.record import Export, ExportSettings, Usage
 from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.hub_task import HubTask
@@ -78,7 +78,9 @@ def pytorch_models(checkpoint: Checkpoint, settings: ExportSettings) -> Models:
     if isinstance(task, Generative):
         loaded = cache(partial(GeneratingModel, task))
         return lambda graph: loaded().with_own_cache(graph)
-    return lambda graph: partial(answer, module_of(task, load_model(task)[0]), outputs=task.outputs)
+    return lambda graph: partial(
+        answer, module_of(task.graphs[graph], load_model(task)[0]), outputs=task.graphs[graph].outputs
+    )
 
 
 def load_networks(task: HubTask[Any], selection: Selection, folder: Path) -> tuple[Pipeline, list[Network]]:
@@ -87,12 +89,13 @@ def load_networks(task: HubTask[Any], selection: Selection, folder: Path) -> tup
         loaded = GeneratingModel(task, selection)
         networks = generating_networks(loaded, task, selection, partial(Export.cases_in, folder))
         return GenerationPipeline.of(loaded.decoding, task.measure), networks
-    return Pipeline(measures={task.settings.name: task.measure}), [pretrained_network(task, selection)]
+    measures = {name: own.measure for name, own in task.graphs.items()}
+    return Pipeline(measures=measures), pretrained_networks(task, selection)
 
 
 def _facts(task: HubTask[Any]) -> dict[str, str]:
     facts = config_facts(task.folder)
-    if "classification" in task.name:
+    if "classification" in task.name and task.labels:
         facts["labels"] = json.dumps(task.labels, ensure_ascii=False)
     if task.modality == "audio" and not task.files.preprocess:
         facts["sample_rate"] = str(task.processor.sampling_rate)

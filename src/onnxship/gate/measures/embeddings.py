@@ -88,6 +88,20 @@ class Embeddings(Measure):
         return [self.rate("neighbours_kept", [(count, NEIGHBOURS) for count in kept], "neighbours")]
 
 
+class PairedEmbeddings(Measure):
+    """The vectors of a picture and of its own text, which is the first."""
+
+    output: str = "image_embeds"
+    limits: ClassVar[Limits] = COSINE_LIMITS
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> dict[str, Array]:
+        return {name: cosine(expected[name][0], actual[name][0]) for name in (self.output, "text_embeds")}
+
+    def figures(self, observations: list[dict[str, Array]]) -> list[Figure]:
+        cosines = {name: np.array([row[name] for row in observations]) for name in observations[0]}
+        return [figure for name, own in cosines.items() for figure in cosine_figures(name, own)]
+
+
 def _vectors(observations: list[Seen]) -> Array:
     return np.concatenate([seen.vectors for seen in observations if seen.vectors is not None], axis=1)
 

@@ -89,7 +89,9 @@ class HubTask(ABC, Generic[Input]):
     """Words in the names of the head's weights. Their absence only brings the exact check forward."""
     optional_outputs: ClassVar[tuple[str, ...]] = ()
     """Outputs that are exported if the model has them and their weights were trained."""
-    input_axes: ClassVar[tuple[str, ...]]
+    method: ClassVar[str] = ""
+    """The model's method whose pooled output is the graph's. By default, the model itself is called."""
+    input_axes: tuple[str, ...]
     """Names for the input axes that vary, after the batch."""
     output_axes: ClassVar[tuple[str, ...]] = ()
     """Names for the output axes that vary and follow no input axis."""
@@ -112,6 +114,11 @@ class HubTask(ABC, Generic[Input]):
     def suits(cls, config: Mapping[str, Any]) -> bool:
         """Tells apart the tasks that have one name on the Hub."""
         return True
+
+    @property
+    def graphs(self) -> dict[str, "HubTask[Any]"]:
+        """The task of each graph that answers on its own. Each draws its own samples from the data."""
+        return {self.settings.name: self}
 
     @property
     def outputs(self) -> tuple[str, ...]:

@@ -37,7 +37,7 @@ class ImageTask(HubTask[Picture]):
     modality = "image"
     auto_processor = "AutoImageProcessor"
     columns = Columns(inputs=("image",))
-    input_axes = ("height", "width")
+    input_axes: tuple[str, ...] = ("height", "width")
     output_axes = ("feature_height", "feature_width")
     lengths = Lengths(shortest=64, traced=(160, 160), typical=224, longest=448)
     takes_much_memory = False

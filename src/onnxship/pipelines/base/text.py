@@ -38,7 +38,7 @@ class Text(NamedTuple):
 class TextTask(HubTask[Text]):
     modality = "text"
     auto_processor = "AutoTokenizer"
-    input_axes = ("sequence_length",)
+    input_axes: tuple[str, ...] = ("sequence_length",)
     usage_input = (
         'inputs = processor("The train from Lisbon was wonderful.", truncation=True, return_tensors="np")'
     )
