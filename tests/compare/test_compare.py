@@ -63,6 +63,13 @@ def test_a_decoder_is_told_from_its_encoder(compare, tiny):
     assert verdict.graph == "decoder_model_merged" and verdict.passed
 
 
+@pytest.mark.slow
+def test_a_tower_is_told_from_the_joint_graph(compare, tiny):
+    ours = Steps.of(tiny("clip"), variants="fp32", max_samples=4).optimized
+    (verdict,) = compare(tiny("clip"), ours.plain("vision_model"), max_samples=4)
+    assert verdict.graph == "vision_model" and verdict.passed
+
+
 def test_each_of_our_variants_is_told_from_its_weights(tiny):
     made = Steps.of(tiny("windowed_writer"), variants="fp16,int8,q4,q4f16", search_seconds=0).candidates
     told = [variant_of(read_foreign(made.folder / it.file)) for it in made.candidates]

@@ -20,6 +20,7 @@ from support.steps import Steps, run_card_example, task_of, write_rows
         ("['cat', 'dog']", "Dog", 1),
         (["cat", "dog"], -1, None),
         (["12", "7"], 7, 1),
+        (["1", "2"], 1, 1),
     ],
 )
 def test_a_label_is_an_index_a_letter_or_the_text(choices, label, index, tiny):
@@ -31,7 +32,7 @@ def test_a_label_is_an_index_a_letter_or_the_text(choices, label, index, tiny):
     ("choices", "label", "cause"),
     [
         (["cat", "dog"], 2, "its index from 0"),
-        (["1", "2"], 1, "one choice and no other"),
+        (["1", "2"], "1", "one choice and no other"),
         ("cat or dog", 0, "a list of two texts or more"),
     ],
 )

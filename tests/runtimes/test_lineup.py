@@ -96,7 +96,7 @@ def test_without_a_browser_an_encoder_decoder_is_not_offered_for_webgpu(tiny, of
     [
         ({"runner": "onnxruntime-1.21.0,openvino"}, "1.21"),
         ({"runner": "onnxruntime-1.23", "target": "android"}, "1.17"),
-        ({"runner": "onnxruntime-1.20", "oldest_runtime": "1.22"}, "1.20"),
+        ({"runner": "onnxruntime-1.20", "oldest_runtime": "1.22"}, "1.22"),
         ({"runner": "onnxruntime"}, None),
     ],
 )

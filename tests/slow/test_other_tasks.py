@@ -111,7 +111,7 @@ def test_a_picture_is_read_as_transformers_reads_it(tiny, tmp_path):
         (picture := builtin.picture(seed)).save(tmp_path / f"{seed}.png")
         (tokens,) = model.generate(**processor(picture, return_tensors="pt"), max_new_tokens=24)
         text = checkpoints.tokenizer().backend_tokenizer.decode(tokens.tolist())
-        rows.append({"image": f"{seed}.png", "caption": text})
+        rows.append({"image": f"{seed}.png", "text": text})
     steps = Steps.of(tiny("reader"), data=write_rows(tmp_path / "rows.jsonl", rows), out=tmp_path / "out")
 
     assert_card_generates_as(model, steps)

@@ -345,8 +345,9 @@ def reader(folder):
     sizes = {name: size for name, size in SEQ2SEQ.items() if not name.startswith("encoder")}
     decoder = hf.TrOCRConfig(max_position_embeddings=48, **sizes)
     config = hf.VisionEncoderDecoderConfig.from_encoder_decoder_configs(encoder, decoder)
-    save_text(hf.VisionEncoderDecoderModel(config), folder)
-    hf.ViTImageProcessorPil(size={"height": 32, "width": 32}).save_pretrained(folder)
+    lively(hf.VisionEncoderDecoderModel(config)).save_pretrained(folder)
+    pictures = hf.ViTImageProcessorPil(size={"height": 32, "width": 32})
+    hf.TrOCRProcessor(pictures, tokenizer()).save_pretrained(folder)
 
 
 def with_own_code(folder, body):

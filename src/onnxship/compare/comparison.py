@@ -106,14 +106,11 @@ def compare(settings: Settings, paths: list[Path]) -> Comparison:
 
 
 def _entrant(path: Path, exported: Export, ours: Optimized, rest: Path, runner: Runner) -> Entrant:
-    """The file stands for the graph with which it shares the most names."""
+    """The file stands for the graph with which it shares the most names, and the smallest of those."""
     model = read_foreign(path)
     names = {value.name for value in (*model.graph.inputs, *model.graph.outputs)}
-    shared = {
-        name: {it.name for it in (*graph.inputs, *graph.outputs)} & names
-        for name, graph in ours.graphs.items()
-    }
-    graph = max(shared, key=lambda name: len(shared[name]))
+    own = {name: {it.name for it in (*graph.inputs, *graph.outputs)} for name, graph in ours.graphs.items()}
+    graph = max(own, key=lambda name: (len(own[name] & names), -len(own[name])))
     main_output = exported.pipeline.measures[graph].output
     adapter = Adapter.between(model, path, ir.load(ours.plain(graph)), rest, main_output)
     return Entrant(graph, path, variant_of(model), adapter, ours, runner)

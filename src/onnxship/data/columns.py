@@ -12,7 +12,7 @@ OTHER_NAMES = {
     name: others.split()
     for name, others in {
         "text": "texts sentence sentences sentence1 text1 text_a premise question question1 query review "
-        "content comment tweet message document utterance transcript transcription caption",
+        "content comment tweet message document utterance transcript transcription",
         "text_pair": "sentence2 text2 text_b hypothesis question2 passage",
         "label": "labels class target category intent sentiment y",
         "score": "scores similarity similarity_score relevance label",

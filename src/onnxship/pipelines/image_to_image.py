@@ -19,6 +19,7 @@ class ImageToImage(ImageTask):
     output_axes = ("output_height", "output_width")
     lengths = Lengths(shortest=16, traced=(40, 40), typical=64, longest=128)
     takes_much_memory = True
+    takes_fixed_shapes = False
     measure = Pictures()
     usage_output = """\
 pixels = outputs["reconstruction"][0].clip(0, 1).transpose(1, 2, 0)  # It has the processor's padding too.
@@ -28,12 +29,12 @@ print(Image.fromarray((pixels * 255).round().astype(np.uint8).squeeze()).size)""
     def untested(self) -> list[str]:
         return [f"pictures of more than {self.lengths.longest} pixels a side: a row counts with its middle"]
 
-    def encode_rows(self, samples: Sequence[Sample[Picture]]) -> Encoded:
+    def encode(self, samples: Sequence[Sample[Picture]]) -> Encoded:
         """These models keep every pixel, so a whole photo takes minutes. Resizing would change its detail."""
         pictures = list(map(pixels_of, samples))
         width, height = np.min([it.size for it in pictures], axis=0).clip(max=self.lengths.longest).tolist()
         corners = (((it.width - width) // 2, (it.height - height) // 2) for it in pictures)
-        return self.encode(
+        return super().encode(
             [
                 replace(sample, input=picture.crop((left, top, left + width, top + height)))
                 for sample, picture, (left, top) in zip(samples, pictures, corners, strict=True)

@@ -7,16 +7,14 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Array
 from onnxship.data import builtin
 from onnxship.data.columns import Columns
 from onnxship.data.labels import whole_number
 from onnxship.data.row import Row
 from onnxship.gate.measures.classes import ClassScores
-from onnxship.pipelines.base.hub_task import Encoded, Sample, TaskSettings
+from onnxship.pipelines.base.hub_task import Encoded, Sample
 from onnxship.pipelines.base.text import Text, TextTask
-from onnxship.settings.records import UserFiles
 
 
 class MultipleChoice(TextTask):
@@ -25,7 +23,7 @@ class MultipleChoice(TextTask):
     name = "multiple-choice"
     architectures = ("ForMultipleChoice",)
     auto_model = "AutoModelForMultipleChoice"
-    has_pipeline = False
+    has_pipeline = takes_fixed_shapes = takes_preprocess = False
     columns = Columns(inputs=("text", "choices"), truths=("label",))
     input_axes = ("num_choices", "sequence_length")
     takes_pairs = True
@@ -35,12 +33,6 @@ text, choices = "The train from Lisbon was", ["late.", "a kind of cheese."]
 pairs = processor([text] * len(choices), choices, padding=True, truncation=True, return_tensors="np")
 inputs = {name: tensor[None] for name, tensor in pairs.items()}"""
     usage_output = 'print(choices[outputs["logits"][0].argmax()])'
-
-    def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
-        super().__init__(files, settings)
-        if settings.target.fixed_shapes or files.preprocess:
-            option = "--preprocess" if files.preprocess else f"--target {settings.target.name}"
-            raise BadInput(f"{option} does not apply to multiple choice. Leave it out, or use --factory.")
 
     def builtin_rows(self) -> Iterator[Row]:
         return _rows_of(builtin.sentences())
@@ -93,6 +85,8 @@ def _right_choice(row: Row, choices: list[str]) -> int | None:
     number = whole_number(label)
     if row.get("label") is None or number == -1:
         return None
+    if isinstance(row.get("label"), int) and number in range(len(choices)):
+        return number
     meant = {
         index
         for index, choice in enumerate(choices)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxship.core.errors import BadInput, did_you_mean
-from onnxship.core.model_files import read_json
+from onnxship.core.model_files import ONNX_INTERFACE, read_json
 from onnxship.core.subclasses import subclasses_in
 from onnxship.pipelines.base.hub_task import HubTask, TaskSettings
 from onnxship.pipelines.base.image import is_timm
@@ -46,10 +46,14 @@ def _detect(folder: Path) -> type[HubTask[Any]]:
     if is_timm(config):
         has_head = config.get("num_classes") and config.get("architectures") != ["TimmWrapperModel"]
         return ImageClassification if has_head else ImageFeatures
-    if has_two_towers(config):
-        return ZeroShotImages
     architecture = (config.get("architectures") or [""])[0]
-    modality = _modality(config.keys() | read_json(folder / "preprocessor_config.json").keys())
+    encoder = config["encoder"] if isinstance(config.get("encoder"), dict) else {}
+    modality = _modality({*config, *encoder, *read_json(folder / "preprocessor_config.json")})
+    if (folder / ONNX_INTERFACE).exists():  # One file cannot be all of a model that has several graphs.
+        if modality == "image" and architecture.endswith("Model"):
+            return ImageFeatures
+    elif has_two_towers(config):
+        return ZeroShotImages
     for kind in TASKS:
         if kind.modality == modality and kind.fits(architecture):
             return kind

@@ -19,8 +19,10 @@ OTHER_TEXT = "This is a photo of a dog."
 
 
 def has_two_towers(config: Mapping[str, Any]) -> bool:
-    architecture = (config.get("architectures") or [""])[0]
-    return architecture.endswith("Model") and config.keys() >= {"text_config", "vision_config"}
+    """A vision-language model has both configs too. It names the token that stands for a picture."""
+    is_bare = (config.get("architectures") or [""])[0].endswith("Model")
+    reads_pictures_as_tokens = any("image_token" in key for key in config)
+    return is_bare and config.keys() >= {"text_config", "vision_config"} and not reads_pictures_as_tokens
 
 
 class ZeroShotImages(ImageTask):
@@ -30,6 +32,7 @@ class ZeroShotImages(ImageTask):
     architectures = ()
     auto_model = "AutoModelForZeroShotImageClassification"
     auto_processor = "AutoProcessor"
+    takes_fixed_shapes = takes_preprocess = False
     head = ("logit_scale",)
     outputs = ("logits_per_image", "logits_per_text", "text_embeds", "image_embeds")
     measure = PairedEmbeddings()
@@ -37,8 +40,6 @@ class ZeroShotImages(ImageTask):
 
     def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
         super().__init__(files, settings)
-        if files.preprocess:
-            raise BadInput(f"--preprocess does not apply to {self.name}. Leave it out, or use --factory.")
         self._text, self._vision = towers.TextTower(files, settings), towers.VisionTower(files, settings)
         self.labels = []
         self.usage_input = f"""{USAGE}\

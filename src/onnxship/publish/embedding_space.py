@@ -13,7 +13,7 @@ ADVICE = "Embed stored items again before comparing them with new ones."
 
 
 def gives_embeddings(manifest: Manifest) -> bool:
-    return manifest.task.endswith("feature-extraction")
+    return manifest.task.endswith(("feature-extraction", "audio-xvector", "zero-shot-image-classification"))
 
 
 def describe_shift(live: bytes | None, new: bytes | None) -> str | None:

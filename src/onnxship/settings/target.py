@@ -54,10 +54,10 @@ class TargetOptions(Options):
 
     @property
     def resolved_target(self) -> Target:
-        """A file that must pass in an old runtime is written for it."""
-        named = [old[1] for old in map(OLD_RUNTIME.fullmatch, self.runner) if old]
-        claimed = filter(None, [self.oldest_runtime or self.default_target.oldest_runtime, *named])
-        return TARGETS[self.target](oldest_runtime=min(claimed, default=None))
+        """Where no oldest runtime is claimed, the files are written for the oldest that `runner` names."""
+        named = min((old[1] for old in map(OLD_RUNTIME.fullmatch, self.runner) if old), default=None)
+        oldest = self.oldest_runtime or self.default_target.oldest_runtime or named
+        return TARGETS[self.target](oldest_runtime=oldest)
 
     @field_validator("target", mode="before")
     @classmethod

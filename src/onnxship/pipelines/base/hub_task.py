@@ -83,6 +83,8 @@ class HubTask(ABC, Generic[Input]):
     """How the names of transformers' classes for this task end."""
     has_pipeline: ClassVar[bool] = True
     """Whether the Hub and transformers.js have a pipeline of this name."""
+    takes_fixed_shapes: ClassVar[bool] = True
+    takes_preprocess: ClassVar[bool] = True
     auto_model: str
     auto_processor: ClassVar[str]
     head: ClassVar[tuple[str, ...]] = ("classifier", "score", "head")
@@ -101,6 +103,13 @@ class HubTask(ABC, Generic[Input]):
     """The lines of the model card's example that make `inputs` with `processor`."""
 
     def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
+        if settings.target.fixed_shapes and not self.takes_fixed_shapes:
+            raise BadInput(
+                f"--target {settings.target.name} does not apply to {self.name}, whose shapes vary. "
+                "Leave it out."
+            )
+        if files.preprocess and not self.takes_preprocess:
+            raise BadInput(f"--preprocess does not apply to {self.name}. Leave it out, or use --factory.")
         self.files, self.folder, self.settings = files, files.folder, settings
         self.config: dict[str, Any] = read_json(self.folder / "config.json")
         self.unknown_labels: Counter[str] = Counter()
