@@ -1,6 +1,7 @@
 """A class for a clip."""
 
-from onnxship.data import media
+from dataclasses import replace
+
 from onnxship.data.columns import Columns
 from onnxship.data.row import Row
 from onnxship.pipelines.base.audio import AudioTask, Clip
@@ -15,4 +16,4 @@ class AudioClassification(Classification[Clip], AudioTask):
     columns = Columns(inputs=("audio", "sampling_rate"), truths=("label", "score"))
 
     def read(self, row: Row) -> Sample[Clip]:
-        return Sample(media.audio_in(row), row.where, self.truth(row))
+        return replace(super().read(row), label=self.truth(row))

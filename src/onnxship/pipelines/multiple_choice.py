@@ -56,8 +56,9 @@ inputs = {name: tensor[None] for name, tensor in pairs.items()}"""
 
     def encode(self, samples: Sequence[Sample[Text]]) -> Encoded:
         """A row with fewer choices than the others repeats its own."""
-        counts = [len(_pairs(sample)) for sample in samples]
-        flat = super().encode([pair for it in samples for pair in islice(cycle(_pairs(it)), max(counts))])
+        rows = list(map(_pairs, samples))
+        counts = list(map(len, rows))
+        flat = super().encode([pair for pairs in rows for pair in islice(cycle(pairs), max(counts))])
         tensors = {name: a.reshape(len(samples), max(counts), -1) for name, a in flat.tensors.items()}
         longest = np.reshape(flat.lengths, (len(samples), -1)).max(axis=1)
         return Encoded(tensors, longest.tolist(), flat.cut, real=np.arange(max(counts)) < np.c_[counts])
