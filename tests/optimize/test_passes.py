@@ -88,6 +88,21 @@ def test_padding_may_be_anywhere(mask, tmp_path):
     assert np.isfinite(given).all()
 
 
+def test_a_gated_layer_stays_on_the_real_tokens_throughout(tmp_path):
+    text = """(float[B, S, 8] x, int64[B, S] attention_mask) => (float[B, S, 8] y) {
+        both = MatMul(x, up) value, gate = Split<axis=2, num_outputs=2>(both)
+        gated = Mul(value, gate) y = MatMul(gated, down)
+    }"""
+    model = ir.passes.common.ShapeInferencePass()(graph(text, up=normal(8, 16), down=normal(8, 8))).model
+    inputs = {"x": normal(2, 3, 8), "attention_mask": np.array([[1, 1, 0], [1, 0, 0]])}
+    expected, real = run(model, tmp_path, **inputs), inputs["attention_mask"] == 1
+
+    SkipPadding()(model)
+
+    assert operators(model).count("Gather") == 2
+    np.testing.assert_allclose(run(model, tmp_path, **inputs)[real], expected[real], atol=1e-4)
+
+
 def test_a_pass_that_changes_the_answers_is_dropped_and_the_others_stay(tiny, tmp_path, monkeypatch):
     def wrong(model, whole_bias):
         next(node for node in model.graph if node.op_type == "Tanh").op_type = "Sigmoid"

@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 PAST, PRESENT = "past_key_values", "present"
+MASK = "attention_mask"
 
 Array = NDArray[Any]
 Tensors = dict[str, Array]

@@ -13,6 +13,7 @@ from onnxship.core import progress
 from onnxship.core.errors import tolerated
 from onnxship.core.machine import thread_count
 from onnxship.core.store import run_step
+from onnxship.core.tensors import MASK
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.gate.cases import PROBES, read_case
@@ -105,7 +106,6 @@ def _holds(
 
     from onnxship.gate.judge import probe
     from onnxship.optimize.exact import PACKING, load_with
-    from onnxship.optimize.passes.packing import MASK
 
     cases, pipeline = exported.cases(graph), exported.pipeline
     masks = (read_case(path).inputs.get(MASK) for path in cases.paths(*PROBES))

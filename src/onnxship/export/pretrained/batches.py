@@ -1,17 +1,19 @@
 """A task's samples as the batches that PyTorch answers: probes of untraced shapes, rows and test vectors."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from typing import Any
 
 import numpy as np
 
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
-from onnxship.core.tensors import Tensors
+from onnxship.core.tensors import Model, Tensors
 from onnxship.export.feeding import batched_rows, long_inputs
 from onnxship.export.network import Batch
+from onnxship.export.pretrained.row_answers import RowAnswers
 from onnxship.gate.cases import Group, split_tuning
 from onnxship.pipelines.base.hub_task import Encoded, HubTask, Sample
 from onnxship.pipelines.base.text import Text
@@ -23,9 +25,11 @@ USUAL_BATCH = 8
 
 
 class Batches:
-    def __init__(self, task: HubTask[Any], selection: Selection) -> None:
+    def __init__(self, task: HubTask[Any], selection: Selection, model: Model | None = None) -> None:
+        """With the `model`, rows of text come with their answers, which is quicker than asking for each."""
         self._task, self._selection = task, selection
         self._static = task.settings.target.fixed_shapes
+        self._answers = RowAnswers(model) if model and task.modality == "text" and not self._static else None
         self._classes: dict[int, str] = {}
         self.notes: list[str] = []
 
@@ -36,8 +40,12 @@ class Batches:
     def __iter__(self) -> Iterator[Batch]:
         yield from self._probes()
         yield from self._tuning_probes()
-        yield from self._rows()
-        yield from self._as_users_feed_them()
+        if self._answers:
+            rows = *self._selection.held_out, *self._selection.tuning
+            self._answers.learn(self._task.encode_row(sample)[0].tensors for sample in rows)
+        for batch in chain(self._rows(), self._as_users_feed_them()):
+            known = self._answers.answer(batch.inputs, batch.real) if self._answers else None
+            yield replace(batch, answer=known)
         yield from self._vectors()
 
     def _probes(self) -> Iterator[Batch]:

@@ -11,7 +11,7 @@ from onnxship.core.errors import BadInput, OnnxshipError, first_line
 from onnxship.core.tensors import Tensors
 from onnxship.export.axes import infer_axes
 from onnxship.export.loading import load_model, trusted_outputs
-from onnxship.export.network import Network
+from onnxship.export.network import Network, answer
 from onnxship.export.pretrained.batches import Batches
 from onnxship.export.pretrained.sentence_modules import SentenceEncoder
 from onnxship.export.pretrained.tower import Tower
@@ -32,8 +32,7 @@ def _network(
     name: str, task: HubTask[Any], selection: Selection, model: Any, unfilled: dict[str, Tensor]
 ) -> Network:
     module = module_of(task, model)
-    batches = Batches(task, selection)
-    traced = batches.traced()
+    traced = Batches(task, selection).traced()
     names = _input_names(model, traced)
     example = {name: traced[name] for name in names}
     try:
@@ -45,6 +44,7 @@ def _network(
             f"The model does not run in PyTorch on a batch of {task.name} input ({first_line(error)}). "
             "Check --task, and that its config and its tokenizer or processor belong together."
         ) from None
+    batches = Batches(task, selection, lambda given: answer(module, {it: given[it] for it in names}, outputs))
     return Network(
         name=name,
         module=module,

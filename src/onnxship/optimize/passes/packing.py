@@ -7,9 +7,8 @@ before it.
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import END, Writer, replace_value, tidy
+from onnxship.core.tensors import MASK
 from onnxship.optimize.passes.rowwise import token_inputs
-
-MASK = "attention_mask"
 
 
 class SkipPadding(ir.passes.InPlacePass):
@@ -29,7 +28,7 @@ def _worth_moving(graph: ir.Graph, tokens: ir.Shape) -> dict[ir.Node, list[int]]
     """The matrix products on all tokens, and the row-wise nodes that follow from them."""
     moved: dict[ir.Node, list[int]] = {}
     for node in graph:
-        shape, places = node.outputs[0].shape, token_inputs(node)
+        shape, places = node.outputs[0].shape, [0] if _splits_features(node) else token_inputs(node)
         if places and shape is not None and tuple(shape[:2]) == tuple(tokens):
             inputs = [value for place in places if (value := node.inputs[place]) is not None]
             new = [value for value in inputs if value.producer() not in moved]
@@ -38,6 +37,13 @@ def _worth_moving(graph: ir.Graph, tokens: ir.Shape) -> dict[ir.Node, list[int]]
             if node.op_type == "MatMul" or (len(new) < len(inputs) and not masks):
                 moved[node] = places
     return moved
+
+
+def _splits_features(node: ir.Node) -> bool:
+    """As a gated feed-forward layer does, between its two products."""
+    shape = node.outputs[0].shape
+    is_split = node.op_type == "Split" and shape is not None and len(shape) == 3
+    return is_split and node.attributes.get_int("axis", 0) in (-1, 2)
 
 
 def _pack(graph: ir.Graph, mask: ir.Value, moved: dict[ir.Node, list[int]]) -> None:
@@ -50,9 +56,10 @@ def _pack(graph: ir.Graph, mask: ir.Value, moved: dict[ir.Node, list[int]]) -> N
         for value in (value for value in inputs.values() if value not in packed):
             packed[value] = _described(writer.Gather(writer.Flatten(value, axis=2), real), value)
         copy = writer.copy_node(node, {place: packed[value] for place, value in inputs.items()})
-        spread = writer.Gather(writer.Flatten(copy.outputs[0], axis=2), places_of)
-        replace_value(node.outputs[0], spread)
-        packed[spread] = _described(copy.outputs[0], spread)
+        for old, new in zip(node.outputs, copy.outputs, strict=True):
+            if old.uses() or old.is_graph_output():
+                replace_value(old, spread := writer.Gather(writer.Flatten(new, axis=2), places_of))
+                packed[spread] = _described(new, spread)
 
 
 def _indices(writer: Writer, mask: ir.Value) -> tuple[ir.Value, ir.Value]:
