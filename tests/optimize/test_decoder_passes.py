@@ -56,6 +56,22 @@ def test_a_rotation_is_fused_whether_or_not_the_rows_share_their_positions(rows_
     np.testing.assert_allclose(run(model, tmp_path, **inputs), expected, atol=1e-5)
 
 
+def test_a_rotation_between_two_transposes_runs_without_them(tmp_path):
+    text = ROTATED.replace("float[B, 3, S, 8] x", "float[B, S, 3, 8] given").replace(
+        "3, S, 8] y", "S, 3, 8] y"
+    )
+    text = text.replace("low =", "x = Transpose<perm=[0, 2, 1, 3]>(given) low =")
+    text = text.replace("y = Add", "z = Add").replace("}", "y = Transpose<perm=[0, 2, 1, 3]>(z) }")
+    model = with_shapes(text, zero=[0], half=[4], end=[END], last=[3])
+    angles = np.tile(normal(1, 1, 5, 4, seed=1), 2)
+    inputs = {"given": normal(2, 5, 3, 8), "cos": np.cos(angles), "sin": np.sin(angles)}
+    expected = run(model, tmp_path, **inputs)
+
+    assert FuseRotation()(model).modified and "Transpose" not in as_loaded(model, tmp_path)
+
+    np.testing.assert_allclose(run(model, tmp_path, **inputs), expected, atol=1e-5)
+
+
 def test_uneven_halves_are_no_rotation():
     assert not FuseRotation()(with_shapes(ROTATED, zero=[0], half=[3], end=[END], last=[3])).modified
 

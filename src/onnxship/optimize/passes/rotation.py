@@ -10,6 +10,8 @@ from onnxscript.rewriter.pattern import Pattern
 
 from onnxship.core.graph_editing import CONTRIB, Writer, integers_of, replace_value, tidy
 
+HEADS_SWAPPED = [0, 2, 1, 3]
+
 
 class FuseRotation(ir.passes.InPlacePass):
     """`x * cos + concat(-x[half:], x[:half]) * sin` on [batch, heads, tokens, features]."""
@@ -22,10 +24,27 @@ class FuseRotation(ir.passes.InPlacePass):
                 writer, (x, cos, sin) = Writer(node), (found.bindings[name] for name in ("x", "cos", "sin"))
                 if (cos, sin) not in tables:
                     tables[cos, sin] = _tables(writer, x, cos, sin, half=x.shape[3] // 2)
-                replace_value(node.outputs[0], writer.RotaryEmbedding(x, *tables[cos, sin], _domain=CONTRIB))
+                replace_value(node.outputs[0], _rotated(writer, x, tables[cos, sin], node))
         if tables:
             tidy(model)
         return ir.passes.PassResult(model, modified=bool(tables))
+
+
+def _rotated(writer: Writer, x: ir.Value, tables: tuple[ir.Value, ...], old: ir.Node) -> ir.Value:
+    """Fused attention takes [batch, tokens, features]. Rotating in that layout saves two transposes."""
+    assert x.shape is not None
+    readers = [node for node in old.successors() if node.op_type != "Shape"]
+    if not (readers and all(map(_swaps_heads, [x.producer(), *readers]))):
+        return writer.RotaryEmbedding(x, *tables, _domain=CONTRIB)
+    flat = writer.Reshape(writer.Transpose(x, perm=HEADS_SWAPPED), [0, 0, -1])
+    by_head = writer.Reshape(writer.RotaryEmbedding(flat, *tables, _domain=CONTRIB), [0, 0, -1, x.shape[3]])
+    return writer.Transpose(by_head, perm=HEADS_SWAPPED)
+
+
+def _swaps_heads(node: ir.Node | None) -> bool:
+    if node is None or node.op_type != "Transpose":
+        return False
+    return list(node.attributes.get_ints("perm", [])) == HEADS_SWAPPED
 
 
 def _pattern(op: Any, x: Any, cos: Any, sin: Any) -> Any:
