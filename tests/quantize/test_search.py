@@ -126,6 +126,19 @@ def test_a_block_with_a_large_token_gets_its_own_scales_without_a_measurement(se
     assert not recipe.search.sensitivities
 
 
+def test_the_convolution_in_front_of_a_speech_model_stays_in_floats_for_its_quiet_frames(search):
+    text = """(float[N, 16, T] x) => (float[M, 64] y) {
+        loud = Mul(x, gain) c = Conv(loud, front) frames = Transpose<perm=[0, 2, 1]>(c)
+        rows = Flatten<axis=2>(frames) even = LpNormalization(rows)
+        a = MatMul(even, first) y = MatMul(a, second)
+    }"""
+    weights = {"front": normal(64, 16, 2), "first": normal(64, 64), "second": normal(64, 64, seed=1)}
+    model = graph(text, gain=np.array([300, *[1] * 8], np.float32), **weights)
+    recipe, finding, _ = search(model, shape=(1, 16, 9))
+    assert (recipe.raised, finding.reason) == ({"front": "float"}, None)
+    assert not recipe.search.sensitivities
+
+
 def test_a_looser_budget_raises_nothing(search):
     assert search(stack(gain=25))[0].raised
     assert not search(stack(gain=25), budget={"cosine": 0.95, "worst_cosine": 0.9})[0].raised

@@ -1,10 +1,10 @@
 """The whole-model recipes that the search starts from, the likeliest first."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from onnxship.core.errors import tolerated
-from onnxship.quantize.recipes.layers import Block
+from onnxship.quantize.recipes.layers import Block, Kind
 from onnxship.quantize.recipes.precisions import BLOCK_KINDS, Plan, Precision
 from onnxship.quantize.recipes.quantizer import Quantizer
 from onnxship.quantize.search.trials import OutOfTime
@@ -39,11 +39,13 @@ def int8_recipes(quantizer: Quantizer, target: Target, *, may_be_static: bool) -
     elif size["convolution"] > products:
         plans = [mixed, static] if products else [mixed]
     else:
-        plans = [dynamic, static, *[mixed] * (8 * size["convolution"] > products), OUTLIER_AWARE, PER_TOKEN]
+        plans = [dynamic, static, *[mixed] * (8 * size["convolution"] > products)]
+        careful = [OUTLIER_AWARE, PER_TOKEN]
         # Most of dynamic's error is often in these few blocks, so this is a safer file of nearly its speed.
         with tolerated("Finding the blocks with large tokens", but=(OutOfTime,)):
             raised = dict.fromkeys(quantizer.with_large_tokens(), Precision.OUTLIER_AWARE)
-            plans.append(dynamic.overriding(raised))
+            careful.append(dynamic.overriding(raised))
+        plans += [plan.overriding(_audio_front_end(blocks, size)) for plan in careful]
     # Static products are no faster on WASM, and wrong on transformers.js 3's WebGPU.
     if target.few_transfers:
         plans = [plan for plan in plans if plan != static]
@@ -54,6 +56,17 @@ def int8_recipes(quantizer: Quantizer, target: Target, *, may_be_static: bool) -
     )
     distinct = {tuple(map(plan.of, blocks)): plan for plan in reversed(usable)}
     return [plan for plan in usable if any(plan is it for it in distinct.values())]
+
+
+def _audio_front_end(blocks: Collection[Block], size: Mapping[Kind, int]) -> dict[str, Precision]:
+    """The convolutions in front of a speech transformer, to be kept in floats.
+
+    They see sound before any norm has evened out its loudness. One scale for a whole clip leaves its quiet
+    frames no steps, and in silence the next norm magnifies even the rounding of the weights.
+    """
+    if not size["frames"] or size["frames"] + size["convolution"] > size["linear"] / 2:
+        return {}
+    return {block.name: Precision.FLOAT for block in blocks if block.kind in ("frames", "convolution")}
 
 
 def renamed(plan: Plan, blocks: Collection[Block]) -> Plan:
