@@ -57,9 +57,8 @@ def tracked() -> Iterator[None]:
             step, shown_at = update.step, time.monotonic()
             percent = max(percent, 100 * (STEPS.index(step) + (update.fraction or 0)) / len(STEPS))
             with suppress(httpx.HTTPError):  # A server that is restarting is no reason to lose the step.
-                artifacts.update_progress_artifact(
-                    bar, percent, description=as_text(f"{step} {update.detail}")
-                )
+                doing = ", ".join(filter(None, [f"{step} {update.detail}", update.estimate]))
+                artifacts.update_progress_artifact(bar, percent, description=as_text(doing))
 
     try:
         with progress.observed(show):

@@ -23,7 +23,7 @@ from onnxship.release.runtime_table import runtime_remarks, runtime_table
 if TYPE_CHECKING:
     from onnxship.compare.comparison import Comparison
 
-SECONDS_BETWEEN_LINES = 15
+SECONDS_BETWEEN_LINES = 10
 WIDTH_OF_A_FILE = 200
 
 
@@ -104,11 +104,12 @@ def _live(console: Console) -> Iterator[progress.Listener]:
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         TimeElapsedColumn(),
+        TextColumn("{task.fields[estimate]}"),
     )
     with Progress(*columns, console=console, transient=True, refresh_per_second=2) as display:
-        line = display.add_task("starting", total=1)
+        line = display.add_task("starting", total=1, estimate="")
         yield lambda update: display.update(
-            line, description=_caption(update), completed=update.fraction or 0
+            line, description=_caption(update), completed=update.fraction or 0, estimate=update.estimate
         )
 
 
@@ -120,7 +121,8 @@ def _lines(console: Console) -> Iterator[progress.Listener]:
         nonlocal shown, shown_at
         if _caption(update) != shown or time.monotonic() - shown_at > SECONDS_BETWEEN_LINES:
             shown, shown_at = _caption(update), time.monotonic()
-            console.print(shown + (f" {update.fraction:.0%}" if update.fraction else ""), soft_wrap=True)
+            share = f" {update.fraction:.0%}" if update.fraction else ""
+            console.print(shown + share + (f", {update.estimate}" if update.estimate else ""), soft_wrap=True)
 
     yield show
 

@@ -15,6 +15,8 @@ class Update:
     step: str = ""
     detail: str = ""
     fraction: float | None = None
+    estimate: str = ""
+    """How long this part of the step may still take, as in "about 40 s left"."""
 
 
 Listener = Callable[[Update], None]
@@ -26,16 +28,21 @@ def send(update: Update) -> None:
     _listener.get()(update)
 
 
-def report(detail: str, fraction: float | None = None) -> None:
-    send(Update(detail=detail, fraction=fraction))
+def report(detail: str, fraction: float | None = None, estimate: str = "") -> None:
+    send(Update(detail=detail, fraction=fraction, estimate=estimate))
+
+
+def time_left(seconds: float) -> str:
+    return f"{seconds:.0f} s left" if seconds < 100 else f"{seconds / 60:.0f} min left"
 
 
 def track(items: Sequence[T], detail: str) -> Iterator[T]:
-    last = float("-inf")
+    started, last = time.monotonic(), float("-inf")
     for done, item in enumerate(items):
         if time.monotonic() - last > 0.5:
             last = time.monotonic()
-            report(detail, done / len(items))
+            left = (last - started) / done * (len(items) - done) if done else 0
+            report(detail, done / len(items), f"about {time_left(left)}" if left >= 1 else "")
         yield item
 
 

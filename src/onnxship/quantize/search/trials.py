@@ -111,7 +111,8 @@ class Trials:
 
     def report(self, doing: str) -> None:
         self.check_time()
-        progress.report(f"{self._budget.variant}, {doing}", self.seconds / self._limit)
+        estimate = f"at most {progress.time_left(self._limit - self.seconds)}"
+        progress.report(f"{self._budget.variant}, {doing}", self.seconds / self._limit, estimate)
 
     def attempt(self, plan: Plan) -> Attempt:
         if known := next((attempt for attempt in self.attempts if attempt.plan == plan), None):
