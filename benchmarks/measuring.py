@@ -1,6 +1,7 @@
 """What the benchmarks share: timing whole commands, the peers' environments and a Prefect server."""
 
 import argparse
+import json
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -34,7 +36,7 @@ SHARED = ["torch==2.13.0", "onnxruntime==1.32.0"]
 OPTIMUM = ["optimum-onnx[onnxruntime]==0.1.0", *SHARED]
 
 
-def parse_arguments(description, models):
+def parse_arguments(description, models, keeps_files=False):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder of evaluation sets; see docs/development.md")
     parser.add_argument("--models", nargs="+", choices=models, default=list(models))
@@ -44,7 +46,21 @@ def parse_arguments(description, models):
         default=ROOT / "build",
         help="for environments and files",
     )
+    if keeps_files:
+        parser.add_argument("--build-only", action="store_true", help="leave the timing to a second run")
     return parser.parse_args()
+
+
+def thirds(data, rows, folder):
+    """Three files, each with the first `rows` of one third of `data`, in a folder of its own."""
+    lines = [json.loads(line) for line in data.read_text().splitlines()]
+    for line, column in product(lines, ("image", "audio")):
+        if column in line:
+            line[column] = str(data.resolve().parent / line[column])
+    for third in range(3):
+        (path := folder / str(third) / "rows.jsonl").parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("\n".join(map(json.dumps, lines[third * len(lines) // 3 :][:rows])))
+        yield path
 
 
 def measure(*command):

@@ -1,4 +1,4 @@
-"""NNCF's default int8 for a transformer, in its own environment. Arguments: FP32.onnx OUT.xml CASE.npz..."""
+"""NNCF's default int8, in its own environment. Arguments: FP32.onnx OUT.xml CASE.npz..."""
 
 import sys
 
@@ -9,5 +9,7 @@ import openvino
 source, out, *cases = sys.argv[1:]
 model = openvino.Core().read_model(source)
 rows = [{port.any_name: np.load(case)[f"inputs/{port.any_name}"] for port in model.inputs} for case in cases]
-quantized = nncf.quantize(model, nncf.Dataset(rows), model_type=nncf.ModelType.TRANSFORMER)
+attends = any(node.get_type_name() == "Softmax" for node in model.get_ops())
+kind = nncf.ModelType.TRANSFORMER if attends else None
+quantized = nncf.quantize(model, nncf.Dataset(rows), model_type=kind)
 openvino.save_model(quantized, out, compress_to_fp16=False)

@@ -3,35 +3,30 @@
 The files may be built on a busy machine. They are kept, so a second run on a quiet machine only times them.
 """
 
-import json
 import os
 import pickle
 import shutil
-import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-from measuring import installed, measure, parse_arguments
+from measuring import parse_arguments
 from one_page import timed_on_one_page
-from peer_files import published_files
+from peer_files import nncf_file, published_files
+from turns import seconds_in_turns, shapes
 
 from onnxship.compare.adapter import Adapter
 from onnxship.core.machine import describe_machine
 from onnxship.gate import wording
 from onnxship.gate.budget import Budget
-from onnxship.gate.cases import read_case
 from onnxship.gate.judge import judge
-from onnxship.pipelines.base.hub_task import Sample
-from onnxship.pipelines.base.text import Text
 from onnxship.release.tables import describe_recipe
 from onnxship.settings.records import RuntimeSettings
-from support.steps import Steps, task_of
+from support.steps import Steps
 
-MINILM, ROWS, BATCH = "sentence-transformers/all-MiniLM-L6-v2", 200, 16
+MINILM, ROWS = "sentence-transformers/all-MiniLM-L6-v2", 200
 SEEDS, ROUNDS = range(3), 60
-NNCF = ["nncf==3.4.0", "openvino==2026.5.1"]
 MACHINE = describe_machine(None)
 
 
@@ -42,25 +37,10 @@ def xenova(steps, folder, work):
 
 
 def nncf(steps, folder, work):
-    """From our fp32 file, calibrated on all of our tuning rows."""
-    script, rows = Path(__file__).with_name("nncf_int8.py"), steps.exported.cases("model").paths("tuning")
-    python = installed(work / "nncf", NNCF, "ovc").with_name("python")
-    measure(python, script, steps.optimized.plain("model"), folder / "nncf.xml", *rows)
-    return "NNCF int8", folder / "nncf.xml", None
+    return "NNCF int8", nncf_file(steps, folder, work), None
 
 
 PEERS = {"web": xenova, "openvino": nncf}
-
-
-def shapes(steps):
-    task = task_of(steps.checkpoint.folder, steps.settings)
-    lines = steps.settings.data.read_text().splitlines()[:BATCH]
-    texts = [Sample(Text(json.loads(line)["text"]), "") for line in lines]
-    return {
-        "1 x 128": [read_case(steps.exported.cases("model").paths("typical")[0]).inputs],
-        "One sentence": [task.encode([text]).tensors for text in texts[:4]],
-        f"{BATCH} sentences": [task.encode(texts).tensors],
-    }
 
 
 def build(target, seed, data, folder, work):
@@ -77,20 +57,13 @@ def build(target, seed, data, folder, work):
         model = adapter.completing(runner.open(file), 1) if adapter else runner.open(file)
         found = judge(model, cases, kind, Budget(kind.limits, {}))
         files[file] = f"{name}: {wording.measured(found.figures[0])}, {found.reason or 'within the budget'}"
-    (folder / "built.pickle").write_bytes(pickle.dumps((runner, files, shapes(steps))))
+    (folder / "built.pickle").write_bytes(pickle.dumps((runner, files, shapes(steps, lengths=[128]))))
 
 
 def timed_here(runner, files, shapes, rounds):
     """The seconds for each shape, round and file."""
     models = [runner.open(file) for file in files]
-    seconds = np.empty((len(shapes), rounds, len(models)))
-    for shape, turn, number in np.ndindex(seconds.shape):
-        models[number](shapes[shape][0])  # The other file has emptied the caches.
-        started = time.perf_counter()
-        for batch in shapes[shape]:
-            models[number](batch)
-        seconds[shape, turn, number] = time.perf_counter() - started
-    return seconds
+    return np.stack([seconds_in_turns(models, batches, rounds) for batches in shapes])
 
 
 def report(target, folders):
@@ -105,7 +78,7 @@ def report(target, folders):
 
 
 def main():
-    arguments = parse_arguments(__doc__, PEERS)
+    arguments = parse_arguments(__doc__, PEERS, keeps_files=True)
     os.environ["ONNXSHIP_HOME"] = str(arguments.work / "home")
     folders = {
         it: [arguments.work / "runtimes" / it / str(seed) for seed in SEEDS] for it in arguments.models
@@ -114,6 +87,8 @@ def main():
         for seed, folder in zip(SEEDS, own, strict=True):
             if not (folder / "built.pickle").exists():
                 build(target, seed, arguments.data / "stsb/test.jsonl", folder, arguments.work)
+    if arguments.build_only:
+        return
     print(f"{MACHINE.cpu} ({', '.join(MACHINE.features)}), {MACHINE.threads} threads")
     for target, own in folders.items():
         report(target, own)

@@ -1,4 +1,4 @@
-"""What a run costs beside Optimum's export plus quantize, in time and in peak memory.
+"""What a whole default run on DistilBERT costs beside Optimum's export plus quantize, on three slices.
 
 Both start from the same local checkpoint and an empty store, and take turns. Ours runs against the
 Prefect server in PREFECT_API_URL, or else against one that this script starts.
@@ -7,9 +7,9 @@ Prefect server in PREFECT_API_URL, or else against one that this script starts.
 import argparse
 import json
 import os
-import statistics
 import sys
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 from measuring import (
@@ -20,40 +20,47 @@ from measuring import (
     optimum_cli,
     optimum_export_and_quantize,
     prefect_server,
+    thirds,
 )
 
+from onnxship.core.machine import describe_machine
 
-def onnxship(checkpoint, data, scratch):
+ROWS = 290
+
+
+def costs(cli, checkpoint, data):
+    """In seconds, but for the ratios."""
+    scratch = data.parent
+    their_seconds, their_peak = optimum_export_and_quantize(cli, checkpoint, scratch)
     os.environ["ONNXSHIP_HOME"] = str(scratch / "home")
-    options = ["--data", data, "--variants", "fp32,int8", "--out", scratch / "release", "--json"]
+    options = ["--data", data, "--out", scratch / "release", "--json"]
     seconds, peak, printed = measure(sys.executable, "-m", "onnxship", "run", checkpoint, *options)
-    durations = json.loads(printed)["manifest"]["durations"]
-    in_models = sum(step["in_models"] for step in durations.values())
-    print(f"  onnxship took {seconds:.0f} s, {in_models:.0f} s of it in models: {durations}")
-    return seconds - in_models, peak
+    steps = json.loads(printed)["manifest"]["durations"]
+    in_models = sum(step["in_models"] for step in steps.values())
+    return {
+        "Optimum": their_seconds,
+        "onnxship": seconds,
+        **{name: step["seconds"] for name, step in steps.items()},
+        **{f"{name}, running samples": step["in_models"] for name, step in steps.items()},
+        "between the steps": seconds - sum(step["seconds"] for step in steps.values()),
+        "ratio of the times": seconds / their_seconds,
+        "ratio without running samples": (seconds - in_models) / their_seconds,
+        "ratio of the peaks in memory": peak / their_peak,
+    }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a JSON Lines file of sentences, such as SST-2's dev set")
     parser.add_argument("--optimum", type=Path, default=ROOT / "build/optimum", help="Optimum's environment")
-    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     cli, checkpoint = optimum_cli(arguments.optimum), download(DISTILBERT)
-
-    rounds = []
-    with prefect_server():
-        for _ in range(arguments.rounds):
-            with TemporaryDirectory() as scratch:
-                theirs = optimum_export_and_quantize(cli, checkpoint, Path(scratch))
-                ours = onnxship(checkpoint, arguments.data, Path(scratch))
-            rounds.append((ours[0] / theirs[0], ours[1] / theirs[1]))
-            print(
-                f"  Optimum {theirs[0]:.1f} s, {theirs[1] / 1e6:.0f} MB; "
-                f"ours {ours[0]:.1f} s, {ours[1] / 1e6:.0f} MB"
-            )
-    seconds, memory = (statistics.median(column) for column in zip(*rounds, strict=True))
-    print(f"Median of {len(rounds)}: {seconds:.2f} times Optimum's time, {memory:.2f} times its peak memory")
+    with prefect_server(), TemporaryDirectory() as scratch:
+        runs = [costs(cli, checkpoint, data) for data in thirds(arguments.data, ROWS, Path(scratch))]
+    print(describe_machine(None))
+    for name in runs[0]:
+        values = [run[name] for run in runs]
+        print(f"{name}: {median(values):.2f} [{min(values):.2f}, {max(values):.2f}]")
 
 
 if __name__ == "__main__":

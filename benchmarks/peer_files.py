@@ -7,6 +7,7 @@ from huggingface_hub import hf_hub_download
 from measuring import SHARED, installed, measure, optimum_cli, optimum_export, optimum_quantize
 
 OLIVE = ["olive-ai==0.13.0", "requests", "opentelemetry-sdk==1.39.1", *SHARED]
+NNCF = ["nncf==3.4.0", "openvino==2026.5.1"]
 OPTIMUM_FP32 = "Optimum fp32"
 
 
@@ -41,6 +42,14 @@ def olive_files(checkpoint, task, folder, environment):
     except RuntimeError as error:
         return {"Olive int8": _crashed(error)}
     return {"Olive int8": next((folder / "int8").rglob("*.onnx"), "wrote no file")}
+
+
+def nncf_file(steps, folder, work):
+    """From our fp32 file, calibrated on all of our tuning rows."""
+    script, rows = Path(__file__).with_name("nncf_int8.py"), steps.exported.cases("model").paths("tuning")
+    python = installed(work / "nncf", NNCF, "ovc").with_name("python")
+    measure(python, script, steps.optimized.plain("model"), folder / "nncf.xml", *rows)
+    return folder / "nncf.xml"
 
 
 def published_files(repo):

@@ -1,42 +1,36 @@
-"""Our files against Optimum's, Olive's and Xenova's: built, timed in turn, and scored on unseen rows.
+"""Our default release against the files of OpenVINO, Optimum, Olive and Xenova, from three slices of data.
 
-Prints the tables of docs/performance.md. Run it on a quiet machine.
+The files may be built on a busy machine. They are kept, so a second run on a quiet machine only times them.
 """
 
-import json
 import os
 import pickle
 import shutil
-import time
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from measuring import (
-    DISTILBERT,
-    download,
-    optimum_cli,
-    optimum_export_and_quantize,
-    parse_arguments,
-    prefect_server,
-    ship,
-)
-from peer_files import OPTIMUM_FP32, olive_files, optimum_files, published_files
+import onnx_ir as ir
+from measuring import DISTILBERT, download, parse_arguments, thirds
+from peer_files import nncf_file, olive_files, optimum_files, published_files
+from turns import operator_shares, seconds_in_turns, shapes
 
+from onnxship.compare.adapter import Adapter
 from onnxship.core.machine import describe_machine
 from onnxship.gate import wording
 from onnxship.gate.budget import Budget
-from onnxship.gate.cases import read_case
-from onnxship.gate.judge import judge
-from onnxship.pipelines.base.hub_task import Sample
-from onnxship.pipelines.base.text import Text
+from onnxship.gate.cases import Cases
+from onnxship.gate.judge import FOR_LOSSY_FILES, judge
 from onnxship.release.tables import describe_recipe
-from onnxship.runtimes.onnx_runtime import Session
-from support.steps import Steps, task_of
+from onnxship.runtimes.onnx_runtime import OnnxRuntime
+from onnxship.runtimes.openvino import OpenVino
+from support.steps import Steps
 
-ROWS, BATCH, BATCHES = 500, 16, 6
 MACHINE = describe_machine(None)
+FP32, OURS = "onnxship fp32", "onnxship int8"
+# A build on one core gets as much processor time for its search as a default run has on two.
+SEARCH_SECONDS = max(600 / MACHINE.threads, 300)
+SECONDS_A_SHAPE, FEWEST_ROUNDS, MOST_ROUNDS = 20, 3, 30
 
 
 @dataclass(frozen=True)
@@ -44,145 +38,154 @@ class Model:
     repo: str
     task: str
     data: str
+    rows: int
+    """In a slice."""
     is_text: bool = True
     published: str | None = None
-    q4: bool = False
+    options: dict = field(default_factory=dict)
 
 
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+PICTURES, SPEECH = ("image-classification", "images/imagenet.jsonl"), "automatic-speech-recognition"
 MODELS = {
-    "distilbert": Model(DISTILBERT, "text-classification", "sst2/dev.jsonl", q4=True),
-    "ner": Model("dslim/bert-base-NER", "token-classification", "ner/wikigold.jsonl"),
+    "distilbert": Model(DISTILBERT, "text-classification", "sst2/dev.jsonl", 290),
     "minilm": Model(
-        "sentence-transformers/all-MiniLM-L6-v2",
-        "feature-extraction",
-        "stsb/test.jsonl",
-        published="Xenova/all-MiniLM-L6-v2",
-        q4=True,
+        MINILM, "feature-extraction", "stsb/test.jsonl", 200, published="Xenova/all-MiniLM-L6-v2"
     ),
-    "wav2vec2": Model(
-        "facebook/wav2vec2-base-960h",
-        "automatic-speech-recognition",
-        "speech/librispeech.jsonl",
-        is_text=False,
+    "modernbert": Model(
+        "answerdotai/ModernBERT-base", "fill-mask", "sst2/dev.jsonl", 130, options={"max_length": 512}
     ),
-    "resnet": Model("microsoft/resnet-50", "image-classification", "images/imagenet.jsonl", is_text=False),
+    "resnet": Model("microsoft/resnet-50", *PICTURES, 160, is_text=False),
+    "vit": Model("google/vit-base-patch16-224", *PICTURES, 80, is_text=False),
+    "wav2vec2": Model("facebook/wav2vec2-base-960h", SPEECH, "speech/librispeech.jsonl", 28, is_text=False),
 }
 
 
-def peers(model, checkpoint, folder, environments):
-    """They are built once, and kept."""
-    record = folder / "peers.pickle"
-    if not record.exists():
-        files = optimum_files(checkpoint, model.task, folder / "optimum", environments / "optimum")
-        if model.is_text:
-            files |= olive_files(checkpoint, model.task, folder / "olive", environments / "olive")
-        if model.published:
-            files |= published_files(model.published)
-        record.write_bytes(pickle.dumps(files))
-    return pickle.loads(record.read_bytes())
+@dataclass
+class File:
+    name: str
+    path: Path
+    runtime: type = OnnxRuntime
+    adapter: Adapter | None = None
+    fidelity: str = ""
+    miss: str | None = None
+    """Why it is not within the budget."""
+
+    def open(self):
+        model = self.runtime(MACHINE.threads).open(self.path)
+        return self.adapter.feeding(model) if self.adapter else model
 
 
-def ours(checkpoint, data, out, **options):
-    """The verdict on the quantized file, and the seconds of the whole run."""
-    manifest, seconds = ship(checkpoint, out, data=data, max_samples=ROWS, **options)
-    return manifest.verdicts[-1], seconds
+class RowsAlone(Cases):
+    def paths(self, *groups):
+        return super().paths(*(group for group in groups if group not in FOR_LOSSY_FILES))
 
 
-def file_order_batches(steps):
-    task = task_of(steps.checkpoint.folder, steps.settings)
-    rows = map(json.loads, islice(steps.settings.data.read_text().splitlines(), BATCH * BATCHES))
-    texts = [Sample(Text(row.get("text") or " ".join(row["tokens"])), "") for row in rows]
-    return [task.encode(texts[start : start + BATCH]).tensors for start in range(0, len(texts), BATCH)]
-
-
-def time_in_turns(sessions, batches, rounds):
-    """Each file's speed over Optimum's fp32 on all of `batches`: the median of the rounds' ratios."""
-    seconds = {name: [] for name in sessions}
-    for _ in range(rounds):
-        for name, session in sessions.items():
-            session(batches[0])  # The other files have emptied the caches.
-            started = time.perf_counter()
-            for batch in batches:
-                session(batch)
-            seconds[name].append(time.perf_counter() - started)
-    return {name: np.median(np.divide(seconds[OPTIMUM_FP32], times)) for name, times in seconds.items()}
-
-
-def like_ours(session):
-    """The peers' embedding files leave the pooling to the caller. It is not timed."""
-
-    def run(inputs):
-        outputs = session(inputs)
-        if "last_hidden_state" in outputs and "sentence_embedding" not in outputs:
-            pooled = (outputs["last_hidden_state"] * inputs["attention_mask"][..., None]).sum(axis=1)
-            outputs["sentence_embedding"] = pooled / np.linalg.norm(pooled, axis=1, keepdims=True)
-        return outputs
-
-    return run
-
-
-def compare(files, steps, model):
+def judged(file, steps):
+    """By our gate. A file that misses on single rows is spared the batches and the long inputs."""
     cases, measure = steps.exported.cases("model"), steps.exported.pipeline.measures["model"]
-    sessions = {
-        name: Session(file, MACHINE.threads) for name, file in files.items() if isinstance(file, Path)
-    }
-    speeds = [
-        time_in_turns(
-            sessions,
-            [read_case(cases.paths("typical")[0]).inputs],
-            40 if model.task != MODELS["wav2vec2"].task else 12,
-        )
-    ]
+    model = file.runtime(MACHINE.threads).open(file.path)
+    model = file.adapter.completing(model, 1) if file.adapter else model
+    for some in (RowsAlone(cases.folder), cases):
+        found = judge(model, some, measure, Budget(measure.limits, {}))
+        if found.reason:
+            break
+    file.fidelity, file.miss = "".join(map(wording.measured, found.figures[:1])), found.reason
+    return file
+
+
+def uncalibrated_files(model, steps, folder, work):
+    """The files that no slice has a say in. A tool that fails is reported, and left out."""
+    checkpoint, plain = download(model.repo), shutil.copy(steps.optimized.plain("model"), folder)
+    made = optimum_files(checkpoint, model.task, folder / "optimum", work / "optimum")
     if model.is_text:
-        speeds.append(time_in_turns(sessions, file_order_batches(steps), 3))
-    print(f"| File | One input | {'Batches of 16 | ' * model.is_text}Size | Against PyTorch | On labels |")
-    print("| --- " * (5 + model.is_text) + "|")
-    for name, file in files.items():
-        if name not in sessions:
-            print(f"| {name} | {file} |")
+        made |= olive_files(checkpoint, model.task, folder / "olive", work / "olive")
+    if model.published:
+        made |= published_files(model.published)
+    files = [File(FP32, Path(plain)), File("OpenVINO fp32", Path(plain), OpenVino)]
+    output = steps.exported.pipeline.measures["model"].output
+    for name, path in made.items():
+        if not isinstance(path, Path):
+            print(f"{model.repo}, {name}: {path}", flush=True)
             continue
-        cells = [f"{speed[name]:.2f}" for speed in speeds]
-        cells.append(f"{sum(part.stat().st_size for part in file.parent.glob(f'{file.name}*')) / 1e6:.0f} MB")
-        if name != OPTIMUM_FP32:
-            finding = judge(like_ours(sessions[name]), cases, measure, Budget(measure.limits, {}))
-            shown = [
-                *finding.figures[:1],
-                *(figure for figure in finding.figures if figure.reference is not None),
-            ]
-            cells += [f"{figure.name} {wording.measured(figure)}" for figure in shown] or [finding.reason]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        adapter = Adapter.between(ir.load(path), path, ir.load(plain), folder / f"{name}.rest.onnx", output)
+        file = File(name, path, adapter=adapter)
+        files.append(file if name.endswith("fp32") else judged(file, steps))
+    return files
+
+
+def build(model, data, work, with_uncalibrated):
+    folder = data.parent
+    os.environ["ONNXSHIP_HOME"] = str(folder / "home")
+    steps = Steps.of(model.repo, data=data, search_seconds=SEARCH_SECONDS, **model.options)
+    int8, files = steps.verdict("int8"), []
+    if with_uncalibrated:
+        files += uncalibrated_files(model, steps, folder, work)
+    files.append(judged(File("OpenVINO NNCF int8", nncf_file(steps, folder, work), OpenVino), steps))
+    if int8.released:
+        path = Path(shutil.copy(steps.verified.folder / int8.file, folder))
+        files.append(File(OURS, path, fidelity=wording.measured(int8.figures[0])))
+    (folder / "built.pickle").write_bytes(pickle.dumps((files, shapes(steps), int8)))
+    shutil.rmtree(folder / "home")
+
+
+def speeds_over_fp32(files, batches):
+    """The first file is our fp32 one."""
+    models = [file.open() for file in files]
+    speeds = {}
+    for shape, own in batches.items():
+        first = seconds_in_turns(models, own, 1)
+        rounds = int(np.clip(SECONDS_A_SHAPE / first.sum(), FEWEST_ROUNDS, MOST_ROUNDS))
+        seconds = np.concatenate([first, seconds_in_turns(models, own, rounds - 1)])
+        speeds[shape] = np.median(seconds[:, :1] / seconds, axis=0)
+    return np.stack(list(speeds.values()), axis=1)
+
+
+def print_row(*cells):
+    print(f"| {' | '.join(it if isinstance(it, str) else f'{it:.2f}' for it in cells)} |", flush=True)
+
+
+def report(model, folders):
+    built = [pickle.loads((folder / "built.pickle").read_bytes()) for folder in folders]
+    files, batches = [file for own, _, _ in built for file in own], built[0][1]
+    speeds = speeds_over_fp32(files, batches)
+    print(f"\n### {model.repo}\n")
+    print_row("File", *batches, "Within the budget", "Against PyTorch")
+    print_row(*["---"] * (len(batches) + 3))
+    medians, sound = {}, []
+    for name in dict.fromkeys(file.name for file in files):
+        own = [file for file in files if file.name == name]
+        measured = [speed for file, speed in zip(files, speeds, strict=True) if file.name == name]
+        # Where a slice gets no int8 file, its user has the fp32 one.
+        measured += [speeds[0]] * (len(folders) - len(own)) * (name == OURS)
+        medians[name], passes = np.median(measured, axis=0), sum(not file.miss for file in own)
+        sound += [name] * bool(passes)
+        print_row(name, *medians[name], f"{passes} of {len(measured)}", "; ".join(it.fidelity for it in own))
+    ours = medians.get(OURS, medians[FP32])
+    for title, names in (("the fastest peer within the budget", sound), ("the fastest peer", medians)):
+        fastest = np.max([medians[name] for name in names if name not in (FP32, OURS)], axis=0)
+        print_row(f"Ours over {title}", *ours / fastest, "", "")
+
+    print(*(f"\n{file.name} misses: {file.miss}" for file in files if file.miss), sep="")
+    print(*(verdict.reason or describe_recipe(verdict.recipe) for _, _, verdict in built), sep="\n")
+    profiled = next((file for file in files if file.name == OURS), files[0])
+    for shape, own in batches.items():
+        shares = operator_shares(profiled.path, own[0], MACHINE.threads)
+        print(f"{shape}:", ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share > 0.01))
 
 
 def main():
-    arguments = parse_arguments(__doc__, MODELS)
-    print(f"{MACHINE.cpu} ({', '.join(MACHINE.features)}), {MACHINE.threads} threads")
-    with prefect_server():
-        for name in arguments.models:
-            model, folder = MODELS[name], arguments.work / "peers" / name
-            checkpoint, data = download(model.repo), arguments.data / model.data
-            files = peers(model, checkpoint, folder, arguments.work)
-            shutil.rmtree(folder / "home", ignore_errors=True)
-            os.environ["ONNXSHIP_HOME"] = str(folder / "home")
-            int8, seconds = ours(checkpoint, data, folder / "int8")
-            files["onnxship int8"] = (
-                folder / "int8" / int8.file if int8.released else f"left out: {int8.reason}"
-            )
-            if model.q4:
-                try:
-                    files["onnxship q4"] = (
-                        folder / "q4" / ours(checkpoint, data, folder / "q4", variants="q4")[0].file
-                    )
-                except RuntimeError as error:
-                    files["onnxship q4"] = f"left out: {str(error).partition('refused')[2].splitlines()[0]}"
-            print(f"\n### {model.repo}\n")
-            compare(files, Steps.of(checkpoint, data=data, max_samples=ROWS), model)
-            search = int8.recipe.search
-            print(f"\n{describe_recipe(int8.recipe)} Passes: {search.pass_speedups}.")
-            print(f"The run took {seconds:.0f} s, and its search {search.seconds:.0f} s.")
-            if model.is_text:
-                cli = optimum_cli(arguments.work / "optimum")
-                theirs = optimum_export_and_quantize(cli, checkpoint, folder / "timed", model.task)[0]
-                print(f"That is {seconds / theirs:.1f} times Optimum's export plus quantize.")
+    arguments, folders = parse_arguments(__doc__, MODELS, keeps_files=True), {}
+    for name in arguments.models:
+        model, home = MODELS[name], arguments.work / "peers" / name
+        for number, data in enumerate(thirds(arguments.data / model.data, model.rows, home)):
+            folders.setdefault(name, []).append(data.parent)
+            if not (data.parent / "built.pickle").exists():
+                build(model, data, arguments.work, with_uncalibrated=number == 0)
+    if not arguments.build_only:
+        print(f"{MACHINE.cpu} ({', '.join(MACHINE.features)}), {MACHINE.threads} threads")
+        for name, own in folders.items():
+            report(MODELS[name], own)
 
 
 if __name__ == "__main__":

@@ -7,12 +7,12 @@ import json
 import os
 import pickle
 import shutil
-import time
 from dataclasses import dataclass, field
 from statistics import geometric_mean, median
 
 import numpy as np
 from measuring import DISTILBERT, parse_arguments
+from turns import seconds_in_turns
 
 from onnxship.core.machine import describe_machine
 from onnxship.gate import wording
@@ -68,13 +68,7 @@ def build(model, rows, folder):
 def speeds_over_fp32(files, fp32, pipeline, inputs):
     """For each file and input, the median of the rounds' ratios. All take turns on the same inputs."""
     models = [pipeline.timed_alone("model", Session(file, MACHINE.threads)) for file in (fp32, *files)]
-    seconds = np.empty((ROUNDS, len(models), len(inputs)))
-    for place in np.ndindex(seconds.shape):
-        model, given = models[place[1]], inputs[place[2]]
-        model(given)  # The other files have emptied the caches.
-        started = time.perf_counter()
-        model(given)
-        seconds[place] = time.perf_counter() - started
+    seconds = np.stack([seconds_in_turns(models, [given], ROUNDS) for given in inputs], axis=2)
     return np.median(seconds[:, :1] / seconds[:, 1:], axis=0)
 
 
@@ -105,13 +99,15 @@ def report(model, folders):
 
 
 def main():
-    arguments, folders = parse_arguments(__doc__, MODELS), {}
+    arguments, folders = parse_arguments(__doc__, MODELS, keeps_files=True), {}
     for name in arguments.models:
         lines = (arguments.data / MODELS[name].data).read_text().splitlines()
         for title, rows in slices(MODELS[name], lines):
             folders.setdefault(name, []).append(folder := arguments.work / "slices" / name / title)
             if not (folder / "built.pickle").exists():
                 build(MODELS[name], rows, folder)
+    if arguments.build_only:
+        return
     print(f"{MACHINE.cpu} ({', '.join(MACHINE.features)}), {MACHINE.threads} threads")
     for name, own in folders.items():
         report(MODELS[name], own)

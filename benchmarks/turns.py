@@ -1,0 +1,62 @@
+"""Timing files in turn on the same inputs, and seeing where one spends its time."""
+
+import json
+import time
+from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnxruntime
+
+from onnxship.gate.cases import read_case
+from onnxship.pipelines.base.hub_task import Sample
+from onnxship.pipelines.base.text import Text
+from support.steps import task_of
+
+SINGLE_SENTENCES, BATCH = 4, 16
+PRODUCTS = ("MatMul", "Gemm", "Conv")
+"""Words in the names of the operators that multiply with weights."""
+
+
+def shapes(steps, lengths=(128, 512)):
+    """The inputs to time, by the name of their shape. The texts are the first of the data."""
+    task = task_of(steps.checkpoint.folder, steps.settings)
+    if task.modality != "text":
+        return {"One input": [read_case(steps.exported.cases("model").paths("typical")[0]).inputs]}
+    lines = steps.settings.data.read_text().splitlines()[:BATCH]
+    texts = [Sample(Text(json.loads(line)["text"]), "") for line in lines]
+    return {
+        **{f"1 x {it}": [task.encode([task.of_length(texts, it)]).tensors] for it in lengths},
+        "One sentence": [task.encode([text]).tensors for text in texts[:SINGLE_SENTENCES]],
+        f"{BATCH} sentences": [task.encode(texts).tensors],
+    }
+
+
+def seconds_in_turns(models, batches, rounds):
+    """The seconds that each model takes for all of `batches`: a row for each round."""
+    seconds = np.empty((rounds, len(models)))
+    for turn, number in np.ndindex(seconds.shape):
+        models[number](batches[0])  # The other files have emptied the caches.
+        started = time.perf_counter()
+        for batch in batches:
+            models[number](batch)
+        seconds[turn, number] = time.perf_counter() - started
+    return seconds
+
+
+def operator_shares(file, inputs, threads, runs=5):
+    """Each operator's share of the time in ONNX Runtime, the largest first. All products count as one."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.enable_profiling = threads, True
+    with TemporaryDirectory() as scratch:
+        options.profile_file_prefix = f"{scratch}/profile"
+        session = onnxruntime.InferenceSession(file, options)
+        for _ in range(1 + runs):
+            session.run(None, {it.name: inputs[it.name] for it in session.get_inputs()})
+        events = json.loads(Path(session.end_profiling()).read_text())
+    kernels, spent = [event for event in events if event["name"].endswith("kernel_time")], Counter()
+    for event in kernels[len(kernels) // (1 + runs) :]:  # The first run allocates its memory.
+        name = event["args"]["op_name"]
+        spent["products" if any(word in name for word in PRODUCTS) else name] += event["dur"]
+    return {name: microseconds / spent.total() for name, microseconds in spent.most_common()}
