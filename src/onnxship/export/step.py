@@ -14,6 +14,7 @@ from onnxship.core.machine import thread_count
 from onnxship.core.manifest import Evidence
 from onnxship.core.store import run_step
 from onnxship.export.record import Export, ExportedGraph, ExportSettings
+from onnxship.export.room import check_room
 from onnxship.export.subjects import subject_of
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.settings import Settings
@@ -29,6 +30,8 @@ def export(checkpoint: Checkpoint, settings: Settings) -> Export:
 
 
 def _export(folder: Path, checkpoint: Checkpoint, settings: ExportSettings) -> Export:
+    if checkpoint.kind == "pretrained":
+        check_room(checkpoint)
     progress.report("loading the model")
     import torch
 

@@ -1,0 +1,44 @@
+import shutil
+
+import psutil
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from onnxship.core.errors import OutsideFault
+from onnxship.export import room
+from support.steps import Steps
+
+
+@pytest.fixture
+def halved(copy_of):
+    """A checkpoint in bf16, and the bytes that it has in fp32."""
+    path = copy_of("classifier") / "model.safetensors"
+    weights = {name: tensor.to(torch.bfloat16) for name, tensor in load_file(path).items()}
+    save_file(weights, path, {"format": "pt"})
+    return Steps.of(path.parent), 4 * sum(tensor.numel() for tensor in weights.values())
+
+
+def test_a_model_beyond_the_containers_memory_is_refused_with_the_amount(halved, tmp_path, monkeypatch):
+    steps, size = halved
+    monkeypatch.setattr(room, "CONTAINER_LIMIT", limit := tmp_path / "memory.max")
+    monkeypatch.setattr(psutil, "swap_memory", lambda real=psutil.swap_memory: real()._replace(total=0))
+    for enough in ("max\n", f"{2 * size}\n"):
+        limit.write_text(enough)
+        room.check_room(steps.checkpoint)
+
+    limit.write_text(f"{2 * size - 1}\n")
+    with pytest.raises(OutsideFault, match=f"needs at least {2 * size / 1e9:.3g} GB of memory"):
+        steps.exported  # noqa: B018
+
+
+def test_a_full_disk_refuses_a_new_export_and_not_one_that_is_stored(halved, tiny, monkeypatch):
+    steps, size = halved
+    stored = Steps.of(tiny("classifier")).exported
+    monkeypatch.setattr(
+        shutil, "disk_usage", lambda path, real=shutil.disk_usage: real(path)._replace(free=size)
+    )
+
+    with pytest.raises(OutsideFault, match=f"needs at least {4 * size / 1e9:.3g} GB in .* ONNXSHIP_HOME"):
+        steps.exported  # noqa: B018
+    assert Steps.of(tiny("classifier")).exported.digest == stored.digest
