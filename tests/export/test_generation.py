@@ -11,6 +11,7 @@ from onnxship.data import builtin
 from onnxship.gate.cases import read_case
 from onnxship.gate.judge import judge
 from onnxship.pipelines.generation.decoding import Stream, context_of
+from onnxship.pipelines.generation.rules import Rules
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
 from onnxship.runtimes.fit import misfit
 from onnxship.runtimes.onnx_runtime import Session
@@ -98,6 +99,37 @@ def test_a_padded_batch_generates_what_transformers_does(kind, auto, side, steps
     given = generated(steps_of(kind), {name: tensor.numpy() for name, tensor in batch.items()}, 12)
 
     assert given.tolist() == expected[:, -12:].tolist() and len(np.unique(given)) > 2
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"repetition_penalty": 3.0, "min_length": 12},
+        {"no_repeat_ngram_size": 2, "min_new_tokens": 9, "min_length": 30},
+        {"no_repeat_ngram_size": 1},
+    ],
+    ids=["penalty", "pairs", "tokens"],
+)
+def test_the_gate_and_the_card_follow_the_generation_config(rules, steps_of, tiny):
+    """The end token and the bad words are ones that the model would otherwise write early."""
+    steps, model = (
+        steps_of("translator"),
+        transformers.AutoModelForSeq2SeqLM.from_pretrained(tiny("translator")),
+    )
+    batch = checkpoints.tokenizer()(TEXTS, padding=True, return_token_type_ids=False, return_tensors="pt")
+    free = model.generate(**batch, max_new_tokens=12, do_sample=False)
+    model.generation_config.update(
+        eos_token_id=int(free[0, 3]), bad_words_ids=[free[1, :2].tolist()], **rules
+    )
+    expected = model.generate(**batch, max_new_tokens=12, do_sample=False)
+    own = Rules.of(model.generation_config)
+    steps.exported.pipeline.decoding.rules = steps.exported.usage.rules = own
+
+    given = generated(steps, {name: tensor.numpy() for name, tensor in batch.items()}, expected.shape[1] - 1)
+
+    real = expected[:, 1:].numpy() != model.config.pad_token_id
+    assert given[real].tolist() == expected[:, 1:][real].tolist() and expected.tolist() != free.tolist()
+    assert_card_generates_as(model, steps)
 
 
 def test_the_gate_goes_past_the_window_and_keeps_no_whole_logits(steps_of):

@@ -99,11 +99,11 @@ def test_a_decoder_is_not_shipped_as_an_encoder_decoder(tiny):
         task_of(tiny("translator")).inspect(decoder)
 
 
-def test_a_cache_that_is_not_keys_and_values_is_refused(tmp_path):
-    sizes = {"vocab_size": len(checkpoints.VOCABULARY), "hidden_size": 16, "num_hidden_layers": 1}
-    transformers.MambaForCausalLM(transformers.MambaConfig(**sizes)).save_pretrained(tmp_path)
+def test_a_cache_of_the_models_own_kind_is_refused(tmp_path):
+    sizes = {"vocab_size": len(checkpoints.VOCABULARY), "hidden_size": 16, "num_hidden_layers": 2}
+    transformers.RwkvForCausalLM(transformers.RwkvConfig(**sizes)).save_pretrained(tmp_path)
     checkpoints.tokenizer().save_pretrained(tmp_path)
-    with pytest.raises(BadInput, match="cache of MambaForCausalLM is not keys and values"):
+    with pytest.raises(BadInput, match="cache of RwkvForCausalLM is neither keys and values"):
         Steps.of(tmp_path).exported  # noqa: B018
 
 

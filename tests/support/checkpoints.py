@@ -326,6 +326,29 @@ def windowed_writer(folder):
     save_text(hf.MistralForCausalLM(config), folder, chat_template="{{ messages[0].content }}")
 
 
+DELTA_RULE = {"layer_types": ["linear_attention", "full_attention"], "head_dim": 16}
+DELTA_RULE |= {"linear_key_head_dim": 8, "linear_value_head_dim": 12}
+DELTA_RULE |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+MAMBA_HEADS = {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_head": 8, "mamba_n_groups": 2}
+WITH_STATES = {
+    "mamba": {"state_size": 8, "tie_word_embeddings": False},
+    "mamba2": {"state_size": 8, "num_heads": 4, "head_dim": 16, "n_groups": 2, "chunk_size": 8},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "falcon_h1": MAMBA_HEADS | {"mamba_d_state": 6, "mamba_chunk_size": 8},
+    "qwen3_next": DELTA_RULE | EXPERTS | {"shared_expert_intermediate_size": 16},
+    "qwen3_5_text": DELTA_RULE,
+}
+
+
+def with_states(kind, folder):
+    """A decoder with a convolution or a recurrence in place of attention, or beside it."""
+    sizes = SMALL | {"num_hidden_layers": 2, "num_key_value_heads": 1, "max_position_embeddings": 64}
+    config = hf.AutoConfig.for_model(kind, vocab_size=len(VOCABULARY), **sizes | ENDS | WITH_STATES[kind])
+    save_text(model := hf.AutoModelForCausalLM.from_config(config), folder)
+    return model
+
+
 def translator(folder):
     sizes = {"d_model": 32, "d_kv": 16, "d_ff": 64, "num_layers": 1, "num_heads": 2, "n_positions": 64}
     config = hf.T5Config(vocab_size=len(VOCABULARY), decoder_start_token_id=0, **sizes, **ENDS)

@@ -1,4 +1,4 @@
-"""Arrays, the things that answer them, and the names that transformers.js gives a KV cache's tensors."""
+"""Arrays, the things that answer them, and the names that transformers.js gives a cache's tensors."""
 
 import re
 from collections.abc import Callable
@@ -19,6 +19,12 @@ Models = Callable[[str], Model]
 
 
 @cache
+def present_of(past: str) -> str:
+    """The output that is this input's next value: `present.0.key`, or for a state `present_conv.0`."""
+    return re.sub(f"^({PAST}|past)", PRESENT, past)
+
+
+@cache
 def is_encoder_cache(name: str | None) -> bool:
     """Whether a tensor holds keys or values of the encoder's states."""
-    return bool(re.fullmatch(rf"(({PAST}|{PRESENT})\.)?\d+\.encoder\.(key|value)", name or ""))
+    return bool(re.fullmatch(rf"({PAST}|{PRESENT})\.\d+\.encoder\.(key|value)", name or ""))

@@ -10,6 +10,7 @@ from onnxship.core.store import Entry
 from onnxship.core.subclasses import AnySubclass
 from onnxship.gate.cases import Cases
 from onnxship.pipelines.base.hub_task import TaskSettings
+from onnxship.pipelines.generation.rules import Rules
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.settings.records import UserFiles
 
@@ -28,6 +29,7 @@ class Usage(BaseModel):
     generates: bool = False
     prompt: list[int] = []
     """What the decoder behind an encoder starts from."""
+    rules: Rules = Rules()
 
 
 class ExportedGraph(BaseModel):

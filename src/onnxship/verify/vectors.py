@@ -4,6 +4,7 @@ Released files must open for ever: add fields with defaults, and never rename or
 """
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -15,7 +16,7 @@ from pydantic import BaseModel
 from onnxship.core.errors import first_line
 from onnxship.core.machine import thread_count
 from onnxship.core.manifest import VECTORS, Verdict
-from onnxship.core.tensors import PAST, PRESENT, Array, Model, Tensors
+from onnxship.core.tensors import Array, Model, Tensors, present_of
 from onnxship.core.variants import VARIANTS
 from onnxship.gate.cases import Case, Cases, read_case
 from onnxship.gate.distance import masked_positions
@@ -37,10 +38,17 @@ class Values(BaseModel):
     every: int = 1
     """Of a large output, only every so many values are kept, from the first on."""
     values: list[bool | int | float | None]
-    """In row-major order. None stands where an output is padding or masked."""
+    """In row-major order. None stands where an output is padding or masked.
+
+    A decoder's state starts as zeros, and has no values here.
+    """
 
     def as_input(self) -> Array:
-        return np.array(self.values, self.dtype).reshape(self.shape)
+        return (
+            np.array(self.values, self.dtype).reshape(self.shape)
+            if self.values
+            else np.zeros(self.shape, self.dtype)
+        )
 
     def paired_with(self, output: Array) -> Array:
         """These values in one row, and `output`'s at the same places in another. NaN for another shape."""
@@ -133,8 +141,8 @@ def replay(model: Model, vector: Vector) -> Iterator[tuple[str, Values, Array]]:
         outputs = model(inputs)
         yield from ((name, expected, outputs[name]) for name, expected in step.expected.items())
         # What is cached of an encoder comes with the first step, and is empty after it.
-        cached = (name for name in outputs if name.startswith(PRESENT) and outputs[name].size)
-        inputs |= {name.replace(PRESENT, PAST): outputs[name] for name in cached}
+        cached = {name: outputs.get(present_of(name)) for name in inputs if name.startswith("past_")}
+        inputs |= {name: array for name, array in cached.items() if array is not None and array.size}
 
 
 def _distances(model: Model, vectors: list[Vector]) -> Distances:
@@ -175,7 +183,7 @@ def _fits_json(case: Case) -> bool:
 
 def vector_of(graph: str, case: Case) -> Vector:
     inputs = {
-        name: Values(dtype=array.dtype.name, shape=array.shape, values=_listed(array))
+        name: Values(dtype=array.dtype.name, shape=array.shape, values=_listed(name, array))
         for name, array in case.inputs.items()
     }
     expected = {}
@@ -188,8 +196,10 @@ def vector_of(graph: str, case: Case) -> Vector:
     return Vector(graph=graph, raw=case.header.raw, inputs=inputs, expected=expected)
 
 
-def _listed(array: Array) -> list[float]:
+def _listed(name: str, array: Array) -> list[float]:
     """A float is written with the fewest digits that give it back in its own type."""
+    if re.fullmatch(r"past_(conv|ssm|recurrent)[.\d]+", name) and not array.any():
+        return []
     if array.dtype.kind == "f":
         return [float(str(value)) for value in array.ravel()]
     return array.ravel().tolist()

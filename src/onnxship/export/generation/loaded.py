@@ -4,17 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from onnxship.core.tensors import PAST, PRESENT, Model, Tensors
-from onnxship.export.generation.modules import Decoder, Encoder, NativeStream, cache_layout, takes, window_of
+from onnxship.core.tensors import Model, Tensors, present_of
+from onnxship.export.generation.cache import CacheLayout
+from onnxship.export.generation.modules import Decoder, Encoder, NativeStream, takes
 from onnxship.export.loading import load_model, trusted_outputs
 from onnxship.export.network import answer
 from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.generation.decoding import Decoding, context_in, context_of
+from onnxship.pipelines.generation.rules import Rules
 from onnxship.pipelines.selection import Selection
 
 
 class GeneratingModel:
-    """The layout of its KV cache is learnt from one small batch, so that no architecture needs a table."""
+    """The layout of its cache is learnt from one small batch, so that no architecture needs a table."""
 
     def __init__(self, task: Generative[Any], selection: Selection | None = None) -> None:
         """Without a `selection` the model is only to be timed, and its weights are not checked again."""
@@ -33,18 +35,16 @@ class GeneratingModel:
 
         stream = NativeStream(model, self.context)
         stream(tokens, tokens)
-        name, settings = task.settings.name, model.generation_config
+        layout, name = CacheLayout(stream.cache, model), task.settings.name
         self.decoding = Decoding(
             encoder=f"encoder_{name}" if has_encoder else None,
             decoder=f"decoder_{name}_merged" if has_encoder else name,
-            cache=cache_layout(stream.cache, type(model).__name__),
-            ends=np.ravel([] if settings.eos_token_id is None else settings.eos_token_id).tolist(),
-            suppressed=settings.suppress_tokens or [],
-            suppressed_first=settings.begin_suppress_tokens or [],
+            cache=layout.shapes,
+            rules=Rules.of(model.generation_config),
         )
-        task.attention_window = window_of(stream.cache)
-        self.decoder = Decoder(model, list(self.decoding.cache))
-        self.presents = [f"{PRESENT}.{name}" for name in self.decoding.cache]
+        task.attention_window = layout.window
+        self.decoder = Decoder(model, layout)
+        self.presents = list(map(present_of, layout.shapes))
 
     def encode(self, source: Tensors) -> Tensors:
         assert self.encoder
@@ -54,7 +54,7 @@ class GeneratingModel:
         return answer(self.decoder, self.decoder_inputs(inputs), ["logits", *self.presents])
 
     def with_own_cache(self, name: str) -> Model:
-        """For timing: the original model behind the graph's interface, with the KV cache that it makes."""
+        """For timing: the original model behind the graph's interface, with the cache that it makes."""
         if name != self.decoding.decoder:
             return self.encode
         stream = NativeStream(self.model, {})
@@ -64,7 +64,7 @@ class GeneratingModel:
             tokens, mask = inputs["input_ids"], inputs["attention_mask"]
             if tokens.shape == mask.shape:
                 stream = NativeStream(self.model, context_in(inputs))
-            unchanged = {f"{PRESENT}.{name}": inputs[f"{PAST}.{name}"] for name in self.decoding.cache}
+            unchanged = {present_of(name): inputs[name] for name in self.decoding.cache}
             return {"logits": stream(tokens, mask[:, -tokens.shape[1] :]), **unchanged}
 
         return step
@@ -72,9 +72,5 @@ class GeneratingModel:
     def decoder_inputs(self, inputs: Tensors) -> Tensors:
         """The inputs that the decoder graph has, in its order."""
         own = ["attention_mask", "position_ids"] if takes(self.model, "position_ids") else ["attention_mask"]
-        names = [
-            "input_ids",
-            *(self.context if self.encoder else own),
-            *(f"{PAST}.{name}" for name in self.decoding.cache),
-        ]
+        names = ["input_ids", *(self.context if self.encoder else own), *self.decoding.cache]
         return {name: inputs[name] for name in names}

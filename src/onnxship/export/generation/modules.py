@@ -1,27 +1,21 @@
 """A transformers model that generates, as modules whose cache is plain tensors."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers.cache_utils import (
-    Cache,
-    DynamicCache,
-    DynamicLayer,
-    DynamicSlidingWindowLayer,
-    EncoderDecoderCache,
-)
+from transformers.cache_utils import Cache, DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from onnxship.core import progress
-from onnxship.core.errors import BadInput
-from onnxship.core.tensors import PAST, PRESENT, Array
+from onnxship.core.tensors import PAST, Array, is_encoder_cache, present_of
+from onnxship.export.generation.cache import CacheLayout, attends
+from onnxship.export.generation.recurrences import as_scans
 from onnxship.pipelines.generation.decoding import positions
-
-PARTS = ("key", "value")
 
 
 class Encoder(nn.Module):
@@ -36,38 +30,41 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
-    """One graph for the prompt and for every later step: the first call has a past of length zero.
+    """One graph for the prompt and for every later step: the first call has an empty cache."""
 
-    Every layer keeps its whole past, and a window is left to the mask.
-    """
-
-    def __init__(self, model: Any, cache: Sequence[str]) -> None:
+    def __init__(self, model: Any, layout: CacheLayout) -> None:
         super().__init__()
-        self.module, self.cache = model, cache
+        self.module, self._layout = model, layout
 
     def forward(self, input_ids: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
-        if not self.module.config.is_encoder_decoder:
-            cache = _cache_of(self._past(inputs, ""))
-            given = {name: inputs[name] for name in ("attention_mask", "position_ids") if name in inputs}
-            logits = call(self.module, cache, input_ids=input_ids, **given).logits
-            return {"logits": logits, **_present(cache, "")}
-        states, earlier = inputs["encoder_hidden_states"], self._past(inputs, "encoder.")
-        new = self._projected(input_ids, states, earlier[0][0].shape[2])
-        joined = [
-            tuple(torch.cat(pair, dim=2) for pair in zip(old, added, strict=True))
-            for old, added in zip(earlier, new, strict=True)
-        ]
-        own = _cache_of(self._past(inputs, "decoder."))
+        step = self._behind_encoder if self.module.config.is_encoder_decoder else self._alone
+        with as_scans(self.module) if torch.compiler.is_exporting() else nullcontext():
+            logits, cached = step(input_ids, inputs)
+        return {"logits": logits} | {present_of(name): tensor for name, tensor in cached.items()}
+
+    def _alone(self, input_ids: Tensor, inputs: Mapping[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+        cache = self._layout.cache_of(inputs)
+        given = {name: inputs[name] for name in ("attention_mask", "position_ids") if name in inputs}
+        return call(self.module, cache, input_ids=input_ids, **given).logits, self._layout.tensors_of(cache)
+
+    def _behind_encoder(
+        self, input_ids: Tensor, inputs: Mapping[str, Tensor]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        states, layout = inputs["encoder_hidden_states"], self._layout
+        known = inputs[next(filter(is_encoder_cache, layout.shapes))].shape[2]
+        new = self._projected(input_ids, states, known)
+        joined = {name: torch.cat([inputs[name], added], dim=2) for name, added in new.items()}
+        own = layout.cache_of(inputs, "decoder.")
         logits = call(
             self.module,
-            EncoderDecoderCache(own, _cache_of(joined)),
+            EncoderDecoderCache(own, layout.cache_of(joined, "encoder.")),
             decoder_input_ids=input_ids,
             encoder_outputs=BaseModelOutput(last_hidden_state=states),
             attention_mask=inputs.get("encoder_attention_mask"),
         ).logits
-        return {"logits": logits, **_present(own, "decoder."), **_present(_cache_of(new), "encoder.")}
+        return logits, layout.tensors_of(own, "decoder.") | new
 
-    def _projected(self, input_ids: Tensor, states: Tensor, known: int) -> list[tuple[Tensor, ...]]:
+    def _projected(self, input_ids: Tensor, states: Tensor, known: int) -> dict[str, Tensor]:
         """The keys and values of the encoder's states after the `known` ones: all at first, and then none.
 
         Only those are kept of this call, so the exporter drops the rest of it. One state more than needed
@@ -81,11 +78,7 @@ class Decoder(nn.Module):
             decoder_input_ids=input_ids,
             encoder_outputs=unknown,
         )
-        return [(layer.keys[:, :, 1:], layer.values[:, :, 1:]) for layer in cross.layers]
-
-    def _past(self, inputs: Mapping[str, Tensor], side: str) -> list[tuple[Tensor, ...]]:
-        layers = len({name.partition(".")[0] for name in self.cache})
-        return [tuple(inputs[f"{PAST}.{layer}.{side}{part}"] for part in PARTS) for layer in range(layers)]
+        return {name: it[:, :, 1:] for name, it in self._layout.tensors_of(cross, "encoder.").items()}
 
 
 class NativeStream:
@@ -115,57 +108,11 @@ class NativeStream:
         return outputs.logits.numpy()
 
 
-def cache_layout(cache: Any, architecture: str) -> dict[str, tuple[int, int]]:
-    """The heads and width of each tensor in a cache that the model has filled."""
-    sides = {"": cache}
-    if isinstance(cache, EncoderDecoderCache):
-        sides = {"decoder.": cache.self_attention_cache, "encoder.": cache.cross_attention_cache}
-    layers = [layer for side in sides.values() for layer in getattr(side, "layers", ())]
-    others = {
-        type(layer).__name__
-        for layer in layers
-        if type(layer) not in (DynamicLayer, DynamicSlidingWindowLayer)
-    }
-    if others or not layers or any(layer.keys is None or layer.keys.ndim != 4 for layer in layers):
-        kind = ", ".join(sorted(others)) or (type(cache).__name__ if cache is not None else "none")
-        raise BadInput(
-            f"The cache of {architecture} is not keys and values for each layer (it is {kind}), so it "
-            "cannot be exported, and without it the file would not be what its name promises. "
-            "Export the step that you need with --factory."
-        )
-    found = {name: tensor for side, own in sides.items() for name, tensor in _present(own, side).items()}
-    ordered = sorted(found, key=lambda name: int(name.split(".")[1]))
-    return {
-        name.removeprefix(f"{PRESENT}."): (found[name].shape[1], found[name].shape[3]) for name in ordered
-    }
-
-
-def window_of(cache: Any) -> int:
-    """The widest attention window, or 0."""
-    layers = getattr(cache, "self_attention_cache", cache).layers
-    return max(getattr(layer, "sliding_window", 0) for layer in layers)
-
-
 def takes(model: Any, argument: str) -> bool:
     return argument in inspect.signature(model.forward).parameters
 
 
 def call(model: Any, cache: Any, **inputs: Any) -> Any:
+    if cache is not None and not attends(cache):
+        inputs["attention_mask"] = inputs["attention_mask"][:, -inputs["input_ids"].shape[1] :]
     return model(**inputs, **{"cache" if takes(model, "cache") else PAST: cache}, use_cache=True)
-
-
-def _cache_of(past: Sequence[Sequence[Tensor]]) -> Any:
-    cache = DynamicCache()
-    for keys, values in past:
-        cache.layers.append(layer := DynamicLayer())
-        layer.lazy_initialization(keys, values)
-        layer.keys, layer.values = keys, values
-    return cache
-
-
-def _present(cache: Any, side: str) -> dict[str, Tensor]:
-    return {
-        f"{PRESENT}.{number}.{side}{part}": tensor
-        for number, layer in enumerate(cache.layers)
-        for part, tensor in zip(PARTS, (layer.keys, layer.values), strict=True)
-    }

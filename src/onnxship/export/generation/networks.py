@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxship.core.tensors import PAST, PRESENT, Array, Tensors, is_encoder_cache
+from onnxship.core.tensors import PAST, Array, Tensors, is_encoder_cache, present_of
 from onnxship.export.axes import Axes, Shapes, infer_axes
 from onnxship.export.generation.batches import GeneratedBatches
 from onnxship.export.generation.loaded import GeneratingModel
@@ -111,7 +111,7 @@ def _vector_steps(
     def recorded(inputs: Tensors) -> Tensors:
         outputs, inputs = loaded.decode(inputs), loaded.decoder_inputs(inputs)
         step = replace(batch, inputs=inputs, answer={"logits": outputs["logits"]})
-        new = {name: array for name, array in inputs.items() if not name.startswith((PAST, "encoder_"))}
+        new = {name: array for name, array in inputs.items() if not name.startswith(("past_", "encoder_"))}
         steps.append(replace(step, group="vector-step", inputs=new) if steps else step)
         return outputs
 
@@ -123,12 +123,10 @@ def _vector_steps(
 def _decoder_example(loaded: GeneratingModel) -> Tensors:
     """Every length differs from the others, and is above 1, so that the tracer fixes none."""
     tokens, mask = np.ones((2, 3), np.int64), np.ones((2, 3 + TRACED_PAST), np.int64)
-    past = {
-        f"{PAST}.{name}": np.zeros(
-            (2, heads, TRACED_KNOWN_STATES if is_encoder_cache(name) else TRACED_PAST, width), np.float32
-        )
-        for name, (heads, width) in loaded.decoding.cache.items()
-    }
+    past = {}
+    for name, shape in loaded.decoding.cache.items():
+        length = TRACED_KNOWN_STATES if is_encoder_cache(name) else TRACED_PAST
+        past[name] = np.zeros((2, *(size or length for size in shape)), np.float32)
     own = {"input_ids": tokens, "attention_mask": mask, "position_ids": tokens.cumsum(axis=1)}
     return loaded.decoder_inputs(own | loaded.context | past)
 
@@ -140,10 +138,9 @@ def _decoder_axes(loaded: GeneratingModel) -> Axes:
     lengths |= dict.fromkeys(loaded.context, "encoder_sequence_length")
     axes = {name: {0: "batch_size", 1: length} for name, length in lengths.items()}
     for name in loaded.decoding.cache:
-        of_encoder = is_encoder_cache(name)
-        axes[f"{PAST}.{name}"] = {0: "batch_size", 2: "past_encoder_sequence_length" if of_encoder else past}
-        axes[f"{PRESENT}.{name}"] = {
-            0: "batch_size",
-            2: "new_encoder_sequence_length" if of_encoder else total,
-        }
+        axes[name], axes[present_of(name)] = {0: "batch_size"}, {0: "batch_size"}
+        if name.startswith(PAST):
+            of_encoder = is_encoder_cache(name)
+            axes[name][2] = "past_encoder_sequence_length" if of_encoder else past
+            axes[present_of(name)][2] = "new_encoder_sequence_length" if of_encoder else total
     return axes

@@ -19,6 +19,7 @@ from onnxship.export.record import Export, ExportSettings, Usage
 from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.generation.pipeline import GenerationPipeline
+from onnxship.pipelines.generation.rules import Rules
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.pipelines.registry import open_task
 from onnxship.pipelines.selection import Selection, select_samples
@@ -58,6 +59,7 @@ def exportable(
             show_answer=task.usage_output,
             generates=isinstance(task, Generative),
             prompt=list(task.example_prompt) if isinstance(task, Generative) else [],
+            rules=Rules.of(task.generation_config) if isinstance(task, Generative) else Rules(),
         )
     return Exportable(
         pipeline=pipeline,

@@ -6,7 +6,8 @@ from itertools import count, islice
 import numpy as np
 from pydantic import BaseModel
 
-from onnxship.core.tensors import PAST, PRESENT, Array, Model, Tensors, is_encoder_cache
+from onnxship.core.tensors import Array, Model, Tensors, is_encoder_cache, present_of
+from onnxship.pipelines.generation.rules import Rules
 
 Feed = Callable[[Array, Array], Array]
 """Takes the next tokens of a batch and their mask, and gives their logits."""
@@ -20,35 +21,34 @@ class Decoding(BaseModel):
 
     encoder: str | None
     decoder: str
-    cache: dict[str, tuple[int, int]]
-    """The heads and the width of each cached tensor, by what follows `past_key_values.` in its name."""
-    ends: list[int]
-    suppressed: list[int] = []
-    suppressed_first: list[int] = []
+    cache: dict[str, tuple[int, ...]]
+    """For each input that holds the past, its shape for one row before the first token."""
+    rules: Rules
+
+    @property
+    def ends(self) -> list[int]:
+        return self.rules.eos_token_id
 
     @property
     def graphs(self) -> list[str]:
         return [self.encoder, self.decoder] if self.encoder else [self.decoder]
 
     def empty_cache(self, batch: int) -> Tensors:
-        return {
-            f"{PAST}.{name}": np.zeros((batch, heads, 0, width), np.float32)
-            for name, (heads, width) in self.cache.items()
-        }
+        return {name: np.zeros((batch, *shape), np.float32) for name, shape in self.cache.items()}
 
     def greedy(self, feed: Feed, prompt: Array, mask: Array, ties: Array | None = None) -> Iterator[Array]:
         """The next token of each row, for ever. Where `ties` names a token that ties, it is taken."""
-        logits, banned = feed(prompt, mask)[:, -1].copy(), [*self.suppressed, *self.suppressed_first]
+        logits, rows = feed(prompt, mask)[:, -1].copy(), prompt.tolist()
         for step in count():
-            logits[:, banned] = -np.inf
+            for scores, row in zip(logits, rows, strict=True):
+                self.rules.apply(scores, row, step)
             tokens = logits.argmax(axis=-1)
             if ties is not None and step < ties.shape[1]:
                 tokens = preferring(ties[:, step], logits)
             yield tokens
-            logits, banned = (
-                feed(tokens[:, None], np.ones_like(tokens)[:, None])[:, -1].copy(),
-                self.suppressed,
-            )
+            for row, token in zip(rows, tokens.tolist(), strict=True):
+                row.append(token)
+            logits = feed(tokens[:, None], np.ones_like(tokens)[:, None])[:, -1].copy()
 
     def until_end(self, tokens: Iterator[Array], most: int) -> Array:
         """[batch, tokens], up to where every row has ended."""
@@ -83,8 +83,8 @@ class Stream:
         outputs = self._decoder(self.inputs_for(tokens, mask))
         for name in self._decoding.cache:
             # The encoder's keys and values are given once, with the first step.
-            if not self._inputs[f"{PAST}.{name}"].size or not is_encoder_cache(name):
-                self._inputs[f"{PAST}.{name}"] = outputs[f"{PRESENT}.{name}"]
+            if not self._inputs[name].size or not is_encoder_cache(name):
+                self._inputs[name] = outputs[present_of(name)]
         return outputs["logits"]
 
 
