@@ -29,6 +29,24 @@ def test_cleaning_folds_weight_norm_and_drops_an_unused_input(tmp_path):
     np.testing.assert_allclose(run(model, tmp_path, x=x), x @ v / np.linalg.norm(v), atol=1e-5)
 
 
+def test_cleaning_gives_each_expert_a_weight_of_its_own(tmp_path):
+    text = """(float[N, 8] x) => (float[N, 8] y) {
+        one, two = Split<num_outputs=2>(experts) first = Squeeze(one, axes) second = Squeeze(two, axes)
+        a = MatMul(x, first) b = MatMul(x, second) y = Sub(a, b)
+    }"""
+    experts, x = normal(2, 8, 8), normal(3, 8)
+    model = graph(text, experts=experts, axes=np.array([0]))
+
+    clean(model)
+
+    assert (
+        [it.name for it in find_layers(model.graph)]
+        == [*model.graph.initializers]
+        == ["experts.0", "experts.1"]
+    )
+    np.testing.assert_allclose(run(model, tmp_path, x=x), x @ (experts[0] - experts[1]), atol=1e-5)
+
+
 def with_passes(steps, passes):
     return load_with(Optimized.working_in(steps.optimized.folder, "model"), passes)
 

@@ -50,3 +50,13 @@ def test_an_architecture_ships_with_its_cache(kind, tmp_path):
 
     assert_card_generates_as(auto.from_pretrained(tmp_path / kind), steps)
     assert steps.verdict("int8").figures[0].name == "perplexity_rise"
+
+
+@pytest.mark.parametrize("variant", ["int8", "q4", "fp16"])
+def test_a_mixtures_experts_are_stored_at_the_lower_precision(variant, tiny):
+    loose = {"perplexity_rise": 1, "relative_error": 1}
+    steps = Steps.of(tiny("mixture"), variants="int8,q4,fp16", budget=loose, max_samples=8, threads=1)
+    verdict = steps.verdict(variant)
+    assert verdict.released and verdict.recipe.converted > 0.9
+    tried = verdict.recipe.search.trials if verdict.recipe.search else []
+    assert all(trial.speedup for trial in tried), "every recipe runs, though some experts get no token"

@@ -326,6 +326,12 @@ def windowed_writer(folder):
     save_text(hf.MistralForCausalLM(config), folder, chat_template="{{ messages[0].content }}")
 
 
+def mixture(folder):
+    """Most of its weights are in its eight experts, of which a token uses two."""
+    sizes = SMALL | {"num_key_value_heads": 1, "max_position_embeddings": 64, "num_local_experts": 8}
+    save_text(hf.MixtralForCausalLM(hf.MixtralConfig(vocab_size=len(VOCABULARY), **sizes, **ENDS)), folder)
+
+
 DELTA_RULE = {"layer_types": ["linear_attention", "full_attention"], "head_dim": 16}
 DELTA_RULE |= {"linear_key_head_dim": 8, "linear_value_head_dim": 12}
 DELTA_RULE |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}

@@ -7,6 +7,7 @@ import onnxscript.optimizer
 from onnx_ir.passes import common
 from onnxscript.rewriter import RewritePass
 
+from onnxship.optimize.passes.experts import UnstackExperts
 from onnxship.optimize.passes.gelu_order import ReorderGelu
 from onnxship.optimize.passes.grouped_attention import StackQueryHeads
 from onnxship.optimize.passes.provenance import RemoveProvenance
@@ -41,6 +42,8 @@ def clean(model: ir.Model) -> None:
     # Without a limit on inputs, weight norm and transposed weights fold, which the quantizers need.
     onnxscript.optimizer.optimize_ir(model, input_size_limit=sys.maxsize, should_fold=_unless_tied)
     ir.passes.Sequential(
+        UnstackExperts(),
+        common.RemoveUnusedNodesPass(),
         # Other nodes may read what a rule matched, so nodes are only removed once they are unused.
         RewritePass([kind.rule(remove_nodes=False) for kind in RULES]),
         common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
