@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from onnxship.checkpoint import factory, onnx_file, part, pretrained
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.checkpoint.target_checks import check_target
+from onnxship.checkpoint.target_checks import check_target, check_task
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_file, hash_value
 from onnxship.core.manifest import MANIFEST, README, REPORT, VECTORS
@@ -23,6 +23,7 @@ def load_checkpoint(settings: Settings) -> Checkpoint:
     if settings.include:
         fingerprints["files"] = hash_value(_included(settings))
     checkpoint = pin(settings)
+    check_task(checkpoint.task, settings)
     for path in (path for path in settings.include if path.name in checkpoint.companions):
         own_tokenizer = settings.preprocess and path.name != "config.json"
         if not own_tokenizer and hash_file(path) != hash_file(checkpoint.folder / path.name):

@@ -35,3 +35,12 @@ def check_target(settings: Settings) -> None:
             raise BadInput(
                 f"{assets} is inside the release, which is replaced whole. Choose another --copy-to."
             )
+
+
+def check_task(task: str, settings: Settings) -> None:
+    target = settings.resolved_target
+    if target.tasks and task not in target.tasks:
+        raise BadInput(
+            f"--target {target.name} takes only {' and '.join(target.tasks)}, and this is {task}. "
+            "Choose another target."
+        )

@@ -60,7 +60,8 @@ def staged_release(results: Results, settings: Settings) -> Iterator[Staged]:
         manifest = _manifest(results, settings)
         _copy_verified(results.verified, manifest.verdicts, staging)
         settings.resolved_target.finish_release(staging, manifest)
-        card = model_card(manifest, results.exported.usage, results.verified.files, settings)
+        beside = [path.name for path in staging.iterdir()]
+        card = model_card(manifest, results.exported.usage, beside, settings)
         (staging / README).write_text(merge_readme(_text(destination / README), card), encoding="utf-8")
         (staging / REPORT).write_text(html_report(manifest), encoding="utf-8")
         manifest.files = hash_folder(staging)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from onnxship.core.errors import BadInput, did_you_mean
 from onnxship.core.manifest import Machine, Runtime
 from onnxship.runtimes.browser.runner import BUILDS, browsers
+from onnxship.runtimes.genai import Genai
 from onnxship.runtimes.old_runtime import OldRuntime
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.runtimes.openvino import OpenVino
@@ -20,7 +21,7 @@ def runners_named(names: Iterable[str], machine: Machine) -> list[Runner]:
     """`wasm` and `webgpu` stand for both versions of transformers.js, and a target for all its runners."""
     threads = machine.threads
     found: list[Runner] = []
-    single = [OnnxRuntime(threads, machine.provider), OpenVino(threads), *browsers(threads)]
+    single = [OnnxRuntime(threads, machine.provider), OpenVino(threads), Genai(threads), *browsers(threads)]
     known = {name: kind().runners(machine) for name, kind in TARGETS.items()}
     known |= {runner.key: [runner] for runner in single}
     known |= {it: [known[f"{it}-{library}"][0] for library in BUILDS] for it in ("wasm", "webgpu")}

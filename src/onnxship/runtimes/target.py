@@ -22,6 +22,8 @@ class Target(BaseModel):
     """Where users will run the files and no runner did. The release says so."""
     library: ClassVar[str | None] = None
     """The library that loads the release there, as a Hub card's `library_name` calls it."""
+    tasks: ClassVar[tuple[str, ...]] = ()
+    """The only tasks that run there. Empty if any does."""
     fixed_shapes: ClassVar[bool] = False
     """Whether every input has one fixed shape, with a batch of one."""
     single_file: ClassVar[bool] = False
