@@ -13,6 +13,7 @@ from onnxship.catalog.entries import read_catalog
 from onnxship.catalog.outcome import Outcome
 from onnxship.core.errors import OnnxshipError
 from onnxship.core.home import catalog_path
+from onnxship.core.integrity import read_manifest
 from onnxship.core.prune import bounded_store
 from onnxship.flows.model import FLOW_NAME, release_model
 
@@ -29,11 +30,12 @@ def ship_entry(model: str, force: bool = False) -> State[Any]:
     """
     try:
         settings = read_catalog(catalog_path()).entry(model)
+        last = read_manifest(settings.folder)
         with bounded_store():
             release = release_model.fn(settings.model_copy(update={"force": True}) if force else settings)
     except OnnxshipError as error:
         return Failed(message=str(error), data=error)
-    outcome = Outcome.of(model, release)
+    outcome = Outcome.of(model, release, last)
     # Workers share no storage for results, but every one of them can read a run's labels.
     with get_client(sync_client=True) as client:
         client.update_flow_run_labels(flow_run.id, {OUTCOME_LABEL: outcome.model_dump_json()})

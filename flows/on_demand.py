@@ -43,18 +43,26 @@ def ship_model(
     """Take one checkpoint to a verified ONNX release.
 
     Args:
-        source: A Hub model id, or the absolute path of a checkpoint folder on the worker.
-        data: The absolute path of a file or folder with real samples. Without it the evidence is weak.
-        out: The release's folder under the worker's output root. Default: the model's name.
-        task: A Hub pipeline tag. Default: detected from the checkpoint.
-        revision: A branch, tag or commit of a Hub source.
-        variants: Files that must all pass, as in fp32,int8. Default: fp32, and int8 if it passes.
-        budget: Changed limits of the gate, as in agreement=0.99,metric_drop=0.005.
-        opset: The ONNX opset to write.
-        push: Publish to this Hub repo, given as namespace/name. Default: do not publish.
+        source: The model: a Hugging Face Hub id, or the absolute path of a checkpoint folder on the worker.
+            Example: sentence-transformers/all-MiniLM-L6-v2
+        data: Real inputs to check the files on, as an absolute path on the worker. A few hundred rows are
+            enough. If it is empty, built-in samples stand in, which prove little. Example: /data/dev.jsonl
+        out: The folder for the release, under the worker's output root. If it is empty, the model's name is
+            used. Example: sentiment
+        task: What the model does, as the Hub names it. If it is empty, the checkpoint tells.
+            Example: text-classification
+        revision: A branch, tag or commit of a model on the Hub. If it is empty, main is used. Example: v2.1
+        variants: The precisions that you need. The run fails unless each of them is accurate enough. If it is
+            empty, you get fp32, and int8 if that is accurate enough. Example: fp32,int8
+        budget: How far a quantized file may differ from PyTorch, where you want other limits than the usual
+            ones. To demand the same answer on 99% of the rows: agreement=0.99
+        opset: The version of ONNX's operators. Lower it only for an old runtime that refuses the files.
+        push: The Hub repo to publish the release to. If it is empty, nothing is published.
+            Example: acme/sentiment-onnx
         public: Publish to a public repo, and not a private one.
-        allow: Publish despite these changes: inputs, outputs, labels, variants, metric, held.
-        force: Redo every step, whatever the store holds.
+        allow: Changes from the published release that should not stop this one, from inputs, outputs, labels,
+            variants, metric and held. Example: labels,outputs
+        force: Redo every step, even those whose inputs have not changed.
     """
     # The form's boxes take several lines, and a pasted path often ends in one.
     source, out = source.strip(), out.strip()

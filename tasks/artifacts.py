@@ -19,6 +19,7 @@ from onnxship.core.manifest import Evidence, Verdict
 from onnxship.core.markdown import as_code, as_text
 from onnxship.gate.wording import describe_evidence
 from onnxship.release import tables
+from onnxship.release.answer import answer_in_markdown
 from onnxship.release.result import Release
 from onnxship.release.runtime_table import runtime_table
 from onnxship.verify.record import Verified
@@ -68,7 +69,8 @@ def tracked() -> Iterator[None]:
         if step in STEPS[: STEPS.index("verify") + 1] and not isinstance(error, GateRefused):
             row = {"Gate": "not reached", "Step": step, "Reason": str(error)}
             _show_table([row], key("verdict"))
-        artifacts.create_markdown_artifact(f"**No release.** {as_text(error)}", key=key("release"))
+        reason = "\n\n".join(map(as_text, str(error).splitlines()))
+        artifacts.create_markdown_artifact(f"**No release.** {reason}", key=key("release"))
         raise
     artifacts.update_progress_artifact(bar, 100.0, description="done")
 
@@ -88,18 +90,12 @@ def show_benchmark(timed: Benchmark, verified: Verified) -> None:
 
 def show_release(release: Release) -> None:
     published, manifest, outcome = release.published, release.manifest, Outcome.of(flow_run.name, release)
-    files, evidence = (
-        " and ".join(map(as_code, manifest.recommended_files)),
-        describe_evidence(manifest.evidence),
-    )
     if len(manifest.runtimes) > 1:
         _show_table(runtime_table(manifest.verdicts, manifest.runtimes), key("runtimes"))
-    artifacts.create_link_artifact(
-        published.url if published else release.folder.as_uri(),
-        link_text=as_text(published.repo if published else release.folder),
-        key=key("release"),
-        description=f"{as_text(outcome.message)} Use {files}. {as_text(evidence)}",
-    )
+    # The UI drops a link to a local file.
+    place = f"[{as_text(published.repo)}]({published.url})" if published else as_code(str(release.folder))
+    parts = answer_in_markdown(manifest), f"{as_text(outcome.message)} The release is in {place}."
+    artifacts.create_markdown_artifact("\n\n".join(parts), key=key("release"))
 
 
 def show_standing(release: Release) -> None:

@@ -11,8 +11,10 @@ from prefect.settings import PREFECT_API_URL, PREFECT_LOGGING_TO_API_ENABLED, te
 
 from onnxship import BadInput, OnnxshipError, Release
 from onnxship.catalog.outcome import Outcome
+from onnxship.core.integrity import parse_manifest
 from onnxship.flows import entry
 from onnxship.flows.nightly import nightly
+from onnxship.release.answer import against_the_last
 from support.nights import write_catalog
 from support.prefect_server import wait_for
 
@@ -21,10 +23,12 @@ RELEASES = {
     "same": {"status": "unchanged"},
     "down": {"status": "held", "warnings": ["v1.2 was rolled back."]},
 }
+MANIFEST = parse_manifest((Path(__file__).parents[1] / "promises/formats/onnxship-1.json").read_bytes())
+FIGURES = against_the_last(MANIFEST, None)
 ROWS = [
-    {"Model": "new", "Result": "rebuilt", "Detail": "Reason: weights, data."},
-    {"Model": "same", "Result": "unchanged", "Detail": ""},
-    {"Model": "down", "Result": "held", "Detail": "v1.2 was rolled back."},
+    {"Model": "new", "Result": "rebuilt", **FIGURES, "Detail": "Reason: weights, data."},
+    {"Model": "same", "Result": "unchanged", **FIGURES, "Detail": ""},
+    {"Model": "down", "Result": "held", **FIGURES, "Detail": "v1.2 was rolled back."},
 ]
 
 
@@ -33,7 +37,7 @@ def catalog(server, tmp_path, monkeypatch):
     def release(settings):
         if (name := Path(settings.source).name) not in RELEASES:
             raise BadInput("Unchanged. Or so this error says.")
-        return Release.model_construct(**RELEASES[name])
+        return Release.model_construct(manifest=MANIFEST, **RELEASES[name])
 
     monkeypatch.setattr(entry, "release_model", SimpleNamespace(fn=release))
     models = {name: tmp_path / name for name in (*RELEASES, "broken")}

@@ -9,6 +9,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from onnxship.core.errors import OnnxshipError
+from onnxship.core.manifest import Manifest
+from onnxship.release.answer import IN_BRIEF, against_the_last
 from onnxship.release.result import Release
 
 
@@ -16,9 +18,11 @@ class Outcome(BaseModel):
     model: str
     status: Literal["unchanged", "rebuilt", "held", "failed"]
     detail: str
+    figures: dict[str, str] = {}
+    """The release's size, speed and loss, under their headings."""
 
     @classmethod
-    def of(cls, model: str, release: Release) -> Outcome:
+    def of(cls, model: str, release: Release, last: Manifest | None = None) -> Outcome:
         published, sentences = release.published, []
         if release.reasons:
             sentences.append(f"Reason: {', '.join(release.reasons)}.")
@@ -28,7 +32,10 @@ class Outcome(BaseModel):
             verb = "Published" if published.changed else "Live"
             sentences.append(f"{verb}: {published.repo} at {published.tag or published.commit[:8]}.")
         status = "rebuilt" if release.reasons or release.status == "released" else release.status
-        return cls(model=model, status=status, detail=" ".join([*sentences, *release.warnings]))
+        detail = " ".join([*sentences, *release.warnings])
+        return cls(
+            model=model, status=status, detail=detail, figures=against_the_last(release.manifest, last)
+        )
 
     @property
     def message(self) -> str:
@@ -36,7 +43,8 @@ class Outcome(BaseModel):
 
     @property
     def row(self) -> dict[str, str]:
-        return {"Model": self.model, "Result": self.status, "Detail": self.detail}
+        figures = dict.fromkeys(IN_BRIEF, "") | self.figures
+        return {"Model": self.model, "Result": self.status, **figures, "Detail": self.detail}
 
 
 class NightFailed(OnnxshipError):

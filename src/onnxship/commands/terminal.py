@@ -14,6 +14,7 @@ from rich.table import Table
 
 from onnxship.core import progress
 from onnxship.core.manifest import Runtime, Verdict
+from onnxship.gate.misses import advice
 from onnxship.gate.wording import describe_evidence, too_few_rows
 from onnxship.hub.published import Published
 from onnxship.release import tables
@@ -44,6 +45,7 @@ def print_release(release: Release) -> None:
         describe_evidence(manifest.evidence),
         tables.describe_timing(manifest.graphs[0].timed_shapes, manifest.machine, manifest.runtimes),
         *tables.remarks(manifest),
+        *(line for it in manifest.verdicts for line in advice(it, manifest.evidence, manifest.max_length)),
         "",
         *(f"Warning: {warning}" for warning in release.warnings),
         f"{release.status.capitalize()}: {release.folder}",

@@ -18,6 +18,7 @@ from onnxship.gate.distance import Distance, WrongAnswer
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.observations import Feeding, Observations
 from onnxship.gate.statistics import beyond_chance, limit_in_interval
+from onnxship.gate.thumbnails import thumbnail
 from onnxship.gate.wording import WITHIN_CHANCE, describe
 
 MOST_REASONS = 2
@@ -33,6 +34,8 @@ class Change(BaseModel):
     raw: dict[str, str]
     before: str
     after: str
+    picture: str = ""
+    """A JPEG in base64."""
 
 
 @dataclass(frozen=True)
@@ -89,9 +92,8 @@ def judge(
                 truth = case.header.truth
                 before, after = (measure.in_words(side, truth) for side in (case.expected, actual))
                 if before != after and len(changes) < MOST_CHANGES:
-                    changes.append(
-                        Change(where=case.header.where, raw=case.header.raw, before=before, after=after)
-                    )
+                    row = case.header.model_dump(include={"where", "raw"})
+                    changes.append(Change(**row, before=before, after=after, picture=thumbnail(case.inputs)))
                 ours = measure.scores(actual, truth)
                 for metric, theirs in measure.scores(case.expected, truth).items():
                     scores[metric].append((theirs, ours[metric]))

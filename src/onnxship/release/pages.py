@@ -15,8 +15,7 @@ from onnxship.gate.judge import Change
 from onnxship.gate.wording import describe_evidence
 from onnxship.hub.readme import compose_readme
 from onnxship.pipelines.registry import PIPELINE_NAMES
-from onnxship.release import tables
-from onnxship.release.chart import chart_of
+from onnxship.release import answer, chart, tables
 from onnxship.release.runtime_table import describe_versions, runtime_table
 from onnxship.runtimes.transformers_js import default_dtypes
 from onnxship.settings import Settings
@@ -92,7 +91,7 @@ def _markdown(table: tables.Table) -> Markup:
 
 def html_report(manifest: Manifest, changes: Mapping[str, list[Change]] | None = None) -> str:
     """With `changes`, it quotes the user's rows."""
-    return _template("report.html.jinja", manifest).render(chart_of=chart_of, changes=changes)
+    return _template("report.html.jinja", manifest).render(answer=answer, chart=chart, changes=changes)
 
 
 def local_report(folder: Path) -> Path:

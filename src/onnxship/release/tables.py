@@ -15,7 +15,6 @@ from onnxship.core.manifest import (
     Verdict,
 )
 from onnxship.gate import wording
-from onnxship.gate.judge import Change
 from onnxship.quantize.recipes.precisions import Precision
 from onnxship.release.runtime_table import runtime_remarks
 from onnxship.runtimes import versions
@@ -91,25 +90,13 @@ def trial_table(search: Search) -> Table:
         {
             "#": str(number),
             "Candidate": trial.name,
-            "vs fp32": f"{trial.speedup:.2f}x" if trial.speedup else "",
+            "Speed in the search, over fp32": f"{trial.speedup:.2f}x" if trial.speedup else "",
             "Size": megabytes(trial.size_bytes),
             "Tightest check": f"{trial.figure.name} {wording.measured(trial.figure)}" if trial.figure else "",
             "Budget used": "" if trial.budget_used is None else f"{trial.budget_used:.0%}",
             "Outcome": _trial_outcome(trial),
         }
         for number, trial in enumerate(search.trials, start=1)
-    ]
-
-
-def change_table(changes: Iterable[Change]) -> Table:
-    return [
-        {
-            "Row": change.where,
-            "Input": " / ".join(change.raw.values()),
-            "PyTorch": change.before,
-            "This file": change.after,
-        }
-        for change in changes
     ]
 
 
@@ -127,8 +114,8 @@ def field_table(fields: Mapping[str, object]) -> Table:
     return [{"Field": name, "Value": " ".join(str(value).split())} for name, value in fields.items()]
 
 
-def remarks(manifest: Manifest) -> list[str]:
-    """What a reader must know beside the table."""
+def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
+    """What a reader must know beside the table. The report has its own place for the files that missed."""
     lines = []
     for graph in manifest.graphs:
         plain = graph.variants[0]
@@ -140,9 +127,10 @@ def remarks(manifest: Manifest) -> list[str]:
                     f"Two candidates were judged for {verdict.file}. "
                     f"The search's first choice, {missed.recipe}, missed: {missed.reason}."
                 )
-            if verdict.reason:
+            if verdict.reason and with_misses:
                 lines.append(f"{verdict.file} was left out: {verdict.reason}.")
-            lines += wording.too_few_rows(verdict, manifest.evidence)
+            if with_misses or verdict.file != graph.recommended:
+                lines += wording.too_few_rows(verdict, manifest.evidence)
             if verdict.reason:
                 continue
             if verdict.recipe and verdict.recipe.search and verdict.recipe.search.timed_out:
@@ -168,7 +156,11 @@ def remarks(manifest: Manifest) -> list[str]:
 def describe_timing(shapes: dict[str, list[int]], machine: Machine, runtimes: Sequence[Runtime]) -> str:
     name, shape = next(iter(shapes.items()))
     more = f" and {shapes[NEW_TOKENS][0]} new tokens" if NEW_TOKENS in shapes else ""
-    text = f"Timed with {name} {shape}{more} on {machine.cpu}, {machine.threads} threads."
+    given = f"an input {name} of shape {shape}"
+    if name == "input_ids" and len(shape) == 2:
+        given = f"{'one text' if shape[0] == 1 else f'{shape[0]} texts'} of {shape[1]} tokens"
+    threads = "one thread" if machine.threads == 1 else f"{machine.threads} threads"
+    text = f"Timed with {given}{more}, on {threads} of the CPU {machine.cpu}."
     if (first := next((it for it in runtimes if not it.missing), None)) and first.runner != LOCAL:
         return f"{text} ONNX files ran in {first.name}."
     return (

@@ -10,6 +10,7 @@ from onnxship.core.manifest import Source, Verdict
 from onnxship.core.store import run_step
 from onnxship.core.variants import DEFAULT_VARIANTS
 from onnxship.export.record import Export
+from onnxship.gate.misses import advice
 from onnxship.gate.wording import too_few_rows, weak_evidence
 from onnxship.optimize.record import Optimized
 from onnxship.quantize.record import Candidate, Candidates
@@ -98,9 +99,10 @@ def _refusal(refused: list[Verdict], exported: Export) -> str:
     if any(map(_is_wrong_export, refused)):
         lines.append("The export itself is wrong for this model. Another --opset may give a right one.")
     else:
-        lines.append(
+        tries = [line for it in refused for line in advice(it, exported.evidence, exported.max_length)]
+        lines += tries or [
             "Ask for other --variants or, if you accept this, change --budget or the target's limits."
-        )
+        ]
     doubts = [line for verdict in refused for line in too_few_rows(verdict, exported.evidence)]
     return "\n".join(
         [*lines, *doubts, *weak_evidence(exported.evidence), "Nothing was replaced or published."]
