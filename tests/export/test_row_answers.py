@@ -49,13 +49,21 @@ def test_rows_run_once_and_their_answers_serve_alone_and_in_batches(left):
         given, own, real = answer(answers, inputs), plain(inputs), inputs["attention_mask"] > 0
         np.testing.assert_array_equal(given["pooled"], own["pooled"])
         np.testing.assert_array_equal(given["tokens"][real], own["tokens"][real])
-    assert calls[4:] == [(2, 3)], "only the first padded batch is run"
+    assert calls[4:] == [(2, 3)], "a padded batch is run only if it is the widest so far"
 
 
 def test_a_model_that_reads_its_padding_answers_its_batches_itself():
     answers, _ = learnt(reads_padding)
     assert answer(answers, batch(TEXTS[0]))["pooled"] == 2
     assert answer(answers, batch(*TEXTS[:2])) is answer(answers, batch(*TEXTS[2:])) is None
+
+
+def test_a_model_that_changes_beyond_a_length_answers_such_batches_itself():
+    answers, _ = learnt(
+        lambda inputs: {"pooled": plain(inputs)["pooled"] + (inputs["input_ids"].shape[1] > 2)}
+    )
+    assert answer(answers, batch([3, 1], [5]))["pooled"].tolist() == [[4], [5]]
+    assert answer(answers, batch(*TEXTS[:2])) is None
 
 
 def test_a_model_that_reads_other_rows_answers_each_alone():

@@ -9,12 +9,13 @@ from PIL import Image
 
 from onnxship.core.errors import GateRefused
 from onnxship.core.manifest import Evidence, Figure, Recipe, Search, Verdict
-from onnxship.gate.misses import in_a_sentence, things_to_try
+from onnxship.gate.misses import SPOT_CHECKED, in_a_sentence, things_to_try
 from onnxship.gate.thumbnails import thumbnail
 from onnxship.release import answer, chart
 from support.steps import Steps
 
 OWN_ROWS = Evidence(builtin=False, fingerprint="", rows=900, tuning=100, held_out=800)
+FP32 = Verdict(graph="model", variant="fp32", file="model.onnx", passed=True, released=True)
 
 
 def agreement(value, **fields):
@@ -55,8 +56,33 @@ def test_a_miss_says_by_how_much():
     ],
 )
 def test_the_flags_to_try_fit_the_way_of_missing(verdict, flags):
-    tries = list(things_to_try(verdict, OWN_ROWS, 512))
+    tries = list(things_to_try(verdict, FP32, OWN_ROWS, 512))
     assert tries[: len(flags)] == flags and len(tries) in (2, 3)
+
+
+def test_no_flag_is_offered_that_could_not_help():
+    too_large = FP32.model_copy(update={"released": False})
+    spot = Figure(name="relative_error", output="y", value=0.02, count=2, unit=SPOT_CHECKED, at_most=0.001)
+    own = Figure(name="snr", output="y", value=12, count=9, unit="rows", at_least=20)
+    capped = OWN_ROWS.model_copy(update={"rows": 50_000})
+
+    assert things_to_try(missed(spot), too_large, OWN_ROWS, None) == {}
+    assert list(things_to_try(missed(own), too_large, OWN_ROWS, None)) == ["--budget int8.snr=12"]
+    assert "--max-samples 3600" in things_to_try(
+        missed(agreement(0.975, interval=(0.96, 0.99))), FP32, capped, None
+    )
+
+
+def test_a_float_decoder_behind_a_quantized_encoder_is_not_called_exact(tiny, tmp_path):
+    steps = Steps.of(tiny("translator"), out=tmp_path / "out", max_samples=12, threads=1)
+    manifest = steps.release(encoder_model_int8=1).manifest
+
+    assert manifest.recommended_files == [
+        "onnx/encoder_model_quantized.onnx",
+        "onnx/decoder_model_merged.onnx",
+    ]
+    assert "rise in perplexity" in answer.facts(manifest.graphs[1], manifest)["Accuracy"]
+    assert "exact" not in answer.against_the_last(manifest, None)["Accuracy"]
 
 
 def test_the_budget_that_a_refusal_names_is_one_that_the_file_meets(tiny, counted_time):
@@ -64,7 +90,7 @@ def test_the_budget_that_a_refusal_names_is_one_that_the_file_meets(tiny, counte
     with pytest.raises(GateRefused) as refusal:
         Steps.of(tiny("sentence_encoder"), budget={"cosine": 1}, **options).verified  # noqa: B018
 
-    words = shlex.split(re.search(r"(--budget .*) accepts this loss", str(refusal.value))[1])
+    words = shlex.split(re.search(r"(--budget .*) allows this much", str(refusal.value))[1])
 
     assert (
         Steps.of(tiny("sentence_encoder"), budget=["cosine=1", *words[1::2]], **options)
@@ -80,7 +106,7 @@ def test_the_answer_names_each_figures_baseline(tiny, tmp_path):
     assert facts["Speed"].startswith(
         "4 ms, which is 2.50x the speed of the fp32 file (10 ms) and 5.00x the speed of PyTorch (20 ms)."
     )
-    assert "of the fp32 file's" in facts["Size"] and "at least 0.9950" in facts["Loss"]
+    assert "of the fp32 file's" in facts["Size"] and "at least 0.9950" in facts["Accuracy"]
     points = {it.label: it for it in chart.chart_of_files(manifest.graphs[0], "PyTorch").points}
     assert points["PyTorch"].x < points["fp32"].x < points["int8"].x and points["int8"].chosen
     assert points["fp32"].y == chart.BOTTOM > points["int8"].y
@@ -93,7 +119,7 @@ def test_a_night_shows_what_moved_since_the_last_release(tiny, tmp_path):
     cells = answer.against_the_last(now, last)
 
     assert cells["Speed over fp32"] == "2.0x (was 2.5x)"
-    assert re.fullmatch(r"cosine (0\.99\d\d|1\.0000)", cells["Loss"]) and cells["Size"].endswith(" MB")
+    assert re.fullmatch(r"cosine (0\.99\d\d|1\.0000)", cells["Accuracy"]) and cells["Size"].endswith(" MB")
 
 
 def test_a_changed_picture_is_shown_in_its_own_colours():

@@ -45,7 +45,7 @@ def print_release(release: Release) -> None:
         describe_evidence(manifest.evidence),
         tables.describe_timing(manifest.graphs[0].timed_shapes, manifest.machine, manifest.runtimes),
         *tables.remarks(manifest),
-        *(line for it in manifest.verdicts for line in advice(it, manifest.evidence, manifest.max_length)),
+        *advice(manifest.verdicts, manifest.evidence, manifest.max_length),
         "",
         *(f"Warning: {warning}" for warning in release.warnings),
         f"{release.status.capitalize()}: {release.folder}",

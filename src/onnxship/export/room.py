@@ -1,6 +1,6 @@
 """Refusing a model that cannot fit on this machine, before the first of its weights is loaded.
 
-The amounts are the least that any run needs, so that no run is refused which could have finished.
+The amounts are the least that any run needs. Its peak is higher.
 """
 
 import math
@@ -13,6 +13,7 @@ from onnxship.checkpoint.record import Checkpoint
 from onnxship.checkpoint.weights import stored_tensors
 from onnxship.core.errors import OutsideFault
 from onnxship.core.home import home
+from onnxship.core.model_files import read_json
 
 # The benchmark holds PyTorch's model and the fp32 file at once.
 COPIES_IN_MEMORY = 2
@@ -22,6 +23,8 @@ CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def check_room(checkpoint: Checkpoint) -> None:
+    if checkpoint.task == "text-generation" and "text_config" in read_json(checkpoint.folder / "config.json"):
+        return  # Only the language model is exported, and the files do not say which weights are its own.
     size = _fp32_bytes(checkpoint)
     model = f"{checkpoint.files.source} has {_gigabytes(size)} of weights in fp32"
     if (needed := COPIES_IN_MEMORY * size) > (memory := _memory()):

@@ -1,6 +1,7 @@
 """A figure for a reader who does not know its name, and what to try when a file misses."""
 
 import math
+from collections.abc import Iterator, Sequence
 
 from onnxship.core.manifest import Evidence, Figure, Verdict
 from onnxship.core.variants import VARIANTS
@@ -31,6 +32,8 @@ MEANINGS = {
 NOT_IN_THE_BUDGET = ("rms_error", "max_error", "fp16_range")
 FEEDINGS = ("in batches", "at full length")
 MOST_MISSES = 2
+SPOT_CHECKED = "short inputs"
+"""The unit of a spot check's figures."""
 
 
 def in_a_sentence(figure: Figure, reference: str) -> str:
@@ -43,8 +46,14 @@ def in_a_sentence(figure: Figure, reference: str) -> str:
         return f"{text}."
     if figure.passed or figure.value is None:
         return f"{text}. It must be {wording.limit(figure)}."
-    gap = wording.number(figure, abs(figure.value - figure.limit)).replace("%", " percentage points")
-    return f"{text}. It must be {wording.limit(figure)}, so it misses by {gap}."
+    gap = abs(figure.value - figure.limit)
+    by = f"{100 * gap:.3g} percentage points" if text.endswith("%") else f"{gap:.2g}"
+    return f"{text}. It must be {wording.limit(figure)}, so it misses by {by}."
+
+
+def main_figure(figures: list[Figure]) -> Figure | None:
+    """The first that has a limit."""
+    return next((figure for figure in figures if figure.is_check), None)
 
 
 def what_missed(verdict: Verdict, reference: str) -> list[str]:
@@ -53,32 +62,52 @@ def what_missed(verdict: Verdict, reference: str) -> list[str]:
     return sentences or [f"The reason: {verdict.reason}."]
 
 
-def things_to_try(verdict: Verdict, evidence: Evidence, max_length: int | None) -> dict[str, str]:
-    """Flags, each with what it does. There are none unless a lossy file missed by a figure."""
+def things_to_try(
+    verdict: Verdict, plain: Verdict, evidence: Evidence, max_length: int | None
+) -> dict[str, str]:
+    """Flags, each with what it does. There are none unless a lossy file missed by a figure.
+
+    `plain` is the verdict on the graph's fp32 file.
+    """
     failed = [figure for figure in verdict.figures if not figure.passed]
     if not failed or not VARIANTS[verdict.variant].lossy:
         return {}
-    flags, search = {}, verdict.recipe and verdict.recipe.search
-    if search and search.timed_out:
-        flags[f"--search-seconds {max(round(3 * search.seconds, -2), 300):.0f}"] = "lets the search finish"
-    elif max_length and all("at full length" in (figure.note or "") for figure in failed):
-        flags[f"--max-length {max(max_length // 2, 8)}"] = (
-            "cuts long texts, which are the only ones that miss"
-        )
-    elif not evidence.exhaustive and (evidence.builtin or wording.too_few_rows(verdict, evidence)):
-        rows = "your own rows" if evidence.builtin else "more rows, since so few may have missed by chance"
-        flags["--data FILE"] = f"tunes and judges the file on {rows}"
-    if all(figure.value is not None and figure.name not in NOT_IN_THE_BUDGET for figure in failed):
+    flags = _for_a_better_file(verdict, failed, evidence, max_length)
+    if all(map(_budget_can_allow, failed)):
         worst_last = sorted(failed, key=lambda figure: abs((figure.value or 0) - (figure.limit or 0)))
         limits = {figure.name: _limit_met_by(figure) for figure in worst_last}
-        if all(0 <= limit <= 1 for limit in limits.values()):
-            given = (f"--budget {verdict.variant}.{name}={limit:g}" for name, limit in limits.items())
-            flags[" ".join(given)] = "accepts this loss"
+        given = (f"--budget {verdict.variant}.{name}={limit:g}" for name, limit in limits.items())
+        flags[" ".join(given)] = "allows this much loss, and the file is searched for and judged again"
     if VARIANTS[verdict.variant].four_bit:
-        flags["--variants fp32,int8"] = "ships 8 bits in place of 4"
-    else:
+        flags["--variants " + "fp32," * plain.released + "int8"] = "ships 8 bits in place of 4"
+    elif plain.released:
         flags["--variants fp32,optimized"] = "ships a float file that is optimized without any loss"
     return flags
+
+
+def _for_a_better_file(
+    verdict: Verdict, failed: list[Figure], evidence: Evidence, max_length: int | None
+) -> dict[str, str]:
+    search, used = verdict.recipe and verdict.recipe.search, evidence.tuning + evidence.held_out
+    if search and search.timed_out:
+        return {
+            f"--search-seconds {max(round(3 * search.seconds, -2), 300):.0f}": "gives the search more time"
+        }
+    if max_length and all("at full length" in (figure.note or "") for figure in failed):
+        return {f"--max-length {max(max_length // 2, 8)}": "cuts the long texts, which alone miss"}
+    if evidence.builtin:
+        return {"--data FILE": "tunes and judges the file on your own rows"}
+    if evidence.exhaustive or not wording.too_few_rows(verdict, evidence):
+        return {}
+    more = f"--max-samples {min(evidence.rows, 4 * used)}" if evidence.rows > used else "--data FILE"
+    return {more: "judges the file on more rows, since on so few it may have missed by chance"}
+
+
+def _budget_can_allow(figure: Figure) -> bool:
+    """A spot check has limits of its own, and no budget for a figure of ours lies outside 0 to 1."""
+    if figure.value is None or figure.name in NOT_IN_THE_BUDGET or figure.unit == SPOT_CHECKED:
+        return False
+    return figure.name not in MEANINGS or 0 <= figure.value <= 1
 
 
 def _limit_met_by(figure: Figure) -> float:
@@ -86,8 +115,10 @@ def _limit_met_by(figure: Figure) -> float:
     return (math.ceil if figure.at_least is None else math.floor)(figure.value * 1000) / 1000
 
 
-def advice(verdict: Verdict, evidence: Evidence, max_length: int | None) -> list[str]:
-    """`things_to_try`, as lines for a terminal."""
-    flags = things_to_try(verdict, evidence, max_length)
-    lines = [f"  {flag} {effect}." for flag, effect in flags.items()]
-    return [f"For {verdict.file}, run again with one of these:", *lines] if flags else []
+def advice(verdicts: Sequence[Verdict], evidence: Evidence, max_length: int | None) -> Iterator[str]:
+    """`things_to_try` for each file, as lines for a terminal."""
+    plain = {verdict.graph: verdict for verdict in verdicts if verdict.variant == "fp32"}
+    for verdict in verdicts:
+        if flags := things_to_try(verdict, plain[verdict.graph], evidence, max_length):
+            yield f"For {verdict.file}, run again with one of these:"
+            yield from (f"  {flag} {effect}." for flag, effect in flags.items())

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from onnxship.core.manifest import GraphRecord, Manifest, Verdict
+from onnxship.core.manifest import Figure, GraphRecord, Manifest, Verdict
 from onnxship.core.markdown import as_code, as_text
 from onnxship.core.variants import VARIANTS
 from onnxship.gate import misses, wording
 from onnxship.release.tables import describe_timing, megabytes
 
-IN_BRIEF = ("Size", "Speed over fp32", "Loss")
+IN_BRIEF = ("Size", "Speed over fp32", "Accuracy")
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def facts(graph: GraphRecord, manifest: Manifest) -> dict[str, str]:
     return {
         "Speed": _speed(verdict, graph, manifest),
         "Size": _size(verdict, graph.variants[0]),
-        "Loss": _loss(verdict, evidence.reference),
+        "Accuracy": _loss(graph, evidence.reference),
         "Passed in": f"{', '.join(passed) or 'ONNX Runtime'}.",
         "Evidence": " ".join([wording.describe_evidence(evidence), *wording.too_few_rows(verdict, evidence)]),
     }
@@ -40,10 +40,15 @@ def left_out(manifest: Manifest) -> list[LeftOut]:
     return [
         LeftOut(
             verdict.file,
-            [*_where(verdict, manifest), *misses.what_missed(verdict, manifest.evidence.reference)],
-            misses.things_to_try(verdict, manifest.evidence, manifest.max_length),
+            [
+                *_where(verdict, manifest),
+                *misses.what_missed(verdict, manifest.evidence.reference),
+                *_promise(verdict),
+            ],
+            misses.things_to_try(verdict, graph.variants[0], manifest.evidence, manifest.max_length),
         )
-        for verdict in manifest.verdicts
+        for graph in manifest.graphs
+        for verdict in graph.variants
         if verdict.reason
     ]
 
@@ -57,7 +62,10 @@ def answer_in_markdown(manifest: Manifest) -> str:
         parts += [f"### {as_code(miss.file)} was left out", as_text(" ".join(miss.why))]
         if miss.flags:
             tries = (f"- {as_code(flag)} {effect}." for flag, effect in miss.flags.items())
-            parts += ["Run again with one of these:", "\n".join(tries)]
+            parts += [
+                "Run again with one of these. Those that the form lacks go into the catalog.",
+                "\n".join(tries),
+            ]
     return "\n\n".join(parts)
 
 
@@ -70,16 +78,36 @@ def against_the_last(manifest: Manifest, last: Manifest | None) -> dict[str, str
 
 
 def _in_brief(manifest: Manifest) -> dict[str, str]:
-    """The size of all recommended files. The last one's speed and loss include the graphs that feed it."""
-    graph = manifest.graphs[-1]
-    verdict, plain = recommended(graph), graph.variants[0].timing
-    main = verdict.figures[0]
-    cells = (
-        megabytes(sum(recommended(it).size_bytes or 0 for it in manifest.graphs)),
-        f"{plain.p50_ms / verdict.timing.p50_ms:.1f}x" if plain and verdict.timing else "",
-        f"{main.name} {wording.number(main, main.value)}" if VARIANTS[verdict.variant].lossy else "none",
-    )
-    return dict(zip(IN_BRIEF, cells, strict=True))
+    """The size of all recommended files, and the speed and the main figure of each."""
+    speeds, figures = [], []
+    for graph in manifest.graphs:
+        own, plain, main = recommended(graph).timing, graph.variants[0].timing, _lossy_figure(graph)
+        name = f"{graph.name} " if len(manifest.graphs) > 1 else ""
+        speeds.append(f"{name}{plain.p50_ms / own.p50_ms:.1f}x" if plain and own else "")
+        figures.append(name + (f"{main.name} {wording.number(main, main.value)}" if main else "exact"))
+    size = megabytes(sum(recommended(graph).size_bytes or 0 for graph in manifest.graphs))
+    return dict(zip(IN_BRIEF, (size, ", ".join(speeds), ", ".join(figures)), strict=True))
+
+
+def _loss(graph: GraphRecord, reference: str) -> str:
+    main, figures = _lossy_figure(graph), graph.together or recommended(graph).figures
+    exact = f"It gives {reference}'s answers, up to the rounding of floats."
+    labelled = [misses.in_a_sentence(it, reference) for it in figures if it.reference is not None]
+    together = ["This is together with the recommended files that feed it."] * bool(graph.together)
+    return " ".join([misses.in_a_sentence(main, reference) if main else exact, *labelled[:1], *together])
+
+
+def _lossy_figure(graph: GraphRecord) -> Figure | None:
+    """Of the recommended file, behind those that feed it. None if all of them are exact."""
+    verdict = recommended(graph)
+    return misses.main_figure(graph.together or verdict.figures * VARIANTS[verdict.variant].lossy)
+
+
+def _promise(verdict: Verdict) -> list[str]:
+    """A file that missed is not benchmarked, so only the search can say what it would gain."""
+    trials = verdict.recipe.search.trials if verdict.recipe and verdict.recipe.search else []
+    speeds = (it.speedup for it in trials if (it.second_choice if verdict.first_choice else it.chosen))
+    return [f"The search put it at roughly {speed:.1f}x the speed of fp32." for speed in speeds if speed]
 
 
 def _where(verdict: Verdict, manifest: Manifest) -> list[str]:
@@ -97,7 +125,8 @@ def _speed(verdict: Verdict, graph: GraphRecord, manifest: Manifest) -> str:
         f"{it.p50_ms / own:.2f}x the speed of {name} ({_ms(it.p50_ms)})" for name, it in others.items() if it
     )
     method = describe_timing(graph.timed_shapes, manifest.machine, manifest.runtimes)
-    return f"{_ms(own)}, which is {' and '.join(ratios)}. {method}"
+    fed = f" Where {graph.after} runs in these timings, it is its recommended file." if graph.after else ""
+    return f"{_ms(own)}, which is {' and '.join(ratios)}. {method}{fed}"
 
 
 def _ms(time: float) -> str:
@@ -109,12 +138,3 @@ def _size(verdict: Verdict, plain: Verdict) -> str:
         return f"{megabytes(verdict.size_bytes)}."
     own, whole = megabytes(verdict.size_bytes), megabytes(plain.size_bytes)
     return f"{own}, which is {verdict.size_bytes / plain.size_bytes:.0%} of the fp32 file's {whole}."
-
-
-def _loss(verdict: Verdict, reference: str) -> str:
-    labelled = [figure for figure in verdict.figures if figure.reference is not None][:1]
-    if not VARIANTS[verdict.variant].lossy:
-        sentences = [f"None: it gives {reference}'s answers, up to the rounding of floats."]
-    else:
-        sentences = [misses.in_a_sentence(figure, reference) for figure in verdict.figures[:1]]
-    return " ".join([*sentences, *(misses.in_a_sentence(figure, reference) for figure in labelled)])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from onnxship.core.manifest import Figure, GraphRecord, Trial
 from onnxship.core.variants import VARIANTS
+from onnxship.gate.misses import main_figure
 
 LEFT, RIGHT, TOP, BOTTOM = 60, 380, 24, 204
 # A candidate that uses more of the budget than this is drawn at the top.
@@ -43,7 +44,7 @@ def chart_of_files(graph: GraphRecord, reference: str) -> Chart | None:
         Point(
             verdict.variant,
             plain.p50_ms / verdict.timing.p50_ms,
-            max(map(_budget_used, verdict.figures[:1]), default=0) * VARIANTS[verdict.variant].lossy,
+            _budget_used(main_figure(verdict.figures)) if VARIANTS[verdict.variant].lossy else 0,
             verdict.file == graph.recommended,
         )
         for verdict in graph.variants
@@ -61,11 +62,11 @@ def chart_of_trials(trials: list[Trial]) -> Chart | None:
     )
 
 
-def _budget_used(figure: Figure) -> float:
-    ideal = 0 if figure.at_least is None else 1
-    if figure.value is None or figure.limit in (None, ideal):
+def _budget_used(figure: Figure | None) -> float:
+    if figure is None or figure.value is None or figure.limit is None:
         return 0
-    return max((figure.value - ideal) / ((figure.limit or 0) - ideal), 0)
+    ideal = 0 if figure.at_least is None else 1
+    return max((figure.value - ideal) / (figure.limit - ideal), 0) if figure.limit != ideal else 0
 
 
 def _placed(measured: Iterable[Point]) -> Chart | None:

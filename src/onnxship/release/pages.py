@@ -11,7 +11,7 @@ from onnxship.core.home import home
 from onnxship.core.manifest import Manifest
 from onnxship.core.markdown import as_code, as_text
 from onnxship.export.record import Usage
-from onnxship.gate.judge import Change
+from onnxship.gate.judge import MOST_CHANGES, Change
 from onnxship.gate.wording import describe_evidence
 from onnxship.hub.readme import compose_readme
 from onnxship.pipelines.registry import PIPELINE_NAMES
@@ -91,7 +91,9 @@ def _markdown(table: tables.Table) -> Markup:
 
 def html_report(manifest: Manifest, changes: Mapping[str, list[Change]] | None = None) -> str:
     """With `changes`, it quotes the user's rows."""
-    return _template("report.html.jinja", manifest).render(answer=answer, chart=chart, changes=changes)
+    return _template("report.html.jinja", manifest).render(
+        answer=answer, chart=chart, most_changes=MOST_CHANGES, changes=changes
+    )
 
 
 def local_report(folder: Path) -> Path:

@@ -18,6 +18,7 @@ from onnxship.export.record import Export
 from onnxship.gate.cases import read_case
 from onnxship.gate.distance import RMS_TOLERANCE
 from onnxship.gate.judge import Finding
+from onnxship.gate.misses import SPOT_CHECKED
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.runtimes.runner import Runner
 from onnxship.verify.vectors import Vector, replay, vector_of, vectors_of
@@ -63,7 +64,7 @@ def spot_check(runner: Runner, path: Path, vectors: list[Vector], gate: list[Fig
                 output=output,
                 value=error if np.isfinite(error) else None,
                 count=len(vectors),
-                unit="short inputs",
+                unit=SPOT_CHECKED,
                 at_most=max(LEEWAY * here[output], LEEWAY * usual.get(output, 0), RMS_TOLERANCE),
             )
             for output, error in there.items()

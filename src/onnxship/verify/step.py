@@ -27,7 +27,7 @@ def verify(
         Verified, _verify, checkpoint.source, exported, optimized, made, own, force=settings.force
     )
     if refused := _refused(verified.verdicts, exported, own):
-        raise GateRefused(_refusal(refused, exported), tuple(verified.verdicts))
+        raise GateRefused(_refusal(refused, verified.verdicts, exported), tuple(verified.verdicts))
     return verified
 
 
@@ -94,15 +94,15 @@ def _is_wrong_export(verdict: Verdict) -> bool:
     return verdict.variant == "fp32" and not verdict.passed
 
 
-def _refusal(refused: list[Verdict], exported: Export) -> str:
+def _refusal(refused: list[Verdict], every: list[Verdict], exported: Export) -> str:
     lines = [f"The gate refused {verdict.file}: {verdict.reason}." for verdict in refused]
     if any(map(_is_wrong_export, refused)):
         lines.append("The export itself is wrong for this model. Another --opset may give a right one.")
     else:
-        tries = [line for it in refused for line in advice(it, exported.evidence, exported.max_length)]
-        lines += tries or [
-            "Ask for other --variants or, if you accept this, change --budget or the target's limits."
-        ]
+        general = "Ask for other --variants or, if you accept this, change --budget or the target's limits."
+        lines += list(advice(every, exported.evidence, exported.max_length)) or [general]
+        if any(graph.variants for graph in exported.graphs):
+            lines.append("A Graph that names its own variants ignores --variants: change them there.")
     doubts = [line for verdict in refused for line in too_few_rows(verdict, exported.evidence)]
     return "\n".join(
         [*lines, *doubts, *weak_evidence(exported.evidence), "Nothing was replaced or published."]

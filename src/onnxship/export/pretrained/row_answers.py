@@ -26,7 +26,7 @@ class RowAnswers:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._known: dict[bytes, Tensors] = {}
-        self._ignores_padding: bool | None = None
+        self._ignores_padding, self._widest_checked = True, 0
 
     def learn(self, batches: Iterable[Tensors]) -> None:
         """Run these rows, as far as their answers fit in memory. A row that fails is left to be run alone."""
@@ -50,8 +50,9 @@ class RowAnswers:
             return None
         if inputs[MASK].all():
             return _stacked(rows)
-        if self._ignores_padding is None:
-            self._ignores_padding = False
+        # Some models change their position embedding beyond a length, for every row of the batch.
+        if self._ignores_padding and (width := inputs[MASK].shape[1]) > self._widest_checked:
+            self._ignores_padding, self._widest_checked = False, width
             with tolerated("Putting a batch together from its rows"):
                 self._ignores_padding = _agree(self._model(inputs), _padded(rows, inputs[MASK]), real)
         return _padded(rows, inputs[MASK]) if self._ignores_padding else None

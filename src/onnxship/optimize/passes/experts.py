@@ -13,7 +13,7 @@ class UnstackExperts(ir.passes.InPlacePass):
         splits = [(node, stack) for node in model.graph if (stack := _stacked_weights(node))]
         for split, stack in splits:
             for number, (part, weight) in enumerate(zip(split.outputs, array_of(stack), strict=True)):
-                own = ir.tensor(weight, name=f"{str(stack.name).removesuffix('.T')}.{number}")
+                own = ir.tensor(weight, name=f"{stack.name}.{number}")
                 for squeeze in part.consumers():
                     squeeze.outputs[0].replace_all_uses_with(Writer(split).constant(own))
         return ir.passes.PassResult(model, modified=bool(splits))

@@ -38,7 +38,8 @@ class Decoding(BaseModel):
 
     def greedy(self, feed: Feed, prompt: Array, mask: Array, ties: Array | None = None) -> Iterator[Array]:
         """The next token of each row, for ever. Where `ties` names a token that ties, it is taken."""
-        logits, rows = feed(prompt, mask)[:, -1].copy(), prompt.tolist()
+        logits = feed(prompt, mask)[:, -1].copy()
+        rows = [row[real > 0].tolist() for row, real in zip(prompt, mask, strict=True)]
         for step in count():
             for scores, row in zip(logits, rows, strict=True):
                 self.rules.apply(scores, row, step)

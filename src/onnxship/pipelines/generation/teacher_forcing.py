@@ -3,8 +3,8 @@
 Whole logits would take gigabytes. What is kept of each position is the log-probabilities of PyTorch's best
 tokens, of the best other token, and of the token that follows.
 
-The decoder is fed PyTorch's own greedy tokens. If it picks the same token at every step, its greedy
-output is PyTorch's, and a tie does not end the comparison.
+The decoder is fed PyTorch's own greedy tokens. Its best token is compared at every step, before any rule of
+the generation config, and a tie does not end the comparison.
 """
 
 from __future__ import annotations

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from itertools import accumulate
 
 from onnxship.core.errors import tolerated
 from onnxship.quantize.recipes.layers import Block, Kind
@@ -66,7 +67,10 @@ def _audio_front_end(blocks: Collection[Block], size: Mapping[Kind, int]) -> dic
     """
     if not size["frames"] or size["frames"] + size["convolution"] > size["linear"] / 2:
         return {}
-    return {block.name: Precision.FLOAT for block in blocks if block.kind in ("frames", "convolution")}
+    # One linear layer projects their output, and a convolution after it may add the positions.
+    linears = accumulate(block.kind == "linear" for block in blocks)
+    front = (block for block, seen in zip(blocks, linears, strict=True) if seen < 2)
+    return {block.name: Precision.FLOAT for block in front if block.kind in ("frames", "convolution")}
 
 
 def renamed(plan: Plan, blocks: Collection[Block]) -> Plan:

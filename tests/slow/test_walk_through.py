@@ -1,0 +1,42 @@
+"""The commands of docs/walk-through.md, taken from its own text."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from onnxship.data import builtin
+from support.nights import retrain
+from support.steps import write_rows
+
+pytestmark = pytest.mark.slow
+PAGE = Path(__file__).parents[2] / "docs/walk-through.md"
+
+
+def test_a_model_is_released_published_retrained_and_rolled_back(server, hub, tiny, tmp_path):
+    release, publish, again, take_back = re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    checkpoint = shutil.copytree(tiny("classifier"), tmp_path / "checkpoints/sentiment")
+    write_rows(tmp_path / "dev.jsonl", [{"text": text} for text in builtin.sentences()])
+
+    def shell(commands):
+        variables = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        done = subprocess.run(
+            ["sh", "-ec", commands], cwd=tmp_path, env=variables, capture_output=True, text=True, check=False
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    assert "Recommended:" in shell(release) and (tmp_path / "releases/sentiment/report.html").exists()
+    assert "Published: acme/sentiment-onnx" in " ".join(shell(publish).split())
+    repo = hub.repos["acme/sentiment-onnx"]
+    first = repo.files()["onnx/model.onnx"]
+
+    retrain(checkpoint)
+    assert "rebuilt" in shell(again) and repo.files()["onnx/model.onnx"] != first
+
+    assert re.search(r"(?s)is sound.*held", shell(take_back))
+    assert repo.private and repo.files()["onnx/model.onnx"] == first and len(repo.commits) == 3
