@@ -1,6 +1,9 @@
 """The seven steps as Prefect tasks."""
 
+from collections.abc import Iterable
 from pathlib import Path
+
+from prefect import get_run_logger
 
 from onnxship.benchmark import step as benchmark_step
 from onnxship.benchmark.record import Benchmark
@@ -27,6 +30,8 @@ from onnxship.verify.record import Verified
 def load_checkpoint(settings: Settings) -> tuple[Checkpoint, ReleasePlan]:
     """Check the destinations, pin the checkpoint's files, and see what changed since the last release."""
     checkpoint, plan = isolated(load_and_plan, settings=settings)
+    state = "needs no new release" if plan.standing else "will be exported"
+    _log([f"{checkpoint.source.name} is a model for {checkpoint.task}, and {state}"])
     if plan.standing:
         show_standing(plan.standing)
     return checkpoint, plan
@@ -35,7 +40,9 @@ def load_checkpoint(settings: Settings) -> tuple[Checkpoint, ReleasePlan]:
 @step_task("export")
 def export(checkpoint: Checkpoint, settings: Settings) -> Export:
     """Record PyTorch's answers and trace the fp32 graphs."""
-    return isolated(export_step.export, checkpoint, settings=settings)
+    exported = isolated(export_step.export, checkpoint, settings=settings)
+    _log(f"{it.name} has {it.parameters:,} parameters, from {it.exporter}" for it in exported.graphs)
+    return exported
 
 
 @step_task("plan-again")
@@ -50,18 +57,22 @@ def plan_again(checkpoint: Checkpoint, exported: Export, settings: Settings) -> 
 @step_task("graph-optimize")
 def graph_optimize(exported: Export, settings: Settings) -> Optimized:
     """Clean and fuse the graphs."""
-    return isolated(optimize_step.graph_optimize, exported, settings=settings)
+    optimized = isolated(optimize_step.graph_optimize, exported, settings=settings)
+    _log(f"Passes for {name}: {', '.join(it.passes) or 'none'}" for name, it in optimized.graphs.items())
+    return optimized
 
 
 @step_task("quantize")
 def quantize(exported: Export, optimized: Optimized, settings: Settings) -> Candidates:
     """Make one candidate for each variant."""
     try:
-        return isolated(quantize_step.quantize, exported, optimized, settings=settings)
+        made = isolated(quantize_step.quantize, exported, optimized, settings=settings)
     except OutsideFault as fault:
         if will_be_retried(fault) or quantize_step.is_required(exported, settings):
             raise
-        return quantize_step.without_candidates(exported, str(fault), settings)
+        made = quantize_step.without_candidates(exported, str(fault), settings)
+    _log(f"{it.file}: {it.problem or (it.recipe and it.recipe.name)}" for it in made.candidates)
+    return made
 
 
 @step_task("verify")
@@ -76,6 +87,7 @@ def verify(
     except GateRefused as refusal:
         show_verdicts(refusal.verdicts, exported.evidence)
         raise
+    _log(f"{it.file} {f'is left out: {it.reason}' if it.reason else 'passed'}" for it in verified.verdicts)
     show_verdicts(verified.verdicts, exported.evidence)
     return verified
 
@@ -86,6 +98,7 @@ def benchmark(checkpoint: Checkpoint, exported: Export, verified: Verified, sett
     timed = isolated(
         benchmark_step.benchmark, checkpoint, exported, verified, settings=settings, turn="alone"
     )
+    _log(f"Use {graph.file}" for graph in timed.graphs.values())
     show_benchmark(timed, verified)
     return timed
 
@@ -94,3 +107,9 @@ def benchmark(checkpoint: Checkpoint, exported: Export, verified: Verified, sett
 def hub_upload(folder: Path, settings: Settings) -> Published:
     """Compare with the live release, then publish as one commit. A second try never makes a second one."""
     return isolated(publish_step.hub_upload, folder, settings=settings, turn=None)
+
+
+def _log(findings: Iterable[str]) -> None:
+    """What the step found, in one line."""
+    if line := ". ".join(findings):
+        get_run_logger().info("%s.", line)

@@ -15,7 +15,7 @@ import onnxship
 from support import checkpoints
 from support.hub import READ_TOKEN
 from support.nights import write_catalog
-from support.prefect_server import free_port, processes_of
+from support.prefect_server import free_port, processes_of, wait_for
 from support.steps import Steps, contents
 
 STEPS = ["load-checkpoint", "export", "graph-optimize", "quantize", "verify", "benchmark", "hub-upload"]
@@ -51,6 +51,8 @@ def test_a_hub_model_is_released_and_published_despite_a_fault(server, hub, tiny
         key.removeprefix("tiny-model-"): found["data"] for key, found in server.artifacts(run).items()
     }
     assert artifacts["progress"] == 100 and release.published.url in artifacts["release"]
+    assert artifacts["release"].startswith(f"### Use `{graph.recommended}`")
+    wait_for(lambda: "onnx/model.onnx passed." in server.everything())
     assert "agreement of logits" in artifacts["verdict"] and "Peak memory" in artifacts["benchmark"]
 
     options = {"out": tmp_path / "out", "push": "acme/tiny-onnx", "copy_to": tmp_path / "app"}

@@ -4,13 +4,14 @@ import html
 import re
 
 import pytest
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from onnxship.core.markdown import as_code, as_text
 from onnxship.hub.readme import END, read_front_matter
-from support.steps import Steps
+from support.steps import Steps, run_card_example
 
 MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])
 MARKUP = f"`<img src=x> [a](//b) *c* | {END}"
@@ -63,3 +64,10 @@ def test_a_licence_of_other_keeps_its_name_and_its_link(hub, copy_of, tmp_path):
 )
 def test_the_card_names_the_library_that_loads_the_release(kind, target, library, tiny, tmp_path):
     assert read_front_matter(card_of(tiny(kind), tmp_path / "out", target=target))["library_name"] == library
+
+
+def test_a_rerankers_example_scores_a_pair(tiny, tmp_path):
+    card = run_card_example(Steps.of(tiny("reranker"), out=tmp_path / "out").release(fp32=1).folder)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(tiny("reranker"))
+    pair = card["processor"](card["query"], card["text"], return_tensors="pt")
+    assert card["outputs"]["logits"].item() == pytest.approx(model(**pair).logits.item(), abs=1e-4)

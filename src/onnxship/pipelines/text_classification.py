@@ -13,6 +13,11 @@ from onnxship.pipelines.base.classification import Classification
 from onnxship.pipelines.base.hub_task import Encoded, Sample
 from onnxship.pipelines.base.text import Text, TextTask
 
+PAIR_EXAMPLE = """\
+# A reranker scores a query with a text. For a model that scores one text, leave the query out.
+query, text = "When does the train leave?", "The train to Lisbon leaves at noon."
+inputs = processor(query, text, truncation=True, return_tensors="np")"""
+
 
 class TextClassification(Classification[Text], TextTask):
     name = "text-classification"
@@ -28,6 +33,8 @@ class TextClassification(Classification[Text], TextTask):
         If the tokenizer ends each text with that very token, naming it would change the answer.
         """
         super().inspect(model)
+        if len(self.labels) == 1:
+            self.usage_input = PAIR_EXAMPLE
         config = model.config.get_text_config()
         if getattr(config, "pad_token_id", 0) is None and not self.files.preprocess:
             padding = self.processor.pad_token_id
