@@ -1,4 +1,4 @@
-"""PyTorch's answers to rows of text, at a third of the cost of running each alone and again in a batch.
+"""PyTorch's answers to rows of text, without running each alone and again in a batch.
 
 A short text leaves a CPU waiting for the weights, so texts of one length are run together, without padding.
 The answer to a padded batch is then put together from those of its rows. Both shortcuts are tried against
