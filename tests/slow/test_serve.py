@@ -80,7 +80,7 @@ def test_the_form_starts_a_run_and_its_verdict_is_found(served, project, stand_i
         page.get_by_role("menuitem", name="Custom run").click()
         page.get_by_role("textbox", name="source").fill("acme/sentiment")
         page.get_by_role("textbox", name="variants").fill("fp32,int8")
-        expect(page.get_by_text("Default: do not publish")).to_be_visible()
+        expect(page.get_by_text("If it is empty, nothing is published")).to_be_visible()
         expect(page.get_by_role("textbox", name="push")).to_have_value("")
         page.get_by_text("Run Name").scroll_into_view_if_needed()
         picture("form.png")
