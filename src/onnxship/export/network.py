@@ -1,5 +1,6 @@
 """Modules with all that is needed to export them. From here on, no code asks where they came from."""
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
@@ -111,3 +112,9 @@ def answer(module: nn.Module, inputs: Tensors, outputs: Iterable[str]) -> Tensor
 def as_torch(inputs: Tensors) -> dict[str, torch.Tensor]:
     """Copies, so that a module which writes into its inputs cannot change a case."""
     return {name: torch.tensor(array) for name, array in inputs.items()}
+
+
+def source_globals(module: nn.Module) -> list[dict[str, Any]]:
+    """The globals of the files that hold its layers' code, other than torch's, for patching while tracing."""
+    sources = {inspect.getmodule(type(part).forward) for part in module.modules()}
+    return [vars(source) for source in sources if source and source.__name__.partition(".")[0] != "torch"]

@@ -1,6 +1,5 @@
 """The ways from a module to a graph. Each can be silently wrong, so none is trusted until probed."""
 
-import inspect
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -16,7 +15,7 @@ from torch import Tensor, nn
 from onnxship.core.errors import causes, first_line
 from onnxship.core.tensors import Tensors
 from onnxship.export.axes import Axes
-from onnxship.export.network import Network, as_torch
+from onnxship.export.network import Network, as_torch, source_globals
 
 Route = Callable[[Network, Tensors, Axes, int, Path], ir.Model]
 """Takes the network, the inputs to trace, the axes, the opset and a scratch folder."""
@@ -91,11 +90,9 @@ def symbolic_sizes_export(
     network: Network, example: Tensors, axes: Axes, opset: int, scratch: Path
 ) -> ir.Model:
     """torch.export again, for code that calls int() on a size, which would fix it at the traced one."""
-    sources = {inspect.getmodule(type(part).forward) for part in network.module.modules()}
     with ExitStack() as patches:
-        for source in sources:
-            if source and source.__name__.partition(".")[0] != "torch":
-                patches.enter_context(mock.patch.dict(vars(source), int=_LikeInt("int", (), {})))
+        for source in source_globals(network.module):
+            patches.enter_context(mock.patch.dict(source, int=_LikeInt("int", (), {})))
         return torch_export(network, example, axes, opset, scratch)
 
 

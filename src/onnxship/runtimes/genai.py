@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from onnxship.core import progress
-from onnxship.core.errors import BadInput
 from onnxship.core.manifest import Runtime, Tensor
 from onnxship.core.model_files import read_json, update_json
-from onnxship.runtimes.runner import Runner
+from onnxship.runtimes.runner import Runner, import_library
 
 if TYPE_CHECKING:
     from onnxship.core.tensors import Model, Tensors
@@ -30,17 +28,11 @@ class Genai(Runner):
     name, key = "onnxruntime-genai", "genai"
 
     def prepare(self) -> None:
-        try:
-            import_module("onnxruntime_genai")
-        except ImportError:
-            raise BadInput(
-                "onnxruntime-genai is not installed. Run `pip install onnxruntime-genai`."
-            ) from None
+        import_library("onnxruntime_genai", self.name)
 
     def describe(self) -> Runtime:
-        return Runtime(
-            runner=self.key, name=self.name, version=import_module("onnxruntime_genai").__version__
-        )
+        version = import_library("onnxruntime_genai", self.name).__version__
+        return Runtime(runner=self.key, name=self.name, version=version)
 
     def open(self, path: Path, *, brief: bool = False) -> Model:
         """With the config that the release around `path` would have for this file."""

@@ -5,14 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onnxship.core import progress
-from onnxship.core.errors import BadInput
 from onnxship.core.manifest import Runtime
-from onnxship.runtimes.runner import Runner
+from onnxship.runtimes.runner import Runner, import_library
 
 if TYPE_CHECKING:
     from onnxship.core.tensors import Array, Model, Tensors
@@ -27,13 +25,10 @@ class OpenVino(Runner):
     name, key = "OpenVINO", "openvino"
 
     def prepare(self) -> None:
-        try:
-            import_module("openvino")
-        except ImportError:
-            raise BadInput("OpenVINO is not installed. Run `pip install openvino`.") from None
+        import_library("openvino", self.name)
 
     def describe(self) -> Runtime:
-        version = import_module("openvino").__version__.partition("-")[0]
+        version = import_library("openvino", self.name).__version__.partition("-")[0]
         return Runtime(runner=self.key, name=self.name, version=version)
 
     def open(self, path: Path, *, brief: bool = False) -> Model:

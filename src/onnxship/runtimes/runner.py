@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, ClassVar
 
 from onnxship.core import clock
+from onnxship.core.errors import BadInput
 from onnxship.core.manifest import Runtime
 
 if TYPE_CHECKING:
@@ -65,3 +68,11 @@ class Runner(ABC):
     def work_seconds(self) -> float:
         """The clock by which the search compares files."""
         return clock.model_seconds()
+
+
+def import_library(module: str, name: str) -> ModuleType:
+    """A runtime that the user installs. `name` is what messages call it."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise BadInput(f"{name} is not installed. Run `pip install {module.replace('_', '-')}`.") from None

@@ -5,7 +5,6 @@ is a scan over the tokens, which becomes ONNX's Scan. They take the place of tra
 same names, which all of its models with such layers share.
 """
 
-import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -15,18 +14,20 @@ from torch import Tensor, nn
 from torch._higher_order_ops import scan
 from torch.nn.functional import softplus
 
+from onnxship.export.network import source_globals
+
 
 @contextmanager
 def as_scans(model: nn.Module) -> Iterator[None]:
     with ExitStack() as patches:
-        for source in _sources(model):
+        for source in source_globals(model):
             own = {function.__name__: function for function in SCANS if function.__name__ in source}
             patches.enter_context(mock.patch.dict(source, own))
         yield
 
 
 def has_delta_rule(model: nn.Module) -> bool:
-    return any(torch_chunk_gated_delta_rule.__name__ in source for source in _sources(model))
+    return any(torch_chunk_gated_delta_rule.__name__ in source for source in source_globals(model))
 
 
 def mamba_scan_forward(
@@ -110,9 +111,3 @@ def _over_tokens(
 
 def _for_each_head(by_group: Tensor, heads: int) -> Tensor:
     return by_group.repeat_interleave(heads // by_group.shape[2], dim=2)
-
-
-def _sources(model: nn.Module) -> list[dict[str, Any]]:
-    """The globals of the files that define the model's layers."""
-    modules = {inspect.getmodule(type(part)) for part in model.modules()}
-    return [vars(module) for module in modules if module and not module.__name__.startswith("torch.")]
