@@ -11,7 +11,7 @@ from prefect.states import Completed, Failed
 
 from onnxship.catalog.entries import read_catalog
 from onnxship.catalog.outcome import Outcome
-from onnxship.core.errors import OnnxshipError
+from onnxship.core.errors import OnnxshipError, explained
 from onnxship.core.home import catalog_path
 from onnxship.core.integrity import read_manifest
 from onnxship.core.prune import bounded_store
@@ -30,7 +30,8 @@ def ship_entry(model: str, force: bool = False) -> State[Any]:
     """
     try:
         settings = read_catalog(catalog_path()).entry(model)
-        last = read_manifest(settings.folder)
+        with explained("reading the last release"):
+            last = read_manifest(settings.folder)
         with bounded_store():
             release = release_model.fn(settings.model_copy(update={"force": True}) if force else settings)
     except OnnxshipError as error:

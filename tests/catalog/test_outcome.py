@@ -77,6 +77,15 @@ def test_a_red_night_has_its_states_its_event_and_an_error_of_ours(server):
     wait_for(lambda: payload in [it["payload"] for it in server.events("onnxship.nightly.failed")])
 
 
+def test_a_last_release_that_cannot_be_read_fails_with_the_fix(monkeypatch):
+    def forbidden(folder):
+        raise PermissionError(13, "Permission denied", "onnxship.json")
+
+    monkeypatch.setattr(entry, "read_manifest", forbidden)
+    state = entry.ship_entry("same", return_state=True)
+    assert state.is_failed() and state.message.startswith("No permission to use onnxship.json. Change")
+
+
 def test_a_run_that_completes_without_an_outcome_is_not_taken_for_a_success():
     state = flow(lambda: None, name="older-worker")(return_state=True)
     assert entry.outcome_of("same", state).status == "failed"
