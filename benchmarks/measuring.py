@@ -29,8 +29,10 @@ import psutil  # noqa: E402
 from huggingface_hub import snapshot_download  # noqa: E402
 
 from onnxship.core.integrity import read_manifest  # noqa: E402
+from onnxship.core.machine import thread_count  # noqa: E402
 from support.prefect_server import running_server  # noqa: E402
 
+THREADS = thread_count(None)
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SHARED = ["torch==2.13.0", "onnxruntime==1.32.0"]
 OPTIMUM = ["optimum-onnx[onnxruntime]==0.1.0", *SHARED]
@@ -51,6 +53,10 @@ def parse_arguments(description, models, keeps_files=False):
     return parser.parse_args()
 
 
+def print_row(*cells):
+    print(f"| {' | '.join(it if isinstance(it, str) else f'{it:.2f}' for it in cells)} |", flush=True)
+
+
 def thirds(data, rows, folder):
     """Three files, each with the first `rows` of one third of `data`, in a folder of its own."""
     lines = [json.loads(line) for line in data.read_text().splitlines()]
@@ -64,7 +70,7 @@ def thirds(data, rows, folder):
 
 
 def measure(*command):
-    """Seconds, the highest peak of any process in its tree, and what it printed."""
+    """Seconds, the peak of resident memory in all its processes together, and what it printed."""
     started, peak = time.monotonic(), 0
     with (
         TemporaryDirectory() as scratch,
@@ -74,9 +80,10 @@ def measure(*command):
         process = psutil.Popen(list(map(str, command)), stdout=out, stderr=errors)
         while process.poll() is None:
             with suppress(psutil.Error, OSError):
-                for member in (process, *process.children(recursive=True)):
-                    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{member.pid}/status").read_text())
-                    peak = max(peak, int(found[1]) * 1024 if found else 0)
+                members = (process, *process.children(recursive=True))
+                status = "".join(Path(f"/proc/{member.pid}/status").read_text() for member in members)
+                now, peaks = (re.findall(rf"{field}:\s*(\d+)", status) for field in ("VmRSS", "VmHWM"))
+                peak = max(peak, 1024 * sum(map(int, now)), *(1024 * int(own) for own in peaks))
             time.sleep(0.25)
         seconds = time.monotonic() - started
         out.seek(0)

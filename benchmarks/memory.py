@@ -1,6 +1,6 @@
-"""The peak memory of whole runs: of a model over 2 GB, of a part as its model deepens, and as rows grow.
+"""The peak memory of whole runs: of large models, of a part as its model deepens, and as rows grow.
 
-The models are generated, with random weights. It needs about 25 GB of disk.
+The models are generated, with random weights. The Llama needs about 65 GB of disk.
 """
 
 import argparse
@@ -16,11 +16,12 @@ from measuring import measure, prefect_server
 
 from onnxship.core.manifest import Manifest
 from onnxship.data import builtin
+from onnxship.release.tables import describe_recipe
 from support import checkpoints
 
 
 def run(source, scratch, *options):
-    """The highest peak of any process, and the manifest."""
+    """The peak, the release and the manifest."""
     os.environ["ONNXSHIP_HOME"] = str(scratch / "home")
     out = scratch / f"{source.name}-release"
     peak = measure(sys.executable, "-m", "onnxship", "run", source, "--out", out, *options)[1]
@@ -45,6 +46,22 @@ def large(scratch):
     )
 
 
+def llama(scratch):
+    """Llama 3.2 3B's shapes in bf16. Few and short rows save time, and the weights set the peak."""
+    sizes = {"hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 28, "vocab_size": 128256}
+    heads = {"num_attention_heads": 24, "num_key_value_heads": 8}
+    config = transformers.LlamaConfig(**sizes, **heads, tie_word_embeddings=True)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype="bfloat16")
+    model.save_pretrained(source := scratch / "llama")
+    checkpoints.tokenizer().save_pretrained(source)
+    size = 4 * model.num_parameters()
+    del model
+    peak, _, manifest = run(source, scratch, "--variants", "q4", "--max-samples", 8, "--max-length", 64)
+    (q4,) = (verdict for verdict in manifest.verdicts if verdict.released)
+    print(f"{size / 1e9:.1f} GB in fp32 ship as {q4.size_bytes / 1e9:.2f} GB: {describe_recipe(q4.recipe)}")
+    print(f"The peak is {peak / size:.2f} times the fp32 size.", manifest.durations, q4.figures[0])
+
+
 def part(scratch):
     for layers in (2, 40):
         config = transformers.LlamaConfig(hidden_size=1024, intermediate_size=2048, num_hidden_layers=layers)
@@ -64,7 +81,7 @@ def rows(scratch):
 
 
 def main():
-    checks = {check.__name__: check for check in (large, part, rows)}
+    checks = {check.__name__: check for check in (large, llama, part, rows)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--checks", nargs="+", choices=checks, default=list(checks))
     with prefect_server():

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-from measuring import DISTILBERT, download, parse_arguments, thirds
+from measuring import DISTILBERT, download, parse_arguments, print_row, thirds
 from peer_files import nncf_file, olive_files, optimum_files, published_files
 from turns import operator_shares, seconds_in_turns, shapes
 
@@ -139,10 +139,6 @@ def speeds_over_fp32(files, batches):
         seconds = np.concatenate([first, seconds_in_turns(models, own, rounds - 1)])
         speeds[shape] = np.median(seconds[:, :1] / seconds, axis=0)
     return np.stack(list(speeds.values()), axis=1)
-
-
-def print_row(*cells):
-    print(f"| {' | '.join(it if isinstance(it, str) else f'{it:.2f}' for it in cells)} |", flush=True)
 
 
 def report(model, folders):

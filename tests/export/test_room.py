@@ -6,7 +6,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from onnxship.core.errors import OutsideFault
+from onnxship.core.graph_files import save_graph, sidecar_of
 from onnxship.export import room
+from onnxship.export.paging import page_out
 from support.steps import Steps
 
 
@@ -23,12 +25,12 @@ def test_a_model_beyond_the_containers_memory_is_refused_with_the_amount(halved,
     steps, size = halved
     monkeypatch.setattr(room, "CONTAINER_LIMIT", limit := tmp_path / "memory.max")
     monkeypatch.setattr(psutil, "swap_memory", lambda real=psutil.swap_memory: real()._replace(total=0))
-    for enough in ("max\n", f"{2 * size}\n"):
+    for enough in ("max\n", f"{size}\n"):
         limit.write_text(enough)
         room.check_room(steps.checkpoint)
 
-    limit.write_text(f"{2 * size - 1}\n")
-    with pytest.raises(OutsideFault, match=f"needs at least {2 * size / 1e9:.3g} GB of memory"):
+    limit.write_text(f"{size - 1}\n")
+    with pytest.raises(OutsideFault, match=f"needs at least {size / 1e9:.3g} GB of memory"):
         steps.exported  # noqa: B018
 
 
@@ -42,3 +44,16 @@ def test_a_full_disk_refuses_a_new_export_and_not_one_that_is_stored(halved, tin
     with pytest.raises(OutsideFault, match=f"needs at least {4 * size / 1e9:.3g} GB in .* ONNXSHIP_HOME"):
         steps.exported  # noqa: B018
     assert Steps.of(tiny("classifier")).exported.digest == stored.digest
+
+
+def test_a_modules_weights_move_into_the_graphs_file_and_it_answers_as_before(tmp_path):
+    module, x = torch.nn.Linear(1024, 512).eval(), torch.ones(1, 1024)
+    expected, before = module(x), module.weight.data_ptr()
+    traced = torch.onnx.export(module, (x,), optimize=False, verbose=False).model
+    save_graph(traced, path := tmp_path / "model.onnx", sidecar=True)
+
+    page_out(module, traced, path)
+
+    assert str(sidecar_of(path)) in [mapping.path for mapping in psutil.Process().memory_maps()]
+    sidecar_of(path).unlink()  # As the next route does.
+    assert module.weight.data_ptr() != before and torch.equal(module(x), expected)

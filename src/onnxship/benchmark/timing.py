@@ -27,6 +27,8 @@ RUNS_A_TURN, FEWEST_RUNS_A_TURN, SLOW_SECONDS = 5, 3, 0.15
 FEWEST_TURNS = 4
 MOST_TURNS = 20
 ENOUGH_SECONDS = 6
+# After so many times that, even the fewest turns are not waited for.
+PATIENCE = 5
 
 # The state of a contender's process.
 _models: Models
@@ -59,7 +61,7 @@ def time_in_turns(
             started = time.monotonic()
             for turn in range(MOST_TURNS):
                 spent = (time.monotonic() - started) / ENOUGH_SECONDS
-                if turn >= FEWEST_TURNS and spent > 1:
+                if spent > (1 if turn >= FEWEST_TURNS else PATIENCE):
                     break
                 progress.report("timing", max(turn / MOST_TURNS, min(spent, turn / FEWEST_TURNS)))
                 for name, child in children.items():

@@ -92,6 +92,11 @@ def producer_of(value: ir.Value | None, operator: str) -> ir.Node | None:
     return node if node is not None and node.op_type == operator else None
 
 
+def inputs_of(node: ir.Node) -> list[ir.Value]:
+    """Without the optional ones that are left out."""
+    return [value for value in node.inputs if value is not None]
+
+
 def integers_of(value: ir.Value | None) -> list[int] | None:
     """A constant's content, as for axes."""
     tensor = constant_of(value)

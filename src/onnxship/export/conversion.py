@@ -15,6 +15,7 @@ from onnxship.core.graph_files import save_graph
 from onnxship.core.tensors import Tensors
 from onnxship.export.axes import Axes
 from onnxship.export.network import Exportable, Network
+from onnxship.export.paging import page_out
 from onnxship.export.routes import explain_failure, routes_for
 from onnxship.gate.cases import Cases, read_case
 from onnxship.gate.judge import probe
@@ -38,6 +39,7 @@ def convert(
                 _check_opset(graph, opset)
                 NameAxes(axes)(graph)
                 save_graph(graph, path, sidecar=True)
+                page_out(network.module, graph, path)
             del graph
             session = runner.open(path, brief=model.pipeline.single_call)
             problem = probe(model.pipeline.answering(network.name, session, model.network), cases).reason

@@ -6,10 +6,12 @@ Parity cannot see such a fault: the graph would faithfully repeat a random head.
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 import transformers
+from safetensors import safe_open
 from torch import Tensor, nn
 
 from onnxship.checkpoint.forms.keys import unwrap
@@ -22,14 +24,15 @@ from onnxship.pipelines.base.hub_task import HubTask
 def load_model(task: HubTask[Any]) -> tuple[Any, dict[str, Tensor]]:
     """The model in fp32, and those of its tensors that the checkpoint did not fill."""
     try:
-        model, report = model_class(task).from_pretrained(
-            task.folder,
-            dtype=torch.float32,
-            local_files_only=True,
-            trust_remote_code=task.settings.trust_remote_code,
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
-        )
+        with mock.patch("transformers.modeling_utils.safe_open", _open_weights):
+            model, report = model_class(task).from_pretrained(
+                task.folder,
+                dtype=torch.float32,
+                local_files_only=True,
+                trust_remote_code=task.settings.trust_remote_code,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+            )
     except Exception as error:
         raise BadInput(
             f"transformers cannot load {task.files.source} for {task.name} ({first_line(error)}). "
@@ -46,6 +49,11 @@ def load_model(task: HubTask[Any]) -> tuple[Any, dict[str, Tensor]]:
         )
     task.inspect(model)
     return model.eval(), {name: tensor for name, tensor in model.state_dict().items() if name in unfilled}
+
+
+def _open_weights(file: str, **options: Any) -> Any:
+    """Read, and not mapped: the pages of a 16-bit file would stay in memory beside their fp32 copies."""
+    return safe_open(file, **options | {"backend": "pread"})
 
 
 def trusted_outputs(

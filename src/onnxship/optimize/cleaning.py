@@ -1,12 +1,16 @@
 """From what an exporter wrote to the plain fp32 graph: standard operators, nothing left to fold."""
 
 import sys
+from collections.abc import Sequence
+from functools import partial
 
+import numpy as np
 import onnx_ir as ir
 import onnxscript.optimizer
 from onnx_ir.passes import common
 from onnxscript.rewriter import RewritePass
 
+from onnxship.core.graph_editing import Writer, array_of, inputs_of
 from onnxship.optimize.passes.experts import UnstackExperts
 from onnxship.optimize.passes.gelu_order import ReorderGelu
 from onnxship.optimize.passes.grouped_attention import StackQueryHeads
@@ -26,21 +30,34 @@ class RemoveUnusedInputs(ir.passes.InPlacePass):
         return ir.passes.PassResult(model, modified=bool(unused))
 
 
-class NameDerivedWeights(ir.passes.InPlacePass):
-    """Name a transposed weight after its source, so that once folded it still shows its layer's name."""
+class TransposeWeights(ir.passes.InPlacePass):
+    """Fold the transposes of weights. Each is made only when it is saved, so one at a time is in memory."""
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        for node in model.graph:
-            weight = node.inputs[0] if node.op_type == "Transpose" else None
-            if weight is not None and weight.is_initializer() and not node.outputs[0].is_graph_output():
-                node.outputs[0].name = f"{weight.name}.T"
-        return ir.passes.PassResult(common.NameFixPass()(model).model, modified=True)
+        for node in [node for node in model.graph if node.op_type == "Transpose"]:
+            (weight,), (transposed,) = inputs_of(node), node.outputs
+            tensor = weight.const_value if weight.is_initializer() else None
+            if tensor is None or transposed.is_graph_output() or _is_tied(node):
+                continue
+            order = node.attributes.get_ints("perm") or range(len(tensor.shape))[::-1]
+            shape = ir.Shape([tensor.shape.numpy()[axis] for axis in order])
+            name = f"{weight.name}.T" + "".join(map(str, order)) * (list(order) != [1, 0])
+            lazy = ir.LazyTensor(partial(_transposed, weight, order), tensor.dtype, shape, name=name)
+            transposed.replace_all_uses_with(Writer(node).constant(lazy))
+            model.graph.remove(node, safe=True)
+        return ir.passes.PassResult(model, modified=True)
+
+
+def _transposed(weight: ir.Value, order: Sequence[int]) -> ir.TensorProtocol:
+    return ir.tensor(np.ascontiguousarray(array_of(weight).transpose(order)))
 
 
 def clean(model: ir.Model) -> None:
-    NameDerivedWeights()(model)
-    # Without a limit on inputs, weight norm and transposed weights fold, which the quantizers need.
-    onnxscript.optimizer.optimize_ir(model, input_size_limit=sys.maxsize, should_fold=_unless_tied)
+    TransposeWeights()(model)
+    # Without a limit on inputs, weight norm and the like fold, which the quantizers need.
+    onnxscript.optimizer.optimize_ir(
+        model, input_size_limit=sys.maxsize, should_fold=lambda node: False if _is_tied(node) else None
+    )
     ir.passes.Sequential(
         UnstackExperts(),
         common.RemoveUnusedNodesPass(),
@@ -52,7 +69,7 @@ def clean(model: ir.Model) -> None:
     )(model)
 
 
-def _unless_tied(node: ir.Node) -> bool | None:
+def _is_tied(node: ir.Node) -> bool:
     """Folding the transpose of a table that is also looked up would store the table twice."""
     table = node.inputs[0] if node.op_type == "Transpose" else None
-    return False if table is not None and any(use.op_type == "Gather" for use in table.consumers()) else None
+    return table is not None and any(use.op_type == "Gather" for use in table.consumers())
