@@ -1,9 +1,14 @@
+from itertools import pairwise
+
 import numpy as np
 import onnx_ir as ir
+import onnxruntime
 import pytest
 
 from onnxship.core.graph_editing import END, tidy
-from onnxship.optimize.exact import ROTATION
+from onnxship.core.graph_files import save_graph
+from onnxship.gate.cases import read_case
+from onnxship.optimize.exact import CACHED, LAST_LOGITS, RESIDUALS, ROTATION, load_with
 from onnxship.optimize.passes import fusion
 from onnxship.optimize.passes.grouped_attention import StackQueryHeads
 from onnxship.optimize.passes.rotation import FuseRotation
@@ -96,6 +101,52 @@ def test_the_passes_find_a_real_decoders_norms_rotation_and_shared_heads(tiny, t
     steps = Steps.of(tiny("windowed_writer"), max_samples=12, threads=1)
     model = ir.load(steps.optimized.plain("model"))
 
-    assert steps.optimized.graphs["model"].passes == [ROTATION]
+    assert steps.optimized.graphs["model"].passes == [ROTATION, LAST_LOGITS]
     assert [user.op_type for user in model.graph.outputs[2].consumers()] == ["MatMul"]
     assert as_loaded(model, tmp_path).count("SimplifiedLayerNormalization") == 3
+
+
+@pytest.fixture
+def decoder_with(tiny, tmp_path):
+    """The file of a decoder with these passes, and a prompt in a batch that is padded on the left."""
+
+    def make(*passes, **options):
+        steps = Steps.of(tiny("windowed_writer"), max_samples=12, threads=1, **options)
+        assert set(passes) <= set(steps.optimized.graphs["model"].passes)
+        model = load_with(steps.optimized.working_in(steps.optimized.folder, "model"), passes)
+        save_graph(model, path := tmp_path / f"{len(passes)}.onnx")
+        return path, read_case(steps.exported.cases("model").paths("ragged")[0]).inputs
+
+    return make
+
+
+def test_a_caller_gets_all_logits_unless_it_asks_for_the_last(decoder_with):
+    (plain, inputs), (keeping, _) = decoder_with(), decoder_with(LAST_LOGITS)
+    expected, session = Session(plain, 1)(inputs)["logits"], Session(keeping, 1)
+
+    assert session.inputs == Session(plain, 1).inputs
+    np.testing.assert_allclose(session(inputs)["logits"], expected, atol=1e-5)
+    last = session(inputs | {"logits_to_keep": np.array([2])})["logits"]
+    np.testing.assert_allclose(last, expected[:, -2:], atol=1e-5)
+
+
+def test_fused_attention_writes_into_one_buffer_with_padding_and_a_window(decoder_with):
+    (plain, inputs), (fused, _) = decoder_with(), decoder_with(ROTATION, CACHED, RESIDUALS, target="genai")
+    expected, mask = Session(plain, 1)(inputs)["logits"], inputs["attention_mask"]
+    session = onnxruntime.InferenceSession(fused)
+    binding, logits = session.io_binding(), []
+    buffers = [onnxruntime.OrtValue.ortvalue_from_numpy(np.ones((3, 2, 64, 8), np.float32)) for _ in range(2)]
+    binding.bind_output("logits")
+    for part, buffer in zip(("key", "value"), buffers, strict=True):
+        binding.bind_ortvalue_input(f"past_key_values.0.{part}", buffer)
+        binding.bind_ortvalue_output(f"present.0.{part}", buffer)
+
+    for start, end in pairwise([0, 30, 31, mask.shape[1]]):
+        for name, first in (("input_ids", start), ("position_ids", start), ("attention_mask", 0)):
+            binding.bind_cpu_input(name, inputs[name][:, first:end].copy())
+        binding.bind_output("logits")
+        session.run_with_iobinding(binding)
+        logits.append(binding.copy_outputs_to_cpu()[0])
+
+    assert not mask.all() and "Softmax" not in operators(ir.load(fused))
+    np.testing.assert_allclose(np.concatenate(logits, axis=1)[mask > 0], expected[mask > 0], atol=1e-4)

@@ -171,6 +171,31 @@ def test_smoothquant_scales_an_outlier_channel_and_leaves_even_ones_alone(quanti
     assert smoothed[1] < uncalibrated[1] / 5
 
 
+@pytest.mark.parametrize(
+    "reader", ["y = MatMul(h, w)", "p = MatMul(h, w) y = Add(p, h)"], ids=["alone", "shared"]
+)
+def test_4_bits_favour_the_channels_with_large_inputs_and_a_norm_takes_the_scaling(reader, quantized):
+    text = f"(float[N, 64] x) => (float[N, 64] y) {{ h = Mul(gain, x) {reader} }}"
+    gain = np.where(np.arange(64) % 16 == 5, 30, 1).astype(np.float32)
+    (model, scaled), (_, uncalibrated) = (
+        quantized(replace(FOUR_BIT, gptq=False), text, rows, w=normal(64, 64), gain=gain)
+        for rows in (ROWS, ROWS[-1:])
+    )
+    assert scaled < uncalibrated / 1.25
+    assert operators(model).count("Mul") == (2 if "Add" in reader else 1)
+
+
+@pytest.mark.parametrize("plan", [DYNAMIC, FOUR_BIT], ids=lambda plan: plan.name)
+@pytest.mark.parametrize("order", ["a, b", "b, a"])
+def test_products_that_are_only_joined_become_one(plan, order, quantized):
+    text = f"""(float[N, 64] x) => (float[N, 96] y) {{
+        a = MatMul(x, v) b = MatMul(x, w) y = Concat<axis=-1>({order})
+    }}"""
+    model, error = quantized(plan, text, v=normal(64, 32), w=normal(64, 64, seed=50))
+    assert error < (0.12 if plan is FOUR_BIT else 0.02)
+    assert (model.graph.outputs[0].producer().op_type == "Concat") == (order == "b, a")
+
+
 def test_the_bias_makes_up_for_rounding_on_the_mean_input(quantized):
     rows, plan = [row / 100 + 1 for row in ROWS], replace(FOUR_BIT, gptq=False)
     corrected, uncorrected = (

@@ -39,6 +39,8 @@ def test_a_release_loads_as_it_is_and_writes_what_transformers_does(steps, tiny)
 def test_the_config_names_the_recommended_file(steps):
     config = json.loads((steps.release(int8=1).folder / "genai_config.json").read_text())
     assert config["model"]["decoder"]["filename"] == "onnx/model_quantized.onnx"
+    assert config["search"]["past_present_share_buffer"]
+    assert "model_quantized.onnx needs ONNX Runtime 1.32" in (steps.settings.folder / "README.md").read_text()
 
 
 def test_a_file_that_loses_its_cache_fails_there(steps):

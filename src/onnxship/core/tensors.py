@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 PAST, PRESENT = "past_key_values", "present"
 MASK = "attention_mask"
+LOGITS_TO_KEEP = "logits_to_keep"
 
 Array = NDArray[Any]
 Tensors = dict[str, Array]

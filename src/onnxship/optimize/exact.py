@@ -5,8 +5,11 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from onnxship.optimize.passes.cached_attention import FuseCachedAttention
 from onnxship.optimize.passes.head_rows import KeepHeadRow
+from onnxship.optimize.passes.last_logits import KeepLastLogits
 from onnxship.optimize.passes.packing import SkipPadding
+from onnxship.optimize.passes.residual_norms import FuseResidualNorms
 from onnxship.optimize.passes.rotation import FuseRotation
 from onnxship.optimize.passes.separate_norms import SeparateNorms
 from onnxship.runtimes.target import Target
@@ -15,13 +18,23 @@ from onnxship.runtimes.versions import OWN_OPERATORS
 FUSION = "fused attention"
 """This pass takes seconds, so the graph is stored both with and without it."""
 ROTATION, HEAD_ROW, PACKING, NORMS = "fused rotation", "head row only", "padding skipped", "norms unfused"
+CACHED, LAST_LOGITS = "fused cached attention", "last logits on request"
+RESIDUALS = "fused residual norms"
 QUICK: dict[str, Callable[[], ir.passes.InPlacePass]] = {
     ROTATION: FuseRotation,
+    CACHED: FuseCachedAttention,
+    LAST_LOGITS: KeepLastLogits,
+    RESIDUALS: FuseResidualNorms,
     HEAD_ROW: KeepHeadRow,
     PACKING: SkipPadding,
     NORMS: SeparateNorms,
 }
-OPERATORS = {FUSION: "MultiHeadAttention", ROTATION: "RotaryEmbedding"}
+OPERATORS = {
+    FUSION: "MultiHeadAttention",
+    ROTATION: "RotaryEmbedding",
+    CACHED: "GroupQueryAttention",
+    RESIDUALS: "SkipSimplifiedLayerNormalization",
+}
 
 
 def suits(name: str, target: Target, variant: str = "int8") -> bool:
@@ -30,6 +43,8 @@ def suits(name: str, target: Target, variant: str = "int8") -> bool:
         return False
     if target.few_transfers and name in (FUSION, PACKING):
         return variant == "int8"
+    if name in (CACHED, RESIDUALS, LAST_LOGITS):
+        return target.cpu_tricks and target.keeps_the_cache != (name == LAST_LOGITS)
     return target.cpu_tricks or name not in (PACKING, NORMS)
 
 

@@ -49,7 +49,9 @@ class SpeechToText(Transcribing[Clip], AudioTask):
             language, task = self._language_and_task(settings)
             if language is None:
                 languages = np.array(list(settings.lang_to_id.values()))
-                language = languages[new_stream()(prompt, np.ones_like(prompt))[:, -1, languages].argmax(-1)]
+                language = languages[
+                    new_stream()(prompt, np.ones_like(prompt), 1)[:, 0, languages].argmax(-1)
+                ]
             prompt = np.column_stack([prompt, np.full(rows, language), np.full(rows, task)])
         if (plain := getattr(settings, "no_timestamps_token_id", None)) is not None:
             prompt = np.column_stack([prompt, np.full(rows, plain)])

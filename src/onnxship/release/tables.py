@@ -137,11 +137,8 @@ def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
                 lines.append(
                     f"The search for {verdict.file} ran out of time. --search-seconds gives it more."
                 )
-            if verdict.recipe and Precision.BLOCKS_8 in (
-                verdict.recipe.name,
-                *verdict.recipe.raised.values(),
-            ):
-                lines.append(f"{verdict.file} needs ONNX Runtime 1.{versions.EIGHT_BIT_BLOCKS} or later.")
+            if verdict.recipe and (release := _late_release(verdict.recipe)):
+                lines.append(f"{verdict.file} needs ONNX Runtime 1.{release} or later.")
             if _smaller_but_slower(verdict, plain):
                 lines.append(f"{verdict.file} is smaller but slower than fp32 on this CPU.")
             lines += [
@@ -228,6 +225,12 @@ def _speed(timing: Timing | None, baseline: Timing | None) -> dict[str, str]:
         return {"p50": "", "vs fp32": ""}
     ratio = f"{baseline.p50_ms / timing.p50_ms:.2f}x" if baseline else ""
     return {"p50": f"{timing.p50_ms:.4g} ms", "vs fp32": ratio}
+
+
+def _late_release(recipe: Recipe) -> int | None:
+    if "fused cached attention" in recipe.passes:
+        return versions.OWN_OPERATORS["GroupQueryAttention"]
+    return versions.EIGHT_BIT_BLOCKS if Precision.BLOCKS_8 in (recipe.name, *recipe.raised.values()) else None
 
 
 def _smaller_but_slower(verdict: Verdict, plain: Verdict) -> bool:

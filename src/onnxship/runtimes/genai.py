@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from onnxship.core import progress
-from onnxship.core.manifest import Runtime, Tensor
+from onnxship.core.manifest import Runtime
 from onnxship.core.model_files import read_json, update_json
 from onnxship.runtimes.runner import Runner, import_library
 
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     from onnxship.core.tensors import Model, Tensors
 
 CONFIG = "genai_config.json"
-WITHOUT_A_LIMIT = 32768
+WITHOUT_A_LIMIT, SPARE_TOKENS = 32768, 64
 SEARCH_OPTIONS = ("do_sample", "temperature", "top_k", "top_p", "repetition_penalty", "min_length")
 """The settings of a generation config that it has too, under the same names."""
 
@@ -36,25 +35,24 @@ class Genai(Runner):
 
     def open(self, path: Path, *, brief: bool = False) -> Model:
         """With the config that the release around `path` would have for this file."""
-        import onnx_ir as ir
         import onnxruntime_genai
 
-        from onnxship.core.graph_files import describe_tensor
-
-        graph = ir.load(path).graph
-        inputs, outputs = (list(map(describe_tensor, values)) for values in (graph.inputs, graph.outputs))
-        config = genai_config(path.parents[1], f"onnx/{path.name}", inputs, outputs)
+        config = genai_config(path.parents[1], f"onnx/{path.name}")
         config["model"]["decoder"]["session_options"] = {"intra_op_num_threads": self.threads}
         with TemporaryDirectory() as folder:
             Path(folder, "onnx").symlink_to(path.parent.resolve())
             update_json(Path(folder, CONFIG), config)
-            return _Decoder(onnxruntime_genai.Model(folder), config["model"]["vocab_size"])
+            return _Decoder(onnxruntime_genai.Model(folder), config["model"])
 
 
-def genai_config(
-    release: Path, file: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
-) -> dict[str, Any]:
+def genai_config(release: Path, file: str) -> dict[str, Any]:
     """The sizes come from the graph, and the tokens and the search from the release's own configs."""
+    import onnx_ir as ir
+
+    from onnxship.core.graph_files import describe_tensor
+
+    graph = ir.load(release / file).graph
+    inputs, outputs = (list(map(describe_tensor, values)) for values in (graph.inputs, graph.outputs))
     past = [tensor for tensor in inputs if tensor.name.startswith("past_")]
     alike = len({tuple(tensor.shape) for tensor in past}) == 1
     if not alike or not all(
@@ -84,7 +82,7 @@ def genai_config(
         },
         "search": {
             "max_length": length,
-            "past_present_share_buffer": False,
+            "past_present_share_buffer": any(node.op_type == "GroupQueryAttention" for node in graph),
             **{name: generation[name] for name in SEARCH_OPTIONS if generation.get(name) is not None},
         },
     }
@@ -96,8 +94,8 @@ class _Decoder:
     Each row has a generator of its own, since one for a batch takes no tokens after the prompt.
     """
 
-    def __init__(self, model: Any, vocabulary: int) -> None:
-        self._model, self._vocabulary = model, vocabulary
+    def __init__(self, model: Any, sizes: dict[str, Any]) -> None:
+        self._model, self._vocabulary, self._longest = model, sizes["vocab_size"], sizes["context_length"]
         self._generators: list[Any] = []
 
     def __call__(self, inputs: Tensors) -> Tensors:
@@ -108,7 +106,10 @@ class _Decoder:
 
         tokens = inputs["input_ids"]
         if tokens.shape == inputs[MASK].shape:
-            self._generators = [Generator(self._model, GeneratorParams(self._model)) for _ in tokens]
+            # A shared cache is allocated whole. The gate's prompts are at least about half of their texts.
+            settings = GeneratorParams(self._model)
+            settings.set_search_options(max_length=min(2 * tokens.shape[1] + SPARE_TOKENS, self._longest))
+            self._generators = [Generator(self._model, settings) for _ in tokens]
         real = inputs[MASK][:, -tokens.shape[1] :].astype(bool)
         logits = np.zeros((*tokens.shape, self._vocabulary), np.float32)
         with progress.running_samples():

@@ -82,12 +82,14 @@ class Session:
                 "Check its driver and libraries, or leave out --provider."
             )
         self.inputs = [tensor.name for tensor in self._session.get_inputs()]
+        self._optional = [tensor.name for tensor in self._session.get_overridable_initializers()]
         self.outputs = [tensor.name for tensor in self._session.get_outputs()]
 
     def __call__(self, inputs: Mapping[str, Array]) -> Tensors:
         """Bind by name. Inputs that the graph has no use for are dropped."""
+        names = [*self.inputs, *filter(inputs.__contains__, self._optional)]
         with progress.running_samples():
-            results = self._session.run(None, {name: inputs[name] for name in self.inputs})
+            results = self._session.run(self.outputs, {name: inputs[name] for name in names})
         return dict(zip(self.outputs, results, strict=True))
 
 

@@ -31,6 +31,8 @@ class Target(BaseModel):
     """Whether ONNX Runtime's fused operators may be used. A phone's accelerators take only standard ones."""
     cpu_tricks: ClassVar[bool] = False
     """Whether every variant may have the passes that pay only in ONNX Runtime on a CPU."""
+    keeps_the_cache: ClassVar[bool] = False
+    """Whether the runtime drives a decoder itself. It can share the cache's buffers, and needs all logits."""
     qdq: ClassVar[bool] = False
     """Whether integer products are written as float ones between QuantizeLinear and DequantizeLinear."""
     few_transfers: ClassVar[bool] = False

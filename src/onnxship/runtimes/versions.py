@@ -13,10 +13,12 @@ class Formats(NamedTuple):
 FORMATS = {17: Formats(9, 20), 18: Formats(10, 21), 21: Formats(10, 22), 23: Formats(11, 23)}
 OWN_OPERATORS = {
     "FastGelu": 17,
+    "GroupQueryAttention": 32,
     "MatMulIntegerToFloat": 17,
     "MatMulNBits": 17,
     "MultiHeadAttention": 20,
     "RotaryEmbedding": 20,
+    "SkipSimplifiedLayerNormalization": 20,
 }
 """The com.microsoft operators that we write, and the first release that takes them as we write them."""
 SHARED_BIAS = 22

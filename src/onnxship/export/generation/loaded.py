@@ -65,7 +65,7 @@ class GeneratingModel:
             if tokens.shape == mask.shape:
                 stream = NativeStream(self.model, context_in(inputs))
             unchanged = {present_of(name): inputs[name] for name in self.decoding.cache}
-            return {"logits": stream(tokens, mask[:, -tokens.shape[1] :]), **unchanged}
+            return {"logits": stream(tokens, mask[:, -tokens.shape[1] :], 1), **unchanged}
 
         return step
 

@@ -12,7 +12,7 @@ from transformers.cache_utils import Cache, DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from onnxship.core import progress
-from onnxship.core.tensors import PAST, Array, is_encoder_cache, present_of
+from onnxship.core.tensors import LOGITS_TO_KEEP, PAST, Array, is_encoder_cache, present_of
 from onnxship.export.generation.cache import CacheLayout, attends
 from onnxship.export.generation.recurrences import as_scans
 from onnxship.pipelines.generation.decoding import positions
@@ -89,7 +89,7 @@ class NativeStream:
         self._mask: Array | None = None
         self.cache: Any = None
 
-    def __call__(self, tokens: Array, mask: Array) -> Array:
+    def __call__(self, tokens: Array, mask: Array, keep: int = 0) -> Array:
         self._mask = mask if self._mask is None else np.concatenate([self._mask, mask], axis=1)
         inputs: dict[str, Any]
         if self._model.config.is_encoder_decoder:
@@ -102,10 +102,12 @@ class NativeStream:
             inputs = {"input_ids": torch.tensor(tokens), "attention_mask": torch.tensor(self._mask)}
             if takes(self._model, "position_ids"):
                 inputs["position_ids"] = torch.tensor(positions(self._mask)[:, -tokens.shape[1] :])
+        if takes(self._model, LOGITS_TO_KEEP):
+            inputs[LOGITS_TO_KEEP] = keep
         with torch.no_grad(), progress.running_samples():
             outputs = call(self._model, self.cache, **inputs)
         self.cache = next((value for value in outputs.values() if isinstance(value, Cache)), None)
-        return outputs.logits.numpy()
+        return outputs.logits.numpy()[:, -keep:]
 
 
 def takes(model: Any, argument: str) -> bool:

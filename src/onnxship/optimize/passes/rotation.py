@@ -34,14 +34,14 @@ def _rotated(writer: Writer, x: ir.Value, tables: tuple[ir.Value, ...], old: ir.
     """Fused attention takes [batch, tokens, features]. Rotating in that layout saves two transposes."""
     assert x.shape is not None
     readers = [node for node in old.successors() if node.op_type != "Shape"]
-    if not (readers and all(map(_swaps_heads, [x.producer(), *readers]))):
+    if not (readers and all(map(swaps_heads, [x.producer(), *readers]))):
         return writer.RotaryEmbedding(x, *tables, _domain=CONTRIB)
     flat = writer.Reshape(writer.Transpose(x, perm=HEADS_SWAPPED), [0, 0, -1])
     by_head = writer.Reshape(writer.RotaryEmbedding(flat, *tables, _domain=CONTRIB), [0, 0, -1, x.shape[3]])
     return writer.Transpose(by_head, perm=HEADS_SWAPPED)
 
 
-def _swaps_heads(node: ir.Node | None) -> bool:
+def swaps_heads(node: ir.Node | None) -> bool:
     if node is None or node.op_type != "Transpose":
         return False
     return list(node.attributes.get_ints("perm", [])) == HEADS_SWAPPED

@@ -6,11 +6,11 @@ from itertools import count, islice
 import numpy as np
 from pydantic import BaseModel
 
-from onnxship.core.tensors import Array, Model, Tensors, is_encoder_cache, present_of
+from onnxship.core.tensors import LOGITS_TO_KEEP, Array, Model, Tensors, is_encoder_cache, present_of
 from onnxship.pipelines.generation.rules import Rules
 
-Feed = Callable[[Array, Array], Array]
-"""Takes the next tokens of a batch and their mask, and gives their logits."""
+Feed = Callable[[Array, Array, int], Array]
+"""Takes the next tokens of a batch, their mask and a count, and gives the logits of so many last tokens."""
 
 # Two logits this close are a tie: float noise may put either first.
 TIE = 1e-3
@@ -38,7 +38,7 @@ class Decoding(BaseModel):
 
     def greedy(self, feed: Feed, prompt: Array, mask: Array, ties: Array | None = None) -> Iterator[Array]:
         """The next token of each row, for ever. Where `ties` names a token that ties, it is taken."""
-        logits = feed(prompt, mask)[:, -1].copy()
+        logits = feed(prompt, mask, 1)[:, 0].copy()
         rows = [row[real > 0].tolist() for row, real in zip(prompt, mask, strict=True)]
         for step in count():
             for scores, row in zip(logits, rows, strict=True):
@@ -49,7 +49,7 @@ class Decoding(BaseModel):
             yield tokens
             for row, token in zip(rows, tokens.tolist(), strict=True):
                 row.append(token)
-            logits = feed(tokens[:, None], np.ones_like(tokens)[:, None])[:, -1].copy()
+            logits = feed(tokens[:, None], np.ones_like(tokens)[:, None], 1)[:, 0].copy()
 
     def until_end(self, tokens: Iterator[Array], most: int) -> Array:
         """[batch, tokens], up to where every row has ended."""
@@ -80,13 +80,13 @@ class Stream:
         }
         return self._inputs
 
-    def __call__(self, tokens: Array, mask: Array) -> Array:
-        outputs = self._decoder(self.inputs_for(tokens, mask))
+    def __call__(self, tokens: Array, mask: Array, keep: int) -> Array:
+        outputs = self._decoder(self.inputs_for(tokens, mask) | {LOGITS_TO_KEEP: np.array([keep])})
         for name in self._decoding.cache:
             # The encoder's keys and values are given once, with the first step.
             if not self._inputs[name].size or not is_encoder_cache(name):
                 self._inputs[name] = outputs[present_of(name)]
-        return outputs["logits"]
+        return outputs["logits"][:, -keep:]
 
 
 def context_of(source: Mapping[str, Array], states: Array) -> Tensors:

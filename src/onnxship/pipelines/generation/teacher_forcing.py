@@ -88,9 +88,10 @@ class ForcedTokens:
         last = self.tokens.shape[1] - 1
         edges = {0, *range(self.prompt, self.prompt + self.steps + 1), last}
         for start, end in pairwise(sorted(edge for edge in edges if edge <= last)):
-            logits = feed(self.tokens[:, start:end], self.mask[:, start:end])
-            for first in range(max(start, self.scored_from), end, POSITIONS_AT_ONCE):
-                yield first, logits[:, first - start :][:, :POSITIONS_AT_ONCE]
+            scored = range(max(start, self.scored_from), end)
+            logits = feed(self.tokens[:, start:end], self.mask[:, start:end], len(scored) or 1)
+            for first in scored[::POSITIONS_AT_ONCE]:
+                yield first, logits[:, first - scored.start :][:, :POSITIONS_AT_ONCE]
 
 
 def transcript_of(tokens: Array, length: int, decoding: Decoding) -> Array:

@@ -70,7 +70,8 @@ def _carrying_activations(graph: ir.Graph) -> list[ir.Node]:
     for node in graph:
         if carried.intersection(node.inputs):
             nodes.append(node)
-            carried.update(value for value in node.outputs if value.dtype == ir.DataType.FLOAT)
+            joins_weights = node.op_type == "Concat"
+            carried.update(it for it in node.outputs if it.dtype == ir.DataType.FLOAT or joins_weights)
     return nodes
 
 

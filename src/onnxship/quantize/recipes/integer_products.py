@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import CONTRIB, Writer, replace_value
-from onnxship.core.tensors import Array
+from onnxship.core.graph_editing import CONTRIB, Writer
 from onnxship.quantize.recipes.calibration import Activations
 from onnxship.quantize.recipes.hadamard import write_rotation
 from onnxship.quantize.recipes.layers import Layer
-from onnxship.quantize.recipes.stored import Stored, corrected_bias
+from onnxship.quantize.recipes.shared_input import concatenation_of, divided, joined_bias, replace_outputs
+from onnxship.quantize.recipes.stored import Stored
 from onnxship.runtimes.target import Target
 from onnxship.runtimes.versions import OWN_OPERATORS
 
@@ -45,18 +45,14 @@ def write_products(layers: Mapping[Layer, Stored], quantize: Quantize, target: T
     first, stored = next(iter(layers.items()))
     writer = Writer(first.node)
     given = _channels_last(writer, first) if first.kind == "frames" else first.input
-    smoothed = given if stored.divisors is None else writer.Mul(given, 1 / stored.divisors)
+    smoothed = divided(writer, given, stored, layers)
     quantized = quantize(writer, write_rotation(writer, smoothed) if stored.rotated else smoothed)
     if first.kind == "frames":
         quantized = quantized._replace(integers=_windows(writer, quantized.integers, first))
-    for group in [layers] if target.few_transfers else [{layer: own} for layer, own in layers.items()]:
+    as_one = target.few_transfers or concatenation_of(layers)
+    for group in [layers] if as_one else [{layer: own} for layer, own in layers.items()]:
         writer = Writer(next(iter(group)).node)
-        result = _product(writer, quantized, group, target)
-        widths = [layer.features[0] for layer in group]
-        parts = [result] if len(group) == 1 else writer.Split(result, widths, axis=-1, _outputs=len(group))
-        for layer, part in zip(group, parts, strict=True):
-            output = writer.Transpose(part, perm=[0, 2, 1]) if layer.kind == "frames" else part
-            replace_value(layer.end.outputs[0], output)
+        replace_outputs(writer, group, _product(writer, quantized, group, target))
 
 
 def _product(
@@ -67,7 +63,7 @@ def _product(
         writer.Transpose(it.integers, perm=[1, 0]) if it.by_row else it.integers for it in layers.values()
     ]
     weight = writer.Concat(*weights, axis=1) if len(weights) > 1 else weights[0]
-    scales, bias = np.concatenate([stored.scales.ravel() for stored in layers.values()]), _bias(layers)
+    scales, bias = np.concatenate([it.scales.ravel() for it in layers.values()]), joined_bias(layers)
     if target.qdq:
         weight = writer.DequantizeLinear(weight, scales, np.zeros(len(scales), np.int8), axis=1)
         result = writer.MatMul(writer.DequantizeLinear(integers, scale, zero), weight)
@@ -84,14 +80,6 @@ def _product(
     if peaks is not None:
         result = writer.Mul(result, peaks)
     return result if bias is None else writer.Add(result, bias)
-
-
-def _bias(layers: Mapping[Layer, Stored]) -> Array | None:
-    biases = {layer: corrected_bias(layer, stored) for layer, stored in layers.items()}
-    if all(bias is None for bias in biases.values()):
-        return None
-    whole = [np.broadcast_to(0 if it is None else it, layer.features[0]) for layer, it in biases.items()]
-    return np.concatenate(whole).astype(np.float32)
 
 
 def dynamically(writer: Writer, given: ir.Value) -> Quantized:

@@ -99,16 +99,17 @@ class Quantizer:
                 weight_only.write_lookup(layer, stored, for_gpu=self._target.few_transfers)
             elif precision is Precision.WEIGHTS:
                 weight_only.write_restored(layer, stored, qdq=self._target.qdq)
-            elif precision.in_blocks:
-                weight_only.write_blocks(layer, stored)
             elif layer.kind == "convolution":
                 convolutions[layer] = stored
             else:
                 products[block, layer if layer.kind == "frames" else layer.input][layer] = stored
         for (block, _), layers in products.items():
-            quantize = self._inputs_of(block, plan.of(block), next(iter(layers.values())))
-            write_products(layers, quantize, self._target)
-        if products and self._target.slow_erf:
+            if plan.of(block).in_blocks:
+                weight_only.write_blocks(layers)
+            else:
+                quantize = self._inputs_of(block, plan.of(block), next(iter(layers.values())))
+                write_products(layers, quantize, self._target)
+        if any(plan.of(block).multiplies for block, _ in products) and self._target.slow_erf:
             approximate_gelu(model)
         if convolutions:
             write_convolutions(model.graph, convolutions, self.calibration.ranges)

@@ -6,7 +6,8 @@ from onnxship.core.tensors import Array
 
 BLOCK = 32
 COLUMNS_AT_ONCE = 64
-ROWS_AT_ONCE = 1024
+WEIGHTS_AT_ONCE = 1 << 16
+STRETCHES = (0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15)
 # GPTQ's damping is high because the calibration rows are few. At 0.1, MiniLM calibrated on short texts had
 # three times the error on long ones.
 DAMPING = 0.4
@@ -37,26 +38,32 @@ def block_scales(rows: Array, bits: int, importance: Array) -> Array:
     """A scale for every 32 weights, signed so that the largest weight maps to the lowest integer.
 
     There is one more negative integer than positive. With 4 bits, nearby scales are tried too, since
-    clipping the largest weight a little is often better for all the others.
+    clipping the largest weight a little is often better for all the others. Each is then fitted
+    to its integers.
     """
-    half, chosen = 1 << bits - 1, []
-    for start in range(0, len(rows), ROWS_AT_ONCE):
-        blocks = rows[start : start + ROWS_AT_ONCE].reshape(-1, rows.shape[1] // BLOCK, BLOCK)
-        largest = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=-1, keepdims=True), axis=-1)
-        options = [
-            largest / np.float32(-half - extra) for extra in ((-1, -0.5, 0, 0.5, 1) if bits == 4 else (0,))
-        ]
-        scales = np.stack([_as_half(option) for option in options])
-        errors = [
-            np.einsum(
-                "rbk,bk->rb",
-                np.square(np.rint(blocks / scale).clip(-half, half - 1) * scale - blocks),
-                importance.reshape(-1, BLOCK),
-            )
-            for scale in scales
-        ]
-        chosen.append(np.take_along_axis(scales[..., 0], np.argmin(errors, axis=0)[None], axis=0)[0])
-    return np.concatenate(chosen)
+    half, step, chosen = 1 << bits - 1, WEIGHTS_AT_ONCE // rows.shape[1] + 1, []
+    emphasis = np.tile(importance, step).reshape(-1, BLOCK).T.copy()
+    for start in range(0, len(rows), step):
+        blocks = rows[start : start + step].reshape(-1, BLOCK).T.copy()  # numpy is slow along a short axis.
+        low, high = blocks.min(axis=0), blocks.max(axis=0)
+        largest = _as_half(np.where(high > -low, high, low) / -half)
+        chosen.append(largest if bits > 4 else _best_fit(blocks, largest, emphasis[:, : len(largest)]))
+    return np.concatenate(chosen).reshape(len(rows), -1)
+
+
+def _best_fit(blocks: Array, plain: Array, emphasis: Array) -> Array:
+    """Of the scales near the `plain` ones, those with the least weighted error. A block is a column."""
+    best, explained, scaled = plain, np.zeros_like(plain), blocks / plain
+    for stretch in STRETCHES:
+        integers = np.rint(scaled * stretch).clip(-8, 7)
+        weighted = integers * emphasis
+        overlap, size = np.einsum("kb,kb->b", weighted, scaled), np.einsum("kb,kb->b", weighted, integers)
+        fit = overlap / np.maximum(size, np.finfo(np.float32).tiny)
+        best, explained = (
+            np.where(fit * overlap > explained, fit * plain, best),
+            np.fmax(fit * overlap, explained),
+        )
+    return _as_half(best)
 
 
 def round_nearest(rows: Array, scales: Array, low: int, high: int) -> Array:

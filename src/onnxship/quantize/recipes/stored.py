@@ -1,6 +1,6 @@
 """A block's weights at one precision, worked out once and kept on disk for every trial."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
@@ -10,6 +10,7 @@ import onnx_ir as ir
 from onnxship.core.graph_editing import array_of
 from onnxship.core.tensors import Array
 from onnxship.quantize.recipes import rounding
+from onnxship.quantize.recipes.awq import awq_divisors
 from onnxship.quantize.recipes.calibration import Activations
 from onnxship.quantize.recipes.hadamard import is_worth_rotating, rotate
 from onnxship.quantize.recipes.layers import Block, Layer
@@ -32,7 +33,7 @@ class Stored:
     shift: Array | None
     """Bias correction: what rounding takes away from the output for the mean input."""
     divisors: Array | None = None
-    """SmoothQuant's divisor for each input channel."""
+    """SmoothQuant's or AWQ's divisor for each input channel."""
     by_row: bool = True
     """Whether the integers have a row for each output feature. Otherwise they have a column."""
     outliers: Outliers | None = None
@@ -63,6 +64,8 @@ def store_block(
     multiplies, divisors = precision.multiplies, None
     if seen and multiplies and block.kind != "convolution":
         divisors = smoothquant_divisors(seen, list(weights.values()), SAFE_PEAK)
+    if seen and precision is Precision.BLOCKS_4:
+        divisors = awq_divisors(seen.variance, list(weights.values()))
     rotated = large_tokens = False
     if seen and precision is Precision.PER_TOKEN and block.kind == "linear":
         tokens = _transformed(seen.sample(len(seen.mean)), divisors, rotated=False)
@@ -105,13 +108,18 @@ def _store_tied(
     layer: Layer, rows: Array, precision: Precision, seen: Activations | None, folder: Path
 ) -> Stored:
     """A tied table is rounded to the nearest and laid out by row, as its lookups need."""
+    outliers = divisors = None
+    if seen:
+        inputs = seen.sample(rows.shape[1])
+        if (directions := outlier_directions(inputs)) is not None:
+            weights = on_disk(folder, f"{layer.name}.outliers", (rows @ directions).T.astype(np.float16))
+            outliers, inputs = Outliers(directions, weights), inputs - inputs @ directions @ directions.T
+        if precision is Precision.BLOCKS_4:
+            divisors = awq_divisors(np.square(inputs).mean(axis=0), [rows])
+            rows = rows * divisors
     _, scales, laid_out = _rounded(layer, rows, precision, None)
-    stored = Stored(on_disk(folder, f"{layer.name}.{precision.name.lower()}", laid_out), scales, shift=None)
-    directions = outlier_directions(seen.sample(rows.shape[1])) if seen else None
-    if directions is None:
-        return stored
-    weights = on_disk(folder, f"{layer.name}.outliers", (rows @ directions).T.astype(np.float16))
-    return replace(stored, outliers=Outliers(directions, weights))
+    integers = on_disk(folder, f"{layer.name}.{precision.name.lower()}", laid_out)
+    return Stored(integers, scales, shift=None, divisors=divisors, outliers=outliers)
 
 
 def corrected_bias(layer: Layer, stored: Stored) -> Array | None:

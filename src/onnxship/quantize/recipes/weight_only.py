@@ -1,11 +1,15 @@
 """Weight-only quantization: int8 rows, or blocks of 32 with a scale each."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import CONTRIB, Writer, replace_value
 from onnxship.quantize.recipes.layers import Layer
 from onnxship.quantize.recipes.rounding import BLOCK
+from onnxship.quantize.recipes.shared_input import divided, joined_bias, replace_outputs
 from onnxship.quantize.recipes.stored import Stored, corrected_bias
 
 INT8_ACTIVATIONS = 4
@@ -20,7 +24,8 @@ def write_restored(layer: Layer, stored: Stored, *, qdq: bool = False) -> None:
         weight = writer.Mul(writer.to_float(stored.integers), scales)
     if layer.kind == "linear":
         weight = writer.Transpose(weight, perm=[1, 0]) if stored.by_row else weight
-        _finish(writer, layer, stored, writer.MatMul(layer.input, weight))
+        product, bias = writer.MatMul(layer.input, weight), corrected_bias(layer, stored)
+        replace_value(layer.end.outputs[0], product if bias is None else writer.Add(product, bias))
         return
     outputs, channels, *window = layer.shape
     if layer.kind == "frames":
@@ -28,21 +33,28 @@ def write_restored(layer: Layer, stored: Stored, *, qdq: bool = False) -> None:
     layer.node.replace_input_with(1, writer.Reshape(weight, [outputs, channels, *window]))
 
 
-def write_blocks(layer: Layer, stored: Stored) -> None:
-    writer, (outputs, inputs) = Writer(layer.node), layer.features
+def write_blocks(layers: Mapping[Layer, Stored]) -> None:
+    """The layers read one input, and become one wide product. ONNX Runtime joins their weights at load."""
+    first, stored = next(iter(layers.items()))
+    writer = Writer(first.node)
+
+    def joined(parts: list[Any]) -> Any:
+        return writer.Concat(*parts, axis=0) if len(parts) > 1 else parts[0]
+
     product = writer.MatMulNBits(
-        layer.input,
-        stored.integers,
-        writer.Reshape(writer.to_float(_half_scales(stored)), [-1]),
+        divided(writer, first.input, stored, layers),
+        joined([it.integers for it in layers.values()]),
+        writer.Reshape(writer.to_float(joined([_half_scales(it) for it in layers.values()])), [-1]),
         _domain=CONTRIB,
-        K=inputs,
-        N=outputs,
+        K=first.features[1],
+        N=sum(layer.features[0] for layer in layers),
         bits=_bits(stored),
         block_size=BLOCK,
         accuracy_level=INT8_ACTIVATIONS,
     )
     product.dtype = ir.DataType.FLOAT  # Shape inference does not know the operator.
-    _finish(writer, layer, stored, product)
+    bias = joined_bias(layers)
+    replace_outputs(writer, layers, product if bias is None else writer.Add(product, bias))
 
 
 def write_lookup(layer: Layer, stored: Stored, *, for_gpu: bool = False) -> None:
@@ -77,7 +89,8 @@ def _rows(writer: Writer, layer: Layer, stored: Stored, indices: ir.Value, for_g
     scales = writer.Unsqueeze(looked_up(_half_scales(stored)), [-1, -2][: 8 // bits])
     rows = writer.Mul(writer.Sub(rows, np.float32(1 << bits - 1)), scales)
     shape = writer.Concat(writer.Shape(indices), [stored.scales.shape[1] * BLOCK], axis=0)
-    return writer.Slice(writer.Reshape(rows, shape), [0], [layer.features[1]], [-1])
+    rows = writer.Slice(writer.Reshape(rows, shape), [0], [layer.features[1]], [-1])
+    return divided(writer, rows, stored, ())
 
 
 def _bits(stored: Stored) -> int:
@@ -86,8 +99,3 @@ def _bits(stored: Stored) -> int:
 
 def _half_scales(stored: Stored) -> ir.TensorProtocol:
     return ir.tensor(stored.scales.astype(np.float16), name=f"{stored.integers.name}.scales")
-
-
-def _finish(writer: Writer, layer: Layer, stored: Stored, product: ir.Value) -> None:
-    bias = corrected_bias(layer, stored)
-    replace_value(layer.end.outputs[0], product if bias is None else writer.Add(product, bias))

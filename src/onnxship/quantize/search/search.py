@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, replace
 
 from onnxship.core.manifest import Search, Sensitivity, Trial
-from onnxship.optimize.exact import FUSION, suits
+from onnxship.optimize.exact import CACHED, FUSION, LAST_LOGITS, RESIDUALS, suits
 from onnxship.quantize.recipes.precisions import Plan
 from onnxship.quantize.record import QuantizeSettings
 from onnxship.quantize.search import starting_plans
@@ -19,6 +19,8 @@ from onnxship.runtimes.versions import EIGHT_BIT_BLOCKS
 
 # Timings move by a per cent or two, which must not decide anything.
 CLEARLY_FASTER, WORTH_A_PASS = 1.05, 1.02
+# These gain most from several threads or long texts, and the search times one thread and a short text.
+UNDERRATED = (FUSION, CACHED, RESIDUALS, LAST_LOGITS)
 ALIKE_IN_SIZE = 1.04
 # Between two recipes that are closer in speed than this, mixed precision has little to gain.
 WORTH_MIXING = 1.15
@@ -129,8 +131,7 @@ class RecipeSearch:
                 for passes in (self._passes, others)
             )
             self._pass_speedups[name] = round(without / with_it, 3)
-            # Fused attention gains most from several threads, and outside a browser these timings have one.
-            if self._pass_speedups[name] < (1 / CLEARLY_FASTER if name == FUSION else WORTH_A_PASS):
+            if self._pass_speedups[name] < (1 / CLEARLY_FASTER if name in UNDERRATED else WORTH_A_PASS):
                 self._passes = others
         for plan in plans:
             self._recipes.append(trials.attempt(replace(plan, passes=self._passes)))

@@ -14,10 +14,10 @@ class GenaiCpu(Target):
     untested = "other CPUs and GPUs, and onnxruntime-genai's own tokenizer and batches"
     tasks = ("text-generation",)
     cpu_tricks = True
+    keeps_the_cache = True
 
     def runners(self, machine: Machine) -> list[Runner]:
         return [*super().runners(machine), Genai(machine.threads)]
 
     def finish_release(self, folder: Path, manifest: Manifest) -> None:
-        (graph,) = manifest.graphs
-        update_json(folder / CONFIG, genai_config(folder, graph.recommended, graph.inputs, graph.outputs))
+        update_json(folder / CONFIG, genai_config(folder, manifest.recommended))

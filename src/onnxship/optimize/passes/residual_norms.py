@@ -1,0 +1,39 @@
+"""One operator for a residual sum and the RMS norm behind it.
+
+ONNX Runtime fuses the two by itself only where nothing else reads the sum, which in a decoder is never so.
+"""
+
+from typing import Any
+
+import onnx_ir as ir
+from onnxscript.rewriter.pattern import Pattern
+
+from onnxship.core.graph_editing import CONTRIB, Writer, array_of, constant_of, replace_value, tidy
+
+
+class FuseResidualNorms(ir.passes.InPlacePass):
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        norm, modified = Pattern(_pattern, _fits), False
+        for node in [node for node in model.graph if node.op_type == "Mul"]:
+            if found := norm.match(model, model.graph, node, check_nodes_are_removable=False):
+                total, gain, epsilon = (found.bindings[name] for name in ("total", "gain", "epsilon"))
+                add = total.producer()
+                normalised, _, _, fused = Writer(add).SkipSimplifiedLayerNormalization(
+                    *add.inputs, gain, epsilon=array_of(epsilon).item(), _domain=CONTRIB, _outputs=4
+                )
+                replace_value(total, fused)
+                replace_value(node.outputs[0], normalised)
+                modified = True
+        tidy(model)
+        return ir.passes.PassResult(model, modified=modified)
+
+
+def _pattern(op: Any, left: Any, right: Any, gain: Any, epsilon: Any) -> Any:
+    total = op.Add(left, right, _outputs=["total"])
+    unit = op.Div(total, op.Sqrt(op.Add(op.ReduceMean(op.Pow(total, 2.0), [-1]), epsilon)))
+    return op.Mul(gain, unit)
+
+
+def _fits(op: Any, left: ir.Value, right: ir.Value, gain: ir.Value, epsilon: ir.Value, **_: Any) -> bool:
+    by_token = left.shape is not None and len(left.shape) == 3 and left.shape == right.shape
+    return by_token and gain.is_initializer() and constant_of(epsilon) is not None

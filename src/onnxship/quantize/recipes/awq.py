@@ -1,0 +1,27 @@
+"""Activation-aware scaling for 4-bit weights, after AWQ.
+
+The weights of a block share one step. A channel with large inputs gets larger weights, and so relatively
+finer steps, and its input is divided to match. The expected error is least when the divisor is the root of
+the input's size over the weights', so no strength has to be searched for. It is taken a little lower, since
+GPTQ also favours those channels.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnxship.core.tensors import Array
+
+STRENGTH = 0.4
+# A channel that is quiet on the few calibration rows may not be on others.
+FLOOR = 0.1
+
+
+def awq_divisors(variance: Array, weights: Sequence[Array]) -> Array:
+    """`variance` is that of each input channel."""
+    energy = sum(np.einsum("rk,rk->k", rows, rows) for rows in weights)
+    of_inputs, of_weights = (
+        size + FLOOR * np.median(size) + 1e-12 for size in (np.sqrt(variance), np.sqrt(energy))
+    )
+    divisors = (of_inputs / of_weights) ** STRENGTH
+    return (divisors / np.median(divisors)).astype(np.float32)
