@@ -47,8 +47,8 @@ def large(scratch):
 
 
 def llama(scratch):
-    """Llama 3.2 3B's shapes in bf16. Few and short rows save time, and the weights set the peak."""
-    sizes = {"hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 28, "vocab_size": 128256}
+    """3 billion parameters in bf16. Few and short rows save time, and the weights set the peak."""
+    sizes = {"hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 26, "vocab_size": 128256}
     heads = {"num_attention_heads": 24, "num_key_value_heads": 8}
     config = transformers.LlamaConfig(**sizes, **heads, tie_word_embeddings=True)
     model = transformers.AutoModelForCausalLM.from_config(config, dtype="bfloat16")

@@ -31,6 +31,8 @@ SAFER = 0.8
 # Beyond a fifth of fp32's size, a 4-bit file has little over an 8-bit one.
 LARGEST_Q4, ROOM_FOR_Q4 = 0.199, 0.03
 LARGEST_INT8 = 0.75
+# The time of fp32 is only for the record. A larger one is not loaded beside a candidate for that.
+LARGEST_TIMED_FP32 = 2e9
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,8 @@ class RecipeSearch:
         for plan in plans:
             self._recipes.append(trials.attempt(replace(plan, passes=self._passes)))
             trials.timed(self._recipes[-1])
-        trials.timed(self._fp32)
+        if trials.quantizer.float_bytes <= LARGEST_TIMED_FP32:
+            trials.timed(self._fp32)
         return self._recipes
 
     def _rounded_best(self, recipe: Attempt) -> Attempt:
