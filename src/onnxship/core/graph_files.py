@@ -20,6 +20,11 @@ def files_of(path: Path) -> list[Path]:
     return [file for file in (path, sidecar_of(path)) if file.exists()]
 
 
+def is_large(path: Path) -> bool:
+    """Whether its weights would not fit inside it. A copy of those in memory is worth avoiding."""
+    return sum(file.stat().st_size for file in files_of(path)) > LARGEST_INLINE
+
+
 def external_files(path: Path) -> list[str]:
     """The files that hold the graph's weights, as the graph names them."""
     tensors = (value.const_value for value in ir.load(path).graph.initializers.values())

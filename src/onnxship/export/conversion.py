@@ -11,7 +11,7 @@ from torch import nn
 
 from onnxship.core import progress
 from onnxship.core.errors import ExportFailed, tolerated
-from onnxship.core.graph_files import save_graph
+from onnxship.core.graph_files import is_large, save_graph
 from onnxship.core.tensors import Tensors
 from onnxship.export.axes import Axes
 from onnxship.export.network import Exportable, Network
@@ -41,7 +41,7 @@ def convert(
                 save_graph(graph, path, sidecar=True)
                 page_out(network.module, graph, path)
             del graph
-            session = runner.open(path, brief=model.pipeline.single_call)
+            session = runner.open(path, brief=model.pipeline.single_call or is_large(path))
             problem = probe(model.pipeline.answering(network.name, session, model.network), cases).reason
             del session
         if outcome.error:

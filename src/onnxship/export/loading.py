@@ -52,8 +52,12 @@ def load_model(task: HubTask[Any]) -> tuple[Any, dict[str, Tensor]]:
 
 
 def _open_weights(file: str, **options: Any) -> Any:
-    """Read, and not mapped: the pages of a 16-bit file would stay in memory beside their fp32 copies."""
-    return safe_open(file, **options | {"backend": "pread"})
+    """A 16-bit file is read. If it were mapped, its pages would stay in memory beside their fp32 copies."""
+    mapped = safe_open(file, **options)
+    tensors = list(map(mapped.get_slice, mapped.keys()))
+    readable = all(all(tensor.get_shape()) for tensor in tensors)  # safetensors cannot read an empty one.
+    has_halves = any(tensor.get_dtype().endswith("F16") for tensor in tensors)
+    return safe_open(file, **options | {"backend": "pread"}) if readable and has_halves else mapped
 
 
 def trusted_outputs(

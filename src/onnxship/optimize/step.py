@@ -104,14 +104,16 @@ def _holds(
 ) -> bool:
     import onnx_ir as ir
 
+    from onnxship.core.graph_files import is_large
     from onnxship.gate.judge import probe
-    from onnxship.optimize.exact import PACKING, load_with
+    from onnxship.optimize.exact import PACKING, graph_file, load_with
 
     cases, pipeline = exported.cases(graph), exported.pipeline
     masks = (read_case(path).inputs.get(MASK) for path in cases.paths(*PROBES))
     if PACKING in passes and all(mask is None or mask.all() for mask in masks):
         return False  # Without padding, nothing can show that the model does not read it.
-    load = partial(OnnxRuntime(thread_count(settings.threads)).open, brief=pipeline.single_call)
+    brief = pipeline.single_call or is_large(graph_file(working))
+    load = partial(OnnxRuntime(thread_count(settings.threads)).open, brief=brief)
     with tolerated("A graph pass"), NamedTemporaryFile(dir=working, suffix=".onnx") as trial:
         ir.save(load_with(working, passes), trial.name)
         model = pipeline.answering(
