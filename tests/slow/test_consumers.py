@@ -85,7 +85,18 @@ def test_sentence_transformers_gives_its_own_vectors_from_a_renamed_file(optimum
     assert release.recommended.name == "mini_quantized.onnx" and 0.99 < min(cosines) < 0.99999
 
 
-@pytest.mark.parametrize("kind", ["sentence_encoder", "prompted_encoder", "token_encoder", "sparse_encoder"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "sentence_encoder",
+        "prompted_encoder",
+        "instructed_encoder",
+        "token_encoder",
+        "sparse_encoder",
+        "static_encoder",
+        "model2vec",
+    ],
+)
 def test_an_embedders_card_gives_what_its_own_library_encodes(kind, tiny, encode, tmp_path):
     release = Steps.of(tiny(kind), variants="fp32", out=tmp_path).release()
     name, given = run_card_example(release.folder)["outputs"].popitem()

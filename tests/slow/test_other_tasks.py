@@ -1,15 +1,21 @@
 """Tiny models of the tasks and forms that the default suite leaves out, each against transformers."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
 import transformers as hf
 
 from onnxship.data import builtin
+from onnxship.gate.cases import read_case
+from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
+from onnxship.pipelines.selection import select_samples
 from onnxship.runtimes.onnx_runtime import Session
 from onnxship.runtimes.targets.web import Web
+from onnxship.verify.vectors import check_vectors
 from support import checkpoints
-from support.steps import Steps, assert_card_generates_as, run_card_example, write_rows
+from support.steps import Steps, assert_card_generates_as, run_card_example, task_of, write_rows
 
 pytestmark = pytest.mark.slow
 
@@ -152,3 +158,82 @@ def test_two_towers_ship_together_and_each_alone(kind, tiny, transformers_js_at,
             labels=labels,
         )
         assert {one["label"]: one["score"] for one in found} == pytest.approx(scores, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["describer", "llava"])
+@torch.no_grad()
+def test_a_batch_of_chats_with_one_picture_or_two_gets_transformers_answers(kind, tiny, tmp_path):
+    for seed in range(3):
+        builtin.picture(seed).resize((90, 30 + 30 * seed)).save(tmp_path / f"{seed}.png")
+    asked = [
+        {"type": "text", "text": "the film"},
+        {"type": "image"},
+        {"type": "text", "text": "or"},
+        {"type": "image"},
+    ]
+    rows = [
+        {"image": ["0.png", "2.png"], "messages": [{"role": "user", "content": asked}]},
+        {"image": "1.png", "text": "where is the train"},
+    ]
+    steps = Steps.of(
+        tiny(kind), data=write_rows(tmp_path / "rows.jsonl", rows), out=tmp_path / "out", threads=1
+    )
+    model, task = (
+        hf.AutoModelForImageTextToText.from_pretrained(tiny(kind)),
+        task_of(tiny(kind), steps.settings),
+    )
+    batch = {name: torch.tensor(a) for name, a in task.encode(select_samples(task).held_out).tensors.items()}
+    (case,) = map(read_case, steps.exported.cases("decoder_model_merged").paths("held-out-batch"))
+    forced = ForcedTokens.of(case.inputs)
+
+    expected = model.generate(**batch, max_new_tokens=12, do_sample=False, eos_token_id=None)
+
+    assert forced.tokens[:, : forced.prompt + 12].tolist() == expected.tolist() and not forced.mask.all()
+    assert [graph.name for graph in steps.exported.graphs] == [
+        "vision_encoder",
+        "embed_tokens",
+        "decoder_model_merged",
+    ]
+    assert [it.figures[0].name for it in steps.verified.verdicts if it.variant == "int8"] == [
+        "perplexity_rise"
+    ] * 3
+    assert_card_generates_as(model, steps)
+    assert check_vectors(steps.settings.folder) == []
+
+
+@torch.no_grad()
+def test_transformers_js_answers_a_picture_as_pytorch_does(tiny, transformers_js_at, tmp_path):
+    """The picture has the size of its tiles, since the two libraries resize differently."""
+    folder = shutil.copytree(tiny("describer"), tmp_path / "model")
+    processor = hf.AutoProcessor.from_pretrained(folder, do_image_splitting=False, size={"longest_edge": 32})
+    processor.save_pretrained(folder)
+    release = Steps.of(folder, variants="fp32", max_samples=2, out=tmp_path / "out").release()
+    Web().add_companions(release.folder)
+    (picture := builtin.picture(0).resize((32, 32))).save(tmp_path / "picture.png")
+    inputs = processor(text="<image> the film was", images=[picture], return_tensors="pt")
+    expected = hf.AutoModelForImageTextToText.from_pretrained(folder).generate(**inputs, max_new_tokens=10)
+
+    for version in (3, 4):
+        given = transformers_js_at(version)(
+            "image-text-to-text",
+            release.folder,
+            "fp32",
+            tmp_path / "picture.png",
+            device="wasm",
+            prompt="<image> the film was",
+            max_new_tokens=10,
+        )
+        assert given == expected.tolist()
+
+
+@torch.no_grad()
+def test_a_detector_with_masks_answers_as_transformers_does(tiny, tmp_path):
+    steps = Steps.of(tiny("detector_of_masks"), max_samples=4, out=tmp_path / "out")
+    card = run_card_example(steps.release(fp32=1).folder)
+
+    model = hf.DetrForSegmentation.from_pretrained(tiny("detector_of_masks"))
+    expected = model(**{name: torch.tensor(array) for name, array in card["feed"].items()})
+    assert list(card["outputs"]) == ["logits", "pred_masks", "pred_boxes"]
+    for name, output in card["outputs"].items():
+        np.testing.assert_allclose(output, expected[name], atol=1e-4)
+    assert steps.verdict("int8").figures[0].unit == "pixels"

@@ -379,6 +379,98 @@ def reader(folder):
     hf.TrOCRProcessor(pictures, tokenizer()).save_pretrained(folder)
 
 
+PICTURE_TOKENS = ["<image>", "<fake_token_around_image>", "<end_of_utterance>", "<global-img>"]
+PICTURE_TOKENS += [f"<row_{row}_col_{column}>" for row in (1, 2) for column in (1, 2)]
+PICTURE_CHAT = (
+    "{% for turn in messages %}{% for part in turn['content'] %}"
+    "{{ '<image>' if part['type'] == 'image' else part['text'] }}{% endfor %} . {% endfor %}"
+)
+
+
+def describer(folder):
+    """As SmolVLM: a picture is cut into tiles, and each tile becomes four tokens."""
+    words = tokenizer(model_max_length=256, model_input_names=["input_ids", "attention_mask"])
+    words.add_special_tokens({"additional_special_tokens": PICTURE_TOKENS})
+    text = {"model_type": "llama", "vocab_size": len(words), "max_position_embeddings": 256, **SMALL, **ENDS}
+    vision = {"image_size": 32, "patch_size": 8, **SMALL}
+    config = hf.Idefics3Config(
+        text_config=text, vision_config=vision, image_token_id=len(VOCABULARY), pad_token_id=0
+    )
+    lively(hf.Idefics3ForConditionalGeneration(config)).save_pretrained(folder)
+    tiles = hf.Idefics3ImageProcessorPil(size={"longest_edge": 64}, max_image_size={"longest_edge": 32})
+    hf.Idefics3Processor(tiles, words, image_seq_len=4, chat_template=PICTURE_CHAT).save_pretrained(folder)
+
+
+def llava(folder):
+    words = tokenizer(model_input_names=["input_ids", "attention_mask"])
+    words.add_special_tokens({"additional_special_tokens": PICTURE_TOKENS[:1]})
+    text = {"model_type": "llama", "vocab_size": len(words), **SMALL, **ENDS}
+    vision = {"model_type": "clip_vision_model", "image_size": 32, "patch_size": 16, **SMALL}
+    config = hf.LlavaConfig(
+        text_config=text, vision_config=vision, image_token_index=len(VOCABULARY), vision_feature_layer=-1
+    )
+    lively(hf.LlavaForConditionalGeneration(config)).save_pretrained(folder)
+    pictures = hf.CLIPImageProcessorPil(size={"shortest_edge": 32}, crop_size={"height": 32, "width": 32})
+    hf.LlavaProcessor(pictures, words, patch_size=16, chat_template=PICTURE_CHAT).save_pretrained(folder)
+
+
+def entailer(folder):
+    classes = {"contradiction": 0, "neutral": 1, "ENTAILMENT": 2}
+    save_text(hf.BertForSequenceClassification(bert_config(classes, label2id=classes)), folder)
+    (folder / "README.md").write_text("---\npipeline_tag: zero-shot-classification\n---\n")
+
+
+def detector_of_masks(folder):
+    backbone = hf.ResNetConfig(
+        embedding_size=8, hidden_sizes=[8, 16, 16, 32], depths=[1] * 4, out_indices=[1, 2, 3, 4]
+    )
+    sizes = {
+        "d_model": 128,
+        "encoder_layers": 1,
+        "decoder_layers": 1,
+        "encoder_ffn_dim": 32,
+        "decoder_ffn_dim": 32,
+    }
+    config = hf.DetrConfig(backbone_config=backbone, num_queries=4, id2label={0: "cat", 1: "dog"}, **sizes)
+    lively(hf.DetrForSegmentation(config), 0.05).save_pretrained(folder)
+    hf.DetrImageProcessorPil(size={"shortest_edge": 64, "longest_edge": 96}).save_pretrained(folder)
+
+
+def instructed_encoder(folder):
+    """As INSTRUCTOR: its prompt is read, and left out of the mean."""
+    settings = {"prompts": {"query": "the film : "}, "default_prompt_name": "query"}
+    save_sentence_modules(
+        folder, {"Pooling": MEAN | {"include_prompt": False}, "Normalize": None}, **settings
+    )
+
+
+def _static(folder, table, *modules):
+    (folder / table).mkdir(parents=True)
+    tokenizer().backend_tokenizer.save(str(folder / table / "tokenizer.json"))
+    listed = [(table, "StaticEmbedding"), *((f"1_{kind}", kind) for kind in modules)]
+    entries = [
+        {"idx": number, "name": str(number), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for number, (path, kind) in enumerate(listed)
+    ]
+    (folder / "modules.json").write_text(json.dumps(entries))
+    return lively(torch.nn.Embedding(len(VOCABULARY), 32)).weight.detach()
+
+
+def static_encoder(folder):
+    weights = {"embedding.weight": _static(folder, "0_StaticEmbedding")}
+    save_file(weights, folder / "0_StaticEmbedding/model.safetensors")
+
+
+def model2vec(folder):
+    """Tokens share their vectors, each with a weight of its own."""
+    table, tokens = _static(folder, ".", "Normalize")[:100].clone(), torch.arange(len(VOCABULARY))
+    save_file(
+        {"embeddings": table, "mapping": tokens % 100, "weights": 1 + tokens / 50},
+        folder / "model.safetensors",
+    )
+    (folder / "config.json").write_text(json.dumps({"model_type": "model2vec", "normalize": True}))
+
+
 def with_own_code(folder, body):
     """A classifier with remote code. `body` may change `logits`, and sees `input_ids`."""
     classifier(folder)

@@ -10,7 +10,7 @@ from onnxship.runtimes.browser.page import find_chromium, open_page
 SCRIPTS = Path(__file__).with_name("consumer_scripts")
 TRANSFORMERS_JS = {4: "4.3.2", 3: "3.8.1"}
 OPTIMUM = ["optimum-onnx[onnxruntime]==0.1.0", "sentence-transformers==5.1.2", "torch==2.13.0"]
-SENTENCE_TRANSFORMERS = ["sentence-transformers==6.3.0", "torch==2.13.0"]
+SENTENCE_TRANSFORMERS = ["sentence-transformers==6.3.0", "model2vec==0.13.0", "torch==2.13.0"]
 
 
 def run(*command, **options):

@@ -6,7 +6,7 @@ from onnxship.checkpoint.weights import check_whole
 from onnxship.core import progress
 from onnxship.gate.budget import check_budget
 from onnxship.pipelines.base.hub_task import TaskSettings
-from onnxship.pipelines.registry import open_task
+from onnxship.pipelines.registry import choice_notes, open_task
 from onnxship.pipelines.selection import select_samples
 from onnxship.settings import Settings
 from onnxship.settings.records import UserFiles
@@ -23,4 +23,4 @@ def pin(settings: Settings) -> Checkpoint:
     progress.report("reading the weights" if settings.is_local else "fetching the weights")
     saved.origin.fetch(saved.weights)
     check_whole(saved.folder, saved.weights)
-    return saved.checkpoint(settings, task.name, selection.evidence, selection.notes)
+    return saved.checkpoint(settings, task.name, selection.evidence, [*choice_notes(task), *selection.notes])

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 PAST, PRESENT = "past_key_values", "present"
 MASK = "attention_mask"
 LOGITS_TO_KEEP = "logits_to_keep"
+IMAGE_FEATURES, EMBEDDINGS = "image_features", "inputs_embeds"
 
 Array = NDArray[Any]
 Tensors = dict[str, Array]

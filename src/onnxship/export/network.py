@@ -68,6 +68,7 @@ class Network:
     """Filled while the batches are made."""
     variants: tuple[str, ...] | None = None
     report: dict[str, Any] = field(default_factory=dict)
+    learned_scales: bool = False
     idle_parameters: int = 0
     """How many of the module's parameters belong to another graph."""
 
@@ -80,8 +81,8 @@ class Network:
         return None
 
     def __call__(self, inputs: Tensors) -> Tensors:
-        """PyTorch's answer."""
-        return answer(self.module, inputs, self.outputs)
+        """PyTorch's answer. As a session does, it drops the inputs that it has no use for."""
+        return answer(self.module, {name: inputs[name] for name in self.example or inputs}, self.outputs)
 
 
 @dataclass(frozen=True)

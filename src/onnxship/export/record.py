@@ -29,6 +29,7 @@ class Usage(BaseModel):
     generates: bool = False
     prompt: list[int] = []
     """What the decoder behind an encoder starts from."""
+    image_token: int | None = None
     rules: Rules = Rules()
 
 
@@ -39,6 +40,8 @@ class ExportedGraph(BaseModel):
     variants: tuple[str, ...] | None = None
     """The variants that a factory names for this graph, in place of `--variants`."""
     report: dict[str, Any] = {}
+    learned_scales: bool = False
+    """Whether it was trained with fake quantization."""
 
 
 class Export(Entry):

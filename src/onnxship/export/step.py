@@ -85,6 +85,7 @@ def _trace(model: Exportable, network: Network, folder: Path, settings: ExportSe
         parameters=network.parameters,
         variants=network.variants,
         report=network.report,
+        learned_scales=network.learned_scales,
     )
 
 

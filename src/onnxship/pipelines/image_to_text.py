@@ -1,5 +1,6 @@
 """An encoder-decoder that reads or describes a picture, as TrOCR does."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +14,13 @@ from onnxship.settings.records import UserFiles
 
 class ImageToText(Transcribing[Picture], ImageTask):
     name = "image-to-text"
-    architectures = ("VisionEncoderDecoderModel",)
+    architectures = ("VisionEncoderDecoderModel", "ForConditionalGeneration")
     auto_model = "AutoModelForImageTextToText"
     columns = Columns(inputs=("image",), truths=("text",))
+
+    @classmethod
+    def suits(cls, config: Mapping[str, Any]) -> bool:
+        return bool(config.get("is_encoder_decoder"))
 
     def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
         super().__init__(files, settings)

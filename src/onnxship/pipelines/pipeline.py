@@ -38,6 +38,11 @@ class Pipeline(BaseModel):
         measures = {graph: measure.with_companions(companions) for graph, measure in self.measures.items()}
         return self.model_copy(update={"measures": measures})
 
+    @property
+    def runs_once(self) -> str | None:
+        """A graph that others need, and whose answer to a case does not depend on them."""
+        return None
+
     def graphs_for(self, graph: str) -> list[str]:
         """The graphs that answer this one's cases. Each of them has the same cases."""
         return [graph]

@@ -1,19 +1,21 @@
 """Finding a checkpoint's task among the files of this package."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from onnxship.core.errors import BadInput, did_you_mean
-from onnxship.core.model_files import ONNX_INTERFACE, read_json
+from onnxship.core.manifest import README
+from onnxship.core.model_files import EXTRACTOR_FILES, ONNX_INTERFACE, read_json
 from onnxship.core.subclasses import subclasses_in
+from onnxship.hub.readme import read_front_matter
 from onnxship.pipelines.base.hub_task import HubTask, TaskSettings
 from onnxship.pipelines.base.image import is_timm
 from onnxship.pipelines.base.preprocess import with_preprocessing
 from onnxship.pipelines.image_classification import ImageClassification
 from onnxship.pipelines.image_features import ImageFeatures
 from onnxship.pipelines.text_embeddings import TextEmbeddings, output_of_modules
-from onnxship.pipelines.zero_shot_images import ZeroShotImages, has_two_towers
 from onnxship.settings.records import UserFiles
 
 TASKS: list[type[HubTask[Any]]] = subclasses_in("onnxship.pipelines", HubTask)
@@ -24,47 +26,95 @@ OTHERWISE = "A model for any other task can ship as your own network, with --fac
 
 def open_task(files: UserFiles, settings: TaskSettings) -> HubTask[Any]:
     """The task that the user named, or else the one that the checkpoint was saved for."""
-    if settings.task is None:
-        kind = _detect(files.folder)
-    else:
-        kind = task_named(settings.task, read_json(files.folder / "config.json"))
+    config = read_json(files.folder / "config.json")
+    kind = task_named(settings.task, config) if settings.task else _detect(files.folder, config)
     task = kind(files, settings)
     return with_preprocessing(task) if files.preprocess else task
 
 
 def task_named(name: str, config: Mapping[str, Any]) -> type[HubTask[Any]]:
-    for kind in TASKS:
-        if name in (kind.name, *kind.aliases) and kind.suits(config):
-            return kind
-    raise BadInput(f"onnxship has no task '{name}'. {did_you_mean(name, TASK_NAMES)} {OTHERWISE}")
+    named = [kind for kind in TASKS if name == kind.name] + [kind for kind in TASKS if name in kind.aliases]
+    if not named:
+        raise BadInput(f"onnxship has no task '{name}'. {did_you_mean(name, TASK_NAMES)} {OTHERWISE}")
+    named.sort(key=lambda kind: not kind.claims(_architecture(config), config))
+    return next((kind for kind in named if kind.suits(config)), named[0])
 
 
-def _detect(folder: Path) -> type[HubTask[Any]]:
-    if output_of_modules(folder):
-        return TextEmbeddings
-    config = read_json(folder / "config.json")
-    if is_timm(config):
-        has_head = config.get("num_classes") and config.get("architectures") != ["TimmWrapperModel"]
-        return ImageClassification if has_head else ImageFeatures
-    architecture = (config.get("architectures") or [""])[0]
-    encoder = config["encoder"] if isinstance(config.get("encoder"), dict) else {}
-    modality = _modality({*config, *encoder, *read_json(folder / "preprocessor_config.json")})
-    if (folder / ONNX_INTERFACE).exists():  # One file cannot be all of a model that has several graphs.
-        if modality == "image" and architecture.endswith("Model"):
-            return ImageFeatures
-    elif has_two_towers(config):
-        return ZeroShotImages
-    for kind in TASKS:
-        if kind.modality == modality and kind.fits(architecture):
-            return kind
-    found = f"a {architecture}, which fits none of onnxship's tasks" if architecture else "no architecture"
-    names = ", ".join(dict.fromkeys(kind.name for kind in TASKS))
+def choice_notes(task: HubTask[Any]) -> list[str]:
+    """What the model card had to do with a task that the user did not name."""
+    tag = None if task.settings.task else _tag_of(task.folder)
+    if (
+        tag is None
+        or tag in task.aliases
+        or tag == getattr(_by_architecture(task.folder, task.config), "name", None)
+    ):
+        return []
+    if tag == task.name:
+        return [f"The task {tag} was chosen by the model card's pipeline_tag."]
+    return [f"The task {task.name} was chosen by the architecture. The model card says {tag}."]
+
+
+def _detect(folder: Path, config: Mapping[str, Any]) -> type[HubTask[Any]]:
+    """The card can refine what the architecture says, or stand in for it. Cards are often wrong."""
+    by_architecture, tag = _by_architecture(folder, config), _tag_of(folder)
+    by_card = task_named(tag, config) if tag in TASK_NAMES else None
+    if (
+        by_card
+        and by_card.suits(config)
+        and (issubclass(by_card, by_architecture) if by_architecture else not _architecture(config))
+    ):
+        return by_card
+    if by_architecture:
+        return by_architecture
+    found = _architecture(config) and f"a {_architecture(config)}, which fits none of onnxship's tasks"
+    lacking = f" Its card names the task {tag}, which onnxship lacks." if tag and not by_card else ""
+    names = ", ".join(sorted({kind.name for kind in TASKS}))
     raise BadInput(
-        f"config.json names {found}. If one of these applies, pass it as --task: {names}. {OTHERWISE}"
+        f"config.json names {found or 'no architecture'}.{lacking} "
+        f"If one of these applies, pass it as --task: {names}. {OTHERWISE}"
     )
 
 
+def _by_architecture(folder: Path, config: Mapping[str, Any]) -> type[HubTask[Any]] | None:
+    if output_of_modules(folder):
+        return TextEmbeddings
+    if is_timm(config):
+        has_head = config.get("num_classes") and config.get("architectures") != ["TimmWrapperModel"]
+        return ImageClassification if has_head else ImageFeatures
+    architecture = _architecture(config)
+    encoder = config["encoder"] if isinstance(config.get("encoder"), dict) else {}
+    processors = [key for name in EXTRACTOR_FILES for key in read_json(folder / name)]
+    modality = _modality({*config, *encoder, *processors})
+    if (folder / ONNX_INTERFACE).exists():  # One file cannot be all of a model that has several graphs.
+        if modality == "image" and architecture.endswith("Model"):
+            return ImageFeatures
+    elif claiming := [kind for kind in TASKS if kind.claims(architecture, config)]:
+        return claiming[0]
+    fitting = [kind for kind in TASKS if kind.fits(architecture) and kind.suits(config)]
+    # A config that serves several modalities, as Perceiver's does, has the settings of all.
+    tried = [modality] if processors or architecture.endswith("Model") else [modality, "text"]
+    return next((kind for own in tried for kind in fitting if kind.modality == own), None)
+
+
+def _architecture(config: Mapping[str, Any]) -> str:
+    return (config.get("architectures") or [""])[0]
+
+
+def _tag_of(folder: Path) -> str | None:
+    card = (
+        (folder / README).read_text(encoding="utf-8", errors="replace") if (folder / README).is_file() else ""
+    )
+    tag = read_front_matter(card).get("pipeline_tag")
+    return tag if isinstance(tag, str) and re.fullmatch(r"[a-z0-9-]{1,60}", tag) else None
+
+
 def _modality(keys: set[str]) -> str:
+    if keys >= {"context_length", "num_input_channels"}:
+        return "series"
     if keys & {"sampling_rate", "num_mel_bins", "conv_stride", "feature_projection_input_dim"}:
         return "audio"
-    return "image" if keys & {"image_mean", "image_processor_type", "num_channels", "image_size"} else "text"
+    return (
+        "image"
+        if keys & {"image_mean", "image_processor", "image_processor_type", "num_channels", "image_size"}
+        else "text"
+    )

@@ -17,7 +17,7 @@ from onnxship.core.manifest import Evidence
 from onnxship.data.loading import read_rows
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row, Unusable
-from onnxship.pipelines.base.hub_task import HubTask, Sample, TaskSettings
+from onnxship.pipelines.base.hub_task import HubTask, Sample
 from onnxship.pipelines.base.text import Text
 
 TUNING_SHARE = 4
@@ -41,7 +41,7 @@ def select_samples(task: HubTask[Any]) -> Selection:
     settings, data = task.settings, task.files.data
     reading = Reading(task.columns, settings.columns, whole_rows=task.files.preprocess is not None)
     rows = read_rows(data, reading) if data else task.builtin_rows()
-    draw = _Draw(settings, data or Path())
+    draw = _Draw(min(settings.max_samples, task.most_samples or sys.maxsize), settings.seed, data or Path())
     for sample in _usable(task, rows, reading):
         draw.offer(sample)
     if not draw.offered:
@@ -150,8 +150,8 @@ def _usable(task: HubTask[Any], rows: Iterable[Row], reading: Reading) -> Iterat
 class _Draw:
     """Keeps the inputs with the lowest hashes: a fair draw without duplicates, in flat memory."""
 
-    def __init__(self, settings: TaskSettings, data: Path) -> None:
-        self.most, self.seed = settings.max_samples, settings.seed
+    def __init__(self, most: int, seed: int, data: Path) -> None:
+        self.most, self.seed = most, seed
         self.root = data if data.is_dir() else data.parent
         self.offered = 0
         self._kept: dict[int, Sample[Any]] = {}
@@ -179,7 +179,10 @@ class _Draw:
             name = (given.relative_to(self.root) if given.is_relative_to(self.root) else given).as_posix()
             given = name.encode(errors="backslashreplace")
         if not isinstance(given, bytes):
-            given = to_json(given, bytes_mode="base64", fallback=lambda array: array.tobytes())
+            root = f"{self.root.absolute()}/".encode() if isinstance(given, tuple) else b""
+            given = to_json(given, bytes_mode="base64", fallback=lambda array: array.tobytes()).replace(
+                root, b""
+            )
         return xxhash.xxh3_128_intdigest(given, self.seed)
 
 

@@ -33,7 +33,10 @@ class SpeechToText(Transcribing[Clip], AudioTask):
 
     @property
     def untested(self) -> list[str]:
-        return [*super().untested, "language detection, timestamps and beam search"]
+        unmasked = ["padding: the encoder takes no mask, so batch clips of one length"] * (
+            not self.takes_mask
+        )
+        return [*super().untested, *unmasked, "language detection, timestamps and beam search"]
 
     def read(self, row: Row) -> Sample[Clip]:
         return Sample(media.audio_in(row), row.where, row.optional_text("text"))

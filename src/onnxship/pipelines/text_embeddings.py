@@ -10,12 +10,14 @@ from onnxship.core.tensors import Array
 from onnxship.data.columns import Columns
 from onnxship.data.row import Row
 from onnxship.gate.measures.embeddings import Embeddings
-from onnxship.pipelines.base.hub_task import Encoded, Sample, TaskSettings
+from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample, TaskSettings
 from onnxship.pipelines.base.text import Text, TextTask
 from onnxship.settings.records import UserFiles
 
 TOKENS, SENTENCE = "token_embeddings", "sentence_embedding"
 """The tensors that sentence-transformers' modules read and write, and so the names of our outputs."""
+POOLING_MASK = "pooling_mask"
+"""The attention mask without the prompt, for a model that leaves its prompt out of the pooling."""
 
 
 def _module_kinds(folder: Path) -> list[str]:
@@ -48,11 +50,22 @@ class TextEmbeddings(TextTask):
         """What sentence-transformers puts before every text, unless it is asked for another prompt."""
         if self.prompt:
             self.usage_input = self.usage_input.replace("processor(", f"processor({self.prompt!r} + ")
+        modules = [self.folder / it.get("path", "") for it in read_json(self.folder / "modules.json", list)]
+        without = any(read_json(it / "config.json").get("include_prompt") is False for it in modules)
+        self._pools_without_prompt = without and any((config.get("prompts") or {}).values())
+
+    def inspect(self, model: Any) -> None:
+        super().inspect(model)
+        if self._pools_without_prompt:
+            self.usage_input += f"""
+prompt_length = {self._prompt_length}  # The tokens before the text, special ones too. 0 without a prompt.
+mask = inputs["attention_mask"]
+inputs["{POOLING_MASK}"] = mask * (mask.cumsum(axis=1) > prompt_length)"""
 
     @classmethod
     def fits(cls, architecture: str) -> bool:
         return super().fits(architecture) and not architecture.endswith(
-            ("HeadModel", "HeadsModel", "MTModel")
+            ("HeadModel", "HeadsModel", "MTModel", "EncoderDecoderModel")
         )
 
     @cached_property
@@ -100,6 +113,23 @@ class TextEmbeddings(TextTask):
         first = self.prompt + text.first
         first = first.lower() if self._sentence_config.get("do_lower_case") else first
         return super().tokenize(Text(first, None, text.length), **options)
+
+    def pad(self, rows: list[dict[str, list[int]]], *, cut: bool) -> Encoded:
+        batch = super().pad(rows, cut=cut)
+        if self._pools_without_prompt:
+            mask = batch.tensors["attention_mask"]
+            batch.tensors[POOLING_MASK] = mask * (mask.cumsum(axis=1) > self._prompt_length)
+        return batch
+
+    @property
+    def lengths(self) -> Lengths:
+        return self.lengths_from(super().lengths.shortest + self._prompt_length * self._pools_without_prompt)
+
+    @cached_property
+    def _prompt_length(self) -> int:
+        """As sentence-transformers counts it: without the special token that ends a text."""
+        tokens = self.processor(self.prompt).input_ids if self.prompt else []
+        return len(tokens) - bool(tokens and tokens[-1] in self.processor.all_special_ids)
 
     @cached_property
     def _sentence_config(self) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """An encoder-decoder that turns one text into another, as in translation and summaries."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.hub_task import Encoded
@@ -12,11 +14,16 @@ class TextToText(Generative[Text], TextTask):
 
     name = "text2text-generation"
     aliases = ("translation", "summarization")
-    architectures = ("ForConditionalGeneration", "MTModel", "T5WithLMHeadModel")
+    architectures = ("ForConditionalGeneration", "MTModel", "T5WithLMHeadModel", "EncoderDecoderModel")
     auto_model = "AutoModelForSeq2SeqLM"
     usage_input = (
         'source = processor("translate English to German: The train was late.", return_tensors="np")'
     )
+
+    @classmethod
+    def suits(cls, config: Mapping[str, Any]) -> bool:
+        """MusicGen's class has such a name too, and generates sound."""
+        return "audio_encoder" not in config
 
     @property
     def untested(self) -> list[str]:

@@ -18,25 +18,24 @@ OTHER_TEXT = "This is a photo of a dog."
 """It follows the pictures' own texts in each batch, so that the export sees the two counts differ."""
 
 
-def has_two_towers(config: Mapping[str, Any]) -> bool:
-    """A vision-language model has both configs too. It names the token that stands for a picture."""
-    is_bare = (config.get("architectures") or [""])[0].endswith("Model")
-    reads_pictures_as_tokens = any("image_token" in key for key in config)
-    return is_bare and config.keys() >= {"text_config", "vision_config"} and not reads_pictures_as_tokens
-
-
 class ZeroShotImages(ImageTask):
     """A sample's label is the text that goes with its picture."""
 
     name, columns = towers.NAME, towers.COLUMNS
     architectures = ()
-    auto_model = "AutoModelForZeroShotImageClassification"
+    auto_model = "AutoModel"
     auto_processor = "AutoProcessor"
     takes_fixed_shapes = takes_preprocess = False
     head = ("logit_scale",)
     outputs = ("logits_per_image", "logits_per_text", "text_embeds", "image_embeds")
     measure = PairedEmbeddings()
     usage_output = 'print(texts[outputs["logits_per_image"][0].argmax()])'
+
+    @classmethod
+    def claims(cls, architecture: str, config: Mapping[str, Any]) -> bool:
+        """A vision-language model has both configs too. It names the token that stands for a picture."""
+        has_towers = architecture.endswith("Model") and config.keys() >= {"text_config", "vision_config"}
+        return has_towers and not any("image_token" in key for key in config)
 
     def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
         super().__init__(files, settings)

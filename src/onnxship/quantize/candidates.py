@@ -14,6 +14,7 @@ from onnxship.gate.cases import Cases, split_tuning
 from onnxship.optimize.exact import graph_file
 from onnxship.quantize.recipes.half import to_half
 from onnxship.quantize.recipes.layers import float_bytes
+from onnxship.quantize.recipes.learned_scales import keep_learned_scales
 from onnxship.quantize.recipes.precisions import BLOCK_KINDS
 from onnxship.quantize.recipes.quantizer import Quantizer
 from onnxship.quantize.record import QuantizeSettings
@@ -80,6 +81,13 @@ def make_variant(
             search=choice.record,
         )
         yield model, recipe
+
+
+def with_learned_scales(quantizer: Quantizer) -> Iterator[tuple[ir.Model, Recipe]]:
+    """Training has made the choices, so there is no search. The second choice rounds no activation."""
+    for name, activations in (("learned scales", True), ("learned scales, weight-only", False)):
+        keep_learned_scales(model := ir.load(graph_file(quantizer.folder)), activations=activations)
+        yield model, Recipe(name=name, converted=_converted(model, quantizer))
 
 
 def _suits_four_bits(quantizer: Quantizer) -> bool:

@@ -4,11 +4,13 @@ from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import xxhash
+
 from onnxship.core import progress
 from onnxship.core.errors import tolerated
 from onnxship.core.home import home
 from onnxship.core.store import cached, run_step
-from onnxship.core.tensors import Model
+from onnxship.core.tensors import Model, Tensors
 from onnxship.core.variants import VARIANTS, derived_from_fp32
 from onnxship.export.record import Export
 from onnxship.optimize.record import Optimized
@@ -39,17 +41,33 @@ def without_candidates(exported: Export, fault: str, settings: Settings) -> Cand
     return cached(Candidates, [exported.digest, candidates], lambda folder: lost, force=False, quiet=True)
 
 
+def _remembering(model: Model) -> Model:
+    """All candidates are scored on the same few cases, which an encoder need answer only once."""
+    answers: dict[tuple[str, ...], Tensors] = {}
+
+    def answer(inputs: Tensors) -> Tensors:
+        key = tuple(
+            xxhash.xxh3_128_hexdigest(array.tobytes()) + str(array.shape) for array in inputs.values()
+        )
+        if key not in answers:
+            answers[key] = model(inputs)
+        return answers[key]
+
+    return answer
+
+
 def _quantize(folder: Path, exported: Export, optimized: Optimized, settings: QuantizeSettings) -> Candidates:
     """A recipe that fails costs its variant, not the run. The gate decides whether that is enough to stop."""
     from onnxship.core.graph_files import save_graph
-    from onnxship.quantize.candidates import NotApplicable, make_variant, open_quantizer
+    from onnxship.quantize.candidates import NotApplicable, make_variant, open_quantizer, with_learned_scales
     from onnxship.quantize.search.search import Choice
     from onnxship.quantize.search.trials import SearchedGraph
 
     def chosen_so_far(variant: str, name: str) -> Model:
         """A graph is tuned behind the files chosen before it, so that they fit the budget as a set."""
         made = folder / VARIANTS[variant].file(name)
-        return settings.first_runner.scorer.open(made if made.exists() else optimized.plain(name))
+        model = settings.first_runner.scorer.open(made if made.exists() else optimized.plain(name))
+        return _remembering(model) if name == exported.pipeline.runs_once else model
 
     open_pipeline, candidates = cache(exported.open_pipeline), []
     for graph in exported.graphs:
@@ -68,7 +86,10 @@ def _quantize(folder: Path, exported: Export, optimized: Optimized, settings: Qu
                     graph.name, open_pipeline(), cases, cache(partial(chosen_so_far, variant))
                 )
                 with tolerated(f"The recipe for {candidate.file}") as outcome:
-                    choices = make_variant(variant, quantizer, passes, searched, settings, searches)
+                    if graph.learned_scales and variant == "int8":
+                        choices = with_learned_scales(quantizer)
+                    else:
+                        choices = make_variant(variant, quantizer, passes, searched, settings, searches)
                     model, candidate.recipe = next(choices)
                     save_graph(model, folder / candidate.file)
                 if isinstance(outcome.error, NotApplicable):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Tensors
+from onnxship.export.factory.fake_quantization import freeze_fake_quantization
 from onnxship.export.factory.graph import Graph, Metric
 from onnxship.export.network import as_torch
 from onnxship.gate.measures.outputs import Scorer
@@ -30,6 +31,7 @@ class Named(nn.Module):
         self.name, self.outputs = graph.name, graph.outputs
         self.widened = any(tensor.dtype in HALF for tensor in graph.module.parameters())
         self.module = (graph.module.float() if self.widened else graph.module).cpu()
+        self.learned_scales = freeze_fake_quantization(self.module)
         self.eval()
 
     def forward(self, /, **inputs: Tensor) -> dict[str, Tensor]:

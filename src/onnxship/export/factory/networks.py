@@ -16,6 +16,7 @@ from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Tensors
 from onnxship.core.variants import VARIANTS
 from onnxship.export.axes import varying_together
+from onnxship.export.factory import fake_quantization
 from onnxship.export.factory.axes import declared_axes
 from onnxship.export.factory.calls import Named, fed_inputs, pack_label
 from onnxship.export.factory.graph import Graph
@@ -58,6 +59,8 @@ class Networks:
                 blame=lambda where: users_fault(f"{where}: forward"),
                 variants=tuple(name for name in VARIANTS if name in (graph.variants or ())) or None,
                 report=dict(graph.report),
+                learned_scales=module.learned_scales,
+                notes=[fake_quantization.NOTE] * module.learned_scales,
             )
 
     def _batches(self, graph: Graph, module: Named) -> Iterator[Batch]:

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from onnxship.core import progress
-from onnxship.core.tensors import Array, Tensors
+from onnxship.core.tensors import Array
 from onnxship.export.feeding import batched_rows, long_inputs
-from onnxship.export.generation.modules import Encoder, NativeStream
-from onnxship.export.network import Batch, answer
+from onnxship.export.generation.loaded import GeneratingModel, Start
+from onnxship.export.network import Batch
 from onnxship.gate.cases import Group
-from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.hub_task import Sample
-from onnxship.pipelines.generation.decoding import Decoding, context_of
 from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS, ForcedTokens, transcript_of
 from onnxship.pipelines.selection import Selection, builtin_samples, raw_texts
 
@@ -27,8 +25,13 @@ ROOM_TO_RUN_ON = 16
 class GeneratedBatches:
     """The batches have only the forced tokens as their inputs, and the encoder's states as their `origin`."""
 
-    def __init__(self, task: Generative[Any], model: Any, decoding: Decoding, selection: Selection) -> None:
-        self._task, self._model, self._decoding, self._selection = task, model, decoding, selection
+    def __init__(self, loaded: GeneratingModel, selection: Selection) -> None:
+        self._task, self._loaded, self._decoding, self._selection = (
+            loaded.task,
+            loaded,
+            loaded.decoding,
+            selection,
+        )
         self.notes: list[str] = []
 
     def __iter__(self) -> Iterator[Batch]:
@@ -74,7 +77,7 @@ class GeneratedBatches:
         width = tokens.shape[1]
         prompt = max(width - STEPS_IN_A_ROW - 1, 1) if group.endswith("long") else width // 2
         forced = ForcedTokens({}, tokens, mask, prompt, STEPS_IN_A_ROW, scored_from=0)
-        return self._batch(group, samples[0], forced, {})
+        return self._batch(group, samples[0], forced, self._loaded.start(tensors))
 
     def _real_positions(self, forced: ForcedTokens) -> Callable[[Array], Array | None]:
         """Neither the padding before a row counts, nor what it writes after its end while others go on."""
@@ -88,18 +91,9 @@ class GeneratedBatches:
         """A prompt and PyTorch's greedy tokens after it. A probe's go through the cache one at a time."""
         task, decoding = self._task, self._decoding
         encoded = task.encode(samples)
-        source, context = {}, {}
-        if decoding.encoder:
-            source = encoded.tensors
-            context = context_of(
-                source, answer(Encoder(self._model), source, ["last_hidden_state"])["last_hidden_state"]
-            )
-            prompt = task.prompt(self._model, lambda: NativeStream(self._model, context), len(samples))
-            mask = np.ones_like(prompt)
-        else:
-            prompt, mask = encoded.tensors["input_ids"], encoded.tensors["attention_mask"]
+        source, _, prompt, mask, new_stream = start = self._loaded.start(encoded.tensors)
         most = task.most_new_tokens if steps else TIMED_TOKENS
-        tokens = decoding.greedy(NativeStream(self._model, context), prompt, mask)
+        tokens = decoding.greedy(new_stream(), prompt, mask)
         new = (
             decoding.until_end(tokens, most)
             if steps or task.transcribes
@@ -117,11 +111,15 @@ class GeneratedBatches:
             ended = bool(np.isin(new, decoding.ends).any(axis=1).all())
             transcript = transcript_of(new, new.shape[1] + ROOM_TO_RUN_ON * ended, decoding)
             forced = replace(forced, steps=0, transcript=transcript, seconds=task.seconds_of(encoded))
-        return self._batch(group, samples[0], forced, context)
+        return self._batch(group, samples[0], forced, start)
 
-    def _batch(self, group: Group, sample: Sample[Any], forced: ForcedTokens, context: Tensors) -> Batch:
-        expected, top = replace(forced, prompt=0, steps=0).follow(NativeStream(self._model, context))
+    def _batch(self, group: Group, sample: Sample[Any], forced: ForcedTokens, start: Start) -> Batch:
+        """PyTorch takes all tokens at once. Only a prompt with pictures must go in alone."""
+        whole = replace(forced, prompt=forced.prompt * self._task.sees_pictures, steps=0)
+        expected, top = whole.follow(start.new_stream())
         if forced.transcript is not None:
             expected["transcript"] = forced.transcript
         inputs = replace(forced, top=top).as_inputs()
-        return Batch(group, inputs, sample.where, raw=raw_texts(sample), origin=context, answer=expected)
+        return Batch(
+            group, inputs, sample.where, raw=raw_texts(sample), origin=start.context, answer=expected
+        )

@@ -1,18 +1,33 @@
-"""A loaded model that generates: its two modules, and how they work together."""
+"""A loaded model that generates: its modules, and how they work together."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from torch import nn
 
-from onnxship.core.tensors import Model, Tensors, present_of
+from onnxship.core.tensors import MASK, Array, Model, Tensors, present_of
 from onnxship.export.generation.cache import CacheLayout
 from onnxship.export.generation.modules import Decoder, Encoder, NativeStream, takes
 from onnxship.export.loading import load_model, trusted_outputs
 from onnxship.export.network import answer
 from onnxship.pipelines.base.generative import Generative
-from onnxship.pipelines.generation.decoding import Decoding, context_in, context_of
+from onnxship.pipelines.generation.decoding import Decoding, Feed, context_of
 from onnxship.pipelines.generation.rules import Rules
 from onnxship.pipelines.selection import Selection
+
+
+class Start(NamedTuple):
+    """A batch before its first generated token."""
+
+    source: Tensors
+    context: Tensors
+    """The encoder's inputs, and what the decoder takes of its outputs."""
+    prompt: Array
+    mask: Array
+    new_stream: Callable[[], Feed]
+    """The original model, ready for the prompt."""
 
 
 class GeneratingModel:
@@ -21,17 +36,21 @@ class GeneratingModel:
     def __init__(self, task: Generative[Any], selection: Selection | None = None) -> None:
         """Without a `selection` the model is only to be timed, and its weights are not checked again."""
         model, unfilled = load_model(task)
-        self.model, has_encoder = model, task.has_encoder
+        self.task, self.model, has_encoder = task, model, task.has_encoder
         samples = selection.held_out if selection else [task.read(next(task.builtin_rows()))]
         self.source = task.encode([task.of_length(samples, length) for length in task.lengths.traced]).tensors
         tokens = np.ones((2, 3), np.int64)
         if selection:
             example = self.source | {"decoder_input_ids": tokens} if has_encoder else self.source
             trusted_outputs(model, example, task, unfilled)
-        self.encoder, self.context = Encoder(model) if has_encoder else None, {}
+        self.encoder: Any = Encoder(model) if has_encoder else None
+        self.embedder: nn.Module | None = None
+        self.context: Tensors = {}
         if has_encoder:
-            self.context = context_of(self.source, self.encode(self.source)["last_hidden_state"])
-            task.example_prompt = task.prompt(model, lambda: NativeStream(model, self.context), 2)[0].tolist()
+            task.takes_mask = MASK not in self.source or not answer(self.encoder.module, self.source, [MASK])
+            start = self.start(self.source)
+            self.source, self.context = start.source, start.context
+            task.example_prompt = start.prompt[0].tolist()
 
         stream = NativeStream(model, self.context)
         stream(tokens, tokens)
@@ -46,8 +65,16 @@ class GeneratingModel:
         self.decoder = Decoder(model, layout)
         self.presents = list(map(present_of, layout.shapes))
 
+    def start(self, tensors: Tensors) -> Start:
+        if not self.task.has_encoder:
+            return Start({}, {}, tensors["input_ids"], tensors[MASK], partial(NativeStream, self.model, {}))
+        tensors = {name: array for name, array in tensors.items() if name != MASK or self.task.takes_mask}
+        context = context_of(tensors, self.encode(tensors)["last_hidden_state"])
+        new_stream = partial(NativeStream, self.model, context)
+        prompt = self.task.prompt(self.model, new_stream, len(context["encoder_hidden_states"]))
+        return Start(tensors, context, prompt, np.ones_like(prompt), new_stream)
+
     def encode(self, source: Tensors) -> Tensors:
-        assert self.encoder
         return answer(self.encoder, source, ["last_hidden_state"])
 
     def decode(self, inputs: Tensors) -> Tensors:
@@ -63,7 +90,7 @@ class GeneratingModel:
             nonlocal stream
             tokens, mask = inputs["input_ids"], inputs["attention_mask"]
             if tokens.shape == mask.shape:
-                stream = NativeStream(self.model, context_in(inputs))
+                stream = NativeStream(self.model, {name: inputs[name] for name in self.context})
             unchanged = {present_of(name): inputs[name] for name in self.decoding.cache}
             return {"logits": stream(tokens, mask[:, -tokens.shape[1] :], 1), **unchanged}
 
@@ -72,5 +99,5 @@ class GeneratingModel:
     def decoder_inputs(self, inputs: Tensors) -> Tensors:
         """The inputs that the decoder graph has, in its order."""
         own = ["attention_mask", "position_ids"] if takes(self.model, "position_ids") else ["attention_mask"]
-        names = ["input_ids", *(self.context if self.encoder else own), *self.decoding.cache]
+        names = ["input_ids", *(self.context or own), *self.decoding.cache]
         return {name: inputs[name] for name in names}

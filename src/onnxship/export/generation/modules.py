@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,12 @@ from onnxship.core.tensors import LOGITS_TO_KEEP, PAST, Array, is_encoder_cache,
 from onnxship.export.generation.cache import CacheLayout, attends
 from onnxship.export.generation.recurrences import as_scans
 from onnxship.pipelines.generation.decoding import positions
+
+
+@dataclass
+class EncoderStates(BaseModelOutput):
+    attention_mask: Tensor | None = None
+    """Some decoders ask for it here. Their encoders are given no mask, and so there is none."""
 
 
 class Encoder(nn.Module):
@@ -36,21 +43,19 @@ class Decoder(nn.Module):
         super().__init__()
         self.module, self._layout = model, layout
 
-    def forward(self, input_ids: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
+    def forward(self, **inputs: Tensor) -> dict[str, Tensor]:
         step = self._behind_encoder if self.module.config.is_encoder_decoder else self._alone
         with as_scans(self.module) if torch.compiler.is_exporting() else nullcontext():
-            logits, cached = step(input_ids, inputs)
+            logits, cached = step(inputs)
         return {"logits": logits} | {present_of(name): tensor for name, tensor in cached.items()}
 
-    def _alone(self, input_ids: Tensor, inputs: Mapping[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+    def _alone(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         cache = self._layout.cache_of(inputs)
-        given = {name: inputs[name] for name in ("attention_mask", "position_ids") if name in inputs}
-        return call(self.module, cache, input_ids=input_ids, **given).logits, self._layout.tensors_of(cache)
+        given = {name: tensor for name, tensor in inputs.items() if name not in self._layout.shapes}
+        return call(self.module, cache, **given).logits, self._layout.tensors_of(cache)
 
-    def _behind_encoder(
-        self, input_ids: Tensor, inputs: Mapping[str, Tensor]
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        states, layout = inputs["encoder_hidden_states"], self._layout
+    def _behind_encoder(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+        input_ids, states, layout = inputs["input_ids"], inputs["encoder_hidden_states"], self._layout
         known = inputs[next(filter(is_encoder_cache, layout.shapes))].shape[2]
         new = self._projected(input_ids, states, known)
         joined = {name: torch.cat([inputs[name], added], dim=2) for name, added in new.items()}
@@ -59,7 +64,7 @@ class Decoder(nn.Module):
             self.module,
             EncoderDecoderCache(own, layout.cache_of(joined, "encoder.")),
             decoder_input_ids=input_ids,
-            encoder_outputs=BaseModelOutput(last_hidden_state=states),
+            encoder_outputs=EncoderStates(last_hidden_state=states),
             attention_mask=inputs.get("encoder_attention_mask"),
         ).logits
         return logits, layout.tensors_of(own, "decoder.") | new
@@ -71,7 +76,7 @@ class Decoder(nn.Module):
         goes in, since models cannot reshape an empty tensor.
         """
         cross = DynamicCache()
-        unknown = BaseModelOutput(last_hidden_state=torch.cat([states[:, :1], states[:, known:]], dim=1))
+        unknown = EncoderStates(last_hidden_state=torch.cat([states[:, :1], states[:, known:]], dim=1))
         call(
             self.module,
             EncoderDecoderCache(DynamicCache(), cross),
@@ -85,6 +90,7 @@ class NativeStream:
     """The original model with the cache that it makes for itself: what the graphs are held to."""
 
     def __init__(self, model: Any, context: Mapping[str, Array]) -> None:
+        """`context` is what the decoder takes of an encoder, or else what goes in beside the prompt."""
         self._model, self._context = model, {name: torch.tensor(array) for name, array in context.items()}
         self._mask: Array | None = None
         self.cache: Any = None
@@ -95,12 +101,14 @@ class NativeStream:
         if self._model.config.is_encoder_decoder:
             inputs = {
                 "decoder_input_ids": torch.tensor(tokens),
-                "encoder_outputs": BaseModelOutput(last_hidden_state=self._context["encoder_hidden_states"]),
+                "encoder_outputs": EncoderStates(last_hidden_state=self._context["encoder_hidden_states"]),
                 "attention_mask": self._context.get("encoder_attention_mask"),
             }
         else:
             inputs = {"input_ids": torch.tensor(tokens), "attention_mask": torch.tensor(self._mask)}
-            if takes(self._model, "position_ids"):
+            inputs |= self._context if self.cache is None else {}
+            # With pictures, a model may count the positions in a way of its own.
+            if takes(self._model, "position_ids") and not hasattr(self._model.base_model, "get_rope_index"):
                 inputs["position_ids"] = torch.tensor(positions(self._mask)[:, -tokens.shape[1] :])
         if takes(self._model, LOGITS_TO_KEEP):
             inputs[LOGITS_TO_KEEP] = keep

@@ -1,20 +1,26 @@
-"""A model that generates, as one network or as an encoder and a decoder."""
+"""A model that generates, as its decoder and the networks before that."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
-from onnxship.core.tensors import PAST, Array, Tensors, is_encoder_cache, present_of
+from onnxship.core.tensors import (
+    EMBEDDINGS,
+    IMAGE_FEATURES,
+    PAST,
+    Array,
+    Tensors,
+    is_encoder_cache,
+    present_of,
+)
 from onnxship.export.axes import Axes, Shapes, infer_axes
 from onnxship.export.generation.batches import GeneratedBatches
 from onnxship.export.generation.loaded import GeneratingModel
 from onnxship.export.network import Batch, Network
 from onnxship.gate.cases import Case, Cases, read_case
-from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.generation.decoding import Stream, context_in
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
 from onnxship.pipelines.selection import Selection
@@ -24,49 +30,82 @@ TRACED_PAST, TRACED_KNOWN_STATES = 5, 4
 
 
 def generating_networks(
-    loaded: GeneratingModel, task: Generative[Any], selection: Selection, cases_of: Callable[[str], Cases]
+    loaded: GeneratingModel, selection: Selection, cases_of: Callable[[str], Cases]
 ) -> list[Network]:
-    """Both graphs are judged by what they generate together, so they have the same cases."""
-    decoding = loaded.decoding
-    generated = GeneratedBatches(task, loaded.model, decoding, selection)
+    """The graphs are judged by what they generate together, so they have the same cases."""
+    decoding, generated = loaded.decoding, GeneratedBatches(loaded, selection)
+
+    def batches() -> Iterable[Batch]:
+        return _read(cases_of(decoding.encoder)) if decoding.encoder else generated
+
+    earlier = [_encoder(loaded, decoding.encoder, generated)] if decoding.encoder else []
+    if decoding.embedder and loaded.embedder:
+        axes = {name: {0: "batch_size", 1: "sequence_length"} for name in ("input_ids", EMBEDDINGS)}
+        embedder = Network(
+            name=decoding.embedder,
+            module=loaded.embedder,
+            outputs=[EMBEDDINGS],
+            example={"input_ids": np.ones((2, 3), np.int64)},
+            batches=lambda: map(_for_embedder, batches()),
+            name_axes=lambda seen: axes,
+        )
+        earlier.append(embedder)
     decoder = Network(
         name=decoding.decoder,
         module=loaded.decoder,
         outputs=["logits", *loaded.presents],
         example=_decoder_example(loaded),
-        batches=lambda: _for_decoder(
-            loaded, _read(cases_of(decoding.encoder)) if decoding.encoder else generated
-        ),
+        batches=lambda: _for_decoder(loaded, batches()),
         name_axes=lambda seen: _decoder_axes(loaded),
         notes=generated.notes,
         idle_parameters=loaded.encoder.own_parameters if loaded.encoder else 0,
     )
-    if not (decoding.encoder and loaded.encoder):
-        return [decoder]
-    shapes: list[Shapes] = []
-    encoder = replace(
-        decoder,
-        name=decoding.encoder,
-        module=loaded.encoder,
-        outputs=["last_hidden_state"],
-        example=loaded.source,
-        batches=lambda: (_for_encoder(batch, shapes) for batch in generated),
-        name_axes=lambda seen: infer_axes(
-            shapes, loaded.source, ["encoder_sequence_length"], ["encoder_state_length"]
-        ),
-        notes=[],
-        idle_parameters=0,
+    return [*earlier, decoder]
+
+
+def _encoder(loaded: GeneratingModel, name: str, batches: Iterable[Batch]) -> Network:
+    sees, shapes = loaded.task.sees_pictures, list[Shapes]()
+    output, kept = (
+        (IMAGE_FEATURES, IMAGE_FEATURES) if sees else ("last_hidden_state", "encoder_hidden_states")
     )
-    return [encoder, decoder]
+    names = (
+        (["num_images", "height", "width"], ["num_tokens"])
+        if sees
+        else (["encoder_sequence_length"], ["encoder_state_length"])
+    )
+
+    def own(batch: Batch) -> Batch:
+        source = ForcedTokens.of(batch.inputs).source
+        shapes.append({name: array.shape for name, array in (source | {output: batch.origin[kept]}).items()})
+        if batch.group != "vector":
+            return replace(batch, inputs=source | batch.inputs)
+        if sees and source["pixel_values"].ndim == 5:  # One tile takes megabytes as JSON already.
+            source = {
+                name: array[:, :1].round(3) if array.dtype.kind == "f" else array[:, :1]
+                for name, array in source.items()
+            }
+        return replace(batch, inputs=source, answer=None, origin=batch.origin | batch.inputs)
+
+    return Network(
+        name=name,
+        module=loaded.encoder,
+        outputs=[output],
+        example=loaded.source,
+        batches=lambda: map(own, batches),
+        name_axes=lambda seen: infer_axes(shapes, loaded.source, *names),
+        idle_parameters=sum(it.numel() for it in loaded.encoder.parameters()) - loaded.encoder.own_parameters
+        if sees
+        else 0,
+    )
 
 
-def _for_encoder(batch: Batch, shapes: list[Shapes]) -> Batch:
-    source = ForcedTokens.of(batch.inputs).source
-    states = {"last_hidden_state": batch.origin["encoder_hidden_states"]}
-    shapes.append({name: array.shape for name, array in (source | states).items()})
+def _for_embedder(batch: Batch) -> Batch:
+    forced = ForcedTokens.of(batch.inputs)
     if batch.group == "vector":
-        return replace(batch, inputs=source, answer=states, origin=batch.origin | batch.inputs)
-    return replace(batch, inputs=source | batch.inputs)
+        return replace(
+            batch, inputs={"input_ids": forced.tokens[:, -STATES_IN_A_VECTOR:]}, answer=None, origin={}
+        )
+    return replace(batch, inputs={"input_ids": forced.tokens} | forced.as_inputs(), origin={})
 
 
 def _read(cases: Cases) -> Iterator[Batch]:
@@ -96,7 +135,10 @@ def _for_decoder(loaded: GeneratingModel, batches: Iterable[Batch]) -> Iterator[
         if batch.group == "vector":
             yield from _vector_steps(loaded, replace(batch, origin={}), forced, context)
         else:
-            call = Stream(loaded.decode, loaded.decoding, context).inputs_for(forced.tokens, forced.mask)
+            tokens = forced.tokens.copy()
+            later = tokens[:, forced.prompt :]
+            later[later == loaded.decoding.image_token] = 0  # A generated one has no features.
+            call = Stream(loaded.decode, loaded.decoding, context).inputs_for(tokens, forced.mask)
             yield replace(batch, inputs=loaded.decoder_inputs(call) | forced.as_inputs(), origin={})
 
 
@@ -104,7 +146,10 @@ def _vector_steps(
     loaded: GeneratingModel, batch: Batch, forced: ForcedTokens, context: Tensors
 ) -> list[Batch]:
     """The prompt, and then a few tokens one at a time. Those get their KV cache from the step before."""
-    if "encoder_attention_mask" not in context:
+    prompt, mask = forced.masked_prompt
+    if loaded.embedder:  # Its input is floats, so the prompt's end must do, without the pictures.
+        prompt, mask, context = prompt[:, -STATES_IN_A_VECTOR:], mask[:, -STATES_IN_A_VECTOR:], {}
+    elif "encoder_attention_mask" not in context:
         context = {name: array[:, :STATES_IN_A_VECTOR].round(3) for name, array in context.items()}
     steps: list[Batch] = []
 
@@ -115,7 +160,7 @@ def _vector_steps(
         steps.append(replace(step, group="vector-step", inputs=new) if steps else step)
         return outputs
 
-    tokens = loaded.decoding.greedy(Stream(recorded, loaded.decoding, context), *forced.masked_prompt)
+    tokens = loaded.decoding.greedy(Stream(recorded, loaded.decoding, context), prompt, mask)
     list(islice(tokens, 1 + LATER_STEPS_IN_A_VECTOR))
     return steps
 
@@ -132,9 +177,9 @@ def _decoder_example(loaded: GeneratingModel) -> Tensors:
 
 
 def _decoder_axes(loaded: GeneratingModel) -> Axes:
-    side = "decoder_" if loaded.encoder else ""
+    side = "decoder_" if loaded.context else ""
     new, past, total = (f"{when}{side}sequence_length" for when in ("", "past_", "total_"))
-    lengths = {"input_ids": new, "position_ids": new, "logits": new, "attention_mask": total}
+    lengths = {"input_ids": new, EMBEDDINGS: new, "position_ids": new, "logits": new, "attention_mask": total}
     lengths |= dict.fromkeys(loaded.context, "encoder_sequence_length")
     axes = {name: {0: "batch_size", 1: length} for name, length in lengths.items()}
     for name in loaded.decoding.cache:

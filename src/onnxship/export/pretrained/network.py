@@ -13,11 +13,12 @@ from onnxship.export.axes import infer_axes
 from onnxship.export.loading import load_model, trusted_outputs
 from onnxship.export.network import Network, answer
 from onnxship.export.pretrained.batches import Batches
+from onnxship.export.pretrained.fixed_noise import NOTE, FixedNoise, draws_noise
 from onnxship.export.pretrained.sentence_modules import SentenceEncoder
 from onnxship.export.pretrained.tower import Tower
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.selection import Selection, select_samples
-from onnxship.pipelines.text_embeddings import SENTENCE, TOKENS
+from onnxship.pipelines.text_embeddings import POOLING_MASK, SENTENCE, TOKENS
 
 
 def pretrained_networks(task: HubTask[Any], selection: Selection) -> list[Network]:
@@ -42,9 +43,13 @@ def _network(
     except Exception as error:
         raise BadInput(
             f"The model does not run in PyTorch on a batch of {task.name} input ({first_line(error)}). "
-            "Check --task, and that its config and its tokenizer or processor belong together."
+            "Check --task, and that its config and its tokenizer or processor belong together. "
+            "A model with other inputs can ship as your own network, with --factory."
         ) from None
+    noisy = draws_noise(module, example, outputs)
+    module = FixedNoise(module) if noisy else module
     batches = Batches(task, selection, lambda given: answer(module, {it: given[it] for it in names}, outputs))
+    batches.notes += [NOTE] * noisy
     return Network(
         name=name,
         module=module,
@@ -72,5 +77,5 @@ def module_of(task: HubTask[Any], model: Any) -> nn.Module:
 
 def _input_names(model: Any, encoded: Tensors) -> list[str]:
     """What the processor gives and `forward` names, in `forward`'s order."""
-    parameters = inspect.signature(model.forward).parameters
+    parameters = [*inspect.signature(model.forward).parameters, POOLING_MASK]
     return [name for name in parameters if name in encoded and name != "labels"] or list(encoded)

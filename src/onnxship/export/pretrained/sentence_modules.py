@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import read_json
-from onnxship.pipelines.text_embeddings import SENTENCE, TOKENS
+from onnxship.pipelines.text_embeddings import POOLING_MASK, SENTENCE, TOKENS
 
 FLAGS = {
     "pooling_mode_cls_token": "cls",
@@ -41,8 +41,9 @@ class SentenceEncoder(nn.Module):
         self.width = settings.get("truncate_dim")
 
     def forward(self, attention_mask: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
+        pooled = inputs.pop(POOLING_MASK, attention_mask)
         tokens = getattr(self.encoder(attention_mask=attention_mask, **inputs), self.own_output)
-        mask = attention_mask.unsqueeze(-1).to(tokens.dtype)
+        mask = pooled.unsqueeze(-1).to(tokens.dtype)
         named = {self.own_output: tokens, TOKENS: tokens}
         for step, (reads, writes) in zip(self.steps, self.routes, strict=True):
             named[writes] = (
@@ -141,9 +142,6 @@ def _pooling_modes(folder: Path) -> list[str]:
     modes = [modes] if isinstance(modes, str) else modes
     if not set(modes) <= set(FLAGS.values()):
         raise _unsupported(f"the pooling mode {modes}")
-    prompts = read_json(folder.parent / "config_sentence_transformers.json").get("prompts") or {}
-    if config.get("include_prompt") is False and any(prompts.values()):
-        raise _unsupported("pooling that leaves out a prompt")
     return modes
 
 

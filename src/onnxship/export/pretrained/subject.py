@@ -12,6 +12,7 @@ from onnxship.core.tensors import Models
 from onnxship.export.companions import check_companions, copy_companions
 from onnxship.export.generation.loaded import GeneratingModel
 from onnxship.export.generation.networks import generating_networks
+from onnxship.export.generation.pictures import SeeingModel
 from onnxship.export.loading import load_model, model_class
 from onnxship.export.network import Exportable, Network, answer
 from onnxship.export.pretrained.network import module_of, pretrained_networks
@@ -58,6 +59,7 @@ def exportable(
             make_inputs=task.usage_input,
             show_answer=task.usage_output,
             generates=isinstance(task, Generative),
+            image_token=getattr(getattr(pipeline, "decoding", None), "image_token", None),
             prompt=list(task.example_prompt) if isinstance(task, Generative) else [],
             rules=Rules.of(task.generation_config) if isinstance(task, Generative) else Rules(),
         )
@@ -78,7 +80,7 @@ def pytorch_models(checkpoint: Checkpoint, settings: ExportSettings) -> Models:
     model_class(task)
     _ = task.lengths
     if isinstance(task, Generative):
-        loaded = cache(partial(GeneratingModel, task))
+        loaded = cache(partial(_generating, task))
         return lambda graph: loaded().with_own_cache(graph)
     return lambda graph: partial(
         answer, module_of(task.graphs[graph], load_model(task)[0]), outputs=task.graphs[graph].outputs
@@ -88,11 +90,15 @@ def pytorch_models(checkpoint: Checkpoint, settings: ExportSettings) -> Models:
 def load_networks(task: HubTask[Any], selection: Selection, folder: Path) -> tuple[Pipeline, list[Network]]:
     """Raises `BadInput` if an answer would rest on weights that are missing or NaN."""
     if isinstance(task, Generative):
-        loaded = GeneratingModel(task, selection)
-        networks = generating_networks(loaded, task, selection, partial(Export.cases_in, folder))
+        loaded = _generating(task, selection)
+        networks = generating_networks(loaded, selection, partial(Export.cases_in, folder))
         return GenerationPipeline.of(loaded.decoding, task.measure), networks
     measures = {name: own.measure for name, own in task.graphs.items()}
     return Pipeline(measures=measures), pretrained_networks(task, selection)
+
+
+def _generating(task: Generative[Any], selection: Selection | None = None) -> GeneratingModel:
+    return (SeeingModel if task.sees_pictures else GeneratingModel)(task, selection)
 
 
 def _facts(task: HubTask[Any]) -> dict[str, str]:

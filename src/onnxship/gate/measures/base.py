@@ -15,7 +15,7 @@ from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limits
 from onnxship.gate.label_checks import label_warnings
-from onnxship.gate.statistics import Metric, bootstrap_interval, rate_interval, ratio
+from onnxship.gate.statistics import Metric, bootstrap_interval, mean, rate_interval, ratio
 
 Counts = Sequence[float]
 
@@ -95,6 +95,14 @@ class Measure(BaseModel, ABC):
     def class_of(self, answer: Tensors) -> str:
         """The class that the answer gives its whole row. Empty where rows have no classes."""
         return ""
+
+    def mean(self, name: str, rows: Sequence[float], unit: str) -> Figure:
+        """The figure for one error a row."""
+        errors = np.array(rows)
+        interval = bootstrap_interval(mean, errors)
+        return Figure(
+            name=name, output=self.output, value=mean(errors), interval=interval, count=len(errors), unit=unit
+        )
 
     def rate(self, name: str, rows: Sequence[Counts], unit: str) -> Figure:
         """The figure for `(hits, total)` counts, one pair a row."""

@@ -12,7 +12,6 @@ from onnxship.gate.average_precision import MOST_BOXES, Detections, mean_average
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 
-CONFIDENT = 0.5
 LEAST_IOU, MOST_SCORE_GAP = 0.75, 0.25
 
 
@@ -27,6 +26,7 @@ class Boxes(Measure):
     """The truth is a list of `average_precision.LabelledBox`."""
 
     labels: tuple[str, ...]
+    confident: float = 0.5
     limits: ClassVar[Limits] = {"agreement": Limit(0.95, 0.9, counted=True)}
     label_metric: ClassVar[LabelMetric] = MeanAveragePrecision("map", mean_average_precision, unit="pictures")
 
@@ -37,11 +37,11 @@ class Boxes(Measure):
         """
         theirs, ours = self._detections(expected), self._detections(actual)
         overlaps = iou(theirs.boxes, ours.boxes, [False] * len(ours.boxes))
-        confident = (theirs.scores[:, None] >= CONFIDENT).astype(int) + (ours.scores >= CONFIDENT)
+        confident = (theirs.scores[:, None] >= self.confident).astype(int) + (ours.scores >= self.confident)
         alike = (theirs.classes[:, None] == ours.classes) & (overlaps >= LEAST_IOU) & (confident > 0)
         alike &= np.abs(theirs.scores[:, None] - ours.scores) <= MOST_SCORE_GAP
         merit = np.where(alike, confident + overlaps, 0)
-        pairs, unmatched = 0, (theirs.scores >= CONFIDENT).sum() + (ours.scores >= CONFIDENT).sum()
+        pairs, unmatched = 0, (theirs.scores >= self.confident).sum() + (ours.scores >= self.confident).sum()
         while merit.any():
             row, column = divmod(int(merit.argmax()), merit.shape[1])
             merit[row] = merit[:, column] = 0
@@ -56,7 +56,7 @@ class Boxes(Measure):
 
     def in_words(self, answer: Tensors, truth: Any) -> str:
         found = self._detections(answer)
-        counts = Counter(self.labels[index] for index in found.classes[found.scores >= CONFIDENT])
+        counts = Counter(self.labels[index] for index in found.classes[found.scores >= self.confident])
         return ", ".join(f"{count} {label}" for label, count in sorted(counts.items())) or "no object"
 
     def _detections(self, answer: Tensors) -> Detections:

@@ -90,6 +90,33 @@ class ClassScores(TopChoice):
         return self.in_words(answer, None) if self.unit == "rows" and self.classes else ""
 
 
+class Entailments(ClassScores):
+    """A row of several hypotheses is answered by the one that is most entailed. The truth is its index."""
+
+    entailment: int
+
+    def in_words(self, answer: Tensors, truth: Any) -> str:
+        is_pair = len(answer[self.output]) == 1
+        return (
+            super().in_words(answer, truth)
+            if is_pair
+            else f"label {self._choices(answer)[self.output].argmax() + 1}"
+        )
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Choices:
+        return super().observe(self._choices(expected), self._choices(actual), truth)
+
+    def score(self, answer: Tensors, truth: int | None) -> Counts | None:
+        return super().score(self._choices(answer), truth)
+
+    def label_warnings(self, figure: Figure) -> list[str]:
+        return label_warnings(figure, classes=None)
+
+    def _choices(self, answer: Tensors) -> Tensors:
+        logits = answer[self.output]
+        return {self.output: logits if len(logits) == 1 else logits[None, :, self.entailment]}
+
+
 class TokenScores(TopChoice):
     """The truth is a `(position of the first token, class id)` pair for each word."""
 

@@ -8,7 +8,7 @@ from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.measures.base import Measure
-from onnxship.gate.statistics import bootstrap_interval, mean
+from onnxship.gate.statistics import mean
 
 
 class PixelClasses(Measure):
@@ -22,11 +22,9 @@ class PixelClasses(Measure):
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Array:
         """For each class, the pixels that both sides give it, that PyTorch does, and that the file does."""
-        classes = expected[self.output].shape[1]
-        theirs, ours = (
-            (side[self.output].argmax(axis=1) if classes > 1 else side[self.output] > 0).ravel()
-            for side in (expected, actual)
-        )
+        sides = self._scores(expected), self._scores(actual)
+        classes = sides[0].shape[1]
+        theirs, ours = ((side.argmax(axis=1) if classes > 1 else side > 0).ravel() for side in sides)
         return np.stack(
             [np.bincount(it, minlength=max(classes, 2)) for it in (ours[ours == theirs], theirs, ours)]
         )
@@ -43,6 +41,47 @@ class PixelClasses(Measure):
             Figure(name="mean_iou", output=self.output, value=mean(ious), count=len(counts), unit="pictures"),
         ]
 
+    def _scores(self, answer: Tensors) -> Array:
+        return answer[self.output]
+
+
+class Masks(PixelClasses):
+    """Several masks for each picture, each of which tells an object from the background."""
+
+    def _scores(self, answer: Tensors) -> Array:
+        return answer[self.output].reshape(-1, 1)
+
+
+class Segments(PixelClasses):
+    """A mask and a class for each query. Queries may swap places, so the pixels' classes are compared."""
+
+    classes: str
+    """The output with each query's scores, the last of which is for "nothing"."""
+
+    def _scores(self, answer: Tensors) -> Array:
+        logits = answer[self.classes]
+        chances = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))[..., :-1]
+        return np.einsum("bqc,bqhw->bchw", chances, (1 + np.tanh(answer[self.output] / 2)) / 2, optimize=True)
+
+
+class Keypoints(Measure):
+    """A heat map for each joint. As in PCK, two peaks agree if they are within a twentieth of the map."""
+
+    output: str = "heatmaps"
+    limits: ClassVar[Limits] = {"agreement": Limit(0.95, 0.9, counted=True)}
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> tuple[int, int]:
+        size = expected[self.output].shape[2:]
+        theirs, ours = (
+            np.unravel_index(side[self.output].reshape(-1, np.prod(size)).argmax(axis=1), size)
+            for side in (expected, actual)
+        )
+        near = np.hypot(*np.subtract(theirs, ours)) <= max(size) / 20
+        return int(near.sum()), len(near)
+
+    def figures(self, observations: list[Any]) -> list[Figure]:
+        return [self.rate("agreement", observations, "keypoints")]
+
 
 class Depths(Measure):
     """A picture's error is over its mean depth. Each pixel's own would not do: relative depths reach zero."""
@@ -55,7 +94,7 @@ class Depths(Measure):
         return mean(np.abs(ours - theirs)) / (mean(np.abs(theirs)) or 1)
 
     def figures(self, observations: list[float]) -> list[Figure]:
-        return [_mean_error("depth_error", self.output, observations)]
+        return [self.mean("depth_error", observations, "pictures")]
 
 
 class Pictures(Measure):
@@ -68,12 +107,4 @@ class Pictures(Measure):
         return mean(np.square(actual[self.output] - expected[self.output], dtype=float)) ** 0.5
 
     def figures(self, observations: list[float]) -> list[Figure]:
-        return [_mean_error("pixel_error", self.output, observations)]
-
-
-def _mean_error(name: str, output: str, pictures: list[float]) -> Figure:
-    errors = np.array(pictures)
-    interval = bootstrap_interval(mean, errors)
-    return Figure(
-        name=name, output=output, value=mean(errors), interval=interval, count=len(errors), unit="pictures"
-    )
+        return [self.mean("pixel_error", observations, "pictures")]

@@ -1,6 +1,6 @@
 """What the tasks that generate share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -21,9 +21,14 @@ class Generative(HubTask[Input]):
     head = ()
     has_encoder: ClassVar[bool] = True
     transcribes: ClassVar[bool] = False
-    # The export fills these three in, from the loaded model.
+    sees_pictures: ClassVar[bool] = False
+    """Whether a vision encoder's features stand in the prompt, in the place of some of its tokens."""
+    # The export fills these in, from the loaded model.
     attention_window = 0
+    takes_mask = True
+    """False if the encoder would turn its mask into another, which no consumer hands to the decoder."""
     example_prompt: Sequence[int] = ()
+    picture_inputs: Collection[str] = ()
     generation_config: Any = None
     usage_output = (
         "print(transformers.AutoTokenizer.from_pretrained(folder).decode(tokens, skip_special_tokens=True))"
@@ -39,7 +44,7 @@ class Generative(HubTask[Input]):
 
     @property
     def measure(self) -> Measure:
-        return NextTokens(on_own_output=self.has_encoder)
+        return NextTokens(on_own_output=self.has_encoder or self.sees_pictures)
 
     @property
     def most_new_tokens(self) -> int:

@@ -85,6 +85,8 @@ class HubTask(ABC, Generic[Input]):
     """Whether the Hub and transformers.js have a pipeline of this name."""
     takes_fixed_shapes: ClassVar[bool] = True
     takes_preprocess: ClassVar[bool] = True
+    most_samples: ClassVar[int | None] = None
+    """A bound below --max-samples, where a row takes very much time or disk."""
     auto_model: str
     auto_processor: ClassVar[str]
     head: ClassVar[tuple[str, ...]] = ("classifier", "score", "head")
@@ -118,6 +120,11 @@ class HubTask(ABC, Generic[Input]):
     @classmethod
     def fits(cls, architecture: str) -> bool:
         return architecture.endswith(cls.architectures)
+
+    @classmethod
+    def claims(cls, architecture: str, config: Mapping[str, Any]) -> bool:
+        """Whether the config shows this task, though the architecture's name may point elsewhere."""
+        return False
 
     @classmethod
     def suits(cls, config: Mapping[str, Any]) -> bool:

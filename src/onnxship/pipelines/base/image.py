@@ -66,10 +66,7 @@ class ImageTask(HubTask[Picture]):
         return Sample(media.image_in(row) if self.files.data else row.get("image"), row.where)
 
     def content_hash(self, sample: Sample[Any]) -> str:
-        if not isinstance(sample.input, Path | bytes):
-            return hash_value(sample.input)
-        media.check_image(sample.input, sample.where)
-        return media.content_hash(sample.input)
+        return picture_hash(sample.input, sample.where)
 
     def of_length(self, samples: Sequence[Sample[Picture]], length: int) -> Sample[Picture]:
         """Upright, square or wide, so that a processor which keeps the shape shows that both axes vary."""
@@ -102,6 +99,13 @@ class ImageTask(HubTask[Picture]):
     def _pads_under_a_mask(self) -> bool:
         has_mask = "pixel_mask" in getattr(self.processor, "model_input_names", ())
         return has_mask and bool(getattr(self.processor, "do_pad", False))
+
+
+def picture_hash(picture: Picture, where: str) -> str:
+    if not isinstance(picture, Path | bytes):
+        return hash_value(picture)
+    media.check_image(picture, where)
+    return media.content_hash(picture)
 
 
 def pixels_of(sample: Sample[Picture]) -> Image:

@@ -1,6 +1,8 @@
 """What the text tasks share: a tokenizer, and a limit on length."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from inspect import signature
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +22,8 @@ from onnxship.pipelines.base.tokenizer_files import complete_tokenizer_files
 LONGEST_BY_DEFAULT = 2048
 STATIC_BY_DEFAULT = 128
 WITHOUT_A_LIMIT = 512
+BESIDE_THE_TEXT = ("bbox", "xpath_tags_seq", "visual_embeds")
+"""A model that takes one of these also runs without it, and then answers wrongly."""
 LONG_TOKENS, FEWEST_LONG, MOST_LONG = 4096, 2, 16
 
 
@@ -43,6 +47,8 @@ class TextTask(HubTask[Text]):
         'inputs = processor("The train from Lisbon was wonderful.", truncation=True, return_tensors="np")'
     )
     takes_pairs = False
+    gives: tuple[str, ...] = ()
+    """Those of `BESIDE_THE_TEXT` that it makes."""
     _reserved_positions = 0
 
     def check_files(self, names: Collection[str]) -> None:
@@ -63,7 +69,9 @@ class TextTask(HubTask[Text]):
 
     def check_tokenizer(self, model: Any) -> None:
         self._check_vocabulary()
-        table = getattr(model.get_input_embeddings(), "num_embeddings", None) if self._has_table else None
+        table = None
+        with suppress(NotImplementedError):
+            table = getattr(model.get_input_embeddings(), "num_embeddings", None) if self._has_table else None
         if table is not None and (tokens := max(self.processor.get_vocab().values()) + 1) > table:
             raise BadInput(
                 f"The tokenizer has {tokens} tokens, but the model's embedding table has {table} rows. "
@@ -71,6 +79,12 @@ class TextTask(HubTask[Text]):
             )
 
     def inspect(self, model: Any) -> None:
+        taken = signature(model.forward).parameters.keys() - self.gives
+        if (lacking := taken.intersection(BESIDE_THE_TEXT)) and not self.files.preprocess:
+            raise BadInput(
+                f"{type(model).__name__} also reads {min(lacking)}, which {self.name} does not give it. "
+                "Ship it as your own network, with --factory."
+            )
         self.check_tokenizer(model)
         for name, module in model.named_modules():
             if name.endswith("position_embeddings") and getattr(module, "padding_idx", None) is not None:

@@ -6,7 +6,17 @@ from itertools import count, islice
 import numpy as np
 from pydantic import BaseModel
 
-from onnxship.core.tensors import LOGITS_TO_KEEP, Array, Model, Tensors, is_encoder_cache, present_of
+from onnxship.core.tensors import (
+    EMBEDDINGS,
+    IMAGE_FEATURES,
+    LOGITS_TO_KEEP,
+    MASK,
+    Array,
+    Model,
+    Tensors,
+    is_encoder_cache,
+    present_of,
+)
 from onnxship.pipelines.generation.rules import Rules
 
 Feed = Callable[[Array, Array, int], Array]
@@ -20,6 +30,9 @@ class Decoding(BaseModel):
     """How a model's graphs work together."""
 
     encoder: str | None
+    embedder: str | None = None
+    """The graph that turns tokens into the decoder's input, in a vision-language model."""
+    image_token: int | None = None
     decoder: str
     cache: dict[str, tuple[int, ...]]
     """For each input that holds the past, its shape for one row before the first token."""
@@ -31,7 +44,11 @@ class Decoding(BaseModel):
 
     @property
     def graphs(self) -> list[str]:
-        return [self.encoder, self.decoder] if self.encoder else [self.decoder]
+        return [name for name in (self.encoder, self.embedder, self.decoder) if name]
+
+    def context(self, source: Tensors, encoded: Tensors) -> Tensors:
+        """What the later graphs take of the encoder."""
+        return encoded if self.embedder else context_of(source, encoded["last_hidden_state"])
 
     def empty_cache(self, batch: int) -> Tensors:
         return {name: np.zeros((batch, *shape), np.float32) for name, shape in self.cache.items()}
@@ -95,7 +112,15 @@ def context_of(source: Mapping[str, Array], states: Array) -> Tensors:
 
 
 def context_in(inputs: Mapping[str, Array]) -> Tensors:
-    return {name: array for name, array in inputs.items() if name.startswith("encoder_")}
+    return {name: array for name, array in inputs.items() if name.startswith(("encoder_", IMAGE_FEATURES))}
+
+
+def with_embeddings(inputs: Tensors, embedder: Model, decoding: Decoding) -> Tensors:
+    """The pictures' features take the places of the image token in the prompt, and only there."""
+    tokens, embeddings = inputs["input_ids"], embedder(inputs)[EMBEDDINGS].copy()
+    if tokens.shape == inputs[MASK].shape and IMAGE_FEATURES in inputs:
+        embeddings[tokens == decoding.image_token] = inputs[IMAGE_FEATURES]
+    return inputs | {EMBEDDINGS: embeddings}
 
 
 def positions(mask: Array) -> Array:

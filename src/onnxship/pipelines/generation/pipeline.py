@@ -1,19 +1,19 @@
-"""A decoder in a loop, behind an encoder if the model has one."""
+"""A decoder in a loop, behind an encoder and a graph of embeddings if the model has them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from typing import ClassVar
 
 import numpy as np
 
 from onnxship.core import clock
 from onnxship.core.manifest import NEW_TOKENS, Timing
-from onnxship.core.tensors import Model, Models, Tensors
+from onnxship.core.tensors import EMBEDDINGS, Model, Models, Tensors
 from onnxship.gate.measures.base import Measure
-from onnxship.pipelines.generation.decoding import Decoding, Stream, context_in, context_of
+from onnxship.pipelines.generation.decoding import Decoding, Stream, context_in, with_embeddings
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens, transcript_of
 from onnxship.pipelines.pipeline import FIRST_TOKEN_SECONDS, Pipeline
 
@@ -26,8 +26,12 @@ class GenerationPipeline(Pipeline):
 
     @classmethod
     def of(cls, decoding: Decoding, measure: Measure) -> GenerationPipeline:
-        fed_by = {decoding.decoder: decoding.encoder} if decoding.encoder else {}
+        fed_by = {later: earlier for earlier, later in pairwise(decoding.graphs)}
         return cls(measures=dict.fromkeys(decoding.graphs, measure), fed_by=fed_by, decoding=decoding)
+
+    @property
+    def runs_once(self) -> str | None:
+        return self.decoding.encoder
 
     def graphs_for(self, graph: str) -> list[str]:
         return self.decoding.graphs
@@ -41,13 +45,25 @@ class GenerationPipeline(Pipeline):
 
     def timed(self, graph: str, model: Model, others: Models) -> Model:
         if graph != self.decoding.decoder:
-            return lambda inputs: model(ForcedTokens.of(inputs).source)
-        encoders = {name: others(name) for name in self.fed_by.values()}
-        return partial(self._generate, model, lambda inputs: self._encode(encoders, inputs))
+            return lambda inputs: model({name: array for name, array in inputs.items() if "/" not in name})
+        models = {name: model if name == graph else others(name) for name in self.decoding.graphs}
+        return partial(self._generate, self._decoder(models), partial(self._encode, models))
 
     def timed_alone(self, graph: str, model: Model) -> Model:
-        """A decoder's case also holds PyTorch's encoder states, which stand in for the encoder."""
-        return partial(self._generate, model, context_in) if graph == self.decoding.decoder else model
+        """A decoder's case also holds PyTorch's encoder states or embeddings, in place of their graphs."""
+
+        def generate(case: Tensors) -> Tensors:
+            def decoder(inputs: Tensors) -> Tensors:
+                known = (
+                    {EMBEDDINGS: case[EMBEDDINGS][:, : inputs["input_ids"].shape[1]]}
+                    if EMBEDDINGS in case
+                    else {}
+                )
+                return model(inputs | known)
+
+            return self._generate(decoder, context_in, case)
+
+        return generate if graph == self.decoding.decoder else model
 
     def timed_shapes(self, graph: str, inputs: Tensors) -> dict[str, list[int]]:
         if graph != self.decoding.decoder:
@@ -69,7 +85,7 @@ class GenerationPipeline(Pipeline):
 
     def _answer(self, models: Mapping[str, Model], inputs: Tensors) -> Tensors:
         forced, decoding = ForcedTokens.of(inputs), self.decoding
-        new_stream = partial(Stream, models[decoding.decoder], decoding, self._encode(models, inputs))
+        new_stream = partial(Stream, self._decoder(models), decoding, self._encode(models, inputs))
         answer, _ = forced.follow(new_stream())
         if forced.transcript is not None:
             most = forced.transcript.shape[1]
@@ -91,4 +107,13 @@ class GenerationPipeline(Pipeline):
         if self.decoding.encoder is None:
             return {}
         source = ForcedTokens.of(inputs).source
-        return context_of(source, models[self.decoding.encoder](source)["last_hidden_state"])
+        return self.decoding.context(source, models[self.decoding.encoder](source))
+
+    def _decoder(self, models: Mapping[str, Model]) -> Model:
+        """What takes tokens."""
+        decoder, embedder = models[self.decoding.decoder], models.get(self.decoding.embedder or "")
+        return (
+            (lambda inputs: decoder(with_embeddings(inputs, embedder, self.decoding)))
+            if embedder
+            else decoder
+        )

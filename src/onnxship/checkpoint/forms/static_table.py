@@ -1,0 +1,111 @@
+"""A static embedder of model2vec or sentence-transformers: a vector for each token, and their mean.
+
+It is rewritten as a transformer without layers, with mean pooling after it, which every later step and
+every consumer can read. XLNet is the one whose embeddings have neither positions nor a norm.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxship.checkpoint.forms.assembly import Files, Plain, as_origin, build, fetched
+from onnxship.checkpoint.origin import Origin
+from onnxship.checkpoint.weights import check_whole
+from onnxship.core.errors import BadInput
+from onnxship.core.model_files import LICENSE_FILES, matching, read_json, update_json
+from onnxship.settings import Settings
+
+SETTINGS = "config_sentence_transformers.json"
+MODEL2VEC_LENGTH, WITHOUT_A_LIMIT = 512, 1_000_000
+NOTE = "The static table ships as a transformer without layers, and its tokenizer adds no special tokens."
+
+
+def rewrite_static_table(found: Origin, settings: Settings) -> Origin | None:
+    """None if the checkpoint is anything else."""
+    modules = (
+        read_json(found.fetch(["modules.json"]) / "modules.json", list)
+        if "modules.json" in found.files
+        else []
+    )
+    kinds = [module.get("type", "").rpartition(".")[2] for module in modules]
+    if kinds[:1] != ["StaticEmbedding"] and found.read_json("config.json").get("model_type") != "model2vec":
+        return None
+    if others := set(kinds) - {"StaticEmbedding", "Normalize"}:
+        raise BadInput(
+            f"{found} has a {min(others)} module after its table. Ship such a model with --factory."
+        )
+    inner = [
+        Path(modules[0].get("path", "") if modules else "", name).as_posix()
+        for name in ("model.safetensors", "tokenizer.json")
+    ]
+    if missing := [name for name in inner if name not in found.files]:
+        raise BadInput(f"{found} is a static embedder without its {missing[0]}. Copy the whole folder.")
+    beside = matching(found.files, ["config.json", SETTINGS, "README.md", *LICENSE_FILES])
+    files = {Path(name).name: path for name, path in fetched(found, [*inner, *beside]).items()}
+    check_whole(files["model.safetensors"].parent, ["model.safetensors"])
+    plain = build(
+        [files],
+        kinds,
+        lambda folder: _write(folder, files, "Normalize" in kinds, found),
+        force=settings.force,
+    )
+    return as_origin(found, plain, [NOTE])
+
+
+def _write(folder: Path, files: Files, normalises: bool, found: Origin) -> Plain:
+    from safetensors.numpy import load_file, save_file
+    from tokenizers import Tokenizer
+
+    config, tensors = (
+        read_json(files.get("config.json", folder / "none")),
+        load_file(files["model.safetensors"]),
+    )
+    tokenizer, table = Tokenizer.from_file(str(files["tokenizer.json"])), _table(tensors)
+    length = (tokenizer.truncation or {}).get("max_length", WITHOUT_A_LIMIT)
+    if "embeddings" in tensors:
+        normalises, length = bool(config.get("normalize")), config.get("max_length") or MODEL2VEC_LENGTH
+        if (unknown := tokenizer.token_to_id(getattr(tokenizer.model, "unk_token", None) or "")) is not None:
+            if not normalises:
+                raise BadInput(
+                    f"model2vec leaves unknown tokens out of the mean, which the graph can repeat only for "
+                    f"vectors of length 1. Set normalize to true in the config.json of {found}."
+                )
+            table[unknown] = 0
+    save_file({"word_embedding.weight": table, "mask_emb": table[:1, None]}, folder / "model.safetensors")
+    sizes = {"vocab_size": len(table), "d_model": table.shape[1], "n_layer": 0, "n_head": 1}
+    update_json(folder / "config.json", {"model_type": "xlnet", "architectures": ["XLNetModel"], **sizes})
+
+    stored = json.loads(tokenizer.to_str()) | {"post_processor": None, "padding": None}
+    update_json(folder / "tokenizer.json", stored)
+    # Padding is masked, so any token serves. A special one would no longer be split inside a word.
+    padding = next(iter(stored["added_tokens"]), {}).get("content") or tokenizer.id_to_token(0)
+    own = {
+        "model_max_length": length,
+        "pad_token": padding,
+        "model_input_names": ["input_ids", "attention_mask"],
+    }
+    update_json(folder / "tokenizer_config.json", {"tokenizer_class": "PreTrainedTokenizerFast", **own})
+
+    kinds = {"": "Transformer", "1_Pooling": "Pooling"} | ({"2_Normalize": "Normalize"} if normalises else {})
+    modules = [
+        {"idx": number, "name": str(number), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for number, (path, kind) in enumerate(kinds.items())
+    ]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "1_Pooling").mkdir()
+    update_json(
+        folder / "1_Pooling/config.json",
+        {"word_embedding_dimension": table.shape[1], "pooling_mode_mean_tokens": True},
+    )
+    for name in matching(files, [SETTINGS, "README.md", *LICENSE_FILES]):
+        (folder / name).write_bytes(files[name].read_bytes())
+    return Plain()
+
+
+def _table(tensors: dict[str, Any]) -> Any:
+    """model2vec may let tokens share a vector, each with a weight of its own."""
+    table = tensors.get("embeddings", tensors.get("embedding.weight")).astype(np.float32)
+    table = table[tensors["mapping"]] if "mapping" in tensors else table
+    return table * tensors["weights"][:, None].astype(np.float32) if "weights" in tensors else table

@@ -1,0 +1,137 @@
+"""A language model that answers a chat with pictures in it."""
+
+import inspect
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from jinja2 import TemplateError
+
+from onnxship.core.errors import BadInput, first_line
+from onnxship.core.hashing import hash_value
+from onnxship.data import builtin, media
+from onnxship.data.columns import Columns
+from onnxship.data.row import Row
+from onnxship.pipelines.base.generative import Generative
+from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample
+from onnxship.pipelines.base.image import USAGE, Picture, picture_hash, pixels_of
+from onnxship.pipelines.base.tokenizer_files import complete_tokenizer_files
+
+QUESTION = "Describe this picture."
+BUILTIN_ROWS = 12
+CHAT = 'a list such as [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Hi"}]}]'
+
+
+class Chat(NamedTuple):
+    pictures: tuple[Picture, ...]
+    messages: str
+    """As JSON."""
+
+
+class VisionLanguage(Generative[Chat]):
+    """A file is scored on PyTorch's own greedy answer."""
+
+    name = "image-text-to-text"
+    modality = "image"
+    architectures = ("ForConditionalGeneration",)
+    auto_model, auto_processor = "AutoModelForImageTextToText", "AutoProcessor"
+    has_pipeline, has_encoder, sees_pictures = False, False, True
+    columns = Columns(inputs=("image", "text", "messages"))
+    # A processor may cut each picture into many tiles, which take seconds and fifty megabytes.
+    most_samples = 64
+    lengths = Lengths(shortest=64, traced=(161, 160), typical=224, longest=449)
+    untested = ["sampling, and chats of more than two pictures unless the data has them"]  # noqa: RUF012
+    usage_input = f"""{USAGE}\
+chat = [{{"role": "user", "content": [{{"type": "image"}}, {{"type": "text", "text": "{QUESTION}"}}]}}]
+prompt = processor.apply_chat_template(chat, add_generation_prompt=True)
+source = dict(processor(text=prompt, images=[image], add_special_tokens=False, return_tensors="np"))
+source["pixel_attention_mask"] = np.array(source.get("pixel_attention_mask"), bool)
+tokens = source["input_ids"][0].tolist()"""
+
+    @classmethod
+    def suits(cls, config: Mapping[str, Any]) -> bool:
+        return any("image_token" in key for key in config)
+
+    def check_files(self, names: Collection[str]) -> None:
+        self.require_processor_config(names, "processor")
+
+    def inspect(self, model: Any) -> None:
+        super().inspect(model)
+        self.picture_inputs = inspect.signature(model.get_image_features).parameters.keys()
+
+    def builtin_rows(self) -> Iterator[Row]:
+        return (Row({"image": seed}, builtin.WHERE) for seed in range(BUILTIN_ROWS))
+
+    def read(self, row: Row) -> Sample[Chat]:
+        several = row.items("image") if self.files.data else None
+        own = [Row({"image": one}, row.where, row.base) for one in several or ()] or [row]
+        pictures = tuple(map(media.image_in, own)) if self.files.data else (row.get("image"),)
+        messages = row.get("messages") or [{"role": "user", "content": row.optional_text("text") or QUESTION}]
+        try:
+            return Sample(_chat(pictures, messages), row.where)
+        except (TypeError, KeyError, IndexError):
+            raise row.wrong("messages", CHAT) from None
+        except ValueError:
+            raise row.wrong(
+                "messages", f"a chat with a place for each of its {len(pictures)} pictures"
+            ) from None
+
+    def content_hash(self, sample: Sample[Chat]) -> str:
+        return hash_value(
+            [[picture_hash(it, sample.where) for it in sample.input.pictures], sample.input.messages]
+        )
+
+    def of_length(self, samples: Sequence[Sample[Chat]], length: int) -> Sample[Chat]:
+        """An odd length gives two pictures. Small ones are wide, and so make few tiles."""
+        size = (length * (4 if length < self.lengths.typical else 1), length)
+        chosen = islice(cycle(samples), length % len(samples), None)
+        pictures = (pixels_of(Sample(it.input.pictures[0], it.where)).resize(size) for it in chosen)
+        chat = _chat(tuple(islice(pictures, 1 + length % 2)), [{"role": "user", "content": QUESTION}])
+        return Sample(chat, f"A picture {length} pixels high")
+
+    def encode(self, samples: Sequence[Sample[Chat]]) -> Encoded:
+        """transformers.js gives the pixels' mask as booleans."""
+        try:
+            chats = [json.loads(sample.input.messages) for sample in samples]
+            prompts = self.processor.apply_chat_template(chats, add_generation_prompt=True)
+        except (ValueError, TemplateError) as error:
+            raise BadInput(
+                f"The chat template of {self.files.source} cannot write {samples[0].where} "
+                f"({first_line(error)[:150]}). Correct the messages, or save the template with the processor."
+            ) from None
+        pictures = [[pixels_of(Sample(one, it.where)) for one in it.input.pictures] for it in samples]
+        options = {"padding": True, "padding_side": "left", "add_special_tokens": False}
+        given = self.processor(text=prompts, images=pictures, return_tensors="np", **options)
+        tensors = {
+            name: np.asarray(a, bool if name == "pixel_attention_mask" else None) for name, a in given.items()
+        }
+        return Encoded(tensors, [2 * self.lengths.longest] * len(samples))  # So a batch has two rows.
+
+    def save_processor(self, folder: Path) -> None:
+        super().save_processor(folder)
+        complete_tokenizer_files(self.processor.tokenizer, folder, self.processor.tokenizer.model_max_length)
+
+
+def _chat(pictures: tuple[Picture, ...], messages: Any) -> Chat:
+    """A last answer is left out. Pictures that the chat has no place for go before the first question."""
+    turns = [{"role": turn["role"], "content": _parts(turn["content"])} for turn in messages]
+    turns = turns[:-1] if turns[-1]["role"] == "assistant" else turns
+    places = sum(part["type"] == "image" for turn in turns for part in turn["content"])
+    if not places:
+        question = turns[[turn["role"] for turn in turns].index("user")]
+        question["content"] = [{"type": "image"}] * len(pictures) + question["content"]
+    elif places != len(pictures):
+        raise ValueError(places)
+    return Chat(pictures, json.dumps(turns))
+
+
+def _parts(content: Any) -> list[dict[str, str]]:
+    """Without what a part says of its picture's file, which the processor would go and fetch."""
+    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return [
+        {"type": "image"} if it["type"] == "image" else {"type": "text", "text": it["text"] + ""}
+        for it in parts
+    ]

@@ -1,0 +1,61 @@
+"""The sweep: every type of model ships in fp32 and answers as transformers does, or is refused clearly."""
+
+import inspect
+import json
+
+import numpy as np
+import pytest
+import torch
+from transformers import CONFIG_MAPPING
+
+from onnxship.core.errors import BadInput
+from onnxship.export.pretrained.fixed_noise import FixedNoise
+from support.consumers import run
+from support.model_types import MARK, PAGE, REFUSED, TASKS, build, listing
+from support.steps import Steps, assert_card_generates_as, run_card_example
+
+pytestmark = pytest.mark.slow
+OPTIMUMS_TYPES = """\
+import json, optimum.exporters.onnx.model_configs
+from optimum.exporters.tasks import TasksManager
+print(json.dumps(list(TasksManager._LIBRARY_TO_SUPPORTED_MODEL_TYPES["transformers"])))"""
+
+
+@pytest.mark.parametrize("kind", TASKS)
+@torch.no_grad()
+def test_a_type_ships_and_its_card_gives_what_transformers_does(kind, tmp_path):
+    model = build(kind, tmp_path / kind)
+    named = {"task": TASKS[kind]} if kind == "gemma3" else {}  # Its language model alone.
+    steps = Steps.of(
+        tmp_path / kind, out=tmp_path / "out", variants="fp32", max_samples=2, threads=1, **named
+    )
+
+    assert steps.verdict("fp32").released and steps.exported.task == TASKS[kind]
+    if steps.exported.usage.generates:
+        assert_card_generates_as(model, steps)
+        return
+    card = run_card_example(steps.release().folder)
+    taken = inspect.signature(model.forward).parameters
+    inputs = {
+        name: torch.tensor(card["feed"].get(name, given))
+        for name, given in card["inputs"].items()
+        if name in taken
+    }
+    expected = (FixedNoise(model) if kind in ("vit_mae", "vits") else model)(**inputs)
+    for name, output in card["outputs"].items():
+        np.testing.assert_allclose(output, expected[name], atol=1e-3 * np.abs(output).max(), err_msg=name)
+    assert next(iter(card["outputs"].values())).std() > 0
+
+
+@pytest.mark.parametrize("kind", REFUSED)
+def test_a_type_that_does_not_ship_is_refused_with_the_cause_and_a_way_on(kind, tmp_path):
+    build(kind, tmp_path / kind)
+    with pytest.raises(BadInput, match=f"{REFUSED[kind][1]}.*--factory"):
+        Steps.of(tmp_path / kind, variants="fp32", max_samples=2).exported  # noqa: B018
+
+
+def test_the_sweep_has_all_of_optimums_types_and_the_docs_list_them(optimum):
+    theirs = json.loads(run(optimum / "python", "-c", OPTIMUMS_TYPES).splitlines()[-1])
+    assert {kind for kind in theirs if kind in CONFIG_MAPPING} == {*TASKS, *REFUSED}
+    assert len(TASKS) >= 0.95 * (len(TASKS) + len(REFUSED))
+    assert PAGE.read_text().split(MARK)[1] == listing()
