@@ -221,7 +221,9 @@ class RecipeSearch:
     def _best_guess(self, timed_out: bool) -> Attempt:
         """Nothing is expected to pass: all miss, there are no tuning rows, or the time is up."""
         if timed_out and self._variant == "int8":
-            return self._trials.untried(replace(WEIGHT_ONLY, passes=self._passes))
+            return self._trials.untried(
+                replace(starting_plans.weight_only(self._trials.quantizer), passes=self._passes)
+            )
         if self._recipes:
             return min(self._scored or self._recipes, key=lambda attempt: attempt.used)
         plan = replace(FOUR_BIT, gptq=False) if self._variant == "q4" else FLOAT

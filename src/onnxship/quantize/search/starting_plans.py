@@ -12,6 +12,8 @@ from onnxship.quantize.search.trials import OutOfTime
 from onnxship.runtimes.target import Target
 from onnxship.runtimes.versions import EIGHT_BIT_BLOCKS
 
+FLOAT_ENDS = 0.01
+"""The share of the weights that weight-only leaves in floats at each end."""
 STATIC, DYNAMIC = Precision.STATIC, Precision.DYNAMIC
 FLOAT = Plan("float", dict.fromkeys(("linear", "frames", "convolution", "table"), Precision.FLOAT))
 WEIGHT_ONLY = Plan("weight-only", {})
@@ -52,11 +54,19 @@ def int8_recipes(quantizer: Quantizer, target: Target, *, may_be_static: bool) -
         plans = [plan for plan in plans if plan != static]
     blocks_8 = target.allows_fusion(EIGHT_BIT_BLOCKS)
     usable = [plan for plan in plans if may_be_static or STATIC not in plan.kinds.values()]
-    usable += (
-        [WEIGHT_ONLY, BLOCKWISE] if blocks_8 and 2 * size["linear"] > size["convolution"] else [WEIGHT_ONLY]
-    )
+    usable += [weight_only(quantizer), *[BLOCKWISE] * (blocks_8 and 2 * size["linear"] > size["convolution"])]
     distinct = {tuple(map(plan.of, blocks)): plan for plan in reversed(usable)}
     return [plan for plan in usable if any(plan is it for it in distinct.values())]
+
+
+def weight_only(quantizer: Quantizer) -> Plan:
+    """The first and the last layers stay in floats while they are small. They often cause most error."""
+    blocks, kept = list(quantizer.blocks.values()), {}
+    for end in (blocks, blocks[::-1]):
+        for block, size in zip(end, accumulate(block.size for block in end), strict=True):
+            if size <= FLOAT_ENDS * quantizer.float_bytes:
+                kept[block.name] = Precision.FLOAT
+    return WEIGHT_ONLY.overriding(kept)
 
 
 def _audio_front_end(blocks: Collection[Block], size: Mapping[Kind, int]) -> dict[str, Precision]:
