@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from onnxship.gate.measures.pixels import Depths, PixelClasses
+from onnxship.gate.measures.forecasts import Forecasts
+from onnxship.gate.measures.pixels import Depths, Keypoints, PixelClasses, Segments
+from onnxship.gate.measures.sounds import Sounds
 
 
 def values(measure, expected, actual):
@@ -26,3 +28,31 @@ def test_a_single_score_tells_the_object_from_the_background():
 
 def test_a_depth_of_zero_does_not_blow_up_the_error():
     assert values(Depths(), [[[0.0, 4.0]]], [[[0.1, 3.9]]]) == pytest.approx({"depth_error": 0.05})
+
+
+def main_figure(measure, expected, actual, truth=None):
+    return measure.figures([measure.observe(expected, actual, truth)])[0].value
+
+
+def test_segments_may_swap_their_queries_but_not_their_classes():
+    classes, masks = np.array([[[9.0, 0, 0], [0, 9, 0]]]), np.array([[[[9.0, -9]], [[-9, 9]]]])
+    measure, expected = Segments(classes="c", output="m"), {"c": classes, "m": masks}
+    assert main_figure(measure, expected, {"c": classes[:, ::-1], "m": masks[:, ::-1]}) == 1
+    assert main_figure(measure, expected, {"c": classes[:, ::-1], "m": masks}) == 0
+
+
+def test_a_keypoint_may_move_by_a_twentieth_of_its_map():
+    theirs, ours = np.zeros((2, 1, 2, 40, 30))
+    theirs[0, :, 10, 10] = ours[0, 0, 12, 10] = ours[0, 1, 13, 10] = 1
+    assert main_figure(Keypoints(), {"heatmaps": theirs}, {"heatmaps": ours}) == 0.5
+
+
+def test_a_sounds_phase_does_not_count_and_its_loudness_does():
+    sound = {"waveform": np.sin(np.arange(8000) / 3)}
+    assert main_figure(Sounds(), sound, {"waveform": -sound["waveform"]}) == pytest.approx(0)
+    assert main_figure(Sounds(), sound, {"waveform": 1.1 * sound["waveform"]}) == pytest.approx(0.1)
+
+
+def test_a_forecasts_error_is_counted_in_each_channels_usual_steps():
+    theirs, ours = ({"prediction_outputs": np.full((1, 4, 2), level)} for level in ([0, 0], [1, 100]))
+    assert main_figure(Forecasts(), theirs, ours, [10, 1000]) == pytest.approx(0.1)

@@ -36,3 +36,27 @@ def test_a_task_whose_shapes_vary_is_refused_for_android_before_the_export(kind,
 def test_a_text_tower_without_a_mask_keeps_its_length(tiny):
     with pytest.raises(BadInput, match="after 24 tokens, padding included"):
         Steps.of(tiny("siglip"), max_length=12).exported  # noqa: B018
+
+
+@pytest.mark.parametrize(
+    ("architecture", "tag", "note"),
+    [
+        ("BertForSequenceClassification", "text-classification", None),
+        ("BertForSequenceClassification", "fill-mask", "by the architecture. The model card says fill-mask."),
+        (None, "text-classification", "by the model card's pipeline_tag."),
+    ],
+)
+def test_the_card_stands_in_for_the_architecture_and_does_not_overrule_it(architecture, tag, note, copy_of):
+    edit_json(
+        (folder := copy_of("classifier")) / "config.json", architectures=architecture and [architecture]
+    )
+    (folder / "README.md").write_text(f"---\npipeline_tag: {tag}\n---\n")
+    checkpoint = Steps.of(folder).checkpoint
+    assert checkpoint.notes == ([f"The task text-classification was chosen {note}"] if note else [])
+
+
+def test_a_task_that_is_lacking_is_refused_by_the_cards_name_for_it(copy_of):
+    edit_json((folder := copy_of("classifier")) / "config.json", architectures=["BertForVideoClassification"])
+    (folder / "README.md").write_text("---\npipeline_tag: video-classification\n---\n")
+    with pytest.raises(BadInput, match=r"the task video-classification, which onnxship lacks.*--factory"):
+        task_of(folder)

@@ -19,6 +19,7 @@ from onnxship.quantize.search.starting_plans import (
     OUTLIER_AWARE,
     PER_TOKEN,
     WEIGHT_ONLY,
+    weight_only,
 )
 from onnxship.runtimes.targets.android import Android
 from onnxship.runtimes.targets.server import Server
@@ -248,6 +249,16 @@ def test_layers_that_share_an_input_are_one_block_and_a_small_head_is_none(tmp_p
         operators(quantizer.build(Plan("", {"linear": Precision.DYNAMIC}))).count("DynamicQuantizeLinear")
         == 1
     )
+
+
+def test_weight_only_leaves_small_layers_at_either_end_in_floats(tmp_path):
+    text = """(float[N, 16] x) => (float[N, 16] y) {
+        a = MatMul(x, first) b = MatMul(a, up) c = MatMul(b, wide) d = MatMul(c, down) y = MatMul(d, last)
+    }"""
+    shapes = {"first": (16, 64), "up": (64, 256), "wide": (256, 512), "down": (512, 16), "last": (16, 16)}
+    model = graph(text, **{name: normal(*shape) for name, shape in shapes.items()})
+    quantizer = Quantizer(saved_with_cases(model, tmp_path)[0], tmp_path / "quantizer", [], 1, Server())
+    assert weight_only(quantizer).overrides == {"first": Precision.FLOAT} and "down" in quantizer.blocks
 
 
 def test_a_plans_title_names_gptq_and_mixed_precision():

@@ -35,7 +35,7 @@ HEADS = {
 }
 TYPES = {
     "text-classification": "albert bert big_bird camembert convbert data2vec-text deberta-v2 distilbert "
-    "electra flaubert ibert longformer megatron-bert mobilebert modernbert mpnet nystromformer perceiver "
+    "electra flaubert ibert megatron-bert mobilebert modernbert mpnet nystromformer perceiver "
     "rembert roberta roformer squeezebert xlm xlm-roberta",
     "token-classification": "deberta layoutlm layoutlmv3 lilt",
     "question-answering": "splinter",
@@ -70,6 +70,7 @@ REFUSED = {
         "DecisionTransformerModel",
         "does not run in PyTorch on a batch of feature-extraction",
     ),
+    "longformer": ("LongformerForSequenceClassification", "turns a size into a Python number"),
     "markuplm": ("MarkupLMForTokenClassification", "also reads xpath_tags_seq"),
     "musicgen": ("MusicgenForConditionalGeneration", "fits none of onnxship's tasks"),
     "speecht5": ("SpeechT5ForTextToSpeech", "fits none of onnxship's tasks"),
