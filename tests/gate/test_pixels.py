@@ -39,6 +39,8 @@ def test_segments_may_swap_their_queries_but_not_their_classes():
     measure, expected = Segments(classes="c", output="m"), {"c": classes, "m": masks}
     assert main_figure(measure, expected, {"c": classes[:, ::-1], "m": masks[:, ::-1]}) == 1
     assert main_figure(measure, expected, {"c": classes[:, ::-1], "m": masks}) == 0
+    one_class = {"c": classes[:, :1, ::2], "m": masks[:, :1]}
+    assert main_figure(measure, one_class, one_class | {"m": -masks[:, :1]}) == 0
 
 
 def test_a_keypoint_may_move_by_a_twentieth_of_its_map():

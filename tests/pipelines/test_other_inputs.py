@@ -45,6 +45,14 @@ def test_a_question_about_a_picture_is_one_chat_however_it_is_written(row, read)
     assert json.loads(read("describer", **row)[1].input.messages) == [{"role": "user", "content": parts}]
 
 
+@pytest.mark.parametrize("kind", ["describer", "llava"])
+def test_a_chat_gets_the_tokens_that_its_processor_makes_of_it(kind, read):
+    task, sample = read(kind, image="0.png", text="the film")
+    parts = [{"type": "image", "image": builtin.picture(0)}, {"type": "text", "text": "the film"}]
+    expected = task.processor.apply_chat_template([{"role": "user", "content": parts}], tokenize=True)
+    assert task.encode([sample]).tensors["input_ids"].tolist() == expected
+
+
 def test_each_token_of_a_page_has_its_words_box_and_the_first_one_its_tag(read):
     boxes = [[1, 2, 30, 40], [50, 2, 90, 40]]
     task, sample = read("layoutlm", words=["film,", "train"], bboxes=boxes, ner_tags=[1, 0])

@@ -60,3 +60,10 @@ def test_a_task_that_is_lacking_is_refused_by_the_cards_name_for_it(copy_of):
     (folder / "README.md").write_text("---\npipeline_tag: video-classification\n---\n")
     with pytest.raises(BadInput, match=r"the task video-classification, which onnxship lacks.*--factory"):
         task_of(folder)
+
+
+def test_a_text_model_saved_with_a_processor_for_pictures_stays_a_text_model(copy_of):
+    (folder := copy_of("windowed_writer")).joinpath("processor_config.json").write_text(
+        '{"image_processor": {}}'
+    )
+    assert task_of(folder).name == "text-generation"

@@ -27,7 +27,7 @@ RUNS_A_TURN, FEWEST_RUNS_A_TURN, SLOW_SECONDS = 5, 3, 0.15
 FEWEST_TURNS = 4
 MOST_TURNS = 20
 ENOUGH_SECONDS = 6
-# After so many times that, even the fewest turns are not waited for.
+# A slow model gets fewer than the fewest turns, once it has taken this many times ENOUGH_SECONDS.
 PATIENCE = 5
 
 # The state of a contender's process.

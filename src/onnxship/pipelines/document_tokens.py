@@ -40,7 +40,8 @@ class Page(NamedTuple):
 class DocumentTokens(TokenClassification):
     """A sample's input is a `Page`, and its label a class for each word."""
 
-    takes_fixed_shapes, gives = False, ("bbox",)
+    takes_fixed_shapes = takes_preprocess = False
+    gives = ("bbox",)
     columns = Columns(inputs=("tokens", "boxes", "image"), truths=("tags",))
 
     def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
@@ -57,9 +58,8 @@ class DocumentTokens(TokenClassification):
 
     def inspect(self, model: Any) -> None:
         super().inspect(model)
-        if not self.files.preprocess:
-            lines = [WORDS, WITH_BOXES if self._tokenizer_takes_boxes else WITHOUT_BOXES]
-            self.usage_input = "\n".join([*lines, *[USAGE + SCAN] * self._sees])
+        lines = [WORDS, WITH_BOXES if self._tokenizer_takes_boxes else WITHOUT_BOXES]
+        self.usage_input = "\n".join([*lines, *[USAGE + SCAN] * self._sees])
 
     def builtin_rows(self) -> Iterator[Row]:
         """Each sentence is one line on its page."""

@@ -14,6 +14,15 @@ class ImageFeatures(ImageTask):
     measure = Embeddings(output="last_hidden_state", pooled=False)
     usage_output = 'print(outputs["last_hidden_state"].shape)'
 
+    @property
+    def untested(self) -> list[str]:
+        hidden = self.config.get("mask_ratio")
+        return (
+            [f"the {hidden:.0%} of the patches that it hides: set mask_ratio to 0 to keep all"]
+            if hidden
+            else []
+        )
+
     @classmethod
     def fits(cls, architecture: str) -> bool:
         return super().fits(architecture) and not architecture.endswith("EncoderDecoderModel")

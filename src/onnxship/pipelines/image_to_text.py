@@ -19,6 +19,10 @@ class ImageToText(Transcribing[Picture], ImageTask):
     columns = Columns(inputs=("image",), truths=("text",))
 
     @classmethod
+    def claims(cls, architecture: str, config: Mapping[str, Any]) -> bool:
+        return cls.fits(architecture) and cls.suits(config) and "vision_config" in config
+
+    @classmethod
     def suits(cls, config: Mapping[str, Any]) -> bool:
         return bool(config.get("is_encoder_decoder"))
 

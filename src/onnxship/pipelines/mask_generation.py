@@ -30,7 +30,7 @@ class MaskGeneration(ImageTask):
 
     def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
         super().__init__(files, settings)
-        self.usage_input += '\ninputs["input_points"] = [[[inputs["reshaped_input_sizes"][0][::-1] / 2]]]'
+        self.usage_input += '\ninputs["input_points"] = [[[[20, 10]]]]  # x and y in the resized picture.'
 
     @classmethod
     def claims(cls, architecture: str, config: Mapping[str, Any]) -> bool:
@@ -46,5 +46,8 @@ class MaskGeneration(ImageTask):
         prompts = np.stack([POINTS, POINTS / 2, POINTS[::-1]], axis=1)[
             : 4 - several, : 1 + several * (len(samples) % 2 + 1)
         ]
-        points = prompts * batch.tensors["reshaped_input_sizes"][:, None, None, ::-1].astype(np.float32)
+        whole = np.tile(batch.tensors["pixel_values"].shape[2:], (len(samples), 1))
+        points = prompts * batch.tensors.get("reshaped_input_sizes", whole)[:, None, None, ::-1].astype(
+            np.float32
+        )
         return replace(batch, tensors={"pixel_values": batch.tensors["pixel_values"], "input_points": points})

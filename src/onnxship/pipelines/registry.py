@@ -7,7 +7,7 @@ from typing import Any
 
 from onnxship.core.errors import BadInput, did_you_mean
 from onnxship.core.manifest import README
-from onnxship.core.model_files import EXTRACTOR_FILES, ONNX_INTERFACE, read_json
+from onnxship.core.model_files import ONNX_INTERFACE, read_json
 from onnxship.core.subclasses import subclasses_in
 from onnxship.hub.readme import read_front_matter
 from onnxship.pipelines.base.hub_task import HubTask, TaskSettings
@@ -83,8 +83,8 @@ def _by_architecture(folder: Path, config: Mapping[str, Any]) -> type[HubTask[An
         return ImageClassification if has_head else ImageFeatures
     architecture = _architecture(config)
     encoder = config["encoder"] if isinstance(config.get("encoder"), dict) else {}
-    processors = [key for name in EXTRACTOR_FILES for key in read_json(folder / name)]
-    modality = _modality({*config, *encoder, *processors})
+    processor = read_json(folder / "preprocessor_config.json")
+    modality = _modality({*config, *encoder, *processor})
     if (folder / ONNX_INTERFACE).exists():  # One file cannot be all of a model that has several graphs.
         if modality == "image" and architecture.endswith("Model"):
             return ImageFeatures
@@ -92,7 +92,7 @@ def _by_architecture(folder: Path, config: Mapping[str, Any]) -> type[HubTask[An
         return claiming[0]
     fitting = [kind for kind in TASKS if kind.fits(architecture) and kind.suits(config)]
     # A config that serves several modalities, as Perceiver's does, has the settings of all.
-    tried = [modality] if processors or architecture.endswith("Model") else [modality, "text"]
+    tried = [modality] if processor or architecture.endswith("Model") else [modality, "text"]
     return next((kind for own in tried for kind in fitting if kind.modality == own), None)
 
 
@@ -113,8 +113,4 @@ def _modality(keys: set[str]) -> str:
         return "series"
     if keys & {"sampling_rate", "num_mel_bins", "conv_stride", "feature_projection_input_dim"}:
         return "audio"
-    return (
-        "image"
-        if keys & {"image_mean", "image_processor", "image_processor_type", "num_channels", "image_size"}
-        else "text"
-    )
+    return "image" if keys & {"image_mean", "image_processor_type", "num_channels", "image_size"} else "text"

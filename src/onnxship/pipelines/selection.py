@@ -179,7 +179,7 @@ class _Draw:
             name = (given.relative_to(self.root) if given.is_relative_to(self.root) else given).as_posix()
             given = name.encode(errors="backslashreplace")
         if not isinstance(given, bytes):
-            root = f"{self.root.absolute()}/".encode() if isinstance(given, tuple) else b""
+            root = f"{self.root.absolute()}/".encode() if hasattr(given, "pictures") else b""
             given = to_json(given, bytes_mode="base64", fallback=lambda array: array.tobytes()).replace(
                 root, b""
             )

@@ -1,7 +1,7 @@
 """One class, several labels or one score, for a text or a pair of texts."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import xxhash
 
@@ -21,8 +21,8 @@ inputs = processor(query, text, truncation=True, return_tensors="np")"""
 
 class TextClassification(Classification[Text], TextTask):
     name = "text-classification"
-    aliases = ("text-ranking", "zero-shot-classification")
-    architectures = ("ForSequenceClassification",)
+    aliases: ClassVar[tuple[str, ...]] = ("text-ranking", "zero-shot-classification")
+    architectures: ClassVar[tuple[str, ...]] = ("ForSequenceClassification",)
     auto_model = "AutoModelForSequenceClassification"
     columns = Columns(inputs=("text", "text_pair"), truths=("label", "score"))
     takes_pairs = True

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from onnxship.core.errors import BadInput
 from onnxship.core.model_files import ONNX_INTERFACE, read_json
 from onnxship.core.tensors import Array
 from onnxship.data.columns import Columns
@@ -53,6 +54,10 @@ class TextEmbeddings(TextTask):
         modules = [self.folder / it.get("path", "") for it in read_json(self.folder / "modules.json", list)]
         without = any(read_json(it / "config.json").get("include_prompt") is False for it in modules)
         self._pools_without_prompt = without and any((config.get("prompts") or {}).values())
+        if self._pools_without_prompt and files.preprocess:
+            raise BadInput(
+                "This model leaves its prompt out of the pooling, which --preprocess cannot. Leave it out."
+            )
 
     def inspect(self, model: Any) -> None:
         super().inspect(model)

@@ -1,8 +1,9 @@
 """A waveform for a text, in one call, as VITS and MMS give it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Array
 from onnxship.gate.measures.sounds import Sounds
 from onnxship.pipelines.base.hub_task import Encoded
@@ -25,10 +26,13 @@ class TextToSpeech(TextTask):
     def claims(cls, architecture: str, config: Mapping[str, Any]) -> bool:
         return "speaking_rate" in config
 
-    @property
-    def untested(self) -> list[str]:
-        several = self.config.get("num_speakers", 1) > 1
-        return [*super().untested, *["a choice of speaker: the file takes none"] * several]
+    def check_files(self, names: Collection[str]) -> None:
+        if self.config.get("num_speakers", 1) > 1:
+            raise BadInput(
+                f"{self.files.source} has several speakers, and {self.name} gives it none. "
+                "Ship it as your own network that names one, with --factory."
+            )
+        super().check_files(names)
 
     def real_positions(self, batch: Encoded, output: Array) -> Array | None:
         return None

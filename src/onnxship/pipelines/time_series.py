@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_value
 from onnxship.core.tensors import Array
 from onnxship.data import builtin
@@ -21,7 +22,7 @@ class TimeSeries(HubTask[Array]):
     modality = "series"
     architectures = ("ForPrediction",)
     auto_model, auto_processor = "AutoModelForTimeSeriesPrediction", "AutoConfig"
-    takes_preprocess = False
+    has_pipeline = takes_preprocess = False
     columns = Columns(inputs=("past_values",))
     input_axes = ()
     outputs = ("prediction_outputs",)
@@ -37,7 +38,15 @@ inputs = {"past_values": np.sin(np.arange(np.prod(shape))).reshape(shape)}  # Pu
         return ["gaps in a series: the file takes no mask"]
 
     def check_files(self, names: Collection[str]) -> None:
-        """The model scales its input itself."""
+        """It needs no processor, since the model scales its input itself."""
+        if (
+            not self.fits((self.config.get("architectures") or [""])[0])
+            or "num_input_channels" not in self.config
+        ):
+            raise BadInput(
+                f"{self.name} takes a model that reads a fixed window of channels, as PatchTST does, and "
+                f"{self.files.source} is none. Ship it as your own network, with --factory."
+            )
 
     def builtin_rows(self) -> Iterator[Row]:
         """Each has a season, and a random walk."""

@@ -45,15 +45,19 @@ class VisionLanguage(Generative[Chat]):
     lengths = Lengths(shortest=64, traced=(161, 160), typical=224, longest=449)
     untested = ["sampling, and chats of more than two pictures unless the data has them"]  # noqa: RUF012
     usage_input = f"""{USAGE}\
-chat = [{{"role": "user", "content": [{{"type": "image"}}, {{"type": "text", "text": "{QUESTION}"}}]}}]
-prompt = processor.apply_chat_template(chat, add_generation_prompt=True)
-source = dict(processor(text=prompt, images=[image], add_special_tokens=False, return_tensors="np"))
+parts = [{{"type": "image", "image": image}}, {{"type": "text", "text": "{QUESTION}"}}]
+options = {{"add_generation_prompt": True, "tokenize": True, "return_dict": True, "return_tensors": "np"}}
+source = dict(processor.apply_chat_template([{{"role": "user", "content": parts}}], **options))
 source["pixel_attention_mask"] = np.array(source.get("pixel_attention_mask"), bool)
 tokens = source["input_ids"][0].tolist()"""
 
     @classmethod
+    def claims(cls, architecture: str, config: Mapping[str, Any]) -> bool:
+        return cls.fits(architecture) and cls.suits(config)
+
+    @classmethod
     def suits(cls, config: Mapping[str, Any]) -> bool:
-        return any("image_token" in key for key in config)
+        return any("image_token" in key for key in config) and not config.get("is_encoder_decoder")
 
     def check_files(self, names: Collection[str]) -> None:
         self.require_processor_config(names, "processor")
@@ -94,17 +98,24 @@ tokens = source["input_ids"][0].tolist()"""
 
     def encode(self, samples: Sequence[Sample[Chat]]) -> Encoded:
         """transformers.js gives the pixels' mask as booleans."""
+        pictures = [[pixels_of(Sample(one, it.where)) for one in it.input.pictures] for it in samples]
         try:
             chats = [json.loads(sample.input.messages) for sample in samples]
             prompts = self.processor.apply_chat_template(chats, add_generation_prompt=True)
+            start = self.processor.tokenizer.bos_token  # As in transformers, a template may write it itself.
+            options = {
+                "padding_side": "left",
+                "add_special_tokens": not (start and prompts[0].startswith(start)),
+            }
+            given = self.processor(
+                text=prompts, images=pictures, padding=True, return_tensors="np", **options
+            )
         except (ValueError, TemplateError) as error:
             raise BadInput(
-                f"The chat template of {self.files.source} cannot write {samples[0].where} "
-                f"({first_line(error)[:150]}). Correct the messages, or save the template with the processor."
+                f"The processor of {self.files.source} cannot read {samples[0].where} "
+                f"({first_line(error)[:150]}). Take any image token out of the text, and see that the "
+                "processor has its chat template."
             ) from None
-        pictures = [[pixels_of(Sample(one, it.where)) for one in it.input.pictures] for it in samples]
-        options = {"padding": True, "padding_side": "left", "add_special_tokens": False}
-        given = self.processor(text=prompts, images=pictures, return_tensors="np", **options)
         tensors = {
             name: np.asarray(a, bool if name == "pixel_attention_mask" else None) for name, a in given.items()
         }

@@ -69,7 +69,7 @@ inputs = processor([text] * len(labels), hypotheses, padding=True, truncation=Tr
         return super().encode([pair for sample in samples for pair in _pairs(sample)])
 
     def encode_row(self, sample: Sample[Text]) -> tuple[Encoded, Any]:
-        return self.encode_rows([sample]), sample.label if sample.input.second else None
+        return self.encode_rows([sample]), sample.label
 
 
 def _entails(label: object) -> bool:
@@ -77,9 +77,9 @@ def _entails(label: object) -> bool:
 
 
 def _pairs(sample: Sample[Text]) -> list[Sample[Text]]:
-    """A text alone is tried with a few general topics."""
+    """A text with neither a pair nor a class is tried with a few general topics."""
     text = sample.input
-    if text.second and not isinstance(text, Candidates):
+    if (text.second or sample.label is not None) and not isinstance(text, Candidates):
         return [sample]
     labels = text.second.split("\n") if text.second else TOPICS
     return [Sample(Text(text.first, HYPOTHESIS.format(it), text.length), sample.where) for it in labels]

@@ -20,6 +20,9 @@ from onnxship.release.runtime_table import describe_versions, runtime_table
 from onnxship.runtimes.transformers_js import default_dtypes
 from onnxship.settings import Settings
 
+OWN_INPUTS = {"bbox", "pooling_mask"}
+"""Neither transformers.js nor sentence-transformers makes these."""
+
 
 def _template(name: str, manifest: Manifest) -> Template:
     """A view of the manifest. Every value is escaped, unless the template marks it as `safe`."""
@@ -57,6 +60,7 @@ def model_card(manifest: Manifest, usage: Usage | None, files: Collection[str], 
         library=library,
         repo=settings.push,
         files=files,
+        libraries_can_feed=not OWN_INPUTS & {tensor.name for tensor in manifest.graphs[0].inputs},
         encoder=_sentence_transformers_class(manifest),
         dtypes=default_dtypes(manifest),
     )
@@ -73,7 +77,7 @@ def model_card(manifest: Manifest, usage: Usage | None, files: Collection[str], 
 
 def _sentence_transformers_class(manifest: Manifest) -> str | None:
     outputs = {tensor.name for tensor in manifest.graphs[0].outputs}
-    if manifest.task == "text-classification":
+    if manifest.task in ("text-classification", "zero-shot-classification"):
         return "CrossEncoder"
     if manifest.task != "feature-extraction" or "token_embeddings" in outputs:
         return None

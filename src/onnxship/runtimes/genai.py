@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 CONFIG = "genai_config.json"
 WITHOUT_A_LIMIT, SPARE_TOKENS = 32768, 64
+LONGEST_BUFFER = 8192
+"""A shared cache is allocated whole, for so many tokens unless the caller sets max_length."""
 SEARCH_OPTIONS = ("do_sample", "temperature", "top_k", "top_p", "repetition_penalty", "min_length")
 """The settings of a generation config that it has too, under the same names."""
 
@@ -66,6 +68,7 @@ def genai_config(release: Path, file: str) -> dict[str, Any]:
     }
     length = model.get("max_position_embeddings") or model.get("n_positions") or WITHOUT_A_LIMIT
     _, heads, _, width = past[0].shape
+    shares = any(node.op_type == "GroupQueryAttention" for node in graph)
     decoder = {
         "filename": file,
         "num_hidden_layers": len(past) // 2,
@@ -81,8 +84,8 @@ def genai_config(release: Path, file: str) -> dict[str, Any]:
             "decoder": decoder,
         },
         "search": {
-            "max_length": length,
-            "past_present_share_buffer": any(node.op_type == "GroupQueryAttention" for node in graph),
+            "max_length": min(length, LONGEST_BUFFER) if shares else length,
+            "past_present_share_buffer": shares,
             **{name: generation[name] for name in SEARCH_OPTIONS if generation.get(name) is not None},
         },
     }

@@ -58,15 +58,14 @@ def _write(folder: Path, files: Files, normalises: bool, found: Origin) -> Plain
     from safetensors.numpy import load_file, save_file
     from tokenizers import Tokenizer
 
-    config, tensors = (
-        read_json(files.get("config.json", folder / "none")),
-        load_file(files["model.safetensors"]),
-    )
-    tokenizer, table = Tokenizer.from_file(str(files["tokenizer.json"])), _table(tensors)
-    length = (tokenizer.truncation or {}).get("max_length", WITHOUT_A_LIMIT)
+    config, tensors = found.read_json("config.json"), load_file(files["model.safetensors"])
+    stored, table = read_json(files["tokenizer.json"]), _table(tensors, found)
+    tokenizer = Tokenizer.from_file(str(files["tokenizer.json"]))
+    length = (tokenizer.truncation or {}).get("max_length")
     if "embeddings" in tensors:
-        normalises, length = bool(config.get("normalize")), config.get("max_length") or MODEL2VEC_LENGTH
-        if (unknown := tokenizer.token_to_id(getattr(tokenizer.model, "unk_token", None) or "")) is not None:
+        normalises, length = bool(config.get("normalize")), config.get("max_length", MODEL2VEC_LENGTH)
+        unknown = stored["model"].get("unk_id", tokenizer.token_to_id(stored["model"].get("unk_token") or ""))
+        if unknown is not None:
             if not normalises:
                 raise BadInput(
                     f"model2vec leaves unknown tokens out of the mean, which the graph can repeat only for "
@@ -77,12 +76,11 @@ def _write(folder: Path, files: Files, normalises: bool, found: Origin) -> Plain
     sizes = {"vocab_size": len(table), "d_model": table.shape[1], "n_layer": 0, "n_head": 1}
     update_json(folder / "config.json", {"model_type": "xlnet", "architectures": ["XLNetModel"], **sizes})
 
-    stored = json.loads(tokenizer.to_str()) | {"post_processor": None, "padding": None}
-    update_json(folder / "tokenizer.json", stored)
+    update_json(folder / "tokenizer.json", stored | {"post_processor": None, "padding": None})
     # Padding is masked, so any token serves. A special one would no longer be split inside a word.
-    padding = next(iter(stored["added_tokens"]), {}).get("content") or tokenizer.id_to_token(0)
+    padding = stored["added_tokens"][0]["content"] if stored["added_tokens"] else tokenizer.id_to_token(0)
     own = {
-        "model_max_length": length,
+        "model_max_length": length or WITHOUT_A_LIMIT,
         "pad_token": padding,
         "model_input_names": ["input_ids", "attention_mask"],
     }
@@ -104,8 +102,10 @@ def _write(folder: Path, files: Files, normalises: bool, found: Origin) -> Plain
     return Plain()
 
 
-def _table(tensors: dict[str, Any]) -> Any:
+def _table(tensors: dict[str, Any], found: Origin) -> Any:
     """model2vec may let tokens share a vector, each with a weight of its own."""
-    table = tensors.get("embeddings", tensors.get("embedding.weight")).astype(np.float32)
+    if not (names := tensors.keys() & {"embeddings", "embedding.weight"}):
+        raise BadInput(f"{found} has no dense table of embeddings. Ship such a model with --factory.")
+    table = tensors[min(names)].astype(np.float32)
     table = table[tensors["mapping"]] if "mapping" in tensors else table
     return table * tensors["weights"][:, None].astype(np.float32) if "weights" in tensors else table

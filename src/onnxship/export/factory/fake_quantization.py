@@ -18,18 +18,18 @@ NOTE = (
 
 def freeze_fake_quantization(network: nn.Module) -> bool:
     """In place. Whether there was any."""
-    found = [
+    # Not named_children(), which leaves out the repeats of a module that several layers share.
+    found: list[tuple[nn.Module, str, Any]] = [
         (owner, name, child)
         for owner in network.modules()
-        for name, child in owner.named_children()
+        for name, child in owner._modules.items()
         if hasattr(child, "fake_quant_enabled")
     ]
     for owner, name, child in found:
-        setattr(
-            owner,
-            name,
-            _Frozen(child, rounds="weight" in name) if child.fake_quant_enabled[0] else nn.Identity(),
+        learned = child.fake_quant_enabled[0] and not getattr(
+            child.activation_post_process, "is_dynamic", False
         )
+        setattr(owner, name, _Frozen(child, rounds="weight" in name) if learned else nn.Identity())
     return bool(found) or any(isinstance(module, _Frozen) for module in network.modules())
 
 

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import nn
 
 from onnxship.core.tensors import MASK, Array, Model, Tensors, present_of
 from onnxship.export.generation.cache import CacheLayout
@@ -22,8 +21,9 @@ class Start(NamedTuple):
     """A batch before its first generated token."""
 
     source: Tensors
+    """The encoder's inputs."""
     context: Tensors
-    """The encoder's inputs, and what the decoder takes of its outputs."""
+    """What the decoder takes of the encoder's outputs."""
     prompt: Array
     mask: Array
     new_stream: Callable[[], Feed]
@@ -44,10 +44,10 @@ class GeneratingModel:
             example = self.source | {"decoder_input_ids": tokens} if has_encoder else self.source
             trusted_outputs(model, example, task, unfilled)
         self.encoder: Any = Encoder(model) if has_encoder else None
-        self.embedder: nn.Module | None = None
+        self.embedder: Any = None
         self.context: Tensors = {}
         if has_encoder:
-            task.takes_mask = MASK not in self.source or not answer(self.encoder.module, self.source, [MASK])
+            task.takes_mask = MASK not in self.source or not answer(model.get_encoder(), self.source, [MASK])
             start = self.start(self.source)
             self.source, self.context = start.source, start.context
             task.example_prompt = start.prompt[0].tolist()

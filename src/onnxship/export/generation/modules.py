@@ -20,7 +20,7 @@ from onnxship.pipelines.generation.decoding import positions
 
 
 @dataclass
-class EncoderStates(BaseModelOutput):
+class EncoderStates(BaseModelOutput):  # type: ignore[misc]
     attention_mask: Tensor | None = None
     """Some decoders ask for it here. Their encoders are given no mask, and so there is none."""
 

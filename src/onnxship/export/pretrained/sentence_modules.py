@@ -142,6 +142,9 @@ def _pooling_modes(folder: Path) -> list[str]:
     modes = [modes] if isinstance(modes, str) else modes
     if not set(modes) <= set(FLAGS.values()):
         raise _unsupported(f"the pooling mode {modes}")
+    prompts = read_json(folder.parent / "config_sentence_transformers.json").get("prompts") or {}
+    if "weightedmean" in modes and config.get("include_prompt") is False and any(prompts.values()):
+        raise _unsupported("a weighted mean that leaves out a prompt")
     return modes
 
 

@@ -61,7 +61,10 @@ class Segments(PixelClasses):
     def _scores(self, answer: Tensors) -> Array:
         logits = answer[self.classes]
         chances = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))[..., :-1]
-        return np.einsum("bqc,bqhw->bchw", chances, (1 + np.tanh(answer[self.output] / 2)) / 2, optimize=True)
+        scores = np.einsum(
+            "bqc,bqhw->bchw", chances, (1 + np.tanh(answer[self.output] / 2)) / 2, optimize=True
+        )
+        return np.pad(scores, ((0, 0), (0, 1), (0, 0), (0, 0)), constant_values=0.5)  # The background's.
 
 
 class Keypoints(Measure):

@@ -1,9 +1,9 @@
 """What the image tasks share: pictures through the checkpoint's image processor."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from PIL.Image import Image
@@ -28,7 +28,7 @@ INPUTS = 'inputs = processor(image, return_tensors="np")'
 TIMM_INPUTS = 'inputs = {"pixel_values": processor(image)["pixel_values"].numpy()}  # This needs timm.'
 
 
-def is_timm(config: dict[str, Any]) -> bool:
+def is_timm(config: Mapping[str, Any]) -> bool:
     """transformers wraps such a model, and takes its preprocessing from this config."""
     return "pretrained_cfg" in config
 
@@ -38,7 +38,7 @@ class ImageTask(HubTask[Picture]):
     auto_processor = "AutoImageProcessor"
     columns = Columns(inputs=("image",))
     input_axes: tuple[str, ...] = ("height", "width")
-    output_axes = ("feature_height", "feature_width")
+    output_axes: ClassVar[tuple[str, ...]] = ("feature_height", "feature_width")
     lengths = Lengths(shortest=64, traced=(160, 160), typical=224, longest=448)
     takes_much_memory = False
 

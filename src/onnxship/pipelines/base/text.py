@@ -80,7 +80,7 @@ class TextTask(HubTask[Text]):
 
     def inspect(self, model: Any) -> None:
         taken = signature(model.forward).parameters.keys() - self.gives
-        if (lacking := taken.intersection(BESIDE_THE_TEXT)) and not self.files.preprocess:
+        if lacking := taken.intersection(BESIDE_THE_TEXT):
             raise BadInput(
                 f"{type(model).__name__} also reads {min(lacking)}, which {self.name} does not give it. "
                 "Ship it as your own network, with --factory."

@@ -110,7 +110,7 @@ class GenerationPipeline(Pipeline):
         return self.decoding.context(source, models[self.decoding.encoder](source))
 
     def _decoder(self, models: Mapping[str, Model]) -> Model:
-        """What takes tokens."""
+        """The decoder as a model that takes tokens, which for a vision-language model is two graphs."""
         decoder, embedder = models[self.decoding.decoder], models.get(self.decoding.embedder or "")
         return (
             (lambda inputs: decoder(with_embeddings(inputs, embedder, self.decoding)))
