@@ -32,7 +32,7 @@ from support.steps import Steps
 OPTIONS = {
     "smollm": {"target": "genai", "max_samples": 200, "budget": {"q4.perplexity_rise": 0.08}},
     "t5": {},
-    "whisper": {"max_samples": 60},
+    "whisper": {"max_samples": 48},
 }
 SEARCH_SECONDS = 900
 CONTEXTS, NEW_TOKENS, ROUNDS = (32, 512, 2048), 16, 15
