@@ -48,15 +48,17 @@ def large(scratch):
 
 def llama(scratch):
     """3 billion parameters in bf16. Few and short rows save time, and the weights set the peak."""
-    sizes = {"hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 26, "vocab_size": 128256}
+    sizes = {"hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 28}
     heads = {"num_attention_heads": 24, "num_key_value_heads": 8}
-    config = transformers.LlamaConfig(**sizes, **heads, tie_word_embeddings=True)
+    config = transformers.LlamaConfig(**sizes, **heads)
     model = transformers.AutoModelForCausalLM.from_config(config, dtype="bfloat16")
+    # Random layers that outweigh their input magnify any rounding, which the gate rightly refuses.
+    model.get_input_embeddings().weight.data *= 400
     model.save_pretrained(source := scratch / "llama")
     checkpoints.tokenizer().save_pretrained(source)
     size = 4 * model.num_parameters()
     del model
-    peak, _, manifest = run(source, scratch, "--variants", "q4", "--max-samples", 8, "--max-length", 64)
+    peak, _, manifest = run(source, scratch, "--variants", "q4", "--max-samples", 2, "--max-length", 32)
     (q4,) = (verdict for verdict in manifest.verdicts if verdict.released)
     print(f"{size / 1e9:.1f} GB in fp32 ship as {q4.size_bytes / 1e9:.2f} GB: {describe_recipe(q4.recipe)}")
     print(f"The peak is {peak / size:.2f} times the fp32 size.", manifest.durations, q4.figures[0])

@@ -15,6 +15,8 @@ from onnxship.core.errors import OutsideFault
 from onnxship.core.home import home
 from onnxship.core.model_files import read_json
 
+# Each step holds the fp32 weights once, beside the libraries and what it computes.
+COPIES_IN_MEMORY = 1.125
 # The traced graph, the cleaned one in two forms, and the verified one.
 COPIES_IN_THE_STORE = 4
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -25,9 +27,9 @@ def check_room(checkpoint: Checkpoint) -> None:
         return  # Only the language model is exported, and the files do not say which weights are its own.
     size = _fp32_bytes(checkpoint)
     model = f"{checkpoint.files.source} has {_gigabytes(size)} of weights in fp32"
-    if size > (memory := _memory()):
+    if (needed := COPIES_IN_MEMORY * size) > (memory := _memory()):
         raise OutsideFault(
-            f"{model}, and needs at least {_gigabytes(size)} of memory. This machine has "
+            f"{model}, and needs at least {_gigabytes(needed)} of memory. This machine has "
             f"{_gigabytes(memory)}. Use a larger one, or ship only a --part."
         )
     if (needed := COPIES_IN_THE_STORE * size) > (free := shutil.disk_usage(home()).free):
