@@ -195,6 +195,7 @@ OWN = {
     "pix2struct": {"vision_config": {"patch_embed_hidden_size": 768, "seq_len": 64}},
     "poolformer": STAGES | {"num_encoder_blocks": 2},
     "pvt": PYRAMID
+    | {"id2label": {0: "cat", 1: "dog"}, "num_labels": 2}
     | {"num_attention_heads": [1, 2], "sequence_reduction_ratios": [2, 1], "patch_sizes": [4, 2]},
     "qwen2": {"vocab_size": len(VOCABULARY) + 1},
     "qwen3_moe": EXPERTS | {"num_experts": 4},

@@ -125,9 +125,7 @@ def assert_card_generates_as(model, steps):
 
     card = run_card_example(steps.release(fp32=1).folder)
     tokens, new = card["tokens"], card["step"] + 1
-    inputs = {
-        name: torch.tensor(a) for name, a in card["source"].items() if name != "token_type_ids" and a.ndim
-    }
+    inputs = {name: torch.tensor(a) for name, a in card["source"].items() if name != "token_type_ids"}
     prompt = {"decoder_" * model.config.is_encoder_decoder + "input_ids": torch.tensor([tokens[:-new]])}
     greedy = {"do_sample": False, "num_beams": 1, "forced_eos_token_id": None, "max_new_tokens": 20}
     # Whisper's own generate() leaves the prompt and the end out.

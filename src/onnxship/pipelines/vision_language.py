@@ -48,7 +48,6 @@ class VisionLanguage(Generative[Chat]):
 parts = [{{"type": "image", "image": image}}, {{"type": "text", "text": "{QUESTION}"}}]
 options = {{"add_generation_prompt": True, "tokenize": True, "return_dict": True, "return_tensors": "np"}}
 source = dict(processor.apply_chat_template([{{"role": "user", "content": parts}}], **options))
-source["pixel_attention_mask"] = np.array(source.get("pixel_attention_mask"), bool)
 tokens = source["input_ids"][0].tolist()"""
 
     @classmethod
