@@ -33,6 +33,7 @@ def read(tiny, tmp_path):
     "row",
     [
         {"image": "0.png", "question": "Why?"},
+        {"image": "['0.png']", "messages": json.dumps([ASKED])},
         {"images": ["0.png"], "messages": [ASKED, {"role": "assistant", "content": "So."}]},
         {
             "image": "0.png",
@@ -53,9 +54,10 @@ def test_a_chat_gets_the_tokens_that_its_processor_makes_of_it(kind, read):
     assert task.encode([sample]).tensors["input_ids"].tolist() == expected
 
 
-def test_each_token_of_a_page_has_its_words_box_and_the_first_one_its_tag(read):
+@pytest.mark.parametrize("written", [list, str])
+def test_each_token_of_a_page_has_its_words_box_and_the_first_one_its_tag(written, read):
     boxes = [[1, 2, 30, 40], [50, 2, 90, 40]]
-    task, sample = read("layoutlm", words=["film,", "train"], bboxes=boxes, ner_tags=[1, 0])
+    task, sample = read("layoutlm", words=["film,", "train"], bboxes=written(boxes), ner_tags=[1, 0])
     batch, truth = task.encode_row(sample)
     assert batch.tensors["bbox"][0].tolist() == [[0] * 4, boxes[0], boxes[0], boxes[1], [1000] * 4]
     assert truth == [(1, 1), (3, 0)]

@@ -59,3 +59,23 @@ def test_the_sweep_has_all_of_optimums_types_and_the_docs_list_them(optimum):
     assert {kind for kind in theirs if kind in CONFIG_MAPPING} == {*TASKS, *REFUSED}
     assert len(TASKS) >= 0.95 * (len(TASKS) + len(REFUSED))
     assert PAGE.read_text().split(MARK)[1] == listing()
+
+
+@pytest.mark.parametrize(
+    ("kind", "figure", "unit"),
+    [
+        ("layoutlm", "agreement", "tokens"),
+        ("owlvit", "agreement", "boxes"),
+        ("patchtst", "scaled_error", "series"),
+        ("sam", "agreement", "pixels"),
+        ("vitpose", "agreement", "keypoints"),
+        ("vits", "spectral_error", "clips"),
+    ],
+)
+def test_a_tasks_int8_file_is_searched_and_judged_by_its_own_measure(
+    kind, figure, unit, tmp_path, counted_time
+):
+    build(kind, tmp_path / kind)
+    int8 = Steps.of(tmp_path / kind, max_samples=8, threads=1).verdict("int8")
+    assert any(trial.figure for trial in int8.recipe.search.trials), int8.reason
+    assert (int8.figures[0].name, int8.figures[0].unit) == (figure, unit), int8.reason

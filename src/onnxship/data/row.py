@@ -5,6 +5,7 @@ import math
 import os
 import unicodedata
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,12 @@ class Row:
                 raise self.wrong(column, 'a whole, flat list such as ["a", "b"]')
             return items
         return value if isinstance(value, list) else None
+
+    def nested(self, column: str) -> Any:
+        """A list of lists or objects, which a table's cell holds as JSON. Any other text stays as it is."""
+        with suppress(TypeError, ValueError, RecursionError):
+            return json.loads(self.required(column))
+        return self.required(column)
 
     def words(self, column: str) -> list[Any] | None:
         """A list, or a text with spaces between its items."""

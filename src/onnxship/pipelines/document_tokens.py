@@ -69,7 +69,7 @@ class DocumentTokens(TokenClassification):
             yield Row({"tokens": words, "boxes": boxes, "image": number}, builtin.WHERE)
 
     def read(self, row: Row) -> Sample[Any]:
-        words, boxes, tags = row.texts("tokens"), row.required("boxes"), row.words("tags")
+        words, boxes, tags = row.texts("tokens"), row.nested("boxes"), row.words("tags")
         if not (isinstance(boxes, list) and len(boxes) == len(words) and all(map(_is_box, boxes))):
             raise row.wrong(
                 "boxes", f"[left, top, right, bottom] from 0 to {PAGE} for each of the {len(words)} tokens"

@@ -6,7 +6,7 @@ from typing import Any
 from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Array
 from onnxship.gate.measures.sounds import Sounds
-from onnxship.pipelines.base.hub_task import Encoded
+from onnxship.pipelines.base.hub_task import Encoded, Lengths
 from onnxship.pipelines.base.text import TextTask
 
 
@@ -33,6 +33,11 @@ class TextToSpeech(TextTask):
                 "Ship it as your own network that names one, with --factory."
             )
         super().check_files(names)
+
+    @property
+    def lengths(self) -> Lengths:
+        """The tokenizer drops what it cannot speak, so one word may leave no token."""
+        return self.lengths_from(5)
 
     def real_positions(self, batch: Encoded, output: Array) -> Array | None:
         return None

@@ -59,7 +59,7 @@ inputs = {"past_values": np.sin(np.arange(np.prod(shape))).reshape(shape)}  # Pu
     def read(self, row: Row) -> Sample[Array]:
         """Of a longer series, the end counts."""
         steps, channels = self._shape
-        given = row.required("past_values")
+        given = row.nested("past_values")
         try:
             values = np.array(
                 row.items("past_values") if isinstance(given, str) else given, np.float32, ndmin=1

@@ -72,7 +72,8 @@ tokens = source["input_ids"][0].tolist()"""
         several = row.items("image") if self.files.data else None
         own = [Row({"image": one}, row.where, row.base) for one in several or ()] or [row]
         pictures = tuple(map(media.image_in, own)) if self.files.data else (row.get("image"),)
-        messages = row.get("messages") or [{"role": "user", "content": row.optional_text("text") or QUESTION}]
+        question = {"role": "user", "content": row.optional_text("text") or QUESTION}
+        messages = row.nested("messages") if row.get("messages") else [question]
         try:
             return Sample(_chat(pictures, messages), row.where)
         except (TypeError, KeyError, IndexError):
