@@ -5,9 +5,10 @@ from typing import Any
 
 from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Array
+from onnxship.data.row import Row, Unusable
 from onnxship.gate.measures.sounds import Sounds
-from onnxship.pipelines.base.hub_task import Encoded, Lengths
-from onnxship.pipelines.base.text import TextTask
+from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample
+from onnxship.pipelines.base.text import Text, TextTask
 
 
 class TextToSpeech(TextTask):
@@ -20,6 +21,8 @@ class TextToSpeech(TextTask):
     output_axes = ("num_samples",)
     measure = Sounds()
     long_inputs = 2
+    # Durations are rounded up to whole frames. Among many, two runtimes would round one differently.
+    most_samples = 64
     usage_output = 'print(outputs["waveform"].shape[1] / config.sampling_rate, "seconds")'
 
     @classmethod
@@ -33,6 +36,11 @@ class TextToSpeech(TextTask):
                 "Ship it as your own network that names one, with --factory."
             )
         super().check_files(names)
+
+    def read(self, row: Row) -> Sample[Text]:
+        if not self.processor.tokenize(row.text("text")):
+            raise Unusable(f"{row.where} has no letter that this model speaks. Give --data in its language.")
+        return super().read(row)
 
     @property
     def lengths(self) -> Lengths:

@@ -29,7 +29,9 @@ class Batches:
         """With the `model`, rows of text come with their answers, which is quicker than asking for each."""
         self._task, self._selection = task, selection
         self._static = task.settings.target.fixed_shapes
-        self._answers = RowAnswers(model) if model and task.modality == "text" and not self._static else None
+        # Where an output has a length of its own, as speech has, a batch pads it to its longest row's.
+        by_row = task.modality == "text" and not (self._static or task.output_axes)
+        self._answers = RowAnswers(model) if model and by_row else None
         self._classes: dict[int, str] = {}
         self.notes: list[str] = []
 
