@@ -25,12 +25,12 @@ def test_a_model_beyond_the_containers_memory_is_refused_with_the_amount(halved,
     steps, size = halved
     monkeypatch.setattr(room, "CONTAINER_LIMIT", limit := tmp_path / "memory.max")
     monkeypatch.setattr(psutil, "swap_memory", lambda real=psutil.swap_memory: real()._replace(total=0))
-    for enough in ("max\n", f"{size * 9 // 8 + 1}\n"):
+    for enough in ("max\n", f"{size * 11 // 10 + 1}\n"):
         limit.write_text(enough)
         room.check_room(steps.checkpoint)
 
     limit.write_text(f"{size}\n")
-    with pytest.raises(OutsideFault, match=f"needs at least {1.125 * size / 1e9:.3g} GB of memory"):
+    with pytest.raises(OutsideFault, match=f"needs at least {1.1 * size / 1e9:.3g} GB of memory"):
         steps.exported  # noqa: B018
 
 

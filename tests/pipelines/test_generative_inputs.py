@@ -36,7 +36,7 @@ def test_whisper_is_told_the_language_that_a_fine_tune_fixes_or_else_the_one_hea
     checkpoints.edit_json((folder := copy_of("listener")) / "generation_config.json", **LANGUAGES | fixed)
     model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(folder)
 
-    def hears_english(tokens, mask):
+    def hears_english(tokens, mask, keep):
         return np.eye(20)[[[10]]]
 
     assert task_of(folder).prompt(model, lambda: hears_english, 1).tolist() == [prompt]
@@ -80,9 +80,7 @@ def test_a_row_of_one_token_is_continued_and_counts(tiny, tmp_path):
     rows = [{"messages": [{"role": "user", "content": "train"}]}]
     task = task_of(tiny("windowed_writer"), data=write_rows(tmp_path / "rows.jsonl", rows))
     loaded = GeneratingModel(task, selection := select_samples(task))
-    (row,) = (
-        b for b in GeneratedBatches(task, loaded.model, loaded.decoding, selection) if b.group == "held-out"
-    )
+    (row,) = (b for b in GeneratedBatches(loaded, selection) if b.group == "held-out")
     assert row.answer["log_probs"].shape[1] > 1
 
 

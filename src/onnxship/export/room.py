@@ -16,7 +16,7 @@ from onnxship.core.home import home
 from onnxship.core.model_files import read_json
 
 # Each step holds the fp32 weights once, beside the libraries and what it computes.
-COPIES_IN_MEMORY = 1.125
+COPIES_IN_MEMORY = 1.1
 # The traced graph, the cleaned one in two forms, and the verified one.
 COPIES_IN_THE_STORE = 4
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")

@@ -43,11 +43,8 @@ def task_named(name: str, config: Mapping[str, Any]) -> type[HubTask[Any]]:
 def choice_notes(task: HubTask[Any]) -> list[str]:
     """What the model card had to do with a task that the user did not name."""
     tag = None if task.settings.task else _tag_of(task.folder)
-    if (
-        tag is None
-        or tag in task.aliases
-        or tag == getattr(_by_architecture(task.folder, task.config), "name", None)
-    ):
+    usual = _by_architecture(task.folder, task.config)
+    if tag in (None, *task.aliases, usual and usual.name):
         return []
     if tag == task.name:
         return [f"The task {tag} was chosen by the model card's pipeline_tag."]
@@ -58,12 +55,10 @@ def _detect(folder: Path, config: Mapping[str, Any]) -> type[HubTask[Any]]:
     """The card can refine what the architecture says, or stand in for it. Cards are often wrong."""
     by_architecture, tag = _by_architecture(folder, config), _tag_of(folder)
     by_card = task_named(tag, config) if tag in TASK_NAMES else None
-    if (
-        by_card
-        and by_card.suits(config)
-        and (issubclass(by_card, by_architecture) if by_architecture else not _architecture(config))
-    ):
-        return by_card
+    if by_card and by_card.suits(config):
+        refines = by_architecture is not None and issubclass(by_card, by_architecture)
+        if refines or not (by_architecture or _architecture(config)):
+            return by_card
     if by_architecture:
         return by_architecture
     found = _architecture(config) and f"a {_architecture(config)}, which fits none of onnxship's tasks"
@@ -101,10 +96,9 @@ def _architecture(config: Mapping[str, Any]) -> str:
 
 
 def _tag_of(folder: Path) -> str | None:
-    card = (
-        (folder / README).read_text(encoding="utf-8", errors="replace") if (folder / README).is_file() else ""
-    )
-    tag = read_front_matter(card).get("pipeline_tag")
+    if not (card := folder / README).is_file():
+        return None
+    tag = read_front_matter(card.read_text(encoding="utf-8", errors="replace")).get("pipeline_tag")
     return tag if isinstance(tag, str) and re.fullmatch(r"[a-z0-9-]{1,60}", tag) else None
 
 

@@ -65,7 +65,7 @@ def make_variant(
     for plan in filter(None, (choice.first, choice.second)):
         model, details = (
             quantizer.build(plan),
-            {"compensated": plan.gptq, "calibration_rows": len(quantizer.rows)},
+            {"compensated": plan.gptq and bool(quantizer.rows), "calibration_rows": len(quantizer.rows)},
         )
         if kind.half:
             ir.save(

@@ -75,7 +75,7 @@ class GeneratingModel:
         return Start(tensors, context, prompt, np.ones_like(prompt), new_stream)
 
     def encode(self, source: Tensors) -> Tensors:
-        return answer(self.encoder, source, ["last_hidden_state"])
+        return answer(self.encoder, source, [self.encoder.output])
 
     def decode(self, inputs: Tensors) -> Tensors:
         return answer(self.decoder, self.decoder_inputs(inputs), ["logits", *self.presents])

@@ -26,6 +26,9 @@ class EncoderStates(BaseModelOutput):  # type: ignore[misc]
 
 
 class Encoder(nn.Module):
+    output, idle_parameters = "last_hidden_state", 0
+    input_axes, output_axes = ("encoder_sequence_length",), ("encoder_state_length",)
+
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.module = model.get_encoder()
@@ -33,7 +36,7 @@ class Encoder(nn.Module):
         self.own_parameters = sum(p.numel() for p in self.module.parameters() if id(p) not in shared)
 
     def forward(self, **source: Tensor) -> dict[str, Tensor]:
-        return {"last_hidden_state": self.module(**source).last_hidden_state}
+        return {self.output: self.module(**source).last_hidden_state}
 
 
 class Decoder(nn.Module):

@@ -9,7 +9,6 @@ import numpy as np
 
 from onnxship.core.tensors import (
     EMBEDDINGS,
-    IMAGE_FEATURES,
     PAST,
     Array,
     Tensors,
@@ -64,39 +63,31 @@ def generating_networks(
 
 
 def _encoder(loaded: GeneratingModel, name: str, batches: Iterable[Batch]) -> Network:
-    sees, shapes = loaded.task.sees_pictures, list[Shapes]()
-    output, kept = (
-        (IMAGE_FEATURES, IMAGE_FEATURES) if sees else ("last_hidden_state", "encoder_hidden_states")
-    )
-    names = (
-        (["num_images", "height", "width"], ["num_tokens"])
-        if sees
-        else (["encoder_sequence_length"], ["encoder_state_length"])
-    )
+    encoder, shapes = loaded.encoder, list[Shapes]()
 
     def own(batch: Batch) -> Batch:
-        source = ForcedTokens.of(batch.inputs).source
-        shapes.append({name: array.shape for name, array in (source | {output: batch.origin[kept]}).items()})
-        if batch.group != "vector":
-            return replace(batch, inputs=source | batch.inputs)
-        if sees and source["pixel_values"].ndim == 5:  # One tile takes megabytes as JSON already.
-            source = {
-                name: array[:, :1].round(3) if array.dtype.kind == "f" else array[:, :1]
-                for name, array in source.items()
-            }
-        return replace(batch, inputs=source, answer=None, origin=batch.origin | batch.inputs)
+        source, (states, *_) = ForcedTokens.of(batch.inputs).source, batch.origin.values()
+        shapes.append({name: array.shape for name, array in (source | {encoder.output: states}).items()})
+        if batch.group == "vector":
+            return replace(batch, inputs=_one_tile(source), answer=None, origin=batch.origin | batch.inputs)
+        return replace(batch, inputs=source | batch.inputs)
 
     return Network(
         name=name,
-        module=loaded.encoder,
-        outputs=[output],
+        module=encoder,
+        outputs=[encoder.output],
         example=loaded.source,
         batches=lambda: map(own, batches),
-        name_axes=lambda seen: infer_axes(shapes, loaded.source, *names),
-        idle_parameters=sum(it.numel() for it in loaded.encoder.parameters()) - loaded.encoder.own_parameters
-        if sees
-        else 0,
+        name_axes=lambda seen: infer_axes(shapes, loaded.source, encoder.input_axes, encoder.output_axes),
+        idle_parameters=encoder.idle_parameters,
     )
+
+
+def _one_tile(source: Tensors) -> Tensors:
+    """Of a picture that is cut into tiles, a test vector keeps one. That takes megabytes as JSON already."""
+    if all(array.ndim < 5 for array in source.values()):
+        return source
+    return {name: a[:, :1].round(3) if a.dtype.kind == "f" else a[:, :1] for name, a in source.items()}
 
 
 def _for_embedder(batch: Batch) -> Batch:

@@ -24,6 +24,8 @@ class _Projected(Exception):
 class VisionEncoder(nn.Module):
     """It stops at the projector. After that transformers splits the features by picture, in a Python loop."""
 
+    output, input_axes, output_axes = IMAGE_FEATURES, ("num_images", "height", "width"), ("num_tokens",)
+
     def __init__(self, model: Any, example: Tensors) -> None:
         super().__init__()
         self.module = model.base_model
@@ -42,6 +44,7 @@ class VisionEncoder(nn.Module):
         self.own_parameters = sum(
             it.numel() for name in outputs for it in getattr(self.module, name).parameters()
         )
+        self.idle_parameters = sum(it.numel() for it in self.parameters()) - self.own_parameters
 
     def forward(self, **source: Tensor) -> dict[str, Tensor]:
         found = []
@@ -104,9 +107,6 @@ class SeeingModel(GeneratingModel):
 
         context = {IMAGE_FEATURES: flat_features(seen).numpy()}
         return Start(source, context, tensors["input_ids"], tensors[MASK], new_stream)
-
-    def encode(self, source: Tensors) -> Tensors:
-        return answer(self.encoder, source, [IMAGE_FEATURES])
 
     def embed(self, inputs: Tensors) -> Tensors:
         return answer(self.embedder, {"input_ids": inputs["input_ids"]}, [EMBEDDINGS])

@@ -15,13 +15,16 @@ from onnxship.core.tensors import Array
 STRENGTH = 0.4
 # A channel that is quiet on the few calibration rows may not be on others.
 FLOOR = 0.1
+# Scaling may cost a pass over the activations, so it must cut the expected error to this share.
+WORTHWHILE = 0.98
 
 
-def awq_divisors(variance: Array, weights: Sequence[Array]) -> Array:
-    """`variance` is that of each input channel."""
+def awq_divisors(variance: Array, weights: Sequence[Array]) -> Array | None:
+    """`variance` is that of each input channel. None if scaling would gain little."""
     energy = sum(np.einsum("rk,rk->k", rows, rows) for rows in weights)
     of_inputs, of_weights = (
         size + FLOOR * np.median(size) + 1e-12 for size in (np.sqrt(variance), np.sqrt(energy))
     )
     divisors = (of_inputs / of_weights) ** STRENGTH
-    return (divisors / np.median(divisors)).astype(np.float32)
+    before, after = (np.linalg.norm(of_inputs / it) * np.linalg.norm(of_weights * it) for it in (1, divisors))
+    return (divisors / np.median(divisors)).astype(np.float32) if after < WORTHWHILE * before else None

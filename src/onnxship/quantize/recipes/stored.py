@@ -116,7 +116,7 @@ def _store_tied(
             outliers, inputs = Outliers(directions, weights), inputs - inputs @ directions @ directions.T
         if precision is Precision.BLOCKS_4:
             divisors = awq_divisors(np.square(inputs).mean(axis=0), [rows])
-            rows = rows * divisors
+            rows = rows if divisors is None else rows * divisors
     _, scales, laid_out = _rounded(layer, rows, precision, None)
     integers = on_disk(folder, f"{layer.name}.{precision.name.lower()}", laid_out)
     return Stored(integers, scales, shift=None, divisors=divisors, outliers=outliers)
