@@ -69,7 +69,10 @@ class Genai(Runner):
     def __init__(self, folder, file="model.onnx"):
         config = og.Config(str(folder))
         decoder = {"filename": file, "session_options": {"intra_op_num_threads": THREADS}}
-        config.overlay(json.dumps({"model": {"decoder": decoder}}))
+        # The config has this for the file that it names, and every file that is timed can share its cache.
+        config.overlay(
+            json.dumps({"model": {"decoder": decoder}, "search": {"past_present_share_buffer": True}})
+        )
         self.model, self.size = og.Model(config), sum(it.stat().st_size for it in folder.glob(f"{file}*"))
 
     def read(self, tokens):

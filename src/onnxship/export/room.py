@@ -52,5 +52,5 @@ def _memory() -> int:
     return (min(whole, int(limit)) if limit.isdigit() else whole) + psutil.swap_memory().total
 
 
-def _gigabytes(size: int) -> str:
+def _gigabytes(size: float) -> str:
     return f"{size / 1e9:.3g} GB"
