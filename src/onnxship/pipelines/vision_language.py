@@ -22,6 +22,8 @@ from onnxship.pipelines.base.tokenizer_files import complete_tokenizer_files
 
 QUESTION = "Describe this picture."
 BUILTIN_ROWS = 12
+# In place of the 1e30 that transformers gives a tokenizer without a limit, which its files cannot hold.
+WITHOUT_A_LIMIT = 1_000_000
 CHAT = 'a list such as [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Hi"}]}]'
 
 
@@ -123,7 +125,8 @@ tokens = source["input_ids"][0].tolist()"""
 
     def save_processor(self, folder: Path) -> None:
         super().save_processor(folder)
-        complete_tokenizer_files(self.processor.tokenizer, folder, self.processor.tokenizer.model_max_length)
+        tokenizer = self.processor.tokenizer
+        complete_tokenizer_files(tokenizer, folder, min(tokenizer.model_max_length, WITHOUT_A_LIMIT))
 
 
 def _chat(pictures: tuple[Picture, ...], messages: Any) -> Chat:
