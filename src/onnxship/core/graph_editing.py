@@ -118,3 +118,9 @@ def array_of(value: ir.Value) -> Array:
         return tensor.numpy()
     flat = np.fromfile(tensor.path, tensor.dtype.numpy(), tensor.size, offset=tensor.offset or 0)
     return flat.reshape(tensor.shape.numpy())
+
+
+def fixed_size(by_head: ir.Value, axis: int) -> int:
+    """The size of one axis of a [batch, heads, tokens, features] value, or 0 if it is not fixed."""
+    shape = by_head.shape
+    return size if shape is not None and len(shape) == 4 and isinstance(size := shape[axis], int) else 0

@@ -104,6 +104,11 @@ def read_json(path: Path, kind: type = dict) -> Any:
     return content
 
 
+def saved_class(config: Mapping[str, Any]) -> str:
+    """The class that config.json says the model was saved from, or "" if it names none."""
+    return (config.get("architectures") or [""])[0]
+
+
 def update_json(path: Path, changes: Mapping[str, object]) -> None:
     """Set these keys in the file, which is made if it is missing."""
     text = json.dumps({**read_json(path), **changes}, indent=2, ensure_ascii=False)

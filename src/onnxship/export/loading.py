@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from onnxship.checkpoint.forms.keys import unwrap
 from onnxship.core.errors import BadInput, first_line
+from onnxship.core.model_files import saved_class
 from onnxship.core.tensors import Tensors
 from onnxship.export.network import answer
 from onnxship.pipelines.base.hub_task import HubTask
@@ -96,7 +97,7 @@ def trusted_outputs(
 
 def model_class(task: HubTask[Any]) -> Any:
     """The class that saved the checkpoint if it serves the task, since an auto class may pick a sibling."""
-    saved = (task.config.get("architectures") or [""])[0]
+    saved = saved_class(task.config)
     if task.fits(saved) and "auto_map" not in task.config and hasattr(transformers, saved):
         return getattr(transformers, saved)
     return getattr(transformers, task.auto_model)

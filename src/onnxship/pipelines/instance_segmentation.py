@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from onnxship.core.model_files import saved_class
 from onnxship.gate.measures.pixels import Segments
 from onnxship.pipelines.base.image import ImageTask
 
@@ -23,7 +24,7 @@ class InstanceSegmentation(ImageTask):
     @cached_property
     def outputs(self) -> tuple[str, ...]:
         """A detector with a head for masks has other names than the models that were made for this."""
-        is_detector = (self.config.get("architectures") or [""])[0].endswith("ForSegmentation")
+        is_detector = saved_class(self.config).endswith("ForSegmentation")
         return ("logits", "pred_masks") if is_detector else ("class_queries_logits", "masks_queries_logits")
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Any
 
 from onnxship.core.errors import BadInput, did_you_mean
 from onnxship.core.manifest import README
-from onnxship.core.model_files import ONNX_INTERFACE, read_json
+from onnxship.core.model_files import ONNX_INTERFACE, read_json, saved_class
 from onnxship.core.subclasses import subclasses_in
 from onnxship.hub.readme import read_front_matter
 from onnxship.pipelines.base.hub_task import HubTask, TaskSettings
@@ -36,7 +36,7 @@ def task_named(name: str, config: Mapping[str, Any]) -> type[HubTask[Any]]:
     named = [kind for kind in TASKS if name == kind.name] + [kind for kind in TASKS if name in kind.aliases]
     if not named:
         raise BadInput(f"onnxship has no task '{name}'. {did_you_mean(name, TASK_NAMES)} {OTHERWISE}")
-    named.sort(key=lambda kind: not kind.claims(_architecture(config), config))
+    named.sort(key=lambda kind: not kind.claims(saved_class(config), config))
     return next((kind for kind in named if kind.suits(config)), named[0])
 
 
@@ -57,11 +57,11 @@ def _detect(folder: Path, config: Mapping[str, Any]) -> type[HubTask[Any]]:
     by_card = task_named(tag, config) if tag in TASK_NAMES else None
     if by_card and by_card.suits(config):
         refines = by_architecture is not None and issubclass(by_card, by_architecture)
-        if refines or not (by_architecture or _architecture(config)):
+        if refines or not (by_architecture or saved_class(config)):
             return by_card
     if by_architecture:
         return by_architecture
-    found = _architecture(config) and f"a {_architecture(config)}, which fits none of onnxship's tasks"
+    found = saved_class(config) and f"a {saved_class(config)}, which fits none of onnxship's tasks"
     lacking = f" Its card names the task {tag}, which onnxship lacks." if tag and not by_card else ""
     names = ", ".join(sorted({kind.name for kind in TASKS}))
     raise BadInput(
@@ -76,7 +76,7 @@ def _by_architecture(folder: Path, config: Mapping[str, Any]) -> type[HubTask[An
     if is_timm(config):
         has_head = config.get("num_classes") and config.get("architectures") != ["TimmWrapperModel"]
         return ImageClassification if has_head else ImageFeatures
-    architecture = _architecture(config)
+    architecture = saved_class(config)
     encoder = config["encoder"] if isinstance(config.get("encoder"), dict) else {}
     processor = read_json(folder / "preprocessor_config.json")
     modality = _modality({*config, *encoder, *processor})
@@ -89,10 +89,6 @@ def _by_architecture(folder: Path, config: Mapping[str, Any]) -> type[HubTask[An
     # A config that serves several modalities, as Perceiver's does, has the settings of all.
     tried = [modality] if processor or architecture.endswith("Model") else [modality, "text"]
     return next((kind for own in tried for kind in fitting if kind.modality == own), None)
-
-
-def _architecture(config: Mapping[str, Any]) -> str:
-    return (config.get("architectures") or [""])[0]
 
 
 def _tag_of(folder: Path) -> str | None:

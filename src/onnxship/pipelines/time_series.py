@@ -7,6 +7,7 @@ import numpy as np
 
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_value
+from onnxship.core.model_files import saved_class
 from onnxship.core.tensors import Array
 from onnxship.data import builtin
 from onnxship.data.columns import Columns
@@ -39,10 +40,7 @@ inputs = {"past_values": np.sin(np.arange(np.prod(shape))).reshape(shape)}  # Pu
 
     def check_files(self, names: Collection[str]) -> None:
         """It needs no processor, since the model scales its input itself."""
-        if (
-            not self.fits((self.config.get("architectures") or [""])[0])
-            or "num_input_channels" not in self.config
-        ):
+        if not self.fits(saved_class(self.config)) or "num_input_channels" not in self.config:
             raise BadInput(
                 f"{self.name} takes a model that reads a fixed window of channels, as PatchTST does, and "
                 f"{self.files.source} is none. Ship it as your own network, with --factory."

@@ -15,7 +15,7 @@ import transformers
 from onnxship.checkpoint.forms.assembly import RewriteSettings
 from onnxship.checkpoint.origin import Origin, untrusted_code
 from onnxship.core.errors import BadInput, first_line
-from onnxship.core.model_files import read_json
+from onnxship.core.model_files import read_json, saved_class
 from onnxship.pipelines.registry import TASKS, task_named
 
 Shapes = Mapping[str, Sequence[int]]
@@ -40,7 +40,7 @@ class Architecture:
         saved = read_json(path)
         if saved.get("auto_map") and not settings.trust_remote_code:
             raise untrusted_code(owner, "config.json")
-        before = (saved.get("architectures") or [""])[0]
+        before = saved_class(saved)
         name = hint or before
         kind = task_named(task, saved) if task else None
         if not (kind or name):

@@ -13,6 +13,7 @@ from onnxship.core.graph_editing import (
     CONTRIB,
     Writer,
     constant_of,
+    fixed_size,
     inputs_of,
     producer_of,
     replace_value,
@@ -87,7 +88,7 @@ def _attention(keys: ir.Value, values: ir.Value) -> _Attention | None:
     found.output = node.outputs[0]
     if found.output.shape is None and (unstacking := _next(found.output)):
         found.output = unstacking.outputs[0]
-    widths = {_size(value, 3) for value in (found.query, keys, values, found.output)}
+    widths = {fixed_size(value, 3) for value in (found.query, keys, values, found.output)}
     return found if len(widths) == 1 and (widths.pop() or 1) % HEAD_MULTIPLE == 0 else None
 
 
@@ -113,7 +114,7 @@ class _Fuser:
         assert end is not None
         writer = Writer(end)
         (past_keys, keys), (past_values, values) = inputs_of(attention.keys), inputs_of(attention.values)
-        query, heads, width = attention.query, _size(attention.query, 1), _size(attention.query, 3)
+        query, heads, width = attention.query, fixed_size(attention.query, 1), fixed_size(attention.query, 3)
         of_query, of_keys = (producer_of(value, "RotaryEmbedding") for value in (query, keys))
         cos = sin = positions = None
         if (
@@ -135,7 +136,7 @@ class _Fuser:
             _domain=CONTRIB,
             _outputs=3,
             num_heads=heads,
-            kv_num_heads=_size(past_keys, 1),
+            kv_num_heads=fixed_size(past_keys, 1),
             scale=attention.scale,
             do_rotary=int(cos is not None),
         )
@@ -187,9 +188,3 @@ def _next(value: ir.Value) -> ir.Node | None:
 def _scalar(value: ir.Value | None) -> float | None:
     tensor = constant_of(value)
     return tensor.numpy().item() if tensor is not None and tensor.size == 1 else None
-
-
-def _size(value: ir.Value, axis: int) -> int:
-    """0 if it is not fixed."""
-    shape = value.shape
-    return size if shape is not None and len(shape) == 4 and isinstance(size := shape[axis], int) else 0

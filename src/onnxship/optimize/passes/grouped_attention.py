@@ -8,7 +8,7 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript.rewriter.pattern import ANY_VALUE, MatchResult, OrValue, RewriteRuleClassBase
 
-from onnxship.core.graph_editing import KEYS_TRANSPOSED, require
+from onnxship.core.graph_editing import KEYS_TRANSPOSED, fixed_size, require
 
 
 class StackQueryHeads(RewriteRuleClassBase):
@@ -23,16 +23,12 @@ class StackQueryHeads(RewriteRuleClassBase):
     def check(self, op: Any, left: ir.Value, cache: ir.Value, repeated: ir.Value, **_: Any) -> MatchResult:
         if not cache.is_graph_output():
             return MatchResult().fail("what is repeated is not a KV cache")
-        known = _heads(left) and _heads(cache)
-        return require(known and _heads(left) == _heads(repeated), "the head counts are unknown or differ")
+        known = fixed_size(left, 1) and fixed_size(cache, 1)
+        return require(
+            known and fixed_size(left, 1) == fixed_size(repeated, 1), "the head counts are unknown or differ"
+        )
 
     def rewrite(self, op: Any, left: ir.Value, cache: ir.Value, is_keys: bool, **_: Any) -> ir.Value:
-        stacked = op.Reshape(left, op.Constant(value_ints=[0, _heads(cache), -1, 0]))
+        stacked = op.Reshape(left, op.Constant(value_ints=[0, fixed_size(cache, 1), -1, 0]))
         product = op.MatMul(stacked, op.Transpose(cache, perm=KEYS_TRANSPOSED) if is_keys else cache)
-        return op.Reshape(product, op.Constant(value_ints=[0, _heads(left), -1, 0]))
-
-
-def _heads(value: ir.Value) -> int | None:
-    """The number of heads in a [batch, heads, tokens, features] value, if it is fixed."""
-    shape = value.shape
-    return heads if shape is not None and len(shape) == 4 and isinstance(heads := shape[1], int) else None
+        return op.Reshape(product, op.Constant(value_ints=[0, fixed_size(left, 1), -1, 0]))
