@@ -30,7 +30,7 @@ from support.evaluation import GENERATING
 from support.steps import Steps
 
 OPTIONS = {
-    "smollm": {"target": "genai", "max_samples": 200, "budget": {"q4.perplexity_rise": 0.08}},
+    "smollm": {"target": "genai", "budget": {"q4.perplexity_rise": 0.08}},
     "t5": {},
     "whisper": {"max_samples": 48},
 }

@@ -1,4 +1,3 @@
-import itertools
 import shutil
 import tempfile
 import time
@@ -19,7 +18,6 @@ from onnxship.quantize.recipes.layers import find_blocks
 from onnxship.quantize.recipes.precisions import Precision
 from onnxship.quantize.record import QuantizeSettings
 from onnxship.quantize.search.starting_plans import INT8, renamed
-from onnxship.quantize.search.stopwatch import Stopwatch
 from onnxship.quantize.search.trials import OutOfTime, SearchedGraph, Trials
 from onnxship.runtimes.onnx_runtime import Session
 from onnxship.settings import Settings
@@ -347,13 +345,3 @@ def test_a_mixed_plan_costs_what_was_moved_even_if_it_had_to_wait_for_a_core(sea
 
     assert recipe.raised == {"fragile": "int8 weights"}
     assert choices(recipe)[0].speedup == pytest.approx(4 * 4 / (3 + 4), abs=0.001)
-
-
-def test_the_stopwatch_is_not_misled_by_runs_that_were_held_up():
-    now, runs = [0.0], itertools.count()
-
-    def model(seconds):
-        return lambda inputs: now.__setitem__(0, now[0] + seconds * (9 if next(runs) % 7 == 3 else 1))
-
-    stopwatch = Stopwatch([{}], lambda: now[0], lambda: None)
-    assert [stopwatch.time(model(ms / 1000)) for ms in (10, 5, 30)] == pytest.approx([1, 0.5, 3])

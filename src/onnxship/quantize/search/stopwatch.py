@@ -8,8 +8,10 @@ from onnxship.core.tensors import Model, Tensors
 from onnxship.runtimes.runner import Runner
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 21
-# Rounds stop once the ratio's standard error is below this.
-PRECISION = 0.007
+# Rounds stop once the standard error of the ratio's logarithm is below this, or below this share of itself.
+PRECISION, RELATIVE_PRECISION = 0.007, 0.07
+# Two runs are enough for a model that takes this many times as long as the first.
+FAR_SLOWER = 1.5
 
 
 class Stopwatch:
@@ -33,13 +35,17 @@ class Stopwatch:
         return math.exp(fmean(self._log_ratio(model, self._first, inputs) for inputs in self._inputs))
 
     def _log_ratio(self, model: Model, unit: Model, inputs: Tensors) -> float:
-        ratios: list[float] = []
-        self._seconds(model, inputs)  # The first run allocates its memory.
+        warm_up = self._seconds(model, inputs)  # The first run allocates its memory.
         started = self._clock()
+        own, other = self._seconds(model, inputs), self._seconds(unit, inputs)
+        if (least := min(warm_up, own)) > FAR_SLOWER * other:
+            # Other work can only add time, so the shorter of two runs stands for each.
+            return math.log(least / min(other, self._seconds(unit, inputs)))
+        ratios = [math.log(own / other)]
         while len(ratios) < FEWEST_ROUNDS or not (
             len(ratios) == MOST_ROUNDS
             or self._clock() - started > self._enough_seconds
-            or stdev(ratios) < PRECISION * math.sqrt(len(ratios))
+            or stdev(ratios) < max(PRECISION, RELATIVE_PRECISION * abs(median(ratios))) * len(ratios) ** 0.5
         ):
             ratios.append(math.log(self._seconds(model, inputs) / self._seconds(unit, inputs)))
         return median(ratios)

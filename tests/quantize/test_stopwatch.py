@@ -1,0 +1,32 @@
+import itertools
+
+import pytest
+
+from onnxship.quantize.search.stopwatch import Stopwatch
+
+
+def test_the_stopwatch_is_not_misled_by_runs_that_were_held_up():
+    now, runs = [0.0], itertools.count()
+
+    def model(seconds):
+        return lambda inputs: now.__setitem__(0, now[0] + seconds * (9 if next(runs) % 7 == 3 else 1))
+
+    stopwatch = Stopwatch([{}], lambda: now[0], lambda: None)
+    assert [stopwatch.time(model(ms / 1000)) for ms in (10, 5, 30)] == pytest.approx([1, 0.5, 3])
+
+
+def test_only_a_close_rival_is_timed_many_times():
+    now, runs = [0.0], {}
+
+    def model(seconds):
+        def run(inputs):
+            runs[seconds] = runs.get(seconds, 0) + 1
+            now[0] += seconds * (1 + 0.05 * (runs[seconds] % 3))
+
+        return run
+
+    stopwatch = Stopwatch([{}], lambda: now[0], lambda: None)
+    for seconds in (0.01, 0.0101, 0.03):
+        stopwatch.time(model(seconds))
+
+    assert runs[0.03] == 2 and runs[0.0101] > 6
