@@ -368,6 +368,27 @@ def listener(folder):
     hf.WhisperFeatureExtractor(feature_size=16, chunk_length=1).save_pretrained(folder)
 
 
+def timekeeper(folder):
+    """A Whisper with languages, and a timestamp for every 20 ms of its window of one second."""
+    end = len(VOCABULARY) - 1
+    sizes = {"num_mel_bins": 16, "max_source_positions": 50, "max_target_positions": 40}
+    tokens = {"vocab_size": end + 57, "eos_token_id": end, "pad_token_id": end}
+    model = lively(hf.WhisperForConditionalGeneration(hf.WhisperConfig(**SEQ2SEQ | sizes | tokens)))
+    model.generation_config = hf.GenerationConfig(
+        decoder_start_token_id=model.config.decoder_start_token_id,
+        eos_token_id=end,
+        pad_token_id=end,
+        is_multilingual=True,
+        lang_to_id={"<|en|>": end + 1, "<|de|>": end + 2},
+        task_to_id={"transcribe": end + 3, "translate": end + 4},
+        no_timestamps_token_id=end + 5,
+        max_initial_timestamp_index=10,
+        suppress_tokens=[end + 1, end + 2, end + 3, end + 4],
+    )
+    save_text(model, folder)
+    hf.WhisperFeatureExtractor(feature_size=16, chunk_length=1).save_pretrained(folder)
+
+
 def reader(folder):
     """Its encoder is narrower than its decoder, so a projection lies between them."""
     encoder = hf.ViTConfig(image_size=32, patch_size=8, **SMALL | {"hidden_size": 16})

@@ -29,6 +29,8 @@ class Usage(BaseModel):
     generates: bool = False
     prompt: list[int] = []
     """What the decoder behind an encoder starts from."""
+    hears_language: bool = False
+    """Whether the prompt's second token is the language that the model hears."""
     image_token: int | None = None
     rules: Rules = Rules()
 

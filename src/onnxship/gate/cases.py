@@ -17,7 +17,11 @@ Group = Literal[
     "held-out",
     "held-out-batch",
     "held-out-long",
-    # The same for the search, with more inputs made of its rows: to calibrate on, and the shortest.
+    # Held-out speech in the model's other modes.
+    "beams",
+    "timestamps",
+    "long-audio",
+    # What the search scores, with more inputs made of its rows: to calibrate on, and the shortest.
     "tuning",
     "tuning-batch",
     "tuning-long",
@@ -35,6 +39,8 @@ Group = Literal[
     "vector-step",
 ]
 PROBES: tuple[Group, ...] = ("shortest", "typical", "longest", "ragged")
+MODES: tuple[Group, ...] = ("beams", "timestamps", "long-audio")
+"""In these a model follows its own answers, so that they need not have the length of PyTorch's."""
 TIMED: tuple[Group, ...] = ("typical", "batch")
 """What the search times. The benchmark takes the first."""
 MOST_CALIBRATION_ROWS = 48

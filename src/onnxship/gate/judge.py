@@ -13,10 +13,10 @@ from onnxship.core.errors import OnnxshipError, first_line
 from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Model, Tensors
 from onnxship.gate.budget import Budget
-from onnxship.gate.cases import PROBES, Case, Cases, Group, read_case
+from onnxship.gate.cases import MODES, PROBES, Case, Cases, Group, read_case
 from onnxship.gate.distance import Distance, WrongAnswer
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
-from onnxship.gate.observations import Feeding, Observations
+from onnxship.gate.observations import IN_MODES, ON_FEW_INPUTS, Feeding, Observations
 from onnxship.gate.statistics import beyond_chance, limit_in_interval
 from onnxship.gate.thumbnails import thumbnail
 from onnxship.gate.wording import WITHIN_CHANCE, describe
@@ -78,14 +78,15 @@ def judge(
     """
     if not cases.paths("held-out"):
         return Finding(reason="no samples were compared")
-    paths = cases.paths(*PROBES, "held-out", *(FOR_LOSSY_FILES if budget else FOR_EXACT_FILES))
+    paths = cases.paths(*PROBES, "held-out", *(FOR_LOSSY_FILES if budget else FOR_EXACT_FILES), *MODES)
     distance, observations = Distance(), Observations(measure)
     changes: list[Change] = []
     scores: dict[LabelMetric, list[tuple[Counts, Counts]]] = defaultdict(list)
     try:
         for path in progress.track(paths, title):
             case = read_case(path)
-            actual = distance.add(case, answer_of(model, case))
+            answer = answer_of(model, case)
+            actual = answer if case.header.group in MODES else distance.add(case, answer)
             if case.header.group != "tuning":
                 observations.add(case, actual)
             if case.header.group == "held-out":
@@ -106,7 +107,10 @@ def judge(
         for figure in _on_labels(metric, rows, measure.output, budget)
     ]
     if budget is None:
-        figures = [*distance.float_errors(), fidelity[0][1], *on_labels]
+        # In a mode, one tie can change all that follows, so there the usual budget stands for the tolerance.
+        usual = Budget(measure.limits, {})
+        in_modes = [_checked(figure, feeding, usual) for feeding, figure in fidelity if feeding in IN_MODES]
+        figures = [*distance.float_errors(), fidelity[0][1], *in_modes, *on_labels]
     else:
         figures = [_checked(figure, feeding, budget) for feeding, figure in fidelity]
         figures += [*map(budget.bind, distance.relative_errors()), *on_labels]
@@ -124,9 +128,9 @@ def answer_of(model: Model, case: Case) -> Tensors:
 
 
 def _checked(figure: Figure, feeding: Feeding, budget: Budget) -> Figure:
-    """Among the few long inputs, one changed answer is many per cent. So there, chance is allowed for."""
+    """Among a few inputs, one changed answer is many per cent. So there, chance is allowed for."""
     check = budget.bind(figure)
-    if feeding != "at full length" or check.passed or not budget.limits[figure.name].counted:
+    if feeding not in ON_FEW_INPUTS or check.passed or not budget.limits[figure.name].counted:
         return check
     changed = round(abs((check.value or 0) - (check.at_least is not None)) * check.count)
     return figure.noted(WITHIN_CHANCE) if changed == 1 or limit_in_interval(check) else check

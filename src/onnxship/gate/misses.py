@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from onnxship.core.manifest import Evidence, Figure, Verdict
 from onnxship.core.variants import VARIANTS
 from onnxship.gate import wording
+from onnxship.gate.observations import ON_FEW_INPUTS
 
 MEANINGS = {
     "agreement": "the share of answers that are the same as {}'s",
@@ -16,6 +17,8 @@ MEANINGS = {
     "batch_drift": "the furthest that a vector moves with its batch",
     "perplexity_rise": "the rise in perplexity over {}'s",
     "word_error": "the share of words that differ from {}'s transcript",
+    "language_agreement": "the share in which it hears the same language as {}",
+    "timestamp_agreement": "the share of timestamps within half a second of one of {}'s",
     "token_error": "the share of tokens that differ from {}'s transcript",
     "rank_correlation": "the rank correlation of its scores with {}'s",
     "score_error": "the difference from {}'s scores, as a share of their spread,",
@@ -30,7 +33,6 @@ MEANINGS = {
     "fp16_range": "the largest value inside it, as a share of what fp16 holds,",
 }
 NOT_IN_THE_BUDGET = ("rms_error", "max_error", "fp16_range")
-FEEDINGS = ("in batches", "at full length")
 MOST_MISSES = 2
 SPOT_CHECKED = "short inputs"
 """The unit of a spot check's figures."""
@@ -38,7 +40,7 @@ SPOT_CHECKED = "short inputs"
 
 def in_a_sentence(figure: Figure, reference: str) -> str:
     meaning = MEANINGS[figure.name].format(reference) if figure.name in MEANINGS else figure.name
-    feeding = "".join(f" {it}" for it in FEEDINGS if it in (figure.note or ""))
+    feeding = "".join(f" {it}" for it in ("in batches", *ON_FEW_INPUTS) if it in (figure.note or ""))
     text = f"On {wording.samples(figure)}{feeding}, {meaning} is {wording.number(figure, figure.value)}"
     if figure.reference is not None:
         text += f", and {reference}'s is {wording.number(figure, figure.reference)}"

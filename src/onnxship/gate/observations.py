@@ -5,10 +5,12 @@ from typing import Any, Literal
 
 from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Tensors
-from onnxship.gate.cases import Case, Group
+from onnxship.gate.cases import MODES, Case, Group
 from onnxship.gate.measures.base import Measure
 
-Feeding = Literal["alone", "in batches", "at full length"]
+Feeding = Literal[
+    "alone", "in batches", "at full length", "with beam search", "with timestamps", "on long audio"
+]
 FEEDINGS: dict[Group, Feeding] = {
     "held-out": "alone",
     "held-out-batch": "in batches",
@@ -16,7 +18,12 @@ FEEDINGS: dict[Group, Feeding] = {
     "tuning": "alone",
     "tuning-batch": "in batches",
     "tuning-long": "at full length",
+    "beams": "with beam search",
+    "timestamps": "with timestamps",
+    "long-audio": "on long audio",
 }
+IN_MODES = tuple(FEEDINGS[group] for group in MODES)
+ON_FEW_INPUTS: tuple[Feeding, ...] = ("at full length", *IN_MODES)
 
 
 class Observations:
@@ -37,9 +44,9 @@ class Observations:
         found: list[tuple[Feeding, Figure]] = [("alone", figure) for figure in self._measure.figures(alone)]
         if batched := self._seen["in batches"]:
             found += [("in batches", figure) for figure in self._measure.in_batches(batched, alone)]
-        if long := self._seen["at full length"]:
-            measured = self._measure.at_full_length(long, alone)
-            found += [("at full length", figure) for figure in measured if figure.value is not None]
+        for few in filter(self._seen.get, ON_FEW_INPUTS):
+            measured = self._measure.on_few_inputs(self._seen[few], alone)
+            found += [(few, figure) for figure in measured if figure.value is not None]
         return [
             (feeding, figure if feeding == "alone" else figure.noted(feeding)) for feeding, figure in found
         ]

@@ -1,6 +1,6 @@
 """An encoder-decoder that writes down what is said, as Whisper does."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,13 @@ from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Array
 from onnxship.data import media
 from onnxship.data.row import Row
+from onnxship.gate.measures.spoken_words import SpokenWords
 from onnxship.pipelines.base.audio import AudioTask, Clip
 from onnxship.pipelines.base.hub_task import Encoded, Sample
 from onnxship.pipelines.base.transcribing import Transcribing
 from onnxship.pipelines.generation.decoding import Feed
+from onnxship.pipelines.generation.rules import Speech
+from onnxship.pipelines.generation.speech_modes import heard_language
 from onnxship.pipelines.speech_recognition import SpeechRecognition
 
 
@@ -21,6 +24,7 @@ class SpeechToText(Transcribing[Clip], AudioTask):
     architectures = ("ForConditionalGeneration",)
     auto_model = "AutoModelForSpeechSeq2Seq"
     columns = SpeechRecognition.columns
+    measure = SpokenWords()
     usage_input = AudioTask.usage_input.replace("inputs =", "source =")
 
     @classmethod
@@ -36,7 +40,14 @@ class SpeechToText(Transcribing[Clip], AudioTask):
         unmasked = ["padding: the encoder takes no mask, so batch clips of one length"] * (
             not self.takes_mask
         )
-        return [*super().untested, *unmasked, "language detection, timestamps and beam search"]
+        lengths = [f"clips shorter than {self.shortest_seconds} s"] if self.has_windows else super().untested
+        return [*lengths, *unmasked, "sampling, and times for single words"]
+
+    @property
+    def has_windows(self) -> bool:
+        """Whether it takes long audio in windows, which it moves on by its own timestamps."""
+        timed = getattr(self.generation_config, "no_timestamps_token_id", None) is not None
+        return timed and hasattr(self.processor, "chunk_length")
 
     def read(self, row: Row) -> Sample[Clip]:
         return Sample(media.audio_in(row), row.where, row.optional_text("text"))
@@ -48,17 +59,30 @@ class SpeechToText(Transcribing[Clip], AudioTask):
     def prompt(self, model: Any, new_stream: Callable[[], Feed], rows: int) -> Array:
         """Whisper is also told a language, a task, and to give no timestamps, as `generate()` tells it."""
         prompt, settings = super().prompt(model, new_stream, rows), model.generation_config
-        if getattr(settings, "is_multilingual", False) and getattr(settings, "lang_to_id", None):
+        if _is_multilingual(settings):
             language, task = self._language_and_task(settings)
             if language is None:
-                languages = np.array(list(settings.lang_to_id.values()))
-                language = languages[
-                    new_stream()(prompt, np.ones_like(prompt), 1)[:, 0, languages].argmax(-1)
-                ]
+                language = heard_language(new_stream(), prompt, list(settings.lang_to_id.values()))
             prompt = np.column_stack([prompt, np.full(rows, language), np.full(rows, task)])
         if (plain := getattr(settings, "no_timestamps_token_id", None)) is not None:
             prompt = np.column_stack([prompt, np.full(rows, plain)])
         return prompt
+
+    def speech(self, model: Any) -> Speech:
+        settings, speech = model.generation_config, Speech(most_tokens=self.most_new_tokens)
+        if _is_multilingual(settings) and self._language_and_task(settings)[0] is None:
+            speech.languages = list(settings.lang_to_id.values())
+        if self.has_windows:
+            speech.first_timestamp = settings.no_timestamps_token_id + 1
+            speech.max_initial_timestamp_index = getattr(settings, "max_initial_timestamp_index", None)
+            speech.frame_seconds = self.processor.hop_length / self.processor.sampling_rate
+        return speech
+
+    def long_recording(self, samples: Sequence[Sample[Clip]]) -> Array:
+        """The features of these clips, joined to one and a half windows."""
+        waveform = self.of_length(samples, self.processor.n_samples * 3 // 2).input
+        whole = {"truncation": False, "padding": "longest", "return_tensors": "np"}
+        return self.processor(waveform, sampling_rate=self.processor.sampling_rate, **whole).input_features
 
     def seconds_of(self, batch: Encoded) -> float:
         return sum(batch.lengths) / self.processor.sampling_rate
@@ -82,3 +106,7 @@ class SpeechToText(Transcribing[Clip], AudioTask):
                 f"{self.files.source} has no token for {unknown}. "
                 "Correct `language` and `task` in its generation_config.json."
             ) from None
+
+
+def _is_multilingual(settings: Any) -> bool:
+    return bool(getattr(settings, "is_multilingual", False) and getattr(settings, "lang_to_id", None))

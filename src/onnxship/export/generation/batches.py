@@ -10,11 +10,13 @@ from onnxship.core import progress
 from onnxship.core.tensors import Array
 from onnxship.export.feeding import batched_rows, long_inputs
 from onnxship.export.generation.loaded import GeneratingModel, Start
+from onnxship.export.generation.speech import speech_batches
 from onnxship.export.network import Batch
 from onnxship.gate.cases import Group
 from onnxship.pipelines.base.hub_task import Sample
 from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS, ForcedTokens, transcript_of
 from onnxship.pipelines.selection import Selection, builtin_samples, raw_texts
+from onnxship.pipelines.speech_to_text import SpeechToText
 
 TIMED_PROMPT = 32
 STEPS_IN_A_ROW = 4
@@ -64,6 +66,8 @@ class GeneratedBatches:
         for group, some, parts in batched_rows(task, self._selection, ROWS_IN_A_BATCH):
             batch = self._rows(group, some)
             yield replace(batch, rows=parts, real=self._real_positions(ForcedTokens.of(batch.inputs)))
+        if isinstance(task, SpeechToText):
+            yield from speech_batches(self._loaded, task, samples)
         for sample in (*builtin_samples(task, self._selection)[:1], *samples[: task.settings.share_rows]):
             yield self._generated("vector", [sample])
 

@@ -60,6 +60,7 @@ class GeneratingModel:
             decoder=f"decoder_{name}_merged" if has_encoder else name,
             cache=layout.shapes,
             rules=Rules.of(model.generation_config),
+            speech=task.speech(model),
         )
         task.attention_window = layout.window
         self.decoder = Decoder(model, layout)
@@ -69,13 +70,16 @@ class GeneratingModel:
         if not self.task.has_encoder:
             return Start({}, {}, tensors["input_ids"], tensors[MASK], partial(NativeStream, self.model, {}))
         tensors = {name: array for name, array in tensors.items() if name != MASK or self.task.takes_mask}
-        context = context_of(tensors, self.encode(tensors)["last_hidden_state"])
+        context = self.context_of(tensors)
         new_stream = partial(NativeStream, self.model, context)
         prompt = self.task.prompt(self.model, new_stream, len(context["encoder_hidden_states"]))
         return Start(tensors, context, prompt, np.ones_like(prompt), new_stream)
 
     def encode(self, source: Tensors) -> Tensors:
         return answer(self.encoder, source, [self.encoder.output])
+
+    def context_of(self, source: Tensors) -> Tensors:
+        return context_of(source, self.encode(source)["last_hidden_state"])
 
     def decode(self, inputs: Tensors) -> Tensors:
         return answer(self.decoder, self.decoder_inputs(inputs), ["logits", *self.presents])

@@ -120,6 +120,9 @@ class NativeStream:
         self.cache = next((value for value in outputs.values() if isinstance(value, Cache)), None)
         return outputs.logits.numpy()[:, -keep:]
 
+    def reorder(self, rows: Array) -> None:
+        self.cache.self_attention_cache.reorder_cache(torch.tensor(rows))
+
 
 def takes(model: Any, argument: str) -> bool:
     return argument in inspect.signature(model.forward).parameters

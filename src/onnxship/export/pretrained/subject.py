@@ -54,12 +54,14 @@ def exportable(
     usage = None
     if not checkpoint.files.preprocess:
         check_companions(task, companions, selection.held_out[:8])
+        decoding = pipeline.decoding if isinstance(pipeline, GenerationPipeline) else None
         usage = Usage(
             processor=task.auto_processor,
             make_inputs=task.usage_input,
             show_answer=task.usage_output,
             generates=isinstance(task, Generative),
-            image_token=getattr(getattr(pipeline, "decoding", None), "image_token", None),
+            hears_language=bool(decoding and decoding.speech and decoding.speech.languages),
+            image_token=decoding.image_token if decoding else None,
             prompt=list(task.example_prompt) if isinstance(task, Generative) else [],
             rules=Rules.of(task.generation_config) if isinstance(task, Generative) else Rules(),
         )

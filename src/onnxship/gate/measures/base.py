@@ -59,8 +59,8 @@ class Measure(BaseModel, ABC):
         """The figures for the same rows as in `alone`, when they are fed in batches."""
         return self.figures(observations)
 
-    def at_full_length(self, observations: list[Any], alone: list[Any]) -> list[Figure]:
-        """The figures for long inputs. Those are few and much alike, so none may compare one with another."""
+    def on_few_inputs(self, observations: list[Any], alone: list[Any]) -> list[Figure]:
+        """For long inputs and speech's modes. Those are few and alike, so no figure may compare two."""
         return self.figures(observations)[:1]
 
     @property

@@ -61,7 +61,7 @@ class Embeddings(Measure):
         )
         return [*self.figures(observations), drift]
 
-    def at_full_length(self, observations: list[Seen], alone: list[Seen]) -> list[Figure]:
+    def on_few_inputs(self, observations: list[Seen], alone: list[Seen]) -> list[Figure]:
         return self._cosines(observations)
 
     def score(self, answer: Tensors, truth: float | None) -> Counts | None:

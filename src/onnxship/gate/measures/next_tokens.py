@@ -49,7 +49,7 @@ class NextTokens(Measure):
         )
         return [rise, self.rate("agreement", counts[:, 2:].tolist(), "tokens")]
 
-    def at_full_length(self, observations: list[Counts], alone: list[Counts]) -> list[Figure]:
+    def on_few_inputs(self, observations: list[Counts], alone: list[Counts]) -> list[Figure]:
         return self.figures(observations)
 
 

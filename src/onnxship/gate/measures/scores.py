@@ -33,7 +33,7 @@ class Scores(Measure):
         value = None if error.value is None else worst
         return [error.model_copy(update={"name": "rank_correlation", "value": value}), error]
 
-    def at_full_length(self, observations: list[Array], alone: list[Array]) -> list[Figure]:
+    def on_few_inputs(self, observations: list[Array], alone: list[Array]) -> list[Figure]:
         return [self._score_error(observations, alone)]
 
     def scores(self, answer: Tensors, truth: float | list[float] | None) -> dict[LabelMetric, Counts]:

@@ -12,6 +12,7 @@ from onnxship.gate.measures.base import Measure
 from onnxship.gate.measures.next_tokens import NextTokens
 from onnxship.pipelines.base.hub_task import Encoded, HubTask, Input, TaskSettings
 from onnxship.pipelines.generation.decoding import Feed
+from onnxship.pipelines.generation.rules import Speech
 from onnxship.settings.records import UserFiles
 
 
@@ -79,6 +80,9 @@ class Generative(HubTask[Input]):
             )
         forced = settings.forced_bos_token_id
         return np.tile([start] if forced is None else [start, forced], (rows, 1))
+
+    def speech(self, model: Any) -> Speech | None:
+        return None
 
     def seconds_of(self, batch: Encoded) -> float:
         return 0

@@ -17,7 +17,7 @@ from onnxship.core.tensors import (
     is_encoder_cache,
     present_of,
 )
-from onnxship.pipelines.generation.rules import Rules
+from onnxship.pipelines.generation.rules import Rules, Speech
 
 Feed = Callable[[Array, Array, int], Array]
 """Takes the next tokens of a batch, their mask and a count, and gives the logits of so many last tokens."""
@@ -37,6 +37,7 @@ class Decoding(BaseModel):
     cache: dict[str, tuple[int, ...]]
     """For each input that holds the past, its shape for one row before the first token."""
     rules: Rules
+    speech: Speech | None = None
 
     @property
     def ends(self) -> list[int]:
@@ -104,6 +105,12 @@ class Stream:
             if not self._inputs[name].size or not is_encoder_cache(name):
                 self._inputs[name] = outputs[present_of(name)]
         return outputs["logits"][:, -keep:]
+
+    def reorder(self, rows: Array) -> None:
+        """For beams, which all have the same encoder states and no padding."""
+        for name in self._decoding.cache:
+            if not is_encoder_cache(name):
+                self._inputs[name] = self._inputs[name][rows]
 
 
 def context_of(source: Mapping[str, Array], states: Array) -> Tensors:

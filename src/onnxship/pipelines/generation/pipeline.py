@@ -14,6 +14,7 @@ from onnxship.core.manifest import NEW_TOKENS, Timing
 from onnxship.core.tensors import EMBEDDINGS, Model, Models, Tensors
 from onnxship.gate.measures.base import Measure
 from onnxship.pipelines.generation.decoding import Decoding, Stream, context_in, with_embeddings
+from onnxship.pipelines.generation.speech_modes import Transcriber
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens, transcript_of
 from onnxship.pipelines.pipeline import FIRST_TOKEN_SECONDS, Pipeline
 
@@ -47,7 +48,11 @@ class GenerationPipeline(Pipeline):
         if graph != self.decoding.decoder:
             return lambda inputs: model({name: array for name, array in inputs.items() if "/" not in name})
         models = {name: model if name == graph else others(name) for name in self.decoding.graphs}
-        return partial(self._generate, self._decoder(models), partial(self._encode, models))
+        return partial(
+            self._generate,
+            self._decoder(models),
+            lambda case: self._encode(models, ForcedTokens.of(case).source),
+        )
 
     def timed_alone(self, graph: str, model: Model) -> Model:
         """A decoder's case also holds PyTorch's encoder states or embeddings, in place of their graphs."""
@@ -85,7 +90,12 @@ class GenerationPipeline(Pipeline):
 
     def _answer(self, models: Mapping[str, Model], inputs: Tensors) -> Tensors:
         forced, decoding = ForcedTokens.of(inputs), self.decoding
-        new_stream = partial(Stream, self._decoder(models), decoding, self._encode(models, inputs))
+        stream_behind = partial(Stream, self._decoder(models), decoding)
+        if forced.runs_free and decoding.speech:
+            return Transcriber(decoding, decoding.speech, partial(self._encode, models), stream_behind)(
+                forced
+            )
+        new_stream = partial(stream_behind, self._encode(models, forced.source))
         answer, _ = forced.follow(new_stream())
         if forced.transcript is not None:
             most = forced.transcript.shape[1]
@@ -102,11 +112,10 @@ class GenerationPipeline(Pipeline):
         list(islice(tokens, forced.timed_tokens - 1))
         return {FIRST_TOKEN_SECONDS: np.array(first)}
 
-    def _encode(self, models: Mapping[str, Model], inputs: Tensors) -> Tensors:
+    def _encode(self, models: Mapping[str, Model], source: Tensors) -> Tensors:
         """What the decoder takes of the encoder, if there is one."""
         if self.decoding.encoder is None:
             return {}
-        source = ForcedTokens.of(inputs).source
         return self.decoding.context(source, models[self.decoding.encoder](source))
 
     def _decoder(self, models: Mapping[str, Model]) -> Model:

@@ -44,3 +44,40 @@ class Rules(BaseModel):
         for *before, last in (*self.bad_words_ids, *seen):
             if tokens[len(tokens) - len(before) :] == before:
                 scores[last] = -np.inf
+
+
+class Speech(BaseModel):
+    """What a speech model's other modes need. Only Whisper has languages and timestamps."""
+
+    most_tokens: int
+    languages: list[int] = []
+    """The tokens that the second one of the prompt is chosen from. Empty if the config fixes it."""
+    first_timestamp: int | None = None
+    """The token for 0 s. All later ones are timestamps, and the one before it asks for none."""
+    max_initial_timestamp_index: int | None = None
+    frame_seconds: float = 0
+
+
+class TimestampRules(Rules):
+    """Whisper writes each segment as a timestamp, its words, and a later timestamp."""
+
+    speech: Speech
+
+    def apply(self, scores: Array, tokens: list[int], step: int) -> None:
+        super().apply(scores, tokens, step)
+        first, latest = self.speech.first_timestamp, self.speech.max_initial_timestamp_index
+        assert first is not None
+        new = tokens[len(tokens) - step :]
+        scores[first - 1] = -np.inf
+        if not new:
+            scores[:first] = -np.inf
+            if latest is not None:
+                scores[first + latest + 1 :] = -np.inf
+        elif new[-1] < first:
+            scores[first : max(new) + 1] = -np.inf
+        elif step == 1 or new[-2] >= first:
+            scores[first:] = -np.inf
+        else:  # A segment has ended. The next may start at once, or the text may end.
+            scores[: self.eos_token_id[0]] = scores[first : new[-1]] = -np.inf
+        if np.logaddexp.reduce(scores[first:]) > scores[:first].max():
+            scores[:first] = -np.inf

@@ -42,6 +42,10 @@ class ForcedTokens:
     """For speech, PyTorch's tokens, padded with the end token. The decoder also runs free to compare."""
     seconds: float = 0
     """How long the clip is."""
+    runs_free: bool = False
+    """Whether `tokens` is only a prompt, for one of speech's other modes. Nothing is forced then."""
+    recording: Array | None = None
+    """For timestamps, the features of the whole clip. `source` is its first window."""
 
     def as_inputs(self) -> Tensors:
         own = {field.name: getattr(self, field.name) for field in fields(self)[1:]}
