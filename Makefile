@@ -15,7 +15,7 @@ demo: $(READY)
 	$(BIN)/onnxship run distilbert/distilbert-base-uncased-finetuned-sst-2-english --out releases/demo
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow -rsP

@@ -25,7 +25,7 @@ def ship_entry(model: str, force: bool = False) -> State[Any]:
     """Release one model of the catalog, if it changed.
 
     Args:
-        model: Its name in the catalog.
+        model: Its name in the catalog. Example: sentiment
         force: Rebuild and publish it, changed or not.
     """
     try:

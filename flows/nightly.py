@@ -31,7 +31,8 @@ def nightly(models: str = "", force: bool = False) -> State[Any]:
     """Release every model of the catalog that changed. One that fails does not stop the others.
 
     Args:
-        models: Names from the catalog, with commas between. Default: all.
+        models: Names from the catalog, with commas between. If it is empty, all are run.
+            Example: sentiment,tagger
         force: Rebuild and publish them, changed or not.
     """
     mark_alive()

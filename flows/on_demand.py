@@ -29,16 +29,20 @@ from onnxship.settings.source import label_of
 def ship_model(
     source: str,
     data: str = "",
+    push: str = "",
+    target: str = "",
+    variants: str = "",
+    budget: str = "",
     out: str = "",
     task: str = "",
     revision: str = "",
-    variants: str = "",
-    budget: str = "",
-    opset: int = Settings.model_fields["opset"].default,
-    push: str = "",
     public: bool = False,
     allow: str = "",
     force: bool = False,
+    max_samples: int = 0,
+    max_length: int = 0,
+    search_seconds: float = 0,
+    opset: int = Settings.model_fields["opset"].default,
 ) -> Release:
     """Take one checkpoint to a verified ONNX release.
 
@@ -47,26 +51,36 @@ def ship_model(
             Example: sentence-transformers/all-MiniLM-L6-v2
         data: Real inputs to check the files on, as an absolute path on the worker. A few hundred rows are
             enough. If it is empty, built-in samples stand in, which prove little. Example: /data/dev.jsonl
+        push: The Hub repo to publish the release to. If it is empty, nothing is published.
+            Example: acme/sentiment-onnx
+        target: Where the files will run, and so where they are checked: server, web, android, openvino or
+            genai. If it is empty, they are for ONNX Runtime on a server. Example: web
+        variants: The precisions that you need. The run fails unless each of them is accurate enough. If it is
+            empty, you get fp32, and int8 if that is accurate enough. Example: fp32,int8
+        budget: How far a quantized file may differ from PyTorch, where you want other limits than the usual
+            ones. This one demands the same answer on 99% of the rows. Example: agreement=0.99
         out: The folder for the release, under the worker's output root. If it is empty, the model's name is
             used. Example: sentiment
         task: What the model does, as the Hub names it. If it is empty, the checkpoint tells.
             Example: text-classification
         revision: A branch, tag or commit of a model on the Hub. If it is empty, main is used. Example: v2.1
-        variants: The precisions that you need. The run fails unless each of them is accurate enough. If it is
-            empty, you get fp32, and int8 if that is accurate enough. Example: fp32,int8
-        budget: How far a quantized file may differ from PyTorch, where you want other limits than the usual
-            ones. To demand the same answer on 99% of the rows: agreement=0.99
-        opset: The version of ONNX's operators. Lower it only for an old runtime that refuses the files.
-        push: The Hub repo to publish the release to. If it is empty, nothing is published.
-            Example: acme/sentiment-onnx
         public: Publish to a public repo, and not a private one.
         allow: Changes from the published release that should not stop this one, from inputs, outputs, labels,
             variants, metric and held. Example: labels,outputs
         force: Redo every step, even those whose inputs have not changed.
+        max_samples: How many rows of the data to use at most. More give a surer verdict, and take longer.
+            0 keeps the usual number. Example: 3000
+        max_length: The most tokens that a text may have. 0 keeps the model's own limit. Example: 256
+        search_seconds: How long to look for the fastest way to quantize each file. 0 keeps the usual five
+            minutes. Example: 900
+        opset: The version of ONNX's operators. Lower it only for an old runtime that refuses the files.
+            Example: 14
     """
     # The form's boxes take several lines, and a pasted path often ends in one.
     source, out = source.strip(), out.strip()
     optional = {"data": data, "task": task, "revision": revision, "variants": variants, "push": push}
+    optional |= {"target": target}
+    numbers = {"max_samples": max_samples, "max_length": max_length, "search_seconds": search_seconds}
     settings = Settings.parse(
         {
             "source": source,
@@ -76,6 +90,7 @@ def ship_model(
             "allow": allow,
             "force": force,
             **{name: value.strip() for name, value in optional.items() if value.strip()},
+            **{name: value for name, value in numbers.items() if value},
         }
     )
     place = nullcontext(Path(out)) if out else default_folder(output_root(), settings.source)

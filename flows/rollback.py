@@ -14,8 +14,9 @@ def rollback(repo: str, to: str = "") -> Published:
     """Make an earlier release the live one, and keep the present one from being published again.
 
     Args:
-        repo: The Hub repo, as namespace/name.
-        to: The tag or commit to restore. Default: the release before the live one.
+        repo: The Hub repo whose release is to be taken back. Example: acme/sentiment-onnx
+        to: The tag or commit to restore. If it is empty, the release before the live one is
+            restored. `onnxship releases` lists them. Example: release-2026-03-01-3f9c2ab1
     """
     mark_alive()
     commit = choose_release(repo.strip(), to.strip() or None)

@@ -1,28 +1,27 @@
-"""What a run shows in the Prefect UI. Keys start with the model's name, so each has a history."""
+"""What a run shows in the Prefect UI. Keys start with the model's name, so each has a history.
+
+The UI lists a run's artifacts by their random ids. So that the verdict comes first, it is the only one left.
+"""
 
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
-from prefect import artifacts
+from prefect import artifacts, get_client
+from prefect.exceptions import Abort, ObjectNotFound
 from prefect.runtime import flow_run
 
-from onnxship.benchmark.record import Benchmark
 from onnxship.catalog.outcome import Outcome, summarize
 from onnxship.core import progress
 from onnxship.core.errors import GateRefused
 from onnxship.core.hashing import hash_value
-from onnxship.core.manifest import Evidence, Verdict
-from onnxship.core.markdown import as_code, as_text
-from onnxship.gate.wording import describe_evidence
-from onnxship.release import tables
-from onnxship.release.answer import answer_in_markdown
+from onnxship.core.markdown import as_text
+from onnxship.release.answer import in_a_line
+from onnxship.release.pages import no_release_page, verdict_page
 from onnxship.release.result import Release
-from onnxship.release.runtime_table import runtime_table
-from onnxship.verify.record import Verified
 
 STEPS = (
     "load-checkpoint",
@@ -47,9 +46,9 @@ def key(kind: str) -> str:
 
 @contextmanager
 def tracked() -> Iterator[None]:
-    """Keep a progress bar up to date and, if the run fails, say why where the release would be linked."""
+    """Show a progress bar while the run lasts and, if it ends without a release, a verdict that says why."""
     bar: Any = artifacts.create_progress_artifact(0.0, key=key("progress"), description="starting")
-    step, percent, shown_at = "", 0.0, 0.0
+    step, percent, shown_at = STEPS[0], 0.0, 0.0
 
     def show(update: progress.Update) -> None:
         nonlocal step, percent, shown_at
@@ -64,51 +63,32 @@ def tracked() -> Iterator[None]:
     try:
         with progress.observed(show):
             yield
-    except Exception as error:
-        artifacts.update_progress_artifact(bar, percent, description=f"failed in {step}")
-        if step in STEPS[: STEPS.index("verify") + 1] and not isinstance(error, GateRefused):
-            row = {"Gate": "not reached", "Step": step, "Reason": str(error)}
-            _show_table([row], key("verdict"))
-        reason = "\n\n".join(map(as_text, str(error).splitlines()))
-        artifacts.create_markdown_artifact(f"**No release.** {reason}", key=key("release"))
+    except Abort:
+        why = f"The run was cancelled in the step {step}. Start it again, and it goes on from there."
+        _show_verdict(no_release_page(why), "Cancelled.")
         raise
-    artifacts.update_progress_artifact(bar, 100.0, description="done")
-
-
-def show_verdicts(verdicts: Iterable[Verdict], evidence: Evidence) -> None:
-    table = tables.verdict_table(verdicts)
-    _show_table(table, key("verdict"), describe_evidence(evidence))
-
-
-def show_benchmark(timed: Benchmark, verified: Verified) -> None:
-    table, methods = [], []
-    for name, graph in timed.graphs.items():
-        table += tables.timing_table(timed.verdicts(verified, name), graph.timings.pytorch)
-        methods.append(tables.describe_timing(graph.timings.shapes, timed.machine, verified.runtimes))
-    _show_table(table, key("benchmark"), " ".join(methods))
+    except GateRefused as refusal:
+        _show_verdict(no_release_page(str(refusal), refusal.verdicts), "No release: a file missed.")
+        raise
+    except Exception as error:
+        _show_verdict(no_release_page(str(error)), f"No release: the step {step} failed.")
+        raise
+    finally:
+        with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
+            client.delete_artifact(bar)
 
 
 def show_release(release: Release) -> None:
-    published, manifest, outcome = release.published, release.manifest, Outcome.of(flow_run.name, release)
-    if len(manifest.runtimes) > 1:
-        _show_table(runtime_table(manifest.verdicts, manifest.runtimes), key("runtimes"))
-    # The UI drops a link to a local file.
-    place = f"[{as_text(published.repo)}]({published.url})" if published else as_code(str(release.folder))
-    parts = answer_in_markdown(manifest), f"{as_text(outcome.message)} The release is in {place}."
-    artifacts.create_markdown_artifact("\n\n".join(parts), key=key("release"))
-
-
-def show_standing(release: Release) -> None:
-    """A run that builds nothing still shows the verdicts that its release rests on."""
-    show_verdicts(release.manifest.verdicts, release.manifest.evidence)
+    outcome = Outcome.of(flow_run.name, release)
+    _show_verdict(verdict_page(release, outcome.message), in_a_line(release.manifest))
 
 
 def show_night(outcomes: list[Outcome]) -> None:
-    rows = [outcome.row for outcome in outcomes]
-    _show_table(rows, "nightly-summary", summarize(outcomes))
+    """The UI renders each cell as Markdown. It does not wrap them, so failures also stand above the table."""
+    rows: Any = [{column: as_text(cell) for column, cell in it.row.items()} for it in outcomes]
+    lines = [summarize(outcomes), *(f"{it.model}: {it.detail}" for it in outcomes if it.status == "failed")]
+    artifacts.create_table_artifact(rows, key="nightly-summary", description="\n\n".join(map(as_text, lines)))
 
 
-def _show_table(table: tables.Table, name: str, description: str = "") -> None:
-    """The UI renders each cell as Markdown."""
-    rows: Any = [{column: as_text(cell) for column, cell in row.items()} for row in table]
-    artifacts.create_table_artifact(rows, key=name, description=as_text(description) or None)
+def _show_verdict(page: str, headline: str) -> None:
+    artifacts.create_markdown_artifact(page, key=key("verdict"), description=as_text(headline))

@@ -5,21 +5,32 @@ line or from `ship()`, and the models of a night.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 from uuid import UUID
 
 import httpx
-from prefect import get_client
+from prefect import State, get_client
 from prefect.client.schemas.objects import StateType
-from prefect.exceptions import Abort
+from prefect.exceptions import Abort, TerminationSignal
 from prefect.runtime import flow_run
 from prefect.states import Cancelled
 
 SECONDS_BETWEEN_LOOKS = 3
 _watched: ContextVar[tuple[UUID, ...]] = ContextVar("watched_runs", default=())
 _looked_at = 0.0
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class RunCancelled(Abort):
+    def __init__(self) -> None:
+        super().__init__("The run was cancelled.")
+        self.state: State[Any] = Cancelled(message="The work was stopped.")
+        """Prefect's engine reports this one as the run's last."""
 
 
 @contextmanager
@@ -46,6 +57,23 @@ def stop_if_cancelled(*, at_once: bool = False) -> None:
                 continue
             stopping = stopping or state in (StateType.CANCELLING, StateType.CANCELLED)
             if stopping and state != StateType.CANCELLED:
-                client.set_flow_run_state(watched, Cancelled(message="The work was stopped."), force=True)
+                client.set_flow_run_state(watched, RunCancelled().state, force=True)
     if stopping:
-        raise Abort("The run was cancelled.")
+        raise RunCancelled
+
+
+def ending_as_cancelled(step: Callable[P, T]) -> Callable[P, T]:
+    """For a task's function. Prefect leaves an aborted task Running, and calls a terminated one Crashed."""
+
+    @wraps(step)
+    def run(*args: P.args, **kwargs: P.kwargs) -> Any:
+        try:
+            try:
+                return step(*args, **kwargs)
+            except TerminationSignal:
+                stop_if_cancelled(at_once=True)
+                raise
+        except RunCancelled as cancelled:
+            return cancelled.state
+
+    return run

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from functools import wraps
 from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
@@ -19,7 +20,7 @@ from onnxship.core.home import LOG_VARIABLE, home
 from onnxship.core.machine import take_turn
 from onnxship.core.retries import RETRY_DELAYS
 from onnxship.settings import Settings
-from onnxship.tasks.cancellation import cancellable, stop_if_cancelled
+from onnxship.tasks.cancellation import RunCancelled, cancellable, ending_as_cancelled, stop_if_cancelled
 from onnxship.tasks.credentials import hub_credentials
 
 P = ParamSpec("P")
@@ -32,18 +33,30 @@ _idle: ContextVar[list[Child] | None] = ContextVar("idle_child", default=None)
 latest_task_runs: deque[str] = deque(maxlen=50)
 
 
-def step_task(name: str, subject: str = "{settings.label}") -> Callable[[Callable[P, T]], Task[P, T]]:
+def step_task(name: str, subject: str = "{settings.label}") -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Prefect's cache is off: it would report a hit whose files are gone, which our store notices."""
-    return lambda function: Task(
-        function,
-        name=name,
-        task_run_name=f"{name} {subject}",
-        retries=len(RETRY_DELAYS),
-        retry_delay_seconds=RETRY_DELAYS,
-        retry_condition_fn=_can_heal,
-        cache_policy=NO_CACHE,
-        persist_result=False,
-    )
+
+    def as_task(function: Callable[P, T]) -> Callable[P, T]:
+        task = Task(
+            ending_as_cancelled(function),
+            name=name,
+            task_run_name=f"{name} {subject}",
+            retries=len(RETRY_DELAYS),
+            retry_delay_seconds=RETRY_DELAYS,
+            retry_condition_fn=_can_heal,
+            cache_policy=NO_CACHE,
+            persist_result=False,
+        )
+
+        @wraps(function)
+        def run(*args: P.args, **kwargs: P.kwargs) -> T:
+            if isinstance(result := task(*args, **kwargs), State):
+                raise RunCancelled
+            return result
+
+        return run
+
+    return as_task
 
 
 @contextmanager

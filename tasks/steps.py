@@ -8,7 +8,7 @@ from prefect import get_run_logger
 from onnxship.benchmark import step as benchmark_step
 from onnxship.benchmark.record import Benchmark
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.core.errors import GateRefused, OutsideFault
+from onnxship.core.errors import OutsideFault
 from onnxship.export import step as export_step
 from onnxship.export.record import Export
 from onnxship.hub.published import Published
@@ -20,7 +20,6 @@ from onnxship.publish.preflight import load_and_plan
 from onnxship.quantize import step as quantize_step
 from onnxship.quantize.record import Candidates
 from onnxship.settings import Settings
-from onnxship.tasks.artifacts import show_benchmark, show_standing, show_verdicts
 from onnxship.tasks.isolation import isolated, step_task, will_be_retried
 from onnxship.verify import step as verify_step
 from onnxship.verify.record import Verified
@@ -32,8 +31,6 @@ def load_checkpoint(settings: Settings) -> tuple[Checkpoint, ReleasePlan]:
     checkpoint, plan = isolated(load_and_plan, settings=settings)
     state = "needs no new release" if plan.standing else "will be exported"
     _log([f"{checkpoint.source.name} is a model for {checkpoint.task}, and {state}"])
-    if plan.standing:
-        show_standing(plan.standing)
     return checkpoint, plan
 
 
@@ -49,8 +46,7 @@ def export(checkpoint: Checkpoint, settings: Settings) -> Export:
 def plan_again(checkpoint: Checkpoint, exported: Export, settings: Settings) -> ReleasePlan:
     """With PyTorch's answers, see whether the last release passes today's gate, or this model is held."""
     plan = isolated(make_plan, checkpoint, exported, settings=settings)
-    if plan.standing:
-        show_standing(plan.standing)
+    _log([f"The last release is {plan.standing.status}" if plan.standing else "A new release is needed"])
     return plan
 
 
@@ -80,15 +76,8 @@ def verify(
     checkpoint: Checkpoint, exported: Export, optimized: Optimized, candidates: Candidates, settings: Settings
 ) -> Verified:
     """The gate: hold every file to PyTorch's answers."""
-    try:
-        verified = isolated(
-            verify_step.verify, checkpoint, exported, optimized, candidates, settings=settings
-        )
-    except GateRefused as refusal:
-        show_verdicts(refusal.verdicts, exported.evidence)
-        raise
+    verified = isolated(verify_step.verify, checkpoint, exported, optimized, candidates, settings=settings)
     _log(f"{it.file} {f'is left out: {it.reason}' if it.reason else 'passed'}" for it in verified.verdicts)
-    show_verdicts(verified.verdicts, exported.evidence)
     return verified
 
 
@@ -99,14 +88,15 @@ def benchmark(checkpoint: Checkpoint, exported: Export, verified: Verified, sett
         benchmark_step.benchmark, checkpoint, exported, verified, settings=settings, turn="alone"
     )
     _log(f"Use {graph.file}" for graph in timed.graphs.values())
-    show_benchmark(timed, verified)
     return timed
 
 
 @step_task("hub-upload")
 def hub_upload(folder: Path, settings: Settings) -> Published:
     """Compare with the live release, then publish as one commit. A second try never makes a second one."""
-    return isolated(publish_step.hub_upload, folder, settings=settings, turn=None)
+    published = isolated(publish_step.hub_upload, folder, settings=settings, turn=None)
+    _log([f"The release is at {published.url}"])
+    return published
 
 
 def _log(findings: Iterable[str]) -> None:

@@ -19,13 +19,29 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """Each of xdist's workers keeps to its own cores, so that their models' threads do not compete."""
+    if (worker := getattr(config, "workerinput", None)) and hasattr(os, "sched_setaffinity"):
+        cores, number = sorted(os.sched_getaffinity(0)), int(worker["workerid"].removeprefix("gw"))
+        os.sched_setaffinity(0, cores[number :: worker["workercount"]] or cores)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes all tests that need the Prefect server. Any other file stays together."""
+    for item in items:
+        group = "prefect" if "prefect_server" in item.fixturenames else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session", autouse=True)
-def store(tmp_path_factory):
-    """One store for the whole run, so that tests share their exports."""
+def store(tmp_path_factory, worker_id):
+    """One store for the whole run and all of its workers, so that tests share their exports."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("PREFECT_API", "ONNXSHIP_"))]:
             patch.delenv(name)
-        home = tmp_path_factory.mktemp("home")
+        own = tmp_path_factory.getbasetemp()
+        (home := (own if worker_id == "master" else own.parent) / "home").mkdir(exist_ok=True)
         patch.setenv("ONNXSHIP_HOME", str(home))
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
         yield home

@@ -32,9 +32,10 @@ def test_a_form_is_flat_described_and_harmless(entrypoint):
     fields = load_flow_from_entrypoint(entrypoint).parameters.properties
     assert set(fields) <= HARMLESS
     assert all(
-        field["description"] and field["type"] in ("string", "boolean", "integer")
+        field["description"] and field["type"] in ("string", "boolean", "integer", "number")
         for field in fields.values()
     )
+    assert all("Example: " in it["description"] for it in fields.values() if it["type"] != "boolean")
     assert not {"factory", "preprocess", "include", "copy_to", "trust_remote_code", "trust_pickle"} & HARMLESS
 
 
@@ -59,6 +60,10 @@ def test_a_hand_off_fills_the_form_with_the_same_options(submit, tmp_path):
         "public": True,
         "allow": ["labels", "metric"],
         "task": None,
+        "target": "web",
+        "max_samples": 50,
+        "max_length": 64,
+        "search_seconds": 1.5,
     }
     arrived = submit(**fill_form("./model", options | {"out": "team/x"}))
     direct = Settings.parse({"source": "./model", **options, "out": tmp_path / "root/team/x"})

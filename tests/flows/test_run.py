@@ -47,13 +47,11 @@ def test_a_hub_model_is_released_and_published_despite_a_fault(server, hub, tiny
     (run,) = server.flow_runs("Tiny_Model")
     tries = {name: task["run_count"] for name, task in server.task_runs(run, 7).items()}
     assert tries == dict.fromkeys(STEPS, 1) | {"hub-upload": 2}
-    artifacts = {
-        key.removeprefix("tiny-model-"): found["data"] for key, found in server.artifacts(run).items()
-    }
-    assert artifacts["progress"] == 100 and release.published.url in artifacts["release"]
-    assert artifacts["release"].startswith(f"### Use `{graph.recommended}`")
+    ((key, verdict),) = server.artifacts(run).items()
+    assert key == "tiny-model-verdict" and verdict["description"].startswith(f"Use {graph.recommended}: ")
+    assert verdict["data"].startswith(f"## Use `{graph.recommended}`")
+    assert all(it in verdict["data"] for it in (release.published.url, "agreement of logits", "peak memory"))
     wait_for(lambda: "onnx/model.onnx passed." in server.everything())
-    assert "agreement of logits" in artifacts["verdict"] and "Peak memory" in artifacts["benchmark"]
 
     options = {"out": tmp_path / "out", "push": "acme/tiny-onnx", "copy_to": tmp_path / "app"}
     assert onnxship.ship("acme/Tiny_Model", **options).status == "unchanged" and len(repo.commits) == 1
@@ -74,9 +72,9 @@ def test_a_refused_model_is_not_retried_released_or_uploaded(server, hub, tiny, 
     assert (
         run["state_type"] == "FAILED" and set(tasks) == set(STEPS[:5]) and tasks["verify"]["run_count"] == 1
     )
-    artifacts = server.artifacts(run)
-    assert "missed" in artifacts["classifier-verdict"]["data"]
-    assert "No release" in artifacts["classifier-release"]["data"]
+    verdict = server.artifacts(run)["classifier-verdict"]["data"]
+    assert verdict.startswith("## No release")
+    assert all(it in verdict for it in ("so it misses by", "--budget int8.relative_error=", "**Missed:**"))
 
 
 def test_a_token_that_cannot_write_stops_the_run_before_it_starts(
@@ -112,9 +110,8 @@ def test_a_red_night_ends_with_its_summary_and_keeps_markup_as_text(server, tmp_
     log = subprocess.run(command, capture_output=True, text=True, check=False).stderr
 
     assert log.rstrip().endswith("NightFailed: 1 failed. Failed: marked.") and "TypeError" not in log
-    artifacts = server.artifacts(server.flow_runs("marked")[0])
-    (row,) = json.loads(artifacts["marked-verdict"]["data"])
-    assert all(r"\<b\>\*absent\*" in text for text in (row["Reason"], artifacts["marked-release"]["data"]))
+    verdict = server.artifacts(server.flow_runs("marked")[0])["marked-verdict"]
+    assert r"\<b\>\*absent\*" in verdict["data"] and "load-checkpoint failed" in verdict["description"]
 
 
 def test_the_embedded_server_keeps_every_record_and_leaves_no_process(tiny, tmp_path):

@@ -13,7 +13,7 @@ from onnxship.publish.recheck import recheck
 from support import checkpoints
 from support.factories import factory_steps
 from support.nights import command, night, onnxship, retrain, write_catalog
-from support.prefect_server import processes_of, wait_for
+from support.prefect_server import assert_reads_as_cancelled, processes_of, wait_for
 from support.steps import contents
 
 pytestmark = pytest.mark.slow
@@ -102,3 +102,4 @@ def test_cancelling_a_model_lets_the_night_go_on_and_cancelling_the_night_does_n
     assert process.returncode == 3 and "was cancelled" in shown and not processes_of(process.pid)
     assert [server.state(run)["type"] for run in ({"id": parent}, model)] == ["CANCELLED"] * 2
     assert server.flow_runs("later") == []
+    assert_reads_as_cancelled(server, first)

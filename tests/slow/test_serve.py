@@ -15,7 +15,14 @@ from playwright.sync_api import expect, sync_playwright
 import onnxship
 from support import checkpoints, nights
 from support.hub import HubStandIn
-from support.prefect_server import Server, free_port, kill_tree, processes_of, wait_for
+from support.prefect_server import (
+    Server,
+    assert_reads_as_cancelled,
+    free_port,
+    kill_tree,
+    processes_of,
+    wait_for,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -92,8 +99,11 @@ def test_the_form_starts_a_run_and_its_verdict_is_found(served, project, stand_i
         page.get_by_role("tab", name="Artifacts").click()
         page.get_by_text("sentiment-verdict").first.click()
         page.get_by_text("agreement of logits").first.wait_for()
-        page.set_viewport_size({"width": 1920, "height": 720})
         picture("verdict.png")
+        for width in (1280, 390):
+            page.set_viewport_size({"width": width, "height": 900})
+            speed = page.get_by_role("listitem").filter(has_text="the speed of PyTorch").bounding_box()
+            assert speed["x"] + speed["width"] <= width
     assert (project / "ONNXSHIP_OUTPUT_ROOT/sentiment/onnx/model_quantized.onnx").exists()
 
 
@@ -144,4 +154,6 @@ def test_cancel_stops_the_work(served, project):
     pid = wait_for(lambda: (project / "sleeping").exists() and (project / "sleeping").read_text(), 300)
     served.cancel(run)
     assert served.ended(run)["type"] == "CANCELLED" and wait_for(lambda: not Path("/proc", pid).exists())
-    assert served.ended(served.subflows(run)[0])["type"] == "CANCELLED"
+    (model,) = served.subflows(run)
+    assert served.ended(model)["type"] == "CANCELLED"
+    assert_reads_as_cancelled(served, model)

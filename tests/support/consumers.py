@@ -45,12 +45,19 @@ class TransformersJs:
             "given": given,
             "options": options,
         }
+        pictures = {given.name: given} if isinstance(given, Path) else {}
+        return self._in_a_page(release, pictures, request | {"given": given.name if pictures else given})
+
+    def run_card(self, release, code, photo):
+        """What the card's example logs. Only the addresses of the library and the release are changed."""
+        code = code.replace("path/to/this/folder", "release")
+        return self._in_a_page(release, {"photo.jpg": photo}, {"code": code})
+
+    def _in_a_page(self, release, site, request):
         modules = self.folder / "node_modules"
-        site = {f"models/release/{path.relative_to(release)}": path for path in release.rglob("*.*")}
+        site |= {f"models/release/{path.relative_to(release)}": path for path in release.rglob("*.*")}
         site |= {path.name: path for path in modules.glob("onnxruntime-web/dist/ort-wasm*")}
         site["transformers.js"] = modules / "@huggingface/transformers/dist/transformers.min.js"
-        if isinstance(given, Path):
-            site[given.name], request["given"] = given, given.name
         with open_page(find_chromium(), site) as page:
             return page.evaluate((SCRIPTS / "page.js").read_text(), request | {"version": self.version})
 

@@ -161,3 +161,24 @@ def processes_of(session):
             if process.status() != psutil.STATUS_ZOMBIE and os.getsid(process.pid) == session:
                 found.append(process)
     return found
+
+
+def assert_reads_as_cancelled(server, flow_run):
+    """For a model's run that was cancelled in its export."""
+    own = {"id": {"any_": [flow_run["id"]]}}
+
+    def states():
+        return {
+            it["name"].split()[0]: it["state_type"] for it in server.post("task_runs/filter", flow_runs=own)
+        }
+
+    wait_for(lambda: states().get("export") in FINAL)
+    assert states() == {"load-checkpoint": "COMPLETED", "export": "CANCELLED"}
+    (verdict,) = server.artifacts(flow_run).values()
+    assert "was cancelled in the step export" in verdict["data"]
+
+    def logs():
+        return str([it["message"] for it in server.post("logs/filter", logs={"flow_run_id": own["id"]})])
+
+    wait_for(lambda: "Cancelled" in logs())
+    assert not any(word in logs() for word in ("Crash", "aborted", "Traceback")), logs()

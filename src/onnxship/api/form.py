@@ -19,6 +19,10 @@ FIELDS = (
     "public",
     "allow",
     "force",
+    "target",
+    "max_samples",
+    "max_length",
+    "search_seconds",
 )
 
 

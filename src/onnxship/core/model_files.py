@@ -113,3 +113,8 @@ def update_json(path: Path, changes: Mapping[str, object]) -> None:
     """Set these keys in the file, which is made if it is missing."""
     text = json.dumps({**read_json(path), **changes}, indent=2, ensure_ascii=False)
     path.write_text(text + "\n", encoding="utf-8")
+
+
+def module_kinds(modules: list[dict[str, Any]]) -> list[str]:
+    """The classes that a sentence-transformers model lists in its modules.json, without their packages."""
+    return [module.get("type", "").rpartition(".")[2] for module in modules]

@@ -27,6 +27,11 @@ def present_of(past: str) -> str:
 
 
 @cache
+def is_cache(name: str) -> bool:
+    """Whether this input of a decoder holds keys, values or a recurrent layer's state."""
+    return name.startswith("past_")
+
+
 def is_encoder_cache(name: str | None) -> bool:
     """Whether a tensor holds keys or values of the encoder's states."""
     return bool(re.fullmatch(rf"({PAST}|{PRESENT})\.\d+\.encoder\.(key|value)", name or ""))

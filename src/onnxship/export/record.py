@@ -26,6 +26,8 @@ class Usage(BaseModel):
     processor: str
     make_inputs: str
     show_answer: str
+    js_arguments: str
+    js_model: str
     generates: bool = False
     prompt: list[int] = []
     """What the decoder behind an encoder starts from."""

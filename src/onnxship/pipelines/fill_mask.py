@@ -21,6 +21,7 @@ class FillMask(TextTask):
     auto_model = "AutoModelForMaskedLM"
     head = ("predictions", "lm_head", "vocab_", "decoder")
     usage_input = 'inputs = processor(f"The train was very {processor.mask_token}.", return_tensors="np")'
+    js_arguments = "`The train was very ${run.tokenizer.mask_token}.`"
     usage_output = """\
 masked = inputs["input_ids"][0] == processor.mask_token_id
 print(processor.decode(outputs["logits"][0, masked].argmax(-1)))"""

@@ -22,6 +22,7 @@ class QuestionAnswering(TextTask):
     measure = Spans()
     columns = Columns(inputs=("question", "context"), truths=("answers",))
     takes_pairs = True
+    js_arguments = '"Where does it start?", "The train runs from Lisbon to Madrid."'
     usage_input = """\
 inputs = processor("Where does it start?", "The train runs from Lisbon to Madrid.", return_tensors="np")"""
     usage_output = """\

@@ -13,9 +13,10 @@ from onnxship.pipelines.base.classification import Classification
 from onnxship.pipelines.base.hub_task import Encoded, Sample
 from onnxship.pipelines.base.text import Text, TextTask
 
-PAIR_EXAMPLE = """\
+QUERY, PASSAGE = "When does the train leave?", "The train to Lisbon leaves at noon."
+PAIR_EXAMPLE = f"""\
 # A reranker scores a query with a text. For a model that scores one text, leave the query out.
-query, text = "When does the train leave?", "The train to Lisbon leaves at noon."
+query, text = "{QUERY}", "{PASSAGE}"
 inputs = processor(query, text, truncation=True, return_tensors="np")"""
 
 
@@ -34,7 +35,8 @@ class TextClassification(Classification[Text], TextTask):
         """
         super().inspect(model)
         if len(self.labels) == 1:
-            self.usage_input = PAIR_EXAMPLE
+            self.usage_input, self.js_model = PAIR_EXAMPLE, self.auto_model
+            self.js_arguments = f'"{QUERY}", {{ text_pair: "{PASSAGE}", truncation: true }}'
         config = model.config.get_text_config()
         if getattr(config, "pad_token_id", 0) is None and not self.files.preprocess:
             padding = self.processor.pad_token_id

@@ -1,12 +1,13 @@
 """Vectors for texts: token by token and, for a sentence-transformers model, pooled (dense or sparse)."""
 
+import json
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from onnxship.core.errors import BadInput
-from onnxship.core.model_files import ONNX_INTERFACE, read_json
+from onnxship.core.model_files import ONNX_INTERFACE, module_kinds, read_json
 from onnxship.core.tensors import Array
 from onnxship.data.columns import Columns
 from onnxship.data.row import Row
@@ -21,13 +22,9 @@ POOLING_MASK = "pooling_mask"
 """The attention mask without the prompt, for a model that leaves its prompt out of the pooling."""
 
 
-def _module_kinds(folder: Path) -> list[str]:
-    return [module.get("type", "").rpartition(".")[2] for module in read_json(folder / "modules.json", list)]
-
-
 def output_of_modules(folder: Path) -> str | None:
     """The answer of the sentence-transformers modules that follow the encoder, if there are any."""
-    following = _module_kinds(folder)[1:]
+    following = module_kinds(read_json(folder / "modules.json", list))[1:]
     if any(kind.endswith("Pooling") for kind in following):
         return SENTENCE
     return TOKENS if {"Dense", "LayerNorm", "Normalize"} & set(following) else None
@@ -38,12 +35,14 @@ class TextEmbeddings(TextTask):
     aliases = ("sentence-similarity",)
     architectures = ("Model",)
     auto_model = "AutoModel"
+    js_model = "AutoModel"
     head = ()
     columns = Columns(inputs=("text", "text_pair"), truths=("score",))
 
     def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
         super().__init__(files, settings)
-        self.sparse = "SpladePooling" in _module_kinds(self.folder)
+        listed = read_json(self.folder / "modules.json", list)
+        self.sparse = "SpladePooling" in module_kinds(listed)
         if self.sparse:
             self.auto_model = "AutoModelForMaskedLM"
         config = read_json(self.folder / "config_sentence_transformers.json")
@@ -51,7 +50,9 @@ class TextEmbeddings(TextTask):
         """What sentence-transformers puts before every text, unless it is asked for another prompt."""
         if self.prompt:
             self.usage_input = self.usage_input.replace("processor(", f"processor({self.prompt!r} + ")
-        modules = [self.folder / it.get("path", "") for it in read_json(self.folder / "modules.json", list)]
+            self.js_arguments = f"{json.dumps(self.prompt)} + {self.js_arguments}"
+        self.js_arguments += ", { truncation: true }"
+        modules = [self.folder / it.get("path", "") for it in listed]
         without = any(read_json(it / "config.json").get("include_prompt") is False for it in modules)
         self._pools_without_prompt = without and any((config.get("prompts") or {}).values())
         if self._pools_without_prompt and files.preprocess:

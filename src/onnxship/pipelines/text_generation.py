@@ -37,6 +37,7 @@ class TextGeneration(Generative[Text], TextTask):
     auto_model = "AutoModelForCausalLM"
     has_encoder = False
     columns = Columns(inputs=("text", "messages"))
+    js_arguments = '"The train from Lisbon was", { max_new_tokens: 20 }'
     usage_input = 'source, tokens = {}, processor("The train from Lisbon was").input_ids'
 
     @classmethod

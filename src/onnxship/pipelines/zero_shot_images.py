@@ -25,6 +25,7 @@ class ZeroShotImages(ImageTask):
     architectures = ()
     auto_model = "AutoModel"
     auto_processor = "AutoProcessor"
+    js_arguments = '"photo.jpg", ["a person", "a car"]'
     takes_fixed_shapes = takes_preprocess = False
     head = ("logit_scale",)
     outputs = ("logits_per_image", "logits_per_text", "text_embeds", "image_embeds")

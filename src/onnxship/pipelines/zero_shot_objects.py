@@ -19,6 +19,7 @@ class ZeroShotObjects(ImageTask):
     name = "zero-shot-object-detection"
     architectures = ("ForObjectDetection",)
     auto_model, auto_processor = "AutoModelForZeroShotObjectDetection", "AutoProcessor"
+    js_arguments = '"photo.jpg", ["a person", "a car"]'
     takes_fixed_shapes = takes_preprocess = False
     head = ("class_head",)
     outputs = ("logits", "pred_boxes")

@@ -1,5 +1,6 @@
 """Which of several labels fits a text, as a model of entailment tells. It was trained on none of them."""
 
+import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -29,6 +30,7 @@ class ZeroShotText(TextClassification):
 
     name, aliases, architectures = "zero-shot-classification", (), ()
     columns = Columns(inputs=("text", "text_pair", "candidate_labels"), truths=("label",))
+    js_arguments = f"{TextClassification.js_arguments}, {json.dumps(TOPICS)}"
     usage_input = f"""\
 text, labels = "The train from Lisbon was wonderful.", {list(TOPICS)}
 hypotheses = ["{HYPOTHESIS}".format(label) for label in labels]

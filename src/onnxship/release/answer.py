@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from onnxship.core.manifest import Figure, GraphRecord, Manifest, Verdict
-from onnxship.core.markdown import as_code, as_text
 from onnxship.core.variants import VARIANTS
 from onnxship.gate import misses, wording
-from onnxship.release.tables import describe_timing, megabytes
+from onnxship.release.tables import describe_timing, megabytes, milliseconds
 
 IN_BRIEF = ("Size", "Speed over fp32", "Accuracy")
 
@@ -36,6 +35,12 @@ def facts(graph: GraphRecord, manifest: Manifest) -> dict[str, str]:
     }
 
 
+def in_a_line(manifest: Manifest) -> str:
+    size, speed, accuracy = _in_brief(manifest).values()
+    gains = [size, *[f"{speed} the speed of fp32"] * bool(speed.strip(", ")), accuracy]
+    return f"Use {' and '.join(manifest.recommended_files)}: {', '.join(gains)}."
+
+
 def left_out(manifest: Manifest) -> list[LeftOut]:
     return [
         LeftOut(
@@ -51,22 +56,6 @@ def left_out(manifest: Manifest) -> list[LeftOut]:
         for verdict in graph.variants
         if verdict.reason
     ]
-
-
-def answer_in_markdown(manifest: Manifest) -> str:
-    parts = []
-    for graph in manifest.graphs:
-        lines = (f"- **{heading}:** {as_text(text)}" for heading, text in facts(graph, manifest).items())
-        parts += [f"### Use {as_code(graph.recommended)}", "\n".join(lines)]
-    for miss in left_out(manifest):
-        parts += [f"### {as_code(miss.file)} was left out", as_text(" ".join(miss.why))]
-        if miss.flags:
-            tries = (f"- {as_code(flag)} {effect}." for flag, effect in miss.flags.items())
-            parts += [
-                "Run again with one of these. Those that the form lacks go into the catalog.",
-                "\n".join(tries),
-            ]
-    return "\n\n".join(parts)
 
 
 def against_the_last(manifest: Manifest, last: Manifest | None) -> dict[str, str]:
@@ -122,15 +111,13 @@ def _speed(verdict: Verdict, graph: GraphRecord, manifest: Manifest) -> str:
     others = {"the fp32 file": plain.timing} if verdict is not plain else {}
     others[manifest.evidence.reference] = graph.pytorch
     ratios = (
-        f"{it.p50_ms / own:.2f}x the speed of {name} ({_ms(it.p50_ms)})" for name, it in others.items() if it
+        f"{it.p50_ms / own:.2f}x the speed of {name} ({milliseconds(it.p50_ms)})"
+        for name, it in others.items()
+        if it
     )
     method = describe_timing(graph.timed_shapes, manifest.machine, manifest.runtimes)
     fed = f" Where {graph.after} runs in these timings, it is its recommended file." if graph.after else ""
-    return f"{_ms(own)}, which is {' and '.join(ratios)}. {method}{fed}"
-
-
-def _ms(time: float) -> str:
-    return f"{time:.3g} ms" if time < 100 else f"{time:,.0f} ms"
+    return f"{milliseconds(own)}, which is {' and '.join(ratios)}. {method}{fed}"
 
 
 def _size(verdict: Verdict, plain: Verdict) -> str:

@@ -1,6 +1,6 @@
-"""The pages of a release: its model card, and `report.html`, which has no script and nothing to fetch."""
+"""The pages of a release: its model card, its verdict for Prefect's UI, and `report.html`."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
@@ -8,14 +8,15 @@ from markupsafe import Markup
 
 from onnxship.core.hashing import hash_value
 from onnxship.core.home import home
-from onnxship.core.manifest import Manifest
+from onnxship.core.manifest import Manifest, Verdict
 from onnxship.core.markdown import as_code, as_text
 from onnxship.export.record import Usage
+from onnxship.gate import misses, wording
 from onnxship.gate.judge import MOST_CHANGES, Change
-from onnxship.gate.wording import describe_evidence
 from onnxship.hub.readme import compose_readme
 from onnxship.pipelines.registry import PIPELINE_NAMES
 from onnxship.release import answer, chart, tables
+from onnxship.release.result import Release
 from onnxship.release.runtime_table import describe_versions, runtime_table
 from onnxship.runtimes.transformers_js import default_dtypes
 from onnxship.settings import Settings
@@ -24,8 +25,8 @@ OWN_INPUTS = {"bbox", "pooling_mask"}
 """Neither transformers.js nor sentence-transformers makes these."""
 
 
-def _template(name: str, manifest: Manifest) -> Template:
-    """A view of the manifest. Every value is escaped, unless the template marks it as `safe`."""
+def _template(name: str) -> Template:
+    """Every value is escaped, unless the template marks it as `safe`."""
     templates = Environment(
         loader=PackageLoader("onnxship.release"),
         undefined=StrictUndefined,
@@ -34,15 +35,18 @@ def _template(name: str, manifest: Manifest) -> Template:
         autoescape=".html" in name,
         finalize=_escaped if ".md" in name else None,
     )
-    templates.filters |= {"markdown": _markdown, "code": lambda text: Markup(as_code(text))}
-    shared: dict[str, object] = {
+    templates.filters |= {"markdown": _markdown, "code": lambda text: Markup(as_code(str(text)))}
+    modules = {"answer": answer, "chart": chart, "misses": misses, "tables": tables, "wording": wording}
+    return templates.get_template(name, globals=dict(modules))
+
+
+def _views(manifest: Manifest) -> dict[str, object]:
+    return {
         "manifest": manifest,
-        "evidence": describe_evidence(manifest.evidence),
-        "tables": tables,
+        "evidence": wording.describe_evidence(manifest.evidence),
+        "runtimes": runtime_table(manifest.verdicts, manifest.runtimes) if manifest.runtimes else [],
+        "versions": describe_versions(manifest.runtimes),
     }
-    shared["runtimes"] = runtime_table(manifest.verdicts, manifest.runtimes) if manifest.runtimes else []
-    shared["versions"] = describe_versions(manifest.runtimes)
-    return templates.get_template(name, globals=shared)
 
 
 def model_card(manifest: Manifest, usage: Usage | None, files: Collection[str], settings: Settings) -> str:
@@ -53,7 +57,8 @@ def model_card(manifest: Manifest, usage: Usage | None, files: Collection[str], 
         "sentence-transformers" if "modules.json" in files else "onnx"
     )
     pipeline = manifest.task if manifest.task in PIPELINE_NAMES else None
-    card = _template("card.md.jinja", manifest).render(
+    card = _template("card.md.jinja").render(
+        _views(manifest),
         usage=usage,
         pipeline=pipeline,
         trust=trust,
@@ -94,10 +99,21 @@ def _markdown(table: tables.Table) -> Markup:
 
 
 def html_report(manifest: Manifest, changes: Mapping[str, list[Change]] | None = None) -> str:
-    """With `changes`, it quotes the user's rows."""
-    return _template("report.html.jinja", manifest).render(
-        answer=answer, chart=chart, most_changes=MOST_CHANGES, changes=changes
+    """It has no script and nothing to fetch. With `changes`, it quotes the user's rows."""
+    return _template("report.html.jinja").render(_views(manifest), most_changes=MOST_CHANGES, changes=changes)
+
+
+def verdict_page(release: Release, outcome: str) -> str:
+    published, manifest = release.published, release.manifest
+    # The UI drops a link to a local file.
+    place = f"[{as_text(published.repo)}]({published.url})" if published else as_code(str(release.folder))
+    return _template("verdict.md.jinja").render(
+        manifest=manifest, verdicts=manifest.verdicts, outcome=outcome, place=place, report=release.report
     )
+
+
+def no_release_page(why: str, verdicts: Sequence[Verdict] = ()) -> str:
+    return _template("verdict.md.jinja").render(manifest=None, verdicts=verdicts, outcome=why)
 
 
 def local_report(folder: Path) -> Path:

@@ -71,7 +71,7 @@ def timing_table(verdicts: list[Verdict], pytorch: Timing, reference: str = "PyT
         {
             "Model": name,
             **_speed(timing, baseline),
-            "p95": f"{timing.p95_ms:.4g} ms",
+            "p95": milliseconds(timing.p95_ms),
             f"vs {reference}": f"{pytorch.p50_ms / timing.p50_ms:.2f}x",
             "Samples/s": f"{timing.samples_per_second:.1f}",
             **_generation(timing),
@@ -167,6 +167,10 @@ def describe_timing(shapes: dict[str, list[int]], machine: Machine, runtimes: Se
     )
 
 
+def milliseconds(time: float) -> str:
+    return f"{time:.3g} ms" if time < 100 else f"{time:,.0f} ms"
+
+
 def megabytes(size: int | None) -> str:
     if size is None:
         return ""
@@ -189,7 +193,7 @@ def _generation(timing: Timing) -> dict[str, str]:
     if timing.first_token_ms is None:
         return {}
     cells = {
-        "First token": f"{timing.first_token_ms:.4g} ms",
+        "First token": milliseconds(timing.first_token_ms),
         "Tokens/s": f"{timing.tokens_per_second or 0:.1f}",
     }
     return cells | ({"Real-time factor": f"{timing.real_time_factor:.3g}"} if timing.real_time_factor else {})
@@ -224,7 +228,7 @@ def _speed(timing: Timing | None, baseline: Timing | None) -> dict[str, str]:
     if timing is None:
         return {"p50": "", "vs fp32": ""}
     ratio = f"{baseline.p50_ms / timing.p50_ms:.2f}x" if baseline else ""
-    return {"p50": f"{timing.p50_ms:.4g} ms", "vs fp32": ratio}
+    return {"p50": milliseconds(timing.p50_ms), "vs fp32": ratio}
 
 
 def _late_release(recipe: Recipe) -> int | None:

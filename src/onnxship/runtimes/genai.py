@@ -52,10 +52,11 @@ def genai_config(release: Path, file: str) -> dict[str, Any]:
     import onnx_ir as ir
 
     from onnxship.core.graph_files import describe_tensor
+    from onnxship.core.tensors import is_cache
 
     graph = ir.load(release / file).graph
     inputs, outputs = (list(map(describe_tensor, values)) for values in (graph.inputs, graph.outputs))
-    past = [tensor for tensor in inputs if tensor.name.startswith("past_")]
+    past = [tensor for tensor in inputs if is_cache(tensor.name)]
     alike = len({tuple(tensor.shape) for tensor in past}) == 1
     if not alike or not all(
         tensor.name.endswith((".key", ".value")) and tensor.name.count(".") == 2 for tensor in past

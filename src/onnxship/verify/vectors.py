@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from onnxship.core.errors import first_line
 from onnxship.core.machine import thread_count
 from onnxship.core.manifest import VECTORS, Verdict
-from onnxship.core.tensors import Array, Model, Tensors, present_of
+from onnxship.core.tensors import Array, Model, Tensors, is_cache, present_of
 from onnxship.core.variants import VARIANTS
 from onnxship.gate.cases import Case, Cases, read_case
 from onnxship.gate.distance import masked_positions
@@ -141,7 +141,7 @@ def replay(model: Model, vector: Vector) -> Iterator[tuple[str, Values, Array]]:
         outputs = model(inputs)
         yield from ((name, expected, outputs[name]) for name, expected in step.expected.items())
         # What is cached of an encoder comes with the first step, and is empty after it.
-        cached = {name: outputs.get(present_of(name)) for name in inputs if name.startswith("past_")}
+        cached = {name: outputs.get(present_of(name)) for name in inputs if is_cache(name)}
         inputs |= {name: array for name, array in cached.items() if array is not None and array.size}
 
 

@@ -14,7 +14,7 @@ from onnxship.checkpoint.forms.assembly import Files, Plain, as_origin, build, f
 from onnxship.checkpoint.origin import Origin
 from onnxship.checkpoint.weights import check_whole
 from onnxship.core.errors import BadInput
-from onnxship.core.model_files import LICENSE_FILES, matching, read_json, update_json
+from onnxship.core.model_files import LICENSE_FILES, matching, module_kinds, read_json, update_json
 from onnxship.settings import Settings
 
 SETTINGS = "config_sentence_transformers.json"
@@ -29,7 +29,7 @@ def rewrite_static_table(found: Origin, settings: Settings) -> Origin | None:
         if "modules.json" in found.files
         else []
     )
-    kinds = [module.get("type", "").rpartition(".")[2] for module in modules]
+    kinds = module_kinds(modules)
     if kinds[:1] != ["StaticEmbedding"] and found.read_json("config.json").get("model_type") != "model2vec":
         return None
     if others := set(kinds) - {"StaticEmbedding", "Normalize"}:

@@ -12,6 +12,7 @@ from onnxship.core.tensors import (
     PAST,
     Array,
     Tensors,
+    is_cache,
     is_encoder_cache,
     present_of,
 )
@@ -147,7 +148,7 @@ def _vector_steps(
     def recorded(inputs: Tensors) -> Tensors:
         outputs, inputs = loaded.decode(inputs), loaded.decoder_inputs(inputs)
         step = replace(batch, inputs=inputs, answer={"logits": outputs["logits"]})
-        new = {name: array for name, array in inputs.items() if not name.startswith(("past_", "encoder_"))}
+        new = {name: array for name, array in inputs.items() if not (is_cache(name) or name in context)}
         steps.append(replace(step, group="vector-step", inputs=new) if steps else step)
         return outputs
 

@@ -59,6 +59,8 @@ def exportable(
             processor=task.auto_processor,
             make_inputs=task.usage_input,
             show_answer=task.usage_output,
+            js_arguments=task.js_arguments,
+            js_model=task.js_model,
             generates=isinstance(task, Generative),
             hears_language=bool(decoding and decoding.speech and decoding.speech.languages),
             image_token=decoding.image_token if decoding else None,

@@ -103,6 +103,10 @@ class HubTask(ABC, Generic[Input]):
     """What `read` looks for in a row. The data may have other names for them."""
     usage_input: str
     """The lines of the model card's example that make `inputs` with `processor`."""
+    js_arguments = ""
+    """What the card's example for transformers.js passes to the pipeline, which it calls `run`."""
+    js_model = ""
+    """Where the pipeline would answer otherwise, a model class. The tokenizer then takes the arguments."""
 
     def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
         if settings.target.fixed_shapes and not self.takes_fixed_shapes:

@@ -35,6 +35,7 @@ def is_timm(config: Mapping[str, Any]) -> bool:
 
 class ImageTask(HubTask[Picture]):
     modality = "image"
+    js_arguments = '"photo.jpg"'
     auto_processor = "AutoImageProcessor"
     columns = Columns(inputs=("image",))
     input_axes: tuple[str, ...] = ("height", "width")

@@ -46,6 +46,7 @@ class TextTask(HubTask[Text]):
     usage_input = (
         'inputs = processor("The train from Lisbon was wonderful.", truncation=True, return_tensors="np")'
     )
+    js_arguments = '"The train from Lisbon was wonderful."'
     takes_pairs = False
     gives: tuple[str, ...] = ()
     """Those of `BESIDE_THE_TEXT` that it makes."""

@@ -45,10 +45,6 @@ class Forecast:
     def may_pass(self) -> bool:
         return self.least <= 1
 
-    @property
-    def is_safe(self) -> bool:
-        return self.most <= 1
-
 
 def forecast(
     model: Model, cases: Iterable[Case], measure: Measure, budget: Budget, held_out: int
