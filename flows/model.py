@@ -30,12 +30,13 @@ FLOW_NAME = "ship-model"
 def release_model(settings: Settings) -> Release:
     """Take one checkpoint to a verified ONNX release."""
     mark_alive()
-    with tracked(), running_steps(), in_use():
-        checkpoint, plan = load_checkpoint(settings)
-        release = plan.standing or _build(checkpoint, plan, settings)
+    with running_steps(), in_use():
+        with tracked():
+            checkpoint, plan = load_checkpoint(settings)
+            release = plan.standing or _build(checkpoint, plan, settings)
+        show_release(release)
         if settings.copy_to:
             copy_to_app(release.folder, settings)
-        show_release(release)
         return release
 
 

@@ -39,9 +39,9 @@ def ship_model(
     public: bool = False,
     allow: str = "",
     force: bool = False,
-    max_samples: int = 0,
-    max_length: int = 0,
-    search_seconds: float = 0,
+    max_samples: str = "",
+    max_length: str = "",
+    search_seconds: str = "",
     opset: int = Settings.model_fields["opset"].default,
 ) -> Release:
     """Take one checkpoint to a verified ONNX release.
@@ -69,18 +69,27 @@ def ship_model(
             variants, metric and held. Example: labels,outputs
         force: Redo every step, even those whose inputs have not changed.
         max_samples: How many rows of the data to use at most. More give a surer verdict, and take longer.
-            0 keeps the usual number. Example: 3000
-        max_length: The most tokens that a text may have. 0 keeps the model's own limit. Example: 256
-        search_seconds: How long to look for the fastest way to quantize each file. 0 keeps the usual five
-            minutes. Example: 900
+            Example: 3000
+        max_length: The most tokens that a text may have. If it is empty, the model's own limit holds.
+            Example: 256
+        search_seconds: How long to look for the fastest way to quantize each file. If it is empty,
+            five minutes. Example: 900
         opset: The version of ONNX's operators. Lower it only for an old runtime that refuses the files.
             Example: 14
     """
     # The form's boxes take several lines, and a pasted path often ends in one.
     source, out = source.strip(), out.strip()
-    optional = {"data": data, "task": task, "revision": revision, "variants": variants, "push": push}
-    optional |= {"target": target}
-    numbers = {"max_samples": max_samples, "max_length": max_length, "search_seconds": search_seconds}
+    optional = {
+        "data": data,
+        "push": push,
+        "target": target,
+        "variants": variants,
+        "task": task,
+        "revision": revision,
+        "max_samples": max_samples,
+        "max_length": max_length,
+        "search_seconds": search_seconds,
+    }
     settings = Settings.parse(
         {
             "source": source,
@@ -90,7 +99,6 @@ def ship_model(
             "allow": allow,
             "force": force,
             **{name: value.strip() for name, value in optional.items() if value.strip()},
-            **{name: value for name, value in numbers.items() if value},
         }
     )
     place = nullcontext(Path(out)) if out else default_folder(output_root(), settings.source)

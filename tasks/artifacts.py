@@ -1,6 +1,7 @@
 """What a run shows in the Prefect UI. Keys start with the model's name, so each has a history.
 
-The UI lists a run's artifacts by their random ids. So that the verdict comes first, it is the only one left.
+The UI lists a run's artifacts by their random ids. So that the verdict comes first, the progress bar is
+deleted when the run ends.
 """
 
 import re
@@ -11,7 +12,7 @@ from typing import Any
 
 import httpx
 from prefect import artifacts, get_client
-from prefect.exceptions import Abort, ObjectNotFound
+from prefect.exceptions import Abort, ObjectNotFound, TerminationSignal
 from prefect.runtime import flow_run
 
 from onnxship.catalog.outcome import Outcome, summarize
@@ -63,12 +64,13 @@ def tracked() -> Iterator[None]:
     try:
         with progress.observed(show):
             yield
-    except Abort:
-        why = f"The run was cancelled in the step {step}. Start it again, and it goes on from there."
-        _show_verdict(no_release_page(why), "Cancelled.")
+    except (Abort, TerminationSignal) as signal:
+        fate = "cancelled" if isinstance(signal, Abort) else "stopped"
+        why = f"The run was {fate} in the step {step}. Start it again, and it goes on from there."
+        _show_verdict(no_release_page(why), f"No release: the run was {fate}.")
         raise
     except GateRefused as refusal:
-        _show_verdict(no_release_page(str(refusal), refusal.verdicts), "No release: a file missed.")
+        _show_verdict(no_release_page(str(refusal), refusal.verdicts), "No release: the gate refused it.")
         raise
     except Exception as error:
         _show_verdict(no_release_page(str(error)), f"No release: the step {step} failed.")
@@ -91,4 +93,5 @@ def show_night(outcomes: list[Outcome]) -> None:
 
 
 def _show_verdict(page: str, headline: str) -> None:
-    artifacts.create_markdown_artifact(page, key=key("verdict"), description=as_text(headline))
+    with suppress(httpx.HTTPError):  # A server that is down must not change how the run ends.
+        artifacts.create_markdown_artifact(page, key=key("verdict"), description=as_text(headline))

@@ -18,6 +18,8 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
 
+SECOND_HALF = ("export", "gate", "optimize", "pipelines", "quantize", "runtimes", "verify")
+
 
 def pytest_configure(config):
     """Each of xdist's workers keeps to its own cores, so that their models' threads do not compete."""
@@ -28,20 +30,19 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker takes all tests that need the Prefect server. Any other file stays together."""
+    """Two fixed halves, one for each of xdist's workers. The first has the only Prefect server."""
     for item in items:
-        group = "prefect" if "prefect_server" in item.fixturenames else item.path.stem
-        item.add_marker(pytest.mark.xdist_group(group))
+        is_second = item.path.parent.name in SECOND_HALF and "prefect_server" not in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("second" if is_second else "first"))
 
 
 @pytest.fixture(scope="session", autouse=True)
-def store(tmp_path_factory, worker_id):
-    """One store for the whole run and all of its workers, so that tests share their exports."""
+def store(tmp_path_factory):
+    """One store for all tests of a process, so that tests share their exports."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("PREFECT_API", "ONNXSHIP_"))]:
             patch.delenv(name)
-        own = tmp_path_factory.getbasetemp()
-        (home := (own if worker_id == "master" else own.parent) / "home").mkdir(exist_ok=True)
+        home = tmp_path_factory.mktemp("home")
         patch.setenv("ONNXSHIP_HOME", str(home))
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
         yield home

@@ -34,14 +34,14 @@ def test_the_modes_give_what_transformers_does(steps, model):
 def test_each_mode_is_a_check_of_the_fp32_files(steps):
     checks = {(it.name, it.note) for it in steps.verdict("fp32").figures if it.is_check and it.passed}
     for mode in ("with beam search", "with timestamps", "on long audio"):
-        assert {("word_error", mode), ("language_agreement", mode)} <= checks
+        assert {("mode_word_error", mode), ("language_agreement", mode)} <= checks
     assert ("timestamp_agreement", "on long audio") in checks
 
 
 @pytest.mark.parametrize(
     ("fault", "missed"),
     [
-        ("mixes its beams", "word_error with beam search"),
+        ("mixes its beams", "mode_word_error with beam search"),
         ("swaps the languages", "language_agreement with timestamps"),
         ("is late", "timestamp_agreement with timestamps"),
     ],

@@ -32,7 +32,7 @@ def test_a_form_is_flat_described_and_harmless(entrypoint):
     fields = load_flow_from_entrypoint(entrypoint).parameters.properties
     assert set(fields) <= HARMLESS
     assert all(
-        field["description"] and field["type"] in ("string", "boolean", "integer", "number")
+        field["description"] and field["type"] in ("string", "boolean", "integer")
         for field in fields.values()
     )
     assert all("Example: " in it["description"] for it in fields.values() if it["type"] != "boolean")
@@ -63,7 +63,7 @@ def test_a_hand_off_fills_the_form_with_the_same_options(submit, tmp_path):
         "target": "web",
         "max_samples": 50,
         "max_length": 64,
-        "search_seconds": 1.5,
+        "search_seconds": 0,
     }
     arrived = submit(**fill_form("./model", options | {"out": "team/x"}))
     direct = Settings.parse({"source": "./model", **options, "out": tmp_path / "root/team/x"})

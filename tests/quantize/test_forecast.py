@@ -39,7 +39,7 @@ def test_transcripts_that_happen_not_to_change_do_not_hide_noisy_scores(tmp_path
         return forecast(lambda ours: ours, cases, measure, Budget(measure.limits, {}), 60)
 
     quiet, noisy = expected_error(0.005), expected_error(0.1)
-    assert quiet.most <= 1 and not noisy.is_safe
+    assert quiet.most <= 1 < noisy.most
     assert noisy.figure.value == pytest.approx(2 * np.arctan(0.1) / np.pi, rel=0.25)
 
 
@@ -49,4 +49,4 @@ def test_a_probe_whose_answer_is_near_zero_is_held_to_the_scale_of_real_rows(err
     cases = [Case.of("tuning", {"y": sign * logits}, {"logits": sign * logits}, {}) for sign in (1, -1) * 8]
     cases.append(Case.of("tuning-probe", {"y": logits / 100 + error}, {"logits": logits / 100}, {}))
     told = forecast(lambda inputs: {"logits": inputs["y"]}, cases, measure, Budget(measure.limits, {}), 48)
-    assert told.most <= 1 == fits
+    assert (told.most <= 1) == fits

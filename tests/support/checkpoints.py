@@ -386,7 +386,9 @@ def timekeeper(folder):
         suppress_tokens=[end + 1, end + 2, end + 3, end + 4],
     )
     save_text(model, folder)
-    hf.WhisperFeatureExtractor(feature_size=16, chunk_length=1).save_pretrained(folder)
+    hf.WhisperFeatureExtractor(feature_size=16, chunk_length=1, return_attention_mask=True).save_pretrained(
+        folder
+    )
 
 
 def reader(folder):

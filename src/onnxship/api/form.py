@@ -7,6 +7,8 @@ from typing import Any
 from onnxship.core.errors import BadInput
 from onnxship.settings import Settings
 
+NUMBERS_AS_TEXT = ("max_samples", "max_length", "search_seconds")
+"""A form cannot leave a number empty, so these fields take text."""
 FIELDS = (
     "data",
     "out",
@@ -20,9 +22,7 @@ FIELDS = (
     "allow",
     "force",
     "target",
-    "max_samples",
-    "max_length",
-    "search_seconds",
+    *NUMBERS_AS_TEXT,
 )
 
 
@@ -37,6 +37,7 @@ def fill_form(source: str | Path, options: Mapping[str, Any]) -> dict[str, Any]:
     if settings.revision:  # The revision may have come as a part of the source.
         given.append("revision")
     form = {name: _flat(value) for name, value in settings.pick("source", *given).items()}
+    form |= {name: str(form[name]) for name in NUMBERS_AS_TEXT if name in form}
     if "out" in given:  # The worker finds this one under its own output root.
         form["out"] = str(options["out"])
     return form

@@ -18,6 +18,7 @@ from onnxship.gate.misses import advice
 from onnxship.gate.wording import describe_evidence, too_few_rows
 from onnxship.hub.published import Published
 from onnxship.release import tables
+from onnxship.release.remarks import remarks
 from onnxship.release.result import Release
 from onnxship.release.runtime_table import runtime_remarks, runtime_table
 
@@ -44,7 +45,7 @@ def print_release(release: Release) -> None:
     lines = [
         describe_evidence(manifest.evidence),
         tables.describe_timing(manifest.graphs[0].timed_shapes, manifest.machine, manifest.runtimes),
-        *tables.remarks(manifest),
+        *remarks(manifest),
         *advice(manifest.verdicts, manifest.evidence, manifest.max_length),
         "",
         *(f"Warning: {warning}" for warning in release.warnings),

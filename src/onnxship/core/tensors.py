@@ -26,12 +26,17 @@ def present_of(past: str) -> str:
     return re.sub(f"^({PAST}|past)", PRESENT, past)
 
 
-@cache
 def is_cache(name: str) -> bool:
     """Whether this input of a decoder holds keys, values or a recurrent layer's state."""
     return name.startswith("past_")
 
 
+@cache
 def is_encoder_cache(name: str | None) -> bool:
     """Whether a tensor holds keys or values of the encoder's states."""
     return bool(re.fullmatch(rf"({PAST}|{PRESENT})\.\d+\.encoder\.(key|value)", name or ""))
+
+
+def graph_inputs(tensors: Tensors) -> Tensors:
+    """A case also holds tensors for the pipeline and for other graphs. Those have a slash in their names."""
+    return {name: tensor for name, tensor in tensors.items() if "/" not in name}

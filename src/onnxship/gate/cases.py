@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args
 import numpy as np
 from pydantic import BaseModel
 
-from onnxship.core.tensors import Tensors
+from onnxship.core.tensors import Tensors, graph_inputs
 
 Group = Literal[
     # What the gate judges: real rows alone, the same rows in batches, and inputs of full length made of them.
@@ -86,7 +86,7 @@ class Case:
     @property
     def shape(self) -> str:
         """The largest input's shape, for messages."""
-        name = max((name for name in self.inputs if "/" not in name), key=lambda name: self.inputs[name].size)
+        name = max(graph_inputs(self.inputs), key=lambda name: self.inputs[name].size)
         return f"{name} {list(self.inputs[name].shape)}"
 
     def without_padding(self, outputs: Tensors) -> Tensors:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -71,6 +72,7 @@ def judge(
     budget: Budget | None,
     *,
     title: str = "",
+    modes: Sequence[Group] = MODES,
 ) -> Finding:
     """The verdict on the probes and the held-out rows: alone, in batches and at full length.
 
@@ -78,7 +80,7 @@ def judge(
     """
     if not cases.paths("held-out"):
         return Finding(reason="no samples were compared")
-    paths = cases.paths(*PROBES, "held-out", *(FOR_LOSSY_FILES if budget else FOR_EXACT_FILES), *MODES)
+    paths = cases.paths(*PROBES, "held-out", *(FOR_LOSSY_FILES if budget else FOR_EXACT_FILES), *modes)
     distance, observations = Distance(), Observations(measure)
     changes: list[Change] = []
     scores: dict[LabelMetric, list[tuple[Counts, Counts]]] = defaultdict(list)
@@ -107,7 +109,7 @@ def judge(
         for figure in _on_labels(metric, rows, measure.output, budget)
     ]
     if budget is None:
-        # In a mode, one tie can change all that follows, so there the usual budget stands for the tolerance.
+        # With beams or timestamps, one tie can change all that follows. So int8's budget holds there.
         usual = Budget(measure.limits, {})
         in_modes = [_checked(figure, feeding, usual) for feeding, figure in fidelity if feeding in IN_MODES]
         figures = [*distance.float_errors(), fidelity[0][1], *in_modes, *on_labels]

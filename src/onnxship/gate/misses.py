@@ -17,6 +17,7 @@ MEANINGS = {
     "batch_drift": "the furthest that a vector moves with its batch",
     "perplexity_rise": "the rise in perplexity over {}'s",
     "word_error": "the share of words that differ from {}'s transcript",
+    "mode_word_error": "the share of words that differ from {}'s transcript",
     "language_agreement": "the share in which it hears the same language as {}",
     "timestamp_agreement": "the share of timestamps within half a second of one of {}'s",
     "token_error": "the share of tokens that differ from {}'s transcript",

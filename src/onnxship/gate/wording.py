@@ -11,7 +11,7 @@ WITHIN_CHANCE = "the rows are too few to tell this fall from chance"
 
 RATES = re.compile(r".*(agreement|accuracy|_f1|neighbours_kept)|map|mean_iou")
 SHARES = re.compile(
-    r".*relative_error|(depth|pixel|margin|score|word|token|table_rms)_error"
+    r".*relative_error|(depth|pixel|margin|score|word|mode_word|token|table_rms)_error"
     r"|wer|token_error_rate|metric_drop|perplexity_rise|fp16_range"
 )
 NEAR_ONE = ("cosine", "worst_cosine", "rank_correlation", "spearman", "ndcg", "mrr")

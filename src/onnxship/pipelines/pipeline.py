@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from onnxship.core.manifest import Timing
 from onnxship.core.subclasses import AnySubclass
-from onnxship.core.tensors import Model, Models, Tensors
+from onnxship.core.tensors import Model, Models, Tensors, graph_inputs
 from onnxship.gate.measures.base import Measure
 from onnxship.settings.records import UserFiles
 
@@ -76,7 +76,7 @@ class Pipeline(BaseModel):
         return model
 
     def timed_shapes(self, graph: str, inputs: Tensors) -> dict[str, list[int]]:
-        return {name: list(array.shape) for name, array in inputs.items() if "/" not in name}
+        return {name: list(array.shape) for name, array in graph_inputs(inputs).items()}
 
     def with_rates(self, graph: str, timing: Timing, inputs: Tensors) -> Timing:
         """The timing with the rates that the task's field quotes, such as tokens a second."""

@@ -41,7 +41,8 @@ class SpeechToText(Transcribing[Clip], AudioTask):
             not self.takes_mask
         )
         lengths = [f"clips shorter than {self.shortest_seconds} s"] if self.has_windows else super().untested
-        return [*lengths, *unmasked, "sampling, and times for single words"]
+        times = "times for single words" if self.has_windows else "timestamps"
+        return [*lengths, *unmasked, f"sampling, {times}, and beam search outside ONNX Runtime"]
 
     @property
     def has_windows(self) -> bool:

@@ -16,6 +16,7 @@ from onnxship.gate.judge import MOST_CHANGES, Change
 from onnxship.hub.readme import compose_readme
 from onnxship.pipelines.registry import PIPELINE_NAMES
 from onnxship.release import answer, chart, tables
+from onnxship.release.remarks import remarks
 from onnxship.release.result import Release
 from onnxship.release.runtime_table import describe_versions, runtime_table
 from onnxship.runtimes.transformers_js import default_dtypes
@@ -37,7 +38,7 @@ def _template(name: str) -> Template:
     )
     templates.filters |= {"markdown": _markdown, "code": lambda text: Markup(as_code(str(text)))}
     modules = {"answer": answer, "chart": chart, "misses": misses, "tables": tables, "wording": wording}
-    return templates.get_template(name, globals=dict(modules))
+    return templates.get_template(name, globals={**modules, "remarks": remarks})
 
 
 def _views(manifest: Manifest) -> dict[str, object]:

@@ -15,9 +15,6 @@ from onnxship.core.manifest import (
     Verdict,
 )
 from onnxship.gate import wording
-from onnxship.quantize.recipes.precisions import Precision
-from onnxship.release.runtime_table import runtime_remarks
-from onnxship.runtimes import versions
 from onnxship.runtimes.onnx_runtime import LOCAL
 
 Table = list[dict[str, str]]
@@ -114,42 +111,6 @@ def field_table(fields: Mapping[str, object]) -> Table:
     return [{"Field": name, "Value": " ".join(str(value).split())} for name, value in fields.items()]
 
 
-def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
-    """What a reader must know beside the table. The report has its own place for the files that missed."""
-    lines = []
-    for graph in manifest.graphs:
-        plain = graph.variants[0]
-        if graph.together:
-            lines.append(f"The recommended files pass together: {wording.describe(graph.together[0])}.")
-        for verdict in graph.variants:
-            if missed := verdict.first_choice:
-                lines.append(
-                    f"Two candidates were judged for {verdict.file}. "
-                    f"The search's first choice, {missed.recipe}, missed: {missed.reason}."
-                )
-            if verdict.reason and with_misses:
-                lines.append(f"{verdict.file} was left out: {verdict.reason}.")
-            if with_misses or verdict.file != graph.recommended:
-                lines += wording.too_few_rows(verdict, manifest.evidence)
-            if verdict.reason:
-                continue
-            if verdict.recipe and verdict.recipe.search and verdict.recipe.search.timed_out:
-                lines.append(
-                    f"The search for {verdict.file} ran out of time. --search-seconds gives it more."
-                )
-            if verdict.recipe and (release := _late_release(verdict.recipe)):
-                lines.append(f"{verdict.file} needs ONNX Runtime 1.{release} or later.")
-            if _smaller_but_slower(verdict, plain):
-                lines.append(f"{verdict.file} is smaller but slower than fp32 on this CPU.")
-            lines += [
-                f"{verdict.file}: {wording.describe(figure)}."
-                for figure in verdict.figures
-                if wording.WITHIN_CHANCE in (figure.note or "")
-            ]
-    lines += runtime_remarks(manifest.verdicts, manifest.runtimes)
-    return [*lines, *manifest.notes, f"Not tested: {'; '.join(manifest.untested)}."]
-
-
 def describe_timing(shapes: dict[str, list[int]], machine: Machine, runtimes: Sequence[Runtime]) -> str:
     name, shape = next(iter(shapes.items()))
     more = f" and {shapes[NEW_TOKENS][0]} new tokens" if NEW_TOKENS in shapes else ""
@@ -229,15 +190,3 @@ def _speed(timing: Timing | None, baseline: Timing | None) -> dict[str, str]:
         return {"p50": "", "vs fp32": ""}
     ratio = f"{baseline.p50_ms / timing.p50_ms:.2f}x" if baseline else ""
     return {"p50": milliseconds(timing.p50_ms), "vs fp32": ratio}
-
-
-def _late_release(recipe: Recipe) -> int | None:
-    if "fused cached attention" in recipe.passes:
-        return versions.OWN_OPERATORS["GroupQueryAttention"]
-    return versions.EIGHT_BIT_BLOCKS if Precision.BLOCKS_8 in (recipe.name, *recipe.raised.values()) else None
-
-
-def _smaller_but_slower(verdict: Verdict, plain: Verdict) -> bool:
-    if not (verdict.timing and plain.timing and verdict.recipe and verdict.recipe.converted):
-        return False
-    return verdict.timing.p50_ms > plain.timing.p50_ms

@@ -19,7 +19,7 @@ from onnxship.core.tensors import Model, Models
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.gate.budget import Budget
-from onnxship.gate.cases import PROBES
+from onnxship.gate.cases import MODES, PROBES
 from onnxship.gate.judge import Change, Finding, judge
 from onnxship.quantize.record import Candidate
 from onnxship.runtimes.activations import largest_values
@@ -136,7 +136,7 @@ class Verifier:
             if candidate.variant == "fp32" and end != candidate.graph:
                 continue  # The same files run as a chain when the verdict on its last graph is made.
             chain = self._pipeline.end_to_end(end, models)
-            finding = self._judge(chain, end, candidate, f"{candidate.file}, end to end")
+            finding = self._judge(chain, end, candidate, runner, f"{candidate.file}, end to end")
             last = self._file_beside(candidate, end)
             if not finding.figures:
                 return Finding(figures, f"end to end, with {last}, {finding.reason}", alone.changes)
@@ -149,7 +149,7 @@ class Verifier:
         key = runner.name, *(self._file_beside(candidate, name) for name in self._pipeline.graphs_for(graph))
         if key not in self._findings:
             model = self._pipeline.answering(graph, models(graph), models)
-            self._findings[key] = self._judge(model, graph, candidate, candidate.file)
+            self._findings[key] = self._judge(model, graph, candidate, runner, candidate.file)
         return self._findings[key]
 
     def _file_beside(self, candidate: Candidate, graph: str) -> str:
@@ -160,10 +160,12 @@ class Verifier:
             return own
         return released[0] if released and VARIANTS[candidate.variant].lossy else fp32
 
-    def _judge(self, model: Model, graph: str, candidate: Candidate, title: str) -> Finding:
+    def _judge(self, model: Model, graph: str, candidate: Candidate, runner: Runner, title: str) -> Finding:
         measure, lossy = self._pipeline.measures[graph], VARIANTS[candidate.variant].lossy
         budget = Budget(measure.limits, self._settings.budget, candidate.variant) if lossy else None
-        return judge(model, self._exported.cases(graph), measure, budget, title=title)
+        # A runtime in another process would be sent every beam's copy of the encoder's cache for each token.
+        modes = [group for group in MODES if group != "beams" or runner.key == LOCAL]
+        return judge(model, self._exported.cases(graph), measure, budget, title=title, modes=modes)
 
 
 def _naming(runtime: Runtime, update: progress.Update) -> progress.Update:

@@ -2,7 +2,7 @@
 async ({ version, task, loading, given, options, code }) => {
   const { env, pipeline, AutoModelForImageTextToText, AutoProcessor, RawImage } = await import("./transformers.js");
   const here = new URL(".", location.href);
-  Object.assign(env, { allowRemoteModels: false, allowLocalModels: true, useBrowserCache: false });
+  Object.assign(env, { allowRemoteModels: false, allowLocalModels: !code, useBrowserCache: false });
   env.localModelPath = `${here.pathname}models/`;
   const wasm = `${here}ort-wasm-simd-threaded.asyncify`;
   env.backends.onnx.wasm.wasmPaths = version === 3 ? here.href : { mjs: `${wasm}.mjs`, wasm: `${wasm}.wasm` };

@@ -13,6 +13,7 @@ from onnxship.export.generation.loaded import GeneratingModel, Start
 from onnxship.export.generation.speech import speech_batches
 from onnxship.export.network import Batch
 from onnxship.gate.cases import Group
+from onnxship.gate.measures.generated_words import TRANSCRIPT
 from onnxship.pipelines.base.hub_task import Sample
 from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS, ForcedTokens, transcript_of
 from onnxship.pipelines.selection import Selection, builtin_samples, raw_texts
@@ -122,7 +123,7 @@ class GeneratedBatches:
         whole = replace(forced, prompt=forced.prompt * self._task.sees_pictures, steps=0)
         expected, top = whole.follow(start.new_stream())
         if forced.transcript is not None:
-            expected["transcript"] = forced.transcript
+            expected[TRANSCRIPT] = forced.transcript
         inputs = replace(forced, top=top).as_inputs()
         return Batch(
             group, inputs, sample.where, raw=raw_texts(sample), origin=start.context, answer=expected

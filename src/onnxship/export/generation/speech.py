@@ -11,7 +11,7 @@ from onnxship.export.generation.modules import NativeStream
 from onnxship.export.network import Batch
 from onnxship.gate.cases import Group
 from onnxship.pipelines.base.hub_task import Sample
-from onnxship.pipelines.generation.speech_modes import Transcriber
+from onnxship.pipelines.generation.speech_modes import FEATURES, Transcriber
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
 from onnxship.pipelines.speech_to_text import SpeechToText
 
@@ -36,18 +36,18 @@ def speech_batches(
         transcribe = Transcriber(loaded.decoding, speech, encode, partial(NativeStream, loaded.model))
         return Batch(group, case.as_inputs(), where, origin=context, answer=transcribe(case))
 
-    name = task.processor.model_input_names[0]
     for sample in progress.track(samples[:CLIPS], "running PyTorch with beams and timestamps"):
         clip = task.encode([sample])
         yield batch("beams", sample.where, clip.tensors, task.seconds_of(clip), None)
         if task.has_windows:
-            yield batch("timestamps", sample.where, clip.tensors, task.seconds_of(clip), clip.tensors[name])
+            yield batch(
+                "timestamps", sample.where, clip.tensors, task.seconds_of(clip), clip.tensors[FEATURES]
+            )
     count = min(RECORDINGS, len(samples)) if task.has_windows else 0
     for number in progress.track(range(count), "running PyTorch on long audio"):
         start = number * len(samples) // count
         recording = task.long_recording([*samples[start:], *samples[:start]])
-        window, seconds = (
-            recording[..., : task.processor.nb_max_frames],
-            recording.shape[-1] * speech.frame_seconds,
-        )
-        yield batch("long-audio", "A recording of joined clips", {name: window}, seconds, recording)
+        # Where the processor also gives a mask, Whisper takes it and does not read it.
+        window = task.encode(samples[:1]).tensors | {FEATURES: recording[..., : task.processor.nb_max_frames]}
+        seconds = recording.shape[-1] * speech.frame_seconds
+        yield batch("long-audio", "A recording of joined clips", window, seconds, recording)

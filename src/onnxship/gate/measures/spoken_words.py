@@ -12,33 +12,37 @@ from onnxship.gate.measures.generated_words import GeneratedWords
 LANGUAGE, TIMES = "language", "times"
 # Whisper's own timestamps are often this far from the speech.
 CLOSE_SECONDS = 0.5
+UNITS = {"language_agreement": "clips", "timestamp_agreement": "timestamps"}
 
 
 class SpokenWords(GeneratedWords):
+    """The words in the other modes have a limit of their own, for a user who has no need of those."""
+
     @property
     def limits(self) -> Limits:
         return super().limits | {
+            "mode_word_error": super().limits[self.error_name],
             "language_agreement": Limit(0.98, 0.95, counted=True),
             "timestamp_agreement": Limit(0.9, 0.8, counted=True),
         }
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Any:
-        """Three pairs of counts. A timestamp on either side agrees if the other side has one close to it."""
-        language = timestamps = (0, 0)
+        """Each figure's counts. A timestamp on either side agrees if the other side has one close to it."""
+        errors, words = super().observe(expected, actual, truth)
+        if "log_probs" in expected:  # Only the plain transcript is also scored token by token.
+            return {self.error_name: (errors, words)}
+        counts = {"mode_word_error": (min(errors, words), words)}
         if LANGUAGE in expected:
-            language = int(np.array_equal(expected[LANGUAGE], actual[LANGUAGE])), 1
+            counts["language_agreement"] = int(np.array_equal(expected[LANGUAGE], actual[LANGUAGE])), 1
         if TIMES in expected:
             close = np.abs(expected[TIMES][:, None] - actual[TIMES]) <= CLOSE_SECONDS
-            timestamps = int(close.any(axis=0).sum() + close.any(axis=1).sum()), sum(close.shape)
-        return super().observe(expected, actual, truth), language, timestamps
+            agreeing = int(close.any(axis=0).sum() + close.any(axis=1).sum())
+            counts["timestamp_agreement"] = agreeing, sum(close.shape)
+        return counts
 
     def figures(self, observations: list[Any]) -> list[Figure]:
-        words, languages, timestamps = ([row[place] for row in observations] for place in range(3))
-        others = (
-            self.rate("language_agreement", languages, "clips"),
-            self.rate("timestamp_agreement", timestamps, "timestamps"),
-        )
-        return [*super().figures(words), *(figure for figure in others if figure.count)]
+        names = observations[0] if observations else [self.error_name]
+        return [self.rate(it, [row[it] for row in observations], UNITS.get(it, "words")) for it in names]
 
     def on_few_inputs(self, observations: list[Any], alone: list[Any]) -> list[Figure]:
         return self.figures(observations)

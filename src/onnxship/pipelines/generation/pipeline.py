@@ -11,8 +11,9 @@ import numpy as np
 
 from onnxship.core import clock
 from onnxship.core.manifest import NEW_TOKENS, Timing
-from onnxship.core.tensors import EMBEDDINGS, Model, Models, Tensors
+from onnxship.core.tensors import EMBEDDINGS, Model, Models, Tensors, graph_inputs
 from onnxship.gate.measures.base import Measure
+from onnxship.gate.measures.generated_words import TRANSCRIPT
 from onnxship.pipelines.generation.decoding import Decoding, Stream, context_in, with_embeddings
 from onnxship.pipelines.generation.speech_modes import Transcriber
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens, transcript_of
@@ -46,7 +47,7 @@ class GenerationPipeline(Pipeline):
 
     def timed(self, graph: str, model: Model, others: Models) -> Model:
         if graph != self.decoding.decoder:
-            return lambda inputs: model({name: array for name, array in inputs.items() if "/" not in name})
+            return lambda inputs: model(graph_inputs(inputs))
         models = {name: model if name == graph else others(name) for name in self.decoding.graphs}
         return partial(
             self._generate,
@@ -100,7 +101,7 @@ class GenerationPipeline(Pipeline):
         if forced.transcript is not None:
             most = forced.transcript.shape[1]
             tokens = decoding.greedy(new_stream(), *forced.masked_prompt, forced.transcript)
-            answer["transcript"] = transcript_of(decoding.until_end(tokens, most), most, decoding)
+            answer[TRANSCRIPT] = transcript_of(decoding.until_end(tokens, most), most, decoding)
         return answer
 
     def _generate(self, decoder: Model, encode: Model, inputs: Tensors) -> Tensors:

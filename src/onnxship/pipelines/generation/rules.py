@@ -53,7 +53,7 @@ class Speech(BaseModel):
     languages: list[int] = []
     """The tokens that the second one of the prompt is chosen from. Empty if the config fixes it."""
     first_timestamp: int | None = None
-    """The token for 0 s. All later ones are timestamps, and the one before it asks for none."""
+    """The token for 0 s. All later tokens are timestamps too, and the one before it is <|notimestamps|>."""
     max_initial_timestamp_index: int | None = None
     frame_seconds: float = 0
 

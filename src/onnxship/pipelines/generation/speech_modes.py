@@ -16,6 +16,7 @@ from onnxship.pipelines.generation.decoding import Decoding, Feed
 from onnxship.pipelines.generation.rules import Speech, TimestampRules
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
 
+FEATURES = "input_features"
 FRAMES_A_TIMESTAMP = 2
 # A model that hardly moves on is stopped after this many times the windows that the recording fills.
 PATIENCE = 3
@@ -45,9 +46,9 @@ class Transcriber:
     def _with_timestamps(self, case: ForcedTokens, context: Tensors, prompt: Array) -> Tensors:
         """Each window starts where the last whole segment of the one before it ended."""
         assert case.recording is not None and self.speech.first_timestamp is not None
-        first, ((name, features),) = self.speech.first_timestamp, case.source.items()
+        first, width = self.speech.first_timestamp, case.source[FEATURES].shape[-1]
         rules = TimestampRules(**dict(self.decoding.rules), speech=self.speech)
-        decoding, width = self.decoding.model_copy(update={"rules": rules}), features.shape[-1]
+        decoding = self.decoding.model_copy(update={"rules": rules})
         words: list[int] = []
         frames: list[int] = []
         start, end = 0, round(case.seconds / self.speech.frame_seconds)
@@ -60,7 +61,8 @@ class Transcriber:
             if (start := start + (length or width)) >= end:
                 break
             window = case.recording[..., start : start + width]
-            context = self.encode({name: np.pad(window, ((0, 0), (0, 0), (0, width - window.shape[-1])))})
+            padded = np.pad(window, ((0, 0), (0, 0), (0, width - window.shape[-1])))
+            context = self.encode(case.source | {FEATURES: padded})
         return {TRANSCRIPT: np.array([words], int), TIMES: np.unique(frames) * self.speech.frame_seconds}
 
 

@@ -1,0 +1,55 @@
+"""What a reader must know beside a release's figures, each as a sentence."""
+
+from onnxship.core.manifest import Manifest, Recipe, Verdict
+from onnxship.gate import wording
+from onnxship.quantize.recipes.precisions import Precision
+from onnxship.release.runtime_table import runtime_remarks
+from onnxship.runtimes import versions
+
+
+def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
+    """The report and the verdict have their own place for the files that missed."""
+    lines = []
+    for graph in manifest.graphs:
+        plain = graph.variants[0]
+        if graph.together:
+            lines.append(f"The recommended files pass together: {wording.describe(graph.together[0])}.")
+        for verdict in graph.variants:
+            if missed := verdict.first_choice:
+                lines.append(
+                    f"Two candidates were judged for {verdict.file}. "
+                    f"The search's first choice, {missed.recipe}, missed: {missed.reason}."
+                )
+            if verdict.reason and with_misses:
+                lines.append(f"{verdict.file} was left out: {verdict.reason}.")
+            if with_misses or verdict.file != graph.recommended:
+                lines += wording.too_few_rows(verdict, manifest.evidence)
+            if verdict.reason:
+                continue
+            if verdict.recipe and verdict.recipe.search and verdict.recipe.search.timed_out:
+                lines.append(
+                    f"The search for {verdict.file} ran out of time. --search-seconds gives it more."
+                )
+            if verdict.recipe and (release := _late_release(verdict.recipe)):
+                lines.append(f"{verdict.file} needs ONNX Runtime 1.{release} or later.")
+            if _smaller_but_slower(verdict, plain):
+                lines.append(f"{verdict.file} is smaller but slower than fp32 on this CPU.")
+            lines += [
+                f"{verdict.file}: {wording.describe(figure)}."
+                for figure in verdict.figures
+                if wording.WITHIN_CHANCE in (figure.note or "")
+            ]
+    lines += runtime_remarks(manifest.verdicts, manifest.runtimes)
+    return [*lines, *manifest.notes, f"Not tested: {'; '.join(manifest.untested)}."]
+
+
+def _late_release(recipe: Recipe) -> int | None:
+    if "fused cached attention" in recipe.passes:
+        return versions.OWN_OPERATORS["GroupQueryAttention"]
+    return versions.EIGHT_BIT_BLOCKS if Precision.BLOCKS_8 in (recipe.name, *recipe.raised.values()) else None
+
+
+def _smaller_but_slower(verdict: Verdict, plain: Verdict) -> bool:
+    if not (verdict.timing and plain.timing and verdict.recipe and verdict.recipe.converted):
+        return False
+    return verdict.timing.p50_ms > plain.timing.p50_ms
