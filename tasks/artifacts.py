@@ -70,7 +70,9 @@ def tracked() -> Iterator[None]:
         _show_verdict(no_release_page(why), f"No release: the run was {fate}.")
         raise
     except GateRefused as refusal:
-        _show_verdict(no_release_page(str(refusal), refusal.verdicts), "No release: the gate refused it.")
+        _show_verdict(
+            no_release_page(str(refusal), refusal.verdicts), "No release: it did not pass its checks."
+        )
         raise
     except Exception as error:
         _show_verdict(no_release_page(str(error)), f"No release: the step {step} failed.")
@@ -81,8 +83,7 @@ def tracked() -> Iterator[None]:
 
 
 def show_release(release: Release) -> None:
-    outcome = Outcome.of(flow_run.name, release)
-    _show_verdict(verdict_page(release, outcome.message), in_a_line(release.manifest))
+    _show_verdict(verdict_page(release), in_a_line(release.manifest))
 
 
 def show_night(outcomes: list[Outcome]) -> None:

@@ -74,7 +74,7 @@ def test_a_refused_model_is_not_retried_released_or_uploaded(server, hub, tiny, 
     )
     verdict = server.artifacts(run)["classifier-verdict"]["data"]
     assert verdict.startswith("## No release")
-    assert all(it in verdict for it in ("so it misses by", "--budget int8.relative_error=", "**Missed:**"))
+    assert all(it in verdict for it in ("so it misses by", "- `--budget int8.relative_error=", "**Missed:**"))
 
 
 def test_a_token_that_cannot_write_stops_the_run_before_it_starts(

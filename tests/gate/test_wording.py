@@ -7,7 +7,7 @@ from onnxship.core.manifest import Evidence, Figure, Verdict
 from onnxship.gate.budget import Budget
 from onnxship.gate.measures.classes import ClassScores
 from onnxship.gate.measures.embeddings import Embeddings
-from onnxship.gate.wording import measured, too_few_rows
+from onnxship.gate.wording import limit, measured, too_few_rows
 
 
 @pytest.mark.parametrize(
@@ -49,3 +49,8 @@ def test_an_embedder_is_told_how_many_rows_would_do(rows, too_few):
     verdict = Verdict(graph="model", variant="int8", file="int8.onnx", passed=cosine.passed, figures=[cosine])
     lines = too_few_rows(verdict, Evidence(builtin=False, fingerprint="", rows=rows, tuning=0, held_out=rows))
     assert cosine.passed and ["rows would do" in line for line in lines] == [True] * too_few
+
+
+def test_a_limit_near_one_keeps_its_digits():
+    figure = Figure(name="cosine", output="y", value=0.9994, count=9, unit="samples", at_least=0.99999)
+    assert limit(figure) == "at least 0.99999"

@@ -99,6 +99,7 @@ def test_the_form_starts_a_run_and_its_verdict_is_found(served, project, stand_i
         page.get_by_role("tab", name="Artifacts").click()
         page.get_by_text("sentiment-verdict").first.click()
         page.get_by_text("agreement of logits").first.wait_for()
+        page.set_viewport_size({"width": 1280, "height": 570})
         picture("verdict.png")
         for width in (1280, 390):
             page.set_viewport_size({"width": width, "height": 900})

@@ -61,7 +61,10 @@ def main_figure(figures: list[Figure]) -> Figure | None:
 
 def what_missed(verdict: Verdict, reference: str) -> list[str]:
     failed = [figure for figure in verdict.figures if not figure.passed and figure.value is not None]
-    sentences = [in_a_sentence(figure, reference) for figure in failed[:MOST_MISSES]]
+    different = [
+        next(it for it in failed if it.name == name) for name in dict.fromkeys(it.name for it in failed)
+    ]
+    sentences = [in_a_sentence(figure, reference) for figure in different[:MOST_MISSES]]
     return sentences or [f"The reason: {verdict.reason}."]
 
 
@@ -80,7 +83,7 @@ def things_to_try(
         worst_last = sorted(failed, key=lambda figure: abs((figure.value or 0) - (figure.limit or 0)))
         limits = {figure.name: _limit_met_by(figure) for figure in worst_last}
         given = (f"--budget {verdict.variant}.{name}={limit:g}" for name, limit in limits.items())
-        flags[" ".join(given)] = "allows this much loss, and the file is searched for and judged again"
+        flags[" ".join(given)] = "allows this much loss: the limit moves to what the file reached"
     if VARIANTS[verdict.variant].four_bit:
         flags["--variants " + "fp32," * plain.released + "int8"] = "ships 8 bits in place of 4"
     elif plain.released:
@@ -93,9 +96,8 @@ def _for_a_better_file(
 ) -> dict[str, str]:
     search, used = verdict.recipe and verdict.recipe.search, evidence.tuning + evidence.held_out
     if search and search.timed_out:
-        return {
-            f"--search-seconds {max(round(3 * search.seconds, -2), 300):.0f}": "gives the search more time"
-        }
+        seconds = max(round(3 * search.seconds, -2), 300)
+        return {f"--search-seconds {seconds:.0f}": "spends more time on finding an accurate way to quantize"}
     if max_length and all("at full length" in (figure.note or "") for figure in failed):
         return {f"--max-length {max(max_length // 2, 8)}": "cuts the long texts, which alone miss"}
     if evidence.builtin:

@@ -28,6 +28,8 @@ def number(figure: Figure, value: float | None) -> str:
 
 
 def limit(figure: Figure) -> str:
+    if figure.name in NEAR_ONE and figure.at_least and round(figure.at_least, 4) != figure.at_least:
+        return f"at least {figure.at_least:.10g}"
     if figure.at_least is not None:
         return f"at least {number(figure, figure.at_least)}"
     return "" if figure.at_most is None else f"at most {number(figure, figure.at_most)}"

@@ -30,7 +30,7 @@ def facts(graph: GraphRecord, manifest: Manifest) -> dict[str, str]:
         "Speed": _speed(verdict, graph, manifest),
         "Size": _size(verdict, graph.variants[0]),
         "Accuracy": _loss(graph, evidence.reference),
-        "Passed in": f"{', '.join(passed) or 'ONNX Runtime'}.",
+        "Checked in": f"{', '.join(passed) or 'ONNX Runtime'}.",
         "Evidence": " ".join([wording.describe_evidence(evidence), *wording.too_few_rows(verdict, evidence)]),
     }
 
@@ -96,7 +96,9 @@ def _promise(verdict: Verdict) -> list[str]:
     """A file that missed is not benchmarked, so only the search can say what it would gain."""
     trials = verdict.recipe.search.trials if verdict.recipe and verdict.recipe.search else []
     speeds = (it.speedup for it in trials if (it.second_choice if verdict.first_choice else it.chosen))
-    return [f"The search put it at roughly {speed:.1f}x the speed of fp32." for speed in speeds if speed]
+    gains = [f"roughly {speed:.1f}x the speed of fp32" for speed in speeds if speed]
+    gains += [f"a size of {megabytes(verdict.size_bytes)}"] * bool(verdict.size_bytes)
+    return [f"It would have had {' and '.join(gains)}."] if gains else []
 
 
 def _where(verdict: Verdict, manifest: Manifest) -> list[str]:

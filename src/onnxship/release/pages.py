@@ -1,5 +1,6 @@
 """The pages of a release: its model card, its verdict for Prefect's UI, and `report.html`."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -22,6 +23,8 @@ from onnxship.release.runtime_table import describe_versions, runtime_table
 from onnxship.runtimes.transformers_js import default_dtypes
 from onnxship.settings import Settings
 
+ADVICE = re.compile(r"  (--\S+ \S+(?: --\S+ \S+)*) (.*)")
+"""A refusal's line with flags to try, and what they do."""
 OWN_INPUTS = {"bbox", "pooling_mask"}
 """Neither transformers.js nor sentence-transformers makes these."""
 
@@ -104,17 +107,19 @@ def html_report(manifest: Manifest, changes: Mapping[str, list[Change]] | None =
     return _template("report.html.jinja").render(_views(manifest), most_changes=MOST_CHANGES, changes=changes)
 
 
-def verdict_page(release: Release, outcome: str) -> str:
+def verdict_page(release: Release) -> str:
     published, manifest = release.published, release.manifest
     # The UI drops a link to a local file.
     place = f"[{as_text(published.repo)}]({published.url})" if published else as_code(str(release.folder))
     return _template("verdict.md.jinja").render(
-        manifest=manifest, verdicts=manifest.verdicts, outcome=outcome, place=place, report=release.report
+        manifest=manifest, verdicts=manifest.verdicts, release=release, place=place
     )
 
 
 def no_release_page(why: str, verdicts: Sequence[Verdict] = ()) -> str:
-    return _template("verdict.md.jinja").render(manifest=None, verdicts=verdicts, outcome=why)
+    return _template("verdict.md.jinja").render(
+        manifest=None, verdicts=verdicts, why=why, flags_in=ADVICE.fullmatch
+    )
 
 
 def local_report(folder: Path) -> Path:
