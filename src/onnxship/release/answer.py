@@ -38,7 +38,8 @@ def facts(graph: GraphRecord, manifest: Manifest) -> dict[str, str]:
 def in_a_line(manifest: Manifest) -> str:
     size, speed, accuracy = _in_brief(manifest).values()
     gains = [size, *[f"{speed} the speed of fp32"] * bool(speed.strip(", ")), accuracy]
-    return f"Use {' and '.join(manifest.recommended_files)}: {', '.join(gains)}."
+    missed = "".join(f" {miss.file} was left out." for miss in left_out(manifest))
+    return f"Use {' and '.join(manifest.recommended_files)}: {', '.join(gains)}.{missed}"
 
 
 def left_out(manifest: Manifest) -> list[LeftOut]:
@@ -82,8 +83,11 @@ def _loss(graph: GraphRecord, reference: str) -> str:
     main, figures = _lossy_figure(graph), graph.together or recommended(graph).figures
     exact = f"It gives {reference}'s answers, up to the rounding of floats."
     labelled = [misses.in_a_sentence(it, reference) for it in figures if it.reference is not None]
+    # A cosine says little about what a search would find.
+    found = [misses.in_a_sentence(it, reference) for it in figures if main and it.name == "neighbours_kept"]
     together = ["This is together with the recommended files that feed it."] * bool(graph.together)
-    return " ".join([misses.in_a_sentence(main, reference) if main else exact, *labelled[:1], *together])
+    first = misses.in_a_sentence(main, reference) if main else exact
+    return " ".join([first, *found[:1], *labelled[:1], *together])
 
 
 def _lossy_figure(graph: GraphRecord) -> Figure | None:
