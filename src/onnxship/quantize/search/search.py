@@ -20,7 +20,9 @@ from onnxship.runtimes.versions import EIGHT_BIT_BLOCKS
 # Timings move by a per cent or two, which must not decide anything.
 CLEARLY_FASTER, WORTH_A_PASS = 1.05, 1.02
 # These gain most from several threads or long texts, and the search times one thread and a short text.
-UNDERRATED = (FUSION, CACHED, RESIDUALS, LAST_LOGITS)
+UNDERRATED = (FUSION, RESIDUALS, LAST_LOGITS)
+# This one spares the runtime a copy of the cache for each token, which the search's own loop still makes.
+ALWAYS_KEPT = (CACHED,)
 ALIKE_IN_SIZE = 1.04
 # Between two recipes that are closer in speed than this, mixed precision has little to gain.
 WORTH_MIXING = 1.15
@@ -126,7 +128,7 @@ class RecipeSearch:
     def _start_from(self, plans: list[Plan]) -> list[Attempt]:
         """Drop the exact passes that do not pay in the first plan. Then time the plans, and fp32."""
         trials = self._trials
-        for name in self._passes:
+        for name in [name for name in self._passes if name not in ALWAYS_KEPT]:
             others = tuple(other for other in self._passes if other != name)
             with_it, without = (
                 trials.timed(trials.attempt(replace(plans[0], passes=passes)))
