@@ -36,6 +36,16 @@ def test_a_release_loads_as_it_is_and_writes_what_transformers_does(steps, tiny)
     assert card["tokens"].tolist() in (expected, expected[:-1]) and len(expected) > len(card["prompt"]) + 2
 
 
+def test_the_cache_is_shared_even_if_the_search_finds_that_slower(tiny, monkeypatch):
+    def timed(self, attempt):
+        attempt.seconds = 1 + ("fused cached attention" in attempt.plan.passes)
+        return attempt.seconds
+
+    monkeypatch.setattr("onnxship.quantize.search.trials.Trials.timed", timed)
+    steps = Steps.of(tiny("windowed_writer"), target="genai", max_samples=12, threads=1, search_seconds=299)
+    assert "fused cached attention" in steps.candidates.candidates[0].recipe.passes
+
+
 def test_the_config_names_the_recommended_file(steps):
     config = json.loads((steps.release(int8=1).folder / "genai_config.json").read_text())
     assert config["model"]["decoder"]["filename"] == "onnx/model_quantized.onnx"
