@@ -361,9 +361,11 @@ def translator(folder):
     save_text(hf.T5ForConditionalGeneration(config), folder)
 
 
+ONE_SECOND = {"num_mel_bins": 16, "max_source_positions": 50, "max_target_positions": 40}
+
+
 def listener(folder):
-    sizes = {"num_mel_bins": 16, "max_source_positions": 50, "max_target_positions": 40}
-    config = hf.WhisperConfig(begin_suppress_tokens=[3], **sizes, **SEQ2SEQ)
+    config = hf.WhisperConfig(begin_suppress_tokens=[3], **ONE_SECOND, **SEQ2SEQ)
     save_text(hf.WhisperForConditionalGeneration(config), folder)
     hf.WhisperFeatureExtractor(feature_size=16, chunk_length=1).save_pretrained(folder)
 
@@ -371,9 +373,8 @@ def listener(folder):
 def timekeeper(folder):
     """A Whisper with languages, and a timestamp for every 20 ms of its window of one second."""
     end = len(VOCABULARY) - 1
-    sizes = {"num_mel_bins": 16, "max_source_positions": 50, "max_target_positions": 40}
     tokens = {"vocab_size": end + 57, "eos_token_id": end, "pad_token_id": end}
-    model = lively(hf.WhisperForConditionalGeneration(hf.WhisperConfig(**SEQ2SEQ | sizes | tokens)))
+    model = lively(hf.WhisperForConditionalGeneration(hf.WhisperConfig(**SEQ2SEQ | ONE_SECOND | tokens)))
     model.generation_config = hf.GenerationConfig(
         decoder_start_token_id=model.config.decoder_start_token_id,
         eos_token_id=end,

@@ -50,6 +50,8 @@ PICKLES = ("pytorch_model.bin", "pytorch_model-*-of-*.bin", "pytorch_model.bin.i
 ADAPTER_CONFIG = "adapter_config.json"
 ONNX_SOURCE, ONNX_INTERFACE = "source.onnx", "source_outputs.json"
 """In the place of the weights, if the source is an ONNX file: its graph, and the names of its outputs."""
+WITHOUT_A_LIMIT = 1_000_000
+"""A length for a tokenizer that has no limit. Its files cannot hold the 1e30 that transformers gives it."""
 MODULE_FOLDER = re.compile(r"\d+_\w+")
 """Where sentence-transformers keeps its pooling and dense modules."""
 

@@ -60,11 +60,12 @@ def main_figure(figures: list[Figure]) -> Figure | None:
 
 
 def what_missed(verdict: Verdict, reference: str) -> list[str]:
-    failed = [figure for figure in verdict.figures if not figure.passed and figure.value is not None]
-    different = [
-        next(it for it in failed if it.name == name) for name in dict.fromkeys(it.name for it in failed)
-    ]
-    sentences = [in_a_sentence(figure, reference) for figure in different[:MOST_MISSES]]
+    """A figure that misses alone often misses in batches too, and is told once."""
+    failed: dict[str, Figure] = {}
+    for figure in verdict.figures:
+        if not figure.passed and figure.value is not None:
+            failed.setdefault(figure.name, figure)
+    sentences = [in_a_sentence(figure, reference) for figure in list(failed.values())[:MOST_MISSES]]
     return sentences or [f"The reason: {verdict.reason}."]
 
 

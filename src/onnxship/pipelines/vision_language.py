@@ -12,6 +12,7 @@ from jinja2 import TemplateError
 
 from onnxship.core.errors import BadInput, first_line
 from onnxship.core.hashing import hash_value
+from onnxship.core.model_files import WITHOUT_A_LIMIT
 from onnxship.data import builtin, media
 from onnxship.data.columns import Columns
 from onnxship.data.row import Row
@@ -22,8 +23,6 @@ from onnxship.pipelines.base.tokenizer_files import complete_tokenizer_files
 
 QUESTION = "Describe this picture."
 BUILTIN_ROWS = 12
-# In place of the 1e30 that transformers gives a tokenizer without a limit, which its files cannot hold.
-WITHOUT_A_LIMIT = 1_000_000
 CHAT = 'a list such as [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Hi"}]}]'
 
 

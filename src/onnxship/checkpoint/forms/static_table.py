@@ -14,11 +14,18 @@ from onnxship.checkpoint.forms.assembly import Files, Plain, as_origin, build, f
 from onnxship.checkpoint.origin import Origin
 from onnxship.checkpoint.weights import check_whole
 from onnxship.core.errors import BadInput
-from onnxship.core.model_files import LICENSE_FILES, matching, module_kinds, read_json, update_json
+from onnxship.core.model_files import (
+    LICENSE_FILES,
+    WITHOUT_A_LIMIT,
+    matching,
+    module_kinds,
+    read_json,
+    update_json,
+)
 from onnxship.settings import Settings
 
 SETTINGS = "config_sentence_transformers.json"
-MODEL2VEC_LENGTH, WITHOUT_A_LIMIT = 512, 1_000_000
+MODEL2VEC_LENGTH = 512
 NOTE = "The static table ships as a transformer without layers, and its tokenizer adds no special tokens."
 
 
