@@ -172,6 +172,17 @@ def test_smoothquant_scales_an_outlier_channel_and_leaves_even_ones_alone(quanti
     assert smoothed[1] < uncalibrated[1] / 5
 
 
+def test_smoothing_leaves_a_gelu_as_onnx_runtime_fuses_it(quantized, tmp_path):
+    text = """(float[N, 64] x) => (float[N, 64] y) {
+        z = Div(x, root) e = Erf(z) f = Add(e, one) g = Mul(x, f) h = Mul(g, half) y = MatMul(h, w)
+    }"""
+    outlier = np.where(np.arange(64) == 5, 200, 1).astype(np.float32)
+    numbers = {name: np.float32(value) for name, value in {"root": 2**0.5, "one": 1, "half": 0.5}.items()}
+    rows, w = [row * outlier for row in ROWS], normal(64, 64) / outlier[:, None]
+    model, error = quantized(DYNAMIC, text, rows, w=w, **numbers)
+    assert as_loaded(model, tmp_path)[:2] == ["Gelu", "Mul"] and error < 0.03
+
+
 @pytest.mark.parametrize(
     "reader", ["y = MatMul(h, w)", "p = MatMul(h, w) y = Add(p, h)"], ids=["alone", "shared"]
 )

@@ -18,7 +18,9 @@ def divided(writer: Writer, given: ir.Value, stored: Stored, layers: Collection[
     norm = producer_of(given, "Mul") or producer_of(given, "SkipSimplifiedLayerNormalization")
     if norm and given is norm.outputs[0] and set(given.consumers()) <= {layer.node for layer in layers}:
         for place, gain in enumerate(norm.inputs):
-            if gain and constant_of(gain) is not None and not given.is_graph_output():
+            # A single number is no norm's weight. GELU ends in one, and ONNX Runtime fuses it only as it is.
+            weight = constant_of(gain)
+            if gain and weight is not None and weight.size > 1 and not given.is_graph_output():
                 norm.replace_input_with(place, writer.constant(array_of(gain) / divisors))
                 return given
     return writer.Mul(given, ir.tensor(1 / divisors, name=f"{stored.integers.name}.factors"))
