@@ -39,6 +39,34 @@ def test_transformers_js_classifies(in_both):
     assert logged["label"] == python["config"].id2label[python["outputs"]["logits"].argmax()]
 
 
+def test_transformers_js_tags(in_both):
+    logged, python = in_both("tagger")
+    tags = [python["config"].id2label[tag] for tag in python["outputs"]["logits"][0].argmax(-1)]
+    assert logged and all(it["entity"] == tags[it["index"]] for it in logged)
+
+
+def test_transformers_js_transcribes_with_a_tokenizer_that_transformers_does_not_save(in_both):
+    logged, python = in_both("transcriber")
+    (text,) = python["tokenizer"].batch_decode(python["outputs"]["logits"].argmax(-1))
+    assert logged["text"] == text and len(text) > 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "field"),
+    [
+        ("answerer", "answer"),
+        ("audio_classifier", "label"),
+        ("clip", "label"),
+        ("entailer", "labels"),
+        ("translator", "generated_text"),
+        ("upscaler", "width"),
+    ],
+)
+def test_transformers_js_answers_the_other_kinds_of_input(kind, field, in_both):
+    logged, _ = in_both(kind)
+    assert (logged[0] if isinstance(logged, list) else logged)[field]
+
+
 @pytest.mark.parametrize(("kind", "field"), [("mask_filler", "token_str"), ("image_classifier", "label")])
 def test_transformers_js_takes_a_mask_and_a_picture(kind, field, in_both):
     logged, _ = in_both(kind)

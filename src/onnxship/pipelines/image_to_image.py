@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from onnxship.core.model_files import read_json, update_json
 from onnxship.gate.measures.pixels import Pictures
 from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample
 from onnxship.pipelines.base.image import ImageTask, Picture, pixels_of
@@ -28,6 +30,13 @@ print(Image.fromarray((pixels * 255).round().astype(np.uint8).squeeze()).size)""
     @property
     def untested(self) -> list[str]:
         return [f"pictures of more than {self.lengths.longest} pixels a side: a row counts with its middle"]
+
+    def save_processor(self, folder: Path) -> None:
+        """transformers.js knows the multiple to pad to only by its older name."""
+        super().save_processor(folder)
+        stored = read_json(path := folder / "preprocessor_config.json")
+        if "size_divisor" in stored and not stored.get("pad_size"):
+            update_json(path, {"pad_size": stored["size_divisor"]})
 
     def encode(self, samples: Sequence[Sample[Picture]]) -> Encoded:
         """These models keep every pixel, so a whole photo takes minutes. Resizing would change its detail."""

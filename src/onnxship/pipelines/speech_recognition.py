@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from onnxship.core.errors import BadInput
@@ -39,12 +40,10 @@ class SpeechRecognition(AudioTask):
 
     @cached_property
     def measure(self) -> Transcripts:
-        delimiter = self._tokenizer_config.get("word_delimiter_token", "|")
-        delimiter = delimiter["content"] if isinstance(delimiter, dict) else delimiter
         pieces = ["<unk>"] * max(self.config.get("vocab_size", 0), max(self._vocabulary.values()) + 1)
         for token, index in self._vocabulary.items():
             silent = index == self.config.get("pad_token_id", 0) or SPECIAL.fullmatch(token)
-            pieces[index] = "" if silent else " " if token == delimiter else token.replace("▁", " ")
+            pieces[index] = "" if silent else " " if token == self._delimiter else token.replace("▁", " ")
         phonemes = "Phoneme" in (self._tokenizer_config.get("tokenizer_class") or "")
         return Transcripts(pieces=pieces, has_words=not phonemes and any(" " in piece for piece in pieces))
 
@@ -71,6 +70,18 @@ print(" ".join(tokens.get(i, "?") for i in ids))"""
         batch = self.encode([sample])
         return batch, None if batch.cut else sample.label
 
+    def save_processor(self, folder: Path) -> None:
+        """wav2vec2's tokenizers save no tokenizer.json, and transformers.js loads nothing else."""
+        from tokenizers import Tokenizer, decoders, models
+
+        kind, path = self._tokenizer_config.get("tokenizer_class") or "Wav2Vec2", folder / "tokenizer.json"
+        if kind.startswith("Wav2Vec2") and not path.exists():
+            tokens = {index: token for token, index in self._vocabulary.items()}
+            tokenizer = Tokenizer(models.BPE(self._vocabulary, merges=[]))
+            blank = tokens.get(self.config.get("pad_token_id", 0), "<pad>")
+            tokenizer.decoder = decoders.CTC(blank, self._delimiter or "|")
+            tokenizer.save(str(path))
+
     def _as_tokens(self, text: str) -> str | None:
         """A label is scored only if it is written in the model's own tokens."""
         for tokens in (text.split(), list("".join(text.split()))):
@@ -78,6 +89,11 @@ print(" ".join(tokens.get(i, "?") for i in ids))"""
                 return " ".join(tokens)
         count_unknown(self.unknown_labels, text)
         return None
+
+    @cached_property
+    def _delimiter(self) -> str | None:
+        token = self._tokenizer_config.get("word_delimiter_token", "|")
+        return token["content"] if isinstance(token, dict) else token
 
     @cached_property
     def _tokenizer_config(self) -> dict[str, Any]:

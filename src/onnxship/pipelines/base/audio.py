@@ -26,7 +26,7 @@ class AudioTask(HubTask[Clip]):
     columns = Columns(inputs=("audio", "sampling_rate"))
     long_inputs = 2
     shortest_seconds = 0.2
-    js_arguments = "Float32Array.from({ length: 16000 }, (_, time) => Math.sin(time / 10))"
+    js_arguments = "Float32Array.from({ length: 32000 }, (_, time) => Math.sin(time / 10))"
     usage_input = """\
 rate = processor.sampling_rate
 audio = np.sin(np.arange(2 * rate) / 10)  # Put your own mono samples at this rate here.
