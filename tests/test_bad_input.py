@@ -47,6 +47,8 @@ def edit_weights(folder, change):
         ({"push": "no-namespace"}, "namespace/name"),
         ({"revision": "main"}, "applies to Hub models"),
         ({"data": "nowhere.jsonl"}, "nowhere.jsonl does not exist"),
+        ({"data": "~dev.jsonl"}, "~dev.jsonl does not exist"),
+        ({"base": "/" + "long" * 99}, "check the path and its permissions"),
     ],
 )
 def test_a_bad_option(options, cause, refusal, tiny):

@@ -64,6 +64,18 @@ def test_what_transformers_reads_is_used_where_it_lies(form, dtype, model, bare,
     assert loaded.checkpoint.folder == bare and not loaded.notes
 
 
+def test_the_index_of_an_earlier_save_does_not_hide_the_weights(model, bare, load):
+    model.save_pretrained(bare, max_shard_size="20KB")
+    model.save_pretrained(bare)
+    assert (bare / "model.safetensors.index.json").exists() and not list(bare.glob("*-of-*"))
+    load(bare).assert_is(model)
+
+
+def test_a_name_like_a_shards_is_no_shard(model, bare, load):
+    torch.save(model.state_dict(), bare / "end-of-epoch.pt")
+    load(bare / "end-of-epoch.pt").assert_is(model)
+
+
 @pytest.mark.parametrize("prefix", ["module.", "_orig_mod.", "model.", "module._orig_mod.net."])
 @pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
 def test_weights_behind_a_prefix(prefix, name, model, bare, load):

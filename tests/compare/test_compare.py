@@ -8,6 +8,7 @@ import transformers
 from onnxship.compare import comparison
 from onnxship.core.errors import BadInput
 from onnxship.core.foreign_files import read_foreign, variant_of
+from onnxship.core.graph_files import append_metadata
 from onnxship.core.manifest import Timing
 from onnxship.settings import Settings
 from support.foreign import export_text_model, quantized
@@ -19,7 +20,9 @@ from support.steps import Steps
 def compare(monkeypatch):
     """Without the benchmark, which the test of the command has."""
     timing = Timing(p50_ms=1, p95_ms=1, samples_per_second=1, runs=1, load_ms=1, peak_memory_bytes=1)
-    monkeypatch.setattr(comparison, "time_in_turns", lambda names, *_: dict.fromkeys(names, timing))
+    monkeypatch.setattr(
+        "onnxship.benchmark.timing.time_in_turns", lambda names, *_: dict.fromkeys(names, timing)
+    )
 
     def run(source, *files, **options):
         return comparison.compare(Settings.parse({"source": source, **options}), list(files)).verdicts[1:]
@@ -97,6 +100,7 @@ def test_an_onnx_file_is_its_own_reference(compare, copy_of, tmp_path):
     model = transformers.AutoModelForTokenClassification.from_pretrained(folder)
     source = export_text_model(model, folder / "onnx/model.onnx", "output_0")
     (folder / "model.safetensors").unlink()
+    append_metadata(source, {"task": "an earlier one", "team": "search"})
 
     release = Steps.of(source, budget={"agreement": 0.9}, out=tmp_path / "out").release(int8=5)
 
@@ -104,6 +108,8 @@ def test_an_onnx_file_is_its_own_reference(compare, copy_of, tmp_path):
     assert [verdict.released for verdict in manifest.verdicts] == [True, True]
     assert (manifest.source.name, manifest.task) == ("tagger-model", "token-classification")
     assert onnx.load(release.recommended).opset_import[0].version == 18
+    metadata = {entry.key: entry.value for entry in onnx.load(release.recommended).metadata_props}
+    assert (metadata["task"], metadata["team"]) == ("token-classification", "search")
     assert "Checked against the source file" in (release.folder / "README.md").read_text()
     assert json.loads((release.folder / "config.json").read_text())["id2label"]["1"] == "B-LOC"
     assert (

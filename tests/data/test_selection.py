@@ -1,6 +1,9 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from support.steps import write_rows
 
@@ -77,3 +80,30 @@ def test_a_query_with_more_rows_than_are_tuned_on_stays_on_one_side(select):
 def test_pairs_that_cannot_be_kept_apart_are_split_all_the_same_with_a_note(select):
     selection = select([{"text": f"review {n}", "text_pair": "It is good."} for n in range(40)])
     assert len(selection.tuning) == 10 and "some texts both tune and judge" in selection.notes[0]
+
+
+@pytest.mark.parametrize("form", ["preprocessed", "coco"])
+def test_the_same_pictures_are_drawn_wherever_the_data_lies(form, selected, saved, tmp_path):
+    names = [f"{number}.png" for number in range(20)]
+    coco = {"images": [{"id": n, "file_name": name} for n, name in enumerate(names)]}
+    code = "from PIL import Image\nencode = lambda row: {'pixel_values': Image.open(row['image'])}"
+
+    def evidence(place):
+        for number, name in enumerate(names):
+            Image.new("L", (8, 8), number).save(saved(f"{place}/val2017/{name}", b""))
+        if form == "coco":
+            data = saved(f"{place}/annotations/instances_val2017.json", json.dumps(coco))
+            return selected(data, "detector", max_samples=4).evidence
+        data = write_rows(tmp_path / place / "rows.jsonl", [{"image": f"val2017/{name}"} for name in names])
+        return selected(
+            data, "image_classifier", max_samples=4, preprocess=f"{saved('own.py', code)}:encode"
+        ).evidence
+
+    assert evidence("here") == evidence("there")
+
+
+@pytest.mark.parametrize(("options", "capped"), [({}, True), ({"max_samples": 9}, False)])
+def test_the_evidence_says_when_a_task_takes_no_more_rows(options, capped, selected, saved, tmp_path):
+    for number in range(70):
+        Image.new("L", (8, 8), number).save(saved(f"pictures/{number}.png", b""))
+    assert selected(tmp_path / "pictures", "segmenter", **options).evidence.capped == capped

@@ -218,3 +218,16 @@ def test_the_seed_changes_which_samples_tune(steps):
 def test_an_option_that_cannot_reach_a_factory_is_named(option, steps):
     (note,) = steps(**{option: "acme/model"}).checkpoint.notes
     assert note.startswith(f"--{option} was not used")
+
+
+def test_an_output_that_loses_an_axis_is_refused_with_the_sample(steps):
+    code = "class Squeezing(Net):\n    forward = lambda self, x: self.layer(x).squeeze()"
+    message = refusal(steps("[graph(module=Squeezing(), samples=rows(2) + rows(1, batch=1))]", code))
+    assert "Sample 3 of 'net' gives 'y' the shape [2, 32]" in message
+
+
+def test_two_graphs_that_share_a_module_in_half_precision_both_take_floats(steps):
+    code = "shared = dict(module=Net().half(), samples=[{'x': row['x'].half()} for row in rows(3)])"
+    exported = steps("[graph(**shared), graph(name='twin', **shared)]", code).exported
+    for name in ("net", "twin"):
+        assert read_case(exported.cases(name).paths("held-out")[0]).inputs["x"].dtype == np.float32

@@ -42,11 +42,12 @@ def test_whisper_is_told_the_language_that_a_fine_tune_fixes_or_else_the_one_hea
     assert task_of(folder).prompt(model, lambda: hears_english, 1).tolist() == [prompt]
 
 
-def test_chats_go_through_the_template(copy_of, tmp_path):
+@pytest.mark.parametrize("written", [list, json.dumps], ids=["a list", "a table's cell"])
+def test_chats_go_through_the_template(written, copy_of, tmp_path):
     folder = copy_of("windowed_writer")
     (folder / "chat_template.jinja").write_text("{% for m in messages %}{{ m.content }} [SEP] {% endfor %}")
     chat = [{"role": "user", "content": "the train"}, {"role": "assistant", "content": "dull"}]
-    task = task_of(folder, data=write_rows(tmp_path / "rows.jsonl", [{"messages": chat}]))
+    task = task_of(folder, data=write_rows(tmp_path / "rows.jsonl", [{"messages": written(chat)}]))
 
     encoded, _ = task.encode_row(select_samples(task).held_out[0])
 

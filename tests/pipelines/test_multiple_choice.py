@@ -21,6 +21,9 @@ from support.steps import Steps, run_card_example, task_of, write_rows
         (["cat", "dog"], -1, None),
         (["12", "7"], 7, 1),
         (["1", "2"], 1, 1),
+        (["True", "False"], True, 0),
+        (["True", "False"], "FALSE", 1),
+        (["no", "yes"], True, 1),
     ],
 )
 def test_a_label_is_an_index_a_letter_or_the_text(choices, label, index, tiny):

@@ -49,3 +49,10 @@ def test_a_function_that_gives_something_else(returned, cause, encode):
     with pytest.raises(BadInput, match=cause) as refused:
         encode(returned, "253")
     assert str(refused.value).startswith("Line 7")
+
+
+def test_an_address_in_a_column_that_the_task_does_not_need_is_left_alone(tiny, tmp_path):
+    (tmp_path / "own.py").write_text("encode = dict")
+    values = {"text": "a", "image": "https://example.org/a.png"}
+    task = task_of(tiny("classifier"), preprocess=f"{tmp_path}/own.py:encode")
+    assert task.read(Row(values, "Line 1")).input == values

@@ -334,3 +334,10 @@ def test_only_a_true_gelu_beside_integer_products_on_the_web_is_approximated(
     model, error = quantized(plan, text, target=target, w=normal(64, 64) / 8, **numbers)
     assert {"Erf", "FastGelu"} & set(operators(model)) == {"FastGelu" if approximated else "Erf"}
     assert error < 0.02
+
+
+def test_an_activation_of_one_value_is_calibrated(quantized):
+    text = "(float[1, 64, 8, 8] x) => (float[1, 1, 1, 1] y) { y = Conv(x, w) }"
+    rows = [np.abs(normal(1, 64, 8, 8, seed=seed)) for seed in range(6)]
+    model, error = quantized(DYNAMIC, text, rows, w=np.abs(normal(1, 64, 8, 8)))
+    assert error < 0.05 and operators(model) != ["Conv"]

@@ -81,7 +81,7 @@ def search(tmp_path):
             path.touch()
         quantizer = open_quantizer(working, folder, cases, settings)
         searched = SearchedGraph("model", PIPELINE, cases, None)
-        made, recipe = next(make_variant(variant, quantizer, list(passes), searched, settings))
+        made, recipe = next(make_variant(variant, quantizer, list(passes), searched, settings, {}))
         for path in unseen.iterdir():
             path.replace(cases.folder / path.name)
         save_graph(made, folder / "made.onnx")

@@ -1,4 +1,5 @@
 import itertools
+import random
 
 import pytest
 
@@ -16,12 +17,12 @@ def test_the_stopwatch_is_not_misled_by_runs_that_were_held_up():
 
 
 def test_only_a_close_rival_is_timed_many_times():
-    now, runs = [0.0], {}
+    now, runs, noise = [0.0], {}, random.Random(0)
 
     def model(seconds):
         def run(inputs):
             runs[seconds] = runs.get(seconds, 0) + 1
-            now[0] += seconds * (1 + 0.05 * (runs[seconds] % 3))
+            now[0] += seconds * noise.uniform(1, 1.1)
 
         return run
 
@@ -30,3 +31,11 @@ def test_only_a_close_rival_is_timed_many_times():
         stopwatch.time(model(seconds))
 
     assert runs[0.03] == 2 and runs[0.0101] > 6
+
+
+def test_a_model_that_cannot_run_does_not_become_the_unit():
+    ticks = itertools.count()
+    stopwatch = Stopwatch([{}], lambda: next(ticks), lambda: None)
+    with pytest.raises(KeyError):
+        stopwatch.time(lambda inputs: inputs["absent"])
+    assert [stopwatch.time(lambda inputs: {}) for _ in range(2)] == [1, 1]

@@ -99,6 +99,7 @@ def test_without_a_browser_an_encoder_decoder_is_not_offered_for_webgpu(tiny, of
         ({"runner": "onnxruntime-1.21.0,openvino"}, "1.21"),
         ({"runner": "onnxruntime-1.23", "target": "android"}, "1.17"),
         ({"runner": "onnxruntime-1.20", "oldest_runtime": "1.22"}, "1.22"),
+        ({"runner": "onnxruntime-1.18", "target": "web"}, "1.18"),
         ({"runner": "onnxruntime"}, None),
     ],
 )
@@ -110,7 +111,9 @@ def test_compare_names_the_browsers_that_it_does_not_run(browsers_with, for_web,
     browsers_with("webgpu-3", "model.onnx", 0.01)
     monkeypatch.setattr("onnxship.runtimes.lineup.browsers", web.browsers)
     timing = Timing(p50_ms=1, p95_ms=1, samples_per_second=1, runs=1, load_ms=1, peak_memory_bytes=1)
-    monkeypatch.setattr(comparison, "time_in_turns", lambda names, *_: dict.fromkeys(names, timing))
+    monkeypatch.setattr(
+        "onnxship.benchmark.timing.time_in_turns", lambda names, *_: dict.fromkeys(names, timing)
+    )
     file = for_web().optimized.plain("model")
 
     usual, demanding = (

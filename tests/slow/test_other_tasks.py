@@ -199,6 +199,12 @@ def test_a_batch_of_chats_with_one_picture_or_two_gets_transformers_answers(kind
     ] * 3
     assert_card_generates_as(model, steps)
     assert check_vectors(steps.settings.folder) == []
+    mixed = steps.release(vision_encoder_int8=1).manifest.graphs
+    assert [graph.recommended for graph in mixed[:2]] == [
+        "onnx/vision_encoder_quantized.onnx",
+        "onnx/embed_tokens.onnx",
+    ]
+    assert mixed[2].together
 
 
 @torch.no_grad()

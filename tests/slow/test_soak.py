@@ -11,7 +11,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from onnxship.checkpoint.saved_model import fingerprint
+from onnxship.core.hashing import fingerprint
 from onnxship.publish.recheck import recheck
 from onnxship.publish.rollback import choose_release, restore_release
 from support.nights import command, retrain, write_catalog

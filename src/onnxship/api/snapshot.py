@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from onnxship.core.errors import BadInput, explained
 from onnxship.core.home import SNAPSHOTS
+from onnxship.core.paths import expanded
 from onnxship.settings.source import label_of
 
 
@@ -27,7 +28,7 @@ def live_model(
 ) -> Iterator[Path]:
     """The model as a checkpoint folder, beside its release or else in the working directory."""
     out, model = options.get("out"), _unwrapped(model)
-    beside = Path(out).expanduser().parent if out and not keep else Path()
+    beside = expanded(out).parent if out and not keep else Path()
     kind = getattr(getattr(model, "config", None), "model_type", None) or type(model).__name__
     destination = str(Path(out).resolve()) if out else options.get("push") or ""
     name = label_of(destination) or kind

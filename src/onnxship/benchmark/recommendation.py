@@ -57,11 +57,15 @@ class Recommender:
         return measured * (1 if verdict.variant == "fp32" else WORTHWHILE_SPEEDUP)
 
     def _proven(self, chain: list[Verdict], timings: GraphTimings) -> Recommendation | None:
-        """Files of one variant have been judged together already."""
+        """Files of one variant have been judged together already.
+
+        Graphs that answer only with a later one, as those before a decoder do, are judged when it is chosen.
+        """
         from onnxship.verify.together import judge_together
 
         recommendation, settings = Recommendation(file=chain[-1].file, timings=timings), self._settings
-        if len({verdict.variant for verdict in chain}) == 1:
+        lacking = set(self._exported.pipeline.graphs_for(chain[-1].graph)) - {it.graph for it in chain}
+        if lacking or len({verdict.variant for verdict in chain}) == 1:
             return recommendation
         found = judge_together(
             chain, self._exported, self._verified.folder, settings.required_runners, settings.budget

@@ -16,10 +16,13 @@ import numpy as np
 import psutil
 
 from onnxship.benchmark.contenders import Contender
+from onnxship.benchmark.record import GraphTimings
 from onnxship.core import clock, progress
 from onnxship.core.child import Child
 from onnxship.core.manifest import Timing
 from onnxship.core.tensors import Model, Models, Tensors
+from onnxship.export.record import Export
+from onnxship.gate.cases import read_case
 from onnxship.pipelines.pipeline import FIRST_TOKEN_SECONDS, Pipeline
 
 WARM_UP_RUNS = 2
@@ -29,6 +32,8 @@ MOST_TURNS = 20
 ENOUGH_SECONDS = 6
 # A slow model gets fewer than the fewest turns, once it has taken this many times ENOUGH_SECONDS.
 PATIENCE = 5
+# The copies of a larger model are timed one after the other, so that only one is in memory.
+MOST_PARAMETERS_TOGETHER = 500_000_000
 
 # The state of a contender's process.
 _models: Models
@@ -38,6 +43,19 @@ _loaded: tuple[Model, Tensors]
 class Run(NamedTuple):
     seconds: float
     first_token: float | None
+
+
+def time_graph(
+    exported: Export, graph: str, files: Mapping[str, Contender], pytorch: Contender
+) -> GraphTimings:
+    """On the graph's typical input."""
+    contenders, timings = {**files, "PyTorch": pytorch}, dict[str, Timing]()
+    inputs = read_case(exported.cases(graph).paths("typical")[0]).inputs
+    is_large = sum(it.parameters for it in exported.graphs) > MOST_PARAMETERS_TOGETHER
+    for group in [{name: contenders[name]} for name in contenders] if is_large else [contenders]:
+        timings |= time_in_turns(group, exported.pipeline, graph, inputs)
+    shapes = exported.pipeline.timed_shapes(graph, inputs)
+    return GraphTimings(shapes=shapes, pytorch=timings.pop("PyTorch"), variants=timings)
 
 
 def time_in_turns(

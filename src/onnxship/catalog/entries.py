@@ -104,8 +104,6 @@ def _wrong_key(values: dict[str, Any]) -> str:
         Settings.model_validate(values)
     except ValidationError as invalid:
         return str(next(iter(invalid.errors()[0]["loc"]), ""))
-    except BadInput:
-        pass
     return ""
 
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from onnxship.checkpoint.origin import locate
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.checkpoint.saved_model import describe_source, fingerprint
+from onnxship.checkpoint.saved_model import describe_source
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
-from onnxship.core.hashing import hash_file, hash_value, walk
+from onnxship.core.hashing import fingerprint, hash_file, hash_value, walk
 from onnxship.core.manifest import MANIFEST
 from onnxship.settings import Settings
 from onnxship.settings.records import UserFiles

@@ -48,7 +48,7 @@ class Origin:
 
 
 def locate(place: str, revision: str | None = None) -> Origin:
-    """`place` is as `options.source.place` gives it."""
+    """`place` is as `settings.source.place` gives it."""
     if not Path(place).is_absolute():
         repo, _, named_revision = place.partition("@")
         return _on_hub(repo, revision or named_revision or None)

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.checkpoint.saved_model import SavedModel, fingerprint
+from onnxship.checkpoint.saved_model import SavedModel
 from onnxship.checkpoint.weights import check_whole
 from onnxship.core.errors import BadInput
-from onnxship.core.hashing import hash_value
+from onnxship.core.hashing import fingerprint, hash_value
 from onnxship.core.manifest import Evidence
 from onnxship.core.model_files import read_json
 from onnxship.core.store import Entry, cached

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from onnxship.checkpoint.forms.trainer import choose_checkpoint
 from onnxship.checkpoint.origin import Origin, locate, untrusted_code
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import BadInput
-from onnxship.core.hashing import hash_file, hash_value
+from onnxship.core.hashing import fingerprint
 from onnxship.core.manifest import README, Evidence, Source
 from onnxship.core.model_files import CONFIGS, companion_files, matching, read_json, weight_files
 from onnxship.hub.readme import read_front_matter
@@ -25,8 +25,6 @@ from onnxship.pipelines.text_embeddings import TextEmbeddings
 from onnxship.settings import Settings
 from onnxship.settings.records import UserFiles
 
-FACTS = {"vocab_size": ("vocab_size",), "hidden_size": ("hidden_size", "dim", "n_embd", "d_model")}
-"""What a file's metadata takes from the config, and the keys under which configs have it."""
 MODULE_OF_A_CLASS = re.compile(r'(\w+)\.\w+"')
 RELATIVE_IMPORT = re.compile(r"from\s+\.(\w*)\s+import\s+(\([^)]*|.*)")
 
@@ -76,17 +74,6 @@ class SavedModel:
             },
             notes=[*origin.notes, *notes],
         )
-
-
-def fingerprint(folder: Path, names: Iterable[str]) -> str:
-    return hash_value({name: hash_file(folder / name) for name in names})
-
-
-def config_facts(folder: Path) -> dict[str, str]:
-    config = read_json(folder / "config.json")
-    config |= config.get("text_config") or {}
-    found = {fact: [config[key] for key in keys if key in config] for fact, keys in FACTS.items()}
-    return {fact: str(values[0]) for fact, values in found.items() if values}
 
 
 def _needs_own_code(folder: Path, settings: Settings) -> bool:

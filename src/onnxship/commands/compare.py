@@ -8,6 +8,7 @@ import click
 from onnxship.commands.releases import calling
 from onnxship.commands.run import given, json_flag, options_for
 from onnxship.core.errors import GateRefused
+from onnxship.core.paths import expanded
 from onnxship.settings import Settings
 from onnxship.settings.inputs import SampleOptions
 from onnxship.settings.source import SourceOptions
@@ -40,7 +41,7 @@ def compare(source: str, files: tuple[Path, ...], as_json: bool, **options: Any)
 
     settings = Settings.parse({"source": source, **given(options)})
     with calling("compare") as call:
-        found = call(comparison.compare, settings, [file.expanduser() for file in files])
+        found = call(comparison.compare, settings, [expanded(file) for file in files])
     if as_json:
         click.echo(found.model_dump_json(indent=2))
     else:

@@ -7,12 +7,13 @@ import click
 
 from onnxship.commands.run import json_flag
 from onnxship.core.home import CATALOG, CATALOG_VARIABLE, catalog_path
+from onnxship.core.paths import expanded
 from onnxship.settings.base import split_names
 
 catalog_option = click.option(
     "--catalog",
     metavar="FILE",
-    callback=lambda context, parameter, given: given and Path(given).expanduser().absolute(),
+    callback=lambda context, parameter, given: given and expanded(given).absolute(),
     help=f"Default: {CATALOG_VARIABLE}, or else {CATALOG}.",
 )
 

@@ -57,7 +57,7 @@ def rollback(repo: str, to: str | None) -> None:
     with calling("rollback") as call:
         published = call(restore_release, repo, call(choose_release, repo, to))
     state = "live again" if published.changed else "live"
-    click.echo(f"{published.tag} is {state}: {published.url}")
+    click.echo(f"{published.version} is {state}: {published.url}")
 
 
 @contextmanager

@@ -90,7 +90,7 @@ def print_table(rows: tables.Table) -> None:
 def describe_published(published: Published) -> str:
     if published.pull_request:
         return f"Pull request: {published.url}"
-    return f"Published: {published.url} ({published.tag})"
+    return f"Published: {published.url} ({published.version})"
 
 
 def _console() -> Console:

@@ -7,8 +7,8 @@ from pathlib import Path
 import onnx_ir as ir
 from pydantic import BaseModel
 
-from onnxship.benchmark.contenders import Contender, PyTorchModel
-from onnxship.benchmark.timing import time_in_turns
+from onnxship.benchmark.contenders import PyTorchModel
+from onnxship.benchmark.timing import time_graph
 from onnxship.checkpoint.step import load_checkpoint
 from onnxship.compare.adapter import Adapter
 from onnxship.core.errors import tolerated
@@ -18,17 +18,14 @@ from onnxship.core.machine import take_turn
 from onnxship.core.manifest import Evidence, Machine, Runtime, Timing, Verdict
 from onnxship.core.store import scratch_folder
 from onnxship.core.tensors import Model, Models
-from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export, ExportSettings
 from onnxship.export.step import export
-from onnxship.gate.budget import Budget
-from onnxship.gate.cases import read_case
-from onnxship.gate.judge import Finding, judge
+from onnxship.gate.judge import Finding
 from onnxship.optimize.record import Optimized
 from onnxship.optimize.step import graph_optimize
 from onnxship.runtimes.runner import Runner
 from onnxship.settings import Settings
-from onnxship.verify.findings import Findings
+from onnxship.verify.findings import Findings, judge_variant
 from onnxship.verify.record import VerifySettings
 
 OURS = "onnxship's fp32"
@@ -83,6 +80,7 @@ def compare(settings: Settings, paths: list[Path]) -> Comparison:
         exported = export(checkpoint, settings)
         ours = graph_optimize(exported, settings.model_copy(update={"variants": ("fp32",)}))
         own, graphs = VerifySettings.of(settings), []
+        pytorch = PyTorchModel(checkpoint, ExportSettings.of(settings))
         entrants = {
             str(path): _entrant(path, exported, ours, scratch / f"{number}.onnx", own.first_runner)
             for number, path in enumerate(paths)
@@ -91,15 +89,12 @@ def compare(settings: Settings, paths: list[Path]) -> Comparison:
             field = {OURS: Entrant(graph, ours.plain(graph), "fp32", None, ours, own.first_runner)}
             field |= {name: entrant for name, entrant in entrants.items() if entrant.graph == graph}
             verdicts = [_verdict(name, entrant, exported, own) for name, entrant in field.items()]
-            contenders: dict[str, Contender] = {it.file: field[it.file] for it in verdicts if it.figures}
-            contenders["PyTorch"] = PyTorchModel(checkpoint, ExportSettings.of(settings))
-            inputs = read_case(exported.cases(graph).paths("typical")[0]).inputs
+            contenders = {it.file: field[it.file] for it in verdicts if it.figures}
             with take_turn(alone=True):
-                timings = time_in_turns(contenders, exported.pipeline, graph, inputs)
-            files = [it.model_copy(update={"timing": timings.get(it.file)}) for it in verdicts]
-            shapes = exported.pipeline.timed_shapes(graph, inputs)
+                timed = time_graph(exported, graph, contenders, pytorch)
+            files = [it.model_copy(update={"timing": timed.variants.get(it.file)}) for it in verdicts]
             graphs.append(
-                ComparedGraph(name=graph, timed_shapes=shapes, pytorch=timings["PyTorch"], files=files)
+                ComparedGraph(name=graph, timed_shapes=timed.shapes, pytorch=timed.pytorch, files=files)
             )
     runtimes = [it.model_copy(update={"spot_check": False}) for it in own.runtimes]
     return Comparison(evidence=exported.evidence, machine=own.machine, runtimes=runtimes, graphs=graphs)
@@ -148,9 +143,8 @@ def _judge(
         return Finding(reason=f"it does not load: {outcome.cause}")
     model = adapter.completing(model, settings.machine.threads) if adapter else model
     answering = pipeline.answering(graph, model, cache(lambda other: runner.open(entrant.ours.plain(other))))
-    measure, lossy = pipeline.measures[graph], VARIANTS[entrant.variant].lossy
-    budget = Budget(measure.limits, settings.budget, entrant.variant) if lossy else None
-    finding = judge(answering, exported.cases(graph), measure, budget, title=f"{name} in {runner.name}")
+    cases, measure, title = exported.cases(graph), pipeline.measures[graph], f"{name} in {runner.name}"
+    finding = judge_variant(answering, cases, measure, entrant.variant, settings.budget, runner, title)
     if adapter and finding.figures:
         return Finding.of([figure for figure in finding.figures if figure.output not in adapter.unjudged])
     return finding

@@ -14,7 +14,7 @@ from onnxship.core.tensors import Array
 CONTRIB = "com.microsoft"
 END = 2**62
 """For Slice, which stops at the end of the axis."""
-KEYS_TRANSPOSED = [0, 1, 3, 2]
+KEYS_TRANSPOSED, HEADS_SWAPPED = [0, 1, 3, 2], [0, 2, 1, 3]
 QUERY, ATTENTION_BIAS = 0, 5
 """Their places among the inputs of MultiHeadAttention."""
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -64,3 +64,8 @@ def walk(root: Path, skip: Callable[[Path], bool]) -> Iterator[Path]:
 def _read_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fingerprint(folder: Path, names: Iterable[str]) -> str:
+    """One hash of these files' names and content."""
+    return hash_value({name: hash_file(folder / name) for name in names})

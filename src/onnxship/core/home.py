@@ -6,6 +6,8 @@ from pathlib import Path
 
 import platformdirs
 
+from onnxship.core.paths import expanded
+
 LOG_VARIABLE = "ONNXSHIP_LOG"
 CATALOG_VARIABLE = "ONNXSHIP_CATALOG"
 CATALOG = "models.yaml"
@@ -15,18 +17,18 @@ SNAPSHOTS = "onnxship-checkpoints"
 
 def home() -> Path:
     chosen = os.environ.get("ONNXSHIP_HOME")
-    return Path(chosen).expanduser().resolve() if chosen else platformdirs.user_cache_path("onnxship")
+    return expanded(chosen).resolve() if chosen else platformdirs.user_cache_path("onnxship")
 
 
 def output_root() -> Path:
     """The one folder in which a deployment may write releases."""
     chosen = os.environ.get("ONNXSHIP_OUTPUT_ROOT")
-    return (Path(chosen).expanduser() if chosen else home() / "releases").resolve()
+    return (expanded(chosen) if chosen else home() / "releases").resolve()
 
 
 def catalog_path() -> Path:
     """A catalog can name code to run, so whoever starts the worker chooses it, and no form does."""
-    return Path(os.environ.get(CATALOG_VARIABLE) or CATALOG).expanduser().absolute()
+    return expanded(os.environ.get(CATALOG_VARIABLE) or CATALOG).absolute()
 
 
 def new_log(label: str) -> Path:

@@ -35,6 +35,8 @@ class Evidence(BaseModel):
     held_out: int
     exhaustive: bool = False
     """Whether the rows are all the inputs that there are, as for an embedding table."""
+    capped: bool = False
+    """Whether the task takes no more rows than were used, as those do whose rows are slow to run."""
     reference: str = "PyTorch"
     """What gave the right answers."""
 

@@ -62,7 +62,9 @@ def matching(names: Collection[str], patterns: Collection[str]) -> list[str]:
 
 
 def weight_files(names: Collection[str]) -> list[str]:
-    return matching(names, SAFETENSORS) or matching(names, PICKLES)
+    """A folder that was saved into twice may hold several kinds. This is the one that transformers loads."""
+    kinds = (SAFETENSORS[:1], SAFETENSORS, PICKLES[:1], PICKLES)
+    return next((found for kind in kinds if (found := matching(names, kind))), [])
 
 
 def adapter_files(names: Collection[str]) -> list[str]:

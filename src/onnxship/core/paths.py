@@ -1,7 +1,13 @@
 """Paths that the user typed."""
 
+import os
 from difflib import get_close_matches
 from pathlib import Path
+
+
+def expanded(path: str | Path) -> Path:
+    """With `~` as the home folder. `Path.expanduser` would raise on a name that only starts with one."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def similar_path(path: Path) -> Path | None:

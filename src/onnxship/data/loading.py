@@ -10,8 +10,6 @@ from onnxship.data.formats.folders import read_folder
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
 
-__all__ = ["Row", "read_rows"]
-
 
 def read_rows(path: Path, reading: Reading | None = None) -> Iterator[Row]:
     """Without a `reading`, the rows are taken to be texts."""

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxship.core.errors import BadInput
+from onnxship.core.paths import expanded
 from onnxship.data import cells, limits
 
 
@@ -94,8 +94,7 @@ class Row:
         name = self._string(column)
         if "://" in name or "\0" in name or len(name) > 1000:
             raise self.wrong(column, "the path of a file on this machine")
-        # Path.expanduser() raises on a file name that only starts with a tilde.
-        return self.base / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
+        return self.base / expanded(name.replace("\\", "/"))
 
     def file(self, column: str) -> Path | bytes:
         """The file that the row names, or the one it holds as the `datasets` library stores it."""

@@ -47,7 +47,7 @@ def _check_weights(folder: Path, checkpoint: Checkpoint, settings: TaskSettings)
     has_head = not task.head or any(word in tensor.name for tensor in tensors for word in task.head)
     if not (tensors and has_head and all(tensor.is_finite() for tensor in tensors)):
         progress.report("checking which weights reach the outputs")
-        from onnxship.export.pretrained.subject import load_networks
+        from onnxship.export.whole_model import load_networks
 
         load_networks(task, select_samples(task), folder)
     return Audit()

@@ -21,8 +21,8 @@ from onnxship.core.tensors import Model, Models, Tensors
 from onnxship.export.axes import infer_axes
 from onnxship.export.network import Exportable, Network
 from onnxship.export.pretrained.batches import Batches
-from onnxship.export.pretrained.subject import exportable, read_samples
 from onnxship.export.record import ExportSettings
+from onnxship.export.whole_model import exportable, read_samples
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.pipelines.registry import open_task
@@ -79,7 +79,11 @@ def load(checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Expo
         notes=batches.notes,
     )
     pipeline = Pipeline(measures={settings.name: task.measure})
-    return exportable(task, checkpoint, selection, pipeline, [network], folder)
+    made = exportable(task, checkpoint, selection, pipeline, [network], folder)
+    # The file's own metadata is written back with ours, since ONNX allows no key twice.
+    facts = model.metadata_props | made.facts
+    model.metadata_props.clear()
+    return replace(made, facts=facts)
 
 
 def pytorch_models(checkpoint: Checkpoint, settings: ExportSettings) -> Models:

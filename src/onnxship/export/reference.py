@@ -24,7 +24,17 @@ def record_answers(network: Network, cases: Cases) -> list[Shapes]:
         batch.on_answer(case.expected)
         if batch.group != "beyond":  # A made-up size says nothing of the axes that the user declared.
             seen.append({name: array.shape for name, array in batch.inputs.items()} | case.header.shapes)
+            _check_ranks(seen[0], seen[-1], batch.where)
     return seen
+
+
+def _check_ranks(first: Shapes, shapes: Shapes, where: str) -> None:
+    for name, shape in shapes.items():
+        if len(shape) != len(first.get(name, shape)):
+            raise BadInput(
+                f"{where} gives '{name}' the shape {list(shape)}, and an earlier input {list(first[name])}. "
+                "In ONNX, a tensor always has the same number of axes. If squeeze() drops one, name its dim."
+            )
 
 
 def _answered(network: Network, batch: Batch) -> Case:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.checkpoint.saved_model import fingerprint
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
+from onnxship.core.hashing import fingerprint
 from onnxship.core.machine import thread_count
 from onnxship.core.manifest import Evidence
 from onnxship.core.store import run_step

@@ -36,6 +36,6 @@ def subject_of(checkpoint: Checkpoint) -> Subject:
         from onnxship.export import onnx_file
 
         return onnx_file
-    from onnxship.export.pretrained import subject as pretrained
+    from onnxship.export import whole_model
 
-    return pretrained
+    return whole_model

@@ -74,3 +74,8 @@ def check_budget(chosen: Mapping[str, float], limits: Limits) -> None:
             raise BadInput(f"This model has no budget called '{key}'. {did_you_mean(name, known)}")
         if not 0 <= value <= 1 and not known[name].own_scale:
             raise BadInput(f"The budget {key}={value:g} is not between 0 and 1. Write 98% as 0.98 or 98%.")
+
+
+def metric_drop(before: float, after: float, *, higher_is_better: bool) -> float:
+    """A point is a hundredth of the scale, and a metric above 1 is its own scale."""
+    return (before - after if higher_is_better else after - before) / max(abs(before), 1)

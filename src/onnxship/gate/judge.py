@@ -13,7 +13,7 @@ from onnxship.core import progress
 from onnxship.core.errors import OnnxshipError, first_line
 from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Model, Tensors
-from onnxship.gate.budget import Budget
+from onnxship.gate.budget import Budget, metric_drop
 from onnxship.gate.cases import MODES, PROBES, Case, Cases, Group, read_case
 from onnxship.gate.distance import Distance, WrongAnswer
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
@@ -159,8 +159,7 @@ def _on_labels(
     if budget is None:
         return [figure]
     better, worse = (theirs, ours) if metric.higher_is_better else (ours, theirs)
-    # A point is a hundredth of the scale, and a metric above 1 is its own scale.
-    fall = (metric.compute(better) - metric.compute(worse)) / max(abs(reference), 1)
+    fall = metric_drop(reference, metric.compute(ours), higher_is_better=metric.higher_is_better)
     drop = Figure(name="metric_drop", output=metric.name, value=fall, count=count, unit=metric.unit)
     if budget.bind(drop).passed or beyond_chance(metric.compute, better, worse):
         return [budget.bind(figure), budget.bind(drop)]

@@ -20,6 +20,11 @@ class Published(BaseModel):
     warnings: tuple[str, ...] = ()
     """What differs from the release before it in a way that its users must hear of."""
 
+    @property
+    def version(self) -> str:
+        """The tag, or else the commit: a token that may only open pull requests cannot tag."""
+        return self.tag or self.commit[:8]
+
 
 class PastRelease(BaseModel):
     """One line of a repo's history."""

@@ -38,7 +38,7 @@ OPERATORS = {
 
 
 def suits(name: str, target: Target, variant: str = "int8") -> bool:
-    """int8 may have every pass that another variant may. On the web, it is the file for the CPU."""
+    """The default is int8, which may have every pass. On the web, only int8 is made for the CPU."""
     if name in OPERATORS and not target.allows_fusion(OWN_OPERATORS[OPERATORS[name]]):
         return False
     if target.few_transfers and name in (FUSION, PACKING):

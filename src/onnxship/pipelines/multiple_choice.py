@@ -83,7 +83,8 @@ def _pairs(sample: Sample[Text]) -> list[Sample[Text]]:
 def _right_choice(row: Row, choices: list[str]) -> int | None:
     """By its index, its letter or its text. Data sets give -1 to the rows whose answer they withhold."""
     label = str(row.get("label")).casefold()
-    number = whole_number(label)
+    spells_a_choice = label in ("true", "false") and label in (it.strip().casefold() for it in choices)
+    number = None if spells_a_choice else whole_number(label)
     if row.get("label") is None or number == -1:
         return None
     if isinstance(row.get("label"), int) and number in range(len(choices)):

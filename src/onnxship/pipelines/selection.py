@@ -1,15 +1,12 @@
 """Choosing rows, and keeping those that tune a recipe apart from those that judge it."""
 
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import xxhash
-from pydantic_core import to_json
 
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_value
@@ -19,6 +16,7 @@ from onnxship.data.reading import Reading
 from onnxship.data.row import Row, Unusable
 from onnxship.pipelines.base.hub_task import HubTask, Sample
 from onnxship.pipelines.base.text import Text
+from onnxship.pipelines.draw import Draw, preferred
 
 TUNING_SHARE = 4
 MOST_TUNING_ROWS = 128
@@ -41,7 +39,7 @@ def select_samples(task: HubTask[Any]) -> Selection:
     settings, data = task.settings, task.files.data
     reading = Reading(task.columns, settings.columns, whole_rows=task.files.preprocess is not None)
     rows = read_rows(data, reading) if data else task.builtin_rows()
-    draw = _Draw(min(settings.max_samples, task.most_samples or sys.maxsize), settings.seed, data or Path())
+    draw = Draw(min(settings.max_samples, task.most_samples or sys.maxsize), settings.seed, data or Path())
     for sample in _usable(task, rows, reading):
         draw.offer(sample)
     if not draw.offered:
@@ -52,7 +50,7 @@ def select_samples(task: HubTask[Any]) -> Selection:
     copies = 0
     for sample, count in draw.result():
         content = task.content_hash(sample)
-        by_content[content] = _preferred(by_content.get(content, sample), sample)
+        by_content[content] = preferred(by_content.get(content, sample), sample)
         copies += count
     reading.skip("duplicates of the rows that were used", copies - len(by_content))
     ordered = sorted(by_content.items())
@@ -70,6 +68,7 @@ def select_samples(task: HubTask[Any]) -> Selection:
         rows=draw.offered + len(more),
         tuning=len(tuning),
         held_out=len(held_out),
+        capped=draw.most == task.most_samples and draw.offered >= draw.most,
     )
     notes = (*reading.notes, *sorted(task.label_notes)) if data else ()
     return Selection(tuning, held_out, evidence, notes)
@@ -145,47 +144,3 @@ def _usable(task: HubTask[Any], rows: Iterable[Row], reading: Reading) -> Iterat
             yield sample
     if first_skipped and not any_usable:
         raise BadInput(f"{first_skipped} No other row can be used either. Check the data, and --columns.")
-
-
-class _Draw:
-    """Keeps the inputs with the lowest hashes: a fair draw without duplicates, in flat memory."""
-
-    def __init__(self, most: int, seed: int, data: Path) -> None:
-        self.most, self.seed = most, seed
-        self.root = data if data.is_dir() else data.parent
-        self.offered = 0
-        self._kept: dict[int, Sample[Any]] = {}
-        self._copies: Counter[int] = Counter()
-        self._highest = float("inf")
-
-    def offer(self, sample: Sample[Any]) -> None:
-        self.offered += 1
-        if (key := self._key(sample.input)) <= self._highest:
-            self._kept[key] = _preferred(self._kept.get(key, sample), sample)
-            self._copies[key] += 1
-            if len(self._kept) > 2 * self.most:
-                keys = sorted(self._kept)
-                self._highest = keys[self.most - 1]
-                for dropped in keys[self.most :]:
-                    del self._kept[dropped], self._copies[dropped]
-
-    def result(self) -> list[tuple[Sample[Any], int]]:
-        """Each sample, and how often the data has it."""
-        return [(self._kept[key], self._copies[key]) for key in sorted(self._kept)[: self.most]]
-
-    def _key(self, given: object) -> int:
-        """Files are drawn by name, so that only the chosen ones are read."""
-        if isinstance(given, Path):
-            name = (given.relative_to(self.root) if given.is_relative_to(self.root) else given).as_posix()
-            given = name.encode(errors="backslashreplace")
-        if not isinstance(given, bytes):
-            root = f"{self.root.absolute()}/".encode() if hasattr(given, "pictures") else b""
-            given = to_json(given, bytes_mode="base64", fallback=lambda array: array.tobytes()).replace(
-                root, b""
-            )
-        return xxhash.xxh3_128_intdigest(given, self.seed)
-
-
-def _preferred(first: Sample[Any], second: Sample[Any]) -> Sample[Any]:
-    """Of two rows with one input, the labelled one, and the same one whichever came first."""
-    return min(first, second, key=lambda sample: (sample.label is None, repr(sample.label)))

@@ -65,9 +65,9 @@ class TextGeneration(Generative[Text], TextTask):
         ]
 
     def read(self, row: Row) -> Sample[Text]:
-        messages = row.get("messages")
-        if messages is None or row.get("text") is not None:
+        if row.get("messages") is None or row.get("text") is not None:
             return super().read(row)
+        messages = row.nested("messages")
         if not (messages and isinstance(messages, list) and all(map(_is_message, messages))):
             raise row.wrong("messages", 'a list such as [{"role": "user", "content": "Hello"}]')
         limits.check_text(sum(len(message["content"]) for message in messages), "messages", row.where)

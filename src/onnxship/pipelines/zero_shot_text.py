@@ -70,9 +70,6 @@ inputs = processor([text] * len(labels), hypotheses, padding=True, truncation=Tr
     def encode_rows(self, samples: Sequence[Sample[Text]]) -> Encoded:
         return super().encode([pair for sample in samples for pair in _pairs(sample)])
 
-    def encode_row(self, sample: Sample[Text]) -> tuple[Encoded, Any]:
-        return self.encode_rows([sample]), sample.label
-
 
 def _entails(label: object) -> bool:
     return str(label).lower().startswith("entail")

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from onnxship.core.manifest import VECTORS, Figure, Manifest, Tensor, Verdict
 from onnxship.gate import wording
-from onnxship.gate.budget import Budget
+from onnxship.gate.budget import Budget, metric_drop
 from onnxship.publish.answers import labels_in
 from onnxship.publish.embedding_space import describe_shift, gives_embeddings
 
@@ -83,8 +83,7 @@ def _metrics(live: Manifest, new: Manifest, budget: Mapping[str, float]) -> Iter
         was = before.get((verdict.file, now.name, now.output))
         if was is None or now.value is None:
             continue
-        # As in the gate, a metric above 1 is its own scale.
-        fall = (was - now.value) * (1 if now.higher_is_better else -1) / max(abs(was), 1)
+        fall = metric_drop(was, now.value, higher_is_better=now.higher_is_better)
         drop = now.model_copy(update={"name": "metric_drop", "value": fall, "at_least": None})
         if not (drop := Budget({}, budget, verdict.variant).bind(drop)).passed:
             yield Change(

@@ -124,7 +124,9 @@ class _Planner:
             it.runner in were_missing and not it.missing for it in self._settings.runtimes
         ):
             reasons.append("runtimes")
-        self.reasons = reasons + ["incomplete"] * last.incomplete or ["forced"] * self._settings.force
+        if last.incomplete:
+            reasons.append("incomplete")
+        self.reasons = reasons or (["forced"] if self._settings.force else [])
         return self.reasons
 
     def _refused_today(self, manifest: Manifest, copy_into: Callable[[Path], object]) -> ReleasePlan | None:

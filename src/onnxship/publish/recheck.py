@@ -10,6 +10,7 @@ from onnxship.core.home import home
 from onnxship.core.integrity import altered_files, fixed_files, read_manifest
 from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import MANIFEST, VECTORS
+from onnxship.core.paths import expanded
 from onnxship.core.variants import VARIANTS
 from onnxship.runtimes.lineup import runners_named
 from onnxship.runtimes.onnx_runtime import LOCAL
@@ -23,7 +24,7 @@ def recheck(release: str, revision: str | None, named: Sequence[str] = ()) -> st
     for runner in runners:
         runner.fetch()
         runner.prepare()
-    folder = Path(release).expanduser()
+    folder = expanded(release)
     if folder.exists():
         if revision:
             raise BadInput(f"--revision applies to Hub repos, and {release} is a local path. Leave it out.")

@@ -40,10 +40,10 @@ def make_variant(
     passes: list[str],
     graph: SearchedGraph,
     settings: QuantizeSettings,
-    searches: dict[str, Choice] | None = None,
+    searches: dict[str, Choice],
 ) -> Iterator[tuple[ir.Model, Recipe]]:
     """The search's first choice, and its second if it names one. `searches` keeps q4's, for q4f16."""
-    kind, searches = VARIANTS[variant], {} if searches is None else searches
+    kind = VARIANTS[variant]
     in_half = partial(
         to_half, cases=quantizer.rows or graph.cases.paths("typical"), threads=settings.machine.threads
     )
@@ -56,12 +56,12 @@ def make_variant(
         raise NotApplicable("there is nothing to quantize")
     if kind.four_bit and not _suits_four_bits(quantizer):
         raise NotApplicable("4 bits serve linear layers and tables, and most of its weights are neither")
-    goal = "q4" if kind.four_bit else variant
+    searched_as = "q4" if kind.four_bit else variant
     same_budget = not any(name.startswith(("q4.", "q4f16.")) for name in settings.budget)
-    if goal not in searches or not same_budget:
+    if searched_as not in searches or not same_budget:
         trials = Trials(quantizer, graph, Budget(graph.measure.limits, settings.budget, variant), settings)
-        searches[goal] = RecipeSearch(trials, goal, passes, settings).run()
-    choice = searches[goal]
+        searches[searched_as] = RecipeSearch(trials, searched_as, passes, settings).run()
+    choice = searches[searched_as]
     for plan in filter(None, (choice.first, choice.second)):
         model, details = (
             quantizer.build(plan),

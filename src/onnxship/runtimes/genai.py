@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from onnxship.core.tensors import Model, Tensors
 
 CONFIG = "genai_config.json"
-WITHOUT_A_LIMIT, SPARE_TOKENS = 32768, 64
+ASSUMED_CONTEXT, SPARE_TOKENS = 32768, 64
 LONGEST_BUFFER = 8192
 """A shared cache is allocated whole, for so many tokens unless the caller sets max_length."""
 SEARCH_OPTIONS = ("do_sample", "temperature", "top_k", "top_p", "repetition_penalty", "min_length")
@@ -67,7 +67,7 @@ def genai_config(release: Path, file: str) -> dict[str, Any]:
         name: generation.get(name, model.get(name))
         for name in ("bos_token_id", "eos_token_id", "pad_token_id")
     }
-    length = model.get("max_position_embeddings") or model.get("n_positions") or WITHOUT_A_LIMIT
+    length = model.get("max_position_embeddings") or model.get("n_positions") or ASSUMED_CONTEXT
     _, heads, _, width = past[0].shape
     shares = any(node.op_type == "GroupQueryAttention" for node in graph)
     decoder = {

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.fields import FieldInfo
 
+from onnxship.core.paths import expanded
+
 REPO_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 FILE_STEM = re.compile(r"\w[\w.-]*")
 
@@ -52,5 +54,5 @@ def read_pairs(given: object) -> object:
     return dict(item.split("=", 1) for item in given)
 
 
-AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: expanded(path).resolve())]
 Pairs = Annotated[dict[str, str], BeforeValidator(read_pairs)]

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
+from onnxship.core.paths import expanded
 from onnxship.settings.base import AbsolutePath, Options, Pairs, option
 
 
@@ -12,7 +13,7 @@ def _pin_function(reference: str) -> str:
     file, _, function = reference.rpartition(":")
     if not file.endswith(".py") or not function.isidentifier():
         raise ValueError("name a file and a function in it, as in export.py:build")
-    return f"{Path(file).expanduser().resolve()}:{function}"
+    return f"{expanded(file).resolve()}:{function}"
 
 
 Function = Annotated[str, AfterValidator(_pin_function)]

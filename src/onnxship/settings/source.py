@@ -65,16 +65,20 @@ def place(given: str | Path) -> str:
     """An absolute path, or a Hub id with `@revision` if one is named."""
     if isinstance(given, str) and _is_address(given):
         return _hub_address(given)
-    try:
-        path = Path(given).expanduser()
-    except RuntimeError:
-        raise ValueError("it starts with the home folder of a user who does not exist") from None
     repo = str(given).split("@")[0]
     is_file_name = "/" not in repo and repo.endswith(MODEL_SUFFIXES)
-    if isinstance(given, str) and could_be_hub_id(repo) and not is_file_name and not path.exists():
-        return given
-    # In the Hub cache a file is a link to a blob, whose name and neighbours say nothing.
-    return str(path.parent.resolve() / path.name if path.is_file() else path.resolve())
+    try:
+        path = Path(given).expanduser()
+        if isinstance(given, str) and could_be_hub_id(repo) and not is_file_name and not path.exists():
+            return given
+        # In the Hub cache a file is a link to a blob, whose name and neighbours say nothing.
+        return str(path.parent.resolve() / path.name if path.is_file() else path.resolve())
+    except RuntimeError:
+        raise ValueError("it starts with the home folder of a user who does not exist") from None
+    except OSError as error:
+        raise ValueError(
+            f"it cannot be read ({error.strerror}); check the path and its permissions"
+        ) from None
 
 
 def label_of(source: str) -> str:

@@ -54,9 +54,10 @@ class TargetOptions(Options):
 
     @property
     def resolved_target(self) -> Target:
-        """Where no oldest runtime is claimed, the files are written for the oldest that `runner` names."""
-        named = min((old[1] for old in map(OLD_RUNTIME.fullmatch, self.runner) if old), default=None)
-        oldest = self.oldest_runtime or self.default_target.oldest_runtime or named
+        """Without `oldest_runtime`, the files are written for the target's, or an older one in `runner`."""
+        named = [old[1] for old in map(OLD_RUNTIME.fullmatch, self.runner) if old]
+        versions = filter(None, [self.default_target.oldest_runtime, *named])
+        oldest = self.oldest_runtime or min(versions, default=None)
         return TARGETS[self.target](oldest_runtime=oldest)
 
     @field_validator("target", mode="before")

@@ -1,10 +1,17 @@
 """What each runtime found of one file, and what that comes to."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from onnxship.core.manifest import Runtime, RuntimeVerdict
-from onnxship.gate.judge import Finding
+from onnxship.core.tensors import Model
+from onnxship.core.variants import VARIANTS
+from onnxship.gate.budget import Budget
+from onnxship.gate.cases import MODES, Cases
+from onnxship.gate.judge import Finding, judge
+from onnxship.gate.measures.base import Measure
 from onnxship.runtimes.onnx_runtime import LOCAL
+from onnxship.runtimes.runner import Runner
 
 
 @dataclass
@@ -39,3 +46,19 @@ class Findings:
         figures = [figure for figure in finding.figures if not figure.passed] or finding.figures[:1]
         outcome = "failed" if finding.reason else "passed"
         return RuntimeVerdict(outcome=outcome, reason=finding.reason, figures=figures)
+
+
+def judge_variant(
+    model: Model,
+    cases: Cases,
+    measure: Measure,
+    variant: str,
+    budget: Mapping[str, float],
+    runner: Runner,
+    title: str,
+) -> Finding:
+    """Hold a lossy variant to its budget, and any other to the tolerance of floats."""
+    limits = Budget(measure.limits, budget, variant) if VARIANTS[variant].lossy else None
+    # A runtime in another process would be sent every beam's copy of the encoder's cache for each token.
+    modes = [group for group in MODES if group != "beams" or runner.key == LOCAL]
+    return judge(model, cases, measure, limits, title=title, modes=modes)

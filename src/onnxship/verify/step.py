@@ -47,7 +47,7 @@ def _verify(
     for folder in filter(Path.exists, (optimized.folder / "onnx", made.folder / "onnx")):
         shutil.copytree(folder, staged / "onnx", dirs_exist_ok=True)
     origin = {"task": exported.task, "source": source.name, "revision": source.revision or source.fingerprint}
-    metadata = origin | exported.facts | settings.metadata
+    metadata = exported.facts | origin | settings.metadata
     for path in staged.glob("onnx/*.onnx"):
         append_metadata(path, metadata)
 

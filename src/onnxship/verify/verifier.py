@@ -18,15 +18,14 @@ from onnxship.core.manifest import Figure, Miss, Runtime, Verdict
 from onnxship.core.tensors import Model, Models
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
-from onnxship.gate.budget import Budget
-from onnxship.gate.cases import MODES, PROBES
-from onnxship.gate.judge import Change, Finding, judge
+from onnxship.gate.cases import PROBES
+from onnxship.gate.judge import Change, Finding
 from onnxship.quantize.record import Candidate
 from onnxship.runtimes.activations import largest_values
 from onnxship.runtimes.fit import misfit
 from onnxship.runtimes.onnx_runtime import LOCAL
 from onnxship.runtimes.runner import Runner
-from onnxship.verify.findings import Findings
+from onnxship.verify.findings import Findings, judge_variant
 from onnxship.verify.record import VerifySettings
 from onnxship.verify.spot_check import choose_vectors, spot_check
 
@@ -63,7 +62,7 @@ class Verifier:
         )
 
     def _verdict(self, candidate: Candidate, wanted: Collection[str]) -> Verdict:
-        """A file that fails is deleted. One of fp32 that only does not fit the target stays, to be timed."""
+        """A file that fails is deleted, unless it is the fp32 one, which the others are timed against."""
         path = self._staged / candidate.file
         size = sum(file.stat().st_size for file in files_of(path)) or None
         unfit = misfit(path, self._settings.target, self._settings.max_size) if size else None
@@ -161,11 +160,8 @@ class Verifier:
         return released[0] if released and VARIANTS[candidate.variant].lossy else fp32
 
     def _judge(self, model: Model, graph: str, candidate: Candidate, runner: Runner, title: str) -> Finding:
-        measure, lossy = self._pipeline.measures[graph], VARIANTS[candidate.variant].lossy
-        budget = Budget(measure.limits, self._settings.budget, candidate.variant) if lossy else None
-        # A runtime in another process would be sent every beam's copy of the encoder's cache for each token.
-        modes = [group for group in MODES if group != "beams" or runner.key == LOCAL]
-        return judge(model, self._exported.cases(graph), measure, budget, title=title, modes=modes)
+        cases, measure = self._exported.cases(graph), self._pipeline.measures[graph]
+        return judge_variant(model, cases, measure, candidate.variant, self._settings.budget, runner, title)
 
 
 def _naming(runtime: Runtime, update: progress.Update) -> progress.Update:

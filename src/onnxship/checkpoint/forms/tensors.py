@@ -70,11 +70,9 @@ def write_weights(tensors: dict[str, Any], folder: Path) -> None:
 
 
 def _in_use(folder: Path, names: Collection[str]) -> list[str]:
-    """A folder that was saved into twice may hold old shards. transformers makes the same choice."""
-    if single := [name for name in names if "-of-" not in name and not name.endswith(".json")]:
-        return single
-    index = next(name for name in names if name.endswith(".json"))
-    return sorted(set(read_json(folder / index).get("weight_map", {}).values()))
+    """A folder that was saved into twice may hold old shards, which its index does not list."""
+    index = next((name for name in names if name.endswith(".json")), None)
+    return sorted(set(read_json(folder / index).get("weight_map", {}).values())) if index else list(names)
 
 
 def _unpickle(path: Path, trusted: bool) -> Any:

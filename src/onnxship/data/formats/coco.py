@@ -76,6 +76,6 @@ def _rows(coco: Coco, path: Path, reading: Reading) -> Iterator[Row]:
 def _pictures_folder(path: Path, picture: str) -> Path:
     """COCO itself has val2017/ beside annotations/instances_val2017.json. Other tools have images/."""
     split = path.name.partition(".")[0].rpartition("_")[2]
-    roots = (path.parent, path.absolute().parent.parent)
+    roots = (path.parent, path.parent / "..")
     places = (root / inner for root in roots for inner in ("", split, "images", f"images/{split}"))
     return next((place for place in places if (place / picture).is_file()), path.parent)

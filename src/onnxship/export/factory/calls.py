@@ -6,6 +6,7 @@ import math
 import pickle
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +22,8 @@ from onnxship.pipelines.user_code import users_fault
 # An exact answer makes a signal-to-noise ratio infinite, which JSON cannot hold.
 LARGEST_SCORE = 1e30
 HALF = (torch.float16, torch.bfloat16)
+_widened: WeakSet[nn.Module] = WeakSet()
+"""The layers that came in half precision. `float()` works in place, and a layer may be wrapped again."""
 
 
 class Named(nn.Module):
@@ -29,7 +32,9 @@ class Named(nn.Module):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         self.name, self.outputs = graph.name, graph.outputs
-        self.widened = any(tensor.dtype in HALF for tensor in graph.module.parameters())
+        layers = list(graph.module.modules())
+        _widened.update(it for it in layers if any(own.dtype in HALF for own in it.parameters(recurse=False)))
+        self.widened = any(layer in _widened for layer in layers)
         self.module = (graph.module.float() if self.widened else graph.module).cpu()
         self.learned_scales = freeze_fake_quantization(self.module)
         self.eval()

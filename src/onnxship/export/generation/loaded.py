@@ -47,6 +47,7 @@ class GeneratingModel:
         self.embedder: Any = None
         self.context: Tensors = {}
         if has_encoder:
+            # An encoder that returns a mask of its own is fed none.
             task.takes_mask = MASK not in self.source or not answer(model.get_encoder(), self.source, [MASK])
             start = self.start(self.source)
             self.source, self.context = start.source, start.context

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from onnxship.core.graph_editing import (
     CONTRIB,
+    HEADS_SWAPPED,
     Writer,
     constant_of,
     fixed_size,
@@ -20,7 +21,7 @@ from onnxship.core.graph_editing import (
     tidy,
 )
 from onnxship.core.tensors import MASK, PAST
-from onnxship.optimize.passes.rotation import HEADS_SWAPPED, swaps_heads
+from onnxship.optimize.passes.rotation import swaps_heads
 
 LENGTH = 2
 """The axis along which a cache grows."""

@@ -8,9 +8,7 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript.rewriter.pattern import Pattern
 
-from onnxship.core.graph_editing import CONTRIB, Writer, integers_of, replace_value, tidy
-
-HEADS_SWAPPED = [0, 2, 1, 3]
+from onnxship.core.graph_editing import CONTRIB, HEADS_SWAPPED, Writer, integers_of, replace_value, tidy
 
 
 class FuseRotation(ir.passes.InPlacePass):

@@ -9,7 +9,7 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript.rewriter.pattern import ANY_VALUE, MatchResult, OrValue, RewriteRuleClassBase
 
-from onnxship.core.graph_editing import constant_of, require
+from onnxship.core.graph_editing import HEADS_SWAPPED, constant_of, require
 from onnxship.core.tensors import is_encoder_cache
 
 
@@ -19,7 +19,7 @@ class DropSpareState(RewriteRuleClassBase):
     def pattern(self, op: Any, states: Any, weight: Any, bias: Any) -> Any:
         product = op.MatMul(op.Concat(ANY_VALUE, states), weight)
         by_head = op.Reshape(OrValue([product, op.Add(product, bias)]), ANY_VALUE)
-        transposed = op.Transpose(by_head, perm=[0, 2, 1, 3])
+        transposed = op.Transpose(by_head, perm=HEADS_SWAPPED)
         return op.Slice(transposed, [1], _allow_other_inputs=True, _outputs=["present"])
 
     def check(self, op: Any, present: ir.Value, bias: ir.Value | None, **_: Any) -> MatchResult:
@@ -33,4 +33,4 @@ class DropSpareState(RewriteRuleClassBase):
         product = op.MatMul(states, weight)
         projected = product if bias is None else op.Add(product, bias)
         by_head = op.Reshape(projected, op.Constant(value_ints=[0, 0, present.shape[1], present.shape[3]]))
-        return op.Transpose(by_head, perm=[0, 2, 1, 3])
+        return op.Transpose(by_head, perm=HEADS_SWAPPED)

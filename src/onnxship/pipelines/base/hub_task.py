@@ -40,7 +40,7 @@ class Encoded:
 
     tensors: Tensors
     lengths: list[int] = field(default_factory=list)
-    """Each sample's length before padding."""
+    """Each sample's length before padding. It also bounds a batch, so a picture gives its cost here."""
     cut: bool = False
     """Whether a sample was longer than the model takes."""
     real: Array | None = None

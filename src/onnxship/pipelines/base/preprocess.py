@@ -47,7 +47,9 @@ class Preprocessed(HubTask[Any]):
         """The files that the user's function needs are shipped by `--include`."""
 
     def read(self, row: Row) -> Sample[Any]:
-        paths = {column: str(row.path(column)) for column in MEDIA if isinstance(row.get(column), str)}
+        # A column that the task does not need may hold addresses, which stay as they are.
+        named = [column for column in MEDIA if isinstance(row.get(column), str)]
+        paths = {it: str(row.path(it)) for it in named if it == self.modality or "://" not in row.get(it)}
         label = self.truth(row) if isinstance(self, Classification) else None
         return Sample({**row.values, **paths}, row.where, label)
 

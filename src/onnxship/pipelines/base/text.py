@@ -21,7 +21,7 @@ from onnxship.pipelines.base.tokenizer_files import complete_tokenizer_files
 # Attention's memory grows with the square of the length, so going further is the user's call.
 LONGEST_BY_DEFAULT = 2048
 STATIC_BY_DEFAULT = 128
-WITHOUT_A_LIMIT = 512
+ASSUMED_LENGTH = 512
 BESIDE_THE_TEXT = ("bbox", "xpath_tags_seq", "visual_embeds")
 """A model that takes one of these also runs without it, and then answers wrongly."""
 LONG_TOKENS, FEWEST_LONG, MOST_LONG = 4096, 2, 16
@@ -97,9 +97,7 @@ class TextTask(HubTask[Text]):
         return self.length_within(self.processor.model_max_length)
 
     def length_within(self, limit: int | None) -> int:
-        return min(
-            (most for most in (self._positions, limit) if most and most < 1e9), default=WITHOUT_A_LIMIT
-        )
+        return min((most for most in (self._positions, limit) if most and most < 1e9), default=ASSUMED_LENGTH)
 
     @property
     def max_length(self) -> int:

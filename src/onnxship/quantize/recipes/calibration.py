@@ -37,7 +37,6 @@ class Activations:
 
 @dataclass(frozen=True)
 class Calibration:
-    rows: int
     blocks: dict[str, Activations]
     ranges: dict[str, tuple[float, float]]
     """For each value's name, the clipping range with the least error in 8 bits."""
@@ -74,12 +73,10 @@ def calibrate(
                         vectors.tofile(sample)
         for name in (name for name in ranged if seen[name].size):
             flat = seen[name].ravel()
-            values[name].append(
-                flat[random.integers(flat.size, size=min(flat.size, MOST_VALUES // len(cases)))]
-            )
+            count = max(2, min(flat.size, MOST_VALUES // len(cases)))
+            values[name].append(flat[random.integers(flat.size, size=count)])
             values[name][-1][:2] = flat.min(), flat.max()
     return Calibration(
-        rows=len(cases),
         blocks={name: _joined(summaries[name], len(cases), files[name]) for name in summaries},
         ranges={name: best_range(np.concatenate(parts)) for name, parts in values.items()},
     )

@@ -51,7 +51,7 @@ class Quantizer:
     @cached_property
     def calibration(self) -> Calibration:
         if not self.rows:
-            return Calibration(0, {}, {})
+            return Calibration({}, {})
         convolutions = [layer for layer in find_layers(self._graph) if layer.kind == "convolution"]
         ranged = {str(value.name) for value in integer_values(self._graph, convolutions)}
         source = graph_file(self.folder)

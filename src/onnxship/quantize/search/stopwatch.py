@@ -30,6 +30,8 @@ class Stopwatch:
 
     def time(self, model: Model) -> float:
         if self._first is None:
+            for inputs in self._inputs:  # A model that cannot run must not become the unit.
+                self._seconds(model, inputs)
             self._first = model
             return 1.0
         return math.exp(fmean(self._log_ratio(model, self._first, inputs) for inputs in self._inputs))

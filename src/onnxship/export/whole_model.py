@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.checkpoint.saved_model import config_facts
 from onnxship.core.errors import BadInput
+from onnxship.core.model_files import read_json
 from onnxship.core.tensors import Models
 from onnxship.export.companions import check_companions, copy_companions
 from onnxship.export.generation.loaded import GeneratingModel
@@ -24,6 +24,9 @@ from onnxship.pipelines.generation.rules import Rules
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.pipelines.registry import open_task
 from onnxship.pipelines.selection import Selection, select_samples
+
+FACTS = {"vocab_size": ("vocab_size",), "hidden_size": ("hidden_size", "dim", "n_embd", "d_model")}
+"""What a file's metadata takes from the config, and the keys under which configs have it."""
 
 
 def load(checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Exportable:
@@ -106,7 +109,10 @@ def _generating(task: Generative[Any], selection: Selection | None = None) -> Ge
 
 
 def _facts(task: HubTask[Any]) -> dict[str, str]:
-    facts = config_facts(task.folder)
+    config = read_json(task.folder / "config.json")
+    config |= config.get("text_config") or {}
+    found = {fact: [config[key] for key in keys if key in config] for fact, keys in FACTS.items()}
+    facts = {fact: str(values[0]) for fact, values in found.items() if values}
     if "classification" in task.name and task.labels:
         facts["labels"] = json.dumps(task.labels, ensure_ascii=False)
     if task.modality == "audio" and not task.files.preprocess:
