@@ -87,9 +87,9 @@ def show_release(release: Release) -> None:
 
 
 def show_night(outcomes: list[Outcome]) -> None:
-    """The UI renders each cell as Markdown. It does not wrap them, so failures also stand above the table."""
+    """The UI renders each cell as Markdown. It wraps none, so what changed also stands above the table."""
     rows: Any = [{column: as_text(cell) for column, cell in it.row.items()} for it in outcomes]
-    lines = [summarize(outcomes), *(f"{it.model}: {it.detail}" for it in outcomes if it.status == "failed")]
+    lines = [summarize(outcomes), *(it.sentences for it in outcomes if it.status != "unchanged")]
     artifacts.create_table_artifact(rows, key="nightly-summary", description="\n\n".join(map(as_text, lines)))
 
 

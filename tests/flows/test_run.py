@@ -50,7 +50,10 @@ def test_a_hub_model_is_released_and_published_despite_a_fault(server, hub, tiny
     ((key, verdict),) = server.artifacts(run).items()
     assert key == "tiny-model-verdict" and verdict["description"].startswith(f"Use {graph.recommended}: ")
     assert verdict["data"].startswith(f"## Use `{graph.recommended}`")
-    assert all(it in verdict["data"] for it in (release.published.url, "agreement of logits", "peak memory"))
+    assert all(
+        it in verdict["data"]
+        for it in (release.published.url, release.published.tag, "agreement of logits", "peak memory")
+    )
     wait_for(lambda: "onnx/model.onnx passed." in server.everything())
 
     options = {"out": tmp_path / "out", "push": "acme/tiny-onnx", "copy_to": tmp_path / "app"}

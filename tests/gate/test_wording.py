@@ -26,12 +26,12 @@ def verdict_with(right, rows):
 
 
 @pytest.mark.parametrize(
-    ("right", "rows", "outcome"), [(40, 40, "pass"), (199, 200, "pass"), (96, 100, "miss")]
+    ("right", "rows", "outcome"), [(40, 40, "passed"), (199, 200, "passed"), (96, 100, "missed")]
 )
 def test_too_few_rows_are_named_with_how_many_would_do(right, rows, outcome):
     (line,) = too_few_rows(*verdict_with(right, rows))
-    assert line.startswith(f"{rows} held-out rows are too few to tell this {outcome}")
-    enough = int(re.search(r"About ([\d,]+) rows would do", line)[1].replace(",", ""))
+    assert line.startswith(f"With only {rows} rows, int8.onnx may have {outcome} by chance")
+    enough = int(re.search(r"About ([\d,]+) rows would settle it", line)[1].replace(",", ""))
     assert not too_few_rows(*verdict_with(round(right / rows * enough * 1.1), round(enough * 1.1)))
     assert too_few_rows(*verdict_with(round(right / rows * enough / 2), enough // 2))
 
@@ -48,9 +48,20 @@ def test_an_embedder_is_told_how_many_rows_would_do(rows, too_few):
     cosine = Budget(measure.limits, {}).bind(measure.figures(seen)[0])
     verdict = Verdict(graph="model", variant="int8", file="int8.onnx", passed=cosine.passed, figures=[cosine])
     lines = too_few_rows(verdict, Evidence(builtin=False, fingerprint="", rows=rows, tuning=0, held_out=rows))
-    assert cosine.passed and ["rows would do" in line for line in lines] == [True] * too_few
+    assert cosine.passed and ["rows would settle it" in line for line in lines] == [True] * too_few
 
 
 def test_a_limit_near_one_keeps_its_digits():
     figure = Figure(name="cosine", output="y", value=0.9994, count=9, unit="samples", at_least=0.99999)
     assert limit(figure) == "at least 0.99999"
+    assert limit(figure.model_copy(update={"name": "agreement"})) == "at least 99.999%"
+    rise = Figure(name="perplexity_rise", output="y", value=0.1, count=9, unit="tokens", at_most=0.00001)
+    assert limit(rise) == "at most 0.001%"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "least", "text"),
+    [("cosine", 0.999984, 0.99999, "0.99998"), ("agreement", 0.97999, 0.98, "97.999%")],
+)
+def test_a_narrow_miss_is_not_rounded_up_to_its_limit(name, value, least, text):
+    assert measured(Figure(name=name, output="y", value=value, count=9, unit="rows", at_least=least)) == text

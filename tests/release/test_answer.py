@@ -64,13 +64,17 @@ def test_no_flag_is_offered_that_could_not_help():
     too_large = FP32.model_copy(update={"released": False})
     spot = Figure(name="relative_error", output="y", value=0.02, count=2, unit=SPOT_CHECKED, at_most=0.001)
     own = Figure(name="snr", output="y", value=12, count=9, unit="rows", at_least=20)
-    capped = OWN_ROWS.model_copy(update={"rows": 50_000})
+    many = OWN_ROWS.model_copy(update={"rows": 50_000})
 
     assert things_to_try(missed(spot), too_large, OWN_ROWS, None) == {}
     assert list(things_to_try(missed(own), too_large, OWN_ROWS, None)) == ["--budget int8.snr=12"]
-    assert "--max-samples 3600" in things_to_try(
-        missed(agreement(0.975, interval=(0.96, 0.99))), FP32, capped, None
+    near = missed(agreement(0.975, interval=(0.96, 0.99)))
+    assert "--max-samples 3600" in things_to_try(near, FP32, many, None)
+    assert "--max-samples" not in str(
+        things_to_try(near, FP32, many.model_copy(update={"capped": True}), None)
     )
+    forecast = Figure(name="scaled_error", output="y", value=1.3, count=9, unit="series", at_most=0.02)
+    assert things_to_try(missed(forecast), too_large, OWN_ROWS, None) == {}
 
 
 def test_a_float_decoder_behind_a_quantized_encoder_is_not_called_exact(tiny, tmp_path):
@@ -107,6 +111,7 @@ def test_the_answer_names_each_figures_baseline(tiny, tmp_path):
         "4 ms, which is 2.50x the speed of the fp32 file (10 ms) and 5.00x the speed of PyTorch (20 ms)."
     )
     assert "of the fp32 file's" in facts["Size"] and "at least 0.9950" in facts["Accuracy"]
+    assert "were kept apart, to tune the quantization" in facts["Evidence"]
     points = {it.label: it for it in chart.chart_of_files(manifest.graphs[0], "PyTorch").points}
     assert points["PyTorch"].x < points["fp32"].x < points["int8"].x and points["int8"].chosen
     assert points["fp32"].y == chart.BOTTOM > points["int8"].y

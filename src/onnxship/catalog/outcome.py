@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from onnxship.core.errors import OnnxshipError
 from onnxship.core.manifest import Manifest
-from onnxship.release.answer import IN_BRIEF, against_the_last
+from onnxship.release.answer import IN_BRIEF, against_the_last, describe_brief, name_left_out
 from onnxship.release.result import Release
 
 
@@ -26,11 +26,12 @@ class Outcome(BaseModel):
         published, sentences = release.published, []
         if release.reasons:
             sentences.append(f"Reason: {', '.join(release.reasons)}.")
+            sentences += name_left_out(release.manifest)
         if published and published.pull_request:
             sentences.append(f"In pull request {published.pull_request} of {published.repo}.")
         elif published:
             verb = "Published" if published.changed else "Live"
-            sentences.append(f"{verb}: {published.repo} at {published.tag or published.commit[:8]}.")
+            sentences.append(f"{verb}: {published.repo} at {published.version}.")
         status = "rebuilt" if release.reasons or release.status == "released" else release.status
         detail = " ".join([*sentences, *release.warnings])
         return cls(
@@ -40,6 +41,12 @@ class Outcome(BaseModel):
     @property
     def message(self) -> str:
         return f"{self.status.capitalize()}. {self.detail}".strip()
+
+    @property
+    def sentences(self) -> str:
+        """All that `row` has, for a page on which a table would not fit."""
+        figures = f": {describe_brief(self.figures)}" if self.figures else ""
+        return f"{self.model} ({self.status}){figures}. {self.detail}".strip()
 
     @property
     def row(self) -> dict[str, str]:

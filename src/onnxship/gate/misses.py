@@ -26,6 +26,8 @@ MEANINGS = {
     "margin_error": "the change in the lead of {}'s best class",
     "depth_error": "the mean difference from {}'s depths",
     "pixel_error": "the RMS difference from {}'s pixels",
+    "spectral_error": "the difference from the spectrum of {}'s speech",
+    "scaled_error": "the difference from {}'s forecasts, as a share of the series' usual change,",
     "mean_iou": "the mean overlap with {}'s classes",
     "relative_error": "the RMS difference from {}'s outputs, as a share of their spread,",
     "metric_drop": "the fall from {}'s score on the labels",
@@ -72,9 +74,9 @@ def what_missed(verdict: Verdict, reference: str) -> list[str]:
 def things_to_try(
     verdict: Verdict, plain: Verdict, evidence: Evidence, max_length: int | None
 ) -> dict[str, str]:
-    """Flags, each with what it does. There are none unless a lossy file missed by a figure.
+    """Flags, each with what it does, in the order in which to try them.
 
-    `plain` is the verdict on the graph's fp32 file.
+    There are none unless a lossy file missed by a figure. `plain` is the verdict on the graph's fp32 file.
     """
     failed = [figure for figure in verdict.figures if not figure.passed]
     if not failed or not VARIANTS[verdict.variant].lossy:
@@ -83,12 +85,14 @@ def things_to_try(
     if all(map(_budget_can_allow, failed)):
         worst_last = sorted(failed, key=lambda figure: abs((figure.value or 0) - (figure.limit or 0)))
         limits = {figure.name: _limit_met_by(figure) for figure in worst_last}
-        given = (f"--budget {verdict.variant}.{name}={limit:g}" for name, limit in limits.items())
+        given = (f"--budget {verdict.variant}.{name}={limit:.10g}" for name, limit in limits.items())
         flags[" ".join(given)] = "allows this much loss: the limit moves to what the file reached"
     if VARIANTS[verdict.variant].four_bit:
         flags["--variants " + "fp32," * plain.released + "int8"] = "ships 8 bits in place of 4"
     elif plain.released:
-        flags["--variants fp32,optimized"] = "ships a float file that is optimized without any loss"
+        flags["--variants fp32,optimized"] = (
+            "ships an optimized float file, which loses nothing and gains less"
+        )
     return flags
 
 
@@ -103,7 +107,7 @@ def _for_a_better_file(
         return {f"--max-length {max(max_length // 2, 8)}": "cuts the long texts, which alone miss"}
     if evidence.builtin:
         return {"--data FILE": "tunes and judges the file on your own rows"}
-    if evidence.exhaustive or not wording.too_few_rows(verdict, evidence):
+    if evidence.exhaustive or evidence.capped or not wording.too_few_rows(verdict, evidence):
         return {}
     more = f"--max-samples {min(evidence.rows, 4 * used)}" if evidence.rows > used else "--data FILE"
     return {more: "judges the file on more rows, since on so few it may have missed by chance"}
@@ -118,7 +122,8 @@ def _budget_can_allow(figure: Figure) -> bool:
 
 def _limit_met_by(figure: Figure) -> float:
     assert figure.value is not None
-    return (math.ceil if figure.at_least is None else math.floor)(figure.value * 1000) / 1000
+    scale = 10.0 ** wording.decimals(figure)
+    return (math.ceil if figure.at_least is None else math.floor)(figure.value * scale) / scale
 
 
 def advice(verdicts: Sequence[Verdict], evidence: Evidence, max_length: int | None) -> Iterator[str]:
@@ -126,5 +131,5 @@ def advice(verdicts: Sequence[Verdict], evidence: Evidence, max_length: int | No
     plain = {verdict.graph: verdict for verdict in verdicts if verdict.variant == "fp32"}
     for verdict in verdicts:
         if flags := things_to_try(verdict, plain[verdict.graph], evidence, max_length):
-            yield f"For {verdict.file}, run again with one of these:"
+            yield f"For {verdict.file}, run again with the first of these that suits you:"
             yield from (f"  {flag} {effect}." for flag, effect in flags.items())

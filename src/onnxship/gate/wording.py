@@ -23,13 +23,20 @@ def number(figure: Figure, value: float | None) -> str:
     if figure.name in ("rms_error", "max_error"):
         return f"{value:.1e}"
     if figure.name in NEAR_ONE:
-        return f"{value:.4f}"
-    return f"{value:.2%}" if _is_share(figure) else f"{value:.4g}"
+        return f"{value:.{decimals(figure)}f}"
+    return f"{value:.{decimals(figure) - 2}%}" if _is_share(figure) else f"{value:.4g}"
+
+
+def decimals(figure: Figure) -> int:
+    """Four, or as many as it takes to write the limit whole, and to tell a miss from it."""
+    limit, value = figure.limit or 0, None if figure.passed else figure.value
+    enough = (
+        n for n in range(4, 10) if round(limit, n) == limit and (value is None or round(value, n) != limit)
+    )
+    return next(enough, 4)
 
 
 def limit(figure: Figure) -> str:
-    if figure.name in NEAR_ONE and figure.at_least and round(figure.at_least, 4) != figure.at_least:
-        return f"at least {figure.at_least:.10g}"
     if figure.at_least is not None:
         return f"at least {number(figure, figure.at_least)}"
     return "" if figure.at_most is None else f"at most {number(figure, figure.at_most)}"
@@ -76,18 +83,24 @@ def too_few_rows(verdict: Verdict, evidence: Evidence) -> list[str]:
         return []
     check = min(deciding, key=times_the_rows)
     rows = (evidence.tuning + evidence.held_out) * times_the_rows(check)
+    outcome = "passed" if check.passed else "missed"
     doubt = (
-        f"{evidence.held_out} held-out rows are too few to tell this {'pass' if check.passed else 'miss'} of "
-        f"{verdict.file} from chance: {check.name} is {measured(check)}, and must be {limit(check)}."
+        f"With only {evidence.held_out} rows, {verdict.file} may have {outcome} by chance: {check.name} is "
+        f"{measured(check)}, and that 95% interval includes the limit of {number(check, check.limit)}."
     )
+    if evidence.capped:
+        return [f"{doubt} This task uses no more rows than these."]
     if rows > MOST_ROWS_ADVISED:
         return [f"{doubt} It is so close to the limit that {MOST_ROWS_ADVISED:,} rows might not tell."]
-    return [f"{doubt} About {math.ceil(rows / 10) * 10:,} rows would do, with --max-samples set as high."]
+    return [
+        f"{doubt} About {math.ceil(rows / 10) * 10:,} rows would settle it, if --max-samples allows them."
+    ]
 
 
 def describe_evidence(evidence: Evidence) -> str:
     if evidence.exhaustive:
         return f"Checked against {evidence.reference} on every one of the {evidence.rows} rows."
-    rows = "built-in samples" if evidence.builtin else f"rows (of {evidence.rows} in the data)"
-    checked = f"Checked against {evidence.reference} on {evidence.held_out} held-out {rows}."
-    return " ".join([checked, *weak_evidence(evidence)])
+    rows = "built-in samples" if evidence.builtin else f"of the data's {evidence.rows} rows"
+    checked = f"Checked against {evidence.reference} on {evidence.held_out} {rows}."
+    tuning = [f"Another {evidence.tuning} were kept apart, to tune the quantization."] * bool(evidence.tuning)
+    return " ".join([checked, *tuning, *weak_evidence(evidence)])

@@ -1,8 +1,9 @@
 """What a reader asks first: which file to use, what it gains and loses, and what to do about a miss."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from onnxship.core.manifest import Figure, GraphRecord, Manifest, Verdict
+from onnxship.core.manifest import Evidence, Figure, GraphRecord, Manifest, Verdict
 from onnxship.core.variants import VARIANTS
 from onnxship.gate import misses, wording
 from onnxship.release.tables import describe_timing, megabytes, milliseconds
@@ -31,15 +32,23 @@ def facts(graph: GraphRecord, manifest: Manifest) -> dict[str, str]:
         "Size": _size(verdict, graph.variants[0]),
         "Accuracy": _loss(graph, evidence.reference),
         "Checked in": f"{', '.join(passed) or 'ONNX Runtime'}.",
-        "Evidence": " ".join([wording.describe_evidence(evidence), *wording.too_few_rows(verdict, evidence)]),
+        "Evidence": _evidence(graph, evidence),
     }
 
 
 def in_a_line(manifest: Manifest) -> str:
-    size, speed, accuracy = _in_brief(manifest).values()
-    gains = [size, *[f"{speed} the speed of fp32"] * bool(speed.strip(", ")), accuracy]
-    missed = "".join(f" {miss.file} was left out." for miss in left_out(manifest))
-    return f"Use {' and '.join(manifest.recommended_files)}: {', '.join(gains)}.{missed}"
+    use = f"Use {' and '.join(manifest.recommended_files)}: {describe_brief(_in_brief(manifest))}."
+    return " ".join([use, *name_left_out(manifest)])
+
+
+def describe_brief(cells: Mapping[str, str]) -> str:
+    """The cells of `IN_BRIEF`, as a phrase."""
+    size, speed, accuracy = (cells[name] for name in IN_BRIEF)
+    return ", ".join([size, *[f"{speed} the speed of fp32"] * bool(speed.strip(", ")), accuracy])
+
+
+def name_left_out(manifest: Manifest) -> list[str]:
+    return [f"{verdict.file} was left out." for verdict in manifest.verdicts if verdict.reason]
 
 
 def left_out(manifest: Manifest) -> list[LeftOut]:
@@ -88,6 +97,15 @@ def _loss(graph: GraphRecord, reference: str) -> str:
     together = ["This is together with the recommended files that feed it."] * bool(graph.together)
     first = misses.in_a_sentence(main, reference) if main else exact
     return " ".join([first, *found[:1], *labelled[:1], *together])
+
+
+def _evidence(graph: GraphRecord, evidence: Evidence) -> str:
+    """A figure may count other things than rows, such as their tokens or both texts of a pair."""
+    mains = (misses.main_figure(it.figures) for it in graph.variants if VARIANTS[it.variant].lossy)
+    others = [it for it in mains if it and it.unit != "rows" and it.count != evidence.held_out]
+    counts = [f"The checked rows give {wording.samples(it)} to compare." for it in others[:1]]
+    doubts = wording.too_few_rows(recommended(graph), evidence)
+    return " ".join([wording.describe_evidence(evidence), *counts, *doubts])
 
 
 def _lossy_figure(graph: GraphRecord) -> Figure | None:

@@ -108,9 +108,10 @@ def html_report(manifest: Manifest, changes: Mapping[str, list[Change]] | None =
 
 
 def verdict_page(release: Release) -> str:
-    published, manifest = release.published, release.manifest
-    # The UI drops a link to a local file.
-    place = f"[{as_text(published.repo)}]({published.url})" if published else as_code(str(release.folder))
+    manifest, place = release.manifest, as_code(str(release.folder))  # The UI drops a link to a local file.
+    if published := release.published:
+        which = f"pull request {published.pull_request}" if published.pull_request else published.version
+        place = f"[{as_text(published.repo)}]({published.url}), as {as_text(which)}"
     return _template("verdict.md.jinja").render(
         manifest=manifest, verdicts=manifest.verdicts, release=release, place=place
     )
