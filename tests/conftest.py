@@ -10,6 +10,7 @@ os.environ.update(
 )
 
 import functools
+import gc
 import shutil
 
 import pytest
@@ -17,8 +18,11 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
+gc.set_threshold(
+    100_000
+)  # As in the steps' own processes. At the default, a tenth of the time is collecting.
 
-SECOND_HALF = ("export", "gate", "optimize", "pipelines", "quantize", "runtimes", "verify")
+SECOND_HALF = ("export", "gate", "optimize", "pipelines", "runtimes", "verify")
 
 
 def pytest_configure(config):

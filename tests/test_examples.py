@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from support.hub import WRITE_TOKEN
 from support.nights import copy_example, night, nightly, onnxship, retrain
 from support.prefect_server import wait_for
@@ -10,6 +12,7 @@ from support.prefect_server import wait_for
 ENGLISH, PHONEMES = "facebook/wav2vec2-base-960h", "facebook/wav2vec2-lv-60-espeak-cv-ft"
 
 
+@pytest.mark.slow
 def test_speech_models_stay_published_over_three_nights(server, hub, tiny, copy_of, tmp_path):
     """The stand-in serves tiny models under the catalog's names. A third entry is broken."""
     catalog = copy_example("speech_to_hub", tmp_path) / "models.yaml"

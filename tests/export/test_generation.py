@@ -184,6 +184,7 @@ def test_later_steps_neither_project_nor_copy_the_encoders_states(steps_of):
     assert [node.op_type for node in nodes if "present.0.encoder.key" in node.output] == ["Transpose"]
 
 
+@pytest.mark.slow
 def test_the_benchmark_of_speech_gives_rates(steps_of):
     steps = steps_of("listener")
     graphs = benchmark(steps.checkpoint, steps.exported, steps.verified, steps.settings).graphs

@@ -85,6 +85,7 @@ def test_static_convolutions_are_tried_only_if_a_browser_can_check_them(tiny, of
     assert "static convolutions" in tried()
 
 
+@pytest.mark.slow
 def test_without_a_browser_an_encoder_decoder_is_not_offered_for_webgpu(tiny, offline, tmp_path):
     steps = Steps.of(tiny("translator"), target="web", variants="fp32", max_samples=4, out=tmp_path / "out")
     folder = steps.release().folder
