@@ -19,7 +19,13 @@ class FileOptions(Options):
         {}, "Change a limit of the gate, as in agreement=0.99.", metavar="NAME=VALUE...", recorded=True
     )
     opset: int = option(18, "The ONNX opset to write.", metavar="N", recorded=True, ge=14, le=23)
-    max_length: int | None = option(None, "Cut texts at this many tokens.", metavar="N", recorded=True, ge=8)
+    max_length: int | None = option(
+        None,
+        "Cut texts at this many tokens, and Android's clips at this many samples.",
+        metavar="N",
+        recorded=True,
+        ge=8,
+    )
     name: str = option("model", "The stem of the ONNX file names.", metavar="STEM", recorded=True)
     metadata: Pairs = option({}, "Store this inside every ONNX file.", metavar="KEY=VALUE...", recorded=True)
     share_rows: int = option(
