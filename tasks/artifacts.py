@@ -6,7 +6,7 @@ deleted when the run ends.
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -19,6 +19,7 @@ from onnxship.catalog.outcome import Outcome, summarize
 from onnxship.core import progress
 from onnxship.core.errors import GateRefused
 from onnxship.core.hashing import hash_value
+from onnxship.core.manifest import Verdict
 from onnxship.core.markdown import as_text
 from onnxship.release.answer import in_a_line
 from onnxship.release.pages import no_release_page, verdict_page
@@ -67,15 +68,13 @@ def tracked() -> Iterator[None]:
     except (Abort, TerminationSignal) as signal:
         fate = "cancelled" if isinstance(signal, Abort) else "stopped"
         why = f"The run was {fate} in the step {step}. Start it again, and it goes on from there."
-        _show_verdict(no_release_page(why), f"No release: the run was {fate}.")
+        _show_no_release(f"the run was {fate}", why)
         raise
     except GateRefused as refusal:
-        _show_verdict(
-            no_release_page(str(refusal), refusal.verdicts), "No release: it did not pass its checks."
-        )
+        _show_no_release("it did not pass its checks", str(refusal), refusal.verdicts)
         raise
     except Exception as error:
-        _show_verdict(no_release_page(str(error)), f"No release: the step {step} failed.")
+        _show_no_release(f"the step {step} failed", str(error))
         raise
     finally:
         with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
@@ -91,6 +90,10 @@ def show_night(outcomes: list[Outcome]) -> None:
     rows: Any = [{column: as_text(cell) for column, cell in it.row.items()} for it in outcomes]
     lines = [summarize(outcomes), *(it.sentences for it in outcomes if it.status != "unchanged")]
     artifacts.create_table_artifact(rows, key="nightly-summary", description="\n\n".join(map(as_text, lines)))
+
+
+def _show_no_release(cause: str, why: str, verdicts: Sequence[Verdict] = ()) -> None:
+    _show_verdict(no_release_page(flow_run.name, why, verdicts), f"No release: {cause}.")
 
 
 def _show_verdict(page: str, headline: str) -> None:

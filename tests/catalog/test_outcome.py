@@ -59,7 +59,8 @@ def test_a_result_does_not_depend_on_the_wording_of_a_message(server, monkeypatc
     assert {it["state"]["message"] for it in server.subflows(run)} == {"Failed. In other words."}
     assert json.loads(server.artifacts(run)["nightly-summary"]["data"]) == ROWS
     _, new, down = server.artifacts(run)["nightly-summary"]["description"].split("\n\n")
-    assert new.startswith(f"new (rebuilt): {FIGURES['Size']}, ") and down.endswith("v1.2 was rolled back.")
+    assert new.startswith("new: rebuilt. Use onnx/model") and f": {FIGURES['Size']}, " in new
+    assert down.endswith("v1.2 was rolled back.")
     assert server.state(run)["message"] == "1 held, 1 rebuilt, 1 unchanged."
 
 

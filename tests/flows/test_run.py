@@ -76,8 +76,10 @@ def test_a_refused_model_is_not_retried_released_or_uploaded(server, hub, tiny, 
         run["state_type"] == "FAILED" and set(tasks) == set(STEPS[:5]) and tasks["verify"]["run_count"] == 1
     )
     verdict = server.artifacts(run)["classifier-verdict"]["data"]
-    assert verdict.startswith("## No release")
-    assert all(it in verdict for it in ("so it misses by", "- `--budget int8.relative_error=", "**Missed:**"))
+    assert verdict.startswith("## No release of classifier") and "`onnx/model.onnx` passed." in verdict
+    assert all(
+        it in verdict for it in ("so it misses by", "1. `--budget int8.relative_error=", "**Missed:**")
+    )
 
 
 def test_a_token_that_cannot_write_stops_the_run_before_it_starts(

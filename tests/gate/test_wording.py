@@ -31,7 +31,7 @@ def verdict_with(right, rows):
 def test_too_few_rows_are_named_with_how_many_would_do(right, rows, outcome):
     (line,) = too_few_rows(*verdict_with(right, rows))
     assert line.startswith(f"With only {rows} rows, int8.onnx may have {outcome} by chance")
-    enough = int(re.search(r"About ([\d,]+) rows would settle it", line)[1].replace(",", ""))
+    enough = int(re.search(r"About ([\d,]+) rows in all would settle it", line)[1].replace(",", ""))
     assert not too_few_rows(*verdict_with(round(right / rows * enough * 1.1), round(enough * 1.1)))
     assert too_few_rows(*verdict_with(round(right / rows * enough / 2), enough // 2))
 
@@ -48,7 +48,7 @@ def test_an_embedder_is_told_how_many_rows_would_do(rows, too_few):
     cosine = Budget(measure.limits, {}).bind(measure.figures(seen)[0])
     verdict = Verdict(graph="model", variant="int8", file="int8.onnx", passed=cosine.passed, figures=[cosine])
     lines = too_few_rows(verdict, Evidence(builtin=False, fingerprint="", rows=rows, tuning=0, held_out=rows))
-    assert cosine.passed and ["rows would settle it" in line for line in lines] == [True] * too_few
+    assert cosine.passed and ["rows in all would settle it" in line for line in lines] == [True] * too_few
 
 
 def test_a_limit_near_one_keeps_its_digits():

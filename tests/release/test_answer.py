@@ -127,6 +127,20 @@ def test_a_night_shows_what_moved_since_the_last_release(tiny, tmp_path):
     assert re.fullmatch(r"cosine (0\.99\d\d|1\.0000)", cells["Accuracy"]) and cells["Size"].endswith(" MB")
 
 
+def test_the_shortest_summary_keeps_a_doubt_and_drops_a_speed_that_says_nothing(tiny, tmp_path):
+    manifest = Steps.of(tiny("sentence_encoder"), out=tmp_path / "out").release(int8=4).manifest
+    assert answer.in_a_line(manifest).endswith("The evidence is weak.")
+
+    graph, manifest.evidence = manifest.graphs[0], OWN_ROWS
+    answer.recommended(graph).figures = [agreement(0.99, interval=(0.97, 0.995))]
+    assert answer.in_a_line(manifest).endswith(
+        "2.5x the speed of fp32, agreement 99.00%. On only 800 rows, it may have passed by chance."
+    )
+
+    graph.recommended = graph.variants[0].file
+    assert re.fullmatch(r"Use onnx/model.onnx: [\d.]+ MB, exact\.", answer.in_a_line(manifest))
+
+
 def test_a_changed_picture_is_shown_in_its_own_colours():
     pixels = np.full((1, 3, 200, 400), -2, np.float32)
     pixels[:, 0] = 2

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from onnxship.core.errors import OnnxshipError
 from onnxship.core.manifest import Manifest
-from onnxship.release.answer import IN_BRIEF, against_the_last, describe_brief, name_left_out
+from onnxship.release.answer import IN_BRIEF, against_the_last, name_left_out, what_to_use
 from onnxship.release.result import Release
 
 
@@ -20,6 +20,8 @@ class Outcome(BaseModel):
     detail: str
     figures: dict[str, str] = {}
     """The release's size, speed and loss, under their headings."""
+    advice: str = ""
+    """Which files to use, with those figures."""
 
     @classmethod
     def of(cls, model: str, release: Release, last: Manifest | None = None) -> Outcome:
@@ -34,9 +36,9 @@ class Outcome(BaseModel):
             sentences.append(f"{verb}: {published.repo} at {published.version}.")
         status = "rebuilt" if release.reasons or release.status == "released" else release.status
         detail = " ".join([*sentences, *release.warnings])
-        return cls(
-            model=model, status=status, detail=detail, figures=against_the_last(release.manifest, last)
-        )
+        figures = against_the_last(release.manifest, last)
+        advice = what_to_use(release.manifest, figures)
+        return cls(model=model, status=status, detail=detail, figures=figures, advice=advice)
 
     @property
     def message(self) -> str:
@@ -45,8 +47,7 @@ class Outcome(BaseModel):
     @property
     def sentences(self) -> str:
         """All that `row` has, for a page on which a table would not fit."""
-        figures = f": {describe_brief(self.figures)}" if self.figures else ""
-        return f"{self.model} ({self.status}){figures}. {self.detail}".strip()
+        return " ".join(filter(None, [f"{self.model}: {self.status}.", self.advice, self.detail]))
 
     @property
     def row(self) -> dict[str, str]:

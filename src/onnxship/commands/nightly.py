@@ -45,7 +45,8 @@ def nightly(
 
     failed = any(outcome.status == "failed" for outcome in outcomes)
     if as_json:
-        click.echo(json.dumps([outcome.model_dump(exclude={"figures"}) for outcome in outcomes], indent=2))
+        fields = {"model", "status", "detail"}
+        click.echo(json.dumps([outcome.model_dump(include=fields) for outcome in outcomes], indent=2))
     else:
         print_table([outcome.row for outcome in outcomes])
         click.echo(summarize(outcomes))

@@ -92,9 +92,8 @@ def too_few_rows(verdict: Verdict, evidence: Evidence) -> list[str]:
         return [f"{doubt} This task uses no more rows than these."]
     if rows > MOST_ROWS_ADVISED:
         return [f"{doubt} It is so close to the limit that {MOST_ROWS_ADVISED:,} rows might not tell."]
-    return [
-        f"{doubt} About {math.ceil(rows / 10) * 10:,} rows would settle it, if --max-samples allows them."
-    ]
+    enough = math.ceil(rows / 10) * 10
+    return [f"{doubt} About {enough:,} rows in all would settle it, if --max-samples allows them."]
 
 
 def describe_evidence(evidence: Evidence) -> str:

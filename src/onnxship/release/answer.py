@@ -9,6 +9,7 @@ from onnxship.gate import misses, wording
 from onnxship.release.tables import describe_timing, megabytes, milliseconds
 
 IN_BRIEF = ("Size", "Speed over fp32", "Accuracy")
+EXACT = "exact"
 
 
 @dataclass(frozen=True)
@@ -31,24 +32,38 @@ def facts(graph: GraphRecord, manifest: Manifest) -> dict[str, str]:
         "Speed": _speed(verdict, graph, manifest),
         "Size": _size(verdict, graph.variants[0]),
         "Accuracy": _loss(graph, evidence.reference),
-        "Checked in": f"{', '.join(passed) or 'ONNX Runtime'}.",
+        "Runtime": f"It passed its checks in {', '.join(passed) or 'ONNX Runtime'}.",
         "Evidence": _evidence(graph, evidence),
     }
 
 
 def in_a_line(manifest: Manifest) -> str:
-    use = f"Use {' and '.join(manifest.recommended_files)}: {describe_brief(_in_brief(manifest))}."
-    return " ".join([use, *name_left_out(manifest)])
+    return " ".join([what_to_use(manifest, _in_brief(manifest)), *name_left_out(manifest)])
 
 
-def describe_brief(cells: Mapping[str, str]) -> str:
-    """The cells of `IN_BRIEF`, as a phrase."""
+def what_to_use(manifest: Manifest, cells: Mapping[str, str]) -> str:
+    """The recommended files, with the cells of `IN_BRIEF` and any doubt about them."""
     size, speed, accuracy = (cells[name] for name in IN_BRIEF)
-    return ", ".join([size, *[f"{speed} the speed of fp32"] * bool(speed.strip(", ")), accuracy])
+    tells_nothing = not speed.strip(", ") or (speed, accuracy) == ("1.0x", EXACT)
+    figures = [size, accuracy] if tells_nothing else [size, f"{speed} the speed of fp32", accuracy]
+    use, evidence = (
+        f"Use {' and '.join(manifest.recommended_files)}: {', '.join(figures)}.",
+        manifest.evidence,
+    )
+    if wording.weak_evidence(evidence):
+        return f"{use} The evidence is weak."
+    if any(wording.too_few_rows(recommended(graph), evidence) for graph in manifest.graphs):
+        return f"{use} On only {evidence.held_out} rows, it may have passed by chance."
+    return use
 
 
 def name_left_out(manifest: Manifest) -> list[str]:
     return [f"{verdict.file} was left out." for verdict in manifest.verdicts if verdict.reason]
+
+
+def whose_limits(manifest: Manifest) -> str:
+    own = manifest.settings.get("budget")
+    return "This run set limits of its own, with --budget." if own else "The limits are onnxship's defaults."
 
 
 def left_out(manifest: Manifest) -> list[LeftOut]:
@@ -83,7 +98,7 @@ def _in_brief(manifest: Manifest) -> dict[str, str]:
         own, plain, main = recommended(graph).timing, graph.variants[0].timing, _lossy_figure(graph)
         name = f"{graph.name} " if len(manifest.graphs) > 1 else ""
         speeds.append(f"{name}{plain.p50_ms / own.p50_ms:.1f}x" if plain and own else "")
-        figures.append(name + (f"{main.name} {wording.number(main, main.value)}" if main else "exact"))
+        figures.append(name + (f"{main.name} {wording.number(main, main.value)}" if main else EXACT))
     size = megabytes(sum(recommended(graph).size_bytes or 0 for graph in manifest.graphs))
     return dict(zip(IN_BRIEF, (size, ", ".join(speeds), ", ".join(figures)), strict=True))
 
@@ -118,8 +133,8 @@ def _promise(verdict: Verdict) -> list[str]:
     """A file that missed is not benchmarked, so only the search can say what it would gain."""
     trials = verdict.recipe.search.trials if verdict.recipe and verdict.recipe.search else []
     speeds = (it.speedup for it in trials if (it.second_choice if verdict.first_choice else it.chosen))
-    gains = [f"roughly {speed:.1f}x the speed of fp32" for speed in speeds if speed]
-    gains += [f"a size of {megabytes(verdict.size_bytes)}"] * bool(verdict.size_bytes)
+    gains = [f"a size of {megabytes(verdict.size_bytes)}"] * bool(verdict.size_bytes)
+    gains += [f"about {speed:.1f}x the speed of fp32, by the search's estimate" for speed in speeds if speed]
     return [f"It would have had {' and '.join(gains)}."] if gains else []
 
 

@@ -117,9 +117,9 @@ def verdict_page(release: Release) -> str:
     )
 
 
-def no_release_page(why: str, verdicts: Sequence[Verdict] = ()) -> str:
+def no_release_page(model: str, why: str, verdicts: Sequence[Verdict] = ()) -> str:
     return _template("verdict.md.jinja").render(
-        manifest=None, verdicts=verdicts, why=why, flags_in=ADVICE.fullmatch
+        manifest=None, model=model, verdicts=verdicts, why=why, flags_in=ADVICE.fullmatch
     )
 
 
