@@ -8,6 +8,7 @@ import pickle
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import onnx_ir as ir
@@ -76,6 +77,12 @@ class File:
         return self.adapter.feeding(model) if self.adapter else model
 
 
+class OpenVinoByDefault(OpenVino):
+    """Without our hint, it computes floats in bf16 on a CPU that has it."""
+
+    config: ClassVar = {"PERFORMANCE_HINT": "LATENCY"}
+
+
 class RowsAlone(Cases):
     def paths(self, *groups):
         return super().paths(*(group for group in groups if group not in FOR_LOSSY_FILES))
@@ -103,6 +110,7 @@ def uncalibrated_files(model, steps, folder, work):
     if model.published:
         made |= published_files(model.published)
     files = [File(FP32, Path(plain)), File("OpenVINO fp32", Path(plain), OpenVino)]
+    files.append(judged(File("OpenVINO default precision", Path(plain), OpenVinoByDefault), steps))
     output = steps.exported.pipeline.measures["model"].output
     for name, path in made.items():
         if not isinstance(path, Path):
@@ -121,7 +129,9 @@ def build(model, data, work, with_uncalibrated):
     int8, files = steps.verdict("int8"), []
     if with_uncalibrated:
         files += uncalibrated_files(model, steps, folder, work)
-    files.append(judged(File("OpenVINO NNCF int8", nncf_file(steps, folder, work), OpenVino), steps))
+    nncf = nncf_file(steps, folder, work)
+    for name, runtime in {"f32": OpenVino, "default precision": OpenVinoByDefault}.items():
+        files.append(judged(File(f"OpenVINO NNCF int8, {name}", nncf, runtime), steps))
     if int8.released:
         path = Path(shutil.copy(steps.verified.folder / int8.file, folder))
         files.append(File(OURS, path, fidelity=wording.measured(int8.figures[0])))

@@ -11,7 +11,7 @@ from onnxship.gate.judge import probe
 from onnxship.optimize.exact import FUSION, graph_file
 from onnxship.optimize.record import Optimized
 from onnxship.runtimes.old_runtime import OldRuntime
-from onnxship.runtimes.openvino import CONFIG
+from onnxship.runtimes.openvino import OpenVino
 from support.graphs import graph
 from support.steps import Steps, run_card_example
 
@@ -56,7 +56,7 @@ def test_an_openvino_release_is_standard_qdq_that_runs_in_integers(kind, tiny, t
     assert all(it.runtimes["openvino"].outcome == "passed" for it in release.manifest.verdicts)
     operators = {(node.domain, node.op_type) for node in onnx.load(release.recommended).graph.node}
     assert {domain for domain, _ in operators} == {""} and ("", "MatMulInteger") not in operators
-    compiled = openvino.Core().compile_model(release.recommended, "CPU", CONFIG).get_runtime_model()
+    compiled = openvino.Core().compile_model(release.recommended, "CPU", OpenVino.config).get_runtime_model()
     layers = [
         {key: value.astype(str) for key, value in it.get_rt_info().items()} for it in compiled.get_ops()
     ]

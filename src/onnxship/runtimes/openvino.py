@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from onnxship.core import progress
 from onnxship.core.manifest import Runtime
@@ -15,14 +15,13 @@ from onnxship.runtimes.runner import Runner, import_library
 if TYPE_CHECKING:
     from onnxship.core.tensors import Array, Model, Tensors
 
-# By default, OpenVINO computes in bf16 or fp16 on CPUs that have those, and no file would be exact there.
-CONFIG = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
-
 
 @dataclass(frozen=True)
 class OpenVino(Runner):
     threads: int
     name, key = "OpenVINO", "openvino"
+    # By default, OpenVINO computes in bf16 or fp16 on CPUs that have those, and no file would be exact there.
+    config: ClassVar[dict[str, str]] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
 
     def prepare(self) -> None:
         import_library("openvino", self.name)
@@ -34,10 +33,9 @@ class OpenVino(Runner):
     def open(self, path: Path, *, brief: bool = False) -> Model:
         import openvino
 
+        config = self.config | {"INFERENCE_NUM_THREADS": self.threads, "ENABLE_CPU_PINNING": False}
         try:
-            compiled = openvino.Core().compile_model(
-                path, "CPU", CONFIG | {"INFERENCE_NUM_THREADS": self.threads, "ENABLE_CPU_PINNING": False}
-            )
+            compiled = openvino.Core().compile_model(path, "CPU", config)
         except RuntimeError as error:
             raise RuntimeError(_cause(error)) from error
         request = compiled.create_infer_request()
