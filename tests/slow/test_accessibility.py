@@ -17,10 +17,14 @@ def axe(tmp_path_factory):
     return (folder / "node_modules/axe-core/axe.min.js").read_text()
 
 
-@pytest.mark.parametrize("budget", [{}, {"relative_error": 0}], ids=["pass", "miss"])
-def test_the_report_is_accessible_and_fits_a_phone(budget, axe, tiny, tmp_path):
+@pytest.mark.parametrize(
+    ("model", "budget"),
+    [("sentence_encoder", {}), ("classifier", {"relative_error": 0})],
+    ids=["pass", "miss"],
+)
+def test_the_report_is_accessible_and_fits_a_phone(model, budget, axe, tiny, tmp_path):
     data = write_rows(tmp_path / "rows.jsonl", [{"text": text} for text in builtin.sentences()])
-    release = Steps.of(tiny("classifier"), data=data, budget=budget, out=tmp_path / "out").release(int8=5)
+    release = Steps.of(tiny(model), data=data, budget=budget, out=tmp_path / "out").release(int8=5)
     assert release.manifest.verdicts[1].released != bool(budget)
 
     with open_page(find_chromium(), {"report.html": release.report}) as page:

@@ -91,7 +91,9 @@ def test_the_form_starts_a_run_and_its_verdict_is_found(served, project, stand_i
         expect(page.get_by_role("textbox", name="push")).to_have_value("")
         page.get_by_text("Run Name").scroll_into_view_if_needed()
         picture("form.png")
-        page.get_by_role("button", name="Submit").click()
+        with page.expect_response("**/create_flow_run") as created:
+            page.get_by_role("button", name="Submit").click()
+        assert created.value.ok, created.value.text()
 
         (run,) = wait_for(lambda: served.flow_runs("sentiment"), 300)
         assert served.ended(run)["type"] == "COMPLETED"
