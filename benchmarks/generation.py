@@ -18,6 +18,7 @@ import transformers
 from measuring import THREADS, download, parse_arguments, print_row
 from turns import operator_shares
 
+from onnxship.core.errors import GateRefused
 from onnxship.core.machine import describe_machine
 from onnxship.gate import wording
 from onnxship.gate.cases import read_case
@@ -158,7 +159,11 @@ def main():
     arguments, machine = parse_arguments(__doc__, OPTIONS, keeps_files=True), describe_machine(None)
     for name in arguments.models:
         if not ((folder := arguments.work / "generation" / name) / "built.pickle").exists():
-            build(name, arguments.data, folder)
+            try:
+                build(name, arguments.data, folder)
+            except GateRefused as refusal:
+                print(f"\n### {GENERATING[name].repo} is not timed\n\n{refusal}")
+                continue
         if arguments.build_only:
             continue
         peers.add_libraries(arguments.work / "peer-libraries")
