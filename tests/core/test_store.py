@@ -122,15 +122,6 @@ def test_force_redoes_what_load_checkpoint_stores_too(tiny, copy_of, monkeypatch
     assert [folder.parent.name for folder in built] == ["plain", "audit"]
 
 
-def test_the_runtimes_version_is_found_where_the_gpu_build_gives_it(tmp_path, monkeypatch):
-    (info := tmp_path / "fastruntime_gpu-1.30.0.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: fastruntime-gpu\nVersion: 1.30.0\n")
-    (info / "top_level.txt").write_text("fastruntime\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(store, "LIBRARIES", ["fastruntime"])
-    assert store.library_versions.__wrapped__() == {"fastruntime": "1.30.0"}
-
-
 def test_a_remembered_hash_is_dropped_when_the_file_changes(tmp_path, monkeypatch):
     monkeypatch.setattr(hashing, "WORTH_REMEMBERING", 0)
     monkeypatch.setattr(hashing, "SETTLED_SECONDS", -1)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
-from importlib.metadata import PackageNotFoundError, packages_distributions, version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, TypeVarTuple
@@ -20,19 +19,10 @@ from pydantic import BaseModel
 from onnxship.core import progress
 from onnxship.core.hashing import checksum, hash_folder, hash_value
 from onnxship.core.home import home
+from onnxship.core.libraries import installed_versions
 from onnxship.core.locks import acquire
 from onnxship.core.manifest import Duration
 
-LIBRARIES = (
-    "onnxship",
-    "torch",
-    "transformers",
-    "tokenizers",
-    "onnx",
-    "onnx-ir",
-    "onnxscript",
-    "onnxruntime",
-)
 INDEX = "entry.json"
 
 
@@ -108,14 +98,7 @@ def in_use(*, alone: bool = False, patience: float = math.inf) -> Iterator[bool]
 
 @cache
 def library_versions() -> dict[str, str]:
-    return {name: _version(name) for name in LIBRARIES}
-
-
-def _version(library: str) -> str:
-    try:
-        return version(library)
-    except PackageNotFoundError:  # Another distribution gives the module, as onnxruntime-gpu does.
-        return version(packages_distributions()[library.replace("-", "_")][0])
+    return installed_versions()
 
 
 def _build(folder: Path, build: Callable[[Path], Entry]) -> dict[str, Any]:
