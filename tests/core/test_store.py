@@ -47,6 +47,12 @@ def test_runs_at_once_build_an_entry_once(note):
         lambda folder: (folder / "file").unlink(),
         lambda folder: (folder / "file").write_text("cantent"),
         lambda folder: (folder / "entry.json").write_text("{"),
+        lambda folder: (folder / "entry.json").write_text("[]"),
+        lambda folder: (folder / "entry.json").write_text("null"),
+        lambda folder: (folder / "entry.json").write_text("[" * 100_000),
+        lambda folder: ((folder / "entry.json").unlink(), (folder / "entry.json").mkdir()),
+        lambda folder: (shutil.rmtree(folder), folder.touch(), folder.with_suffix(".partial").touch()),
+        lambda folder: (shutil.rmtree(folder), folder.symlink_to("gone")),
         lambda folder: checkpoints.edit_json(folder / "entry.json", record={"text": "wrong"}),
     ],
 )
@@ -131,6 +137,17 @@ def test_a_remembered_hash_is_dropped_when_the_file_changes(tmp_path, monkeypatc
         path.write_text("two")
         os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     assert hashing.hash_file(path) != before
+
+
+@pytest.mark.parametrize("damage", [b"\xff" * 64, bytes(64)])
+def test_a_damaged_remembered_hash_is_not_used(damage, tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNXSHIP_HOME", str(tmp_path))
+    monkeypatch.setattr(hashing, "WORTH_REMEMBERING", 0)
+    monkeypatch.setattr(hashing, "SETTLED_SECONDS", -1)
+    (path := tmp_path / "weights").write_text("one")
+    right = hashing.hash_file(path)
+    next((tmp_path / "hashes").iterdir()).write_bytes(damage)
+    assert hashing.hash_file(path) == right
 
 
 def test_the_fingerprint_follows_the_tokenizer_but_not_the_logs_or_the_place(tiny, copy_of):

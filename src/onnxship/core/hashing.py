@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -29,8 +30,8 @@ def hash_file(path: Path) -> str:
         return _read_hash(path)
     identity = (stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
     memo = home() / "hashes" / hash_value(identity)
-    with suppress(OSError):
-        if len(remembered := memo.read_text()) == 64:
+    with suppress(OSError, UnicodeError):
+        if re.fullmatch(r"[0-9a-f]{64}", remembered := memo.read_text()):
             return remembered
     digest = _read_hash(path)
     with suppress(OSError):

@@ -103,7 +103,7 @@ def library_versions() -> dict[str, str]:
 
 def _build(folder: Path, build: Callable[[Path], Entry]) -> dict[str, Any]:
     aside = folder.with_suffix(".partial")
-    shutil.rmtree(aside, ignore_errors=True)
+    _remove(aside)
     aside.mkdir()
     try:
         started, in_models = time.monotonic(), progress.seconds_in_models()
@@ -114,21 +114,28 @@ def _build(folder: Path, build: Callable[[Path], Entry]) -> dict[str, Any]:
             "in_models": round(progress.seconds_in_models() - in_models, 2),
         }
         (aside / INDEX).write_text(json.dumps({**index, "seal": hash_value(index)}))
-        shutil.rmtree(folder, ignore_errors=True)
+        _remove(folder)
         aside.rename(folder)
         return index
     finally:
         shutil.rmtree(aside, ignore_errors=True)
 
 
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
 def _intact_index(folder: Path) -> dict[str, Any] | None:
     try:
-        index = json.loads((folder / INDEX).read_text())
-        sealed = index.pop("seal") == hash_value(index)
         files = hash_folder(folder, checksum)
         del files[INDEX]
+        index = {**json.loads((folder / INDEX).read_bytes())}
+        sealed = index.pop("seal") == hash_value(index)
         return index if sealed and files == index["files"] else None
-    except (OSError, ValueError, KeyError):
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return None
 
 
