@@ -1,6 +1,7 @@
 """Trainer folders, the Hub cache, paths, and files that are elsewhere, unfinished or quantized."""
 
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -27,7 +28,8 @@ def run(model, tmp_path):
     for step in (9, 10, 100):
         model.classifier.bias.data.fill_(step)
         model.save_pretrained(folder / f"checkpoint-{step}")
-        (folder / f"checkpoint-{step}/trainer_state.json").write_text(json.dumps({"global_step": step}))
+        state = {"global_step": step, "max_steps": 100, "log_history": [{"loss": math.nan}] * step}
+        (folder / f"checkpoint-{step}/trainer_state.json").write_text(json.dumps(state))
     return folder
 
 
@@ -35,12 +37,13 @@ def step_of(loaded):
     return load_file(loaded.checkpoint.folder / "model.safetensors")["classifier.bias"][0]
 
 
-def test_what_the_trainer_itself_leaves(model, tmp_path, load):
+def trainer_of(model, folder, *callbacks, max_steps):
+    """Its first checkpoint is its best."""
     rows = [{"input_ids": [2, 7 + row, 3], "labels": row % 2} for row in range(4)]
     falling = iter([0.9, 0.5])
     arguments = transformers.TrainingArguments(
-        tmp_path / "run",
-        max_steps=2,
+        folder,
+        max_steps=max_steps,
         save_steps=1,
         eval_strategy="steps",
         eval_steps=1,
@@ -50,14 +53,19 @@ def test_what_the_trainer_itself_leaves(model, tmp_path, load):
         use_cpu=True,
         disable_tqdm=True,
     )
-    trainer = transformers.Trainer(
+    return transformers.Trainer(
         model,
         arguments,
         train_dataset=rows,
         eval_dataset=rows,
         processing_class=checkpoints.tokenizer(),
         compute_metrics=lambda _: {"merit": next(falling)},
+        callbacks=list(callbacks),
     )
+
+
+def test_what_the_trainer_itself_leaves(model, tmp_path, load):
+    trainer = trainer_of(model, tmp_path / "run", max_steps=2)
     trainer.train()
 
     best = load(tmp_path / "run")
@@ -91,8 +99,53 @@ def test_the_best_checkpoint_else_the_newest(best, step, reason, run, load):
 @pytest.mark.parametrize("name", ["model.safetensors", "trainer_state.json"])
 def test_a_checkpoint_that_is_still_being_written_is_passed_over(spoil, name, run, load):
     spoil(run / "checkpoint-100" / name)
-    loaded = load(run)
+    loaded = load(run, allow="unfinished")
     assert step_of(loaded) == 10 and "newest that is complete" in loaded.notes
+
+
+def test_a_run_that_is_still_training_is_taken_only_if_named_or_allowed(run, load, refusal):
+    checkpoints.edit_json(run / "checkpoint-100/trainer_state.json", max_steps=500)
+    assert "may still be running: it is at step 100 of 500" in refusal(run)
+    assert step_of(load(run / "checkpoint-100")) == 100
+    assert "may not have finished" in load(run, allow="unfinished").notes
+
+    for state in run.glob("*/trainer_state.json"):
+        state.unlink()
+    assert "no trainer_state.json says" in refusal(run)
+
+
+def test_a_new_run_in_the_folder_of_a_finished_one_is_not_taken_for_it(run, refusal):
+    checkpoints.edit_json(run / "checkpoint-100/trainer_state.json", best_model_checkpoint="checkpoint-9")
+    checkpoints.edit_json(run / "checkpoint-9/trainer_state.json", log_history=[{"loss": 0.7}])
+    assert "another run has written over checkpoint-9" in refusal(run)
+
+
+def test_a_run_that_stopped_early_is_finished(model, tmp_path, load, refusal):
+    class Night(transformers.TrainerCallback):
+        def on_save(self, args, state, control, **_):
+            if state.global_step == 1:
+                refusals.append(refusal(args.output_dir))
+
+    refusals, stopping = [], transformers.EarlyStoppingCallback()
+    trainer = trainer_of(model, tmp_path / "run", Night(), stopping, max_steps=9)
+    trainer.train()
+    assert trainer.state.global_step == 2 and "at step 1 of 9" in refusals[0]
+    load(tmp_path / "run").assert_is(model)
+
+    shutil.rmtree(tmp_path / "run/checkpoint-2")  # As the Trainer does if save_total_limit is 1.
+    assert "at step 1 of 9" in refusal(tmp_path / "run")
+    trainer.save_state()
+    load(tmp_path / "run").assert_is(model)
+
+
+def test_the_copy_that_a_trainer_makes_for_the_hub_is_no_final_model(run, load, refusal):
+    checkpoints.edit_json(run / "checkpoint-100/trainer_state.json", max_steps=500)
+    for name in ("config.json", "model.safetensors"):
+        shutil.copy(run / "checkpoint-10" / name, run)
+    torch.save(transformers.TrainingArguments(run, push_to_hub=True, use_cpu=True), run / "training_args.bin")
+    assert "at step 100 of 500" in refusal(run)
+    (run / "README.md").write_text("The card that the last push writes")
+    assert step_of(load(run)) == 10
 
 
 def test_unfinished_files_are_never_read(run, model, refusal):

@@ -112,7 +112,8 @@ def describe_source(folder: Path, name: str, revision: str | None, content: str)
 
 def open_source(settings: Settings) -> Origin:
     """A plain checkpoint is used where it lies. Any other form is written into the store as a plain one."""
-    found = choose_checkpoint(locate(settings.source, settings.revision))
+    source = locate(settings.source, settings.revision)
+    found = choose_checkpoint(source, allow_unfinished="unfinished" in settings.allow)
     _refuse_setfit(found, settings)
     if static := rewrite_static_table(found, settings):
         return static

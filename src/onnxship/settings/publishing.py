@@ -4,7 +4,7 @@ from pydantic import field_validator
 
 from onnxship.settings.base import REPO_ID, Options, option, split_names
 
-ALLOWABLE = ("inputs", "outputs", "labels", "variants", "metric", "held")
+ALLOWABLE = ("inputs", "outputs", "labels", "variants", "metric", "held", "unfinished")
 
 
 class PublishingOptions(Options):
@@ -12,7 +12,7 @@ class PublishingOptions(Options):
     public: bool = option(False, "Publish to a public repo. Default: a private one.")
     pull_request: bool = option(False, "Open a pull request, and leave the main branch alone.")
     allow: tuple[str, ...] = option(
-        (), f"Publish despite these changes to the live release: {', '.join(ALLOWABLE)}.", metavar="A,B"
+        (), f"Go on despite what would stop the release: {', '.join(ALLOWABLE)}.", metavar="A,B"
     )
     publish_upgrades: bool = option(False, "Publish even if only the libraries changed.")
 

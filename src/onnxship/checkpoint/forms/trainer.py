@@ -1,26 +1,34 @@
 """The output folder of transformers' Trainer: a final model, numbered checkpoints, or both."""
 
+import pickletools
 import re
+import zipfile
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from onnxship.checkpoint.origin import Origin
 from onnxship.checkpoint.weights import check_whole
 from onnxship.core.errors import BadInput
+from onnxship.core.hashing import hash_value
+from onnxship.core.manifest import README
 from onnxship.core.model_files import ADAPTER_CONFIG, list_folder, model_files, read_json
 
 CHECKPOINT = re.compile(r"checkpoint-(\d+)")
-STATE = "trainer_state.json"
+STATE, ARGUMENTS = "trainer_state.json", "training_args.bin"
+State = dict[str, Any]
 
 
-def choose_checkpoint(found: Origin) -> Origin:
-    """The final model, else the best checkpoint, else the newest complete one."""
+def choose_checkpoint(found: Origin, *, allow_unfinished: bool) -> Origin:
+    """The final model. Without one, the best checkpoint of a finished run, or else its last."""
     if found.folder is None or found.named:
         return found
     numbered = [path for path in found.folder.iterdir() if CHECKPOINT.fullmatch(path.name) and path.is_dir()]
     numbered.sort(key=_step)
     if not numbered:
         return found
-    if model_files(found.files):
+    if _has_final_model(found.folder, model_files(found.files)):
         return found.noting("The Trainer folder has a final model, which was taken and not a checkpoint.")
 
     # The Trainer writes its state last. Where no checkpoint has one, something else wrote them.
@@ -31,9 +39,18 @@ def choose_checkpoint(found: Origin) -> Origin:
             f"{found} has no final model, and none of its {len(numbered)} checkpoints is complete. "
             "Wait until one is written, or copy it again."
         )
-    chosen, reason = _choose(complete, numbered)
-    origin = Origin.of_folder(chosen, found.name, found.revision)
-    return origin.noting(f"The Trainer folder has no final model, so {chosen.name} was taken: {reason}.")
+    state = _latest_state(found.folder, complete[-1])
+    chosen, reason = _choose(complete, numbered, state)
+    notes = [f"The Trainer folder has no final model, so {chosen.name} was taken: {reason}."]
+    if doubt := _why_unfinished(state, chosen):
+        if not allow_unfinished:
+            raise BadInput(
+                f"{found} has no final model, and its training may still be running: {doubt}. Wait for its "
+                f"end, and have the script call trainer.save_model(). To ship it as it is, name {chosen} "
+                "as the source, or pass --allow unfinished."
+            )
+        notes.append(f"The training may not have finished: {doubt}.")
+    return Origin.of_folder(chosen, found.name, found.revision).noting(*notes)
 
 
 def output_folder(found: Origin) -> Origin | None:
@@ -43,9 +60,37 @@ def output_folder(found: Origin) -> Origin | None:
     return None
 
 
-def _choose(complete: list[Path], numbered: list[Path]) -> tuple[Path, str]:
+def _has_final_model(folder: Path, weights: list[str]) -> bool:
+    """With `push_to_hub`, the Trainer copies each checkpoint here. Only the final model gets a card."""
+    if not weights or not _pushes_to_hub(folder / ARGUMENTS):
+        return bool(weights)
+    card = folder / README
+    return card.exists() and card.stat().st_mtime >= (folder / weights[0]).stat().st_mtime
+
+
+def _pushes_to_hub(arguments: Path) -> bool:
+    """The Trainer's arguments are a pickle, whose instructions are only listed here and never run."""
+    with (
+        suppress(OSError, ValueError, StopIteration, zipfile.BadZipFile),
+        zipfile.ZipFile(arguments) as saved,
+    ):
+        pickled = saved.read(next(name for name in saved.namelist() if name.endswith("data.pkl")))
+        values = (
+            value or code.name for code, value, _ in pickletools.genops(pickled) if "PUT" not in code.name
+        )
+        return ("push_to_hub", "NEWTRUE") in pairwise(values)
+    return False
+
+
+def _latest_state(folder: Path, newest: Path) -> State:
+    """The state that `save_state()` left beside the checkpoints, if it is their run's. Else the newest's."""
+    final, last = read_json(folder / STATE), read_json(newest / STATE)
+    return final if final.get("global_step", -1) >= _step(newest) and _continues(final, last) else last
+
+
+def _choose(complete: list[Path], numbered: list[Path], state: State) -> tuple[Path, str]:
     # The path is the training machine's, so only its last part counts.
-    best = PureWindowsPath(str(read_json(complete[-1] / STATE).get("best_model_checkpoint") or "")).name
+    best = PureWindowsPath(str(state.get("best_model_checkpoint") or "")).name
     for path in complete:
         if path.name == best:
             return path, f"{STATE} names it as the best"
@@ -53,6 +98,29 @@ def _choose(complete: list[Path], numbered: list[Path]) -> tuple[Path, str]:
     if best:
         return complete[-1], f"{reason}, and the best one, {best}, is missing or incomplete"
     return complete[-1], f"{reason}, and none is marked as the best"
+
+
+def _why_unfinished(state: State, chosen: Path) -> str | None:
+    step, last = state.get("global_step", 0), state.get("max_steps")
+    if not _continues(state, read_json(chosen / STATE)):
+        return f"another run has written over {chosen.name}"
+    if (last and step >= last) or _stopped_early(state):
+        return None
+    return f"it is at step {step} of {last}" if last else f"no {STATE} says how many steps it takes"
+
+
+def _stopped_early(state: State) -> bool:
+    """Whether a callback had ended the run, or the Trainer had logged its closing summary."""
+    with suppress(KeyError, TypeError):
+        if state["stateful_callbacks"]["TrainerControl"]["args"]["should_training_stop"]:
+            return True
+    return any("train_runtime" in entry for entry in state.get("log_history") or [])
+
+
+def _continues(later: State, earlier: State) -> bool:
+    """Whether both are states of one run, whose log only grows. It may hold NaN, which `==` would fail on."""
+    log = earlier.get("log_history") or []
+    return hash_value(log) == hash_value((later.get("log_history") or [])[: len(log)])
 
 
 def _step(checkpoint: Path) -> int:
