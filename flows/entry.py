@@ -16,6 +16,7 @@ from onnxship.core.home import catalog_path
 from onnxship.core.integrity import read_manifest
 from onnxship.core.prune import bounded_store
 from onnxship.flows.model import FLOW_NAME, release_model
+from onnxship.release.default_folder import named_folder
 
 OUTCOME_LABEL = "onnxship.outcome"
 
@@ -32,7 +33,7 @@ def ship_entry(model: str, force: bool = False) -> State[Any]:
         settings = read_catalog(catalog_path()).entry(model)
         with explained("reading the last release"):
             last = read_manifest(settings.folder)
-        with bounded_store():
+        with named_folder(settings.folder, settings.source), bounded_store():
             release = release_model.fn(settings.model_copy(update={"force": True}) if force else settings)
     except OnnxshipError as error:
         return Failed(message=str(error), data=error)

@@ -4,7 +4,6 @@ Whoever can reach the server can fill the form in, so it takes no token, runs no
 checkpoint, and writes only under the worker's output root.
 """
 
-from contextlib import nullcontext
 from pathlib import Path
 
 from prefect import flow
@@ -14,7 +13,7 @@ from onnxship.core.errors import BadInput
 from onnxship.core.home import output_root
 from onnxship.core.prune import bounded_store
 from onnxship.flows.model import FLOW_NAME, release_model
-from onnxship.release.default_folder import default_folder
+from onnxship.release.default_folder import default_folder, named_folder
 from onnxship.release.result import Release
 from onnxship.settings import Settings
 from onnxship.settings.base import split_names
@@ -65,8 +64,8 @@ def ship_model(
             Example: text-classification
         revision: A branch, tag or commit of a model on the Hub. If it is empty, main is used. Example: v2.1
         public: Publish to a public repo, and not a private one.
-        allow: Changes from the published release that should not stop this one, from inputs, outputs, labels,
-            variants, metric and held. Example: labels,outputs
+        allow: What should not stop this release. A run that was stopped gives the name in its message.
+            Example: labels,outputs
         force: Redo every step, even those whose inputs have not changed.
         max_samples: How many rows of the data to use at most. More give a surer verdict, and take longer.
             Example: 3000
@@ -81,6 +80,7 @@ def ship_model(
     source, out = source.strip(), out.strip()
     optional = {
         "data": data,
+        "out": out,
         "push": push,
         "target": target,
         "variants": variants,
@@ -101,7 +101,10 @@ def ship_model(
             **{name: value.strip() for name, value in optional.items() if value.strip()},
         }
     )
-    place = nullcontext(Path(out)) if out else default_folder(output_root(), settings.source)
+    source = settings.source
+    place = (
+        named_folder(_under_output_root(Path(out)), source) if out else default_folder(output_root(), source)
+    )
     with place as folder, bounded_store():
         return release_model.fn(settings.model_copy(update={"out": _under_output_root(folder)}))
 

@@ -52,6 +52,11 @@ def test_a_form_cannot_leave_the_root(submit, tmp_path, out):
         submit("lab/model", out=out)
 
 
+def test_a_form_refuses_an_address_as_its_folder(submit):
+    with pytest.raises(BadInput, match="is an address"):
+        submit("lab/model", out="s3://bucket/x")
+
+
 def test_a_hand_off_fills_the_form_with_the_same_options(submit, tmp_path):
     options = {"variants": ["fp32", "int8"], "budget": {"agreement": 0.975, "metric_drop": 1e-5}, "opset": 17}
     options |= {
@@ -118,9 +123,3 @@ def test_sources_with_one_last_name_keep_separate_folders(submit, tmp_path):
     for order in (1, -1):
         folders = [released(submit(source)).name for source in sources[::order]]
         assert folders[::order] == ["bert", "two-bert", "a-bert", "b-bert"]
-
-
-def test_a_checkpoint_that_moved_keeps_its_folder(submit, tmp_path):
-    (first := tmp_path / "a/bert").mkdir(parents=True)
-    before = released(submit(str(first)))
-    assert submit(str(first.parent.rename(tmp_path / "b") / "bert")).out == before

@@ -12,6 +12,7 @@ from onnxship.api.form import fill_form
 from onnxship.api.ship import ship
 from onnxship.api.snapshot import Saveable, save_model, snapshot
 from onnxship.core.errors import BadInput
+from onnxship.core.home import OF_A_TRAINER
 from onnxship.release.result import HandedOff, Release
 from onnxship.settings import Settings
 from onnxship.settings.source import label_of
@@ -60,9 +61,8 @@ class ShipCallback(TrainerCallback):  # type: ignore[misc]
         save = partial(_copy_checkpoint, Path(best)) if best else partial(save_model, parts["model"])
         output = Path(args.output_dir).resolve()
         tokenizer = parts.get("processing_class") if self._tokenizer is None else self._tokenizer
-        with snapshot(
-            output, label_of(str(output)), save, tokenizer, keep=self._deployment is not None
-        ) as folder:
+        name, keep = label_of(str(output)), self._deployment is not None
+        with snapshot(output, name, save, tokenizer, keep=keep, prefix=OF_A_TRAINER) as folder:
             return ship(folder, deployment=self._deployment, **self._options)
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, overload
 
@@ -15,7 +15,7 @@ from onnxship.core.home import new_log
 from onnxship.core.machine import take_turn
 from onnxship.deployments import session
 from onnxship.deployments.caller import current_caller
-from onnxship.release.default_folder import default_folder
+from onnxship.release.default_folder import default_folder, named_folder
 from onnxship.release.result import HandedOff, Release
 from onnxship.settings import Settings
 
@@ -61,15 +61,19 @@ def ship(
 
     settings = Settings.parse({"source": source, **options})
     usual = settings.folder
-    place = (
-        nullcontext(usual) if settings.out else default_folder(Path("releases").resolve(), settings.source)
-    )
+    if settings.out:
+        place = named_folder(settings.out, settings.source)
+    else:
+        place = default_folder(Path("releases").resolve(), settings.source)
     with place as folder, flow_process(settings.label, caller.environment) as (child, log):
         settings = settings.model_copy(update={"out": folder.resolve()})
         _preflight(settings.model_copy(update={"force": False}), child, log)
         release = child.call("the flow", session.run_model, settings, caller.flow_run)
     if settings.folder != usual:
-        release.warnings.append(f"{usual} is another source's release, so this one is in {folder}.")
+        release.warnings.append(
+            f"{usual} holds another model's release, so this one is in {folder}. "
+            "To replace a release, name its folder with --out."
+        )
     return release
 
 

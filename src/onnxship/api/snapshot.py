@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from onnxship.core.errors import BadInput, explained
 from onnxship.core.home import SNAPSHOTS
-from onnxship.core.paths import expanded
+from onnxship.core.paths import expanded, is_address
 from onnxship.settings.source import label_of
 
 
@@ -28,7 +28,7 @@ def live_model(
 ) -> Iterator[Path]:
     """The model as a checkpoint folder, beside its release or else in the working directory."""
     out, model = options.get("out"), _unwrapped(model)
-    beside = expanded(out).parent if out and not keep else Path()
+    beside = expanded(out).parent if out and not (keep or is_address(out)) else Path()
     kind = getattr(getattr(model, "config", None), "model_type", None) or type(model).__name__
     destination = str(Path(out).resolve()) if out else options.get("push") or ""
     name = label_of(destination) or kind
@@ -38,13 +38,19 @@ def live_model(
 
 @contextmanager
 def snapshot(
-    beside: Path, name: str, save: Callable[[Path], None], tokenizer: Saveable | None, *, keep: bool
+    beside: Path,
+    name: str,
+    save: Callable[[Path], None],
+    tokenizer: Saveable | None,
+    *,
+    keep: bool,
+    prefix: str = "",
 ) -> Iterator[Path]:
     """A folder called `name` that `save` fills. If the block fails, it may be all that is left of the run."""
     root = beside.resolve() / SNAPSHOTS
     with explained("saving the model"):
         root.mkdir(parents=True, exist_ok=True)
-        folder = Path(mkdtemp(prefix=f"{datetime.now():%Y%m%d-%H%M%S}-", dir=root)) / name
+        folder = Path(mkdtemp(prefix=f"{prefix}{datetime.now():%Y%m%d-%H%M%S}-", dir=root)) / name
         folder.parent.chmod(root.stat().st_mode)  # A worker may run as another user.
         save(folder)
     try:

@@ -6,24 +6,25 @@ from pathlib import Path
 
 import platformdirs
 
-from onnxship.core.paths import expanded
+from onnxship.core.errors import BadInput
+from onnxship.core.paths import expanded, is_address
 
 LOG_VARIABLE = "ONNXSHIP_LOG"
 CATALOG_VARIABLE = "ONNXSHIP_CATALOG"
 CATALOG = "models.yaml"
 SNAPSHOTS = "onnxship-checkpoints"
 """The folder in which live models are saved for a run."""
+OF_A_TRAINER = "trainer-"
+"""How the name of a snapshot starts that lies in the output folder of its Trainer."""
 
 
 def home() -> Path:
-    chosen = os.environ.get("ONNXSHIP_HOME")
-    return expanded(chosen).resolve() if chosen else platformdirs.user_cache_path("onnxship")
+    return _folder_in("ONNXSHIP_HOME") or platformdirs.user_cache_path("onnxship")
 
 
 def output_root() -> Path:
     """The one folder in which a deployment may write releases."""
-    chosen = os.environ.get("ONNXSHIP_OUTPUT_ROOT")
-    return (expanded(chosen) if chosen else home() / "releases").resolve()
+    return _folder_in("ONNXSHIP_OUTPUT_ROOT") or (home() / "releases").resolve()
 
 
 def catalog_path() -> Path:
@@ -33,3 +34,10 @@ def catalog_path() -> Path:
 
 def new_log(label: str) -> Path:
     return home() / "logs" / f"{label}-{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}.log"
+
+
+def _folder_in(variable: str) -> Path | None:
+    chosen = os.environ.get(variable)
+    if chosen and is_address(chosen):
+        raise BadInput(f"{variable} is the address {chosen}. Set it to a folder on this machine.")
+    return expanded(chosen).resolve() if chosen else None

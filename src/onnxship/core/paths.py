@@ -1,8 +1,22 @@
 """Paths that the user typed."""
 
 import os
+import re
 from difflib import get_close_matches
 from pathlib import Path
+
+ADDRESS = re.compile(
+    r"[a-z][\w+.:-]*:[/\\]"  # s3://bucket, which `Path` folds into s3:/bucket; host:/srv; C:\models
+    r"|[\w.-]+@[\w.-]+:"  # user@host:models
+    r"|\\\\"  # A Windows share
+    r"|(www\.)?(huggingface|hf)\.co/",
+    re.IGNORECASE,
+)
+
+
+def is_address(path: str | Path) -> bool:
+    """Whether it names a place on another machine, which would silently become an oddly named folder."""
+    return bool(ADDRESS.match(str(path).strip()))
 
 
 def expanded(path: str | Path) -> Path:

@@ -1,4 +1,8 @@
-"""The folder of a release without `--out`. Two sources with the same last name each get their own."""
+"""Which model a release folder belongs to. Without `--out`, a run never takes another model's folder.
+
+That release may be the only copy of its model. The owners are recorded in onnxship's home, because a
+manifest is published and so holds no local path.
+"""
 
 import fcntl
 from collections.abc import Iterator
@@ -8,42 +12,103 @@ from pathlib import Path
 from filelock import FileLock
 
 from onnxship.core.errors import explained
-from onnxship.core.hashing import hash_value
-from onnxship.core.home import SNAPSHOTS, home
+from onnxship.core.hashing import fingerprint, hash_value
+from onnxship.core.home import OF_A_TRAINER, SNAPSHOTS, home
 from onnxship.core.integrity import read_manifest
 from onnxship.core.locks import is_locked
+from onnxship.core.manifest import Manifest
+from onnxship.core.model_files import list_folder, weight_files
 from onnxship.settings.source import label_of
+
+CHOOSING = "choosing the release's folder"
 
 
 @contextmanager
 def default_folder(root: Path, source: str) -> Iterator[Path]:
-    """`root/bert` for the first source called bert, and `root/lab-bert` if lab/bert then asks.
+    """`root/bert` for the first model called bert, and `root/lab-bert` if lab/bert then asks.
 
-    It is the source's own during the block, and afterwards if the folder was made.
+    It is the model's own during the block, and afterwards if the folder was made.
     """
-    label, place = label_of(source), Path(source)
-    if SNAPSHOTS in place.parts:  # A live model is saved in a new place every time.
-        yield root / label
-        return
-    longer = f"{place.parent.name}-{label}".lstrip("-")
-    folders = [root / name for name in (label, longer, f"{longer}-{hash_value(source)[:8]}")]
+    model, label = _identity(source), label_of(source)
+    parent = Path(model).parent.name
+    longer = f"{label}-{parent}" if _is_live(model) else f"{parent}-{label}".lstrip("-")
+    folders = [root / name for name in (label, longer, f"{longer}-{hash_value(model)[:8]}")]
     with ExitStack() as claim:
-        with explained("choosing the release's folder"), FileLock(home() / "owners" / "all.lock"):
-            owners = {folder: _owner(folder) for folder in folders}
-            own = (folder for folder in folders if owners[folder] == source)
-            folder = next(own, None) or next((it for it in folders if owners[it] is None), folders[-1])
-            _record(folder).write_text(source, encoding="utf-8")
+        with explained(CHOOSING), FileLock(home() / "owners" / "all.lock"):
+            own = (folder for folder in folders if _belongs_to(model, folder))
+            folder = next(own, None) or next(filter(_is_free, folders), folders[-1])
+            _set_owner(folder, model)
             fcntl.flock(claim.enter_context(_record(folder).open()), fcntl.LOCK_SH)
+        with named_folder(folder, source):
+            yield folder
+
+
+@contextmanager
+def named_folder(folder: Path, source: str) -> Iterator[Path]:
+    """A folder that the user chose. If the block puts a release there, it becomes this model's."""
+    with explained(CHOOSING):
+        before = _content(folder)
+    try:
         yield folder
+    finally:
+        with explained(CHOOSING), FileLock(home() / "owners" / "all.lock"):
+            if _content(folder) != before:
+                _set_owner(folder, _identity(source))
+
+
+def _identity(source: str) -> str:
+    """The source, or for a Trainer's snapshot its output folder. Any other snapshot is a new model."""
+    place = Path(source)
+    if _is_live(source) and place.parent.name.startswith(OF_A_TRAINER):
+        return str(place.parents[2])
+    return source
+
+
+def _is_live(source: str) -> bool:
+    return Path(source).parent.parent.name == SNAPSHOTS
+
+
+def _belongs_to(model: str, folder: Path) -> bool:
+    owner, manifest = _owner(folder), read_manifest(folder)
+    if owner == model:
+        return True
+    # The checkpoint has moved, or the record is lost. The weights then tell whose release it is.
+    is_traceless = owner is None or (Path(owner).is_absolute() and not Path(owner).exists())
+    return bool(manifest and is_traceless and not _is_live(model) and _was_made_from(model, manifest))
+
+
+def _was_made_from(source: str, manifest: Manifest) -> bool:
+    if not Path(source).is_absolute():
+        return bool(manifest.source.revision) and manifest.source.name == source
+    weights = weight_files(list_folder(Path(source)))
+    return fingerprint(Path(source), weights) == manifest.fingerprints.get("weights")
+
+
+def _is_free(folder: Path) -> bool:
+    return _owner(folder) is None and read_manifest(folder) is None
 
 
 def _owner(folder: Path) -> str | None:
-    """The source that took the folder. A checkpoint that has moved away gives it up."""
-    if (record := _record(folder)).is_file() and (folder.exists() or is_locked(record)):
-        source = record.read_text(encoding="utf-8")
-        return None if Path(source).is_absolute() and not Path(source).exists() else source
-    manifest = read_manifest(folder)  # It names a Hub source in full, but not a local one.
-    return manifest.source.name if manifest and manifest.source.revision else None
+    """The model that is working in the folder, or whose release lies there. None if that is not known."""
+    record = _record(folder)
+    if not record.is_file():
+        return None
+    seen = record.with_suffix(".content")
+    was_replaced = seen.is_file() and seen.read_bytes() != _content(folder)
+    if is_locked(record) or (folder.exists() and not was_replaced):
+        return record.read_text(encoding="utf-8", errors="surrogateescape")
+    return None
+
+
+def _set_owner(folder: Path, model: str) -> None:
+    _record(folder).write_text(model, encoding="utf-8", errors="surrogateescape")
+    _record(folder).with_suffix(".content").write_bytes(_content(folder))
+
+
+def _content(folder: Path) -> bytes:
+    """The fingerprint of the checkpoint whose release is in the folder."""
+    manifest = read_manifest(folder)
+    return manifest.source.fingerprint.encode() if manifest else b""
 
 
 def _record(folder: Path) -> Path:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.fields import FieldInfo
 
-from onnxship.core.paths import expanded
+from onnxship.core.paths import expanded, is_address
 
 REPO_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 FILE_STEM = re.compile(r"\w[\w.-]*")
@@ -54,5 +54,14 @@ def read_pairs(given: object) -> object:
     return dict(item.split("=", 1) for item in given)
 
 
-AbsolutePath = Annotated[Path, AfterValidator(lambda path: expanded(path).resolve())]
+def _local_path(path: Path) -> Path:
+    if is_address(path):
+        raise ValueError(
+            "it is an address, and onnxship reads and writes only paths on this machine. Give a local "
+            "path, and copy the files from or to there. For the Hub, use --push"
+        )
+    return expanded(path).resolve()
+
+
+AbsolutePath = Annotated[Path, AfterValidator(_local_path)]
 Pairs = Annotated[dict[str, str], BeforeValidator(read_pairs)]
