@@ -3,6 +3,7 @@
 from prefect import flow
 from prefect.artifacts import create_link_artifact
 
+from onnxship.core.markdown import as_text
 from onnxship.flows.lost_runs import mark_alive
 from onnxship.hub.published import Published
 from onnxship.tasks.artifacts import key
@@ -21,5 +22,6 @@ def rollback(repo: str, to: str = "") -> Published:
     mark_alive()
     commit = choose_release(repo.strip(), to.strip() or None)
     published = restore_release(repo.strip(), commit)
-    create_link_artifact(published.url, published.tag, key=key("rollback"), description="The live release.")
+    description = as_text(" ".join(["The live release.", *published.warnings]))
+    create_link_artifact(published.url, published.version, key=key("rollback"), description=description)
     return published

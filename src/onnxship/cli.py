@@ -39,8 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "onnxship"
         code, message = error.exit_code, f"{error.format_message()} See '{command} --help'."
-    except click.Abort:
-        code, message = INTERRUPTED, "Interrupted. Run the same command again to resume."
+    except click.Abort as abort:
+        notes = getattr(abort.__cause__, "__notes__", [])
+        code, message = INTERRUPTED, "\n".join(["Interrupted. Run the same command again to resume.", *notes])
     except OnnxshipError as error:
         code, message = error.exit_code, "\n".join([str(error), *getattr(error, "__notes__", [])])
         if isinstance(error, GateRefused):

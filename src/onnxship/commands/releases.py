@@ -57,6 +57,8 @@ def rollback(repo: str, to: str | None) -> None:
     with calling("rollback") as call:
         published = call(restore_release, repo, call(choose_release, repo, to))
     state = "live again" if published.changed else "live"
+    for warning in published.warnings:
+        click.echo(f"Warning: {warning}")
     click.echo(f"{published.version} is {state}: {published.url}")
 
 

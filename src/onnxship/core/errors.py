@@ -21,6 +21,13 @@ class OnnxshipError(Exception):
     """The base of all errors that onnxship raises. `exit_code` is what the command exits with."""
 
     exit_code = 1
+    live = ""
+    """For a run with a repo, what is live there now. The message ends with it."""
+    was_published = False
+    """Whether the run had made its release the live one before it failed."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\n{self.live}" if self.live else super().__str__()
 
 
 class BadInput(OnnxshipError):

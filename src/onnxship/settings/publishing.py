@@ -4,7 +4,19 @@ from pydantic import field_validator
 
 from onnxship.settings.base import REPO_ID, Options, option, split_names
 
-ALLOWABLE = ("inputs", "outputs", "labels", "variants", "metric", "held", "unfinished")
+ALLOWABLE = (
+    "inputs",
+    "outputs",
+    "labels",
+    "variants",
+    "metric",
+    "embeddings",
+    "stale",
+    "files",
+    "runtimes",
+    "held",
+    "unfinished",
+)
 
 
 class PublishingOptions(Options):
