@@ -7,6 +7,7 @@ from onnxship.benchmark.contenders import OnnxFiles, PyTorchModel
 from onnxship.benchmark.recommendation import Recommender
 from onnxship.benchmark.record import Benchmark, BenchmarkSettings, GraphTimings
 from onnxship.benchmark.timing import time_graph
+from onnxship.checkpoint.changes import blaming_changes
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.store import run_step
 from onnxship.export.record import Export, ExportSettings
@@ -17,7 +18,8 @@ from onnxship.verify.record import Verified
 def benchmark(checkpoint: Checkpoint, exported: Export, verified: Verified, settings: Settings) -> Benchmark:
     # PyTorch is loaded for timing as it was for the export.
     inputs = checkpoint, ExportSettings.of(settings), exported, verified, BenchmarkSettings.of(settings)
-    return run_step(Benchmark, _benchmark, *inputs, force=settings.force)
+    with blaming_changes(checkpoint):
+        return run_step(Benchmark, _benchmark, *inputs, force=settings.force)
 
 
 def _benchmark(

@@ -7,10 +7,14 @@ from onnxship.checkpoint.record import Checkpoint
 from onnxship.checkpoint.saved_model import describe_source
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
-from onnxship.core.hashing import fingerprint, hash_file, hash_value, walk
+from onnxship.core.hashing import hash_file, hash_value, walk
 from onnxship.core.manifest import MANIFEST
+from onnxship.core.model_files import matching
 from onnxship.settings import Settings
 from onnxship.settings.records import UserFiles
+
+LOGS = ("*.log", "*.out", "*.err", "log.*", "*[-_]log.*", "events.out.tfevents.*")
+"""These may grow during a run, even by its own output, while the checkpoint stays the same."""
 
 
 def pin(settings: Settings) -> Checkpoint:
@@ -21,7 +25,9 @@ def pin(settings: Settings) -> Checkpoint:
         path, name, revision = origin.fetch(origin.files), origin.name, origin.revision
     elif settings.revision:
         raise BadInput(f"--revision applies to Hub models, and {path} is a local path. Leave it out.")
-    content = _content(path, "checkpoint")
+    hashes = _hashes(path, "checkpoint")
+    data_hashes = _hashes(settings.data, "data") if settings.data else {}
+    content = _fingerprint(path, hashes)
     return Checkpoint(
         kind="factory",
         files=UserFiles.of(settings, path),
@@ -32,7 +38,12 @@ def pin(settings: Settings) -> Checkpoint:
         evidence=None,
         fingerprints={
             "weights": content,
-            "data": _content(settings.data, "data") if settings.data else hash_value(None),
+            "data": _fingerprint(settings.data, data_hashes) if settings.data else hash_value(None),
+        },
+        watched={
+            file: digest
+            for file, digest in (hashes | data_hashes).items()
+            if file in (path, settings.data) or not matching([file.name], LOGS)
         },
         notes=[
             f"--{option} was not used: a factory loads the model and its samples by itself."
@@ -42,11 +53,15 @@ def pin(settings: Settings) -> Checkpoint:
     )
 
 
-def _content(path: Path, role: str) -> str:
-    """The fingerprint of a file or a folder, without what is hidden there and without our own releases."""
+def _hashes(path: Path, role: str) -> dict[Path, str]:
+    """Of a file, or of a folder's files without what is hidden there and without our own releases."""
     if not path.exists():
         raise BadInput(f"There is no file or folder {path}. Check the path of the {role}.")
-    if path.is_file():
-        return hash_file(path)
-    files = walk(path, lambda folder: (folder / MANIFEST).exists())
-    return fingerprint(path, (file.relative_to(path).as_posix() for file in files))
+    files = [path] if path.is_file() else walk(path, lambda folder: (folder / MANIFEST).exists())
+    return {file: hash_file(file) for file in files}
+
+
+def _fingerprint(path: Path, hashes: dict[Path, str]) -> str:
+    if path in hashes:
+        return hashes[path]
+    return hash_value({file.relative_to(path).as_posix(): digest for file, digest in hashes.items()})

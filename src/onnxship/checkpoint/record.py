@@ -23,6 +23,8 @@ class Checkpoint(BaseModel):
     """None for a factory, whose samples are counted when it runs."""
     fingerprints: dict[str, str]
     """As in the manifest. Equal fingerprints and libraries give the same release."""
+    watched: dict[Path, str] = {}
+    """The hashes of other files that later steps read: a factory's, the user's code, and `--include`."""
     notes: list[str] = []
     """What was chosen, renamed or merged on the way."""
 

@@ -18,10 +18,14 @@ def load_checkpoint(settings: Settings) -> Checkpoint:
     pin = _way_to_pin(settings)
     check_target(settings)
     fingerprints = {"settings": hash_value(settings.recorded)}
-    if function := settings.factory or settings.preprocess:
-        fingerprints["code"] = UserFunction.of(function).fingerprint()
+    own_files = list(settings.include)
+    if reference := settings.factory or settings.preprocess:
+        function = UserFunction.of(reference)
+        fingerprints["code"] = function.fingerprint()
+        own_files.append(function.file)
     if settings.include:
         fingerprints["files"] = hash_value(_included(settings))
+    watched = {path: hash_file(path) for path in own_files}
     checkpoint = pin(settings)
     check_task(checkpoint.task, settings)
     for path in (path for path in settings.include if path.name in checkpoint.companions):
@@ -31,7 +35,12 @@ def load_checkpoint(settings: Settings) -> Checkpoint:
                 f"--include {path} would replace the checkpoint's {path.name}, which the files are verified "
                 "with. Put it into the checkpoint, or give it another name."
             )
-    return checkpoint.model_copy(update={"fingerprints": checkpoint.fingerprints | fingerprints})
+    return checkpoint.model_copy(
+        update={
+            "fingerprints": checkpoint.fingerprints | fingerprints,
+            "watched": checkpoint.watched | watched,
+        }
+    )
 
 
 def _way_to_pin(settings: Settings) -> Callable[[Settings], Checkpoint]:

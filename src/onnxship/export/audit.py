@@ -6,6 +6,7 @@ Importing torch takes seconds, so each is made only if there is a reason, and on
 from collections import ChainMap
 from pathlib import Path
 
+from onnxship.checkpoint.changes import blaming_changes
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.checkpoint.weights import stored_tensors
 from onnxship.core import progress
@@ -28,6 +29,11 @@ class FactoryMeasures(Entry):
 
 
 def audit(checkpoint: Checkpoint, settings: Settings) -> None:
+    with blaming_changes(checkpoint):
+        _audit(checkpoint, settings)
+
+
+def _audit(checkpoint: Checkpoint, settings: Settings) -> None:
     if checkpoint.kind == "pretrained":
         run_step(
             Audit, _check_weights, checkpoint, TaskSettings.of(settings), force=settings.force, quiet=True

@@ -6,10 +6,10 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from onnxship.checkpoint.changes import blaming_changes, check_unchanged
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
-from onnxship.core.hashing import fingerprint
 from onnxship.core.machine import thread_count
 from onnxship.core.manifest import Evidence
 from onnxship.core.store import run_step
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 
 def export(checkpoint: Checkpoint, settings: Settings) -> Export:
-    exported = run_step(Export, _export, checkpoint, ExportSettings.of(settings), force=settings.force)
+    with blaming_changes(checkpoint):
+        exported = run_step(Export, _export, checkpoint, ExportSettings.of(settings), force=settings.force)
     # A stored export may have been made of the same content in another place.
     return exported.model_copy(update={"user_files": checkpoint.files})
 
@@ -43,9 +44,7 @@ def _export(folder: Path, checkpoint: Checkpoint, settings: ExportSettings) -> E
         shutil.copyfile(path, companions / path.name)
     graphs = [_trace(model, network, folder, settings) for network in model.networks]
 
-    files = [*checkpoint.companions, *checkpoint.weights]
-    if files and fingerprint(checkpoint.folder, files) != checkpoint.source.fingerprint:
-        raise BadInput("The checkpoint changed during the export. Run again once it is written.")
+    check_unchanged(checkpoint)
     return Export(
         graphs=graphs,
         pipeline=model.pipeline,

@@ -125,10 +125,16 @@ def build(sources: Sequence[Files], options: object, write: Callable[[Path], Pla
         return [{name: hash_file(path) for name, path in files.items()} for files in sources]
 
     def write_from_settled_files(folder: Path) -> Plain:
-        plain = write(folder)
-        if contents() != before:
-            raise BadInput("The checkpoint changed while it was being read. Run again once it is written.")
-        return plain
+        try:
+            return write(folder)
+        finally:  # A change is also the likely cause if the writing fails.
+            if (
+                not all(path.is_file() for files in sources for path in files.values())
+                or contents() != before
+            ):
+                raise BadInput(
+                    "The checkpoint changed while it was being read. Run again once it is written."
+                )
 
     before = contents()
     return cached(Plain, [before, options], write_from_settled_files, force=force, quiet=True)
