@@ -113,7 +113,7 @@ def test_a_head_that_the_base_lacks_needs_its_task_named(tiny, tmp_path, load, r
     tuned = checkpoints.lively(transformers.BertForSequenceClassification(checkpoints.bert_config("abcde")))
     torch.save({"model_state_dict": tuned.state_dict(), "loss": torch.ones(())}, path := tmp_path / "best.pt")
 
-    assert "no place: classifier.weight" in refusal(path, base=tiny("encoder"))
+    assert "no place: classifier.bias, classifier.weight" in refusal(path, base=tiny("encoder"))
     loaded = load(path, base=tiny("sentence_encoder"), task="text-classification")
 
     loaded.assert_is(tuned)

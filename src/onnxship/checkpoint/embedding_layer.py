@@ -1,7 +1,7 @@
 """A model's input embedding layer, built without any other weight being read."""
 
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import transformers
 from safetensors import safe_open
 from torch import Tensor, nn
 
+from onnxship.checkpoint.leftovers import no_place
 from onnxship.core.errors import BadInput, first_line
 from onnxship.settings.records import UserFiles
 
@@ -35,10 +36,20 @@ class EmbeddingLayer:
         }
         """The names under which a checkpoint may hold each weight. A tied table has several."""
 
+    def refuse_leftovers(self, stored: Collection[str]) -> None:
+        """A layer of the user's own, in the table's place, may have saved more than the stock one holds."""
+        place = find_weight(self.aliases["weight"], stored, self._source).removesuffix("weight")
+        own = {*self.aliases, *dict(self.layer.named_buffers())}
+        if unused := [
+            name for name in stored if name.startswith(place) and name.removeprefix(place) not in own
+        ]:
+            raise no_place(self._source, sorted(unused), type(self.layer).__name__)
+
     def filled(self, shards: list[str]) -> nn.Embedding:
         stored = {
             name: self._folder / shard for shard in shards for name in _tensor_names(self._folder / shard)
         }
+        self.refuse_leftovers(stored)
         weights = {}
         for own, hollow in self.layer.named_parameters():
             name = find_weight(self.aliases[own], stored, self._source)
@@ -56,7 +67,7 @@ class EmbeddingLayer:
         return self.layer
 
 
-def find_weight(aliases: list[str], stored: Mapping[str, object], source: str) -> str:
+def find_weight(aliases: list[str], stored: Collection[str], source: str) -> str:
     """The stored name of a weight. transformers renames the outer modules of some models as it loads."""
     ending = "." + ".".join(aliases[0].split(".")[-2:])
     alike = [name for name in stored if name.endswith(ending)]

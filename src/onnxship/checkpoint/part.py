@@ -53,6 +53,7 @@ def _find_table(saved: SavedModel, indexes: list[str], settings: Settings) -> Ta
     shards = saved.weights
     if indexes:
         places = read_json(saved.folder / indexes[0]).get("weight_map", {})
+        table.refuse_leftovers(places)
         shards = sorted(
             {places[find_weight(names, places, settings.source)] for names in table.aliases.values()}
         )

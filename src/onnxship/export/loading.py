@@ -1,6 +1,6 @@
-"""Loading a transformers model, and refusing one whose answers would rest on weights it does not have.
+"""Loading a transformers model, and refusing one that lacks weights or has trained ones to spare.
 
-Parity cannot see such a fault: the graph would faithfully repeat a random head.
+Parity cannot see either fault: the graph would faithfully repeat a random head, or a model less a layer.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -15,6 +15,7 @@ from safetensors import safe_open
 from torch import Tensor, nn
 
 from onnxship.checkpoint.forms.keys import unwrap
+from onnxship.checkpoint.leftovers import listed, refuse_leftovers
 from onnxship.core.errors import BadInput, first_line
 from onnxship.core.model_files import saved_class
 from onnxship.core.tensors import Tensors
@@ -49,6 +50,15 @@ def load_model(task: HubTask[Any]) -> tuple[Any, dict[str, Tensor]]:
             "wrapper leaves them. To have them renamed, give the same model as --base too."
         )
     task.inspect(model)
+    chosen = bool(task.settings.task) or (task.folder / "modules.json").exists()
+    refuse_leftovers(
+        task.files.source,
+        task.folder,
+        model,
+        leftover,
+        body_alone=chosen and task.auto_model == "AutoModel",
+        trust=task.settings.trust_remote_code,
+    )
     return model.eval(), {name: tensor for name, tensor in model.state_dict().items() if name in unfilled}
 
 
@@ -64,7 +74,7 @@ def _open_weights(file: str, **options: Any) -> Any:
 def trusted_outputs(
     module: nn.Module, example: Tensors, task: HubTask[Any], unfilled: Mapping[str, Tensor]
 ) -> list[str]:
-    """The outputs to export. Leftover weights that reach none of them are harmless."""
+    """The outputs to export. Unfilled weights that reach none of them are harmless."""
     names = (*task.outputs, *task.optional_outputs)
     broken = {
         name: tensor
@@ -87,7 +97,7 @@ def trusted_outputs(
                 guilty = [
                     name for name in suspects if _reached(module, example, [suspects[name]], task.outputs)
                 ]
-                raise BadInput(f"{task.files.source} {problem.format(_listed(guilty))}")
+                raise BadInput(f"{task.files.source} {problem.format(listed(guilty))}")
     with _filled([*broken.values(), *unfilled.values()], float("nan")):
         given = answer(module, example, names)
     if absent := [name for name in task.outputs if name not in given]:
@@ -123,7 +133,3 @@ def _filled(tensors: Collection[Tensor], value: float) -> Iterator[None]:
     finally:
         for tensor, original in originals:
             tensor.copy_(original)
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")

@@ -5,9 +5,11 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import transformers
+
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import BadInput
-from onnxship.core.model_files import read_json
+from onnxship.core.model_files import read_json, saved_class
 from onnxship.core.tensors import Models
 from onnxship.export.companions import check_companions, copy_companions
 from onnxship.export.generation.loaded import GeneratingModel
@@ -76,7 +78,7 @@ def exportable(
         usage=usage,
         facts=_facts(task),
         max_length=task.max_length,
-        notes=lambda: _label_notes(task),
+        notes=lambda: [*_class_notes(task), *_label_notes(task)],
         untested=lambda: task.untested,
     )
 
@@ -118,6 +120,16 @@ def _facts(task: HubTask[Any]) -> dict[str, str]:
     if task.modality == "audio" and not task.files.preprocess:
         facts["sample_rate"] = str(task.processor.sampling_rate)
     return facts
+
+
+def _class_notes(task: HubTask[Any]) -> list[str]:
+    saved = saved_class(task.config)
+    if not saved or "auto_map" in task.config or hasattr(transformers, saved):
+        return []
+    return [
+        f"The checkpoint was saved from {saved}, whose code it does not hold, and ran as transformers' own "
+        f"class for {task.name}. If its forward() answers otherwise, ship it with --factory."
+    ]
 
 
 def _label_notes(task: HubTask[Any]) -> list[str]:

@@ -31,6 +31,8 @@ class Architecture:
     same_kind: bool = True
     """Whether the base was saved for the same task."""
     same_vocabulary: bool = True
+    body_alone: bool = False
+    """Whether a task without a head was asked for."""
 
     @classmethod
     def of(
@@ -63,10 +65,11 @@ class Architecture:
         except Exception as error:
             raise BadInput(
                 f"transformers cannot build a {task or name} model from the config of {owner} "
-                f"({first_line(error)}). Check --base and --task."
+                f"({first_line(error)}). Check --base and --task. For a class of your own, use --factory."
             ) from None
         saved["architectures"] = [name if keeps_class else model_class.__name__]
-        return cls(model_class, config, saved, same_kind=saved["architectures"] == [before])
+        same_kind, body_alone = saved["architectures"] == [before], bool(kind) and auto == "AutoModel"
+        return cls(model_class, config, saved, same_kind=same_kind, body_alone=body_alone)
 
     def shapes(self, **changes: int) -> dict[str, Sequence[int]]:
         config = copy.deepcopy(self.config)

@@ -10,6 +10,7 @@ import torch
 from onnxship.checkpoint.forms.architecture import Architecture
 from onnxship.checkpoint.forms.assembly import Files, RewriteSettings
 from onnxship.checkpoint.forms.tensors import read_weights
+from onnxship.checkpoint.leftovers import refuse_leftovers
 from onnxship.checkpoint.origin import Origin
 from onnxship.core.errors import BadInput, OnnxshipError, first_line
 from onnxship.core.model_files import ADAPTER_CONFIG, adapter_files
@@ -47,7 +48,7 @@ def write_merged(
         # Some methods start from random draws, which they repeat when they are loaded.
         with torch.random.fork_rng(devices=[]), torch.no_grad(), warnings.catch_warnings(action="ignore"):
             torch.manual_seed(0)
-            loaded, unfilled = _load_base(architecture, model)
+            loaded, unfilled = _load_base(architecture, base, model, settings)
             merged = _merge(loaded, source, found, base)
     except OnnxshipError:
         raise
@@ -67,7 +68,9 @@ def write_merged(
     return architecture
 
 
-def _load_base(architecture: Architecture, model: Files) -> tuple[Any, set[str]]:
+def _load_base(
+    architecture: Architecture, base: Origin, model: Files, settings: RewriteSettings
+) -> tuple[Any, set[str]]:
     source = model["config.json"].parent
     if (source / ADAPTER_CONFIG).exists():
         raise BadInput(
@@ -81,6 +84,14 @@ def _load_base(architecture: Architecture, model: Files) -> tuple[Any, set[str]]
         local_files_only=True,
         ignore_mismatched_sizes=True,
         output_loading_info=True,
+    )
+    refuse_leftovers(
+        base,
+        source,
+        loaded,
+        report["unexpected_keys"],
+        body_alone=architecture.body_alone,
+        trust=settings.trust_remote_code,
     )
     return loaded, {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}
 

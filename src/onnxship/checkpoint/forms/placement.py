@@ -6,13 +6,10 @@ from typing import Any
 from onnxship.checkpoint.forms.architecture import Architecture
 from onnxship.checkpoint.forms.assembly import RewriteSettings
 from onnxship.checkpoint.forms.keys import WRAPPERS, Unwrapped, unwrap
+from onnxship.checkpoint.forms.tensors import is_trained
+from onnxship.checkpoint.leftovers import no_place, refuse_leftovers
 from onnxship.checkpoint.origin import Origin
-from onnxship.checkpoint.weights import stored_tensors
 from onnxship.core.errors import BadInput, first_line
-from onnxship.pipelines.registry import task_named
-
-PRETRAINING = ("pooler", "seq_relationship")
-"""Layers that a model carries along from pretraining, whether or not it uses them."""
 
 
 def own_tensors(
@@ -42,8 +39,8 @@ def own_tensors(
             "Save the PEFT model with save_pretrained(), and give that folder."
         )
     outside = [name for name in tensors if name not in unwrapped.names]
-    if layers := [name for name in outside if tensors[name].ndim > 1]:
-        raise _no_place(found, layers, model)
+    if layers := [name for name in outside if is_trained(name, tensors[name])]:
+        raise no_place(found, layers, model)
     if len(set(unwrapped.names.values())) < len(unwrapped.names):
         raise BadInput(f"{found} holds some weights twice, with and without a wrapper. Save only one model.")
     notes = _renaming_notes(unwrapped)
@@ -64,23 +61,14 @@ def refuse_unused_layers(
         raise BadInput(
             f"transformers cannot load the weights of {found} ({first_line(error)}). Check --base and --task."
         ) from None
-    vectors = {
-        tensor.name for tensor in stored_tensors(folder, ["model.safetensors"]) if not tensor.shape[1:]
-    }
-    unused = sorted(
-        name
-        for name in report["unexpected_keys"]
-        if name.endswith("weight") and name not in vectors and not any(part in name for part in PRETRAINING)
+    refuse_leftovers(
+        found,
+        folder,
+        model,
+        report["unexpected_keys"],
+        body_alone=architecture.body_alone,
+        trust=settings.trust_remote_code,
     )
-    if (
-        settings.task and not task_named(settings.task, architecture.saved).head
-    ):  # The user asked for the body alone.
-        body = tuple(f"{child}." for child, _ in model.named_children())
-        unused = [
-            name for name in unused if name.removeprefix(f"{model.base_model_prefix}.").startswith(body)
-        ]
-    if unused:
-        raise _no_place(found, unused, architecture.model_class.__name__)
 
 
 def _renaming_notes(unwrapped: Unwrapped) -> list[str]:
@@ -92,10 +80,3 @@ def _renaming_notes(unwrapped: Unwrapped) -> list[str]:
     removed += [f"{wrapper}." for wrapper in sorted(wrappers)]
     quoted = " and ".join(f"'{part}'" for part in removed or ["module."])
     return [f"Removed {quoted} from the names of the weights."]
-
-
-def _no_place(found: Origin, names: list[str], model: str) -> BadInput:
-    return BadInput(
-        f"{found} has weights for which a {model} has no place: {', '.join(names[:4])}. "
-        "Check --base, and say what the model does with --task. If the layers are your own, use --factory."
-    )

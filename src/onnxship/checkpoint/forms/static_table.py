@@ -113,6 +113,8 @@ def _table(tensors: dict[str, Any], found: Origin) -> Any:
     """model2vec may let tokens share a vector, each with a weight of its own."""
     if not (names := tensors.keys() & {"embeddings", "embedding.weight"}):
         raise BadInput(f"{found} has no dense table of embeddings. Ship such a model with --factory.")
+    if unused := sorted(tensors.keys() - {min(names), "mapping", "weights"}):
+        raise BadInput(f"{found} has weights beside its table, such as {unused[0]}. Ship it with --factory.")
     table = tensors[min(names)].astype(np.float32)
     table = table[tensors["mapping"]] if "mapping" in tensors else table
     return table * tensors["weights"][:, None].astype(np.float32) if "weights" in tensors else table

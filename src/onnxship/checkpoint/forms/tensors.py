@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import re
 import zipfile
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -17,6 +18,10 @@ from onnxship.core.errors import BadInput, first_line
 from onnxship.core.model_files import read_json
 
 USUAL_ENTRIES = ("state_dict", "model_state_dict", "model", "module", "model_state", "net", "weights")
+OF_THE_LOSS = re.compile(
+    r"(^|[._])(loss|criterion)[a-z_]*\.(weight|alpha)$|(^|\.)_?(class|label|loss|pos)_weights?$"
+)
+"""The weights of the classes in a loss, which are saved as buffers."""
 TRUST = "If you trust the file, pass --trust-pickle. Otherwise save model.state_dict() in it."
 
 
@@ -58,6 +63,13 @@ def read_weights(folder: Path, names: Collection[str], *, trust_pickle: bool) ->
         bare = bare and found is content
         notes += where
     return Stored(weights, bare, list(dict.fromkeys(notes)))
+
+
+def is_trained(name: str, value: object) -> bool:
+    """Whether a saved value may be a trained weight. A file does not tell those from buffers of floats."""
+    if not (isinstance(value, Tensor) and value.is_floating_point()):
+        return False
+    return not (value.ndim <= 1 and OF_THE_LOSS.search(name))
 
 
 def write_weights(tensors: dict[str, Any], folder: Path) -> None:
@@ -118,9 +130,31 @@ def _state_dict(content: Any, path: Path) -> tuple[dict[str, Any], list[str]]:
         if isinstance(content, _Inert) or any(isinstance(value, _Inert) for _, value in entries):
             raise BadInput(f"{path} holds a pickled object, and reading it would run code. {TRUST}")
         raise BadInput(f"{path} holds no state dict. Give a file in which model.state_dict() was saved.")
+    weights = _state_dict(holders[chosen[0]], path)[0]
+    for key, value in entries:
+        if key != chosen[0] and _is_another_part(str(key), value, weights):
+            raise BadInput(
+                f"{path} has trained weights under '{key}', beside those under '{chosen[0]}'. If the model "
+                "needs both, ship it with --factory. If not, save the ones to release in a file of their own."
+            )
     others = "".join(f", not from its '{key}'" for key in holders if key != chosen[0])
     note = f"The weights were taken from the file's '{chosen[0]}' entry{others}."
-    return _state_dict(holders[chosen[0]], path)[0], [note]
+    return weights, [note]
+
+
+def _is_another_part(key: str, value: object, weights: dict[str, Any]) -> bool:
+    """Such as a head that was saved apart. A copy of the model, as its moving average is, is none."""
+    if isinstance(value, nn.Parameter):
+        return is_trained(key, value)
+    state = value.state_dict() if isinstance(value, nn.Module) else value
+    return isinstance(state, Mapping) and any(
+        str(name).rpartition(".")[2] == "weight"
+        and is_trained(f"{key}.{name}", tensor)
+        and not any(
+            f".{name}".endswith(f".{own}") or (own.endswith(f".{name}") and "." in name) for own in weights
+        )
+        for name, tensor in state.items()
+    )
 
 
 def _holds_weights(content: object) -> bool:
