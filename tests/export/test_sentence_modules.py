@@ -14,7 +14,9 @@ MASK = torch.tensor([[0, 1, 1, 0]])
 
 def encoder(folder, pooling, *more):
     kinds = ["Transformer", "Pooling", *more]
-    (folder / "modules.json").write_text(json.dumps([{"type": f"st.{kind}", "path": kind} for kind in kinds]))
+    (folder / "modules.json").write_text(
+        json.dumps([{"type": f"sentence_transformers.models.{kind}", "path": kind} for kind in kinds])
+    )
     (folder / "Pooling").mkdir()
     (folder / "Pooling/config.json").write_text(json.dumps(pooling))
     return SentenceEncoder(lambda **inputs: SimpleNamespace(last_hidden_state=TOKENS), folder)

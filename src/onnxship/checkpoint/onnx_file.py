@@ -6,9 +6,9 @@ from pathlib import Path
 from onnxship.checkpoint.forms.assembly import Companions, Plain, as_origin, build, fetched
 from onnxship.checkpoint.origin import Origin, locate
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.checkpoint.saved_model import SavedModel
+from onnxship.checkpoint.saved_model import SavedModel, named_code
 from onnxship.core.errors import BadInput
-from onnxship.core.model_files import ONNX_INTERFACE, ONNX_SOURCE, companion_files, update_json
+from onnxship.core.model_files import ONNX_INTERFACE, ONNX_SOURCE, update_json
 from onnxship.gate.budget import check_budget
 from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.hub_task import TaskSettings
@@ -25,7 +25,7 @@ NOTE = (
 def pin(settings: Settings) -> Checkpoint:
     origin = _with_companions(settings)
     assert origin.folder
-    companions = companion_files(origin.files, with_code=settings.trust_remote_code)
+    companions = [*origin.companions(), *named_code(origin.folder)]
     weights = [name for name in origin.files if name.startswith(ONNX_SOURCE)]
     task = open_task(UserFiles.of(settings, origin.folder), TaskSettings.of(settings))
     if isinstance(task, Generative):

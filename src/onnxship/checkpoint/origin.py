@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from onnxship.core.errors import BadInput, TransientFault
-from onnxship.core.model_files import companion_files, list_folder, read_json, weight_files
+from onnxship.core.model_files import (
+    MODULES,
+    companion_files,
+    list_folder,
+    read_json,
+    read_modules,
+    weight_files,
+)
 from onnxship.core.paths import similar_path
 from onnxship.settings.source import SNAPSHOT, label_of
 
@@ -33,6 +40,12 @@ class Origin:
 
     def read_json(self, name: str) -> dict[str, Any]:
         return read_json(self.fetch([name]) / name) if name in self.files else {}
+
+    def modules(self) -> list[dict[str, str]]:
+        return read_modules(self.fetch([MODULES])) if MODULES in self.files else []
+
+    def companions(self) -> list[str]:
+        return companion_files(self.files, self.modules())
 
     def noting(self, *notes: str) -> Origin:
         return replace(self, notes=(*self.notes, *notes))
@@ -94,7 +107,7 @@ def _in_folder(folder: Path) -> Origin:
     if cached and not cached["commit"] and (folder / "snapshots").is_dir():
         return _in_folder(_main_snapshot(folder))
     dangling = [path.name for path in folder.iterdir() if path.is_symlink() and not path.exists()]
-    if lost := [*weight_files(dangling), *companion_files(dangling, with_code=False)]:
+    if lost := [*weight_files(dangling), *companion_files(dangling)]:
         raise BadInput(
             f"{folder / lost[0]} is a link to a file that is gone. "
             "Copy the folder again and follow its links, as cp -RL does."

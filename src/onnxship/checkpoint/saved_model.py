@@ -19,7 +19,7 @@ from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import fingerprint
 from onnxship.core.manifest import README, Evidence, Source
-from onnxship.core.model_files import CONFIGS, companion_files, matching, read_json, weight_files
+from onnxship.core.model_files import CONFIGS, matching, read_json, weight_files
 from onnxship.hub.readme import read_front_matter
 from onnxship.pipelines.text_embeddings import TextEmbeddings
 from onnxship.settings import Settings
@@ -46,12 +46,10 @@ class SavedModel:
                 "model.safetensors or pytorch_model.bin" if "config.json" in origin.files else "config.json"
             )
             raise BadInput(f"{settings.source} has no {missing}. Give a folder that save_pretrained() wrote.")
-        companions = companion_files(origin.files, with_code=False)
+        companions = origin.companions()
         folder = origin.fetch([*companions, *matching(origin.files, ["README.md"])])
         if _needs_own_code(folder, settings):
-            origin.fetch(with_code := companion_files(origin.files, with_code=True))
-            named = _named_code(folder)
-            companions = [name for name in with_code if not name.endswith(".py") or name in named]
+            companions += named_code(origin.fetch(matching(origin.files, ["*.py"]) or companions))
         return cls(origin, folder, weights, companions)
 
     def checkpoint(
@@ -83,7 +81,7 @@ def _needs_own_code(folder: Path, settings: Settings) -> bool:
     return bool(naming)
 
 
-def _named_code(folder: Path) -> set[str]:
+def named_code(folder: Path) -> list[str]:
     """The files that auto_map names, and what they import. A training script beside them stays there."""
     auto_maps = json.dumps([read_json(folder / name).get("auto_map") for name in CONFIGS])
     waiting, found = MODULE_OF_A_CLASS.findall(auto_maps), set()
@@ -94,7 +92,7 @@ def _named_code(folder: Path) -> set[str]:
         found.add(name)
         for module, imported in RELATIVE_IMPORT.findall((folder / name).read_text(errors="replace")):
             waiting += [module] if module else re.findall(r"\w+", imported)
-    return found
+    return sorted(found)
 
 
 def describe_source(folder: Path, name: str, revision: str | None, content: str) -> Source:

@@ -5,8 +5,7 @@ what they take.
 """
 
 import json
-import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -22,29 +21,47 @@ TOKENIZER_FILES = (
     "tekken.json",
     "*.tiktoken",
 )
-CONFIGS = ("config.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json")
-TOKENIZER_EXTRAS = (
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.j*",
+"""A checkpoint has a tokenizer only if it has one of these."""
+VOCABULARIES = (
+    *TOKENIZER_FILES[1:],
     "normalizer.json",
     "merges.txt",
     "bpe.codes",
     "dict.txt",
     "entity_vocab.json",
 )
+"""Only some tokenizers read each of these, and a training folder may have other files of such names."""
+TOKENIZER_SETTINGS = (
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+)
+CONFIGS = ("config.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json")
 EXTRACTOR_FILES = ("preprocessor_config.json", "processor_config.json")
-LICENSE_FILES = ("LICEN[CS]E*", "NOTICE*")
+LICENSE_FILES = tuple(
+    stem + kind + suffix
+    for stem in ("LICEN[CS]E", "NOTICE")
+    for kind in ("", "[-_.]MODEL", "[-_.]CODE", "[-_.]MIT", "[-_.]APACHE")
+    for suffix in ("", ".txt", ".md", ".rst", ".pdf")
+)
+MODULES, SENTENCE_SETTINGS = "modules.json", "config_sentence_transformers.json"
+ENCODER_SETTINGS = tuple(
+    f"sentence_{kind}_config.json"
+    for kind in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+)
+"""sentence-transformers reads the first of these that it finds."""
 COMPANION_FILES = (
-    *TOKENIZER_FILES,
-    *TOKENIZER_EXTRAS,
     *CONFIGS,
     *LICENSE_FILES,
     "generation_config.json",
-    "modules.json",
-    "sentence_*_config.json",
-    "config_sentence_transformers.json",
+    MODULES,
+    SENTENCE_SETTINGS,
+    *ENCODER_SETTINGS,
 )
+CHAT_TEMPLATES, LANGUAGE_MODEL = "additional_chat_templates", "language_model"
+STOCK_MODULES = ("sentence_transformers.", "pylate.models.Dense.")
 SAFETENSORS = ("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json")
 PICKLES = ("pytorch_model.bin", "pytorch_model-*-of-*.bin", "pytorch_model.bin.index.json")
 ADAPTER_CONFIG = "adapter_config.json"
@@ -52,8 +69,6 @@ ONNX_SOURCE, ONNX_INTERFACE = "source.onnx", "source_outputs.json"
 """In the place of the weights, if the source is an ONNX file: its graph, and the names of its outputs."""
 WITHOUT_A_LIMIT = 1_000_000
 """A length for a tokenizer that has no limit. Its files cannot hold the 1e30 that transformers gives it."""
-MODULE_FOLDER = re.compile(r"\d+_\w+")
-"""Where sentence-transformers keeps its pooling and dense modules."""
 
 
 def matching(names: Collection[str], patterns: Collection[str]) -> list[str]:
@@ -76,21 +91,63 @@ def model_files(names: Collection[str]) -> list[str]:
     return weight_files(names) or adapter_files(names)
 
 
-def companion_files(names: Collection[str], *, with_code: bool) -> list[str]:
-    """All that a consumer needs beside the graph."""
-    companions = matching(names, (*COMPANION_FILES, "*.py") if with_code else COMPANION_FILES)
-    paths = [PurePosixPath(name) for name in names]
-    for module in sorted({str(path.parent) for path in paths if MODULE_FOLDER.fullmatch(str(path.parent))}):
-        inside = [path.name for path in paths if str(path.parent) == module]
-        companions += [
-            f"{module}/{name}" for name in matching(inside, ["config.json"]) + weight_files(inside)
-        ]
-    return companions
+def inside(names: Collection[str], folder: str) -> list[str]:
+    """The names of the files in one subfolder."""
+    return [path.name for path in map(PurePosixPath, names) if str(path.parent) == folder]
+
+
+def language_model_files(names: Collection[str]) -> list[str]:
+    """What pyctcdecode saves beside a CTC model: its alphabet, and an n-gram model."""
+    own = matching(
+        inside(names, LANGUAGE_MODEL), ["attrs.json", "unigrams.txt", "*.arpa", "*.bin", "*.binary"]
+    )
+    return [
+        *matching(names, ["alphabet.json"]),
+        *(f"{LANGUAGE_MODEL}/{name}" for name in own if "attrs.json" in own),
+    ]
+
+
+def tokenizer_files(names: Collection[str]) -> list[str]:
+    """All that may turn a text into tokens, or tokens into a text."""
+    return [
+        *matching(names, ["tokenizer.json", *TOKENIZER_SETTINGS, *VOCABULARIES]),
+        *(f"{CHAT_TEMPLATES}/{name}" for name in matching(inside(names, CHAT_TEMPLATES), ["*.jinja"])),
+        *language_model_files(names),
+    ]
+
+
+def companion_files(names: Collection[str], modules: Sequence[Mapping[str, str]] = ()) -> list[str]:
+    """All that a consumer may need beside the graph. `modules` are those that modules.json lists."""
+    companions = {*matching(names, COMPANION_FILES), *tokenizer_files(names)}
+    for folder in _module_folders(modules):
+        own = inside(names, folder)
+        companions |= {f"{folder}/{name}" for name in matching(own, ["config.json"]) + weight_files(own)}
+    return sorted(companions)
 
 
 def list_folder(folder: Path) -> list[str]:
-    paths = (*folder.glob("*"), *folder.glob("[0-9]*_*/*"))
+    """Its files, and those of the subfolders that can be part of a checkpoint."""
+    inner = [".", CHAT_TEMPLATES, LANGUAGE_MODEL, *_module_folders(read_modules(folder))]
+    paths = {path for name in inner for path in (folder / name).glob("*")}
     return sorted(path.relative_to(folder).as_posix() for path in paths if path.is_file())
+
+
+def read_modules(folder: Path) -> list[dict[str, str]]:
+    """The modules that a sentence-transformers checkpoint lists, each with its `type` and its `path`."""
+    modules = read_json(folder / MODULES, list)
+    for module in modules:
+        named = isinstance(module, dict) and isinstance(module.get("type"), str)
+        path = module.setdefault("path", "") if named else None
+        if not isinstance(path, str) or path.startswith("/") or ".." in PurePosixPath(path).parts:
+            raise BadInput(
+                f"{folder / MODULES} must give each module's type, and its path within the checkpoint. "
+                "Save the model again with sentence-transformers."
+            )
+    return modules
+
+
+def _module_folders(modules: Sequence[Mapping[str, str]]) -> set[str]:
+    return {str(PurePosixPath(module["path"])) for module in modules} - {"."}
 
 
 def read_json(path: Path, kind: type = dict) -> Any:
@@ -119,6 +176,7 @@ def update_json(path: Path, changes: Mapping[str, object]) -> None:
     path.write_text(text + "\n", encoding="utf-8")
 
 
-def module_kinds(modules: list[dict[str, Any]]) -> list[str]:
-    """The classes that a sentence-transformers model lists in its modules.json, without their packages."""
-    return [module.get("type", "").rpartition(".")[2] for module in modules]
+def module_kinds(modules: Sequence[Mapping[str, str]]) -> list[str]:
+    """The names of the modules' classes. One of the user's own keeps its package, and so is no stock one."""
+    types = [module["type"] for module in modules]
+    return [name.rpartition(".")[2] if name.startswith(STOCK_MODULES) else name for name in types]

@@ -12,6 +12,13 @@ ADDRESS = re.compile(
     r"|(www\.)?(huggingface|hf)\.co/",
     re.IGNORECASE,
 )
+LOCAL_PATH = re.compile(
+    r"""(?: (?<![^\s=:,;'"`(\[{]) (?: (?:~|\.\.?)/ | /[\w.@-]+/ | file:// | [A-Za-z]:[\\/](?!/) | \\\\\w+\\ )
+          | ^/[\w.] )
+        [^\s'"`,;)]*""",
+    re.VERBOSE,
+)
+"""A path that is absolute or starts with a dot, anywhere in a text. A web address is none."""
 
 
 def is_address(path: str | Path) -> bool:

@@ -13,6 +13,7 @@ from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.tensors import Array, Models
 from onnxship.export.companions import copy_companions
 from onnxship.export.network import Batch, Exportable, Network, answer
+from onnxship.export.private_values import clean_files
 from onnxship.export.record import Export, ExportSettings
 from onnxship.gate.cases import Group
 from onnxship.gate.measures.table_rows import TableRows
@@ -34,7 +35,9 @@ class InputEmbeddings(nn.Module):
 
 def load(checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Exportable:
     layer = EmbeddingLayer(checkpoint.files, settings.trust_remote_code).filled(checkpoint.weights)
-    copy_companions(checkpoint.folder, checkpoint.companions, Export.companions_in(folder))
+    companions = Export.companions_in(folder)
+    copy_companions(checkpoint, companions, trust_remote_code=settings.trust_remote_code)
+    clean_files(companions)
     rows, width = layer.weight.shape
     return Exportable(
         pipeline=Pipeline(measures={settings.name: TableRows()}),

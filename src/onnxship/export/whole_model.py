@@ -18,6 +18,7 @@ from onnxship.export.generation.pictures import SeeingModel
 from onnxship.export.loading import load_model, model_class
 from onnxship.export.network import Exportable, Network, answer
 from onnxship.export.pretrained.network import module_of, pretrained_networks
+from onnxship.export.private_values import clean_files
 from onnxship.export.record import Export, ExportSettings, Usage
 from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.hub_task import HubTask
@@ -54,8 +55,9 @@ def exportable(
 ) -> Exportable:
     """Write the task's files into the export's `folder`, and see that they alone can take raw input."""
     companions = Export.companions_in(folder)
-    copy_companions(checkpoint.folder, checkpoint.companions, companions)
+    copy_companions(checkpoint, companions, trust_remote_code=task.settings.trust_remote_code)
     task.save_processor(companions)
+    clean_files(companions)
     usage = None
     if not checkpoint.files.preprocess:
         check_companions(task, companions, selection.held_out[:8])

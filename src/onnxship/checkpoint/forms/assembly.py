@@ -15,10 +15,9 @@ from onnxship.core.hashing import hash_file
 from onnxship.core.model_files import (
     EXTRACTOR_FILES,
     LICENSE_FILES,
-    TOKENIZER_EXTRAS,
     TOKENIZER_FILES,
-    companion_files,
     matching,
+    tokenizer_files,
     weight_files,
 )
 from onnxship.core.store import Entry, cached
@@ -28,7 +27,6 @@ from onnxship.settings.records import StepSettings
 Files = dict[str, Path]
 """Where each file of the checkpoint comes from, by its name there."""
 KINDS = {"tokenizer": (*TOKENIZER_FILES, "tokenizer_config.json"), "processor": EXTRACTOR_FILES}
-ALL_OF_KIND = {"tokenizer": (*KINDS["tokenizer"], *TOKENIZER_EXTRAS), "processor": EXTRACTOR_FILES}
 
 
 class RewriteSettings(StepSettings):
@@ -62,7 +60,7 @@ class Companions:
         places = [place for place in (named, own, output_folder(own), base) if place]
         for kind, signs in KINDS.items():
             if place := next((place for place in places if matching(place.files, signs)), None):
-                companions.files |= fetched(place, matching(place.files, ALL_OF_KIND[kind]))
+                companions.files |= fetched(place, _of_kind(kind, place.files))
                 if place is not own:
                     companions.lenders[kind] = place
                     companions.notes.append(f"The {kind} was taken from {place.title}.")
@@ -78,7 +76,7 @@ class Companions:
 
     def copy(self, folder: Path, *, with_modules: bool = False) -> None:
         for name, path in ((self.modules if with_modules else {}) | self.files).items():
-            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, folder / name)
 
     def refuse_tokenizer_of(self, base: Origin | None) -> None:
@@ -145,7 +143,10 @@ def as_origin(found: Origin, plain: Plain, notes: Sequence[str]) -> Origin:
     return origin.noting(*found.notes, *plain.notes, *notes)
 
 
+def _of_kind(kind: str, names: Collection[str]) -> list[str]:
+    return tokenizer_files(names) if kind == "tokenizer" else matching(names, EXTRACTOR_FILES)
+
+
 def _other_companions(origin: Origin) -> list[str]:
-    names = companion_files(origin.files, with_code=False)
-    apart = matching(names, ("config.json", *ALL_OF_KIND["tokenizer"], *EXTRACTOR_FILES))
-    return [name for name in names if name not in apart]
+    apart = {"config.json", *(name for kind in KINDS for name in _of_kind(kind, origin.files))}
+    return [name for name in origin.companions() if name not in apart]

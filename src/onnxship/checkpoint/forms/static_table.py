@@ -31,11 +31,7 @@ NOTE = "The static table ships as a transformer without layers, and its tokenize
 
 def rewrite_static_table(found: Origin, settings: Settings) -> Origin | None:
     """None if the checkpoint is anything else."""
-    modules = (
-        read_json(found.fetch(["modules.json"]) / "modules.json", list)
-        if "modules.json" in found.files
-        else []
-    )
+    modules = found.modules()
     kinds = module_kinds(modules)
     if kinds[:1] != ["StaticEmbedding"] and found.read_json("config.json").get("model_type") != "model2vec":
         return None
@@ -44,7 +40,7 @@ def rewrite_static_table(found: Origin, settings: Settings) -> Origin | None:
             f"{found} has a {min(others)} module after its table. Ship such a model with --factory."
         )
     inner = [
-        Path(modules[0].get("path", "") if modules else "", name).as_posix()
+        Path(modules[0]["path"] if modules else "", name).as_posix()
         for name in ("model.safetensors", "tokenizer.json")
     ]
     if missing := [name for name in inner if name not in found.files]:
