@@ -68,13 +68,13 @@ def tracked() -> Iterator[None]:
     except (Abort, TerminationSignal) as signal:
         fate = "cancelled" if isinstance(signal, Abort) else "stopped"
         why = f"The run was {fate} in the step {step}. Start it again, and it goes on from there."
-        _show_no_release(f"the run was {fate}", why)
+        _show_no_release(f"the run was {fate}", [why])
         raise
     except GateRefused as refusal:
-        _show_no_release("it did not pass its checks", str(refusal), refusal.verdicts)
+        _show_no_release("it did not pass its checks", refusal.remarks, refusal.verdicts)
         raise
     except Exception as error:
-        _show_no_release(f"the step {step} failed", str(error))
+        _show_no_release(f"the step {step} failed", str(error).splitlines())
         raise
     finally:
         with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
@@ -92,7 +92,7 @@ def show_night(outcomes: list[Outcome]) -> None:
     artifacts.create_table_artifact(rows, key="nightly-summary", description="\n\n".join(map(as_text, lines)))
 
 
-def _show_no_release(cause: str, why: str, verdicts: Sequence[Verdict] = ()) -> None:
+def _show_no_release(cause: str, why: Sequence[str], verdicts: Sequence[Verdict] = ()) -> None:
     _show_verdict(no_release_page(flow_run.name, why, verdicts), f"No release: {cause}.")
 
 

@@ -13,7 +13,7 @@ from onnxship.core.manifest import Timing
 from onnxship.settings import Settings
 from support.foreign import export_text_model, quantized
 from support.nights import onnxship
-from support.steps import Steps
+from support.steps import Steps, write_rows
 
 
 @pytest.fixture
@@ -49,6 +49,21 @@ def test_the_command_tells_a_sound_file_from_one_of_other_weights(tiny, unpooled
     assert printed.count(" ms ") == 4
 
 
+def test_five_distinct_inputs_prove_no_file(compare, tiny, tmp_path):
+    """The file's table is scrambled but for the special tokens, which are all that these texts meet."""
+    model = transformers.AutoModel.from_pretrained(tiny("sentence_encoder"))
+    table = model.embeddings.word_embeddings.weight.data
+    table[5:] = table[5:].flip(0)
+    scrambled = export_text_model(model, tmp_path / "theirs" / "model.onnx", "last_hidden_state")
+    rows = [{"text": " ".join([f"слово{row}"] * (1 + row % 5))} for row in range(300)]
+
+    verdicts = compare(
+        tiny("sentence_encoder"), scrambled, quantized(scrambled), data=write_rows(tmp_path / "a.jsonl", rows)
+    )
+
+    assert [(it.outcome, it.passed) for it in verdicts] == [("unproven", False)] * 2
+
+
 def test_a_quantized_file_is_held_to_the_budget_on_the_pooled_vectors(compare, tiny, unpooled):
     smaller = quantized(unpooled)
     (loose,) = compare(tiny("sentence_encoder"), smaller)
@@ -59,9 +74,9 @@ def test_a_quantized_file_is_held_to_the_budget_on_the_pooled_vectors(compare, t
 
 
 def test_a_decoder_is_told_from_its_encoder(compare, tiny):
-    folder = Steps.of(tiny("translator"), variants="fp32", max_samples=12, threads=1).optimized.folder
+    folder = Steps.of(tiny("translator"), variants="fp32", max_samples=24, threads=1).optimized.folder
     (verdict,) = compare(
-        tiny("translator"), folder / "onnx/decoder_model_merged.onnx", max_samples=12, threads=1
+        tiny("translator"), folder / "onnx/decoder_model_merged.onnx", max_samples=24, threads=1
     )
     assert verdict.graph == "decoder_model_merged" and verdict.passed
 

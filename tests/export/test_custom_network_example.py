@@ -47,7 +47,7 @@ def test_the_users_metrics_are_measured_end_to_end(release):
     q4, int8 = release.manifest.verdicts[2], release.manifest.verdicts[4]
     assert int8.after == "onnx/encoder_quantized.onnx"
     for verdict in (q4, int8):
-        chained = {figure.name: figure for figure in verdict.figures if "end to end" in (figure.note or "")}
+        chained = {figure.name: figure for figure in verdict.figures if figure.chain_end}
         assert chained["same_choice"].at_least == 0.95 and chained["same_choice"].count == 120
         assert chained["accuracy"].reference > 0.8
 

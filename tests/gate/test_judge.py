@@ -9,6 +9,7 @@ from onnxship.gate.judge import judge
 from onnxship.gate.measures.classes import ClassScores
 from onnxship.gate.measures.embeddings import Embeddings
 from onnxship.gate.measures.outputs import Outputs
+from onnxship.gate.measures.transcripts import Transcripts
 
 TWO_CLASSES, EMBEDDINGS = ClassScores(classes=2), Embeddings()
 RANDOM = np.random.default_rng(0)
@@ -140,8 +141,8 @@ def test_always_giving_one_class_fails_on_lopsided_rows(gate, rare_rows, caught_
     assert gate({"logits": expected}, {"logits": expected + LOGITS / 100}, lossy=True).reason is None
 
 
-@pytest.mark.parametrize(("flips", "passes"), [(1, True), (2, True), (8, False)])
-def test_a_fall_on_labels_fails_unless_chance_explains_it(gate, flips, passes):
+@pytest.mark.parametrize(("flips", "passes"), [(1, True), (2, False), (8, False)])
+def test_a_fall_on_labels_beyond_its_limit_fails(gate, flips, passes):
     given = flipped(LOGITS, slice(flips))
     options = {"labels": LOGITS.argmax(axis=-1).ravel(), "agreement": 0.9, "relative_error": 0.9}
 
@@ -150,7 +151,12 @@ def test_a_fall_on_labels_fails_unless_chance_explains_it(gate, flips, passes):
     assert figure(finding, "accuracy").reference == 1
     assert figure(finding, "metric_drop").value == pytest.approx(flips / 100)
     assert (finding.reason is None) == passes
-    assert ("too few" in (figure(finding, "metric_drop").note or "")) == (flips == 2)
+
+
+def test_a_limit_of_no_fall_on_labels_is_missed_by_one_row(gate):
+    labels, given = LOGITS.argmax(axis=-1).ravel(), flipped(LOGITS, slice(1))
+    finding = gate({"logits": LOGITS}, {"logits": given}, lossy=True, labels=labels, metric_drop=0)
+    assert finding.reason.startswith("metric_drop of accuracy is 1.00%")
 
 
 def test_embeddings_that_point_right_but_have_the_wrong_length_fail(gate):
@@ -193,12 +199,37 @@ def test_a_custom_graph_that_ignores_its_input_fails(gate, expected, constant, c
     )
 
 
-@pytest.mark.parametrize(("flips", "passes"), [(0, True), (1, True), (2, False)])
-def test_of_a_few_long_inputs_one_may_change_by_chance(tmp_path, flips, passes):
-    cases, given = Cases(tmp_path), flipped(LOGITS, slice(flips))
-    for row, group in enumerate(["held-out-long"] * 8 + ["held-out"] * 92):
-        cases.add(row, Case.of(group, {"x": given[row]}, {"logits": LOGITS[row]}, {}))
-    budget = Budget(TWO_CLASSES.limits, {"relative_error": 9})
-    finding = judge(lambda inputs: {"logits": inputs["x"]}, cases, TWO_CLASSES, budget)
-    assert (finding.reason is None) == passes
-    assert any("from chance" in (figure.note or "") for figure in finding.figures) == (flips == 1)
+@pytest.mark.parametrize(
+    ("lead", "budget", "missed"),
+    [
+        (0.01, {}, None),
+        (0.01, {"agreement": 0.9}, None),
+        (0.01, {"agreement": 1}, "agreement"),
+        (1, {}, "overturned_lead"),
+        (1, {"agreement": 0.9}, "overturned_lead"),
+    ],
+)
+def test_of_two_long_inputs_only_a_close_call_may_change(tmp_path, lead, budget, missed):
+    cases, close = Cases(tmp_path), np.array([[lead, 0]], np.float32)
+    cases.add(0, Case.of("held-out-long", {"x": close[:, ::-1]}, {"logits": close}, {}))
+    for row, group in enumerate(["held-out-long"] + ["held-out"] * 98, start=1):
+        cases.add(row, Case.of(group, {"x": LOGITS[row]}, {"logits": LOGITS[row]}, {}))
+    limits = Budget(TWO_CLASSES.limits, budget | {"relative_error": 9})
+
+    finding = judge(lambda inputs: {"logits": inputs["x"]}, cases, TWO_CLASSES, limits)
+
+    assert [it.name for it in finding.figures if not it.passed] == ([missed] if missed else [])
+    assert all(it.passed and it.is_check for it in finding.figures if it.name == "agreement") or missed
+
+
+@pytest.mark.parametrize("group", ["held-out-long", "beams"])
+@pytest.mark.parametrize(("changed", "outcome"), [(1, "passed"), (2, "failed")])
+def test_changed_words_on_few_inputs_are_held_to_the_limit(tmp_path, group, changed, outcome):
+    """Two words of 51 are 3.92%."""
+    cases, measure = Cases(tmp_path), Transcripts(pieces=["", " a", " b", " c"])
+    words = np.eye(4)[np.resize([1, 2], 51)]
+    for row in range(6):
+        given = np.concatenate([np.eye(4)[[3, 0]][:changed], words[changed:]]) if row == 0 else words
+        cases.add(row, Case.of("held-out" if row else group, {"x": given}, {"logits": words}, {}))
+    budget = Budget(measure.limits, {"relative_error": 9})
+    assert judge(lambda inputs: {"logits": inputs["x"]}, cases, measure, budget).outcome == outcome

@@ -9,13 +9,14 @@ from PIL import Image
 
 from onnxship.core.errors import GateRefused
 from onnxship.core.manifest import Evidence, Figure, Recipe, Search, Verdict
-from onnxship.gate.misses import SPOT_CHECKED, in_a_sentence, things_to_try
+from onnxship.gate.advice import advise, as_flags
+from onnxship.gate.misses import SPOT_CHECKED, in_a_sentence
 from onnxship.gate.thumbnails import thumbnail
 from onnxship.release import answer, chart
 from support.steps import Steps
 
 OWN_ROWS = Evidence(builtin=False, fingerprint="", rows=900, tuning=100, held_out=800)
-FP32 = Verdict(graph="model", variant="fp32", file="model.onnx", passed=True, released=True)
+FP32 = Verdict(graph="model", variant="fp32", file="model.onnx", outcome="passed", released=True)
 
 
 def agreement(value, **fields):
@@ -26,12 +27,16 @@ def agreement(value, **fields):
 
 def missed(*figures, variant="int8", **fields):
     return Verdict(
-        graph="model", variant=variant, file="a.onnx", passed=False, figures=list(figures), **fields
+        graph="model", variant=variant, file="a.onnx", outcome="failed", figures=list(figures), **fields
     )
 
 
+def things_to_try(*given):
+    return [as_flags(advice) for advice in advise(*given)]
+
+
 def test_a_miss_says_by_how_much():
-    assert in_a_sentence(agreement(0.9625, note="in batches"), "PyTorch") == (
+    assert in_a_sentence(agreement(0.9625, feeding="in batches"), "PyTorch") == (
         "On 800 rows in batches, the share of answers that are the same as PyTorch's is 96.25%. "
         "It must be at least 98.00%, so it misses by 1.75 percentage points."
     )
@@ -46,7 +51,7 @@ def test_a_miss_says_by_how_much():
         ),
         (missed(agreement(0.9), variant="q4"), ["--budget q4.agreement=0.9", "--variants fp32,int8"]),
         (missed(agreement(0.975, interval=(0.96, 0.99))), ["--data FILE"]),
-        (missed(agreement(0.5, note="at full length")), ["--max-length 256"]),
+        (missed(agreement(0.5, feeding="at full length")), ["--max-length 256"]),
         (
             missed(
                 agreement(0.9), recipe=Recipe(name="", search=Search(seconds=301, timed_out=True, trials=[]))
@@ -56,7 +61,7 @@ def test_a_miss_says_by_how_much():
     ],
 )
 def test_the_flags_to_try_fit_the_way_of_missing(verdict, flags):
-    tries = list(things_to_try(verdict, FP32, OWN_ROWS, 512))
+    tries = things_to_try(verdict, FP32, OWN_ROWS, 512)
     assert tries[: len(flags)] == flags and len(tries) in (2, 3)
 
 
@@ -64,21 +69,21 @@ def test_no_flag_is_offered_that_could_not_help():
     too_large = FP32.model_copy(update={"released": False})
     spot = Figure(name="relative_error", output="y", value=0.02, count=2, unit=SPOT_CHECKED, at_most=0.001)
     own = Figure(name="snr", output="y", value=12, count=9, unit="rows", at_least=20)
-    many = OWN_ROWS.model_copy(update={"rows": 50_000})
+    many = OWN_ROWS.model_copy(update={"rows": 50_000, "has_more": True})
 
-    assert things_to_try(missed(spot), too_large, OWN_ROWS, None) == {}
-    assert list(things_to_try(missed(own), too_large, OWN_ROWS, None)) == ["--budget int8.snr=12"]
+    assert things_to_try(missed(spot), too_large, OWN_ROWS, None) == []
+    assert things_to_try(missed(own), too_large, OWN_ROWS, None) == ["--budget int8.snr=12"]
     near = missed(agreement(0.975, interval=(0.96, 0.99)))
     assert "--max-samples 3600" in things_to_try(near, FP32, many, None)
     assert "--max-samples" not in str(
         things_to_try(near, FP32, many.model_copy(update={"capped": True}), None)
     )
     forecast = Figure(name="scaled_error", output="y", value=1.3, count=9, unit="series", at_most=0.02)
-    assert things_to_try(missed(forecast), too_large, OWN_ROWS, None) == {}
+    assert things_to_try(missed(forecast), too_large, OWN_ROWS, None) == []
 
 
 def test_a_float_decoder_behind_a_quantized_encoder_is_not_called_exact(tiny, tmp_path):
-    steps = Steps.of(tiny("translator"), out=tmp_path / "out", max_samples=12, threads=1)
+    steps = Steps.of(tiny("translator"), out=tmp_path / "out", max_samples=24, threads=1)
     manifest = steps.release(encoder_model_int8=1).manifest
 
     assert manifest.recommended_files == [
@@ -90,7 +95,7 @@ def test_a_float_decoder_behind_a_quantized_encoder_is_not_called_exact(tiny, tm
 
 
 def test_the_budget_that_a_refusal_names_is_one_that_the_file_meets(tiny, counted_time):
-    options = {"variants": "fp32,fp16", "max_samples": 12}
+    options = {"variants": "fp32,fp16"}
     with pytest.raises(GateRefused) as refusal:
         Steps.of(tiny("sentence_encoder"), budget={"cosine": 1}, **options).verified  # noqa: B018
 

@@ -18,7 +18,7 @@ class Net(nn.Module):
     def forward(self, x):
         return self.layer(x)
 
-def rows(count=12, batch=2):
+def rows(count=24, batch=2):
     return [{"x": torch.randn(batch, 2 + n % 5, 32)} for n in range(count)]
 
 def graph(**changes):

@@ -40,12 +40,15 @@ class Recommender:
             return chosen
         earlier = [chosen[name][0] for name in self._exported.pipeline.chain_to(graph)[:-1]]
         own = (it for it in self._verified.verdicts if it.graph == graph)
-        passed = [it for it in own if it.passed and not it.failed_in(self._settings.first_runner.key)]
+        first_runner = self._settings.first_runner.key
+        usable = [it for it in own if (it.passed or it.released) and not it.failed_in(first_runner)]
         folder = self._verified.folder
         timings = self._time(
-            graph, {last.variant: {it.graph: folder / it.file for it in (*earlier, last)} for last in passed}
+            graph, {last.variant: {it.graph: folder / it.file for it in (*earlier, last)} for last in usable}
         )
-        for verdict in sorted((it for it in passed if it.released), key=lambda it: self._cost(it, timings)):
+        released = (it for it in usable if it.released)
+        # An unproven file is recommended only where no other was asked for.
+        for verdict in sorted(released, key=lambda it: (not it.passed, self._cost(it, timings))):
             recommendation = self._proven([*earlier, verdict], timings)
             if recommendation and (whole := self._complete(chosen | {graph: (verdict, recommendation)})):
                 return whole
@@ -70,4 +73,6 @@ class Recommender:
         found = judge_together(
             chain, self._exported, self._verified.folder, settings.required_runners, settings.budget
         )
-        return None if found.reason else recommendation.model_copy(update={"together": found.figures})
+        if found.reason or (found.outcome == "unproven" and all(verdict.passed for verdict in chain)):
+            return None
+        return recommendation.model_copy(update={"together": found.figures})

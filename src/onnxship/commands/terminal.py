@@ -14,10 +14,11 @@ from rich.table import Table
 
 from onnxship.core import progress
 from onnxship.core.manifest import Runtime, Verdict
-from onnxship.gate.misses import advice
-from onnxship.gate.wording import describe_evidence, too_few_rows
+from onnxship.gate.advice import advice_lines
+from onnxship.gate.wording import describe_evidence, too_few_rows, why_unproven
 from onnxship.hub.published import Published
 from onnxship.release import tables
+from onnxship.release.answer import unproven_recommendations
 from onnxship.release.remarks import remarks
 from onnxship.release.result import Release
 from onnxship.release.runtime_table import runtime_remarks, runtime_table
@@ -46,7 +47,7 @@ def print_release(release: Release) -> None:
         describe_evidence(manifest.evidence),
         tables.describe_timing(manifest.graphs[0].timed_shapes, manifest.machine, manifest.runtimes),
         *remarks(manifest),
-        *advice(manifest.verdicts, manifest.evidence, manifest.max_length),
+        *advice_lines(manifest.verdicts),
         "",
         *(f"Warning: {warning}" for warning in release.warnings),
         f"{release.status.capitalize()}: {release.folder}",
@@ -55,7 +56,8 @@ def print_release(release: Release) -> None:
     ]
     console.print("\n".join(lines), soft_wrap=True)
     files = " and ".join(str(release.folder / file) for file in manifest.recommended_files)
-    console.print(f"Recommended: {files}", style="bold green", soft_wrap=True)
+    doubt = " (unproven)" if unproven_recommendations(manifest) else ""
+    console.print(f"Recommended: {files}{doubt}", style="bold green", soft_wrap=True)
 
 
 def print_comparison(found: Comparison) -> None:
@@ -69,6 +71,8 @@ def print_comparison(found: Comparison) -> None:
     for verdict in found.verdicts:
         limits = "the float tolerance" if verdict.variant == "fp32" else f"the budget for {verdict.variant}"
         outcome = f"misses {limits}: {verdict.reason}" if verdict.reason else f"is within {limits}"
+        if verdict.outcome == "unproven":
+            outcome += f", but is unproven, since {why_unproven(verdict.figures)}"
         lines += [f"{verdict.file} {outcome}.", *too_few_rows(verdict, found.evidence)]
     _console().print("\n".join(lines), soft_wrap=True)
 

@@ -15,17 +15,20 @@ from onnxship.core.errors import tolerated
 from onnxship.core.foreign_files import read_foreign, variant_of
 from onnxship.core.graph_files import external_files
 from onnxship.core.machine import take_turn
-from onnxship.core.manifest import Evidence, Machine, Runtime, Timing, Verdict
+from onnxship.core.manifest import Evidence, Machine, Proof, Runtime, Timing, Verdict
 from onnxship.core.store import scratch_folder
 from onnxship.core.tensors import Model, Models
+from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export, ExportSettings
 from onnxship.export.step import export
 from onnxship.gate.judge import Finding
+from onnxship.gate.verdict import LEAST_INPUTS
 from onnxship.optimize.record import Optimized
 from onnxship.optimize.step import graph_optimize
 from onnxship.runtimes.runner import Runner
 from onnxship.settings import Settings
 from onnxship.verify.findings import Findings, judge_variant
+from onnxship.verify.named_limits import with_named_limits
 from onnxship.verify.record import VerifySettings
 
 OURS = "onnxship's fp32"
@@ -89,6 +92,7 @@ def compare(settings: Settings, paths: list[Path]) -> Comparison:
             field = {OURS: Entrant(graph, ours.plain(graph), "fp32", None, ours, own.first_runner)}
             field |= {name: entrant for name, entrant in entrants.items() if entrant.graph == graph}
             verdicts = [_verdict(name, entrant, exported, own) for name, entrant in field.items()]
+            verdicts = with_named_limits(verdicts, exported, own.budget)
             contenders = {it.file: field[it.file] for it in verdicts if it.figures}
             with take_turn(alone=True):
                 timed = time_graph(exported, graph, contenders, pytorch)
@@ -124,7 +128,7 @@ def _verdict(name: str, entrant: Entrant, exported: Export, settings: VerifySett
         graph=entrant.graph,
         variant=entrant.variant,
         file=name,
-        passed=finding.reason is None,
+        outcome=finding.outcome,
         released=finding.reason is None,
         reason=finding.reason,
         figures=findings.found[settings.first_runner.key].figures,
@@ -145,6 +149,12 @@ def _judge(
     answering = pipeline.answering(graph, model, cache(lambda other: runner.open(entrant.ours.plain(other))))
     cases, measure, title = exported.cases(graph), pipeline.measures[graph], f"{name} in {runner.name}"
     finding = judge_variant(answering, cases, measure, entrant.variant, settings.budget, runner, title)
-    if adapter and finding.figures:
-        return Finding.of([figure for figure in finding.figures if figure.output not in adapter.unjudged])
-    return finding
+    if not (adapter and finding.figures):
+        return finding
+    figures = [figure for figure in finding.figures if figure.output not in adapter.unjudged]
+    # Unlike our own float file, this one may hold other weights, and a text meets few rows of a table.
+    if not VARIANTS[entrant.variant].lossy and not (
+        exported.evidence.synthetic or exported.evidence.exhaustive
+    ):
+        figures[0].proof = Proof(inputs=len(cases.paths("held-out", "tuning")), inputs_needed=LEAST_INPUTS)
+    return Finding.of(figures)

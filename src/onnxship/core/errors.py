@@ -41,11 +41,16 @@ class ExportFailed(OnnxshipError):
 
 
 class GateRefused(OnnxshipError):
-    """A required file does not answer as the checkpoint does. `verdicts` has the figures."""
+    """A required file does not answer as the checkpoint does. `verdicts` has the figures.
 
-    def __init__(self, message: str, verdicts: tuple[Verdict, ...] = ()) -> None:
+    `remarks` is what the message says beyond the verdicts, for a page that words those itself.
+    """
+
+    def __init__(
+        self, message: str, verdicts: tuple[Verdict, ...] = (), remarks: tuple[str, ...] = ()
+    ) -> None:
         super().__init__(message)
-        self.verdicts = verdicts
+        self.verdicts, self.remarks = verdicts, remarks or tuple(message.splitlines())
 
 
 class OutsideFault(OnnxshipError):

@@ -6,11 +6,17 @@ Released manifests must open for ever: add fields with defaults, and never renam
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field, model_validator
 
 MANIFEST, VECTORS, README, REPORT = "onnxship.json", "test_vectors.json", "README.md", "report.html"
 NEW_TOKENS = "new_tokens"
 """Among a decoder's timed shapes: how many tokens one run generates."""
+
+Outcome = Literal["passed", "failed", "unproven"]
+"""An unproven file is within every limit, on too few real inputs to trust that."""
+Feeding = Literal[
+    "alone", "in batches", "at full length", "with beam search", "with timestamps", "on long audio"
+]
 
 
 class Source(BaseModel):
@@ -33,6 +39,11 @@ class Evidence(BaseModel):
     rows: int
     tuning: int
     held_out: int
+    """Rows that give the model the same input count once."""
+    synthetic: bool = False
+    """Whether the rows are drawn pictures, synthetic speech or made-up series. They prove no lossy file."""
+    has_more: bool = False
+    """Whether the data has other rows than those that were drawn."""
     exhaustive: bool = False
     """Whether the rows are all the inputs that there are, as for an embedding table."""
     capped: bool = False
@@ -45,6 +56,23 @@ class Tensor(BaseModel):
     name: str
     dtype: str
     shape: list[int | str]
+
+
+class Proof(BaseModel):
+    """Whether the main figure rests on enough inputs."""
+
+    inputs: int
+    """The distinct, real inputs that it was measured on."""
+    inputs_needed: int
+    """How many it takes, if they go as these did."""
+    bound: float | None = None
+    """For a rate, the worst that it may be on other rows: its one-sided 95% bound."""
+    bound_limit: float | None = None
+    """The worst that the bound may be."""
+
+    @property
+    def suffices(self) -> bool:
+        return self.inputs >= self.inputs_needed
 
 
 class Figure(BaseModel):
@@ -64,10 +92,17 @@ class Figure(BaseModel):
     """PyTorch's own value, for a metric on labels."""
     higher_is_better: bool = True
     """For a metric on labels."""
+    feeding: Feeding = "alone"
+    group: str | None = None
+    """The group of cases, for a figure that is measured on each, such as "shortest" or "held-out"."""
+    chain_end: str | None = None
+    """For a figure of several graphs run end to end, the last one's file."""
+    effective_count: int | None = None
+    """For a rate, how many independent units `count` is worth. The words of one row tend to err together."""
+    proof: Proof | None = None
+    """On the main figure of a lossy file."""
     note: str | None = None
-
-    def noted(self, note: str) -> "Figure":
-        return self.model_copy(update={"note": f"{note}; {self.note}" if self.note else note})
+    """For the reader. No code reads it."""
 
     @property
     def limit(self) -> float | None:
@@ -172,10 +207,18 @@ class Runtime(BaseModel):
 
 
 class RuntimeVerdict(BaseModel):
-    outcome: Literal["passed", "failed", "not run"]
+    outcome: Outcome | Literal["not run"]
     reason: str | None = None
     figures: list[Figure] = []
     """The check that was measured first, or those that failed."""
+
+
+class Advice(BaseModel):
+    """One thing to try for a file that was left out."""
+
+    options: dict[str, Any]
+    """By their names in `ship()` and the catalog."""
+    effect: str
 
 
 class Verdict(BaseModel):
@@ -184,11 +227,13 @@ class Verdict(BaseModel):
     graph: str
     variant: str
     file: str
-    passed: bool
+    outcome: Outcome
     released: bool = False
-    """Whether the file is in the release: it passed, it fits the target, and it was asked for."""
+    """Whether the file is in the release. An unproven one is only if its variant was named."""
     reason: str | None = None
-    """Why it did not pass, or does not fit the target."""
+    """Why it was left out: it failed, is unproven or does not fit the target."""
+    advice: list[Advice] = []
+    """In the order in which to try it."""
     after: str | None = None
     """The file whose outputs fed this one when the chain was checked end to end."""
     figures: list[Figure] = []
@@ -200,6 +245,19 @@ class Verdict(BaseModel):
     """If two candidates were judged, why the first was refused. The other fields are about the second."""
     size_bytes: int | None = None
     timing: Timing | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_outcome(cls, stored: Any) -> Any:
+        """Manifests of onnxship 0.1 have only `passed`."""
+        if isinstance(stored, dict) and "outcome" not in stored and "passed" in stored:
+            return stored | {"outcome": "passed" if stored["passed"] else "failed"}
+        return stored
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        return self.outcome == "passed"
 
     def failed_in(self, runner: str) -> bool:
         return runner in self.runtimes and self.runtimes[runner].outcome == "failed"

@@ -37,6 +37,12 @@ def batched_rows(
             yield group, batch, rows
 
 
+def ragged_pair(task: HubTask[Any], samples: Samples) -> Samples:
+    """Two short inputs, of which a batch pads the first."""
+    longer, shorter = task.lengths.traced
+    return [task.of_length(samples, shorter), task.of_length(samples[::-1], longer)]
+
+
 def long_inputs(
     task: HubTask[Any], selection: Selection, class_of: Callable[[Sample[Any]], str] = lambda sample: ""
 ) -> Iterator[tuple[Group, Sample[Any]]]:

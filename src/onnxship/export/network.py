@@ -12,6 +12,7 @@ from torch import nn
 
 from onnxship.core import progress
 from onnxship.core.errors import BadInput, OnnxshipError, first_line
+from onnxship.core.manifest import Evidence
 from onnxship.core.tensors import Array, Tensors
 from onnxship.export.axes import Axes, Shapes
 from onnxship.export.record import Usage
@@ -66,6 +67,8 @@ class Network:
     """Turns a failure of the module into a message that names the batch's place in the data."""
     notes: list[str] = field(default_factory=list)
     """Filled while the batches are made."""
+    evidence: Evidence | None = None
+    """Its own rows, where they were drawn from data."""
     variants: tuple[str, ...] | None = None
     report: dict[str, Any] = field(default_factory=dict)
     learned_scales: bool = False

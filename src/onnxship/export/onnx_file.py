@@ -26,6 +26,7 @@ from onnxship.export.whole_model import exportable, read_samples
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.pipelines.registry import open_task
+from onnxship.pipelines.selection import without_repeats
 from onnxship.runtimes.onnx_runtime import Session
 
 
@@ -58,8 +59,9 @@ class StoredNetwork(Network):
 
 def load(checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Exportable:
     task = open_task(checkpoint.files, settings)
-    selection = read_samples(task, checkpoint)
+    selection = without_repeats(task, read_samples(task, checkpoint))
     batches = Batches(task, selection)
+    batches.notes += selection.notes
     model, reference = _with_our_names(checkpoint, task, batches.traced(), settings)
     types = {str(value.name): value.dtype.numpy() for value in model.graph.inputs if value.dtype}
     network = StoredNetwork(
@@ -77,6 +79,7 @@ def load(checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Expo
         ),
         blame=_blaming,
         notes=batches.notes,
+        evidence=selection.evidence,
     )
     pipeline = Pipeline(measures={settings.name: task.measure})
     made = exportable(task, checkpoint, selection, pipeline, [network], folder)

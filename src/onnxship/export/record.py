@@ -1,5 +1,6 @@
 """What export is given, and what it hands on. The files behind the record lie in the store."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,8 @@ class ExportedGraph(BaseModel):
     name: str
     exporter: str
     parameters: int
+    evidence: Evidence | None = None
+    """Where the graph has rows of its own. Otherwise it is that of the export."""
     variants: tuple[str, ...] | None = None
     """The variants that a factory names for this graph, in place of `--variants`."""
     report: dict[str, Any] = {}
@@ -78,4 +81,5 @@ class Export(Entry):
         return self.pipeline.opened(self.user_files, self.companions_in(self.folder))
 
     def cases(self, name: str) -> Cases:
-        return self.cases_in(self.folder, name)
+        own = next(graph.evidence for graph in self.graphs if graph.name == name)
+        return replace(self.cases_in(self.folder, name), evidence=own or self.evidence)

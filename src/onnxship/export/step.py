@@ -49,12 +49,16 @@ def _export(folder: Path, checkpoint: Checkpoint, settings: ExportSettings) -> E
         graphs=graphs,
         pipeline=model.pipeline,
         task=checkpoint.task,
-        evidence=checkpoint.evidence or _counted_evidence(checkpoint, graphs, folder),
+        evidence=_evidence(checkpoint, graphs, folder),
         max_length=model.max_length,
         usage=model.usage,
         facts=model.facts | ({"max_length": str(model.max_length)} if model.max_length else {}),
         user_files=checkpoint.files,
-        notes=[*(note for network in model.networks for note in network.notes), *model.notes()],
+        notes=[
+            *(note for network in model.networks for note in network.notes),
+            *model.notes(),
+            *_other_rows(graphs),
+        ],
         untested=[*model.untested(), *_without_vectors(graphs, folder), settings.target.untested],
     )
 
@@ -82,6 +86,7 @@ def _trace(model: Exportable, network: Network, folder: Path, settings: ExportSe
         exporter=network.write(path, settings.opset)
         or convert(model, network, axes, cases, path, opset=settings.opset, runner=runner),
         parameters=network.parameters,
+        evidence=network.evidence,
         variants=network.variants,
         report=network.report,
         learned_scales=network.learned_scales,
@@ -96,8 +101,20 @@ def _without_vectors(graphs: list[ExportedGraph], folder: Path) -> list[str]:
     ]
 
 
-def _counted_evidence(checkpoint: Checkpoint, graphs: list[ExportedGraph], folder: Path) -> Evidence:
-    """A factory's evidence is that of the graph with the fewest samples."""
+def _other_rows(graphs: list[ExportedGraph]) -> list[str]:
+    """For a graph with other rows than the first, as a text tower has where many pictures share a text."""
+    counts = {graph.name: graph.evidence.held_out for graph in graphs if graph.evidence}
+    return [
+        f"The graph {name} was checked on {count} distinct inputs of its own."
+        for name, count in counts.items()
+        if count != counts[graphs[0].name]
+    ]
+
+
+def _evidence(checkpoint: Checkpoint, graphs: list[ExportedGraph], folder: Path) -> Evidence:
+    """That of the first graph or, for a factory, of the graph with the fewest samples."""
+    if pinned := checkpoint.evidence:
+        return (graphs[0].evidence or pinned).model_copy(update={"reference": pinned.reference})
     every = (Export.cases_in(folder, graph.name) for graph in graphs)
     held_out, tuning = min((len(cases.paths("held-out")), len(cases.paths("tuning"))) for cases in every)
     return Evidence(

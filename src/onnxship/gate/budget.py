@@ -1,6 +1,6 @@
 """The limits that a lossy variant must meet."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from onnxship.core.errors import BadInput, did_you_mean
@@ -18,19 +18,22 @@ class Limit:
     """Whether the figure must reach the value. Otherwise it must stay below it."""
     counted: bool = False
     """Whether the figure is a rate of changed answers, which few rows measure only coarsely."""
+    one_a_row: bool = False
+    """Whether a row gives about one such answer, so that the few inputs of full length give no rate."""
     squared: bool = False
     """Whether the figure follows the squared error. Most follow its root."""
     own_scale: bool = False
     """Whether it is the user's own metric, which need not lie between 0 and 1."""
-    needs: str = ""
-    """What the data must have for the figure to be measured, where not all data has it."""
+    needs: str = "this model has no output that it applies to"
+    """Why a run may not have measured the figure."""
 
 
 Limits = dict[str, Limit]
 
 COMMON: Limits = {
-    "metric_drop": Limit(0.01, 0.01, floor=False),
-    "relative_error": Limit(0.35, 0.6, floor=False),
+    "metric_drop": Limit(0.01, 0.01, floor=False, needs="it needs rows with labels that the task can score"),
+    "relative_error": Limit(0.35, 0.6, floor=False, needs="it needs an output of floats"),
+    "vector_error": Limit(0.5, 0.8, floor=False, needs="it needs a test vector with an output of floats"),
 }
 
 
@@ -42,26 +45,47 @@ class Budget:
     chosen: Mapping[str, float]
     variant: str = "int8"
 
+    def default(self, name: str) -> float | None:
+        limit = (COMMON | self.limits)[name]
+        return limit.four_bit if VARIANTS[self.variant].four_bit else limit.value
+
+    def named(self, name: str) -> float | None:
+        """The user's own limit."""
+        return self.chosen.get(f"{self.variant}.{name}", self.chosen.get(name))
+
+    def limit(self, name: str) -> float | None:
+        return self.default(name) if (named := self.named(name)) is None else named
+
     def bind(self, figure: Figure) -> Figure:
         """Make `figure` a check, if a limit has its name."""
         limit = (COMMON | self.limits).get(figure.name)
         if limit is None:
             return figure
-        usual = limit.four_bit if VARIANTS[self.variant].four_bit else limit.value
-        default = self.chosen.get(figure.name, usual)
-        value = self.chosen.get(f"{self.variant}.{figure.name}", default)
-        return figure.model_copy(update={"at_least" if limit.floor else "at_most": value})
+        return figure.model_copy(update={"at_least" if limit.floor else "at_most": self.limit(figure.name)})
 
-    def unmeasured(self, figures: list[Figure]) -> list[Figure]:
-        """A failing check for each limit of the user's that the data gave no figure for."""
-        missing = (
-            self.bind(
-                Figure(name=name, output="the rows", value=None, count=0, unit="rows", note=limit.needs)
-            )
-            for name, limit in self.limits.items()
-            if limit.needs and all(figure.name != name for figure in figures)
-        )
-        return [figure for figure in missing if figure.is_check]
+    def checks(self, figures: Iterable[Figure]) -> list[Figure]:
+        """The figures with their limits.
+
+        At full length, `overturned_lead` stands in for a rate of a few answers, and forgives a changed close
+        call. A user who asks for the default rate or more gets that rate there too.
+        """
+        return [self.bind(it) for it in figures if not self._is_too_coarse(it) or self._is_insisted_on(it)]
+
+    def unmeasured(self, figures: Iterable[Figure]) -> list[Figure]:
+        """A failing check for each limit that the user named, and that binds none of the `figures`."""
+        measured = {figure.name for figure in figures}
+        return [
+            self.bind(Figure(name=name, output="the rows", value=None, count=0, unit="rows", note=it.needs))
+            for name, it in (COMMON | self.limits).items()
+            if self.named(name) is not None and name not in measured
+        ]
+
+    def _is_too_coarse(self, figure: Figure) -> bool:
+        limit = self.limits.get(figure.name)
+        return figure.feeding == "at full length" and limit is not None and limit.one_a_row
+
+    def _is_insisted_on(self, figure: Figure) -> bool:
+        return (self.named(figure.name) or 0) >= (self.default(figure.name) or 0)
 
 
 def check_budget(chosen: Mapping[str, float], limits: Limits) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args
 import numpy as np
 from pydantic import BaseModel
 
+from onnxship.core.manifest import Evidence
 from onnxship.core.tensors import Tensors, graph_inputs
 
 Group = Literal[
@@ -43,6 +44,8 @@ MODES: tuple[Group, ...] = ("beams", "timestamps", "long-audio")
 """In these a model follows its own answers, so that they need not have the length of PyTorch's."""
 TIMED: tuple[Group, ...] = ("typical", "batch")
 """What the search times. The benchmark takes the first."""
+TUNING_SHARE, MOST_TUNING_ROWS = 4, 128
+"""One row in four is a tuning row, up to this many."""
 MOST_CALIBRATION_ROWS = 48
 T = TypeVar("T")
 PARTS = ("inputs", "expected", "real", "origin")
@@ -122,6 +125,8 @@ class Cases:
     """The cases of one graph."""
 
     folder: Path
+    evidence: Evidence | None = None
+    """What kind of rows they were made from. It is known once the export has recorded them all."""
 
     def add(self, number: int, case: Case) -> None:
         arrays: dict[str, Any] = {"header": np.array(case.header.model_dump_json())}

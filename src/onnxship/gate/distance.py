@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -81,7 +82,7 @@ class Distance:
                 usual = float(np.median([scale for _, scale in pairs]))
                 errors = [_share(error, max(scale, usual)) for error, scale in pairs]
                 where = f"worst on {gaps[int(np.argmax(errors))].shape}"
-                figures.append(_figure(figure, name, max(errors), gaps, where, at_most=tolerance))
+                figures.append(_figure(figure, name, max(errors), gaps, note=where, at_most=tolerance))
         for name, rows in self._discrete.items():
             wrong, total, note = (
                 sum(row[0] for row in rows),
@@ -116,7 +117,8 @@ class Distance:
             for group, members in groups.items():
                 error = sum(gap.rms_error**2 * gap.elements for gap in members)
                 scale = sum(max(_spread([gap]), usual) ** 2 * gap.elements for gap in members)
-                figures.append(_figure("relative_error", name, _share(error, scale) ** 0.5, members, group))
+                value = _share(error, scale) ** 0.5
+                figures.append(_figure("relative_error", name, value, members, group=group))
         return figures
 
 
@@ -168,10 +170,6 @@ def _share(error: float, scale: float) -> float:
     return error / scale if scale else float(error > 0)
 
 
-def _figure(
-    name: str, output: str, value: float, gaps: list[_Gap], note: str, at_most: float | None = None
-) -> Figure:
+def _figure(name: str, output: str, value: float, gaps: list[_Gap], **more: Any) -> Figure:
     compared = sum(gap.elements > 0 for gap in gaps)
-    return Figure(
-        name=name, output=output, value=value, count=compared, unit="batches", note=note, at_most=at_most
-    )
+    return Figure(name=name, output=output, value=value, count=compared, unit="batches", **more)

@@ -11,16 +11,16 @@ from pydantic import BaseModel
 
 from onnxship.core import progress
 from onnxship.core.errors import OnnxshipError, first_line
-from onnxship.core.manifest import Figure
+from onnxship.core.manifest import Figure, Outcome
 from onnxship.core.tensors import Model, Tensors
 from onnxship.gate.budget import Budget, metric_drop
 from onnxship.gate.cases import MODES, PROBES, Case, Cases, Group, read_case
 from onnxship.gate.distance import Distance, WrongAnswer
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
-from onnxship.gate.observations import IN_MODES, ON_FEW_INPUTS, Feeding, Observations
-from onnxship.gate.statistics import beyond_chance, limit_in_interval
+from onnxship.gate.observations import IN_MODES, Observations
 from onnxship.gate.thumbnails import thumbnail
-from onnxship.gate.wording import WITHIN_CHANCE, describe
+from onnxship.gate.verdict import decide, main_figure, proof_of
+from onnxship.gate.wording import describe
 
 MOST_REASONS = 2
 MOST_CHANGES = 200
@@ -43,15 +43,19 @@ class Change(BaseModel):
 class Finding:
     figures: list[Figure] = field(default_factory=list)
     reason: str | None = None
-    """Why the model fails. None if it passes."""
+    """Why the model fails. None if it passes or is unproven."""
     changes: list[Change] = field(default_factory=list)
 
     @classmethod
     def of(cls, figures: list[Figure]) -> Finding:
-        if not any(figure.is_check for figure in figures):
-            return cls(figures, "no samples were compared")
+        if decide(figures) != "failed":
+            return cls(figures)
         missed = [describe(figure) for figure in figures if not figure.passed]
-        return cls(figures, "; ".join(missed[:MOST_REASONS]) or None)
+        return cls(figures, "; ".join(missed[:MOST_REASONS]) or "no samples were compared")
+
+    @property
+    def outcome(self) -> Outcome:
+        return "failed" if self.reason else decide(self.figures)
 
 
 def probe(model: Model, cases: Cases) -> Finding:
@@ -103,20 +107,14 @@ def judge(
     except WrongAnswer as wrong:
         return Finding(reason=str(wrong))
     fidelity = observations.figures()
-    on_labels = [
-        figure
-        for metric, rows in scores.items()
-        for figure in _on_labels(metric, rows, measure.output, budget)
-    ]
+    on_labels = [it for metric, rows in scores.items() for it in _on_labels(metric, rows, measure.output)]
     if budget is None:
         # With beams or timestamps, one tie can change all that follows. So int8's budget holds there.
-        usual = Budget(measure.limits, {})
-        in_modes = [_checked(figure, feeding, usual) for feeding, figure in fidelity if feeding in IN_MODES]
-        figures = [*distance.float_errors(), fidelity[0][1], *in_modes, *on_labels]
+        in_modes = Budget(measure.limits, {}).checks(it for it in fidelity if it.feeding in IN_MODES)
+        figures = [*distance.float_errors(), fidelity[0], *in_modes, *on_labels]
     else:
-        figures = [_checked(figure, feeding, budget) for feeding, figure in fidelity]
-        figures += [*map(budget.bind, distance.relative_errors()), *on_labels]
-        figures += budget.unmeasured(figures)
+        figures = budget.checks([*fidelity, *distance.relative_errors(), *on_labels, *map(_drop, on_labels)])
+        _add_proof(figures, budget, cases)
     return replace(Finding.of(figures), changes=changes)
 
 
@@ -129,38 +127,33 @@ def answer_of(model: Model, case: Case) -> Tensors:
         raise WrongAnswer(f"it does not run on {case.shape}: {first_line(error)}") from error
 
 
-def _checked(figure: Figure, feeding: Feeding, budget: Budget) -> Figure:
-    """Among a few inputs, one changed answer is many per cent. So there, chance is allowed for."""
-    check = budget.bind(figure)
-    if feeding not in ON_FEW_INPUTS or check.passed or not budget.limits[figure.name].counted:
-        return check
-    changed = round(abs((check.value or 0) - (check.at_least is not None)) * check.count)
-    return figure.noted(WITHIN_CHANCE) if changed == 1 or limit_in_interval(check) else check
+def _add_proof(figures: list[Figure], budget: Budget, cases: Cases) -> None:
+    """A whole embedding table needs none: there are no other inputs."""
+    main, evidence = main_figure(figures), cases.evidence
+    if main and main.passed and not (evidence and evidence.exhaustive):
+        synthetic = bool(evidence and evidence.synthetic)
+        main.proof = proof_of(main, budget, len(cases.paths("held-out")), synthetic=synthetic)
 
 
-def _on_labels(
-    metric: LabelMetric, rows: list[tuple[Counts, Counts]], output: str, budget: Budget | None
-) -> list[Figure]:
-    """A metric on labels and, under a budget, how far it fell from PyTorch's."""
+def _on_labels(metric: LabelMetric, rows: list[tuple[Counts, Counts]], output: str) -> list[Figure]:
+    """A metric on labels beside PyTorch's, if the rows allow it."""
     theirs, ours = np.array(rows, dtype=float).swapaxes(0, 1)
     if not (count := metric.count(ours)):
         return []
-    reference = metric.compute(theirs)
     figure = Figure(
         name=metric.name,
         output=output,
         value=metric.compute(ours),
-        reference=reference,
+        reference=metric.compute(theirs),
         higher_is_better=metric.higher_is_better,
         interval=metric.interval(ours),
         count=count,
         unit=metric.unit,
     )
-    if budget is None:
-        return [figure]
-    better, worse = (theirs, ours) if metric.higher_is_better else (ours, theirs)
-    fall = metric_drop(reference, metric.compute(ours), higher_is_better=metric.higher_is_better)
-    drop = Figure(name="metric_drop", output=metric.name, value=fall, count=count, unit=metric.unit)
-    if budget.bind(drop).passed or beyond_chance(metric.compute, better, worse):
-        return [budget.bind(figure), budget.bind(drop)]
-    return [budget.bind(figure), drop.noted(WITHIN_CHANCE)]
+    return [figure]
+
+
+def _drop(metric: Figure) -> Figure:
+    assert metric.reference is not None and metric.value is not None
+    fall = metric_drop(metric.reference, metric.value, higher_is_better=metric.higher_is_better)
+    return Figure(name="metric_drop", output=metric.name, value=fall, count=metric.count, unit=metric.unit)

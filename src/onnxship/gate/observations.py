@@ -1,16 +1,13 @@
 """A measure's figures for each way in which users feed a model."""
 
 from collections import defaultdict
-from typing import Any, Literal
+from typing import Any
 
-from onnxship.core.manifest import Figure
+from onnxship.core.manifest import Feeding, Figure
 from onnxship.core.tensors import Tensors
 from onnxship.gate.cases import MODES, Case, Group
 from onnxship.gate.measures.base import Measure
 
-Feeding = Literal[
-    "alone", "in batches", "at full length", "with beam search", "with timestamps", "on long audio"
-]
 FEEDINGS: dict[Group, Feeding] = {
     "held-out": "alone",
     "held-out-batch": "in batches",
@@ -38,15 +35,13 @@ class Observations:
         if feeding := FEEDINGS.get(case.header.group):
             self._seen[feeding] += [self._measure.observe(*row) for row in case.by_row(actual)]
 
-    def figures(self) -> list[tuple[Feeding, Figure]]:
-        """The main figure comes first."""
+    def figures(self) -> list[Figure]:
+        """Those of the rows alone come first."""
         alone = self._seen["alone"]
-        found: list[tuple[Feeding, Figure]] = [("alone", figure) for figure in self._measure.figures(alone)]
+        found: dict[Feeding, list[Figure]] = {"alone": self._measure.figures(alone)}
         if batched := self._seen["in batches"]:
-            found += [("in batches", figure) for figure in self._measure.in_batches(batched, alone)]
+            found["in batches"] = self._measure.in_batches(batched, alone)
         for few in filter(self._seen.get, ON_FEW_INPUTS):
             measured = self._measure.on_few_inputs(self._seen[few], alone)
-            found += [(few, figure) for figure in measured if figure.value is not None]
-        return [
-            (feeding, figure if feeding == "alone" else figure.noted(feeding)) for feeding, figure in found
-        ]
+            found[few] = [figure for figure in measured if figure.value is not None]
+        return [it.model_copy(update={"feeding": feeding}) for feeding, own in found.items() for it in own]

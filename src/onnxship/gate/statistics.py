@@ -1,4 +1,4 @@
-"""Intervals and significance. Rows are the independent units, and every draw is seeded."""
+"""Intervals and bounds. Rows are the independent units, and every draw is seeded."""
 
 import math
 from collections.abc import Callable
@@ -42,6 +42,21 @@ def rate_interval(counts: Array) -> tuple[float, float]:
     return min(low, resampled[0]), max(high, resampled[1])
 
 
+def effective_count(counts: Array) -> int:
+    """The units of `ratio(counts)` over the design effect of their rows (Korn and Graubard, 1998)."""
+    rate, total = ratio(counts), counts[:, 1].sum()
+    by_row = np.square(counts[:, 0] - rate * counts[:, 1]).sum()
+    independent = total * rate * (1 - rate)
+    return max(round(total * independent / by_row), 1) if 0 < independent < by_row else int(total)
+
+
+def upper_bound(rate: float, units: Array) -> Array:
+    """The one-sided 95% bound of Clopper and Pearson, for a `rate` seen on each number of `units`."""
+    from scipy.special import betaincinv
+
+    return betaincinv(rate * units + 1, (1 - rate) * units, 0.95) if rate < 1 else np.ones(units.shape)
+
+
 def bootstrap_interval(metric: Metric, counts: Array) -> tuple[float, float]:
     return middle_of(np.array([metric(counts[rows]) for rows in _resampled_rows(len(counts))]))
 
@@ -77,19 +92,6 @@ def times_the_rows(check: Figure) -> float:
     if check.value in (0, 1):
         return reach * (1 - abs(gap)) / (gap * (1 - abs(reach)))
     return (reach / gap) ** 2
-
-
-def beyond_chance(metric: Metric, higher: Array, lower: Array) -> bool:
-    """Whether `metric(higher) - metric(lower)` is more than luck: a paired permutation test at 5%."""
-    random = np.random.default_rng(0)
-    gap = metric(higher) - metric(lower)
-    as_large = 0
-    for _ in range(DRAWS):
-        swap = random.random((len(higher), 1)) < 0.5
-        as_large += (
-            metric(np.where(swap, lower, higher)) - metric(np.where(swap, higher, lower)) >= gap - 1e-12
-        )
-    return as_large / DRAWS < 0.05
 
 
 def rank_correlation(pairs: Array) -> float:

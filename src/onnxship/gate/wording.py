@@ -2,17 +2,18 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 from onnxship.core.manifest import Evidence, Figure, Verdict
 from onnxship.gate.statistics import limit_in_interval, times_the_rows
+from onnxship.gate.verdict import lacking_proof, rows_needed
 
 FEW_ROWS, MOST_ROWS_ADVISED = 30, 10_000
-WITHIN_CHANCE = "the rows are too few to tell this fall from chance"
 
 RATES = re.compile(r".*(agreement|accuracy|_f1|neighbours_kept)|map|mean_iou")
 SHARES = re.compile(
-    r".*relative_error|(depth|pixel|margin|score|word|mode_word|token|table_rms)_error"
-    r"|wer|token_error_rate|metric_drop|perplexity_rise|fp16_range"
+    r".*relative_error|(depth|pixel|margin|score|word|mode_word|token|table_rms|vector)_error"
+    r"|wer|token_error_rate|metric_drop|perplexity_rise|fp16_range|overturned_lead"
 )
 NEAR_ONE = ("cosine", "worst_cosine", "rank_correlation", "spearman", "ndcg", "mrr")
 
@@ -56,9 +57,30 @@ def samples(figure: Figure) -> str:
 
 def describe(figure: Figure) -> str:
     text = f"{figure.name} of {figure.output} is {measured(figure)} on {samples(figure)}"
-    if figure.note:
-        text += f" ({figure.note})"
-    return f"{text} and must be {limit(figure)}" if figure.is_check else text
+    if remark := circumstances(figure):
+        text += f" ({remark})"
+    return f"{text} and must be {limit(figure)}" if figure.is_check else f"{text}, and has no limit"
+
+
+def circumstances(figure: Figure) -> str:
+    """How the file was fed, and the figure's note."""
+    chain = figure.chain_end and f"end to end, to {figure.chain_end}"
+    feeding = None if figure.feeding == "alone" else figure.feeding
+    return "; ".join(filter(None, [chain, feeding, figure.group, figure.note]))
+
+
+def why_unproven(figures: Sequence[Figure]) -> str:
+    """What the evidence lacks, and how many rows would do."""
+    figure, proof = lacking_proof(figures)
+    inputs = f"{proof.inputs} distinct input{'' if proof.inputs == 1 else 's'}"
+    if not proof.inputs:
+        lack = "it was checked only on made-up samples"
+    elif proof.bound and proof.bound_limit and (proof.bound > proof.bound_limit) == (figure.at_least is None):
+        bound, limit = number(figure, proof.bound), number(figure, proof.bound_limit)
+        lack = f"on only {inputs}, its {figure.name} may truly be {bound}, and {limit} must be ruled out"
+    else:
+        lack = f"it was checked on only {inputs}, and needs {proof.inputs_needed}"
+    return f"{lack}. About {rows_needed(proof):,} real, distinct rows in all would do"
 
 
 def _is_share(figure: Figure) -> bool:
@@ -79,7 +101,9 @@ def weak_evidence(evidence: Evidence) -> list[str]:
 def too_few_rows(verdict: Verdict, evidence: Evidence) -> list[str]:
     """A line if chance may have decided the verdict, with the number of rows that would settle it."""
     deciding = [figure for figure in verdict.figures if not figure.passed] or verdict.figures[:1]
-    if not deciding or evidence.builtin or not all(map(limit_in_interval, deciding)):
+    if verdict.outcome == "unproven" or evidence.builtin:
+        return []
+    if not deciding or not all(map(limit_in_interval, deciding)):
         return []
     check = min(deciding, key=times_the_rows)
     rows = (evidence.tuning + evidence.held_out) * times_the_rows(check)
@@ -101,5 +125,6 @@ def describe_evidence(evidence: Evidence) -> str:
         return f"Checked against {evidence.reference} on every one of the {evidence.rows} rows."
     rows = "built-in samples" if evidence.builtin else f"of the data's {evidence.rows} rows"
     checked = f"Checked against {evidence.reference} on {evidence.held_out} {rows}."
-    tuning = [f"Another {evidence.tuning} were kept apart, to tune the quantization."] * bool(evidence.tuning)
-    return " ".join([checked, *tuning, *weak_evidence(evidence)])
+    if evidence.tuning:
+        checked += f" Another {evidence.tuning} were kept apart, to tune the quantization."
+    return " ".join([checked, *weak_evidence(evidence)])

@@ -4,22 +4,24 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
+from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_value
 from onnxship.core.manifest import Evidence
 from onnxship.data.loading import read_rows
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row, Unusable
+from onnxship.gate.cases import MOST_TUNING_ROWS, TUNING_SHARE
 from onnxship.pipelines.base.hub_task import HubTask, Sample
 from onnxship.pipelines.base.text import Text
 from onnxship.pipelines.draw import Draw, preferred
 
-TUNING_SHARE = 4
-MOST_TUNING_ROWS = 128
 FEWEST_TO_SPLIT = 8
 TEXT_COLUMNS = ("text", "text_pair", "question", "context")
 Samples = list[Sample[Any]]
@@ -32,6 +34,8 @@ class Selection:
     evidence: Evidence
     notes: tuple[str, ...] = ()
     """What a reader must know about the rows. Notes are published, so they quote no row."""
+    as_drawn: Samples = field(default_factory=list)
+    """The held-out rows before `without_repeats`. Test vectors come from these, and must not change."""
 
 
 def select_samples(task: HubTask[Any]) -> Selection:
@@ -68,16 +72,39 @@ def select_samples(task: HubTask[Any]) -> Selection:
         rows=draw.offered + len(more),
         tuning=len(tuning),
         held_out=len(held_out),
+        synthetic=data is None and task.modality != "text",
+        has_more=draw.offered > copies,
         capped=draw.most == task.most_samples and draw.offered >= draw.most,
     )
     notes = (*reading.notes, *sorted(task.label_notes)) if data else ()
-    return Selection(tuning, held_out, evidence, notes)
+    return Selection(tuning, held_out, evidence, notes, held_out)
+
+
+def without_repeats(task: HubTask[Any], selection: Selection) -> Selection:
+    """One row for each input as the model sees it. Its notes are only those that this adds.
+
+    Rows that differ can be the same input, as are texts in a script that the tokenizer does not know.
+    """
+    samples = [*selection.tuning, *selection.held_out]
+    by_input: dict[str, Sample[Any]] = {}
+    for sample in progress.track(samples, "preparing the samples"):
+        digest = xxhash.xxh3_128()
+        for array in task.encode_row(sample)[0].tensors.values():
+            digest.update(repr(array.shape).encode() + array.tobytes())
+        by_input[digest.hexdigest()] = preferred(by_input.get(digest.hexdigest(), sample), sample)
+    if len(by_input) == len(samples):
+        return replace(selection, notes=())
+    reading = Reading()
+    reading.skip("rows that give the model the same input as another", len(samples) - len(by_input))
+    tuning, held_out = _split([by_input[digest] for digest in sorted(by_input)], reading)
+    evidence = selection.evidence.model_copy(update={"tuning": len(tuning), "held_out": len(held_out)})
+    return Selection(tuning, held_out, evidence, tuple(reading.notes), selection.as_drawn)
 
 
 def builtin_samples(task: HubTask[Any], selection: Selection) -> Samples:
     """Samples that may be published. `selection` is that of the user's data, if there is any."""
     if task.files.data is None:
-        return selection.held_out
+        return selection.as_drawn
     files = task.files.model_copy(update={"data": None})
     settings = task.settings.model_copy(update={"columns": {}, "seed": 0, "max_samples": sys.maxsize})
     with suppress(BadInput):  # The user's own preprocessing may need columns that ours lack.

@@ -13,7 +13,7 @@ from onnxship.data.columns import Columns
 from onnxship.data.labels import count_unknown
 from onnxship.data.row import Row
 from onnxship.gate.measures.transcripts import Transcripts
-from onnxship.pipelines.base.audio import AudioTask, Clip
+from onnxship.pipelines.base.audio import LONGEST_SECONDS, SECONDS_FOR_A_RATE, AudioTask, Clip
 from onnxship.pipelines.base.hub_task import Encoded, Sample
 
 SPECIAL = re.compile(r"</?s>|<pad>|\[PAD\]|<blank>")
@@ -25,6 +25,7 @@ class SpeechRecognition(AudioTask):
     auto_model = "AutoModelForCTC"
     head = ("lm_head", "ctc_head")
     columns = Columns(inputs=("audio", "sampling_rate"), truths=("text",))
+    long_inputs = SECONDS_FOR_A_RATE // LONGEST_SECONDS
 
     @classmethod
     def suits(cls, config: Mapping[str, Any]) -> bool:

@@ -25,6 +25,7 @@ class SpeechToText(Transcribing[Clip], AudioTask):
     auto_model = "AutoModelForSpeechSeq2Seq"
     columns = SpeechRecognition.columns
     measure = SpokenWords()
+    long_inputs = SpeechRecognition.long_inputs
     usage_input = AudioTask.usage_input.replace("inputs =", "source =")
 
     @classmethod

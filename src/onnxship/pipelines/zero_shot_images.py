@@ -88,4 +88,4 @@ inputs = processor(text=texts, images=image, padding="max_length", truncation=Tr
         return Encoded(self._vision.encode(samples).tensors | encoded.tensors, cut=encoded.cut)
 
     def encode_row(self, sample: Sample[Picture]) -> tuple[Encoded, Any]:
-        return self.encode([sample]), None
+        return self.encode([sample]), self._text.tokenize(Text(sample.label)).input_ids

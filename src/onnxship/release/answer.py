@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from onnxship.core.manifest import Evidence, Figure, GraphRecord, Manifest, Verdict
+from onnxship.core.manifest import Advice, Evidence, Figure, GraphRecord, Manifest, Verdict
 from onnxship.core.variants import VARIANTS
 from onnxship.gate import misses, wording
+from onnxship.gate.verdict import main_figure
 from onnxship.release.tables import describe_timing, megabytes, milliseconds
 
 IN_BRIEF = ("Size", "Speed over fp32", "Accuracy")
@@ -16,8 +17,7 @@ EXACT = "exact"
 class LeftOut:
     file: str
     why: list[str]
-    flags: dict[str, str]
-    """What to try, each with what it does."""
+    advice: list[Advice]
 
 
 def recommended(graph: GraphRecord) -> Verdict:
@@ -27,14 +27,19 @@ def recommended(graph: GraphRecord) -> Verdict:
 def facts(graph: GraphRecord, manifest: Manifest) -> dict[str, str]:
     """About the graph's recommended file, under their headings."""
     verdict, evidence = recommended(graph), manifest.evidence
-    passed = [it.name for it in manifest.runtimes if verdict.runtimes[it.runner].outcome == "passed"]
+    runtimes = [it.name for it in manifest.runtimes if verdict.runtimes[it.runner].outcome == verdict.outcome]
+    found = "passed its checks" if verdict.passed else "is unproven, though within its limits"
     return {
         "Speed": _speed(verdict, graph, manifest),
         "Size": _size(verdict, graph.variants[0]),
         "Accuracy": _loss(graph, evidence.reference),
-        "Runtime": f"It passed its checks in {', '.join(passed) or 'ONNX Runtime'}.",
+        "Runtime": f"It {found} in {', '.join(runtimes) or 'ONNX Runtime'}.",
         "Evidence": _evidence(graph, evidence),
     }
+
+
+def unproven_recommendations(manifest: Manifest) -> list[str]:
+    return [graph.recommended for graph in manifest.graphs if recommended(graph).outcome == "unproven"]
 
 
 def in_a_line(manifest: Manifest) -> str:
@@ -50,6 +55,8 @@ def what_to_use(manifest: Manifest, cells: Mapping[str, str]) -> str:
         f"Use {' and '.join(manifest.recommended_files)}: {', '.join(figures)}.",
         manifest.evidence,
     )
+    if unproven := [it.file for it in manifest.verdicts if it.released and it.outcome == "unproven"]:
+        return f"{use} Unproven, for too few real rows: {' and '.join(unproven)}."
     if wording.weak_evidence(evidence):
         return f"{use} The evidence is weak."
     if any(wording.too_few_rows(recommended(graph), evidence) for graph in manifest.graphs):
@@ -58,7 +65,11 @@ def what_to_use(manifest: Manifest, cells: Mapping[str, str]) -> str:
 
 
 def name_left_out(manifest: Manifest) -> list[str]:
-    return [f"{verdict.file} was left out." for verdict in manifest.verdicts if verdict.reason]
+    return [
+        f"{verdict.file} was left out{', as unproven' if verdict.outcome == 'unproven' else ''}."
+        for verdict in manifest.verdicts
+        if verdict.reason
+    ]
 
 
 def whose_limits(manifest: Manifest) -> str:
@@ -75,10 +86,9 @@ def left_out(manifest: Manifest) -> list[LeftOut]:
                 *misses.what_missed(verdict, manifest.evidence.reference),
                 *_promise(verdict),
             ],
-            misses.things_to_try(verdict, graph.variants[0], manifest.evidence, manifest.max_length),
+            verdict.advice,
         )
-        for graph in manifest.graphs
-        for verdict in graph.variants
+        for verdict in manifest.verdicts
         if verdict.reason
     ]
 
@@ -116,7 +126,7 @@ def _loss(graph: GraphRecord, reference: str) -> str:
 
 def _evidence(graph: GraphRecord, evidence: Evidence) -> str:
     """A figure may count other things than rows, such as their tokens or both texts of a pair."""
-    mains = (misses.main_figure(it.figures) for it in graph.variants if VARIANTS[it.variant].lossy)
+    mains = (main_figure(it.figures) for it in graph.variants if VARIANTS[it.variant].lossy)
     others = [it for it in mains if it and it.unit != "rows" and it.count != evidence.held_out]
     counts = [f"The checked rows give {wording.samples(it)} to compare." for it in others[:1]]
     doubts = wording.too_few_rows(recommended(graph), evidence)
@@ -126,7 +136,7 @@ def _evidence(graph: GraphRecord, evidence: Evidence) -> str:
 def _lossy_figure(graph: GraphRecord) -> Figure | None:
     """Of the recommended file, behind those that feed it. None if all of them are exact."""
     verdict = recommended(graph)
-    return misses.main_figure(graph.together or verdict.figures * VARIANTS[verdict.variant].lossy)
+    return main_figure(graph.together or (verdict.figures if VARIANTS[verdict.variant].lossy else []))
 
 
 def _promise(verdict: Verdict) -> list[str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from onnxship.core.manifest import Figure, GraphRecord, Trial
 from onnxship.core.variants import VARIANTS
-from onnxship.gate.misses import main_figure
+from onnxship.gate.verdict import main_figure
 
 LEFT, RIGHT, TOP, BOTTOM = 60, 380, 24, 204
 # A candidate that uses more of the budget than this is drawn at the top.

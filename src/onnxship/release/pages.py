@@ -1,6 +1,5 @@
 """The pages of a release: its model card, its verdict for Prefect's UI, and `report.html`."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from onnxship.core.manifest import Manifest, Verdict
 from onnxship.core.markdown import as_code, as_text
 from onnxship.export.record import Usage
 from onnxship.gate import misses, wording
+from onnxship.gate.advice import as_flags
 from onnxship.gate.judge import MOST_CHANGES, Change
 from onnxship.hub.readme import compose_readme
 from onnxship.pipelines.registry import PIPELINE_NAMES
@@ -23,8 +23,6 @@ from onnxship.release.runtime_table import describe_versions, runtime_table
 from onnxship.runtimes.transformers_js import default_dtypes
 from onnxship.settings import Settings
 
-ADVICE = re.compile(r"  (--\S+ \S+(?: --\S+ \S+)*) (.*)")
-"""A refusal's line with flags to try, and what they do."""
 OWN_INPUTS = {"bbox", "pooling_mask"}
 """Neither transformers.js nor sentence-transformers makes these."""
 
@@ -39,7 +37,11 @@ def _template(name: str) -> Template:
         autoescape=".html" in name,
         finalize=_escaped if ".md" in name else None,
     )
-    templates.filters |= {"markdown": _markdown, "code": lambda text: Markup(as_code(str(text)))}
+    templates.filters |= {
+        "markdown": _markdown,
+        "code": lambda text: Markup(as_code(str(text))),
+        "flags": as_flags,
+    }
     modules = {"answer": answer, "chart": chart, "misses": misses, "tables": tables, "wording": wording}
     return templates.get_template(name, globals={**modules, "remarks": remarks})
 
@@ -117,10 +119,8 @@ def verdict_page(release: Release) -> str:
     )
 
 
-def no_release_page(model: str, why: str, verdicts: Sequence[Verdict] = ()) -> str:
-    return _template("verdict.md.jinja").render(
-        manifest=None, model=model, verdicts=verdicts, why=why, flags_in=ADVICE.fullmatch
-    )
+def no_release_page(model: str, remarks: Sequence[str], verdicts: Sequence[Verdict] = ()) -> str:
+    return _template("verdict.md.jinja").render(manifest=None, model=model, verdicts=verdicts, why=remarks)
 
 
 def local_report(folder: Path) -> Path:

@@ -2,6 +2,7 @@
 
 from onnxship.core.manifest import Manifest, Recipe, Verdict
 from onnxship.gate import wording
+from onnxship.gate.verdict import decide
 from onnxship.quantize.recipes.precisions import Precision
 from onnxship.release.runtime_table import runtime_remarks
 from onnxship.runtimes import versions
@@ -13,7 +14,8 @@ def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
     for graph in manifest.graphs:
         plain = graph.variants[0]
         if graph.together:
-            lines.append(f"The recommended files pass together: {wording.describe(graph.together[0])}.")
+            found = "pass" if decide(graph.together) == "passed" else "are unproven, and within their limits"
+            lines.append(f"The recommended files {found} together: {wording.describe(graph.together[0])}.")
         for verdict in graph.variants:
             if missed := verdict.first_choice:
                 lines.append(
@@ -34,11 +36,11 @@ def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
                 lines.append(f"{verdict.file} needs ONNX Runtime 1.{release} or later.")
             if _smaller_but_slower(verdict, plain):
                 lines.append(f"{verdict.file} is smaller but slower than fp32 on this CPU.")
-            lines += [
-                f"{verdict.file}: {wording.describe(figure)}."
-                for figure in verdict.figures
-                if wording.WITHIN_CHANCE in (figure.note or "")
-            ]
+            if verdict.outcome == "unproven":
+                why = wording.why_unproven(verdict.figures)
+                lines.append(
+                    f"{verdict.file} ships because it was asked for by name. It is unproven, since {why}."
+                )
     lines += runtime_remarks(manifest.verdicts, manifest.runtimes)
     return [*lines, *manifest.notes, f"Not tested: {'; '.join(manifest.untested)}."]
 

@@ -15,6 +15,7 @@ from onnxship.core.manifest import (
     Verdict,
 )
 from onnxship.gate import wording
+from onnxship.gate.verdict import main_figure
 from onnxship.runtimes.onnx_runtime import LOCAL
 
 Table = list[dict[str, str]]
@@ -34,11 +35,12 @@ def file_table(graphs: Iterable[tuple[list[Verdict], Timing]], reference: str) -
         baseline = verdicts[0].timing
         for verdict in verdicts:
             labelled = next((figure for figure in verdict.figures if figure.reference is not None), None)
+            main = main_figure(verdict.figures)
             rows.append(
                 {
                     "File": verdict.file.removeprefix("onnx/"),
                     "Gate": _fate(verdict),
-                    f"Against {reference}": _brief(verdict.figures[0]) if verdict.figures else "",
+                    f"Against {reference}": _brief(main) if main else "",
                     "On labels": _brief(labelled) if labelled else "",
                     "Size": megabytes(verdict.size_bytes),
                     **_speed(verdict.timing, baseline),
@@ -53,8 +55,9 @@ def verdict_table(verdicts: Iterable[Verdict]) -> Table:
     """One line a figure."""
     rows = []
     for verdict in verdicts:
-        head = {"File": verdict.file, "Gate": _outcome(verdict)}
-        rows += [head | _figure_row(figure) for figure in verdict.figures]
+        head = {"File": verdict.file, "Gate": verdict.outcome}
+        for figure in verdict.figures:
+            rows.append(head | ({} if figure.is_check else {"Gate": "not judged"}) | _figure_row(figure))
         if not verdict.figures:
             rows.append(head | dict.fromkeys(FIGURE_COLUMNS, "") | {"Note": verdict.reason or ""})
     return rows
@@ -139,15 +142,11 @@ def megabytes(size: int | None) -> str:
     return f"{size / 1e6:.{decimals}f} MB"
 
 
-def _outcome(verdict: Verdict) -> str:
-    return "passed" if verdict.passed else "failed"
-
-
 def _fate(verdict: Verdict) -> str:
     """A file that passed may still be missing from the release."""
     if verdict.passed and not verdict.released:
         return "left out" if verdict.reason else "not asked for"
-    return _outcome(verdict)
+    return verdict.outcome
 
 
 def _generation(timing: Timing) -> dict[str, str]:
@@ -176,7 +175,7 @@ def _figure_row(figure: Figure) -> dict[str, str]:
         wording.measured(figure),
         wording.limit(figure) + ("" if figure.passed else ": missed"),
         wording.samples(figure),
-        figure.note or "",
+        wording.circumstances(figure),
     )
     return dict(zip(FIGURE_COLUMNS, cells, strict=True))
 

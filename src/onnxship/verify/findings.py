@@ -25,7 +25,7 @@ class Findings:
 
     @property
     def overall(self) -> Finding:
-        """That of the first required runtime in which the file failed, or else of the first that ran."""
+        """That of the first required runtime in which the file failed or is unproven, or else the first."""
         ran = [runtime for runtime in self.runtimes if runtime.runner in self.found]
         for runtime in ran:
             if runtime.required and (finding := self.found[runtime.runner]).reason:
@@ -33,7 +33,8 @@ class Findings:
                 return (
                     finding if is_usual else replace(finding, reason=f"in {runtime.name}, {finding.reason}")
                 )
-        return self.found[ran[0].runner]
+        required = (self.found[runtime.runner] for runtime in ran if runtime.required)
+        return next((it for it in required if it.outcome == "unproven"), self.found[ran[0].runner])
 
     @property
     def by_runtime(self) -> dict[str, RuntimeVerdict]:
@@ -44,7 +45,9 @@ class Findings:
             reason = None if runtime.missing else self.not_run.get(runtime.runner, "it was left out already")
             return RuntimeVerdict(outcome="not run", reason=reason)
         figures = [figure for figure in finding.figures if not figure.passed] or finding.figures[:1]
-        outcome = "failed" if finding.reason else "passed"
+        # A spot check only compares with the gate's own runtime, and so proves no more than that did.
+        is_unproven = finding.outcome == "passed" and self.overall.outcome == "unproven"
+        outcome = "unproven" if is_unproven else finding.outcome
         return RuntimeVerdict(outcome=outcome, reason=finding.reason, figures=figures)
 
 

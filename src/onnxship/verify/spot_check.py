@@ -52,7 +52,7 @@ def spot_check(runner: Runner, path: Path, vectors: list[Vector], gate: list[Fig
     """`gate` has the file's figures on the held-out rows, which steady the limit."""
     progress.report(path.name)
     here = _relative_errors(OnnxRuntime(threads=1).open(path), vectors)
-    usual = {it.output: it.value or 0 for it in gate if (it.name, it.note) == ("relative_error", "held-out")}
+    usual = {it.output: it.value or 0 for it in gate if (it.name, it.group) == ("relative_error", "held-out")}
     try:
         there = _relative_errors(runner.open(path), vectors)
     except (RuntimeError, ValueError) as error:

@@ -10,11 +10,12 @@ from onnxship.core.manifest import Source, Verdict
 from onnxship.core.store import run_step
 from onnxship.core.variants import DEFAULT_VARIANTS
 from onnxship.export.record import Export
-from onnxship.gate.misses import advice
+from onnxship.gate.advice import advice_lines, advise
 from onnxship.gate.wording import too_few_rows, weak_evidence
 from onnxship.optimize.record import Optimized
 from onnxship.quantize.record import Candidate, Candidates
 from onnxship.settings import Settings
+from onnxship.verify.named_limits import with_named_limits
 from onnxship.verify.record import Verified, VerifySettings
 
 
@@ -27,7 +28,7 @@ def verify(
         Verified, _verify, checkpoint.source, exported, optimized, made, own, force=settings.force
     )
     if refused := _refused(verified.verdicts, exported, own):
-        raise GateRefused(_refusal(refused, verified.verdicts, exported), tuple(verified.verdicts))
+        raise _refusal(refused, verified.verdicts, exported)
     return verified
 
 
@@ -40,7 +41,6 @@ def _verify(
     settings: VerifySettings,
 ) -> Verified:
     from onnxship.core.graph_files import append_metadata, files_of
-    from onnxship.verify.vectors import write_vectors
     from onnxship.verify.verifier import Verifier
 
     shutil.copytree(Export.companions_in(exported.folder), staged, dirs_exist_ok=True)
@@ -63,7 +63,13 @@ def _verify(
         for candidate in (Candidate(graph=graph.name, variant="fp32"), *made.candidates)
         if candidate.graph == graph.name
     ]
-    write_vectors(staged, verdicts, exported.cases, settings.required_runners)
+    verdicts = with_named_limits(verdicts, exported, settings.budget)
+    plain = {verdict.graph: verdict for verdict in verdicts if verdict.variant == "fp32"}
+    for verdict in (verdict for verdict in verdicts if verdict.reason and verdict.variant != "fp32"):
+        verdict.advice = advise(verdict, plain[verdict.graph], exported.evidence, exported.max_length)
+        for file in files_of(staged / verdict.file):
+            file.unlink()
+    verifier.vectors.write(staged, verdicts, settings.required_runners)
     files = hash_folder(staged, checksum)
     return Verified(
         verdicts=verdicts,
@@ -94,16 +100,18 @@ def _is_wrong_export(verdict: Verdict) -> bool:
     return verdict.variant == "fp32" and not verdict.passed
 
 
-def _refusal(refused: list[Verdict], every: list[Verdict], exported: Export) -> str:
-    lines = [f"The gate refused {verdict.file}: {verdict.reason}." for verdict in refused]
+def _refusal(refused: list[Verdict], every: list[Verdict], exported: Export) -> GateRefused:
+    remarks = []
     if any(map(_is_wrong_export, refused)):
-        lines.append("The export itself is wrong for this model. Another --opset may give a right one.")
+        remarks.append("The export itself is wrong for this model. Another --opset may give a right one.")
     else:
-        general = "Ask for other --variants or, if you accept this, change --budget or the target's limits."
-        lines += list(advice(every, exported.evidence, exported.max_length)) or [general]
+        if not any(verdict.advice for verdict in every):
+            remarks.append(
+                "Ask for other --variants or, if you accept this, change --budget or the target's limits."
+            )
         if any(graph.variants for graph in exported.graphs):
-            lines.append("A Graph that names its own variants ignores --variants: change them there.")
-    doubts = [line for verdict in refused for line in too_few_rows(verdict, exported.evidence)]
-    return "\n".join(
-        [*lines, *doubts, *weak_evidence(exported.evidence), "Nothing was replaced or published."]
-    )
+            remarks.append("A Graph that names its own variants ignores --variants: change them there.")
+    remarks += [line for verdict in refused for line in too_few_rows(verdict, exported.evidence)]
+    remarks += [*weak_evidence(exported.evidence), "Nothing was replaced or published."]
+    lines = [f"The gate refused {verdict.file}: {verdict.reason}." for verdict in refused]
+    return GateRefused("\n".join([*lines, *advice_lines(every), *remarks]), tuple(every), tuple(remarks))

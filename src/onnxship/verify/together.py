@@ -31,4 +31,4 @@ def judge_together(
         return judge_variant(model, exported.cases(last), measure, lossiest, budget, runner, title)
 
     findings = [on(runner) for runner in runners]
-    return next((finding for finding in findings if finding.reason), findings[0])
+    return min(findings, key=lambda finding: ("failed", "unproven", "passed").index(finding.outcome))

@@ -3,10 +3,8 @@
 Released files must open for ever: add fields with defaults, and never rename or remove one.
 """
 
-import math
 import re
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -15,18 +13,14 @@ from pydantic import BaseModel
 
 from onnxship.core.errors import first_line
 from onnxship.core.machine import thread_count
-from onnxship.core.manifest import VECTORS, Verdict
+from onnxship.core.manifest import VECTORS
 from onnxship.core.tensors import Array, Model, Tensors, is_cache, present_of
-from onnxship.core.variants import VARIANTS
 from onnxship.gate.cases import Case, Cases, read_case
 from onnxship.gate.distance import masked_positions
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.runtimes.runner import Runner
 
 MOST_VALUES = 4096
-# Another runtime rounds differently, which moves a lossy file about as far again as it is from PyTorch.
-HEADROOM = 3
-FLOAT_NOISE, LOSSY_NOISE = 1e-3, 1e-2
 
 Distances = dict[str, float]
 """For each output, the largest absolute difference from PyTorch."""
@@ -83,36 +77,6 @@ def read_vectors(text: bytes) -> Vectors:
     return Vectors.model_validate_json(text)
 
 
-def write_vectors(
-    folder: Path, verdicts: list[Verdict], cases_of: Callable[[str], Cases], runners: list[Runner]
-) -> None:
-    """The tolerances allow for the runner in which a file is furthest from PyTorch."""
-    vectors = [
-        vector
-        for graph in dict.fromkeys(verdict.graph for verdict in verdicts)
-        for vector in vectors_of(graph, cases_of(graph))
-    ]
-    released = [verdict for verdict in verdicts if verdict.released]
-    gaps = {
-        verdict.file: [
-            (number, gap)
-            for runner in runners
-            for number, gap in _gaps(runner.open(folder / verdict.file), verdict.graph, vectors).items()
-        ]
-        for verdict in released
-    }
-    # A made-up input may be one on which a lossy file gives another shape, and then it can check nothing.
-    useless = {number for own in gaps.values() for number, gap in own if math.inf in gap.values()}
-    tolerances: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
-    for verdict in released:
-        measured = [(vectors[number], gap) for number, gap in gaps[verdict.file] if number not in useless]
-        noise = LOSSY_NOISE if VARIANTS[verdict.variant].lossy else FLOAT_NOISE
-        tolerances[verdict.graph][verdict.file] = _tolerances(measured, noise)
-    kept = [vector for number, vector in enumerate(vectors) if number not in useless]
-    record = Vectors(vectors=kept, tolerances=tolerances)
-    (folder / VECTORS).write_text(record.model_dump_json() + "\n", encoding="utf-8")
-
-
 def check_vectors(folder: Path, runner: Runner | None = None, but: Collection[str] = ()) -> list[str]:
     """Run every released file on its vectors, `but` those named, and say what is wrong."""
     runner = runner or OnnxRuntime(thread_count(None))
@@ -120,6 +84,11 @@ def check_vectors(folder: Path, runner: Runner | None = None, but: Collection[st
     for graph, files in record.tolerances.items():
         own = [vector for vector in record.vectors if vector.graph == graph]
         for file, tolerances in ((file, limits) for file, limits in files.items() if file not in but):
+            if not any(
+                value is not None for it in own for out in it.expected.values() for value in out.values
+            ):
+                problems.append(f"{file} has no test vector to check it with. Ship it with --share-rows")
+                continue
             try:
                 distances = _distances(runner.open(folder / file), own)
             except Exception as error:
@@ -151,22 +120,6 @@ def _distances(model: Model, vectors: list[Vector]) -> Distances:
         for name, expected, actual in replay(model, vector):
             distances[name] = max(distances.get(name, 0), expected.distance(actual))
     return distances
-
-
-def _gaps(model: Model, graph: str, vectors: list[Vector]) -> dict[int, Distances]:
-    """For each of the graph's vectors, by its place among all."""
-    return {
-        number: _distances(model, [vector]) for number, vector in enumerate(vectors) if vector.graph == graph
-    }
-
-
-def _tolerances(measured: list[tuple[Vector, Distances]], noise: float) -> Distances:
-    needed: Distances = {}
-    for vector, gap in measured:
-        for output, expected in vector.expected.items():
-            largest = max((abs(value or 0) for value in expected.values), default=0)
-            needed[output] = max(needed.get(output, 0), HEADROOM * gap[output], noise * largest)
-    return {output: float(f"{tolerance:.3g}") for output, tolerance in needed.items()}
 
 
 def vectors_of(graph: str, cases: Cases) -> list[Vector]:

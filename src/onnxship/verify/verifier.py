@@ -18,8 +18,12 @@ from onnxship.core.manifest import Figure, Miss, Runtime, Verdict
 from onnxship.core.tensors import Model, Models
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
+from onnxship.gate.budget import Budget
 from onnxship.gate.cases import PROBES
+from onnxship.gate.distance import WrongAnswer
 from onnxship.gate.judge import Change, Finding
+from onnxship.gate.verdict import could_prove
+from onnxship.gate.wording import why_unproven
 from onnxship.quantize.record import Candidate
 from onnxship.runtimes.activations import largest_values
 from onnxship.runtimes.fit import misfit
@@ -28,6 +32,7 @@ from onnxship.runtimes.runner import Runner
 from onnxship.verify.findings import Findings, judge_variant
 from onnxship.verify.record import VerifySettings
 from onnxship.verify.spot_check import choose_vectors, spot_check
+from onnxship.verify.vector_check import VectorCheck
 
 MOST_RANGE_CASES = 100
 Stage = Callable[[Candidate], None]
@@ -44,6 +49,7 @@ class Verifier:
         self._findings: dict[tuple[str, ...], Finding] = {}
         self._spot_vectors = cache(partial(choose_vectors, exported))
         self.changes: dict[str, list[Change]] = {}
+        self.vectors = VectorCheck(exported)
 
     def take_as_released(self, graph: str, files: list[str]) -> None:
         """For a release without fp32 files, whose other graphs cannot fall back on those."""
@@ -53,6 +59,8 @@ class Verifier:
         """The verdict on the search's first choice or, if that misses, on its second."""
         first = self._verdict(candidate, wanted)
         if first.reason is None or candidate.second_choice is None or candidate.recipe is None:
+            return first
+        if first.outcome == "unproven" and not could_prove(first.figures):
             return first
         self._findings.clear()
         self._stage(candidate)
@@ -72,10 +80,12 @@ class Verifier:
         if candidate.variant == "fp32" and finding.reason and here and not here.reason:
             # The export is right, and the target cannot take it, as when a browser runs out of memory.
             finding, unfit = here, unfit or finding.reason
-        if finding.reason and candidate.variant != "fp32":
+        reason = finding.reason or unfit
+        if finding.outcome == "unproven" and candidate.variant not in self._named(candidate.graph):
+            reason = f"it is unproven, since {why_unproven(finding.figures)}"
+        if reason and candidate.variant != "fp32":
             for file in files_of(path):
                 file.unlink()
-        reason = finding.reason or unfit
         if released := reason is None and candidate.variant in wanted:
             self._released[candidate.graph].append(candidate.file)
         self.changes[candidate.file] = finding.changes
@@ -84,7 +94,7 @@ class Verifier:
             graph=candidate.graph,
             variant=candidate.variant,
             file=candidate.file,
-            passed=finding.reason is None,
+            outcome=finding.outcome,
             released=released,
             reason=reason,
             after=earlier and self._file_beside(candidate, earlier),
@@ -93,6 +103,11 @@ class Verifier:
             recipe=candidate.recipe,
             size_bytes=size,
         )
+
+    def _named(self, graph: str) -> tuple[str, ...]:
+        """The variants that the user asked for by name."""
+        own = next(it.variants for it in self._exported.graphs if it.name == graph)
+        return own or self._settings.variants or ()
 
     def _in_every_runtime(self, candidate: Candidate) -> Findings:
         """A lossy file's first refusal is final. An fp32 file goes on, unless its export is wrong."""
@@ -127,7 +142,11 @@ class Verifier:
         alone = self._on_own_cases(candidate, runner, models)
         if alone.reason:
             return alone
-        figures = [*alone.figures]
+        budget = Budget({}, self._settings.budget, candidate.variant)
+        try:
+            figures = [*alone.figures, *self.vectors.run(candidate, models(candidate.graph), runner, budget)]
+        except WrongAnswer as wrong:
+            return Finding(reason=str(wrong))
         if VARIANTS[candidate.variant].half and runner.key == self._settings.first_runner.key:
             cases = self._exported.cases(candidate.graph).paths(*PROBES, "held-out")[:MOST_RANGE_CASES]
             figures.append(range_figure(self._staged / candidate.file, cases, self._settings.machine.threads))
@@ -139,7 +158,7 @@ class Verifier:
             last = self._file_beside(candidate, end)
             if not finding.figures:
                 return Finding(figures, f"end to end, with {last}, {finding.reason}", alone.changes)
-            figures += [figure.noted(f"end to end, to {last}") for figure in finding.figures]
+            figures += [figure.model_copy(update={"chain_end": last}) for figure in finding.figures]
         return replace(Finding.of(figures), changes=alone.changes)
 
     def _on_own_cases(self, candidate: Candidate, runner: Runner, models: Models) -> Finding:

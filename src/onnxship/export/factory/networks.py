@@ -22,8 +22,8 @@ from onnxship.export.factory.calls import Named, fed_inputs, pack_label
 from onnxship.export.factory.graph import Graph
 from onnxship.export.network import Batch, Network
 from onnxship.export.record import ExportSettings
-from onnxship.gate.cases import Cases, Group, read_case
-from onnxship.pipelines.selection import FEWEST_TO_SPLIT, MOST_TUNING_ROWS, TUNING_SHARE
+from onnxship.gate.cases import MOST_TUNING_ROWS, TUNING_SHARE, Cases, Group, read_case
+from onnxship.pipelines.selection import FEWEST_TO_SPLIT
 from onnxship.pipelines.user_code import guarded, users_fault
 
 

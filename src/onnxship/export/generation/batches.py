@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxship.core import progress
 from onnxship.core.tensors import Array
-from onnxship.export.feeding import batched_rows, long_inputs
+from onnxship.export.feeding import batched_rows, long_inputs, ragged_pair
 from onnxship.export.generation.loaded import GeneratingModel, Start
 from onnxship.export.generation.speech import speech_batches
 from onnxship.export.network import Batch
@@ -69,8 +69,11 @@ class GeneratedBatches:
             yield replace(batch, rows=parts, real=self._real_positions(ForcedTokens.of(batch.inputs)))
         if isinstance(task, SpeechToText):
             yield from speech_batches(self._loaded, task, samples)
-        for sample in (*builtin_samples(task, self._selection)[:1], *samples[: task.settings.share_rows]):
+        public = builtin_samples(task, self._selection)
+        for sample in (*public[:1], *samples[: task.settings.share_rows]):
             yield self._generated("vector", [sample])
+        if public and task.modality == "text":
+            yield replace(self._generated("vector", ragged_pair(task, public)), raw={})
 
     def _rows(self, group: Group, samples: Sequence[Sample[Any]]) -> Batch:
         """A decoder alone is scored on the text itself, and one behind an encoder on PyTorch's output."""

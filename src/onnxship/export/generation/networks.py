@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxship.core.tensors import (
     EMBEDDINGS,
+    MASK,
     PAST,
     Array,
     Tensors,
@@ -23,7 +24,7 @@ from onnxship.export.network import Batch, Network
 from onnxship.gate.cases import Case, Cases, read_case
 from onnxship.pipelines.generation.decoding import Stream, context_in
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
-from onnxship.pipelines.selection import Selection
+from onnxship.pipelines.selection import Selection, without_repeats
 
 STATES_IN_A_VECTOR, LATER_STEPS_IN_A_VECTOR = 8, 3
 TRACED_PAST, TRACED_KNOWN_STATES = 5, 4
@@ -33,7 +34,9 @@ def generating_networks(
     loaded: GeneratingModel, selection: Selection, cases_of: Callable[[str], Cases]
 ) -> list[Network]:
     """The graphs are judged by what they generate together, so they have the same cases."""
+    selection = without_repeats(loaded.task, selection)
     decoding, generated = loaded.decoding, GeneratedBatches(loaded, selection)
+    generated.notes += selection.notes
 
     def batches() -> Iterable[Batch]:
         return _read(cases_of(decoding.encoder)) if decoding.encoder else generated
@@ -60,7 +63,7 @@ def generating_networks(
         notes=generated.notes,
         idle_parameters=loaded.encoder.own_parameters if loaded.encoder else 0,
     )
-    return [*earlier, decoder]
+    return [replace(network, evidence=selection.evidence) for network in (*earlier, decoder)]
 
 
 def _encoder(loaded: GeneratingModel, name: str, batches: Iterable[Batch]) -> Network:
@@ -70,7 +73,8 @@ def _encoder(loaded: GeneratingModel, name: str, batches: Iterable[Batch]) -> Ne
         source, (states, *_) = ForcedTokens.of(batch.inputs).source, batch.origin.values()
         shapes.append({name: array.shape for name, array in (source | {encoder.output: states}).items()})
         if batch.group == "vector":
-            return replace(batch, inputs=_one_tile(source), answer=None, origin=batch.origin | batch.inputs)
+            real, origin = partial(_unpadded, source), batch.origin | batch.inputs
+            return replace(batch, inputs=_one_tile(source), answer=None, real=real, origin=origin)
         return replace(batch, inputs=source | batch.inputs)
 
     return Network(
@@ -82,6 +86,13 @@ def _encoder(loaded: GeneratingModel, name: str, batches: Iterable[Batch]) -> Ne
         name_axes=lambda seen: infer_axes(shapes, loaded.source, encoder.input_axes, encoder.output_axes),
         idle_parameters=encoder.idle_parameters,
     )
+
+
+def _unpadded(inputs: Tensors, output: Array) -> Array | None:
+    """The positions of a call's output that are no padding, if a batch of texts has any."""
+    if "input_ids" not in inputs or MASK not in inputs or inputs[MASK].all():
+        return None
+    return inputs[MASK][:, -output.shape[1] :].astype(bool)
 
 
 def _one_tile(source: Tensors) -> Tensors:
@@ -147,7 +158,9 @@ def _vector_steps(
 
     def recorded(inputs: Tensors) -> Tensors:
         outputs, inputs = loaded.decode(inputs), loaded.decoder_inputs(inputs)
-        step = replace(batch, inputs=inputs, answer={"logits": outputs["logits"]})
+        step = replace(
+            batch, inputs=inputs, answer={"logits": outputs["logits"]}, real=partial(_unpadded, inputs)
+        )
         new = {name: array for name, array in inputs.items() if not (is_cache(name) or name in context)}
         steps.append(replace(step, group="vector-step", inputs=new) if steps else step)
         return outputs

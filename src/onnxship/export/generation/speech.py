@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 from onnxship.core import progress
@@ -10,12 +11,13 @@ from onnxship.export.generation.loaded import GeneratingModel
 from onnxship.export.generation.modules import NativeStream
 from onnxship.export.network import Batch
 from onnxship.gate.cases import Group
+from onnxship.pipelines.base.audio import SECONDS_FOR_A_RATE
 from onnxship.pipelines.base.hub_task import Sample
 from onnxship.pipelines.generation.speech_modes import FEATURES, Transcriber
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
 from onnxship.pipelines.speech_to_text import SpeechToText
 
-CLIPS, RECORDINGS = 8, 3
+MOST_CLIPS, RECORDINGS = 48, 3
 
 
 def speech_batches(
@@ -36,7 +38,9 @@ def speech_batches(
         transcribe = Transcriber(loaded.decoding, speech, encode, partial(NativeStream, loaded.model))
         return Batch(group, case.as_inputs(), where, origin=context, answer=transcribe(case))
 
-    for sample in progress.track(samples[:CLIPS], "running PyTorch with beams and timestamps"):
+    for sample in progress.track(
+        _enough_for_a_rate(task, samples), "running PyTorch with beams and timestamps"
+    ):
         clip = task.encode([sample])
         yield batch("beams", sample.where, clip.tensors, task.seconds_of(clip), None)
         if task.has_windows:
@@ -51,3 +55,9 @@ def speech_batches(
         window = task.encode(samples[:1]).tensors | {FEATURES: recording[..., : task.processor.nb_max_frames]}
         seconds = recording.shape[-1] * speech.frame_seconds
         yield batch("long-audio", "A recording of joined clips", window, seconds, recording)
+
+
+def _enough_for_a_rate(task: SpeechToText, samples: Sequence[Sample[Any]]) -> Sequence[Sample[Any]]:
+    seconds = accumulate(task.seconds_of(task.encode([sample])) for sample in samples[:MOST_CLIPS])
+    count = next((n for n, total in enumerate(seconds, start=1) if total >= SECONDS_FOR_A_RATE), MOST_CLIPS)
+    return samples[:count]

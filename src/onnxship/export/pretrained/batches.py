@@ -11,7 +11,7 @@ import numpy as np
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Model, Tensors
-from onnxship.export.feeding import batched_rows, long_inputs
+from onnxship.export.feeding import batched_rows, long_inputs, ragged_pair
 from onnxship.export.network import Batch
 from onnxship.export.pretrained.row_answers import RowAnswers
 from onnxship.gate.cases import Group, split_tuning
@@ -122,28 +122,35 @@ class Batches:
 
     def _vectors(self) -> Iterator[Batch]:
         """Built-in samples, since test vectors are published. A sound or a picture is large: one serves."""
-        task, samples = self._task, builtin_samples(self._task, self._selection)
+        task, public = self._task, builtin_samples(self._task, self._selection)
+        samples = public[:TEXT_VECTORS]
         if task.modality == "text":
-            samples = samples[:TEXT_VECTORS]
             if self._static and samples:
                 samples.append(_too_long(samples[0], task.lengths.longest))
         elif samples:
-            samples = [task.of_length(samples, task.lengths.traced[1])]
+            samples = [task.of_length(public, task.lengths.traced[1])]
         for sample in (*samples, *self._selection.held_out[: task.settings.share_rows]):
-            encoded = self._encode([sample])
-            rounded = {name: a.round(3) if a.dtype.kind == "f" else a for name, a in encoded.tensors.items()}
-            real = partial(task.real_positions, encoded)
-            yield Batch("vector", rounded, sample.where, real=real, raw=raw_texts(sample), optional=True)
+            yield replace(self._vector([sample]), raw=raw_texts(sample))
+        if public and task.modality in ("text", "audio") and not self._static:
+            short, long = pair = ragged_pair(task, public)
+            if self._shapes(short) != self._shapes(long):  # Some extractors give all clips one length.
+                yield self._vector(pair)
+
+    def _vector(self, samples: Sequence[Sample[Any]]) -> Batch:
+        batch = self._batch("vector", samples)
+        rounded = {name: a.round(3) if a.dtype.kind == "f" else a for name, a in batch.inputs.items()}
+        return replace(batch, inputs=rounded, optional=True)
+
+    def _shapes(self, sample: Sample[Any]) -> list[tuple[int, ...]]:
+        return [tensor.shape for tensor in self._encode([sample]).tensors.values()]
 
     def _reaches_the_model(self, length: int) -> bool:
         """A processor that gives all pictures one size turns a small one into a blurred one: no new shape."""
         if self._task.modality != "image":
             return True
-        own, typical = (
-            [tensor.shape for tensor in self._encode([self._of_length(it)]).tensors.values()]
-            for it in (length, self._task.lengths.typical)
+        return self._shapes(self._of_length(length)) != self._shapes(
+            self._of_length(self._task.lengths.typical)
         )
-        return own != typical
 
     def _of_length(self, length: int) -> Sample[Any]:
         return self._task.of_length(self._selection.held_out, length)

@@ -17,7 +17,7 @@ from onnxship.export.pretrained.fixed_noise import NOTE, FixedNoise, draws_noise
 from onnxship.export.pretrained.sentence_modules import SentenceEncoder
 from onnxship.export.pretrained.tower import Tower
 from onnxship.pipelines.base.hub_task import HubTask
-from onnxship.pipelines.selection import Selection, select_samples
+from onnxship.pipelines.selection import Selection, select_samples, without_repeats
 from onnxship.pipelines.text_embeddings import POOLING_MASK, SENTENCE, TOKENS
 
 
@@ -48,8 +48,9 @@ def _network(
         ) from None
     noisy = draws_noise(module, example, outputs)
     module = FixedNoise(module) if noisy else module
+    selection = without_repeats(task, selection)
     batches = Batches(task, selection, lambda given: answer(module, {it: given[it] for it in names}, outputs))
-    batches.notes += [NOTE] * noisy
+    batches.notes += [*selection.notes, NOTE] if noisy else selection.notes
     return Network(
         name=name,
         module=module,
@@ -62,6 +63,7 @@ def _network(
             infer_axes, inputs=names, input_names=task.input_axes, output_names=task.output_axes
         ),
         notes=batches.notes,
+        evidence=selection.evidence,
         idle_parameters=module.idle_parameters(example) if isinstance(module, Tower) else 0,
     )
 

@@ -6,18 +6,36 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel
 
 from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Array, Tensors
-from onnxship.gate.budget import Limits
+from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.label_checks import label_warnings
-from onnxship.gate.statistics import Metric, bootstrap_interval, mean, rate_interval, ratio
+from onnxship.gate.statistics import Metric, bootstrap_interval, effective_count, mean, rate_interval, ratio
 
 Counts = Sequence[float]
+
+
+class Call(NamedTuple):
+    """How close a row's answer was, in PyTorch's scores."""
+
+    lead: float
+    """Of PyTorch's answer over the next best."""
+    overturned: float
+    """Of PyTorch's answer over the file's. It is zero if they are the same."""
+
+
+def row_agreement(limit: float, four_bit: float) -> Limits:
+    """The limits where a row has one answer. The errors that change 2% of rows overturn leads up to 25%."""
+    lead = 0.25 if limit >= 0.98 else 0.5
+    return {
+        "agreement": Limit(limit, four_bit, counted=True, one_a_row=True),
+        "overturned_lead": Limit(lead, 2 * lead, floor=False, needs="it needs inputs of full length"),
+    }
 
 
 @dataclass(frozen=True)
@@ -111,7 +129,18 @@ class Measure(BaseModel, ABC):
         if not total:
             note = f"PyTorch's answers hold no {unit} to compare with; pass rows that do with --data"
             return Figure(name=name, output=self.output, value=None, count=0, unit=unit, note=note)
-        interval = rate_interval(counts)
         return Figure(
-            name=name, output=self.output, value=ratio(counts), count=total, unit=unit, interval=interval
+            name=name,
+            output=self.output,
+            value=ratio(counts),
+            count=total,
+            unit=unit,
+            interval=rate_interval(counts),
+            effective_count=effective_count(counts),
         )
+
+    def overturned_lead(self, calls: Sequence[Call], real_rows: Sequence[Call]) -> Figure:
+        """The clearest answer that the file changes, as a share of the median lead on real rows."""
+        worst, usual = max(it.overturned for it in calls), float(np.median([it.lead for it in real_rows]))
+        value = worst / usual if usual else float(worst > 0)
+        return Figure(name="overturned_lead", output=self.output, value=value, count=len(calls), unit="rows")

@@ -8,7 +8,7 @@ from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.label_checks import label_warnings
-from onnxship.gate.measures.base import Counts, LabelMetric, Measure
+from onnxship.gate.measures.base import Call, Counts, LabelMetric, Measure, row_agreement
 
 
 class Choices(NamedTuple):
@@ -17,6 +17,8 @@ class Choices(NamedTuple):
     expected_margin: Array
     """How far PyTorch's choice is ahead of the mean score, in PyTorch and in the variant."""
     actual_margin: Array
+    call: Call | None
+    """Where the row has one answer."""
 
 
 class TopChoice(Measure):
@@ -33,16 +35,25 @@ class TopChoice(Measure):
         )
         choice = theirs.argmax(axis=1)
         margins = (side[np.arange(len(side)), choice] - side.mean(axis=1) for side in (theirs, ours))
-        return Choices(choice, ours.argmax(axis=1), *margins)
+        given = ours.argmax(axis=1)
+        return Choices(choice, given, *margins, _call(theirs, given) if self.unit == "rows" else None)
 
     def figures(self, observations: list[Choices]) -> list[Figure]:
         rows = [((row.expected == row.actual).sum(), len(row.expected)) for row in observations]
         agreement = self.rate("agreement", rows, self.unit)
         return [agreement, self._not_constant(observations)] if agreement.count else [agreement]
 
+    def on_few_inputs(self, observations: list[Choices], alone: list[Choices]) -> list[Figure]:
+        figures = super().on_few_inputs(observations, alone)
+        if self.unit == "rows":
+            few, real = ([row.call for row in rows if row.call] for rows in (observations, alone))
+            figures.append(self.overturned_lead(few, real))
+        return figures
+
     def _not_constant(self, observations: list[Choices]) -> Figure:
         """On lopsided rows, always giving the commonest class would meet the agreement budget."""
-        every = Choices(*map(np.concatenate, zip(*observations, strict=True)))
+        *columns, _ = zip(*observations, strict=True)
+        every = Choices._make([*map(np.concatenate, columns), None])
         commonest = np.bincount(every.expected).argmax()
         if (every.expected != commonest).any():
             rows = [
@@ -63,11 +74,21 @@ class TopChoice(Measure):
         )
 
     def _limits(self, agreement: float, four_bit: float) -> Limits:
-        return {
+        limits = {
             "agreement": Limit(agreement, four_bit, counted=True),
-            "minority_agreement": Limit(0.75, 0.6, counted=True),
-            "margin_error": Limit(0.5, 0.7, floor=False),
+            "minority_agreement": Limit(0.75, 0.6, counted=True, needs="it needs rows of several classes"),
+            "margin_error": Limit(
+                0.5, 0.7, floor=False, needs="it is only for rows that are all of one class"
+            ),
         }
+        return limits | row_agreement(agreement, four_bit) if self.unit == "rows" else limits
+
+
+def _call(scores: Array, given: Array) -> Call:
+    """`scores` are PyTorch's, and `given` the file's choices."""
+    best_two = np.sort(scores, axis=1)[:, -2:]
+    overturned = best_two[:, -1] - scores[np.arange(len(scores)), given]
+    return Call(float(np.ptp(best_two, axis=1).min()), float(overturned.max()))
 
 
 class ClassScores(TopChoice):

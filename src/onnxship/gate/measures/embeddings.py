@@ -14,6 +14,7 @@ COSINE_LIMITS: Limits = {
     "cosine": Limit(0.995, 0.97, squared=True),
     "worst_cosine": Limit(0.98, 0.93, squared=True),
 }
+PICTURE, TEXT = "image_embeds", "text_embeds"
 NEIGHBOURS = 10
 # Among fewer vectors, most are neighbours anyway. More would take memory and say little new.
 FEWEST_SEARCHED, MOST_SEARCHED = 2 * NEIGHBOURS, 4000
@@ -88,18 +89,38 @@ class Embeddings(Measure):
         return [self.rate("neighbours_kept", [(count, NEIGHBOURS) for count in kept], "neighbours")]
 
 
+class Pairing(NamedTuple):
+    same_label: bool
+    picture_cosine: float
+    text_cosine: float
+    text: tuple[int, ...]
+
+
 class PairedEmbeddings(Measure):
-    """The vectors of a picture and of its own text, which is the first."""
+    """Which of the texts fits a picture best, and the vectors of the picture and of its own text.
 
-    output: str = "image_embeds"
-    limits: ClassVar[Limits] = COSINE_LIMITS
+    That text is the first, and its tokens are the truth.
+    """
 
-    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> dict[str, Array]:
-        return {name: cosine(expected[name][0], actual[name][0]) for name in (self.output, "text_embeds")}
+    output: str = "logits_per_image"
+    limits: ClassVar[Limits] = {"agreement": Limit(0.95, 0.9, counted=True)} | COSINE_LIMITS
 
-    def figures(self, observations: list[dict[str, Array]]) -> list[Figure]:
-        cosines = {name: np.array([row[name] for row in observations]) for name in observations[0]}
-        return [figure for name, own in cosines.items() for figure in cosine_figures(name, own)]
+    def observe(self, expected: Tensors, actual: Tensors, truth: list[int]) -> Pairing:
+        picture, text = (float(cosine(expected[it][0], actual[it][0])) for it in (PICTURE, TEXT))
+        same = self.in_words(expected, truth) == self.in_words(actual, truth)
+        return Pairing(same, picture, text, tuple(truth))
+
+    def figures(self, observations: list[Pairing]) -> list[Figure]:
+        """A text that goes with several pictures counts once, at its worst."""
+        texts = {it.text: it.text_cosine for it in sorted(observations, key=lambda it: -it.text_cosine)}
+        return [
+            self.rate("agreement", [(it.same_label, 1) for it in observations], "rows"),
+            *cosine_figures(PICTURE, np.array([it.picture_cosine for it in observations])),
+            *cosine_figures(TEXT, np.array(list(texts.values())), "texts"),
+        ]
+
+    def in_words(self, answer: Tensors, truth: Any) -> str:
+        return f"text {answer[self.output][0].argmax() + 1}"
 
 
 def _vectors(observations: list[Seen]) -> Array:

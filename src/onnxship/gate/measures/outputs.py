@@ -62,11 +62,14 @@ class Outputs(Measure):
             metric.name: Limit(metric.limit, metric.limit, floor=metric.higher_is_better, own_scale=True)
             for metric in self.metrics
         }
-        discrete = {
-            "agreement": Limit(0.98, 0.95, counted=True),
-            "minority_agreement": Limit(0.75, 0.6, counted=True),
+        few = f"it needs an output of up to {FEW_VALUES} values; for a larger one, limit relative_error"
+        discrete = "it needs an output of whole numbers"
+        usual = {
+            "agreement": Limit(0.98, 0.95, counted=True, needs=discrete),
+            "minority_agreement": Limit(0.75, 0.6, counted=True, needs=f"{discrete} that differ"),
+            "score_error": Limit(0.05, 0.15, floor=False, needs=few),
         }
-        return COSINE_LIMITS | discrete | {"score_error": Limit(0.05, 0.15, floor=False)} | own
+        return COSINE_LIMITS | usual | own
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Observation:
         seen = Observation({}, {}, {}, {})

@@ -22,8 +22,8 @@ class SpokenWords(GeneratedWords):
     def limits(self) -> Limits:
         return super().limits | {
             "mode_word_error": super().limits[self.error_name],
-            "language_agreement": Limit(0.98, 0.95, counted=True),
-            "timestamp_agreement": Limit(0.9, 0.8, counted=True),
+            "language_agreement": Limit(0.98, 0.95, counted=True, needs="this model detects no language"),
+            "timestamp_agreement": Limit(0.9, 0.8, counted=True, needs="this model gave no timestamps"),
         }
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Any:

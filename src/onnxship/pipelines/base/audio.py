@@ -16,6 +16,8 @@ Clip = Path | bytes | Array
 """A file, or samples at the model's rate."""
 
 LONGEST_SECONDS = 30
+SECONDS_FOR_A_RATE = 120
+"""About 300 words of speech, which can tell a word error of 3% from a few slips."""
 
 
 class AudioTask(HubTask[Clip]):

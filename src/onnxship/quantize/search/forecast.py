@@ -19,7 +19,7 @@ from onnxship.gate.cases import Case
 from onnxship.gate.distance import Distance, masked_positions
 from onnxship.gate.judge import answer_of
 from onnxship.gate.measures.base import Measure
-from onnxship.gate.observations import Feeding, Observations
+from onnxship.gate.observations import Observations
 
 MAGNIFICATIONS = (1, -1, 2, -2, 4, -4)
 AS_IF_MORE_ROWS = 6
@@ -37,7 +37,6 @@ class Forecast:
     most: float
     figure: Figure | None = None
     """The check that is closest to its limit."""
-    feeding: Feeding = "alone"
     error: float = math.inf
     """The outputs' squared error on the rows. It tells two candidates apart where a rate is mostly chance."""
 
@@ -62,7 +61,7 @@ def forecast(
         for factor, seen in observations.items():
             seen.add(case, _magnified(case.expected, actual, factor))
     figures = {
-        factor: {(feeding, place): budget.bind(it) for place, (feeding, it) in enumerate(seen.figures())}
+        factor: {(it.feeding, place): it for place, it in enumerate(budget.checks(seen.figures()))}
         for factor, seen in observations.items()
     }
 
@@ -79,12 +78,12 @@ def forecast(
             continue  # PyTorch's own answers hold nothing to count, such as boxes.
         elif measure.limits[measured.name].counted:
             magnified = {factor: figures[factor][key] for factor in factors}
-            forecasts.append(_of_rate(figures[0][key], magnified, key[0], rows / held_out))
+            forecasts.append(_of_rate(figures[0][key], magnified, rows / held_out))
         else:
-            forecasts.append(_of_amount(figures[0][key], measured, key[0], rows / held_out))
+            forecasts.append(_of_amount(figures[0][key], measured, rows / held_out))
     tightest = max(forecasts, key=lambda it: it.most, default=Forecast(0, 0))
     least = max((it.least for it in forecasts), default=0)
-    error = sum((it.value or 0) ** 2 for it in distance.relative_errors() if it.note != "tuning-probe")
+    error = sum((it.value or 0) ** 2 for it in distance.relative_errors() if it.group != "tuning-probe")
     return replace(tightest, least=least, error=error)
 
 
@@ -96,7 +95,7 @@ def squared_error(model: Model, cases: Iterable[Case]) -> float:
     return sum((figure.value or 0) ** 2 for figure in distance.relative_errors())
 
 
-def _of_rate(ideal: Figure, magnified: dict[int, Figure], feeding: Feeding, share_of_rows: float) -> Forecast:
+def _of_rate(ideal: Figure, magnified: dict[int, Figure], share_of_rows: float) -> Forecast:
     """`ideal` is the figure of PyTorch's own answers. On a handful of rows, chance at most doubles a rate."""
     best = ideal.value or 0
     changes = [abs((figure.value or 0) - best) for figure in magnified.values()]
@@ -105,21 +104,19 @@ def _of_rate(ideal: Figure, magnified: dict[int, Figure], feeding: Feeding, shar
     own_variance = variance / min(len(magnified), AS_IF_MORE_ROWS)
     least = loss - min(DEVIATIONS * math.sqrt(own_variance), loss / 2)
     most = loss + min(DEVIATIONS * math.sqrt(own_variance + variance * share_of_rows), loss)
-    if feeding == "at full length":  # There, the gate itself allows for chance.
-        least, most = loss - DEVIATIONS * math.sqrt(own_variance + variance), least
     expected = ideal.model_copy(update={"value": abs(best - loss), "interval": None})
-    return _weigh(expected, best, least, most, feeding)
+    return _weigh(expected, best, least, most)
 
 
-def _of_amount(ideal: Figure, measured: Figure, feeding: Feeding, share_of_rows: float) -> Forecast:
+def _of_amount(ideal: Figure, measured: Figure, share_of_rows: float) -> Forecast:
     best = ideal.value or 0
     loss = ((measured.value or 0) - best) * (1 if measured.at_least is None else -1)
-    is_extreme = measured.name in ("worst_cosine", "batch_drift")
+    is_extreme = measured.name in ("worst_cosine", "batch_drift", "overturned_lead")
     most = loss * (MARGIN_OF_A_WORST if is_extreme else MARGIN_OF_A_MEAN)
     if measured.interval:
         deviation = (measured.interval[1] - measured.interval[0]) / DEVIATIONS_IN_AN_INTERVAL
         most = max(most, loss + min(DEVIATIONS * deviation * math.sqrt(1 + share_of_rows), loss))
-    return _weigh(measured.model_copy(update={"interval": None}), best, loss, most, feeding)
+    return _weigh(measured.model_copy(update={"interval": None}), best, loss, most)
 
 
 def _of_own_metric(figure: Figure) -> Forecast:
@@ -129,13 +126,13 @@ def _of_own_metric(figure: Figure) -> Forecast:
     return Forecast(used, used, figure)
 
 
-def _weigh(figure: Figure, ideal: float, least: float, most: float, feeding: Feeding = "alone") -> Forecast:
+def _weigh(figure: Figure, ideal: float, least: float, most: float) -> Forecast:
     allowed = ideal - figure.at_least if figure.at_least is not None else (figure.at_most or 0) - ideal
 
     def share(loss: float) -> float:
         return max(loss, 0) / allowed if allowed > 0 else math.inf if loss > allowed else 0
 
-    return Forecast(share(least), share(most), figure, feeding)
+    return Forecast(share(least), share(most), figure)
 
 
 def _magnified(expected: Tensors, actual: Tensors, factor: int) -> Tensors:

@@ -111,7 +111,7 @@ class MixedPrecision:
     def _cases(self) -> list[Path]:
         """Padding can make other blocks sensitive, so a recipe that misses in batches is measured on one."""
         trials = self._trials
-        if trials.scored(self._base).feeding == "in batches":
+        if (tightest := trials.scored(self._base).figure) and tightest.feeding == "in batches":
             return trials.cases.paths("tuning-batch")[:1]
         a_row = sum(map(self._multiplications, trials.quantizer.blocks.values()))
         return list(trials.rows[: max(2, min(int(MULTIPLICATIONS_FOR_ONE / a_row), MOST_ROWS))])
