@@ -1,5 +1,6 @@
 """Reaching a Prefect server: the configured one, or else the embedded one for the length of a run."""
 
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -53,13 +54,28 @@ def check_configured_server() -> str | None:
 
 @contextmanager
 def _server() -> Iterator[None]:
-    from prefect.settings import get_current_settings
+    from prefect import settings
 
     if check_configured_server():
         yield
         return
 
+    # The embedded server opens the user's own database, blocks included. It has no UI and only we talk to
+    # it, so a password that nobody else learns keeps out web pages and other accounts alike.
+    password = f"onnxship:{secrets.token_urlsafe()}"
+    closed = {
+        settings.PREFECT_SERVER_API_AUTH_STRING: password,
+        settings.PREFECT_API_AUTH_STRING: password,
+        settings.PREFECT_SERVER_CORS_ALLOWED_ORIGINS: "",
+    }
+    with settings.temporary_settings(closed), _embedded_server():
+        yield
+
+
+@contextmanager
+def _embedded_server() -> Iterator[None]:
     from prefect.server.api.server import SubprocessASGIServer
+    from prefect.settings import get_current_settings
 
     progress.send(progress.Update("Prefect", "starting the embedded server"))
     server = SubprocessASGIServer()

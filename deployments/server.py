@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import httpx
@@ -19,18 +19,20 @@ HOST = "127.0.0.1"
 
 
 @contextmanager
-def loopback_server(port: int) -> Iterator[str]:
+def loopback_server(port: int, allowed: Sequence[str]) -> Iterator[str]:
     """The address of its API. A child restarts it if it dies, and does not let it outlive this process."""
     _check_free(port)
     url, log = f"http://{HOST}:{port}/api", new_log("prefect-server")
     environment = {
         "PREFECT_API_URL": url,
+        # The UI then asks the origin that it was loaded from, be that localhost, a tunnel or a proxy.
+        "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         # By default the leases on slots are in memory. A restart would then end the runs that hold one.
         "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
     }
     with Child(log=log, environment=environment) as child:
-        child.start("the Prefect server", _run_server, port)
+        child.start("the Prefect server", _run_server, port, allowed)
         deadline = time.monotonic() + STARTUP_SECONDS
         while not _answers(url):
             if not child.is_alive or time.monotonic() > deadline:
@@ -56,10 +58,10 @@ def _answers(url: str) -> bool:
     return False
 
 
-def _run_server(port: int) -> None:
+def _run_server(port: int, allowed: Sequence[str]) -> None:
     # Ctrl-C reaches the whole group, and the server must stay until the runs have reported their end.
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    command = [sys.executable, "-m", "prefect", "server", "start", "--host", HOST, "--port", str(port)]
+    command = [sys.executable, "-m", "onnxship.deployments.webserver", HOST, str(port), *allowed]
     while True:
         started, code = time.monotonic(), subprocess.call(command)
         if code >= 0 and time.monotonic() - started < STARTUP_SECONDS:  # It cannot start, and was not killed.

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
@@ -34,14 +34,19 @@ ALWAYS = ("onnxship.flows.on_demand.ship_model", "onnxship.flows.rollback.rollba
 WITH_A_CATALOG = ("onnxship.flows.nightly.nightly",)
 
 
-def serve(catalog: Path | None, port: int, announce: Callable[[str, list[str]], None]) -> None:
-    """Until interrupted. `announce` gets the UI's address and the deployments, once they are ready."""
+def serve(
+    catalog: Path | None, port: int, allowed: Sequence[str], announce: Callable[[str, list[str]], None]
+) -> None:
+    """Until interrupted. `announce` gets the UI's address and the deployments, once they are ready.
+
+    `allowed` has the host names, other than loopback's, by which our own server may be reached.
+    """
     deployments = read_deployments(catalog)
     os.environ.setdefault("PREFECT_FLOWS_HEARTBEAT_FREQUENCY", "30")
     if catalog:
         os.environ[CATALOG_VARIABLE] = str(catalog)
     is_shared = get_current_settings().api.url is not None
-    with _some_server(port) as page:
+    with _some_server(port, allowed) as page:
         # Schedules stay on, so that a night missed while this is down runs when it is back.
         runner = Runner("onnxship", query_seconds=SECONDS_BETWEEN_LOOKS, pause_on_shutdown=False)
         _refuse_pooled(deployments)
@@ -98,11 +103,11 @@ def _schedule(**spec: Any) -> dict[str, Any]:
 
 
 @contextmanager
-def _some_server(port: int) -> Iterator[str]:
+def _some_server(port: int, allowed: Sequence[str]) -> Iterator[str]:
     if url := check_configured_server():
         yield get_current_settings().ui_url or url
         return
-    with loopback_server(port) as url, temporary_settings({PREFECT_API_URL: url}):
+    with loopback_server(port, allowed) as url, temporary_settings({PREFECT_API_URL: url}):
         os.environ["PREFECT_API_URL"] = url  # For the runs, which are processes of their own.
         yield url.removesuffix("/api")
 

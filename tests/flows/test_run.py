@@ -8,7 +8,10 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from contextlib import suppress
 
+import httpx
+import psutil
 import pytest
 
 import onnxship
@@ -119,21 +122,36 @@ def test_a_red_night_ends_with_its_summary_and_keeps_markup_as_text(server, tmp_
     assert r"\<b\>\*absent\*" in verdict["data"] and "load-checkpoint failed" in verdict["description"]
 
 
-def test_the_embedded_server_keeps_every_record_and_leaves_no_process(tiny, tmp_path):
+def listening_api(session):
+    """The address of the server that a run in this session has started, once there is one."""
+    for process in processes_of(session):
+        with suppress(psutil.Error):
+            for socket in process.net_connections():
+                if socket.status == psutil.CONN_LISTEN:
+                    return f"http://127.0.0.1:{socket.laddr.port}/api"
+    return None
+
+
+def test_the_embedded_server_is_closed_keeps_every_record_and_leaves_no_process(tiny, tmp_path):
     environment = {**os.environ, "PREFECT_HOME": str(tmp_path / "prefect")}
     command = [sys.executable, "-m", "onnxship", "run", tiny("classifier"), "--threads", "1", "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
     with subprocess.Popen(command, cwd=tmp_path, env=environment, start_new_session=True, **pipes) as process:
+        api = wait_for(lambda: listening_api(process.pid), 300)
+        page = httpx.post(f"{api}/block_documents/filter", headers={"Origin": "http://127.0.0.1:1"})
+        rebound = httpx.post(f"{api}/block_documents/filter", headers={"Host": "rebound.example"})
         printed, shown = process.communicate()
 
     assert process.returncode == 0, shown
+    assert page.status_code == rebound.status_code == 401
+    assert "access-control-allow-origin" not in page.headers
     assert json.loads(printed)["folder"] == str(tmp_path / "releases/classifier")
     assert "benchmark" in shown and "INFO" not in shown and "Warning" not in shown
     assert processes_of(process.pid) == []
-    records = sqlite3.connect(tmp_path / "prefect/prefect.db").execute(
-        "select name, state_type from task_run"
-    )
+    database = sqlite3.connect(tmp_path / "prefect/prefect.db")
+    assert "onnx/model.onnx passed." in str(database.execute("select message from log").fetchall())
+    records = database.execute("select name, state_type from task_run")
     assert sorted(records) == sorted((f"{step} classifier", "COMPLETED") for step in STEPS[:6])
 
 

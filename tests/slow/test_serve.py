@@ -5,7 +5,10 @@ import re
 import shutil
 import signal
 import subprocess
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 from uuid import uuid4
 
 import pytest
@@ -25,6 +28,8 @@ from support.prefect_server import (
 )
 
 pytestmark = pytest.mark.slow
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
 @pytest.fixture(scope="module")
@@ -69,9 +74,8 @@ def served(project, stand_in):
 def test_the_form_starts_a_run_and_its_verdict_is_found(served, project, stand_in, tiny):
     """SCREENSHOTS names a folder for the pictures in the docs."""
     stand_in.seed("acme/sentiment", tiny("classifier"))
-    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
         page = browser.new_page(viewport={"width": 1280, "height": 900})
         page.set_default_timeout(60_000)
         page.route(re.compile(r"^(?!http://127\.0\.0\.1:)"), lambda route: route.abort())
@@ -108,6 +112,61 @@ def test_the_form_starts_a_run_and_its_verdict_is_found(served, project, stand_i
             speed = page.get_by_role("listitem").filter(has_text="the speed of PyTorch").bounding_box()
             assert speed["x"] + speed["width"] <= width
     assert (project / "ONNXSHIP_OUTPUT_ROOT/sentiment/onnx/model_quantized.onnx").exists()
+
+
+ANOTHER_PAGE = """async ([api, block, deployment]) => {
+    const attempt = (work) => work.then((answer) => answer.text()).catch(() => "blocked");
+    const start = `${api}/deployments/${deployment}/create_flow_run`;
+    const body = JSON.stringify({name: "from-another-page", parameters: {source: "acme/absent"}});
+    const json = {"Content-Type": "application/json"};
+    await attempt(fetch(start, {method: "POST", headers: json, body}));
+    // A body without a type is sent with no preflight, and Prefect reads it as JSON.
+    await attempt(fetch(start, {method: "POST", mode: "no-cors", body: new Blob([body])}));
+    const socket = new WebSocket(`${api.replace("http", "ws")}/events/in`);
+    return Promise.all([
+        attempt(fetch(`${api}/block_documents/${block}?include_secrets=true`)),
+        new Promise((end) => { socket.onopen = () => end("open"); socket.onerror = () => end("blocked"); }),
+    ]);
+}"""
+
+
+def test_another_page_can_neither_read_a_block_nor_start_a_run_and_the_ui_can(served, tmp_path):
+    (tmp_path / "index.html").write_text("<title>Another page</title>")
+    other = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
+    Thread(target=other.serve_forever, daemon=True).start()
+    ui = served.url.removesuffix("/api")
+    flags = [*QUIET, "--host-resolver-rules=MAP rebound.test 127.0.0.1"]
+    with served.secret("canary", "hf_canary"), sync_playwright() as playwright:
+        block = served.get("block_types/slug/secret/block_documents/name/canary")["id"]
+        arguments = [served.url, block, served.get("deployments/name/ship-model/on-demand")["id"]]
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags).new_page()
+        page.set_default_timeout(60_000)
+        page.route(re.compile(r"^(?!http://(127\.0\.0\.1|localhost|rebound\.test):)"), lambda it: it.abort())
+
+        for host in ("127.0.0.1", "localhost"):
+            page.goto(f"http://{host}:{other.server_port}/")
+            assert page.evaluate(ANOTHER_PAGE, arguments) == ["blocked", "blocked"]
+        assert page.goto(ui.replace("127.0.0.1", "rebound.test")).status == 403
+        read, socket = page.evaluate(ANOTHER_PAGE, [f"{page.url}api", *arguments[1:]])
+        assert "hf_canary" not in read and socket == "blocked"
+        assert served.flow_runs("from-another-page") == []
+
+        page.goto(ui.replace("127.0.0.1", "localhost"))
+        page.get_by_role("link", name="Deployments").click()
+        page.get_by_role("link", name="on-demand").first.click()
+        page.get_by_role("button", name="Run", exact=True).click()
+        page.get_by_role("menuitem", name="Custom run").click()
+        page.get_by_role("textbox", name="source").fill("acme/absent")
+        with page.expect_response("**/create_flow_run") as created:
+            page.get_by_role("button", name="Submit").click()
+        assert "acme/absent" in served.ended(created.value.json())["message"]
+
+        # The same script succeeds in the server's own page, so it was the origin that stopped it.
+        read, socket = page.evaluate(
+            ANOTHER_PAGE, [ui.replace("127.0.0.1", "localhost") + "/api", block, uuid4().hex]
+        )
+        assert "hf_canary" in read and socket == "open"
+    other.shutdown()
 
 
 def test_an_event_releases_a_model_and_the_rollback_deployment_takes_it_back(

@@ -170,7 +170,7 @@ class Site:
 
     def kill_the_server(self):
         self.step_under_way()
-        kill(*(process for process in self.processes() if has(process, "server")))
+        kill(*(process for process in self.processes() if has(process, "onnxship.deployments.webserver")))
         wait_for(self.server.answers, 300)
 
     def kill_serve(self):

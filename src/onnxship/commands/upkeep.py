@@ -1,6 +1,7 @@
 """`onnxship init`, `setup`, `serve` and `prune`."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,8 +9,9 @@ import click
 from pydantic import ByteSize
 
 from onnxship.commands.nightly import catalog_option
-from onnxship.core.errors import explained
+from onnxship.core.errors import BadInput, explained
 from onnxship.core.home import CATALOG_VARIABLE, catalog_path, home, output_root
+from onnxship.settings.base import split_names
 
 
 @click.command()
@@ -47,11 +49,21 @@ def setup(names: tuple[str, ...]) -> None:
 @click.option(
     "--port", type=click.IntRange(1, 65535), default=4200, metavar="N", help="Of the server. Default: 4200."
 )
-def serve(catalog: Path | None, port: int) -> None:
+@click.option(
+    "--allow",
+    metavar="HOST",
+    multiple=True,
+    help="Also answer under this host name, such as a proxy's. Default: only localhost and 127.0.0.1.",
+)
+def serve(catalog: Path | None, port: int, allow: tuple[str, ...]) -> None:
     """Start a Prefect server on loopback, or use the configured one, and run the deployments."""
     from onnxship.catalog.entries import read_catalog
     from onnxship.core.child import child_environment
+    from onnxship.deployments.origins import host_name
 
+    hosts = [host_name(name) or "" for name in split_names(",".join(allow))]
+    if not all(re.fullmatch(r"[\w.:-]+", host) for host in hosts):
+        raise BadInput("--allow takes whole host names, as in prefect.example.com. Give each of them.")
     if catalog or os.environ.get(CATALOG_VARIABLE) or catalog_path().exists():
         catalog = read_catalog(catalog or catalog_path()).path
     # Prefect reads these when it is imported, and its runs inherit them.
@@ -67,7 +79,7 @@ def serve(catalog: Path | None, port: int) -> None:
         click.echo(f"The UI is at {page} (see Deployments). Stop with Ctrl-C.")
 
     with suppress(KeyboardInterrupt), explained("serve"):
-        serving.serve(catalog, port, announce)
+        serving.serve(catalog, port, hosts, announce)
 
 
 @click.command()
