@@ -68,6 +68,9 @@ FORMS = {
     "tabs.csv": table(ROWS, delimiter="\t"),
     "quoted.csv": table(ROWS, quoting=csv.QUOTE_ALL).replace('","', '", "'),
     "title.csv": "Review,\n,\nExported by,Ana\n\n" + CSV + ",\n,\n",
+    "notes.csv": "Comment,exported in May\n\n" + CSV,
+    "note.csv": "Exported by,Ana\n" + table(ROWS, ["sentence", "class"]),
+    "comma-in-title.csv": "Review, May\n" + table(ROWS, delimiter=";"),
     "indexed.csv": table([{"": index, **row, " ": ""} for index, row in enumerate(ROWS)]),
     "joined.csv": table(ROWS[:3]) + table(ROWS[3:]),
     "totals.csv": CSV + "Total,4\n\n",
@@ -142,6 +145,21 @@ def test_a_datasets_folder_gives_its_validation_split(selected, clean, tmp_path)
 )
 def test_bare_texts(name, content, selected, saved):
     assert pairs(selected(saved(name, content))) == dict.fromkeys(["Review, please", '"NA', "[1] 007"])
+
+
+@pytest.mark.parametrize("above", ["", "Review\n", "Review,May\n\n"])
+@pytest.mark.parametrize("between", ["\n", "\n\n"])
+@pytest.mark.parametrize("column", ["text", "message"])
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_row_that_looks_more_like_a_header_is_still_a_row(above, between, column, delimiter, saved):
+    rows = [f"{column},source,spam", "Fine,web,n", "Buy pills now,review,y", "Hello,text,y", "Dull,web,n"]
+    data = saved("a.csv", (above + between.join(rows)).replace(",", delimiter))
+    assert [row.text("text") for row in read_rows(data)] == ["Fine", "Buy pills now", "Hello", "Dull"]
+
+
+def test_a_row_does_not_choose_the_delimiter(saved):
+    data = saved("a.csv", "text;source\nBuy, review, y, now;web\nFine;web\n")
+    assert [row.text("text") for row in read_rows(data)] == ["Buy, review, y, now", "Fine"]
 
 
 def test_a_quote_in_a_tsv_that_quotes_nothing_swallows_no_rows(selected, saved):
@@ -245,6 +263,8 @@ def test_what_was_skipped_is_counted_and_no_row_is_quoted(selected, saved):
         ("a.csv", "```csv\ntext,label\nfine,1\n```\n", "has 1 values, and the header has 2"),
         ("a.csv", 'text,label\n"open,1\nnext,0\n', "quotation mark out of place"),
         ("a.csv", "body,kind\nfine,praise\ndull,review\nlate,praise\n", "no header with a 'text' column"),
+        ("a.csv", "body,source,spam\nBuy,review,y\nFine,review,n\n", "no header with a 'text' column"),
+        ("a.csv", "text\nfine,1\ndull,0\n", "has 2 values, and the header has 1"),
         ("a.csv", "text,label,text\na,1,b\n", "either could be the text"),
         ("a.csv", "question,sentence\na,b\n", "--columns text=COLUMN"),
         ("a.csv", "text,label\n,1\n", "No other row can be used"),

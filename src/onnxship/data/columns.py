@@ -102,6 +102,10 @@ class Matcher:
                 candidates[name] = fitting
         return candidates
 
+    def is_own_name(self, name: str, column: str) -> bool:
+        """Whether the column has the task's name or the one in `--columns`, and not one of the others."""
+        return _plain(column) == _plain(self.chosen.get(name, name))
+
     def check_chosen(self, data: object) -> None:
         for name, column in self.chosen.items():
             if self.seen and name not in self.bound:

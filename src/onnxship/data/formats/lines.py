@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from onnxship.core.errors import BadInput
-from onnxship.data.formats.tables import find_header, read_table
+from onnxship.data.formats.header import find_header
+from onnxship.data.formats.tables import read_table
 from onnxship.data.formats.text_file import TextFile
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row

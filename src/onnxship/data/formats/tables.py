@@ -7,51 +7,20 @@ delimiter in a table of one column, or in one with a title above its header.
 import csv
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 
 from onnxship.core.errors import BadInput
 from onnxship.data import limits
+from onnxship.data.formats.header import BLANK, HEADER_WITHIN, Header, find_header, first_filled_line, width
 from onnxship.data.formats.text_file import TextFile
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
 
-DELIMITERS = ",;\t|"
-BLANK = f" \n{DELIMITERS}"
-HEADER_WITHIN = 30
 TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Header:
-    line: int
-    delimiter: str
-    cells: list[str]
-
-
-def find_header(file: TextFile, reading: Reading) -> Header | None:
-    """The line and delimiter that give the most of the task's columns, among them an input."""
-    csv.field_size_limit(limits.ROW_LENGTH)
-    lines = list(islice(file.lines(), HEADER_WITHIN))
-    best, best_merit = None, (0, 0)
-    others = DELIMITERS.replace("\t", "")
-    by_preference = f"\t{others}" if file.suffix == ".tsv" else f"{others}\t"
-    for delimiter in by_preference:
-        widest_above = 0
-        for number, line in enumerate(lines, start=1):
-            cells = _cells(line, delimiter)
-            found, filled = reading.matcher.candidates(cells), sum(map(bool, cells))
-            # One known word in a line that looks like those above it is a value, such as the label "review".
-            stands_out = len(found) > 1 or filled > widest_above or not lines[number - 2].strip(BLANK)
-            is_header = stands_out and found.keys() & set(reading.matcher.columns.inputs)
-            if is_header and (len(found), filled) > best_merit:
-                best, best_merit = Header(number, delimiter, cells), (len(found), filled)
-            widest_above = max(widest_above, filled)
-    return best
-
-
 def read_table(file: TextFile, reading: Reading) -> Iterator[Row]:
-    header = find_header(file, reading) or (_first_line(file) if reading.whole_rows else None)
+    header = find_header(file, reading) or (first_filled_line(file) if reading.whole_rows else None)
     if header is None:
         _refuse_unless_empty(file, reading)
         return
@@ -59,7 +28,7 @@ def read_table(file: TextFile, reading: Reading) -> Iterator[Row]:
     above = islice(file.lines(), header.line - 1)
     reading.skip("lines above the header", sum(bool(line.strip(BLANK)) for line in above))
     names = [cell or f"column {index}" for index, cell in enumerate(header.cells, start=1)]
-    named = max(index for index, cell in enumerate(header.cells, start=1) if cell)
+    named = width(header.cells)
     base = file.path.parent
     records = (
         (where, [cell.strip() for cell in record]) for where, record in _records(file, header, reading)
@@ -77,14 +46,6 @@ def read_table(file: TextFile, reading: Reading) -> Iterator[Row]:
             )
         else:
             yield reading.row(dict(zip(names, cells[:named], strict=False)), where, base)
-
-
-def _first_line(file: TextFile) -> Header | None:
-    for number, line in enumerate(file.lines(), start=1):
-        if line.strip(BLANK):
-            delimiter = max(DELIMITERS, key=line.count)
-            return Header(number, delimiter, _cells(line, delimiter))
-    return None
 
 
 def _records(file: TextFile, header: Header, reading: Reading) -> Iterator[tuple[str, list[str]]]:
@@ -130,10 +91,6 @@ def _quotes_are_text(file: TextFile, header: Header) -> bool:
             except csv.Error:
                 unbalanced = True
     return unbalanced
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
 
 
 def _refuse_unless_empty(file: TextFile, reading: Reading) -> None:

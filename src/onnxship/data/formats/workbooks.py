@@ -12,7 +12,8 @@ from openpyxl.utils.escape import unescape
 
 from onnxship.core.errors import BadInput, first_line
 from onnxship.data import limits
-from onnxship.data.formats.tables import find_header, read_table
+from onnxship.data.formats.header import find_header
+from onnxship.data.formats.tables import read_table
 from onnxship.data.formats.text_file import TextFile
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
