@@ -1,4 +1,6 @@
 import io
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from PIL import ExifTags, Image
 from onnxship.core.errors import BadInput
 from onnxship.data import builtin, media
 from onnxship.pipelines.base.hub_task import Sample
+from onnxship.pipelines.base.image import pixels_of
 from support.checkpoints import edit_json
 from support.data_files import class_label, lines, parquet, save_to_disk, table
 from support.steps import task_of
@@ -178,6 +181,68 @@ def test_pictures_are_read_as_a_viewer_shows_them(tmp_path):
     )
     assert np.abs(read("print.jpg", PICTURE.convert("CMYK"), quality=100) - PICTURE).max() <= 4
     assert (read("clear.png", Image.new("RGBA", (4, 4), (0, 0, 0, 0))) == 255).all()
+
+
+def colour_png(samples):
+    """Of 16 bits, which Pillow cannot write."""
+
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+
+    height, width, channels = samples.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, {3: 2, 4: 6}[channels], 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in samples))
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [b"IHDR" + header, b"IDAT" + rows, b"IEND"]))
+
+
+def tiff(samples):
+    Image.fromarray(samples.astype(np.int32)).save(file := io.BytesIO(), "TIFF")
+    return file.getvalue()
+
+
+RAMP = np.arange(256).reshape(16, 16)
+DEEP = {
+    "8 of 32 bits": (".tif", tiff),
+    "8 of 16 bits": (".png", lambda grey: png(Image.fromarray(grey.astype(np.uint16)))),
+    "12 of 16 bits": (".png", lambda grey: png(Image.fromarray(grey.astype(np.uint16) * 16))),
+    "16 of 16 bits": (".png", lambda grey: png(Image.fromarray(grey.astype(np.uint16) * 257))),
+    "12 of 32 bits, signed": (".tif", lambda grey: tiff(grey * 16 - 1024)),
+    "12 of 16 bits, RGB": (".png", lambda grey: colour_png(np.dstack([grey * 16] * 3))),
+    "10 of 16 bits, RGBA": (".png", lambda grey: colour_png(np.dstack([*[grey * 4] * 3, grey | 0xFFFF]))),
+}
+
+
+@pytest.mark.parametrize("form", DEEP)
+def test_deep_pictures_are_scaled_by_the_bits_that_their_set_uses(form, selected, saved, tmp_path):
+    """The dark picture alone would need fewer bits, and must stay dark."""
+    (suffix, write), shown = DEEP[form], {"bright": RAMP, "dark": RAMP // 32}
+    for name, grey in shown.items():
+        saved(f"set/{name}{suffix}", write(grey))
+    selection = selected(tmp_path / "set", "image_classifier")
+
+    read = sorted((np.asarray(pixels_of(sample)) for sample in selection.held_out), key=np.sum, reverse=True)
+    assert np.array_equal(read, [np.dstack([grey] * 3) for grey in shown.values()])
+    used, _, stored = form.split()[:3]
+    assert f"The {stored}-bit pictures use {used} bits" in selection.notes[0]
+
+
+def test_pictures_of_other_depths_in_one_set_and_in_a_chat(selected, saved):
+    forms = [DEEP["8 of 32 bits"], DEEP["12 of 16 bits"]]
+    files = [saved(f"set/a{suffix}", write(RAMP)).name for suffix, write in forms]
+    files.append(saved("set/b.png", png(Image.fromarray(RAMP.astype(np.uint8)))).name)
+    data = saved("set/rows.jsonl", lines([{"image": files}]))
+    (sample,) = selected(data, "describer").held_out
+    for picture in sample.input.pictures:
+        assert np.array_equal(pixels_of(Sample(picture, "")).convert("L"), RAMP)
+
+
+def test_a_set_of_blank_pictures_is_refused(selected, refusal, saved, tmp_path):
+    saved("set/black.tif", tiff(RAMP * 0))
+    saved("set/mask.png", png(Image.fromarray((RAMP % 2).astype(np.uint8))))
+    saved("set/clear.png", png(Image.new("RGBA", (4, 4))))
+    assert "blank picture, and so has every other row" in refusal(tmp_path / "set", "image_classifier")
+    saved("set/real.png", png(PICTURE))
+    assert len(selected(tmp_path / "set", "image_classifier").held_out) == 4
 
 
 def test_the_same_file_under_two_names_is_one_sample(selected, saved, tmp_path):

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 
@@ -15,10 +16,20 @@ from onnxship.core.errors import BadInput, first_line
 from onnxship.core.hashing import hash_file
 from onnxship.core.tensors import Array
 from onnxship.data import limits
+from onnxship.data.bit_depth import Span, deep_samples
 from onnxship.data.row import Row
 
 File = Path | bytes
 """A media file's path, or its bytes if the data embeds the file."""
+
+
+@dataclass(frozen=True)
+class DeepPicture:
+    """A picture of more than 8 bits, with the span of its set. By its own, a dark one would turn bright."""
+
+    file: File
+    span: Span
+
 
 SOUNDS = "WAV, FLAC, OGG or MP3"
 PICTURES = "JPEG, PNG or WebP"
@@ -95,12 +106,24 @@ def check_image(file: File, where: str) -> None:
             raise ValueError("its pixels are floats, whose range is unknown")
 
 
-def read_image(file: File, where: str) -> Image.Image:
+def stored_depth(file: File, where: str) -> tuple[int, Span] | None:
+    """The bits in which a sample is stored, and the samples' span. None for a picture of 8 bits."""
+    with _decoding(file, where, PICTURES) as stream:
+        samples = deep_samples(stream)
+    return None if samples is None else (8 * samples.itemsize, Span.of(samples))
+
+
+def read_image(picture: File | DeepPicture, where: str) -> Image.Image:
     """In RGB, as a viewer shows it: upright, and on white where it is transparent."""
-    with _decoding(file, where, PICTURES) as stream, Image.open(stream) as stored:
-        image = ImageOps.exif_transpose(stored)
-        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
-            image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
+    file, span = (picture.file, picture.span) if isinstance(picture, DeepPicture) else (picture, None)
+    with _decoding(file, where, PICTURES) as stream:
+        with Image.open(stream) as stored:
+            image = ImageOps.exif_transpose(stored)
+        if (samples := deep_samples(stream)) is not None:
+            scaled = Image.fromarray((span or Span.of(samples)).to_8_bits(samples))
+            if image.mode == "RGBA":
+                scaled.putalpha(image.getchannel("A"))
+            image = scaled
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("RGB")

@@ -21,6 +21,7 @@ from onnxship.gate.cases import MOST_TUNING_ROWS, TUNING_SHARE
 from onnxship.pipelines.base.hub_task import HubTask, Sample
 from onnxship.pipelines.base.text import Text
 from onnxship.pipelines.draw import Draw, preferred
+from onnxship.pipelines.picture_set import settle_pictures
 
 FEWEST_TO_SPLIT = 8
 TEXT_COLUMNS = ("text", "text_pair", "question", "context")
@@ -61,7 +62,7 @@ def select_samples(task: HubTask[Any]) -> Selection:
     if settings.seed:
         ordered.sort(key=lambda item: hash_value([settings.seed, item[0]]))
 
-    tuning, held_out = _split([sample for _, sample in ordered], reading)
+    tuning, held_out = _split(settle_pictures([sample for _, sample in ordered], reading), reading)
     more = [] if data else list(_usable(task, task.more_builtin_rows(), reading))
     more.sort(key=lambda sample: hash_value([settings.seed, raw_texts(sample)]))
     more_tuning, more_held_out = _split(more[: draw.most - len(ordered)], reading)

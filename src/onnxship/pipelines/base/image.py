@@ -17,7 +17,7 @@ from onnxship.data.row import Row
 from onnxship.pipelines.base.hub_task import Encoded, HubTask, Lengths, Sample, TaskSettings
 from onnxship.settings.records import UserFiles
 
-Picture = Path | bytes | Image | int
+Picture = Path | bytes | media.DeepPicture | Image | int
 """A file, its pixels, or the seed of a built-in picture."""
 
 USAGE = """\
@@ -110,6 +110,6 @@ def picture_hash(picture: Picture, where: str) -> str:
 
 
 def pixels_of(sample: Sample[Picture]) -> Image:
-    if isinstance(sample.input, Path | bytes):
+    if isinstance(sample.input, Path | bytes | media.DeepPicture):
         return media.read_image(sample.input, sample.where)
     return builtin.picture(sample.input) if isinstance(sample.input, int) else sample.input

@@ -1,0 +1,70 @@
+"""Pictures that store more than 8 bits a sample. The sensor that made them often uses fewer."""
+
+import sys
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from PIL import Image, ImageOps
+from PIL.ImageFile import _Tile as Tile
+
+from onnxship.core.tensors import Array
+
+NATIVE_ORDER = "16L" if sys.byteorder == "little" else "16B"
+OTHER_ORDER = {"16B": "16L", "16L": "16B"}
+
+
+@dataclass(frozen=True)
+class Span:
+    """The lowest and the highest sample of a picture, or of a whole set."""
+
+    lowest: int
+    highest: int
+
+    @classmethod
+    def of(cls, samples: Array) -> Self:
+        return cls(min(int(samples.min()), 0), int(samples.max()))
+
+    def __or__(self, other: Self) -> Self:
+        return type(self)(min(self.lowest, other.lowest), max(self.highest, other.highest))
+
+    @property
+    def bits(self) -> int:
+        """Rounded up to 8, 10, 12 and so on, as sensors have them. A set need not reach its white."""
+        used = (self.highest - self.lowest).bit_length()
+        return max(8, used + used % 2)
+
+    def to_8_bits(self, samples: Array) -> Array:
+        return ((samples.astype(np.int64) - self.lowest) >> (self.bits - 8)).astype(np.uint8)
+
+
+def deep_samples(file: Path | BytesIO) -> Array | None:
+    """The upright picture's grey or RGB samples as they are stored. None if they have only 8 bits."""
+    with Image.open(file) as image:
+        if image.mode.startswith("I"):
+            return np.asarray(ImageOps.exif_transpose(image))
+        if not image.mode.startswith("RGB") or not any(map(_byte_order, image.tile)):
+            return None
+        high = np.asarray(ImageOps.exif_transpose(image))
+    # Pillow keeps only the high byte of 16-bit colour. Decoding in the other byte order gives the low one.
+    with Image.open(file) as image:
+        image.tile = list(map(_in_other_order, image.tile))
+        low = np.asarray(ImageOps.exif_transpose(image))
+    return (high.astype(np.uint16) << 8 | low)[..., :3]
+
+
+def _raw_mode(tile: Tile) -> str:
+    """Pillow's name for how the file stores a pixel, as in RGB;16B."""
+    return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
+
+
+def _byte_order(tile: Tile) -> str | None:
+    channels, _, order = _raw_mode(tile).replace("16N", NATIVE_ORDER).partition(";")
+    return order if channels in ("RGB", "RGBA", "RGBX") and order in OTHER_ORDER else None
+
+
+def _in_other_order(tile: Tile) -> Tile:
+    swapped = f"{_raw_mode(tile).partition(';')[0]};{OTHER_ORDER[str(_byte_order(tile))]}"
+    return tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
