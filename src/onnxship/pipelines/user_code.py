@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from onnxship.core.errors import BadInput, OnnxshipError, did_you_mean
 from onnxship.core.hashing import hash_file, hash_value, walk
 from onnxship.core.manifest import MANIFEST
+from onnxship.pipelines.user_imports import imported_elsewhere
 
 T = TypeVar("T")
 MODULE = "onnxship_user_code"
@@ -42,11 +43,11 @@ class UserFunction:
         return f"{self.file.name}:{self.name}"
 
     def fingerprint(self) -> str:
-        """Of every Python file beside and below it, since it may import any of them."""
+        """Of every Python file beside and below it, since it may import any, and of what else it imports."""
         root = self.file.parent
         files = (path for path in walk(root, _holds_no_own_code) if path.suffix == ".py")
         found = {path.relative_to(root).as_posix(): hash_file(path) for path in files}
-        return hash_value([str(self), found])
+        return hash_value([str(self), found | imported_elsewhere(self.file, self.load)])
 
     def load(self) -> Callable[..., Any]:
         """Run the file afresh, with its folder on the import path as if it were a script."""
