@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from onnxship.core.errors import BadInput
 from onnxship.export.pretrained.sentence_modules import SentenceEncoder, SpladePooling
+from onnxship.pipelines.base.sentence_folder import SentenceFolder
 
 TOKENS = torch.tensor([[[9.0], [1.0], [4.0], [9.0]]])
 MASK = torch.tensor([[0, 1, 1, 0]])
@@ -19,7 +19,7 @@ def encoder(folder, pooling, *more):
     )
     (folder / "Pooling").mkdir()
     (folder / "Pooling/config.json").write_text(json.dumps(pooling))
-    return SentenceEncoder(lambda **inputs: SimpleNamespace(last_hidden_state=TOKENS), folder)
+    return SentenceEncoder(lambda **inputs: SimpleNamespace(last_hidden_state=TOKENS), SentenceFolder(folder))
 
 
 @pytest.mark.parametrize(
@@ -50,6 +50,11 @@ def test_splade_pooling_damps_the_real_tokens_scores(config, expected, tmp_path)
     assert SpladePooling(tmp_path)(TOKENS, MASK[..., None]).item() == pytest.approx(expected)
 
 
-def test_a_module_that_we_do_not_know_is_refused_by_name(tmp_path):
-    with pytest.raises(BadInput, match="a Router module"):
-        encoder(tmp_path, {}, "Router")
+def test_a_normalize_before_the_pooling_does_nothing(tmp_path):
+    encoder(tmp_path, {}, "Normalize")
+    modules = json.loads((tmp_path / "modules.json").read_text())
+    (tmp_path / "modules.json").write_text(json.dumps([modules[0], modules[2], modules[1]]))
+    model = SentenceEncoder(
+        lambda **inputs: SimpleNamespace(last_hidden_state=TOKENS), SentenceFolder(tmp_path)
+    )
+    assert model(MASK)["sentence_embedding"].item() == 2.5

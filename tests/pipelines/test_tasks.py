@@ -153,7 +153,7 @@ def test_labels_are_scored_by_id_or_name_and_unknown_ones_are_counted(tiny, tmp_
 
     assert (accuracy.name, accuracy.value, accuracy.reference, accuracy.count) == ("accuracy", 0.8, 0.8, 5)
     assert steps.exported.notes == [
-        "1 of 7 rows were longer than the limit, and were cut.",
+        "1 of 7 rows were longer than the gate tests, and were cut for it.",
         "1 labels in the data are not among the model's, and were not scored.",
     ]
 

@@ -18,7 +18,12 @@ from onnxship.core.errors import BadInput
 from onnxship.core.model_files import list_folder, read_json, saved_class, weight_files
 from onnxship.pipelines.registry import TASKS
 
-PRETRAINING = ("AutoModelForPreTraining", "AutoModelForMaskedLM", "AutoModelForMaskedImageModeling")
+PRETRAINING = (
+    "AutoModelForPreTraining",
+    "AutoModelForMaskedLM",
+    "AutoModelForCausalLM",
+    "AutoModelForMaskedImageModeling",
+)
 UNUSED_BY_STOCK_CLASSES = re.compile(
     r"""(^|\.)(
         (?<=\.)pooler(\.dense)?\.(weight|bias)
@@ -39,11 +44,11 @@ UNUSED_BY_STOCK_CLASSES = re.compile(
 
 
 def refuse_leftovers(
-    source: object, folder: Path, model: Any, names: Collection[str], *, body_alone: bool, trust: bool
+    source: object, folder: Path, model: Any, names: Collection[str], *, asked: str | None, trust: bool
 ) -> None:
     """`names` are the weights in `folder` that `model` did not take.
 
-    With `body_alone`, the user asked for the model without its head, whichever stock head that is.
+    `asked` is the auto class of the task that the user named, which may leave out parts of a stock class.
     """
     own = f"{model.base_model_prefix}."
     buffers = {name.removeprefix(own) for name, _ in model.named_buffers(remove_duplicate=False)}
@@ -57,8 +62,8 @@ def refuse_leftovers(
     if unused:
         stored = read_weights(folder, weight_files(list_folder(folder)), trust_pickle=False).weights
         unused = [name for name in unused if name not in stored or is_trained(name, stored[name])]
-    saved = saved_class(read_json(folder / "config.json"))
-    for other in _stock_models(model.config, saved, body_alone, trust) if unused else ():
+    saved = saved_class(read_json(folder / "config.json")) if asked is not None else ""
+    for other in _stock_models(model.config, saved, asked == "AutoModel", trust) if unused else ():
         body = f"{other.base_model_prefix}."
         known = {
             name.removeprefix(body) for name in other.state_dict() if not name.startswith(f"{body}pooler")

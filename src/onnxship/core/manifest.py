@@ -301,6 +301,9 @@ class Manifest(BaseModel):
     source: Source
     task: str
     max_length: int | None = None
+    """The most tokens that the release takes of a text. None if nothing limits them."""
+    tested_length: int | None = None
+    """The most tokens that the gate fed."""
     metadata: dict[str, str] = {}
     """What every ONNX file has in its `metadata_props`."""
     settings: dict[str, Any]

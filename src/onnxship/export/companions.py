@@ -36,7 +36,7 @@ def copy_companions(checkpoint: Checkpoint, target: Path, *, trust_remote_code: 
 
 def check_companions(task: HubTask[Any], target: Path, samples: Sequence[Sample[Any]]) -> None:
     """The copies alone must turn raw input into the same tensors as the checkpoint."""
-    settings = task.settings.model_copy(update={"max_length": task.max_length})
+    settings = task.settings.model_copy(update={"max_length": task.tested_length})
     copy = type(task)(task.files.model_copy(update={"folder": target}), settings)
     for sample in samples:
         ours, theirs = copy.encode([sample]).tensors, task.encode([sample]).tensors

@@ -6,7 +6,7 @@ from typing import Any
 from onnxship.core import progress
 from onnxship.gate.cases import BatchedRow, Group, split_tuning
 from onnxship.pipelines.base.hub_task import HubTask, Sample
-from onnxship.pipelines.selection import Samples, Selection
+from onnxship.pipelines.selection import Samples, Selection, raw_texts
 
 # With its padding, a batch holds no more than this many inputs of full length, which bounds its memory.
 LARGEST_BATCH = 3
@@ -41,6 +41,12 @@ def ragged_pair(task: HubTask[Any], samples: Samples) -> Samples:
     """Two short inputs, of which a batch pads the first."""
     longer, shorter = task.lengths.traced
     return [task.of_length(samples, shorter), task.of_length(samples[::-1], longer)]
+
+
+def vector_texts(task: HubTask[Any], sample: Sample[Any]) -> dict[str, str]:
+    """The texts that the release's tokenizer turns into a test vector. It may not cut where the gate does."""
+    cut_sooner = task.max_length != task.tested_length and task.encode([sample]).cut
+    return {} if cut_sooner else raw_texts(sample)
 
 
 def long_inputs(

@@ -50,13 +50,12 @@ def load_model(task: HubTask[Any]) -> tuple[Any, dict[str, Tensor]]:
             "wrapper leaves them. To have them renamed, give the same model as --base too."
         )
     task.inspect(model)
-    chosen = bool(task.settings.task) or (task.folder / "modules.json").exists()
     refuse_leftovers(
         task.files.source,
         task.folder,
         model,
         leftover,
-        body_alone=chosen and task.auto_model == "AutoModel",
+        asked=task.auto_model if task.settings.task else None,
         trust=task.settings.trust_remote_code,
     )
     return model.eval(), {name: tensor for name, tensor in model.state_dict().items() if name in unfilled}

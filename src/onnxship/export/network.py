@@ -98,6 +98,7 @@ class Exportable:
     """None if the model card's example should run a test vector."""
     facts: dict[str, str] = field(default_factory=dict)
     max_length: int | None = None
+    tested_length: int | None = None
     notes: Callable[[], list[str]] = list
     """To be called once the networks have run, as is `untested`."""
     untested: Callable[[], list[str]] = list

@@ -21,6 +21,7 @@ from onnxship.core.tensors import Model, Models, Tensors
 from onnxship.export.axes import infer_axes
 from onnxship.export.network import Exportable, Network
 from onnxship.export.pretrained.batches import Batches
+from onnxship.export.private_values import cleaned
 from onnxship.export.record import ExportSettings
 from onnxship.export.whole_model import exportable, read_samples
 from onnxship.pipelines.base.hub_task import HubTask
@@ -84,8 +85,9 @@ def load(checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Expo
     pipeline = Pipeline(measures={settings.name: task.measure})
     made = exportable(task, checkpoint, selection, pipeline, [network], folder)
     # The file's own metadata is written back with ours, since ONNX allows no key twice.
-    facts = model.metadata_props | made.facts
+    facts = cleaned(model.metadata_props) | made.facts
     model.metadata_props.clear()
+    model.doc_string = cleaned({"text": model.doc_string}).get("text")
     return replace(made, facts=facts)
 
 

@@ -29,6 +29,7 @@ class Usage(BaseModel):
     show_answer: str
     js_arguments: str
     js_model: str
+    in_sentence_transformers: bool = False
     generates: bool = False
     prompt: list[int] = []
     """What the decoder behind an encoder starts from."""
@@ -57,6 +58,7 @@ class Export(Entry):
     task: str
     evidence: Evidence
     max_length: int | None
+    tested_length: int | None
     usage: Usage | None
     facts: dict[str, str]
     """For the metadata of every file."""

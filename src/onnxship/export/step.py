@@ -51,6 +51,7 @@ def _export(folder: Path, checkpoint: Checkpoint, settings: ExportSettings) -> E
         task=checkpoint.task,
         evidence=_evidence(checkpoint, graphs, folder),
         max_length=model.max_length,
+        tested_length=model.tested_length,
         usage=model.usage,
         facts=model.facts | ({"max_length": str(model.max_length)} if model.max_length else {}),
         user_files=checkpoint.files,

@@ -22,6 +22,7 @@ from onnxship.export.private_values import clean_files
 from onnxship.export.record import Export, ExportSettings, Usage
 from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.hub_task import HubTask
+from onnxship.pipelines.base.sentence_text import SentenceText
 from onnxship.pipelines.generation.pipeline import GenerationPipeline
 from onnxship.pipelines.generation.rules import Rules
 from onnxship.pipelines.pipeline import Pipeline
@@ -68,6 +69,7 @@ def exportable(
             show_answer=task.usage_output,
             js_arguments=task.js_arguments,
             js_model=task.js_model,
+            in_sentence_transformers=isinstance(task, SentenceText) and task.loads_in_sentence_transformers,
             generates=isinstance(task, Generative),
             hears_language=bool(decoding and decoding.speech and decoding.speech.languages),
             image_token=decoding.image_token if decoding else None,
@@ -80,6 +82,7 @@ def exportable(
         usage=usage,
         facts=_facts(task),
         max_length=task.max_length,
+        tested_length=task.tested_length,
         notes=lambda: [*_class_notes(task), *_label_notes(task)],
         untested=lambda: task.untested,
     )

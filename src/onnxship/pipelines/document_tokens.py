@@ -113,7 +113,7 @@ class DocumentTokens(TokenClassification):
         return self.encode([sample]), [(span.start, tag) for span, tag in placed if span and tag is not None]
 
     def _tokens(self, page: Page) -> Any:
-        options = {"truncation": True, "max_length": page.length or self.max_length}
+        options = {"truncation": True, "max_length": page.length or self.tested_length}
         if self._tokenizer_takes_boxes:
             return self.processor(page.words, boxes=page.boxes, **options)
         tokens = self.processor(page.words, is_split_into_words=True, **options)

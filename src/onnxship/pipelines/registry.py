@@ -13,9 +13,11 @@ from onnxship.hub.readme import read_front_matter
 from onnxship.pipelines.base.hub_task import HubTask, TaskSettings
 from onnxship.pipelines.base.image import is_timm
 from onnxship.pipelines.base.preprocess import with_preprocessing
+from onnxship.pipelines.base.sentence_folder import ENCODERS, SentenceFolder
 from onnxship.pipelines.image_classification import ImageClassification
 from onnxship.pipelines.image_features import ImageFeatures
-from onnxship.pipelines.text_embeddings import TextEmbeddings, output_of_modules
+from onnxship.pipelines.text_classification import TextClassification
+from onnxship.pipelines.text_embeddings import TextEmbeddings
 from onnxship.settings.records import UserFiles
 
 TASKS: list[type[HubTask[Any]]] = subclasses_in("onnxship.pipelines", HubTask)
@@ -71,8 +73,9 @@ def _detect(folder: Path, config: Mapping[str, Any]) -> type[HubTask[Any]]:
 
 
 def _by_architecture(folder: Path, config: Mapping[str, Any]) -> type[HubTask[Any]] | None:
-    if output_of_modules(folder):
-        return TextEmbeddings
+    sentence = SentenceFolder(folder)
+    if sentence.followers or any(kind not in ENCODERS for kind, _ in sentence.modules):
+        return TextClassification if sentence.is_cross_encoder else TextEmbeddings
     if is_timm(config):
         has_head = config.get("num_classes") and config.get("architectures") != ["TimmWrapperModel"]
         return ImageClassification if has_head else ImageFeatures

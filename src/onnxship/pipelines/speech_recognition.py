@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxship.core.errors import BadInput
-from onnxship.core.model_files import read_json
+from onnxship.core.model_files import LANGUAGE_MODEL, read_json
 from onnxship.data import media
 from onnxship.data.columns import Columns
 from onnxship.data.labels import count_unknown
@@ -17,6 +17,15 @@ from onnxship.pipelines.base.audio import LONGEST_SECONDS, SECONDS_FOR_A_RATE, A
 from onnxship.pipelines.base.hub_task import Encoded, Sample
 
 SPECIAL = re.compile(r"</?s>|<pad>|\[PAD\]|<blank>")
+GREEDY = """\
+tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+print(tokenizer.batch_decode(outputs["logits"].argmax(-1)))"""
+WITH_LANGUAGE_MODEL = """  # Without the n-gram model.
+try:
+    decoder = transformers.Wav2Vec2ProcessorWithLM.from_pretrained(folder)
+    print(decoder.decode(outputs["logits"][0]).text)  # With it, as the checkpoint transcribes.
+except ImportError:
+    print("The checkpoint decodes with language_model/. For that, install pyctcdecode and kenlm.")"""
 
 
 class SpeechRecognition(AudioTask):
@@ -51,15 +60,22 @@ class SpeechRecognition(AudioTask):
     @property
     def usage_output(self) -> str:
         if self.measure.has_words:
-            return """\
-tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-print(tokenizer.batch_decode(outputs["logits"].argmax(-1)))"""
+            return GREEDY + WITH_LANGUAGE_MODEL if self._has_language_model else GREEDY
         return """\
 import itertools, json
 with open(f"{folder}/vocab.json", encoding="utf-8") as file:
     tokens = {index: token for token, index in json.load(file).items()}
 ids = [i for i, _ in itertools.groupby(outputs["logits"][0].argmax(-1)) if i != config.pad_token_id]
 print(" ".join(tokens.get(i, "?") for i in ids))"""
+
+    @property
+    def untested(self) -> list[str]:
+        if self._has_language_model:
+            return [
+                *super().untested,
+                "decoding with its n-gram model: the figures are of greedy transcripts",
+            ]
+        return super().untested
 
     def read(self, row: Row) -> Sample[Clip]:
         text = row.optional_text("text")
@@ -90,6 +106,12 @@ print(" ".join(tokens.get(i, "?") for i in ids))"""
                 return " ".join(tokens)
         count_unknown(self.unknown_labels, text)
         return None
+
+    @property
+    def _has_language_model(self) -> bool:
+        return all(
+            (self.folder / name).exists() for name in ("alphabet.json", f"{LANGUAGE_MODEL}/attrs.json")
+        )
 
     @cached_property
     def _delimiter(self) -> str | None:

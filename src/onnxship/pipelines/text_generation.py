@@ -17,7 +17,7 @@ from onnxship.pipelines.base.text import Text, TextTask
 from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS
 from onnxship.pipelines.text_to_text import TextToText
 
-LONGEST_PROMPT_BY_DEFAULT = 1024
+LONGEST_TESTED = 1024
 WIDEST_WINDOW_TRIED = 8192
 LONGEST_ROW = 256
 MESSAGE_KEYS = ("role", "content")
@@ -35,7 +35,7 @@ class TextGeneration(Generative[Text], TextTask):
     name = "text-generation"
     architectures = ("ForCausalLM", "LMHeadModel")
     auto_model = "AutoModelForCausalLM"
-    has_encoder = False
+    has_encoder, takes_prompts = False, True
     columns = Columns(inputs=("text", "messages"))
     js_arguments = '"The train from Lisbon was", { max_new_tokens: 20 }'
     usage_input = 'source, tokens = {}, processor("The train from Lisbon was").input_ids'
@@ -45,19 +45,21 @@ class TextGeneration(Generative[Text], TextTask):
         return super().fits(architecture) and not TextToText.fits(architecture)
 
     @property
-    def max_length(self) -> int:
+    def tested_length(self) -> int:
         """Prompt and answer together. By default, long enough to pass an attention window."""
         window = self.attention_window if self.attention_window <= WIDEST_WINDOW_TRIED else 0
-        usual = max(LONGEST_PROMPT_BY_DEFAULT, window + 2 * TIMED_TOKENS)
-        return self.settings.max_length or min(int(self.trained_length), usual)
+        usual = max(LONGEST_TESTED, window + 2 * TIMED_TOKENS)
+        return self.settings.max_length or min(self.trained_length, usual)
 
     @property
     def lengths(self) -> Lengths:
-        return super().lengths._replace(longest=max(self.max_length - TIMED_TOKENS, super().lengths.shortest))
+        return super().lengths._replace(
+            longest=max(self.tested_length - TIMED_TOKENS, super().lengths.shortest)
+        )
 
     @property
     def untested(self) -> list[str]:
-        unreached = self.attention_window >= self.max_length
+        unreached = self.attention_window >= self.tested_length
         return [
             *super().untested,
             *[f"its attention window of {self.attention_window} tokens"] * unreached,
@@ -86,7 +88,7 @@ class TextGeneration(Generative[Text], TextTask):
                 f"The chat template of {self.files.source} cannot write '{text.first[:60]}' "
                 f"({first_line(error)[:150]}). Correct the messages, or give the rows as `text`."
             ) from None
-        return super().tokenize(Text(chat), add_special_tokens=False, **options)
+        return super().tokenize(Text(chat, None, text.length), add_special_tokens=False, **options)
 
     def encode_rows(self, samples: Sequence[Sample[Text]]) -> Encoded:
         """A row is scored as it stands, by its perplexity. One that was not made long on purpose is cut."""

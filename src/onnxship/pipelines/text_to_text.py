@@ -16,6 +16,7 @@ class TextToText(Generative[Text], TextTask):
     aliases = ("translation", "summarization")
     architectures = ("ForConditionalGeneration", "MTModel", "T5WithLMHeadModel", "EncoderDecoderModel")
     auto_model = "AutoModelForSeq2SeqLM"
+    takes_prompts = True
     usage_input = (
         'source = processor("translate English to German: The train was late.", return_tensors="np")'
     )

@@ -125,7 +125,9 @@ tokens = source["input_ids"][0].tolist()"""
     def save_processor(self, folder: Path) -> None:
         super().save_processor(folder)
         tokenizer = self.processor.tokenizer
-        complete_tokenizer_files(tokenizer, folder, min(tokenizer.model_max_length, WITHOUT_A_LIMIT))
+        complete_tokenizer_files(
+            tokenizer, folder, min(tokenizer.model_max_length, WITHOUT_A_LIMIT), always_cuts=False
+        )
 
 
 def _chat(pictures: tuple[Picture, ...], messages: Any) -> Chat:

@@ -52,8 +52,12 @@ inputs = processor(text=texts, images=image, padding="max_length", truncation=Tr
         return {name: self, f"text_{name}": self._text, f"vision_{name}": self._vision}
 
     @property
-    def max_length(self) -> int:
+    def max_length(self) -> int | None:
         return self._text.max_length
+
+    @property
+    def tested_length(self) -> int:
+        return self._text.tested_length
 
     @property
     def untested(self) -> list[str]:

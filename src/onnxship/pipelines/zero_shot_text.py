@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from onnxship.core.errors import BadInput
 from onnxship.data.columns import Columns
 from onnxship.data.row import Row
 from onnxship.gate.measures.classes import Entailments
-from onnxship.pipelines.base.hub_task import Encoded, Sample
+from onnxship.pipelines.base.hub_task import Encoded, Sample, TaskSettings
+from onnxship.pipelines.base.sentence_text import EXAMPLE
 from onnxship.pipelines.base.text import Text
 from onnxship.pipelines.text_classification import TextClassification
+from onnxship.settings.records import UserFiles
 
 HYPOTHESIS = "This example is {}."
 """As in the pipelines of transformers and transformers.js."""
@@ -30,11 +33,24 @@ class ZeroShotText(TextClassification):
 
     name, aliases, architectures = "zero-shot-classification", (), ()
     columns = Columns(inputs=("text", "text_pair", "candidate_labels"), truths=("label",))
-    js_arguments = f"{TextClassification.js_arguments}, {json.dumps(TOPICS)}"
+    js_arguments = f"{json.dumps(EXAMPLE)}, {json.dumps(TOPICS)}"
     usage_input = f"""\
 text, labels = "The train from Lisbon was wonderful.", {list(TOPICS)}
 hypotheses = ["{HYPOTHESIS}".format(label) for label in labels]
 inputs = processor([text] * len(labels), hypotheses, padding=True, truncation=True, return_tensors="np")"""
+
+    def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
+        super().__init__(files, settings)
+        self.js_model = ""
+        if (
+            self.sentence.prompt
+            or self.sentence.chat
+            or self.sentence.call_options.get("add_special_tokens") is False
+        ):
+            raise BadInput(
+                f"{files.source} has a prompt, a chat template or special tokens of its own, which no "
+                f"pipeline for {self.name} applies. Pass --task text-classification."
+            )
 
     @classmethod
     def suits(cls, config: Mapping[str, Any]) -> bool:

@@ -4,13 +4,16 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from onnxship.benchmark.record import Benchmark
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import OutsideFault, explained
 from onnxship.core.hashing import checksum, hash_folder
+from onnxship.core.home import home
 from onnxship.core.manifest import MANIFEST, README, REPORT, GraphRecord, Manifest, Verdict
+from onnxship.core.paths import LOCAL_PATH
 from onnxship.core.store import library_versions, own_code
 from onnxship.export.record import Export, ExportedGraph
 from onnxship.hub.published import Published
@@ -57,7 +60,7 @@ def staged_release(results: Results, settings: Settings) -> Iterator[Staged]:
     """The whole release, beside its folder. It moves in only if the block, and so the upload, ends well."""
     destination = settings.folder
     with explained("writing the release"), replacing(destination) as staging:
-        manifest = _manifest(results, settings)
+        manifest = Manifest.model_validate(_without_paths(_manifest(results, settings).model_dump()))
         _copy_verified(results.verified, manifest.verdicts, staging)
         settings.resolved_target.finish_release(staging, manifest)
         beside = [path.name for path in staging.iterdir()]
@@ -96,6 +99,7 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
         source=results.checkpoint.source,
         task=results.checkpoint.task,
         max_length=exported.max_length,
+        tested_length=exported.tested_length,
         settings=settings.recorded,
         fingerprints=results.checkpoint.fingerprints,
         evidence=exported.evidence,
@@ -117,6 +121,17 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
         durations={name: entry.duration for name, entry in steps.items()},
         files={},
     )
+
+
+def _without_paths(value: Any, key: str = "") -> Any:
+    """Why a file or a runtime failed may be a library's error, which names its files by their full paths."""
+    if isinstance(value, dict):
+        return {name: _without_paths(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_without_paths(item, key) for item in value]
+    if isinstance(value, str) and key in ("reason", "missing"):
+        return LOCAL_PATH.sub(lambda path: PureWindowsPath(path[0]).name, value.replace(str(home()), "~"))
+    return value
 
 
 def _label_warnings(results: Results) -> list[str]:

@@ -42,6 +42,9 @@ def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
                     f"{verdict.file} ships because it was asked for by name. It is unproven, since {why}."
                 )
     lines += runtime_remarks(manifest.verdicts, manifest.runtimes)
+    if (tested := manifest.tested_length) and tested != manifest.max_length:
+        taken = f"up to {manifest.max_length:,} tokens" if manifest.max_length else "any length"
+        lines.append(f"The release takes texts of {taken}. The gate tested up to {tested:,}.")
     return [*lines, *manifest.notes, f"Not tested: {'; '.join(manifest.untested)}."]
 
 

@@ -66,7 +66,7 @@ def _verify(
     verdicts = with_named_limits(verdicts, exported, settings.budget)
     plain = {verdict.graph: verdict for verdict in verdicts if verdict.variant == "fp32"}
     for verdict in (verdict for verdict in verdicts if verdict.reason and verdict.variant != "fp32"):
-        verdict.advice = advise(verdict, plain[verdict.graph], exported.evidence, exported.max_length)
+        verdict.advice = advise(verdict, plain[verdict.graph], exported.evidence, exported.tested_length)
         for file in files_of(staged / verdict.file):
             file.unlink()
     verifier.vectors.write(staged, verdicts, settings.required_runners)

@@ -31,8 +31,8 @@ class Architecture:
     same_kind: bool = True
     """Whether the base was saved for the same task."""
     same_vocabulary: bool = True
-    body_alone: bool = False
-    """Whether a task without a head was asked for."""
+    asked: str | None = None
+    """The auto class of the task or the class that was asked for. None if the config alone chose it."""
 
     @classmethod
     def of(
@@ -68,8 +68,8 @@ class Architecture:
                 f"({first_line(error)}). Check --base and --task. For a class of your own, use --factory."
             ) from None
         saved["architectures"] = [name if keeps_class else model_class.__name__]
-        same_kind, body_alone = saved["architectures"] == [before], bool(kind) and auto == "AutoModel"
-        return cls(model_class, config, saved, same_kind=same_kind, body_alone=body_alone)
+        same_kind, asked = saved["architectures"] == [before], auto if kind or hint else None
+        return cls(model_class, config, saved, same_kind=same_kind, asked=asked)
 
     def shapes(self, **changes: int) -> dict[str, Sequence[int]]:
         config = copy.deepcopy(self.config)

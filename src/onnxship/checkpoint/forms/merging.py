@@ -90,7 +90,7 @@ def _load_base(
         source,
         loaded,
         report["unexpected_keys"],
-        body_alone=architecture.body_alone,
+        asked=architecture.asked,
         trust=settings.trust_remote_code,
     )
     return loaded, {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}

@@ -66,7 +66,7 @@ def refuse_unused_layers(
         folder,
         model,
         report["unexpected_keys"],
-        body_alone=architecture.body_alone,
+        asked=architecture.asked,
         trust=settings.trust_remote_code,
     )
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxship.core import progress
 from onnxship.core.tensors import Array
-from onnxship.export.feeding import batched_rows, long_inputs, ragged_pair
+from onnxship.export.feeding import batched_rows, long_inputs, ragged_pair, vector_texts
 from onnxship.export.generation.loaded import GeneratingModel, Start
 from onnxship.export.generation.speech import speech_batches
 from onnxship.export.network import Batch
@@ -61,7 +61,9 @@ class GeneratedBatches:
             cut += encoded.cut
             yield replace(self._rows(group, [sample]), truth=truth)
         if cut:
-            self.notes.append(f"{cut} of {len(chosen)} rows were longer than the limit, and were cut.")
+            self.notes.append(
+                f"{cut} of {len(chosen)} rows were longer than the gate tests, and were cut for it."
+            )
         for group, sample in long_inputs(task, self._selection):
             yield self._rows(group, [sample])
         for group, some, parts in batched_rows(task, self._selection, ROWS_IN_A_BATCH):
@@ -71,7 +73,7 @@ class GeneratedBatches:
             yield from speech_batches(self._loaded, task, samples)
         public = builtin_samples(task, self._selection)
         for sample in (*public[:1], *samples[: task.settings.share_rows]):
-            yield self._generated("vector", [sample])
+            yield replace(self._generated("vector", [sample]), raw=vector_texts(task, sample))
         if public and task.modality == "text":
             yield replace(self._generated("vector", ragged_pair(task, public)), raw={})
 

@@ -11,7 +11,7 @@ import numpy as np
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Model, Tensors
-from onnxship.export.feeding import batched_rows, long_inputs, ragged_pair
+from onnxship.export.feeding import batched_rows, long_inputs, ragged_pair, vector_texts
 from onnxship.export.network import Batch
 from onnxship.export.pretrained.row_answers import RowAnswers
 from onnxship.gate.cases import Group, split_tuning
@@ -106,7 +106,9 @@ class Batches:
                     on_answer=partial(self._keep_class, sample),
                 )
         if cut:
-            self.notes.append(f"{cut} of {len(rows)} rows were longer than the limit, and were cut.")
+            self.notes.append(
+                f"{cut} of {len(rows)} rows were longer than the gate tests, and were cut for it."
+            )
 
     def _keep_class(self, sample: Sample[Any], answer: Tensors) -> None:
         self._classes[id(sample)] = self._task.measure.class_of(answer)
@@ -130,7 +132,7 @@ class Batches:
         elif samples:
             samples = [task.of_length(public, task.lengths.traced[1])]
         for sample in (*samples, *self._selection.held_out[: task.settings.share_rows]):
-            yield replace(self._vector([sample]), raw=raw_texts(sample))
+            yield replace(self._vector([sample]), raw=vector_texts(task, sample))
         if public and task.modality in ("text", "audio") and not self._static:
             short, long = pair = ragged_pair(task, public)
             if self._shapes(short) != self._shapes(long):  # Some extractors give all clips one length.

@@ -17,8 +17,9 @@ from onnxship.export.pretrained.fixed_noise import NOTE, FixedNoise, draws_noise
 from onnxship.export.pretrained.sentence_modules import SentenceEncoder
 from onnxship.export.pretrained.tower import Tower
 from onnxship.pipelines.base.hub_task import HubTask
+from onnxship.pipelines.base.sentence_text import SentenceText
 from onnxship.pipelines.selection import Selection, select_samples, without_repeats
-from onnxship.pipelines.text_embeddings import POOLING_MASK, SENTENCE, TOKENS
+from onnxship.pipelines.text_embeddings import POOLING_MASK
 
 
 def pretrained_networks(task: HubTask[Any], selection: Selection) -> list[Network]:
@@ -72,8 +73,8 @@ def module_of(task: HubTask[Any], model: Any) -> nn.Module:
     """transformers' model and, where the checkpoint lists them, sentence-transformers' modules after it."""
     if task.method:
         return Tower(model, task.method, task.outputs[0]).eval()
-    if task.outputs[-1] in (TOKENS, SENTENCE):
-        return SentenceEncoder(model, task.folder, task.outputs[0]).eval()
+    if isinstance(task, SentenceText) and task.sentence.followers:
+        return SentenceEncoder(model, task.sentence).eval()
     return model
 
 

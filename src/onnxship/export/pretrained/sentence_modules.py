@@ -1,5 +1,6 @@
 """The modules that a sentence-transformers checkpoint lists in modules.json, as one exportable module."""
 
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,18 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from onnxship.checkpoint.leftovers import no_place
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import read_json
-from onnxship.pipelines.text_embeddings import POOLING_MASK, SENTENCE, TOKENS
+from onnxship.pipelines.base.sentence_folder import (
+    ENCODER_TASKS,
+    SCORES,
+    SENTENCE,
+    TOKENS,
+    SentenceFolder,
+    unsupported,
+)
+from onnxship.pipelines.text_embeddings import POOLING_MASK
 
 FLAGS = {
     "pooling_mode_cls_token": "cls",
@@ -24,40 +34,42 @@ FLAGS = {
 class SentenceEncoder(nn.Module):
     """As in sentence-transformers, each module reads one named tensor and writes one.
 
-    The encoder's own output stays as it is, since that library's ONNX backend runs the modules on it.
+    An embedder's encoder keeps its own output, since that library's ONNX backend runs the modules on it.
+    A CrossEncoder's scores are given as logits.
     """
 
-    def __init__(self, encoder: Any, folder: Path, own_output: str = "last_hidden_state") -> None:
+    def __init__(self, encoder: Any, sentence: SentenceFolder) -> None:
         super().__init__()
-        self.encoder, self.own_output = encoder, own_output
-        listed = [(entry["type"].rpartition(".")[2], folder / entry["path"]) for entry in _modules(folder)]
-        if listed[0][0] not in ("Transformer", "MLMTransformer"):
-            raise _unsupported(f"a {listed[0][0]} module")
-        self.steps = nn.ModuleList(_module(kind, path) for kind, path in listed[1:])
-        self.routes = _routes(listed[1:])
-        settings = read_json(folder / "config_sentence_transformers.json")
-        if settings.get("max_active_dims"):
-            raise _unsupported("max_active_dims")
-        self.width = settings.get("truncate_dim")
+        self.encoder = encoder
+        _, self.own_output, self.first = ENCODER_TASKS[sentence.task]
+        self.steps = nn.ModuleList(_module(kind, path, sentence) for kind, path in sentence.modules[1:])
+        self.routes = _routes(sentence.modules[1:], self.first)
+        self.width = sentence.settings.get("truncate_dim")
+        # Only the last token's logits are read, and those of all would take gigabytes.
+        takes_it = (
+            "LogitScore" in sentence.followers and "logits_to_keep" in signature(encoder.forward).parameters
+        )
+        self.options = {"logits_to_keep": 1} if takes_it else {}
 
     def forward(self, attention_mask: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
         pooled = inputs.pop(POOLING_MASK, attention_mask)
-        tokens = getattr(self.encoder(attention_mask=attention_mask, **inputs), self.own_output)
+        tokens = getattr(
+            self.encoder(attention_mask=attention_mask, **inputs, **self.options), self.own_output
+        )
         mask = pooled.unsqueeze(-1).to(tokens.dtype)
-        named = {self.own_output: tokens, TOKENS: tokens}
+        named = {self.own_output: tokens, self.first: tokens}
         for step, (reads, writes) in zip(self.steps, self.routes, strict=True):
-            named[writes] = (
-                step(named[reads], mask) if type(step) in POOLINGS.values() else step(named[reads])
-            )
+            if reads in named:
+                named[writes] = step(named[reads], mask) if type(step) in POOLINGS else step(named[reads])
         if self.width and SENTENCE in named:
             named[SENTENCE] = named[SENTENCE][:, : self.width]
-        return named
+        return {"logits": named[SCORES]} if SCORES in named else named
 
 
 class Pooling(nn.Module):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, skips_a_prompt: bool) -> None:
         super().__init__()
-        self.modes = _pooling_modes(folder)
+        self.modes = _pooling_modes(folder, skips_a_prompt)
 
     def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
         return torch.cat([_pool(mode, tokens, mask) for mode in self.modes], dim=-1)
@@ -81,7 +93,7 @@ class SpladePooling(nn.Module):
         return weights.log1p().log1p() if self.damps_twice else weights.log1p()
 
 
-POOLINGS = {"Pooling": Pooling, "SpladePooling": SpladePooling}
+POOLINGS = (Pooling, SpladePooling)
 
 
 class Dense(nn.Module):
@@ -90,7 +102,7 @@ class Dense(nn.Module):
         size = config["in_features"], config["out_features"]
         activation = config.get("activation_function", "torch.nn.Tanh")
         if not activation.startswith("torch.nn.") or not hasattr(nn, activation.rpartition(".")[2]):
-            raise _unsupported(f"the activation {activation}")
+            raise unsupported(f"the activation {activation}")
         self.linear = nn.Linear(*size, bias=config.get("bias", True))
         self.activation = getattr(nn, activation.rpartition(".")[2])()
         self.residual: nn.Module | None = None
@@ -116,6 +128,18 @@ class Normalize(nn.Module):
         return nn.functional.normalize(vectors, dim=-1)
 
 
+class LogitScore(nn.Module):
+    """A language model as a reranker: how much it prefers one next token, such as "yes", to another."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__()
+        self.yes, self.no = config["true_token_id"], config.get("false_token_id")
+
+    def forward(self, logits: Tensor) -> Tensor:
+        scores = logits[:, -1, self.yes, None]
+        return scores if self.no is None else scores - logits[:, -1, self.no, None]
+
+
 def _pool(mode: str, tokens: Tensor, mask: Tensor) -> Tensor:
     """Positions are counted among real tokens, so padding may be on either side."""
     if mode == "max":
@@ -132,54 +156,63 @@ def _pool(mode: str, tokens: Tensor, mask: Tensor) -> Tensor:
     return (tokens * weights).sum(dim=1)
 
 
-def _modules(folder: Path) -> list[dict[str, Any]]:
-    return read_json(folder / "modules.json", list)
-
-
-def _pooling_modes(folder: Path) -> list[str]:
+def _pooling_modes(folder: Path, skips_a_prompt: bool) -> list[str]:
     config = _config(folder)
     modes = config.get("pooling_mode") or [mode for flag, mode in FLAGS.items() if config.get(flag)] or "mean"
     modes = [modes] if isinstance(modes, str) else modes
     if not set(modes) <= set(FLAGS.values()):
-        raise _unsupported(f"the pooling mode {modes}")
-    prompts = read_json(folder.parent / "config_sentence_transformers.json").get("prompts") or {}
-    if "weightedmean" in modes and config.get("include_prompt") is False and any(prompts.values()):
-        raise _unsupported("a weighted mean that leaves out a prompt")
+        raise unsupported(f"the pooling mode {modes}")
+    if "weightedmean" in modes and config.get("include_prompt") is False and skips_a_prompt:
+        raise unsupported("a weighted mean that leaves out a prompt")
     return modes
 
 
-def _routes(listed: list[tuple[str, Path]]) -> list[tuple[str, str]]:
+def _routes(listed: list[tuple[str, Path]], first: str) -> list[tuple[str, str]]:
     """The names of the tensors that each module reads and writes."""
-    routes, written = [], {TOKENS}
+    routes, written = [], {first}
     for kind, folder in listed:
         config = read_json(folder / "config.json")
-        reads = config.get("module_input_name") or (SENTENCE if SENTENCE in written else TOKENS)
-        writes = config.get("module_output_name") or reads
-        if kind in POOLINGS:
+        # PyLate's Dense does not say that it reads the tokens.
+        usual = TOKENS if kind == "Dense" and SENTENCE not in written else SENTENCE
+        reads = config.get("module_input_name") or (first if kind == "LogitScore" else usual)
+        writes = SCORES if kind == "LogitScore" else config.get("module_output_name") or reads
+        if kind.endswith("Pooling"):
             reads, writes = TOKENS, SENTENCE
-        if reads not in written:
-            raise _unsupported(f"a {kind} module that reads {reads} before any module has made it")
-        if writes not in (TOKENS, SENTENCE):
-            raise _unsupported(f"a {kind} module that writes {writes}")
-        written.add(writes)
+        if reads in written:
+            written.add(writes)
+        elif kind not in ("Normalize", "Dropout"):  # These two pass over a tensor that is not there.
+            raise unsupported(f"a {kind} module that reads {reads} before any module has made it")
         routes.append((reads, writes))
     return routes
 
 
-def _module(kind: str, folder: Path) -> nn.Module:
-    if kind in POOLINGS:
-        return POOLINGS[kind](folder)
-    if kind == "Normalize":
-        return Normalize()
-    if kind == "Dropout":
-        return nn.Identity()
-    if kind not in ("Dense", "LayerNorm"):
-        raise _unsupported(f"a {kind} module")
-    module = Dense(_config(folder)) if kind == "Dense" else LayerNorm(_config(folder))
-    if (folder / "model.safetensors").exists():
-        module.load_state_dict(load_file(folder / "model.safetensors"))
-    else:
-        module.load_state_dict(torch.load(_present(folder / "pytorch_model.bin"), "cpu", weights_only=True))
+def _module(kind: str, folder: Path, sentence: SentenceFolder) -> nn.Module:
+    module = {
+        "Pooling": lambda: Pooling(
+            folder, skips_a_prompt=any(sentence.prompts.values()) and not sentence.chat
+        ),
+        "SpladePooling": lambda: SpladePooling(folder),
+        "Dense": lambda: Dense(_config(folder)),
+        "LayerNorm": lambda: LayerNorm(_config(folder)),
+        "LogitScore": lambda: LogitScore(_config(folder)),
+        "Normalize": Normalize,
+        "Dropout": nn.Identity,
+    }[kind]()
+    stored = [folder / "model.safetensors", folder / "pytorch_model.bin"]
+    path = next((path for path in stored if path.exists() and folder != sentence.folder), None)
+    if path is None and not module.state_dict():
+        return module
+    path = _present(path or stored[0])
+    weights = load_file(path) if path == stored[0] else torch.load(path, "cpu", weights_only=True)
+    if unused := sorted(weights.keys() - module.state_dict().keys()):
+        raise no_place(path, unused, f"{kind} module")
+    try:
+        module.load_state_dict(weights)
+    except RuntimeError as error:
+        raise BadInput(
+            f"{path} does not fit the config.json beside it ({' '.join(str(error).split())[:200]}). "
+            "Save the model again with sentence-transformers."
+        ) from None
     return module
 
 
@@ -191,10 +224,3 @@ def _present(path: Path) -> Path:
     if not path.is_file():
         raise BadInput(f"modules.json needs {path}, which is missing. Copy the whole checkpoint folder.")
     return path
-
-
-def _unsupported(what: str) -> BadInput:
-    return BadInput(
-        f"This sentence-transformers model uses {what}, which onnxship cannot put into the graph. "
-        "To export the encoder alone, remove modules.json from a copy of the checkpoint."
-    )

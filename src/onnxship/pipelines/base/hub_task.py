@@ -89,7 +89,7 @@ class HubTask(ABC, Generic[Input]):
     """A bound below --max-samples, where a row takes very much time or disk."""
     auto_model: str
     auto_processor: ClassVar[str]
-    head: ClassVar[tuple[str, ...]] = ("classifier", "score", "head")
+    head: tuple[str, ...] = ("classifier", "score", "head")
     """Words in the names of the head's weights. Their absence only brings the exact check forward."""
     optional_outputs: ClassVar[tuple[str, ...]] = ()
     """Outputs that are exported if the model has them and their weights were trained."""
@@ -208,7 +208,12 @@ class HubTask(ABC, Generic[Input]):
 
     @property
     def max_length(self) -> int | None:
-        """The most tokens that a text is given."""
+        """The most tokens that the release takes of a text. None if nothing limits them."""
+        return None
+
+    @property
+    def tested_length(self) -> int | None:
+        """The most tokens that the gate feeds."""
         return None
 
     @property
@@ -229,11 +234,17 @@ class HubTask(ABC, Generic[Input]):
 
     @cached_property
     def processor(self) -> Any:
+        return self.load_processor()
+
+    def load_processor(self, **options: Any) -> Any:
         import transformers
 
         try:
             return getattr(transformers, self.auto_processor).from_pretrained(
-                self.folder, trust_remote_code=self.settings.trust_remote_code, local_files_only=True
+                self.folder,
+                trust_remote_code=self.settings.trust_remote_code,
+                local_files_only=True,
+                **options,
             )
         except Exception as error:
             raise BadInput(

@@ -109,8 +109,8 @@ class PreprocessedText(Preprocessed, TextTask):
         return self.lengths_from(3)
 
     @property
-    def trained_length(self) -> int:
-        return self.length_within(None)
+    def stated_length(self) -> int | None:
+        return None
 
     def check_tokenizer(self, model: Any) -> None:
         """There is no tokenizer to check. `tensors` checks the function's ids row by row."""
@@ -151,7 +151,7 @@ class PreprocessedText(Preprocessed, TextTask):
             name: _stack([row[name] for row in rows], fills.get(name, 0), self.padded_length or 0)
             for name in rows[0]
         }
-        return Encoded(tensors, lengths, any(len(row["input_ids"]) > self.max_length for row in whole))
+        return Encoded(tensors, lengths, any(len(row["input_ids"]) > self.tested_length for row in whole))
 
     def encode_row(self, sample: Sample[Any]) -> tuple[Encoded, Any]:
         """For token classification, the function may give `labels` as it would for training."""
@@ -166,7 +166,11 @@ class PreprocessedText(Preprocessed, TextTask):
 
     def _cut(self, row: Array) -> Array:
         """The last token closes the text, and stays."""
-        return row if len(row) <= self.max_length else np.concatenate([row[: self.max_length - 1], row[-1:]])
+        return (
+            row
+            if len(row) <= self.tested_length
+            else np.concatenate([row[: self.tested_length - 1], row[-1:]])
+        )
 
 
 def _stack(rows: list[Array], fill: int = 0, at_least: int = 0) -> Array:

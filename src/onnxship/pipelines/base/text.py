@@ -11,15 +11,15 @@ import numpy as np
 
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_value
-from onnxship.core.model_files import TOKENIZER_FILES, matching
+from onnxship.core.model_files import TOKENIZER_FILES, WITHOUT_A_LIMIT, matching
 from onnxship.core.tensors import Array
 from onnxship.data import builtin
 from onnxship.data.row import Row
 from onnxship.pipelines.base.hub_task import Encoded, HubTask, Lengths, Sample
 from onnxship.pipelines.base.tokenizer_files import complete_tokenizer_files
 
-# Attention's memory grows with the square of the length, so going further is the user's call.
-LONGEST_BY_DEFAULT = 2048
+# Attention's memory grows with the square of the length, so testing further is the user's call.
+LONGEST_TESTED = 2048
 STATIC_BY_DEFAULT = 128
 ASSUMED_LENGTH = 512
 BESIDE_THE_TEXT = ("bbox", "xpath_tags_seq", "visual_embeds")
@@ -48,6 +48,8 @@ class TextTask(HubTask[Text]):
     )
     js_arguments = '"The train from Lisbon was wonderful."'
     takes_pairs = False
+    takes_prompts = False
+    """A prompt's end holds the question, so it is never cut unless that is asked for."""
     gives: tuple[str, ...] = ()
     """Those of `BESIDE_THE_TEXT` that it makes."""
     _reserved_positions = 0
@@ -93,37 +95,48 @@ class TextTask(HubTask[Text]):
         self._check_max_length()
 
     @property
-    def trained_length(self) -> int:
-        return self.length_within(self.processor.model_max_length)
-
-    def length_within(self, limit: int | None) -> int:
-        return min((most for most in (self._positions, limit) if most and most < 1e9), default=ASSUMED_LENGTH)
+    def stated_length(self) -> int | None:
+        """Where the checkpoint's tokenizer cuts a text."""
+        return self.processor.model_max_length
 
     @property
-    def max_length(self) -> int:
-        most = STATIC_BY_DEFAULT if self.settings.target.fixed_shapes else LONGEST_BY_DEFAULT
-        return self.settings.max_length or min(int(self.trained_length), most)
+    def trained_length(self) -> int:
+        return _shortest(self._positions, self.stated_length) or ASSUMED_LENGTH
+
+    @property
+    def max_length(self) -> int | None:
+        if self.settings.max_length or self.settings.target.fixed_shapes:
+            return self.tested_length
+        stated = _shortest(self.stated_length)
+        if self._has_relative_positions:
+            return stated
+        return (self._has_rotary_positions and stated) or _shortest(self._positions, stated)
+
+    @property
+    def tested_length(self) -> int:
+        most = STATIC_BY_DEFAULT if self.settings.target.fixed_shapes else LONGEST_TESTED
+        return self.settings.max_length or min(self.trained_length, most)
 
     @property
     def padded_length(self) -> int | None:
         """The one length that the target takes. None if a batch is padded only to its longest text."""
-        return self.max_length if self.settings.target.fixed_shapes else None
+        return self.tested_length if self.settings.target.fixed_shapes else None
 
     @property
     def lengths(self) -> Lengths:
         return self.lengths_from(self.processor.num_special_tokens_to_add(pair=False) + 1)
 
     def lengths_from(self, shortest: int) -> Lengths:
-        longest = self.max_length
+        longest = self.tested_length
         return Lengths(shortest, (min(13, longest - 1), min(9, longest - 2)), min(128, longest), longest)
 
     @property
     def long_inputs(self) -> int:
-        return int(np.clip(LONG_TOKENS // self.max_length, FEWEST_LONG, MOST_LONG))
+        return int(np.clip(LONG_TOKENS // self.tested_length, FEWEST_LONG, MOST_LONG))
 
     @property
     def untested(self) -> list[str]:
-        return [f"texts of more than {self.max_length} tokens"]
+        return [f"texts of more than {self.tested_length} tokens"]
 
     def of_length(self, samples: Sequence[Sample[Text]], length: int) -> Sample[Text]:
         words = [word for sample in samples for word in sample.input.first.split()] or ["a"]
@@ -133,16 +146,17 @@ class TextTask(HubTask[Text]):
         return Sample(Text(first_text, second_text if paired else None, length), f"A text of {length} tokens")
 
     def tokenize(self, text: Text, **options: Any) -> Any:
-        limit = text.length or self.max_length
+        limit = text.length or self.tested_length
         return self.processor(text.first, text.second, truncation=True, max_length=limit, **options)
 
     def encode(self, samples: Sequence[Sample[Text]]) -> Encoded:
         texts = [sample.input for sample in samples]
-        cut = any(
-            text.length is None and len(self.processor(*text[:2], verbose=False).input_ids) > self.max_length
-            for text in texts
-        )
-        return self.pad([dict(self.tokenize(text)) for text in texts], cut=cut)
+        rows, most = [dict(self.tokenize(text)) for text in texts], self.tested_length
+        full = [
+            it for it, row in zip(texts, rows, strict=True) if not it.length and len(row["input_ids"]) == most
+        ]
+        cut = any(len(self.tokenize(text._replace(length=most + 1)).input_ids) > most for text in full)
+        return self.pad(rows, cut=cut)
 
     def pad(self, rows: list[dict[str, list[int]]], *, cut: bool) -> Encoded:
         if self.processor.pad_token is None:
@@ -156,7 +170,8 @@ class TextTask(HubTask[Text]):
         return batch.tensors["attention_mask"].astype(bool) if output.ndim > 2 else None
 
     def save_processor(self, folder: Path) -> None:
-        complete_tokenizer_files(self.processor, folder, self.max_length)
+        always_cuts = bool(self.settings.max_length) or not self.takes_prompts
+        complete_tokenizer_files(self.processor, folder, self.max_length, always_cuts=always_cuts)
 
     @property
     def _has_table(self) -> bool:
@@ -167,8 +182,25 @@ class TextTask(HubTask[Text]):
         table = self.config.get("max_position_embeddings") or self.config.get("n_positions")
         return table - self._reserved_positions if isinstance(table, int) and table > 0 else None
 
+    @property
+    def _has_relative_positions(self) -> bool:
+        """T5 and DeBERTa have no table of positions, and so no last one, whatever their configs say."""
+        like_t5 = (
+            "relative_attention_num_buckets" in self.config and "max_position_embeddings" not in self.config
+        )
+        return like_t5 or self.config.get("position_biased_input") is False
+
+    @property
+    def _has_rotary_positions(self) -> bool:
+        """These go on beyond the config's number, unless they are scaled anew there, as no graph can do."""
+        rotary = {name: value for name, value in self.config.items() if name.startswith("rope_") and value}
+        return bool(rotary) and "dynamic" not in str(rotary)
+
     def _check_max_length(self) -> None:
-        if self._positions and (self.settings.max_length or 0) > self._positions:
+        wanted = self.settings.max_length or 0
+        if not self._positions or wanted <= self._positions or self._has_relative_positions:
+            return
+        if not (self._has_rotary_positions and wanted <= (_shortest(self.stated_length) or 0)):
             raise BadInput(
                 f"--max-length {self.settings.max_length} is beyond the model's {self._positions} positions. "
                 f"Use {self._positions} or less."
@@ -193,3 +225,8 @@ class TextTask(HubTask[Text]):
                 "Set tokenizer.pad_token and model.config.pad_token_id, and save both again."
             )
         return self.processor.convert_ids_to_tokens(pad_id)
+
+
+def _shortest(*limits: int | None) -> int | None:
+    """transformers writes 1e30 for a tokenizer without a limit."""
+    return min((int(limit) for limit in limits if limit and 0 < limit < WITHOUT_A_LIMIT), default=None)

@@ -43,16 +43,16 @@ class TextTower(TextTask):
     @property
     def padded_length(self) -> int | None:
         """Without a mask, padding is part of the input. Such a model is trained on texts of full length."""
-        return super().padded_length if self.takes_mask else self.max_length
+        return super().padded_length if self.takes_mask else self.tested_length
 
     def inspect(self, model: Any) -> None:
         """config.json may leave out the defaults, such as the number of positions."""
         self.config = model.config.to_dict()
         super().inspect(model)
-        if not self.takes_mask and self.max_length != self.trained_length:
+        if not self.takes_mask and self.tested_length != self.trained_length:
             raise BadInput(
                 f"This model reads its answer after {self.trained_length} tokens, padding included, so "
-                f"a length of {self.max_length} would change it. Leave out --max-length."
+                f"a length of {self.tested_length} would change it. Leave out --max-length."
             )
 
     def read(self, row: Row) -> Sample[Text]:

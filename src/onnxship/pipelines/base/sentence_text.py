@@ -1,0 +1,157 @@
+"""Texts as sentence-transformers feeds them: behind a prompt, in a chat template, or in lower case."""
+
+import json
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from jinja2 import TemplateError
+
+from onnxship.core.errors import BadInput, first_line
+from onnxship.pipelines.base.hub_task import TaskSettings
+from onnxship.pipelines.base.sentence_folder import ENCODER_TASKS, SentenceFolder
+from onnxship.pipelines.base.text import Text, TextTask
+from onnxship.pipelines.base.tokenizer_files import lower_case, save_as_built
+from onnxship.settings.records import UserFiles
+
+EXAMPLE = "The train from Lisbon was wonderful."
+READS_PARTS = re.compile(r"""content\[|\.type|["']type["']""")
+"""A template that does so takes a message's content as a list of parts."""
+
+
+class SentenceText(TextTask):
+    """For any other checkpoint, this is a plain `TextTask`."""
+
+    is_cross_encoder: ClassVar[bool] = False
+
+    def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
+        super().__init__(files, settings)
+        found = SentenceFolder(self.folder)
+        # As in sentence-transformers, the modules of the other kind of model do not apply.
+        self.sentence = found if found.is_cross_encoder == self.is_cross_encoder else SentenceFolder(None)
+        self.sentence.check()
+        if self.sentence.followers:
+            self.auto_model = ENCODER_TASKS[self.sentence.task][0]
+        self._options = {"add_special_tokens": self.sentence.call_options.get("add_special_tokens", True)}
+        self._suffixes: dict[bool, list[int]] = {}
+
+    @property
+    def loads_in_sentence_transformers(self) -> bool:
+        """Its ONNX backend runs the modules itself, on the encoder's output, which a head's graph lacks."""
+        return bool(self.sentence.modules) and not self.sentence.score_count
+
+    @cached_property
+    def processor(self) -> Any:
+        tokenizer = self.load_processor(**self.sentence.tokenizer_options)
+        self._changed_case = bool(self.sentence.encoder.get("do_lower_case")) and lower_case(tokenizer)
+        return tokenizer
+
+    @property
+    def stated_length(self) -> int | None:
+        return self.sentence.length or super().stated_length
+
+    def tokenize(self, text: Text, **options: Any) -> Any:
+        if not self.sentence.chat:
+            prompted = Text(self.sentence.prompt + text.first, text.second, text.length)
+            return super().tokenize(prompted, **self._options, **options)
+        tokens = super().tokenize(Text(self._as_chat(text), None, text.length), **self._options, **options)
+        if len(tokens.input_ids) == (text.length or self.tested_length) and (suffix := self._suffix(text)):
+            tokens.input_ids[-len(suffix) :] = suffix[-len(tokens.input_ids) :]
+        return tokens
+
+    def save_processor(self, folder: Path) -> None:
+        tokenizer, options = self.processor, self.sentence.tokenizer_options
+        if options or self._changed_case:
+            save_as_built(tokenizer, folder, options, keeps_class=not self._changed_case)
+        super().save_processor(folder)
+        if self.sentence.modules:
+            self.sentence.save(folder, self.max_length)
+
+    def python_example(self, text: Text) -> str:
+        """The lines of the model card that make `inputs` of this text, as `tokenize` does."""
+        strategy = self.sentence.call_options.get("truncation")
+        options = {"truncation": strategy if strategy in ("only_first", "only_second") else True}
+        if not self._options["add_special_tokens"]:
+            options["add_special_tokens"] = False
+        rest = f'{_as_keywords(options)}, return_tensors="np")'
+        if not self.sentence.chat:
+            second = f"{_quoted(text.second)}, " if text.second else ""
+            return f"inputs = processor({self._prompted(text)}, {second}{rest}"
+        template = _as_keywords({"tokenize": False, **self.sentence.template_options})
+        lines = [
+            f"messages = {_quoted(self._messages(text))}",
+            f"inputs = processor(processor.apply_chat_template(messages, {template}), {rest}",
+        ]
+        if suffix := self._suffix(text):
+            lines += [
+                "# A chat that is cut keeps the template's ending.",
+                'if inputs["input_ids"].shape[1] == processor.model_max_length:',
+                f'    inputs["input_ids"][0, -{len(suffix)}:] = {suffix}',
+            ]
+        return "\n".join(lines)
+
+    def js_example(self, text: Text) -> str:
+        """The arguments for transformers.js' tokenizer. Empty if one call of it cannot feed the model."""
+        if self.sentence.chat or self.sentence.call_options.get("truncation") in (
+            "only_first",
+            "only_second",
+        ):
+            return ""
+        options = [f"text_pair: {_quoted(text.second)}"] if text.second else []
+        if not self._options["add_special_tokens"]:
+            options.append("add_special_tokens: false")
+        if text.second and "token_type_ids" in self.processor.model_input_names and self._changed_case:
+            options.append("return_token_type_ids: true")
+        return f"{self._prompted(text)}, {{ {', '.join([*options, 'truncation: true'])} }}"
+
+    def _prompted(self, text: Text) -> str:
+        return " + ".join(_quoted(part) for part in (self.sentence.prompt, text.first) if part)
+
+    def _messages(self, text: Text) -> list[dict[str, Any]]:
+        turns = {"query": text.first, "document": text.second} if text.second else {"user": text.first}
+        if self.sentence.prompt:
+            turns = {"system": self.sentence.prompt, **turns}
+        form = (self.sentence.chat or {}).get("format", "auto")
+        in_parts = form == "structured" or (
+            form == "auto" and READS_PARTS.search(str(self.processor.chat_template))
+        )
+        return [
+            {"role": role, "content": [{"type": "text", "text": said}] if in_parts else said}
+            for role, said in turns.items()
+        ]
+
+    def _as_chat(self, text: Text) -> str:
+        try:
+            options = self.sentence.template_options
+            return self.processor.apply_chat_template(self._messages(text), tokenize=False, **options)
+        except (ValueError, TypeError, TemplateError) as error:
+            raise BadInput(
+                f"{self.files.source} sends its texts through a chat template, which fails "
+                f"({first_line(error)[:150]}). Save the model again with sentence-transformers."
+            ) from None
+
+    def _suffix(self, text: Text) -> list[int]:
+        """The tokens that the template puts after the last text: those that two different chats end in."""
+        paired = bool(text.second)
+        if self.sentence.keeps_suffix and paired not in self._suffixes:
+            one, other = (
+                self.processor(self._as_chat(Text(it, it if paired else None)), **self._options).input_ids[
+                    ::-1
+                ]
+                for it in ("0", "1 2 3 4")
+            )
+            differing = (place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+            self._suffixes[paired] = one[: next(differing, 0)][::-1]
+        return self._suffixes.get(paired, [])
+
+
+def _quoted(value: object) -> str:
+    """As both Python and JavaScript read it. A backtick could end the card's block of code."""
+    return json.dumps(value, ensure_ascii=False).replace("`", "\\u0060")
+
+
+def _as_keywords(options: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name}={_quoted(it) if isinstance(it, str) else repr(it)}" for name, it in options.items()
+    )
