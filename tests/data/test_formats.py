@@ -157,6 +157,11 @@ def test_a_row_that_looks_more_like_a_header_is_still_a_row(above, between, colu
     assert [row.text("text") for row in read_rows(data)] == ["Fine", "Buy pills now", "Hello", "Dull"]
 
 
+def test_a_number_may_be_typed_in_full_width(saved):
+    (row,) = read_rows(saved("a.csv", "text,score\nFine,\uff14\uff0e\uff15\n"))
+    assert row.optional_number("score") == 4.5
+
+
 def test_a_row_does_not_choose_the_delimiter(saved):
     data = saved("a.csv", "text;source\nBuy, review, y, now;web\nFine;web\n")
     assert [row.text("text") for row in read_rows(data)] == ["Buy, review, y, now", "Fine"]
@@ -284,6 +289,7 @@ def test_what_was_skipped_is_counted_and_no_row_is_quoted(selected, saved):
         ("a.xlsx", workbook(rows=[["body"], ["fine"]]), "no header with a 'text' column"),
         ("a.jsonl.gz", gzip.compress(lines(ROWS).encode())[:-12], "cut off or damaged"),
         ("a.parquet.gz", gzip.compress(parquet(ROWS)), "compressed"),
+        ("a.xlsx", "", "is empty"),
         ("a.yaml", "- text: a", "does not tell its format"),
         ("a.parquet", parquet(ROWS)[:-9], "cut off or damaged"),
         ("a.npz", npz(**COLUMNS)[:-30], "cut off or damaged"),

@@ -5,6 +5,7 @@ NumPy prints a list without commas: `ast.literal_eval` reads ['a' 'b'] as ['ab']
 
 import ast
 import re
+import unicodedata
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +17,7 @@ ITEM = re.compile(r"""\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s,'"\[\]{}]+)\s
 
 def number(text: str) -> float | None:
     """None for a placeholder such as n/a. A ValueError for a word, and for the ambiguous 1,234."""
+    text = unicodedata.normalize("NFKC", text)
     if text.casefold() in NO_NUMBER:
         return None
     if DECIMAL_COMMA.fullmatch(text) and not THOUSANDS.fullmatch(text):

@@ -40,6 +40,8 @@ def read_file(path: Path, reading: Reading) -> Iterator[Row]:
     with path.open("rb") as file:
         start = file.read(64)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if not start:
+        raise BadInput(f"{path} is empty, and so has no rows. Save it again, or leave out --data.")
     if start.startswith(GZIP):
         return _read_gzip(path, suffix, reading)
     if suffix == ".npz":
