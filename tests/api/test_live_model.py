@@ -69,3 +69,12 @@ def test_only_the_first_rank_ships_and_its_failure_is_not_raised(model, is_first
 
     assert callback.result is None and (tmp_path / "run").exists() == is_first
     assert ("tokenizer" in str(callback.error)) == ("The model is saved in" in caplog.text) == is_first
+
+
+def test_the_callback_does_not_ship_a_run_that_was_preempted(model, tmp_path):
+    callback = ShipCallback(checkpoints.tokenizer(), out=tmp_path / "out")
+    arguments = transformers.TrainingArguments(tmp_path / "run", enable_jit_checkpoint=True, use_cpu=True)
+
+    callback.on_train_end(arguments, transformers.TrainerState(global_step=3, max_steps=9), None, model=model)
+
+    assert "interrupted at step 3 of 9" in str(callback.error) and not (tmp_path / "out").exists()

@@ -138,6 +138,17 @@ def test_a_run_that_stopped_early_is_finished(model, tmp_path, load, refusal):
     load(tmp_path / "run").assert_is(model)
 
 
+def test_a_run_that_was_preempted_did_not_stop_early(run, load, refusal):
+    stopped = {"TrainerControl": transformers.TrainerControl(should_training_stop=True).state()}
+    checkpoints.edit_json(
+        run / "checkpoint-100/trainer_state.json", max_steps=500, stateful_callbacks=stopped
+    )
+    assert step_of(load(run)) == 100
+    arguments = transformers.TrainingArguments(run, enable_jit_checkpoint=True, use_cpu=True)
+    torch.save(arguments, run / "checkpoint-100/training_args.bin")
+    assert "at step 100 of 500" in refusal(run)
+
+
 def test_the_copy_that_a_trainer_makes_for_the_hub_is_no_final_model(run, load, refusal):
     checkpoints.edit_json(run / "checkpoint-100/trainer_state.json", max_steps=500)
     for name in ("config.json", "model.safetensors"):

@@ -11,6 +11,7 @@ from transformers import TrainerCallback
 from onnxship.api.form import fill_form
 from onnxship.api.ship import ship
 from onnxship.api.snapshot import Saveable, save_model, snapshot
+from onnxship.checkpoint.forms.trainer import is_finished
 from onnxship.core.errors import BadInput
 from onnxship.core.home import OF_A_TRAINER
 from onnxship.release.result import HandedOff, Release
@@ -33,9 +34,8 @@ class ShipCallback(TrainerCallback):  # type: ignore[misc]
         self, tokenizer: Saveable | None = None, *, deployment: str | None = None, **options: Any
     ) -> None:
         # A mistyped option should cost a second now, and not the hours of a training run.
-        if deployment is None:
-            Settings.parse({**options, "source": Path()})
-        else:
+        self._allows_unfinished = "unfinished" in Settings.parse({**options, "source": Path()}).allow
+        if deployment is not None:
             fill_form(Path(), options)
         self._tokenizer, self._deployment, self._options = tokenizer, deployment, options
         self.result: Release | HandedOff | None = None
@@ -46,12 +46,19 @@ class ShipCallback(TrainerCallback):  # type: ignore[misc]
             return
         self.result = self.error = None
         try:
-            self.result = self._ship(args, state.best_model_checkpoint, parts)
+            self.result = self._ship(args, state, parts)
         except Exception as error:
             self.error = error
             logger.error("\n".join([f"Not shipped: {error}", *getattr(error, "__notes__", [])]))
 
-    def _ship(self, args: Any, best: str | None, parts: dict[str, Any]) -> Release | HandedOff:
+    def _ship(self, args: Any, state: Any, parts: dict[str, Any]) -> Release | HandedOff:
+        may_be_preempted = getattr(args, "enable_jit_checkpoint", False) and not self._allows_unfinished
+        if may_be_preempted and not is_finished(vars(state), stops_on_sigterm=True):
+            raise BadInput(
+                f"The training was interrupted at step {state.global_step} of {state.max_steps}. "
+                'Resume it, or pass allow="unfinished".'
+            )
+        best = state.best_model_checkpoint
         if best is None and (args.fsdp or args.deepspeed):
             raise BadInput(
                 "One rank alone cannot save a sharded model. Set metric_for_best_model, or call "

@@ -4,7 +4,9 @@ import pickletools
 import re
 import zipfile
 from contextlib import suppress
+from functools import reduce
 from itertools import pairwise
+from operator import getitem
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -60,25 +62,41 @@ def output_folder(found: Origin) -> Origin | None:
     return None
 
 
+def is_finished(state: State, *, stops_on_sigterm: bool) -> bool:
+    """Whether the run reached its last step, or was stopped early on purpose.
+
+    With `enable_jit_checkpoint`, a run that is preempted ends just as one that a callback stops.
+    """
+    if state.get("max_steps") and state.get("global_step", 0) >= state["max_steps"]:
+        return True
+    waited = _of_callback(state, "EarlyStoppingCallback", "attributes", "early_stopping_patience_counter")
+    patience = _of_callback(state, "EarlyStoppingCallback", "args", "early_stopping_patience")
+    if waited and patience and waited >= patience:
+        return True
+    was_stopped = _of_callback(state, "TrainerControl", "args", "should_training_stop")
+    has_summary = any("train_runtime" in entry for entry in state.get("log_history") or [])
+    return bool(was_stopped or has_summary) and not stops_on_sigterm
+
+
 def _has_final_model(folder: Path, weights: list[str]) -> bool:
     """With `push_to_hub`, the Trainer copies each checkpoint here. Only the final model gets a card."""
-    if not weights or not _pushes_to_hub(folder / ARGUMENTS):
+    if not weights or not _is_switched_on("push_to_hub", folder):
         return bool(weights)
     card = folder / README
     return card.exists() and card.stat().st_mtime >= (folder / weights[0]).stat().st_mtime
 
 
-def _pushes_to_hub(arguments: Path) -> bool:
+def _is_switched_on(argument: str, folder: Path) -> bool:
     """The Trainer's arguments are a pickle, whose instructions are only listed here and never run."""
     with (
         suppress(OSError, ValueError, StopIteration, zipfile.BadZipFile),
-        zipfile.ZipFile(arguments) as saved,
+        zipfile.ZipFile(folder / ARGUMENTS) as saved,
     ):
         pickled = saved.read(next(name for name in saved.namelist() if name.endswith("data.pkl")))
         values = (
             value or code.name for code, value, _ in pickletools.genops(pickled) if "PUT" not in code.name
         )
-        return ("push_to_hub", "NEWTRUE") in pairwise(values)
+        return (argument, "NEWTRUE") in pairwise(values)
     return False
 
 
@@ -101,20 +119,19 @@ def _choose(complete: list[Path], numbered: list[Path], state: State) -> tuple[P
 
 
 def _why_unfinished(state: State, chosen: Path) -> str | None:
-    step, last = state.get("global_step", 0), state.get("max_steps")
     if not _continues(state, read_json(chosen / STATE)):
         return f"another run has written over {chosen.name}"
-    if (last and step >= last) or _stopped_early(state):
+    if is_finished(state, stops_on_sigterm=_is_switched_on("enable_jit_checkpoint", chosen)):
         return None
-    return f"it is at step {step} of {last}" if last else f"no {STATE} says how many steps it takes"
+    if last := state.get("max_steps"):
+        return f"it is at step {state.get('global_step')} of {last}"
+    return f"no {STATE} says how many steps it takes"
 
 
-def _stopped_early(state: State) -> bool:
-    """Whether a callback had ended the run, or the Trainer had logged its closing summary."""
+def _of_callback(state: State, *keys: str) -> Any:
     with suppress(KeyError, TypeError):
-        if state["stateful_callbacks"]["TrainerControl"]["args"]["should_training_stop"]:
-            return True
-    return any("train_runtime" in entry for entry in state.get("log_history") or [])
+        return reduce(getitem, keys, state["stateful_callbacks"])
+    return None
 
 
 def _continues(later: State, earlier: State) -> bool:
