@@ -3,9 +3,13 @@
 import json
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import yaml
+
+from onnxship.core.errors import BadInput
+from onnxship.core.manifest import README
 
 BEGIN = "<!-- onnxship:begin (each release replaces this block; write above or below it) -->"
 END = "<!-- onnxship:end -->"
@@ -16,6 +20,23 @@ _BLOCK = re.compile(f"{re.escape(BEGIN)}(?:(?!{re.escape(BEGIN)}).)*?{re.escape(
 _RECORD = re.compile(r"<!-- onnxship:front-matter (\{.*\}) -->")
 
 Metadata = dict[str, Any]
+
+
+def decode_readme(content: bytes | None, place: str | Path) -> str | None:
+    """The text of the README in a repo or folder. Any other encoding than the card's would be garbled."""
+    try:
+        return None if content is None else content.decode()
+    except UnicodeDecodeError:
+        raise BadInput(
+            f"The {README} in {place} is not UTF-8, so its text cannot be kept beside the model card. "
+            "Save it as UTF-8."
+        ) from None
+
+
+def read_readme(folder: Path) -> str | None:
+    """With its line endings as they are."""
+    path = folder / README
+    return decode_readme(path.read_bytes() if path.is_file() else None, folder)
 
 
 def compose_readme(metadata: Mapping[str, Any], card: str) -> str:
@@ -52,13 +73,17 @@ def merge_readme(existing: str | None, generated: str) -> str:
 
 
 def carry_over(existing: str | None, released: str) -> str:
-    """As `merge_readme`, where `released` may have text of the user's too. That of `existing` wins."""
-    ours = _generated_part(released)
-    if existing is None or ours is None:
+    """As `merge_readme`, where `released` may have text of the user's too. That of `existing` wins.
+
+    If `released` has no card, the result has none.
+    """
+    if existing is None:
         return released
-    theirs = _generated_part(existing)
-    unedited = theirs is not None and merge_readme(released, theirs) == existing
-    return released if unedited else merge_readme(existing, ours)
+    old_card, new_card = _generated_part(existing), _generated_part(released)
+    if old_card is None:
+        return existing if new_card is None else merge_readme(existing, new_card)
+    is_unedited = merge_readme(released, old_card) == existing
+    return released if is_unedited else merge_readme(existing, new_card or "") or released
 
 
 def read_front_matter(readme: str) -> Metadata:

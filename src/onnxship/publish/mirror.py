@@ -6,7 +6,7 @@ from pathlib import Path
 from onnxship.core import progress
 from onnxship.core.integrity import altered_files, fixed_files, read_manifest, same_release
 from onnxship.core.manifest import MANIFEST, README
-from onnxship.hub.readme import carry_over
+from onnxship.hub.readme import carry_over, read_readme
 from onnxship.hub.tree import Content, Tree
 from onnxship.release.folder import replacing
 
@@ -34,12 +34,12 @@ def mirror(tree: Tree, folder: Path) -> bool:
             download_release(tree, staging)
             if altered_files(staging, manifest):
                 raise _Damaged
-            _keep_users_text(folder / README, staging / README)
+            _keep_users_text(folder, staging / README)
         return True
     return False
 
 
-def _keep_users_text(existing: Path, downloaded: Path) -> None:
-    if existing.is_file() and downloaded.is_file():
-        theirs, released = (path.read_bytes().decode(errors="replace") for path in (existing, downloaded))
-        downloaded.write_bytes(carry_over(theirs, released).encode())
+def _keep_users_text(folder: Path, downloaded: Path) -> None:
+    if (existing := read_readme(folder)) is not None:
+        released = downloaded.read_bytes().decode(errors="surrogateescape") if downloaded.is_file() else ""
+        downloaded.write_bytes(carry_over(existing, released).encode(errors="surrogateescape"))

@@ -17,10 +17,10 @@ from onnxship.core.paths import LOCAL_PATH
 from onnxship.core.store import library_versions, own_code
 from onnxship.export.record import Export, ExportedGraph
 from onnxship.hub.published import Published
-from onnxship.hub.readme import merge_readme
+from onnxship.hub.readme import merge_readme, read_readme
 from onnxship.optimize.record import Optimized
 from onnxship.quantize.record import Candidates
-from onnxship.release.folder import replacing
+from onnxship.release.folder import check_folder, replacing
 from onnxship.release.pages import html_report, local_report, model_card
 from onnxship.release.result import Release
 from onnxship.settings import Settings
@@ -65,13 +65,14 @@ def staged_release(results: Results, settings: Settings) -> Iterator[Staged]:
         settings.resolved_target.finish_release(staging, manifest)
         beside = [path.name for path in staging.iterdir()]
         card = model_card(manifest, results.exported.usage, beside, settings)
-        (staging / README).write_text(merge_readme(_text(destination / README), card), encoding="utf-8")
+        (staging / README).write_bytes(merge_readme(read_readme(destination), card).encode())
         (staging / REPORT).write_text(html_report(manifest), encoding="utf-8")
         manifest.files = hash_folder(staging)
         (staging / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
         changed = not _alike(destination, staging)
         (report := local_report(destination)).parent.mkdir(parents=True, exist_ok=True)
         report.write_text(html_report(manifest, results.verified.changes), encoding="utf-8")
+        check_folder(destination)  # What would keep the folder from moving in must also stop the upload.
         yield Staged(staging, destination, manifest, changed)
 
 
@@ -172,10 +173,7 @@ def _graph_record(graph: ExportedGraph, results: Results, settings: Settings) ->
     )
 
 
-def _text(path: Path) -> str | None:
-    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
-
-
-def _alike(first: Path, second: Path) -> bool:
-    same_record = _text(first / MANIFEST) == _text(second / MANIFEST)
-    return same_record and hash_folder(first, checksum) == hash_folder(second, checksum)
+def _alike(existing: Path, staging: Path) -> bool:
+    record = existing / MANIFEST
+    same_record = record.is_file() and record.read_bytes() == (staging / MANIFEST).read_bytes()
+    return same_record and hash_folder(existing, checksum) == hash_folder(staging, checksum)
