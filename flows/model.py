@@ -5,12 +5,14 @@ from prefect import flow
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.store import in_use
 from onnxship.flows.lost_runs import mark_alive
+from onnxship.publish.last_words import LastWords
 from onnxship.publish.plan import ReleasePlan
 from onnxship.release.assembly import Results, staged_release
 from onnxship.release.assets import copy_to_app
 from onnxship.release.result import Release
 from onnxship.settings import Settings
 from onnxship.tasks.artifacts import show_release, tracked
+from onnxship.tasks.credentials import hub_credentials
 from onnxship.tasks.isolation import running_steps
 from onnxship.tasks.steps import (
     benchmark,
@@ -30,17 +32,20 @@ FLOW_NAME = "ship-model"
 def release_model(settings: Settings) -> Release:
     """Take one checkpoint to a verified ONNX release."""
     mark_alive()
+    last_words = LastWords(settings.push, hub_credentials)
     with running_steps(), in_use():
-        with tracked():
+        with tracked(), last_words.on_failure():
             checkpoint, plan = load_checkpoint(settings)
-            release = plan.standing or _build(checkpoint, plan, settings)
-        show_release(release)
-        if settings.copy_to:
-            copy_to_app(release.folder, settings)
+            last_words.before = plan.live
+            release = plan.standing or _build(checkpoint, plan, settings, last_words)
+        with last_words.on_failure():
+            show_release(release)
+            if settings.copy_to and (release.published or release.status != "held"):
+                copy_to_app(release.folder, settings)
         return release
 
 
-def _build(checkpoint: Checkpoint, plan: ReleasePlan, settings: Settings) -> Release:
+def _build(checkpoint: Checkpoint, plan: ReleasePlan, settings: Settings, last_words: LastWords) -> Release:
     exported = export(checkpoint, settings)
     if plan.needs_export:
         plan = plan_again(checkpoint, exported, settings)
@@ -53,5 +58,6 @@ def _build(checkpoint: Checkpoint, plan: ReleasePlan, settings: Settings) -> Rel
 
     results = Results(checkpoint, exported, optimized, candidates, verified, timed)
     with staged_release(results, settings) as staged:
-        published = hub_upload(staged.folder, settings) if plan.publish else None
-    return plan.explain(staged.release(published))
+        if plan.publish:
+            last_words.published = hub_upload(staged.folder, exported, settings)
+    return plan.explain(staged.release(last_words.published))

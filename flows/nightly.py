@@ -18,9 +18,11 @@ from onnxship.flows.backlog import drop_backlog
 from onnxship.flows.entry import outcome_of, ship_entry
 from onnxship.flows.lost_runs import mark_alive
 from onnxship.flows.pool import Pool
+from onnxship.publish.last_words import ask_what_is_live
 from onnxship.settings.base import split_names
 from onnxship.tasks.artifacts import show_night
 from onnxship.tasks.cancellation import stop_if_cancelled
+from onnxship.tasks.credentials import hub_credentials
 from onnxship.tasks.isolation import running_steps
 
 FAILURE_EVENT = "onnxship.nightly.failed"
@@ -38,14 +40,15 @@ def nightly(models: str = "", force: bool = False) -> State[Any]:
     mark_alive()
     drop_backlog()
     try:
-        names = read_catalog(catalog_path()).choose(split_names(models))
+        catalog = read_catalog(catalog_path())
+        names = catalog.choose(split_names(models))
     except BadInput as error:
         return _red(str(error), [])
 
     with running_steps():
         pool = Pool.of_this_run()
         states = pool.share_out(names, force) if pool else {name: _ship(name, force) for name in names}
-    outcomes = [outcome_of(name, states[name]) for name in names]
+    outcomes = [_outcome(name, states[name], catalog.entry(name).push) for name in names]
     show_night(outcomes)
     if any(outcome.status == "failed" for outcome in outcomes):
         return _red(summarize(outcomes), outcomes)
@@ -59,6 +62,14 @@ def _ship(model: str, force: bool) -> State[Any]:
     except Abort:
         stop_if_cancelled(at_once=True)
         return Cancelled(message="Its run was cancelled.")
+
+
+def _outcome(model: str, state: State[Any], repo: str | None) -> Outcome:
+    """A run that crashed or was cancelled could not say itself whether it had published."""
+    outcome = outcome_of(model, state)
+    if repo and not (state.is_completed() or state.is_failed()):
+        outcome.detail += f" {ask_what_is_live(repo, hub_credentials)}"
+    return outcome
 
 
 def _red(message: str, outcomes: list[Outcome]) -> State[Any]:

@@ -17,7 +17,7 @@ from prefect.runtime import flow_run
 
 from onnxship.catalog.outcome import Outcome, summarize
 from onnxship.core import progress
-from onnxship.core.errors import GateRefused
+from onnxship.core.errors import GateRefused, OnnxshipError
 from onnxship.core.hashing import hash_value
 from onnxship.core.manifest import Verdict
 from onnxship.core.markdown import as_text
@@ -68,13 +68,21 @@ def tracked() -> Iterator[None]:
     except (Abort, TerminationSignal) as signal:
         fate = "cancelled" if isinstance(signal, Abort) else "stopped"
         why = f"The run was {fate} in the step {step}. Start it again, and it goes on from there."
-        _show_no_release(f"the run was {fate}", [why])
+        _show_no_release(f"the run was {fate}", [why, *getattr(signal, "__notes__", [])])
         raise
     except GateRefused as refusal:
-        _show_no_release("it did not pass its checks", refusal.remarks, refusal.verdicts)
+        remarks = [*refusal.remarks, *filter(None, [refusal.live])]
+        _show_no_release("it did not pass its checks", remarks, refusal.verdicts)
         raise
     except Exception as error:
-        _show_no_release(f"the step {step} failed", str(error).splitlines())
+        lines = str(error).splitlines()
+        if isinstance(error, OnnxshipError) and error.may_have_published:
+            page = "\n\n".join(
+                map(as_text, [f"The run of {flow_run.name} failed after its upload began.", *lines])
+            )
+            _show_verdict(page, f"The run failed. {error.live}")
+        else:
+            _show_no_release(f"the step {step} failed", lines)
         raise
     finally:
         with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:

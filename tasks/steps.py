@@ -92,9 +92,9 @@ def benchmark(checkpoint: Checkpoint, exported: Export, verified: Verified, sett
 
 
 @step_task("hub-upload")
-def hub_upload(folder: Path, settings: Settings) -> Published:
+def hub_upload(folder: Path, exported: Export, settings: Settings) -> Published:
     """Compare with the live release, then publish as one commit. A second try never makes a second one."""
-    published = isolated(publish_step.hub_upload, folder, settings=settings, turn=None)
+    published = isolated(publish_step.hub_upload, folder, exported, settings=settings, turn=None)
     _log([f"The release is at {published.url}"])
     return published
 

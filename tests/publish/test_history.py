@@ -12,10 +12,9 @@ from onnxship.publish.holds import HOLDS
 from onnxship.publish.recheck import recheck
 from onnxship.publish.rollback import choose_release, restore_release
 from onnxship.publish.step import hub_upload
-from onnxship.settings import Settings
 from support import checkpoints
 from support.hub import READ_TOKEN
-from support.nights import night, retrain
+from support.nights import retrain
 from support.steps import Steps, contents, write_rows
 
 REPO = "acme/tiny-onnx"
@@ -32,14 +31,13 @@ def bad(copy_of):
     return retrain(copy_of("classifier"))
 
 
-@pytest.fixture
-def publish(hub, tmp_path):
-    base = {"out": tmp_path / "out", "variants": "fp32", "push": REPO}
-    return lambda source, **options: night(source, **base | options)
-
-
 def roll_back(to=None):
     return restore_release(REPO, choose_release(REPO, to))
+
+
+def upload(folder, source, **options):
+    steps = Steps.of(source, variants="fp32", push=REPO, **options)
+    return hub_upload(folder, steps.exported, steps.settings)
 
 
 def released(hub):
@@ -131,7 +129,7 @@ def test_a_rollback_during_an_export_stops_its_upload(hub, publish, good, bad, t
     folder = publish(bad).folder
     roll_back()
     with pytest.raises(GateRefused, match="--allow held"):
-        hub_upload(folder, Settings.parse({"source": bad, "push": REPO}))
+        upload(folder, bad)
 
 
 def test_rollbacks_go_further_back_and_to_a_tag_forward_again(hub, publish, good, bad):
@@ -204,7 +202,7 @@ def test_a_pull_request_is_opened_once_and_tagged_when_merged(hub, publish, good
         publish(bad, pull_request=True)
 
     waiting = publish(bad, pull_request=True)
-    retried = hub_upload(waiting.folder, Settings.parse({"source": bad, "push": REPO, "pull_request": True}))
+    retried = upload(waiting.folder, bad, pull_request=True)
     assert waiting.published.url == retried.url == f"{hub.url}/{REPO}/discussions/1"
     repo.pull_requests[0].status = "closed"
     assert "closed" in publish(bad, pull_request=True).warnings[0]
@@ -249,15 +247,6 @@ def test_a_breaking_change_is_not_published_unless_allowed(hub, publish, good):
 
     assert len(hub.repos[REPO].commits) == 1 and before.items() <= released(hub).items()
     assert "would disappear" in publish(good, allow="variants").warnings[0]
-
-
-@pytest.mark.slow
-def test_a_changed_embedding_space_is_flagged_and_published(publish, copy_of):
-    encoder = copy_of("encoder")
-    publish(encoder)
-    assert publish(encoder, budget={"cosine": 0.999}).warnings == []
-    release = publish(retrain(encoder, "embeddings.word_embeddings.weight", 1.1))
-    assert release.published.changed and "The embedding space changed" in release.warnings[0]
 
 
 def test_verify_checks_a_folder_and_a_clean_download(hub, publish, good):

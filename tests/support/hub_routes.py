@@ -326,8 +326,12 @@ class Exchange:
     def _content(self, repo, kind, operation):
         if kind == "file":
             return base64.b64decode(operation["content"])
-        if kind == "lfsFile" and operation["oid"] in self._hub.lfs_objects:
-            return self._hub.lfs_objects[operation["oid"]]
+        if kind == "lfsFile":
+            # What a test commits directly is in the storage too, as it would be on the Hub.
+            blobs = (blob for commit in repo.commits for blob in commit.blobs.values() if blob.lfs)
+            stored = {blob.oid: blob.data for blob in blobs} | self._hub.lfs_objects
+            if operation["oid"] in stored:
+                return stored[operation["oid"]]
         if kind == "deletedFile" and operation["path"] in repo.head.blobs:
             return None
         raise Refusal(400, f"Cannot apply {kind} to {operation['path']}")

@@ -24,7 +24,7 @@ def night(source, **options):
     if plan.standing:
         return plan.standing
     with steps.stage() as staged:
-        published = hub_upload(staged.folder, steps.settings) if plan.publish else None
+        published = hub_upload(staged.folder, steps.exported, steps.settings) if plan.publish else None
     return plan.explain(staged.release(published))
 
 

@@ -15,6 +15,7 @@ from onnxship.core.home import new_log
 from onnxship.core.machine import take_turn
 from onnxship.deployments import session
 from onnxship.deployments.caller import current_caller
+from onnxship.publish.last_words import LastWords
 from onnxship.release.default_folder import default_folder, named_folder
 from onnxship.release.result import HandedOff, Release
 from onnxship.settings import Settings
@@ -65,7 +66,9 @@ def ship(
         place = named_folder(settings.out, settings.source)
     else:
         place = default_folder(Path("releases").resolve(), settings.source)
-    with place as folder, flow_process(settings.label, caller.environment) as (child, log):
+    # The flow says what is live itself, unless its process is interrupted or lost.
+    last_words = LastWords(settings.push).on_failure()
+    with last_words, place as folder, flow_process(settings.label, caller.environment) as (child, log):
         settings = settings.model_copy(update={"out": folder.resolve()})
         _preflight(settings.model_copy(update={"force": False}), child, log)
         release = child.call("the flow", session.run_model, settings, caller.flow_run)

@@ -33,13 +33,19 @@ def nightly(
     from onnxship.catalog.outcome import summarize
     from onnxship.commands.terminal import print_table, showing_progress
     from onnxship.deployments.session import run_night
+    from onnxship.publish.last_words import telling_of_uploads
 
     # click gives an option one value, so the names after the first arrive as extra arguments.
     if context.args and not models:
         raise click.UsageError(f"Put --models or --catalog before '{context.args[0]}'.")
     catalog = catalog or catalog_path()
-    names = read_catalog(catalog).choose(split_names(" ".join([*models, *context.args])))
-    with showing_progress(), flow_process("nightly", {CATALOG_VARIABLE: str(catalog)}) as (child, log):
+    entries = read_catalog(catalog)
+    names = entries.choose(split_names(" ".join([*models, *context.args])))
+    with (
+        showing_progress(),
+        telling_of_uploads({name: entries.entry(name).push for name in names}),
+        flow_process("nightly", {CATALOG_VARIABLE: str(catalog)}) as (child, log),
+    ):
         child.result()
         outcomes = child.call("the night", run_night, names if models else [], force)
 

@@ -23,8 +23,8 @@ class OnnxshipError(Exception):
     exit_code = 1
     live = ""
     """For a run with a repo, what is live there now. The message ends with it."""
-    was_published = False
-    """Whether the run had made its release the live one before it failed."""
+    may_have_published = False
+    """Whether the run had begun its upload, and was not refused there."""
 
     def __str__(self) -> str:
         return f"{super().__str__()}\n{self.live}" if self.live else super().__str__()

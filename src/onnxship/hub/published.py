@@ -4,6 +4,9 @@ from pydantic import BaseModel, ConfigDict
 
 from onnxship.core.manifest import Manifest
 
+RELEASE_TITLE = "Release"
+"""The first word in the title of a release's commit."""
+
 
 class Published(BaseModel):
     """The commit that holds a release. `changed` is false if the repo had the release already."""
@@ -15,7 +18,7 @@ class Published(BaseModel):
     url: str
     changed: bool
     tag: str | None = None
-    """A release in a pull request gets its tag once it is merged."""
+    """A release in a pull request gets its tag once it is merged. Another tool's files get none."""
     pull_request: int | None = None
     warnings: tuple[str, ...] = ()
     """What differs from the release before it in a way that its users must hear of."""

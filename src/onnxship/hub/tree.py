@@ -45,6 +45,7 @@ class Tree:
         self.commit = commit
         entries = api.list_repo_tree(repo, revision=commit, recursive=True) if commit else ()
         self.files = {entry.path: entry for entry in entries if isinstance(entry, RepoFile)}
+        self._read: dict[str, bytes] = {}
 
     @cached_property
     def manifest_text(self) -> bytes | None:
@@ -57,16 +58,29 @@ class Tree:
     def read(self, path: str) -> bytes | None:
         if path not in self.files:
             return None
-        # A private repo's files have no business in a cache that may be shared.
-        with TemporaryDirectory() as cache:
-            copy = self.api.hf_hub_download(self.repo, path, revision=self.commit, cache_dir=cache)
-            return Path(copy).read_bytes()
+        if path not in self._read:
+            # A private repo's files have no business in a cache that may be shared.
+            with TemporaryDirectory() as cache:
+                copy = self.api.hf_hub_download(self.repo, path, revision=self.commit, cache_dir=cache)
+                self._read[path] = Path(copy).read_bytes()
+        return self._read[path]
 
     def download(self, path: str, folder: Path) -> None:
         with TemporaryDirectory(dir=folder) as cache:
             copy = self.api.hf_hub_download(self.repo, path, revision=self.commit, local_dir=cache)
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             Path(copy).rename(folder / path)
+
+    def has(self, path: str, sha256: str) -> bool:
+        """Whether the file is here with this hash. One outside LFS is read to tell."""
+        if (file := self.files.get(path)) is None:
+            return False
+        return (file.lfs.sha256 if file.lfs else Content.of(self.read(path) or b"").sha256) == sha256
+
+    def shares(self, path: str, other: Self) -> bool:
+        """Whether both commits have the same file there."""
+        mine, theirs = self.files.get(path), other.files.get(path)
+        return mine is not None and theirs is not None and mine.blob_id == theirs.blob_id
 
     def lacks(self, wanted: Mapping[str, Content]) -> list[str]:
         """The paths that are missing here or hold something else."""

@@ -1,53 +1,73 @@
-"""How a new release differs from the live one, as its users would notice."""
+"""How a new release differs from what is live, as far as the files' names and records show."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from pathlib import Path
 
-from onnxship.core.manifest import VECTORS, Figure, Manifest, Tensor, Verdict
-from onnxship.gate import wording
-from onnxship.gate.budget import Budget, metric_drop
+from onnxship.core.manifest import MANIFEST, README, REPORT, VECTORS, GraphRecord, Manifest, Tensor
+from onnxship.core.model_files import (
+    EXTRACTOR_FILES,
+    LICENSE_FILES,
+    MODULES,
+    TOKENIZER_SETTINGS,
+    matching,
+    model_files,
+)
+from onnxship.hub.tree import Content, Tree
 from onnxship.publish.answers import labels_in
-from onnxship.publish.embedding_space import describe_shift, gives_embeddings
+from onnxship.publish.ingredients import same_checkpoint
+from onnxship.publish.ownership import companions, foreign_graphs, graph_files, listed_files
+
+OVERRIDING = ("tokenizer.json", *TOKENIZER_SETTINGS, *EXTRACTOR_FILES, MODULES)
+"""Libraries obey each of these if it is there, whatever the other files say."""
 
 
 @dataclass(frozen=True)
-class Side:
+class NewRelease:
+    folder: Path
     manifest: Manifest
-    read: Callable[[str], bytes | None]
+
+    def read(self, name: str) -> bytes | None:
+        return (self.folder / name).read_bytes() if name in self.manifest.files else None
+
+    def is_in(self, live: Tree, name: str) -> bool:
+        """Whether both have this file, with the same bytes."""
+        sha256 = self.manifest.files.get(name)
+        return sha256 is not None and not live.lacks({name: Content(self.folder / name, sha256)})
 
 
 @dataclass(frozen=True)
 class Change:
-    kind: str | None
-    """What `--allow` calls it. A change without a kind is only reported."""
+    kind: str
+    """What `--allow` calls it."""
     text: str
 
 
-def compare(live: Side, new: Side, budget: Mapping[str, float]) -> list[Change]:
-    return [
-        *_interfaces(live.manifest, new.manifest),
-        *_label_order(live, new),
-        *_lost_files(live.manifest, new.manifest),
-        *_metrics(live.manifest, new.manifest, budget),
-        *_embedding_space(live, new),
-    ]
-
-
-def _interfaces(live: Manifest, new: Manifest) -> Iterator[Change]:
-    """Inputs are fed by name, but outputs are often taken by position."""
+def compare_records(live: Manifest, new: Manifest) -> Iterator[Change]:
     graphs = {graph.name: graph for graph in new.graphs}
     for was in live.graphs:
-        if (now := graphs.get(was.name)) is None:
-            continue
-        for kind, before, after in (
-            ("inputs", sorted(map(_signature, was.inputs)), sorted(map(_signature, now.inputs))),
-            ("outputs", list(map(_signature, was.outputs)), list(map(_signature, now.outputs))),
-        ):
-            if before != after:
-                yield Change(
-                    kind, f"The {kind} of {was.name} were {', '.join(before)} and are now {', '.join(after)}."
-                )
+        if now := graphs.get(was.name):
+            yield from compare_interface(was.name, was.inputs, was.outputs, now)
+    reasons = {verdict.file: verdict.reason for verdict in new.verdicts}
+    for verdict in live.verdicts:
+        if verdict.released and verdict.file not in new.files:
+            why = f": {reason}" if (reason := reasons.get(verdict.file)) else ""
+            yield Change("variants", f"{verdict.file} would disappear{why}.")
+
+
+def compare_interface(
+    name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], now: GraphRecord
+) -> Iterator[Change]:
+    """Inputs are fed by name, but outputs are often taken by position."""
+    for kind, before, after in (
+        ("inputs", sorted(map(_signature, inputs)), sorted(map(_signature, now.inputs))),
+        ("outputs", list(map(_signature, outputs)), list(map(_signature, now.outputs))),
+    ):
+        if before != after:
+            yield Change(
+                kind, f"The {kind} of {name} were {', '.join(before)} and are now {', '.join(after)}."
+            )
 
 
 def _signature(tensor: Tensor) -> str:
@@ -56,54 +76,48 @@ def _signature(tensor: Tensor) -> str:
     return f"{tensor.name} ({tensor.dtype} [{sizes}])"
 
 
-def _label_order(live: Side, new: Side) -> Iterator[Change]:
-    quoted = ([f"'{label}'" for label in labels_in(side.read)] for side in (live, new))
+def compare_files(live: Tree, new: NewRelease, checkpoint: Path) -> Iterator[Change]:
+    yield from _label_order(live, new)
+    yield from _stale_files(live, new)
+    yield from _overwritten_files(live, new, checkpoint)
+
+
+def _label_order(live: Tree, new: NewRelease) -> Iterator[Change]:
+    before, after = labels_in(live.read), labels_in(new.read)
+    if not (live.manifest or (before and after)):  # Another tool need not have written its labels down.
+        return
+    quoted = ([f"'{label}'" for label in labels] for labels in (before, after))
     pairs = enumerate(zip_longest(*quoted, fillvalue="absent"))
     if moved := [f"{index} was {was} and is now {now}" for index, (was, now) in pairs if was != now]:
         more = f"; and {len(moved) - 3} more" if len(moved) > 3 else ""
         yield Change("labels", f"The labels changed: {'; '.join(moved[:3])}{more}.")
 
 
-def _lost_files(live: Manifest, new: Manifest) -> Iterator[Change]:
-    reasons = {verdict.file: verdict.reason for verdict in new.verdicts}
-    for verdict in live.verdicts:
-        if verdict.released and verdict.file not in new.files:
-            why = f": {reason}" if (reason := reasons.get(verdict.file)) else ""
-            yield Change("variants", f"{verdict.file} would disappear{why}.")
-
-
-def _metrics(live: Manifest, new: Manifest, budget: Mapping[str, float]) -> Iterator[Change]:
-    before = {
-        (verdict.file, figure.name, figure.output): figure.value for verdict, figure in _on_labels(live)
-    }
-    if before and live.evidence.fingerprint != new.evidence.fingerprint:
-        yield Change(None, "The live release was scored on other data, so its metrics were not compared.")
+def _stale_files(live: Tree, new: NewRelease) -> Iterator[Change]:
+    """Someone else's ONNX file was made of an earlier model, and would be loaded with the new tokenizer."""
+    if live.manifest and same_checkpoint(live.manifest, new.manifest):
         return
-    for verdict, now in _on_labels(new):
-        was = before.get((verdict.file, now.name, now.output))
-        if was is None or now.value is None:
-            continue
-        fall = metric_drop(was, now.value, higher_is_better=now.higher_is_better)
-        drop = now.model_copy(update={"name": "metric_drop", "value": fall, "at_least": None})
-        if not (drop := Budget({}, budget, verdict.variant).bind(drop)).passed:
+    for path in (*foreign_graphs(live), *(() if listed_files(live) else matching(live.files, OVERRIDING))):
+        if path not in new.manifest.files:
             yield Change(
-                "metric",
-                f"{now.name} of {verdict.file} went from {wording.number(now, was)} to "
-                f"{wording.number(now, now.value)} on the same {now.count} {now.unit}, "
-                f"and metric_drop must be {wording.limit(drop)}.",
+                "stale",
+                f"{path} is not onnxship's, so it would stay as it is beside the new model's files. "
+                "Delete it from the repo if it is out of date.",
             )
 
 
-def _on_labels(manifest: Manifest) -> list[tuple[Verdict, Figure]]:
-    released = [verdict for verdict in manifest.verdicts if verdict.released]
-    return [
-        (verdict, figure)
-        for verdict in released
-        for figure in verdict.figures
-        if figure.reference is not None
-    ]
+def _overwritten_files(live: Tree, new: NewRelease, checkpoint: Path) -> Iterator[Change]:
+    """Someone else's files, but for those whose effect is compared by running the live ONNX files.
 
-
-def _embedding_space(live: Side, new: Side) -> Iterator[Change]:
-    if gives_embeddings(new.manifest) and (shift := describe_shift(live.read(VECTORS), new.read(VECTORS))):
-        yield Change(None, shift)
+    A config or a tokenizer matters here only to PyTorch weights in the repo, unless it is the checkpoint's.
+    """
+    shared = {README, *listed_files(live), *graph_files(live)}
+    shared |= {f"{path}_data" for path in graph_files(live)}
+    if MANIFEST in live.files:
+        shared |= {REPORT, VECTORS}
+    if not model_files(live.files):
+        shared |= set(companions(live.files)) - set(matching(live.files, LICENSE_FILES))
+    for path in sorted(new.manifest.files.keys() & live.files.keys() - shared):
+        own = checkpoint / path
+        if not (new.is_in(live, path) or (own.is_file() and Content.of(own).is_stored_as(live.files[path]))):
+            yield Change("files", f"{path} is not onnxship's, and would be replaced by another file.")

@@ -14,6 +14,7 @@ from onnxship.hub.published import PastRelease
 from onnxship.hub.tree import Tree
 from onnxship.publish.holds import Holds
 from onnxship.publish.ingredients import ingredients_of
+from onnxship.publish.ownership import damaged_files, foreign_release
 from onnxship.publish.tags import release_tags, tag_of
 from onnxship.release import tables
 
@@ -71,13 +72,29 @@ def list_releases(repo: str, last: int) -> list[PastRelease]:
 
 
 def previous_release(head: Tree) -> Tree | None:
-    """The last release that was live before this one, and was not itself rolled back."""
-    holds, live = Holds.at(head), head.manifest and tag_of(head)
+    """The last whole release that was live before this one, and was not itself rolled back.
+
+    Another tool's files count as they were when a release of ours replaced them.
+    """
+    holds, live, later = Holds.at(head), head.manifest and tag_of(head), head
     for commit in head.api.list_repo_commits(head.repo, revision=head.commit):
         tree = Tree(head.api, head.repo, commit.commit_id)
-        if tree.manifest and tag_of(tree) != live and not holds.on(ingredients_of(tree.manifest)):
-            return tree
+        if tree.manifest:
+            if tag_of(tree) != live and not _held_since(tree, holds) and not damaged_files(tree):
+                return tree
+        elif later.manifest and (files := foreign_release(tree, head)):
+            is_live = head.manifest is None and all(tree.shares(path, head) for path in files)
+            if not is_live:
+                return tree
+        later = tree
     return None
+
+
+def _held_since(tree: Tree, holds: Holds) -> bool:
+    """A hold that the commit has itself came with the rollback that restored it, and is against another."""
+    assert tree.manifest
+    covering = [hold for hold in holds.holds if hold.covers(ingredients_of(tree.manifest))]
+    return bool(covering) and any(hold not in Holds.at(tree).holds for hold in covering)
 
 
 def history_table(releases: list[PastRelease]) -> tables.Table:

@@ -12,10 +12,9 @@ from onnxship.core.errors import BadInput
 from onnxship.core.integrity import refuse_newer_format
 from onnxship.hub.tree import Content, Tree
 from onnxship.publish.answers import Answers
-from onnxship.publish.ingredients import Ingredients, differing
+from onnxship.publish.ingredients import CHECKPOINT, Ingredients, differing
 
 HOLDS = "onnxship-holds.json"
-CHECKPOINT = ("weights", "tokenizer", "code")
 
 
 class Hold(BaseModel):

@@ -4,6 +4,8 @@ from onnxship.core.hashing import hash_value
 from onnxship.core.manifest import Manifest, Source
 
 Ingredients = dict[str, str]
+CHECKPOINT = ("weights", "tokenizer", "code")
+"""The ingredients that make up the model itself."""
 
 
 def ingredients(source: Source, fingerprints: dict[str, str], libraries: dict[str, str]) -> Ingredients:
@@ -16,3 +18,7 @@ def ingredients_of(manifest: Manifest) -> Ingredients:
 
 def differing(one: Ingredients, other: Ingredients) -> list[str]:
     return [name for name in one | other if one.get(name) != other.get(name)]
+
+
+def same_checkpoint(one: Manifest, other: Manifest) -> bool:
+    return all(one.fingerprints.get(name) == other.fingerprints.get(name) for name in CHECKPOINT)

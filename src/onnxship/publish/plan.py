@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -15,11 +14,13 @@ from onnxship.checkpoint.record import Checkpoint
 from onnxship.core import progress
 from onnxship.core.errors import OutsideFault
 from onnxship.core.integrity import altered_files, read_manifest
-from onnxship.core.manifest import Manifest
+from onnxship.core.manifest import README, Manifest
 from onnxship.core.store import library_versions, scratch_folder
 from onnxship.export.record import Export
 from onnxship.hub.published import Published
+from onnxship.hub.readme import decode_readme, read_readme
 from onnxship.publish.ingredients import differing, ingredients, ingredients_of
+from onnxship.publish.last_words import describe_live, nothing_live
 from onnxship.publish.step import commit_title
 from onnxship.release.result import Release
 from onnxship.settings import Settings
@@ -44,18 +45,43 @@ class ReleasePlan(BaseModel):
     warnings: list[str] = []
     needs_export: bool = False
     """Whether the plan must be made again, with PyTorch's answers at hand."""
+    held: bool = False
+    """Whether a rollback to another tool's files took this model down, so that only the folder gets it."""
+    live: str = ""
+    """What was live in the repo when the plan was made, as a sentence."""
 
     def explain(self, release: Release) -> Release:
-        warnings = [*self.warnings, *(release.published.warnings if release.published else ())]
-        return release.model_copy(update={"reasons": self.reasons, "warnings": warnings})
+        """The release with why it was built and, unless it is the live one, with what is."""
+        published = release.published
+        warnings = [*release.warnings, *self.warnings, *(published.warnings if published else ())]
+        if self.live and (published is None or published.pull_request):
+            warnings.append(self.live)
+        outcome = {"status": "held"} if self.held else {"reasons": self.reasons}
+        return release.model_copy(update={**outcome, "warnings": warnings})
 
 
 def make_plan(checkpoint: Checkpoint, exported: Export | None, settings: Settings) -> ReleasePlan:
     """With a repo, that is the record: a folder that lacks the live release gets it by download."""
     planner = _Planner(checkpoint, exported, settings)
-    with suppress(_NeedsExport):
-        return planner.against_repo(settings.push) if settings.push else planner.against_folder()
-    return ReleasePlan(reasons=planner.reasons, needs_export=True)
+    try:
+        plan = planner.against_repo(settings.push) if settings.push else planner.against_folder()
+    except _NeedsExport:
+        return ReleasePlan(reasons=planner.reasons, needs_export=True, live=planner.live)
+    plan.live = planner.live
+    if plan.standing:
+        plan.standing = plan.explain(plan.standing)
+    else:
+        _check_ahead(plan, settings)
+    return plan
+
+
+def _check_ahead(plan: ReleasePlan, settings: Settings) -> None:
+    """Refuse before the export what would stop the release after it. A release that stands needs neither."""
+    read_readme(settings.folder)
+    if plan.publish:
+        from onnxship.publish.required_runtimes import check_runtimes
+
+        check_runtimes(settings)
 
 
 class _NeedsExport(Exception):
@@ -67,6 +93,7 @@ class _Planner:
         self._checkpoint, self._exported, self._settings = checkpoint, exported, settings
         self._wanted = ingredients(checkpoint.source, checkpoint.fingerprints, library_versions())
         self.reasons: list[str] = []
+        self.live = ""
 
     def against_folder(self) -> ReleasePlan:
         folder = self._settings.folder
@@ -89,8 +116,13 @@ class _Planner:
         with translated_errors(f"compare with {name}", denied=cannot_write(name)):
             api = hub_api()
             if (repo := find_repo(api, name)) is None:
+                self.live = nothing_live(name)
                 return ReleasePlan(reasons=["new"], publish=True)
-            return self._against_live(Tree(api, name, repo.sha))
+            live = Tree(api, name, repo.sha)
+            self.live = describe_live(live)
+            if (plan := self._against_live(live)).publish:
+                decode_readme(live.read(README), name)
+            return plan
 
     def _against_live(self, live: Tree) -> ReleasePlan:
         from onnxship.publish.mirror import download_release, mirror
@@ -143,7 +175,7 @@ class _Planner:
         from onnxship.publish.answers import Answers
         from onnxship.publish.holds import Holds
 
-        if live.manifest is None or "held" in self._settings.allow:
+        if "held" in self._settings.allow:
             return None
         return next(
             Holds.at(live).against(self._wanted, lambda: Answers.of_export(self._export()), live), None
@@ -154,7 +186,10 @@ class _Planner:
         from onnxship.publish.mirror import mirror
         from onnxship.publish.tags import tagged
 
-        if not (live.manifest and mirror(live, self._settings.folder)):
+        if live.manifest is None:
+            warning = f"{explain_hold(hold)} The folder has the held model."
+            return self._only_in_folder(self.reasons, warning).model_copy(update={"held": True})
+        if not mirror(live, self._settings.folder):
             raise OutsideFault(
                 f"The files in {live.repo} are not those of its manifest, and this checkpoint is held. "
                 f"Restore them with `onnxship rollback {live.repo} --to TAG`."

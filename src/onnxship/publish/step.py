@@ -7,7 +7,8 @@ from onnxship.core import progress
 from onnxship.core.hashing import hash_value
 from onnxship.core.integrity import read_manifest
 from onnxship.core.manifest import Source
-from onnxship.hub.published import Published
+from onnxship.export.record import Export
+from onnxship.hub.published import RELEASE_TITLE, Published
 from onnxship.publish.ingredients import Ingredients, ingredients_of
 from onnxship.settings import Settings
 
@@ -21,7 +22,7 @@ def check_push(settings: Settings) -> None:
         check_destination(settings.push, public=settings.public, pull_request=settings.pull_request)
 
 
-def hub_upload(folder: Path, settings: Settings) -> Published:
+def hub_upload(folder: Path, exported: Export, settings: Settings) -> Published:
     from onnxship.publish.review import review_release
     from onnxship.publish.upload import upload_release
 
@@ -34,13 +35,13 @@ def hub_upload(folder: Path, settings: Settings) -> Published:
         public=settings.public,
         message=commit_title(manifest.source, ingredients_of(manifest), settings),
         pull_request=settings.pull_request,
-        review=partial(review_release, folder, settings),
+        review=partial(review_release, folder, exported, settings),
     )
 
 
 def commit_title(source: Source, ingredients: Ingredients, settings: Settings) -> str:
     """A pull request is found again by its title, which therefore holds a hash of the ingredients."""
     if not settings.pull_request:
-        return f"Release {source.name} at {(source.revision or source.fingerprint)[:12]}"
+        return f"{RELEASE_TITLE} {source.name} at {(source.revision or source.fingerprint)[:12]}"
     counted = ingredients if settings.publish_upgrades else ingredients | {"libraries": ""}
-    return f"Release {source.name} ({hash_value(counted)[:12]})"
+    return f"{RELEASE_TITLE} {source.name} ({hash_value(counted)[:12]})"

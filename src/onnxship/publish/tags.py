@@ -9,6 +9,7 @@ from onnxship.core.hashing import hash_value
 from onnxship.core.manifest import README
 from onnxship.hub.published import Published
 from onnxship.hub.tree import Tree
+from onnxship.publish.ownership import parse_record
 
 PREFIX = "release-"
 
@@ -18,7 +19,7 @@ def tag_of(tree: Tree) -> str:
     assert tree.manifest_text
     record = json.loads(tree.manifest_text)
     record["files"].pop(README, None)
-    return f"{PREFIX}{record['created'][:10]}-{hash_value(record)[:8]}"
+    return f"{PREFIX}{str(record.get('created'))[:10]}-{hash_value(record)[:8]}"
 
 
 def release_tags(tree: Tree) -> list[str]:
@@ -29,10 +30,10 @@ def tagged(tree: Tree, *, changed: bool) -> Published:
     """The release at `tree`, which gets its tag if it has none and the token may write."""
     assert tree.commit
     api, repo = tree.api, tree.repo
-    tag: str | None = tag_of(tree)
-    if tag not in release_tags(tree):
+    tag = tag_of(tree) if parse_record(tree.manifest_text) else None
+    if tag and tag not in release_tags(tree):
         try:
-            api.create_tag(repo, tag=tag_of(tree), revision=tree.commit, exist_ok=True)
+            api.create_tag(repo, tag=tag, revision=tree.commit, exist_ok=True)
         except HfHubHTTPError as error:
             if error.response.status_code != HTTPStatus.FORBIDDEN:
                 raise

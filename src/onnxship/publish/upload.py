@@ -6,7 +6,6 @@ Every call plans from what the repo holds now, so calling again after any fault 
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
@@ -17,14 +16,12 @@ from onnxship.hub.access import cannot_write, check_destination, check_visibilit
 from onnxship.hub.client import hub_api
 from onnxship.hub.faults import translated_errors
 from onnxship.hub.published import Published
-from onnxship.hub.readme import carry_over
+from onnxship.hub.readme import carry_over, decode_readme
 from onnxship.hub.tree import Content, Tree
+from onnxship.publish.ownership import Record, parse_record, retired_files
 from onnxship.publish.pull_requests import find_pull_request, proposed
 from onnxship.publish.review import Review
 from onnxship.publish.tags import tagged
-
-Record = dict[str, Any]
-"""A manifest as it was written. `Manifest` would drop unknown fields, and fill in defaults."""
 
 
 def upload_release(
@@ -46,7 +43,7 @@ def upload_release(
         api = hub_api()
         live = Tree(api, repo, _open_repo(api, repo, public=public))
         refuse_newer_format(live.manifest_text, MANIFEST)
-        live_manifest = _parse_manifest(live.manifest_text) or {"files": {}}
+        live_manifest = parse_record(live.manifest_text) or {"files": {}}
         wanted = release | _keep_users_text(folder, manifest, live.read(README), repo)
 
         if set(live.lacks(wanted)) <= {MANIFEST} and _same_release(live_manifest, manifest):
@@ -58,7 +55,7 @@ def upload_release(
         if live.manifest:  # A merged pull request, or a run that died after its commit, left no tag.
             tagged(live, changed=False)
         wanted |= found.files
-        retired = [path for path in live_manifest["files"] if path in live.files and path not in wanted]
+        retired = retired_files(live, wanted)
         commit = api.create_commit(
             repo,
             [
@@ -85,7 +82,7 @@ def upload_release(
 def _read_release(folder: Path) -> tuple[Record, dict[str, Content]]:
     """The manifest and the files that it vouches for. Nothing else in the folder is published."""
     path = folder / MANIFEST
-    manifest = _parse_manifest(path.read_bytes() if path.is_file() else None)
+    manifest = parse_record(path.read_bytes() if path.is_file() else None)
     if manifest is None or README not in manifest["files"]:
         raise BadInput(f"{path} is missing or is not a release's manifest. Build the release again.")
     release = {name: Content.of(folder / name) for name in manifest["files"] if (folder / name).is_file()}
@@ -101,14 +98,6 @@ def _read_release(folder: Path) -> tuple[Record, dict[str, Content]]:
     return manifest, release | {MANIFEST: Content.of(path)}
 
 
-def _parse_manifest(text: bytes | None) -> Record | None:
-    try:
-        manifest = json.loads(text or b"")
-    except ValueError:
-        return None
-    return manifest if isinstance(manifest, dict) and isinstance(manifest.get("files"), dict) else None
-
-
 def _open_repo(api: HfApi, repo: str, *, public: bool) -> str | None:
     """Create the repo if need be, and return its head."""
     info = find_repo(api, repo)
@@ -122,14 +111,8 @@ def _open_repo(api: HfApi, repo: str, *, public: bool) -> str | None:
 
 def _keep_users_text(folder: Path, manifest: Record, live: bytes | None, repo: str) -> dict[str, Content]:
     """The README and the manifest to publish in place of the folder's, if the user wrote anything."""
-    try:
-        existing = None if live is None else live.decode()
-    except UnicodeDecodeError as error:
-        raise BadInput(
-            f"The README.md of {repo} is not UTF-8, so its text cannot be kept. Save it as UTF-8."
-        ) from error
     released = (folder / README).read_bytes().decode()
-    merged = carry_over(existing, released)
+    merged = carry_over(decode_readme(live, repo), released)
     if merged == released:
         return {}
     readme = Content.of(merged.encode())

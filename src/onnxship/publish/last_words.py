@@ -1,0 +1,109 @@
+"""What is live in the repo when a run ends. A run that fails may have published all the same."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from onnxship.core import progress
+from onnxship.core.child import Child
+from onnxship.core.errors import GateRefused, OnnxshipError
+from onnxship.core.home import new_log
+from onnxship.hub.published import Published
+
+if TYPE_CHECKING:
+    from onnxship.hub.tree import Tree
+
+UPLOAD = "hub-upload"
+SECONDS_TO_ASK = 20
+
+
+@dataclass
+class LastWords:
+    repo: str | None
+    credentials: Callable[[], Mapping[str, str]] = dict
+    before: str = ""
+    """What was live when the run began, once that is known."""
+    published: Published | None = None
+    _upload_began: bool = False
+
+    @contextmanager
+    def on_failure(self) -> Iterator[None]:
+        """Add them to whatever ends the block, unless a block inside it has."""
+        try:
+            with progress.observed(self._watch):
+                yield
+        except OnnxshipError as error:
+            if self.repo and not error.live:
+                error.may_have_published = self._upload_began and not isinstance(error, GateRefused)
+                error.live = self._words(self.repo, error.may_have_published)
+            raise
+        except BaseException as error:
+            if self.repo:
+                error.add_note(self._words(self.repo, self._upload_began))
+            raise
+
+    def _watch(self, update: progress.Update) -> None:
+        self._upload_began = self._upload_began or update.step == UPLOAD
+
+    def _words(self, repo: str, may_have_published: bool) -> str:
+        before = self.before or f"What is live in {repo} is unchanged."
+        if self.published and self.published.pull_request:
+            return f"The release is in the pull request {self.published.url}. {before}"
+        if self.published:
+            return f"The release is live all the same, as {self.published.version}: {self.published.url}"
+        if not may_have_published:
+            return before
+        now = ask_what_is_live(repo, self.credentials)
+        return before if now == self.before else f"The upload had begun. {now}"
+
+
+@contextmanager
+def telling_of_uploads(repos: Mapping[str, str | None]) -> Iterator[None]:
+    """For a night that ends without its summary. `repos` has each model's."""
+    steps: set[str] = set()
+    try:
+        with progress.observed(lambda update: steps.add(update.step)):
+            yield
+    except BaseException as error:
+        touched = [repo for model, repo in repos.items() if repo and f"{model}: {UPLOAD}" in steps]
+        for repo in touched:
+            error.add_note(ask_what_is_live(repo))
+        if len(touched) < len(list(filter(None, repos.values()))):
+            error.add_note("No other repo was changed." if touched else "No repo was changed.")
+        raise
+
+
+def ask_what_is_live(repo: str, credentials: Callable[[], Mapping[str, str]] = dict) -> str:
+    """In a child, which has the time limit and the token."""
+    with suppress(Exception), Child(log=new_log("live"), environment=credentials()) as child:
+        return child.call("asking the Hub", _look_up, repo, timeout=SECONDS_TO_ASK)
+    return f"The Hub did not say what is live in {repo} now. Ask with `onnxship releases {repo}`."
+
+
+def _look_up(repo: str) -> str:
+    from onnxship.publish.history import reading
+
+    with reading(repo) as head:
+        return describe_live(head)
+
+
+def describe_live(head: Tree) -> str:
+    from onnxship.publish.ownership import graph_files
+    from onnxship.publish.tags import tag_of
+
+    if head.manifest:
+        source = head.manifest.source
+        made_of = f"{source.name} at {(source.revision or source.fingerprint)[:12]}"
+        return f"Live in {head.repo} now: {tag_of(head)}, made of {made_of}."
+    if graph_files(head):
+        return (
+            f"Live in {head.repo} now: ONNX files that are not onnxship's, at commit {str(head.commit)[:8]}."
+        )
+    return nothing_live(head.repo)
+
+
+def nothing_live(repo: str) -> str:
+    return f"No release is live in {repo}."
