@@ -42,6 +42,7 @@ def shipped(folder, target, **options):
         ("left_padded", ROTARY, 16384, {}, 16384, 2048),
         ("left_padded", DYNAMIC, 16384, {}, 4096, 2048),
         ("windowed_writer", {"max_position_embeddings": 131072}, 131072, {}, 131072, 1024),
+        ("classifier", {"text_config": {"max_seq_len": 48}}, None, {}, 48, 48),
         ("translator", {}, None, {}, None, 64),
         ("translator", {}, 512, {}, 512, 64),
     ],
@@ -116,3 +117,10 @@ def test_a_graph_changes_its_rotary_scale_beyond_the_tested_length_as_pytorch_do
             expected = model(torch.tensor(ids))[0]
         given = session({"input_ids": ids, "attention_mask": np.ones_like(ids)})["last_hidden_state"]
         np.testing.assert_allclose(given, expected, atol=1e-4)
+
+
+def test_sentence_transformers_cuts_at_the_configs_positions_unless_it_is_told_otherwise(copy_of):
+    edit_json((folder := copy_of("sentence_encoder")) / "config.json", **ROTARY)
+    edit_json(folder / "tokenizer_config.json", model_max_length=16384)
+    edit_json(folder / "sentence_bert_config.json", max_seq_length=None)
+    assert task_of(folder).max_length == 4096

@@ -10,7 +10,7 @@ from transformers import TrainerCallback
 
 from onnxship.api.form import fill_form
 from onnxship.api.ship import ship
-from onnxship.api.snapshot import Saveable, save_model, snapshot
+from onnxship.api.snapshot import Saveable, check_forward, save_model, snapshot
 from onnxship.checkpoint.forms.trainer import is_finished
 from onnxship.core.errors import BadInput
 from onnxship.core.home import OF_A_TRAINER
@@ -70,6 +70,8 @@ class ShipCallback(TrainerCallback):  # type: ignore[misc]
         tokenizer = parts.get("processing_class") if self._tokenizer is None else self._tokenizer
         name, keep = label_of(str(output)), self._deployment is not None
         with snapshot(output, name, save, tokenizer, keep=keep, prefix=OF_A_TRAINER) as folder:
+            if not (args.fsdp or args.deepspeed):  # One rank alone cannot run a sharded model.
+                check_forward(parts["model"], self._options)
             return ship(folder, deployment=self._deployment, **self._options)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any, Protocol
 
+from onnxship.api.own_forward import refuse_own_forward
 from onnxship.core.errors import BadInput, explained
 from onnxship.core.home import SNAPSHOTS
 from onnxship.core.paths import expanded, is_address
@@ -33,6 +34,7 @@ def live_model(
     destination = str(Path(out).resolve()) if out else options.get("push") or ""
     name = label_of(destination) or kind
     with snapshot(beside, name, lambda folder: save_model(model, folder), tokenizer, keep=keep) as folder:
+        check_forward(model, options)
         yield folder
 
 
@@ -82,6 +84,12 @@ def save_model(model: object, folder: Path) -> None:
         for attributes, original in before:
             attributes.clear()
             attributes.update(original)
+
+
+def check_forward(model: object, options: Mapping[str, Any]) -> None:
+    """A factory builds the user's own class, and a part has no use for its forward()."""
+    if not (options.get("factory") or options.get("part")):
+        refuse_own_forward(_unwrapped(model))
 
 
 def _unwrapped(model: Any) -> Any:

@@ -18,6 +18,9 @@ from onnxship.settings.records import UserFiles
 
 POOLING_MASK = "pooling_mask"
 """The attention mask without the prompt, for a model that leaves its prompt out of the pooling."""
+OF_COLBERT = (
+    "  # Apply ColBERT's prefixes and skiplist_words, which are in config_sentence_transformers.json."
+)
 
 
 class TextEmbeddings(SentenceText):
@@ -81,7 +84,8 @@ inputs["{POOLING_MASK}"] = mask * (mask.cumsum(axis=1) > prompt_length)"""
 
     @property
     def usage_output(self) -> str:
-        return f'print(outputs["{self.outputs[-1]}"].shape)'
+        line = f'print(outputs["{self.outputs[-1]}"].shape)'
+        return line + OF_COLBERT if "query_prefix" in self.sentence.settings else line
 
     def read(self, row: Row) -> Sample[Text]:
         second = row.optional_text("text_pair") if self.pooled else None

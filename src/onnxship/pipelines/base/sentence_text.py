@@ -11,7 +11,7 @@ from jinja2 import TemplateError
 from onnxship.core.errors import BadInput, first_line
 from onnxship.pipelines.base.hub_task import TaskSettings
 from onnxship.pipelines.base.sentence_folder import ENCODER_TASKS, SentenceFolder
-from onnxship.pipelines.base.text import Text, TextTask
+from onnxship.pipelines.base.text import Text, TextTask, shortest
 from onnxship.pipelines.base.tokenizer_files import lower_case, save_as_built
 from onnxship.settings.records import UserFiles
 
@@ -49,7 +49,10 @@ class SentenceText(TextTask):
 
     @property
     def stated_length(self) -> int | None:
-        return self.sentence.length or super().stated_length
+        if not self.sentence.modules:
+            return super().stated_length
+        positions = self.config.get("max_position_embeddings")
+        return self.sentence.length or shortest(super().stated_length, positions)
 
     def tokenize(self, text: Text, **options: Any) -> Any:
         if not self.sentence.chat:

@@ -22,6 +22,7 @@ from onnxship.pipelines.base.tokenizer_files import complete_tokenizer_files
 LONGEST_TESTED = 2048
 STATIC_BY_DEFAULT = 128
 ASSUMED_LENGTH = 512
+POSITIONS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_encoder_position_embeddings")
 BESIDE_THE_TEXT = ("bbox", "xpath_tags_seq", "visual_embeds")
 """A model that takes one of these also runs without it, and then answers wrongly."""
 LONG_TOKENS, FEWEST_LONG, MOST_LONG = 4096, 2, 16
@@ -101,16 +102,16 @@ class TextTask(HubTask[Text]):
 
     @property
     def trained_length(self) -> int:
-        return _shortest(self._positions, self.stated_length) or ASSUMED_LENGTH
+        return shortest(self._positions, self.stated_length) or ASSUMED_LENGTH
 
     @property
     def max_length(self) -> int | None:
         if self.settings.max_length or self.settings.target.fixed_shapes:
             return self.tested_length
-        stated = _shortest(self.stated_length)
+        stated = shortest(self.stated_length)
         if self._has_relative_positions:
             return stated
-        return (self._has_rotary_positions and stated) or _shortest(self._positions, stated)
+        return (self._has_rotary_positions and stated) or shortest(self._positions, stated)
 
     @property
     def tested_length(self) -> int:
@@ -178,8 +179,14 @@ class TextTask(HubTask[Text]):
         return "vocab_size" in self.config
 
     @property
+    def _reader_config(self) -> dict[str, Any]:
+        """Of a model with several parts, the one that reads the text."""
+        parts = (self.config.get(name) for name in ("text_config", "encoder"))
+        return next((part for part in parts if isinstance(part, dict)), self.config)
+
+    @property
     def _positions(self) -> int | None:
-        table = self.config.get("max_position_embeddings") or self.config.get("n_positions")
+        table = next(filter(None, map(self._reader_config.get, POSITIONS)), None)
         return table - self._reserved_positions if isinstance(table, int) and table > 0 else None
 
     @property
@@ -193,14 +200,16 @@ class TextTask(HubTask[Text]):
     @property
     def _has_rotary_positions(self) -> bool:
         """These go on beyond the config's number, unless they are scaled anew there, as no graph can do."""
-        rotary = {name: value for name, value in self.config.items() if name.startswith("rope_") and value}
+        rotary = {
+            name: value for name, value in self._reader_config.items() if name.startswith("rope_") and value
+        }
         return bool(rotary) and "dynamic" not in str(rotary)
 
     def _check_max_length(self) -> None:
         wanted = self.settings.max_length or 0
         if not self._positions or wanted <= self._positions or self._has_relative_positions:
             return
-        if not (self._has_rotary_positions and wanted <= (_shortest(self.stated_length) or 0)):
+        if not (self._has_rotary_positions and wanted <= (shortest(self.stated_length) or 0)):
             raise BadInput(
                 f"--max-length {self.settings.max_length} is beyond the model's {self._positions} positions. "
                 f"Use {self._positions} or less."
@@ -227,6 +236,6 @@ class TextTask(HubTask[Text]):
         return self.processor.convert_ids_to_tokens(pad_id)
 
 
-def _shortest(*limits: int | None) -> int | None:
+def shortest(*limits: int | None) -> int | None:
     """transformers writes 1e30 for a tokenizer without a limit."""
     return min((int(limit) for limit in limits if limit and 0 < limit < WITHOUT_A_LIMIT), default=None)
