@@ -26,7 +26,7 @@ PAIR = ["encoder_model", "decoder_model_merged"]
 @pytest.fixture
 def steps_of(tiny, tmp_path):
     return lambda kind, **options: Steps.of(
-        tiny(kind), out=tmp_path / "out", max_samples=12, threads=1, **options
+        tiny(kind), out=tmp_path / "out", max_samples=24, threads=1, **options
     )
 
 
@@ -224,7 +224,7 @@ def test_the_vectors_tell_a_decoder_that_loses_its_cache(kind, steps_of):
 
 
 def test_a_decoder_in_q4f16_passes_the_gate_with_its_cache_in_fp32(tiny, counted_time):
-    steps = Steps.of(tiny("windowed_writer"), variants="q4f16", max_samples=12, threads=1)
+    steps = Steps.of(tiny("windowed_writer"), variants="q4f16", max_samples=24, threads=1)
     verdict = steps.verdict("q4f16")
     graph = ir.load(steps.verified.folder / verdict.file).graph
 

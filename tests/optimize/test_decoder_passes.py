@@ -98,7 +98,7 @@ def test_fused_attention_keeps_an_output_with_one_row_a_token(tmp_path):
 
 
 def test_the_passes_find_a_real_decoders_norms_rotation_and_shared_heads(tiny, tmp_path):
-    steps = Steps.of(tiny("windowed_writer"), max_samples=12, threads=1)
+    steps = Steps.of(tiny("windowed_writer"), max_samples=24, threads=1)
     model = ir.load(steps.optimized.plain("model"))
 
     assert steps.optimized.graphs["model"].passes == [ROTATION, LAST_LOGITS]
@@ -111,7 +111,7 @@ def decoder_with(tiny, tmp_path):
     """The file of a decoder with these passes, and a prompt in a batch that is padded on the left."""
 
     def make(*passes, **options):
-        steps = Steps.of(tiny("windowed_writer"), max_samples=12, threads=1, **options)
+        steps = Steps.of(tiny("windowed_writer"), max_samples=24, threads=1, **options)
         assert set(passes) <= set(steps.optimized.graphs["model"].passes)
         model = load_with(steps.optimized.working_in(steps.optimized.folder, "model"), passes)
         save_graph(model, path := tmp_path / f"{len(passes)}.onnx")

@@ -1,6 +1,6 @@
 """Store what the installed onnxship writes, for later releases to be tested against.
 
-At a release, copy the last catalog.yaml into tests/promises/<commit>/, add entries for what is new, and run:
+At a release, write tests/promises/<commit>/catalog.yaml with entries for what is new, and run:
 
     PYTHONPATH=tests python -m promises.record <commit>
 """

@@ -9,6 +9,7 @@ import yaml
 
 RELEASED = [
     "5336386",
+    "33c4786",
 ]
 FOLDER = Path(__file__).resolve().parent
 

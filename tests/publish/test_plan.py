@@ -168,7 +168,7 @@ def test_a_release_that_todays_gate_refuses_is_rebuilt(source, options, hub):
 
 
 def test_an_encoder_and_decoder_without_fp32_files_are_judged_again_too(tiny, tmp_path):
-    options = {"out": tmp_path / "out", "variants": "int8", "push": None, "max_samples": 12, "threads": 1}
+    options = {"out": tmp_path / "out", "variants": "int8", "push": None, "max_samples": 24, "threads": 1}
     manifest = night(tiny("translator"), **options).manifest
     manifest.gate = "an earlier one"
     (tmp_path / "out/onnxship.json").write_text(manifest.model_dump_json())

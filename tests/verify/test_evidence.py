@@ -95,9 +95,8 @@ def test_a_fall_on_labels_cannot_be_limited_without_labels(tiny):
 
 @pytest.mark.parametrize("name", ["language_agreement", "timestamp_agreement"])
 def test_a_limit_on_a_mode_that_the_model_lacks_is_not_ignored(tiny, name):
-    steps = Steps.of(
-        tiny("listener"), variants="fp32,fp16", budget={name: 1, "word_error": 1, "mode_word_error": 1}
-    )
+    budget = {name: 1, "word_error": 1, "mode_word_error": 1}
+    steps = Steps.of(tiny("listener"), variants="fp32,fp16", budget=budget, max_samples=24, threads=1)
     with pytest.raises(GateRefused, match=rf"{name} .* not measurable .*this model (detects|gave) no"):
         steps.verified  # noqa: B018
 

@@ -83,7 +83,10 @@ def test_no_tolerance_is_wider_than_the_limit_that_the_file_met(tiny):
     ],
 )
 def test_a_ragged_batch_shows_a_file_that_is_wrong_only_in_batches(tiny, tmp_path, kind, file, output):
-    folder = shutil.copytree(Steps.of(tiny(kind), variants="fp32").verified.folder, tmp_path / "release")
+    shared = {"max_samples": 24, "threads": 1} if kind == "translator" else {}
+    folder = shutil.copytree(
+        Steps.of(tiny(kind), variants="fp32", **shared).verified.folder, tmp_path / "release"
+    )
     vectors = read_vectors((folder / "test_vectors.json").read_bytes()).vectors
     masks = [it.inputs["attention_mask"].as_input() for it in vectors if it.graph == file]
     assert any(len(mask) > 1 and len(np.unique(mask.sum(axis=1))) > 1 for mask in masks)

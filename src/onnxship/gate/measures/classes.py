@@ -34,9 +34,9 @@ class TopChoice(Measure):
             side[self.output].reshape(-1, side[self.output].shape[-1]) for side in (expected, actual)
         )
         choice = theirs.argmax(axis=1)
-        margins = (side[np.arange(len(side)), choice] - side.mean(axis=1) for side in (theirs, ours))
+        before, after = (side[np.arange(len(side)), choice] - side.mean(axis=1) for side in (theirs, ours))
         given = ours.argmax(axis=1)
-        return Choices(choice, given, *margins, _call(theirs, given) if self.unit == "rows" else None)
+        return Choices(choice, given, before, after, _call(theirs, given) if self.unit == "rows" else None)
 
     def figures(self, observations: list[Choices]) -> list[Figure]:
         rows = [((row.expected == row.actual).sum(), len(row.expected)) for row in observations]
