@@ -30,4 +30,11 @@ class SplitCrossAttention(RewriteRuleClassBase):
         zero, two, three, end = (op.Constant(value_ints=[index]) for index in (0, 2, 3, END))
         edge = op.Slice(op.Shape(cached), two, three)
         earlier, later = op.Slice(left, zero, edge, three), op.Slice(left, edge, end, three)
-        return op.Add(op.MatMul(earlier, cached), op.MatMul(later, new))
+        return op.Add(_weighted(op, earlier, cached), _weighted(op, later, new))
+
+
+def _weighted(op: Any, weights: ir.Value, values: ir.Value) -> ir.Value:
+    """Their product, and zeros if there are no values. Before 1.20, ONNX Runtime then leaves it unwritten."""
+    product = op.MatMul(weights, values)
+    has_values = op.Cast(op.Gather(op.Shape(values), op.Constant(value_int=2)), to=ir.DataType.BOOL)
+    return op.Where(has_values, product, op.Constant(value_float=0.0))
