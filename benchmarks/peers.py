@@ -7,8 +7,8 @@ import os
 import pickle
 import shutil
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 import onnx_ir as ir
@@ -30,6 +30,7 @@ from support.steps import Steps
 MACHINE = describe_machine(None)
 FP32, OURS = "onnxship fp32", "onnxship int8"
 # A build on one core gets as much processor time for its search as a default run has on two.
+OPENVINO_IN_F32 = partial(OpenVino, in_f32=True)
 SEARCH_SECONDS = max(600 / MACHINE.threads, 300)
 SECONDS_A_SHAPE, FEWEST_ROUNDS, MOST_ROUNDS = 20, 3, 30
 
@@ -77,12 +78,6 @@ class File:
         return self.adapter.feeding(model) if self.adapter else model
 
 
-class OpenVinoByDefault(OpenVino):
-    """Without our hint, it computes floats in bf16 on a CPU that has it."""
-
-    config: ClassVar = {"PERFORMANCE_HINT": "LATENCY"}
-
-
 class RowsAlone(Cases):
     def paths(self, *groups):
         return super().paths(*(group for group in groups if group not in FOR_LOSSY_FILES))
@@ -109,8 +104,8 @@ def uncalibrated_files(model, steps, folder, work):
         made |= olive_files(checkpoint, model.task, folder / "olive", work / "olive")
     if model.published:
         made |= published_files(model.published)
-    files = [File(FP32, Path(plain)), File("OpenVINO fp32", Path(plain), OpenVino)]
-    files.append(judged(File("OpenVINO default precision", Path(plain), OpenVinoByDefault), steps))
+    files = [File(FP32, Path(plain)), File("OpenVINO fp32", Path(plain), OPENVINO_IN_F32)]
+    files.append(judged(File("OpenVINO default precision", Path(plain), OpenVino), steps))
     output = steps.exported.pipeline.measures["model"].output
     for name, path in made.items():
         if not isinstance(path, Path):
@@ -130,7 +125,7 @@ def build(model, data, work, with_uncalibrated):
     if with_uncalibrated:
         files += uncalibrated_files(model, steps, folder, work)
     nncf = nncf_file(steps, folder, work)
-    for name, runtime in {"f32": OpenVino, "default precision": OpenVinoByDefault}.items():
+    for name, runtime in {"f32": OPENVINO_IN_F32, "default precision": OpenVino}.items():
         files.append(judged(File(f"OpenVINO NNCF int8, {name}", nncf, runtime), steps))
     if int8.released:
         path = Path(shutil.copy(steps.verified.folder / int8.file, folder))

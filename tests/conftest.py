@@ -48,6 +48,7 @@ def store(tmp_path_factory):
             patch.delenv(name)
         home = tmp_path_factory.mktemp("home")
         patch.setenv("ONNXSHIP_HOME", str(home))
+        patch.setenv("ONNXSHIP_SKIP_OLDEST_RUNTIME", "1")  # The tests of that trial switch it on again.
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
         yield home
 

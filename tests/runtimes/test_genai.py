@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 
 import onnx_ir as ir
 import onnxruntime_genai as og
@@ -10,11 +11,14 @@ import torch
 import transformers as hf
 from huggingface_hub import snapshot_download
 
-from onnxship.core.errors import BadInput
+from onnxship.core.errors import BadInput, GateRefused
 from onnxship.gate.judge import probe
+from onnxship.runtimes import genai
 from onnxship.runtimes.genai import Genai
+from onnxship.runtimes.genai_config import CONFIG, genai_config
+from onnxship.runtimes.targets.genai import GenaiCpu
 from onnxship.verify.vectors import check_vectors
-from support.checkpoints import SMALL, lively
+from support.checkpoints import SMALL, edit_json, lively
 from support.steps import Steps, run_card_example
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -22,7 +26,7 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 @pytest.fixture
 def steps(tiny, tmp_path, counted_time):
-    return Steps.of(tiny("windowed_writer"), target="genai", out=tmp_path / "out", max_samples=12, threads=1)
+    return Steps.of(tiny("windowed_writer"), target="genai", out=tmp_path / "out", max_samples=24, threads=1)
 
 
 def test_a_release_loads_as_it_is_and_writes_what_transformers_does(steps, tiny):
@@ -42,7 +46,7 @@ def test_the_cache_is_shared_even_if_the_search_finds_that_slower(tiny, monkeypa
         return attempt.seconds
 
     monkeypatch.setattr("onnxship.quantize.search.trials.Trials.timed", timed)
-    steps = Steps.of(tiny("windowed_writer"), target="genai", max_samples=12, threads=1, search_seconds=299)
+    steps = Steps.of(tiny("windowed_writer"), target="genai", max_samples=24, threads=1, search_seconds=299)
     assert "fused cached attention" in steps.candidates.candidates[0].recipe.passes
 
 
@@ -65,6 +69,91 @@ def test_a_file_that_loses_its_cache_fails_there(steps):
     answering = steps.exported.pipeline.answering("model", Genai(1).open(path), None)
 
     assert "rms_error of log_probs" in probe(answering, steps.exported.cases("model")).reason
+
+
+@pytest.fixture
+def configured(steps, tiny, tmp_path):
+    """The release with another generation config: a function that generates in each library."""
+    folder = shutil.copytree(steps.release(fp32=1).folder, tmp_path / "changed")
+    model = hf.AutoModelForCausalLM.from_pretrained(tiny("windowed_writer"))
+
+    def both(prompt, **settings):
+        edit_json(folder / "generation_config.json", **settings)
+        (folder / CONFIG).write_text(json.dumps(genai_config(folder, "onnx/model.onnx")))
+        options = og.GeneratorParams(loaded := og.Model(str(folder)))
+        options.set_search_options(max_length=len(prompt) + 12)
+        (generator := og.Generator(loaded, options)).append_tokens(prompt)
+        while not generator.is_done():
+            generator.generate_next_token()
+        given, config = torch.tensor([prompt]), hf.GenerationConfig.from_pretrained(folder, max_new_tokens=12)
+        (theirs,) = model.generate(given, config, attention_mask=torch.ones_like(given)).tolist()
+        return generator.get_sequence(0).tolist(), theirs
+
+    both.folder = folder
+    return both
+
+
+@pytest.mark.parametrize(("pad", "last"), [(None, 0), (None, 3), (3, 3), (9, 9), (1, 1)])
+def test_no_token_of_a_prompt_is_taken_for_padding(pad, last, configured):
+    ours, theirs = configured([20, 21, 22, last], pad_token_id=pad)
+    assert ours == theirs
+
+
+def test_a_token_for_padding_alone_is_kept(steps):
+    assert json.loads((steps.release().folder / CONFIG).read_text())["model"]["pad_token_id"] == 0
+
+
+@pytest.mark.parametrize("settings", [{"no_repeat_ngram_size": 1}, {"num_beams": 3}])
+def test_the_generation_config_is_followed(settings, configured):
+    plain, _ = configured([20, 21, 22])
+    ours, theirs = configured([20, 21, 22], **settings)
+    assert ours == theirs != plain
+
+
+@pytest.mark.parametrize(
+    ("lost", "settings"), [("pad_token_id", {}), ("no_repeat_ngram_size", {"no_repeat_ngram_size": 1})]
+)
+def test_the_gate_compares_the_tokens_that_it_picks(lost, settings, steps, configured, monkeypatch):
+    def lacking(*place):
+        config = genai_config(*place)
+        return {part: {name: it for name, it in config[part].items() if name != lost} for part in config}
+
+    def picked():
+        model = Genai(1).open(configured.folder / "onnx/model_quantized.onnx")
+        return pipeline.check_loop(model, steps.exported.cases("model"))[0]
+
+    edit_json(configured.folder / "generation_config.json", pad_token_id=None, **settings)
+    pipeline = steps.exported.pipeline.model_copy(deep=True)
+    pipeline.decoding.rules = pipeline.decoding.rules.model_copy(update=settings)
+    assert picked().passed
+    monkeypatch.setattr(genai, "genai_config", lacking)
+    assert not picked().passed
+
+
+def test_a_file_whose_loop_picks_other_tokens_is_left_out(tiny, monkeypatch, counted_time):
+    def penalising(*place):
+        config = genai_config(*place)
+        return config | {"search": config["search"] | {"repetition_penalty": 0.1}}
+
+    monkeypatch.setattr(genai, "genai_config", penalising)
+    steps = Steps.of(tiny("windowed_writer"), target="genai", max_samples=24, threads=1, variants="fp32")
+    with pytest.raises(GateRefused, match="in onnxruntime-genai, picked_tokens"):
+        steps.verified  # noqa: B018
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"suppress_tokens": [5], "min_new_tokens": 2}, "cannot follow min_new_tokens, suppress_tokens"),
+        ({"do_sample": True, "min_p": 0.1}, "cannot follow min_p"),
+        ({"eos_token_id": None}, "Set eos_token_id"),
+        ({"min_p": 0.1, "suppress_tokens": [], "cache_implementation": "hybrid"}, None),
+    ],
+)
+def test_a_setting_that_it_cannot_follow_is_refused_by_name(settings, cause, tmp_path):
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": 3} | settings))
+    with pytest.raises(BadInput, match=cause) if cause else nullcontext():
+        GenaiCpu().add_companions(tmp_path)
 
 
 def test_another_task_is_refused_before_the_export(tiny):

@@ -10,7 +10,6 @@ import pytest
 
 from onnxship.compare import comparison
 from onnxship.core.errors import BadInput, GateRefused
-from onnxship.core.graph_editing import ATTENTION_BIAS
 from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import Runtime, Timing
 from onnxship.publish.recheck import recheck
@@ -19,22 +18,13 @@ from onnxship.release.runtime_table import runtime_remarks
 from onnxship.runtimes.lineup import runners_named
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.runtimes.targets import web
+from onnxship.verify import spot_check
 from support.graphs import operators
 from support.nights import night
 from support.steps import Steps, card_example
 
 LOOSE = {"agreement": 0.8}
 BROWSERS = ["wasm-4", "wasm-3", "webgpu-4", "webgpu-3"]
-
-
-@pytest.fixture
-def offline(monkeypatch, tmp_path):
-    """Nothing is cached, and the package managers may not download."""
-    for module in ("old_runtime", "browser.runner"):
-        monkeypatch.setattr(f"onnxship.runtimes.{module}.cached_runtime", lambda name: tmp_path / name)
-    for variable in ("UV_OFFLINE", "UV_NO_CACHE", "npm_config_offline"):
-        monkeypatch.setenv(variable, "true")
-    monkeypatch.setenv("npm_config_cache", str(tmp_path / "npm"))
 
 
 @pytest.fixture
@@ -59,8 +49,7 @@ def test_without_a_network_a_web_release_says_what_was_not_run_and_how_to_run_it
     card = (release.folder / "README.md").read_text()
     assert card.count("onnxship setup web") == card.count("onnxship setup onnxruntime-1.21") == 1
     int8 = ir.load(release.folder / release.manifest.verdicts[1].file).graph
-    masks = [node.inputs[ATTENTION_BIAS] for node in int8 if node.op_type == "MultiHeadAttention"]
-    assert masks and all(mask.producer().op_type == "Expand" for mask in masks)
+    assert "MultiHeadAttention" not in {node.op_type for node in int8}
     assert "norms unfused" not in release.manifest.verdicts[1].recipe.passes
     assert str(release.folder.parent) not in (release.folder / "onnxship.json").read_text()
 
@@ -178,7 +167,7 @@ def test_a_release_is_built_again_once_its_missing_runtime_can_run(tiny, tmp_pat
     release = night(tiny("tagger"), **options)
     assert release.reasons == ["runtimes"] and release.manifest.runtimes[1].version == "1.17.0"
     assert outcomes(release.manifest.verdicts[0]) == {"onnxruntime": "passed", "onnxruntime-1.17": "passed"}
-    assert "in ONNX Runtime 1.17, OpenVINO." in recheck(
+    assert "in ONNX Runtime 1.17, OpenVINO" in recheck(
         str(release.folder), None, ["onnxruntime-1.17", "openvino"]
     )
 
@@ -190,6 +179,7 @@ class Faulty(OnnxRuntime):
     key: str = ""
     ending: str = "nothing"
     error: float = 0
+    from_tokens: int = 0
 
     @property
     def name(self):
@@ -203,13 +193,20 @@ class Faulty(OnnxRuntime):
 
     def open(self, path, *, brief=False):
         model, error = super().open(path), self.error * path.name.endswith(self.ending)
-        return lambda inputs: {name: it + error * it[..., ::-1] for name, it in model(inputs).items()}
+
+        def answer(inputs):
+            is_wrong = not self.from_tokens or inputs["input_ids"].shape[1] >= self.from_tokens
+            return {
+                name: it + error * it[..., ::-1] if is_wrong else it for name, it in model(inputs).items()
+            }
+
+        return answer
 
 
 @pytest.fixture
 def browsers_with(offline, monkeypatch):
-    def install(key, ending, error):
-        runners = [Faulty(1, key=it, ending=ending, error=error * (it == key)) for it in BROWSERS]
+    def install(key, ending, error, **when):
+        runners = [Faulty(1, key=it, ending=ending, error=error * (it == key), **when) for it in BROWSERS]
         monkeypatch.setattr(web, "browsers", lambda threads: runners)
 
     return install
@@ -223,7 +220,7 @@ def test_a_file_that_fails_only_on_webgpu_ships_and_users_are_steered_away(brows
     assert fp32.released and [runner for runner in fp32.runtimes if fp32.failed_in(runner)] == ["webgpu-3"]
     assert outcomes(int8)["webgpu-3"] == "passed" and outcomes(fp16)["webgpu-3"] == "not run"
     card = (release.folder / "README.md").read_text().replace("\\", "")
-    assert "Do not use onnx/model.onnx in webgpu-3: relative_error" in card
+    assert "Do not use onnx/model.onnx in webgpu-3: rms_error" in card
     assert (
         "model_fp16.onnx was not run in webgpu-4 and webgpu-3: this machine's WebGPU adapter has no" in card
     )
@@ -246,6 +243,24 @@ def test_a_spot_check_tells_a_lossy_file_that_is_only_somewhat_worse(browsers_wi
     int8 = for_web().verdict("int8")
     (figure,) = int8.runtimes["webgpu-4"].figures
     assert int8.released and int8.failed_in("webgpu-4") and figure.value < 0.35
+
+
+def test_a_spot_check_finds_a_fault_that_only_long_inputs_show(browsers_with, for_web, monkeypatch):
+    monkeypatch.setattr(spot_check, "USUAL_WORK", 0)
+    browsers_with("webgpu-4", "quantized.onnx", 0.5, from_tokens=32)
+    int8 = for_web().verdict("int8")
+    assert outcomes(int8)["webgpu-4"] == "failed" and outcomes(int8)["webgpu-3"] == "passed"
+
+
+def test_a_spot_check_without_a_long_input_can_fail_but_not_pass(browsers_with, for_web, monkeypatch):
+    def seconds(path):
+        return 0 if path.name.startswith("shortest") else 10
+
+    monkeypatch.setattr(spot_check, "_timer", lambda *_: seconds)
+    browsers_with("webgpu-4", "model.onnx", 0.5)
+    fp32 = for_web(variants="fp32").verdict("fp32")
+    assert outcomes(fp32)["webgpu-4"] == "failed" and outcomes(fp32)["webgpu-3"] == "not run"
+    assert "a long input would take too long" in fp32.runtimes["webgpu-3"].reason
 
 
 def test_a_file_that_fails_on_wasm_is_left_out_and_is_not_the_default(browsers_with, for_web):

@@ -6,10 +6,13 @@ import openvino
 import psutil
 import pytest
 
+from onnxship.core.errors import GateRefused
 from onnxship.core.graph_files import save_graph
+from onnxship.gate.cases import read_case
 from onnxship.gate.judge import probe
 from onnxship.optimize.exact import FUSION, graph_file
 from onnxship.optimize.record import Optimized
+from onnxship.publish.recheck import recheck
 from onnxship.runtimes.old_runtime import OldRuntime
 from onnxship.runtimes.openvino import OpenVino
 from support.graphs import graph
@@ -51,15 +54,43 @@ def test_a_remote_session_reports_errors_survives_them_and_ends_with_its_owner(o
 @pytest.mark.parametrize("kind", ["tagger", "image_classifier"])
 def test_an_openvino_release_is_standard_qdq_that_runs_in_integers(kind, tiny, tmp_path, counted_time):
     budget = {"agreement": 0.5, "minority_agreement": 0.5}
-    release = Steps.of(tiny(kind), target="openvino", budget=budget, out=tmp_path / "out").release(int8=5)
+    options = {"target": "openvino", "variants": "fp32,int8", "budget": budget, "out": tmp_path / "out"}
+    release = Steps.of(tiny(kind), **options).release(int8=5)
 
-    assert all(it.runtimes["openvino"].outcome == "passed" for it in release.manifest.verdicts)
-    operators = {(node.domain, node.op_type) for node in onnx.load(release.recommended).graph.node}
+    for verdict in release.manifest.verdicts:
+        assert verdict.released and not any(map(verdict.failed_in, ("openvino", "openvino-f32")))
+    int8 = release.folder / "onnx/model_quantized.onnx"
+    operators = {(node.domain, node.op_type) for node in onnx.load(int8).graph.node}
     assert {domain for domain, _ in operators} == {""} and ("", "MatMulInteger") not in operators
-    compiled = openvino.Core().compile_model(release.recommended, "CPU", OpenVino.config).get_runtime_model()
+    compiled = openvino.Core().compile_model(int8, "CPU").get_runtime_model()
     layers = [
         {key: value.astype(str) for key, value in it.get_rt_info().items()} for it in compiled.get_ops()
     ]
     heavy = [it["runtimePrecision"] for it in layers if it["layerType"] in ("FullyConnected", "Convolution")]
     assert heavy.count("u8") >= len(heavy) - 1 >= 4
     assert run_card_example(release.folder, "import openvino")["model"].outputs
+
+
+def test_openvino_is_gated_in_the_precision_that_it_chooses(tiny, tmp_path):
+    steps = Steps.of(tiny("sentence_encoder"), target="openvino", variants="fp32", out=tmp_path / "out")
+    release = steps.release()
+    inputs = read_case(steps.exported.cases("model").paths("typical")[0]).inputs
+    as_users_run_it = openvino.Core().compile_model(release.recommended, "CPU")
+
+    gated = OpenVino(threads=1).open(release.recommended)(inputs)["sentence_embedding"]
+    assert gated == pytest.approx(as_users_run_it(inputs)["sentence_embedding"], abs=1e-6)
+    (fp32,) = release.manifest.verdicts
+    rounds = as_users_run_it.get_property("INFERENCE_PRECISION_HINT") != openvino.Type.f32
+    assert {runner: (it.outcome, it.figures[0].name) for runner, it in fp32.runtimes.items()} == {
+        "openvino": ("passed", "cosine" if rounds else "rms_error"),
+        "openvino-f32": ("passed", "rms_error"),
+        "onnxruntime": ("passed", "rms_error"),
+    }
+    assert "is sound" in recheck(str(release.folder), None, ["openvino"])
+
+
+@pytest.mark.skipif(not OpenVino(1).rounds_floats, reason="OpenVINO computes in f32 on this CPU")
+def test_an_exact_file_that_half_precision_takes_beyond_the_budget_is_refused(tiny):
+    steps = Steps.of(tiny("sentence_encoder"), target="openvino", variants="fp32", budget={"cosine": 1})
+    with pytest.raises(GateRefused, match=r"model\.onnx: in OpenVINO, cosine"):
+        steps.verified  # noqa: B018

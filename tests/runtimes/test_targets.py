@@ -97,7 +97,7 @@ def test_a_size_limit_leaves_fp32_out_and_fails_a_run_that_has_nothing_left(andr
             }""",
             18,
             "MultiHeadAttention",
-            "1.22",
+            "1.23",
         ),
         ("(float[1] x) => (float[1] y) { y = com.microsoft.nchwc.Conv(x) }", 18, "nchwc.Conv", None),
         (RELU.replace("1,", "N,"), 18, "only fixed ones", None),

@@ -18,7 +18,8 @@ from support.nights import onnxship
 from support.steps import Steps
 
 pytestmark = pytest.mark.slow
-TEXTS = builtin.sentences()[:3]
+TEXTS = [*builtin.sentences()[:2], " ".join(builtin.sentences()[2:5])]
+"""The last has over 32 tokens, from where WebGPU takes other kernels."""
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,7 @@ def release(embedder):
 
 
 def mean_pooled(source):
-    inputs = checkpoints.tokenizer()(TEXTS, padding=True, return_tensors="pt")
+    inputs = checkpoints.tokenizer()(TEXTS, padding=True, truncation=True, max_length=48, return_tensors="pt")
     tokens = transformers.AutoModel.from_pretrained(source)(**inputs).last_hidden_state
     return (
         torch.nn.functional.normalize((tokens * inputs.attention_mask[..., None]).sum(dim=1)).detach().numpy()

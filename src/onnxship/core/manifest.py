@@ -213,6 +213,15 @@ class RuntimeVerdict(BaseModel):
     """The check that was measured first, or those that failed."""
 
 
+class OldestRuntime(BaseModel):
+    """The oldest ONNX Runtime that a file needs, and how the file did there."""
+
+    release: str
+    """As in "1.17"."""
+    outcome: Outcome | Literal["not run"]
+    reason: str | None = None
+
+
 class Advice(BaseModel):
     """One thing to try for a file that was left out."""
 
@@ -240,6 +249,8 @@ class Verdict(BaseModel):
     """From the first runtime that ran, unless the file failed in another. The main figure comes first."""
     runtimes: dict[str, RuntimeVerdict] = {}
     """By the `runner` of each of the manifest's runtimes."""
+    oldest_runtime: OldestRuntime | None = None
+    """Of a released file."""
     recipe: Recipe | None = None
     first_choice: Miss | None = None
     """If two candidates were judged, why the first was refused. The other fields are about the second."""

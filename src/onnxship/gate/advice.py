@@ -9,7 +9,7 @@ from onnxship.gate import wording
 from onnxship.gate.misses import MEANINGS, SPOT_CHECKED
 from onnxship.gate.verdict import lacking_proof, rows_needed
 
-NOT_IN_THE_BUDGET = ("rms_error", "max_error", "fp16_range")
+NOT_IN_THE_BUDGET = ("rms_error", "max_error", "fp16_range", "picked_tokens")
 
 
 def advise(verdict: Verdict, plain: Verdict, evidence: Evidence, max_length: int | None) -> list[Advice]:

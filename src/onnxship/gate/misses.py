@@ -30,10 +30,11 @@ MEANINGS = {
     "metric_drop": "the fall from {}'s score on the labels",
     "rms_error": "the RMS difference from {}'s outputs, as a share of their size,",
     "max_error": "the largest difference from {}'s outputs, as a share of their size,",
+    "picked_tokens": "the share in which the runtime's own loop picks the tokens that {}'s would",
     "fp16_range": "the largest value inside it, as a share of what fp16 holds,",
 }
 MOST_MISSES = 2
-SPOT_CHECKED = "short inputs"
+SPOT_CHECKED = "spot-checked inputs"
 """The unit of a spot check's figures."""
 
 

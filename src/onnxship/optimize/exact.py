@@ -41,7 +41,9 @@ def suits(name: str, target: Target, variant: str = "int8") -> bool:
     """The default is int8, which may have every pass. On the web, only int8 is made for the CPU."""
     if name in OPERATORS and not target.allows_fusion(OWN_OPERATORS[OPERATORS[name]]):
         return False
-    if target.few_transfers and name in (FUSION, PACKING):
+    if target.few_transfers and name == FUSION:
+        return False  # From 32 queries on, WebGPU's MultiHeadAttention can give wrong answers.
+    if target.few_transfers and name == PACKING:
         return variant == "int8"
     if name in (CACHED, RESIDUALS, LAST_LOGITS):
         return target.cpu_tricks and target.keeps_the_cache != (name == LAST_LOGITS)

@@ -74,8 +74,7 @@ def _exact_passes(working: Path, holds: Callable[[list[str]], bool], target: Tar
     progress.report("trying the graph passes")
     applied = []
     model = ir.load(exact.graph_file(working))
-    # The WebGPU of transformers.js 3 cannot broadcast attention's bias either.
-    fuse = partial(fusion.fuse, whole_bias=target.few_transfers or not target.has_release(SHARED_BIAS))
+    fuse = partial(fusion.fuse, whole_bias=not target.has_release(SHARED_BIAS))
     if exact.suits(exact.FUSION, target) and _applies(fuse, model):
         ir.save(model, exact.graph_file(working, [exact.FUSION]))
         applied.append(exact.FUSION)

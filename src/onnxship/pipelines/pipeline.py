@@ -9,10 +9,12 @@ from typing import ClassVar, Self
 
 from pydantic import BaseModel
 
-from onnxship.core.manifest import Timing
+from onnxship.core.manifest import Figure, Timing
 from onnxship.core.subclasses import AnySubclass
 from onnxship.core.tensors import Model, Models, Tensors, graph_inputs
+from onnxship.gate.cases import Cases
 from onnxship.gate.measures.base import Measure
+from onnxship.runtimes.runner import Generating
 from onnxship.settings.records import UserFiles
 
 FIRST_TOKEN_SECONDS = "first_token_seconds"
@@ -62,6 +64,10 @@ class Pipeline(BaseModel):
     def end_to_end(self, graph: str, models: Models) -> Model:
         """What answers the graph's cases behind the files that feed it, and not on PyTorch's outputs."""
         return self.answering(graph, models(graph), models)
+
+    def check_loop(self, model: Generating, cases: Cases) -> list[Figure]:
+        """The checks for a runtime that picks a decoder's tokens itself."""
+        return []
 
     def budget_share(self, graph: str) -> float:
         """How much of the budget the graph may use, so that some is left for those after it."""

@@ -25,6 +25,7 @@ from onnxship.publish.step import commit_title
 from onnxship.release.result import Release
 from onnxship.settings import Settings
 from onnxship.verify.again import find_faults, known_faults
+from onnxship.verify.oldest import can_run_now
 from onnxship.verify.record import VerifySettings
 
 if TYPE_CHECKING:
@@ -152,9 +153,8 @@ class _Planner:
         if self._settings.threads not in (None, last.machine.threads) and "settings" not in reasons:
             reasons.append("settings")  # The timings, and so the recommended file, depend on it.
         were_missing = {runtime.runner for runtime in last.runtimes if runtime.missing}
-        if were_missing and any(
-            it.runner in were_missing and not it.missing for it in self._settings.runtimes
-        ):
+        here_now = {it.runner for it in self._settings.runtimes if not it.missing} if were_missing else set()
+        if were_missing & here_now or can_run_now(last.verdicts):
             reasons.append("runtimes")
         if last.incomplete:
             reasons.append("incomplete")

@@ -24,6 +24,7 @@ def recheck(release: str, revision: str | None, named: Sequence[str] = ()) -> st
     for runner in runners:
         runner.fetch()
         runner.prepare()
+    runners = [runner for runner in runners if not runner.rounds_floats]  # The vectors need full precision.
     folder = expanded(release)
     if folder.exists():
         if revision:

@@ -1,11 +1,9 @@
 """What a reader must know beside a release's figures, each as a sentence."""
 
-from onnxship.core.manifest import Manifest, Recipe, Verdict
+from onnxship.core.manifest import Manifest, Verdict
 from onnxship.gate import wording
 from onnxship.gate.verdict import decide
-from onnxship.quantize.recipes.precisions import Precision
 from onnxship.release.runtime_table import runtime_remarks
-from onnxship.runtimes import versions
 
 
 def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
@@ -32,8 +30,6 @@ def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
                 lines.append(
                     f"The search for {verdict.file} ran out of time. --search-seconds gives it more."
                 )
-            if verdict.recipe and (release := _late_release(verdict.recipe)):
-                lines.append(f"{verdict.file} needs ONNX Runtime 1.{release} or later.")
             if _smaller_but_slower(verdict, plain):
                 lines.append(f"{verdict.file} is smaller but slower than fp32 on this CPU.")
             if verdict.outcome == "unproven":
@@ -46,12 +42,6 @@ def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
         taken = f"up to {manifest.max_length:,} tokens" if manifest.max_length else "any length"
         lines.append(f"The release takes texts of {taken}. The gate tested up to {tested:,}.")
     return [*lines, *manifest.notes, f"Not tested: {'; '.join(manifest.untested)}."]
-
-
-def _late_release(recipe: Recipe) -> int | None:
-    if "fused cached attention" in recipe.passes:
-        return versions.OWN_OPERATORS["GroupQueryAttention"]
-    return versions.EIGHT_BIT_BLOCKS if Precision.BLOCKS_8 in (recipe.name, *recipe.raised.values()) else None
 
 
 def _smaller_but_slower(verdict: Verdict, plain: Verdict) -> bool:

@@ -1,8 +1,9 @@
 """The cache of runtimes that are fetched once, with a package manager."""
 
+import os
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from filelock import FileLock
@@ -34,9 +35,15 @@ def fetch_once(folder: Path, fill: Callable[[Path], None]) -> None:
             shutil.rmtree(aside, ignore_errors=True)
 
 
-def download(command: list[str | Path], failure: str) -> None:
-    """Run a package manager. Its output, which may name a private registry, goes only to the log."""
+def download(command: list[str | Path], failure: str, defaults: Mapping[str, str] | None = None) -> None:
+    """Run a package manager. Its output, which may name a private registry, goes only to the log.
+
+    `defaults` are environment variables that the user's own override.
+    """
+    environment = {**(defaults or {}), **os.environ}
     try:
-        subprocess.run(command, check=True, stdin=subprocess.DEVNULL, timeout=LONGEST_DOWNLOAD)
+        subprocess.run(
+            command, check=True, env=environment, stdin=subprocess.DEVNULL, timeout=LONGEST_DOWNLOAD
+        )
     except subprocess.SubprocessError:
         raise BadInput(failure) from None

@@ -1,14 +1,22 @@
-"""Checking a saved file against its target. This holds even where the oldest runtime cannot be run."""
+"""What a saved file needs of ONNX Runtime, and whether its target has that, read from the file alone."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+import onnx
 import onnx_ir as ir
 
+from onnxship.core.graph_editing import ATTENTION_BIAS, CONTRIB
 from onnxship.core.graph_files import files_of, sidecar_of
-from onnxship.core.tensors import is_encoder_cache
 from onnxship.runtimes import versions
 from onnxship.runtimes.target import Target
+
+
+class Need(NamedTuple):
+    feature: str
+    release: int | None
+    """The first release that has it, if that is known."""
 
 
 def misfit(path: Path, target: Target, max_size: float | None = None) -> str | None:
@@ -21,8 +29,45 @@ def misfit(path: Path, target: Target, max_size: float | None = None) -> str | N
     return next(_problems(ir.load(path), target), None) if target.oldest_runtime else None
 
 
+def oldest_release(path: Path) -> int:
+    """The first release that has all that the file uses. An unknown operator needs the installed one."""
+    model = ir.load(path)
+    loading = (
+        release
+        for release, formats in versions.FORMATS.items()
+        if model.ir_version <= formats.ir_version and model.opset_imports[""] <= formats.opset
+    )
+    installed = versions.installed_release()
+    return max([next(loading, installed), *(need.release or installed for need in _needs(model))])
+
+
+def is_silently_wrong(path: Path) -> bool:
+    """Whether some release is known to load the file, and then to give wrong answers."""
+    model = ir.load(path)
+    loads_there = model.ir_version < versions.FORMATS[versions.SHARED_BIAS].ir_version
+    return loads_there and any(map(_shares_its_bias, model.graph.all_nodes()))
+
+
+def refuse_faulty_releases(path: Path) -> None:
+    """Make the releases that are known to get the file wrong refuse to load it."""
+    if is_silently_wrong(path):
+        require_release(path, versions.SHARED_BIAS)
+
+
+def require_release(path: Path, release: int) -> None:
+    """Raise the file's IR version to the newest that `release` reads, so that older ones refuse to load it.
+
+    Protobuf merges a message appended to a file into the first, so the weights need not be read.
+    """
+    with path.open("ab") as file:
+        file.write(onnx.ModelProto(ir_version=versions.FORMATS[release].ir_version).SerializeToString())
+
+
 def _problems(model: ir.Model, target: Target) -> Iterator[str]:
     runtime, formats = f"ONNX Runtime {target.oldest_runtime}", versions.formats_of(target)
+    for need in _needs(model):
+        if need.release is None or not target.has_release(need.release):
+            yield f"it uses {need.feature}, which {runtime} lacks"
     if model.ir_version > formats.ir_version:
         yield f"it has IR version {model.ir_version}, and {runtime} stops at {formats.ir_version}"
     if model.opset_imports[""] > formats.opset:
@@ -30,27 +75,27 @@ def _problems(model: ir.Model, target: Target) -> Iterator[str]:
     for value in model.graph.inputs if target.fixed_shapes else ():
         if value.shape is None or not value.shape.is_static():
             yield f"its input {value.name} has the shape {value.shape}, and the target takes only fixed ones"
-    caches_encoder = any(is_encoder_cache(value.name) for value in model.graph.inputs)
-    if caches_encoder and not target.has_release(versions.EMPTY_PRODUCTS):
-        yield f"it multiplies empty tensors, which needs ONNX Runtime 1.{versions.EMPTY_PRODUCTS}"
+
+
+def _needs(model: ir.Model) -> Iterator[Need]:
     for node in model.graph.all_nodes():
         if node.domain:
-            release = versions.OWN_OPERATORS.get(node.op_type) if node.domain == "com.microsoft" else None
+            release = versions.OWN_OPERATORS.get(node.op_type) if node.domain == CONTRIB else None
             if node.op_type == "MatMulNBits" and node.attributes.get_int("bits") == 8:
                 release = versions.EIGHT_BIT_BLOCKS
-            if node.op_type == "MultiHeadAttention" and _shares_its_bias(node):
+            if _shares_its_bias(node):
                 release = versions.SHARED_BIAS
-            if release is None or not target.has_release(release):
-                yield f"it uses {node.domain}.{node.op_type}, which {runtime} lacks"
+            yield Need(f"{node.domain}.{node.op_type}", release)
             continue
         data = node.inputs[1:] if node.op_type == "Where" else node.inputs[:1]
         for dtype in (value.dtype.numpy().name for value in data if value is not None and value.dtype):
-            if not target.has_release(versions.LATE_KERNELS.get((node.op_type, dtype), 0)):
-                yield f"it uses {node.op_type} on {dtype}, which {runtime} lacks"
+            if release := versions.LATE_KERNELS.get((node.op_type, dtype)):
+                yield Need(f"{node.op_type} on {dtype}", release)
 
 
-def _shares_its_bias(attention: ir.Node) -> bool:
-    """Whether it has a bias, its sixth input, that is not known to have a copy for each head."""
-    heads = attention.attributes.get_int("num_heads")
-    biases = (bias for bias in attention.inputs[5:6] if bias is not None)
-    return any(bias.shape is None or bias.shape[1:2] != (heads,) for bias in biases)
+def _shares_its_bias(node: ir.Node) -> bool:
+    """Whether it is fused attention with a bias that is not known to have a copy for each head."""
+    if node.op_type != "MultiHeadAttention" or len(node.inputs) <= ATTENTION_BIAS:
+        return False
+    bias, heads = node.inputs[ATTENTION_BIAS], node.attributes.get_int("num_heads")
+    return bias is not None and (bias.shape is None or bias.shape[1:2] != (heads,))

@@ -9,7 +9,7 @@ from onnxship.runtimes.browser.runner import BUILDS, browsers
 from onnxship.runtimes.genai import Genai
 from onnxship.runtimes.old_runtime import OldRuntime
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
-from onnxship.runtimes.openvino import OpenVino
+from onnxship.runtimes.openvino import openvinos
 from onnxship.runtimes.runner import Runner
 from onnxship.runtimes.target import Target
 from onnxship.runtimes.targets import TARGETS
@@ -18,13 +18,17 @@ OLD_RUNTIME = re.compile(r"onnxruntime-(1\.(1[7-9]|[2-9]\d))(\.\d+)?")
 
 
 def runners_named(names: Iterable[str], machine: Machine) -> list[Runner]:
-    """`wasm` and `webgpu` stand for both versions of transformers.js, and a target for all its runners."""
+    """`wasm` and `webgpu` stand for both versions of transformers.js, and `openvino` for both precisions.
+
+    Any other target stands for all its runners.
+    """
     threads = machine.threads
     found: list[Runner] = []
-    single = [OnnxRuntime(threads, machine.provider), OpenVino(threads), Genai(threads), *browsers(threads)]
+    single = [OnnxRuntime(threads, machine.provider), *openvinos(threads), Genai(threads), *browsers(threads)]
     known = {name: kind().runners(machine) for name, kind in TARGETS.items()}
     known |= {runner.key: [runner] for runner in single}
     known |= {it: [known[f"{it}-{library}"][0] for library in BUILDS] for it in ("wasm", "webgpu")}
+    known["openvino"] = openvinos(threads)
     for name in map(str.lower, names):
         if old := OLD_RUNTIME.fullmatch(name):
             found.append(OldRuntime(old[1], threads))

@@ -20,12 +20,14 @@ if TYPE_CHECKING:
 NEEDS_NUMPY_1 = ("1.17", "1.18")
 # The newest Python for which every release from 1.17 on has a wheel.
 NEWEST_PYTHON = (3, 12)
+# Any run may want an old release, so one without a network must find that out in seconds.
+IMPATIENT = {"UV_HTTP_CONNECT_TIMEOUT": "5", "UV_HTTP_RETRIES": "0"}
 
 
 @dataclass(frozen=True)
 class OldRuntime(Runner):
     release: str
-    """As in "1.21". Its first patch is run, since a claim of 1.21 includes 1.21.0."""
+    """As in "1.21", whose first patch is run, since a claim of 1.21 includes 1.21.0. Or as in "1.20.1"."""
     threads: int
     optional = True
 
@@ -69,10 +71,10 @@ class OldRuntime(Runner):
 
         python = sys.executable if sys.version_info[:2] <= NEWEST_PYTHON else "{}.{}".format(*NEWEST_PYTHON)
         uv = find_uv_bin(), "--quiet"
-        download([*uv, "venv", "--no-project", "--python", python, folder], self._not_installed)
-        numpy = "numpy>=1.26.4,<2" if self.release in NEEDS_NUMPY_1 else "numpy>=2.2.6"
+        download([*uv, "venv", "--no-project", "--python", python, folder], self._not_installed, IMPATIENT)
+        numpy = "numpy>=1.26.4,<2" if self.release.startswith(NEEDS_NUMPY_1) else "numpy>=2.2.6"
         install = "pip", "install", "--resolution=lowest-direct", "--only-binary=:all:", f"--python={folder}"
-        download([*uv, *install, f"onnxruntime~={self.release}.0", numpy], self._not_installed)
+        download([*uv, *install, f"onnxruntime~={self.release}.0", numpy], self._not_installed, IMPATIENT)
 
     @property
     def _not_installed(self) -> str:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from onnxship.core import progress
 from onnxship.core.manifest import Runtime
@@ -15,25 +16,42 @@ from onnxship.runtimes.runner import Runner, import_library
 if TYPE_CHECKING:
     from onnxship.core.tensors import Array, Model, Tensors
 
+PRECISION = "INFERENCE_PRECISION_HINT"
+
 
 @dataclass(frozen=True)
 class OpenVino(Runner):
     threads: int
-    name, key = "OpenVINO", "openvino"
-    # By default, OpenVINO computes in bf16 or fp16 on CPUs that have those, and no file would be exact there.
-    config: ClassVar[dict[str, str]] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    in_f32: bool = False
+    """By default, OpenVINO computes in bf16 or fp16 on CPUs that have those. No ONNX file can forbid it."""
+
+    @property
+    def name(self) -> str:
+        return "OpenVINO in f32" if self.in_f32 else "OpenVINO"
+
+    @property
+    def key(self) -> str:
+        return "openvino-f32" if self.in_f32 else "openvino"
+
+    @property
+    def rounds_floats(self) -> bool:
+        return not self.in_f32 and _default_precision() != "f32"
 
     def prepare(self) -> None:
-        import_library("openvino", self.name)
+        import_library("openvino", "OpenVINO")
 
     def describe(self) -> Runtime:
-        version = import_library("openvino", self.name).__version__.partition("-")[0]
+        version = import_library("openvino", "OpenVINO").__version__.partition("-")[0]
+        if not self.in_f32:
+            version += f", in {_default_precision()} by default"
         return Runtime(runner=self.key, name=self.name, version=version)
 
     def open(self, path: Path, *, brief: bool = False) -> Model:
         import openvino
 
-        config = self.config | {"INFERENCE_NUM_THREADS": self.threads, "ENABLE_CPU_PINNING": False}
+        config: dict[str, object] = {"INFERENCE_NUM_THREADS": self.threads, "ENABLE_CPU_PINNING": False}
+        if self.in_f32:
+            config[PRECISION] = "f32"
         try:
             compiled = openvino.Core().compile_model(path, "CPU", config)
         except RuntimeError as error:
@@ -53,11 +71,21 @@ class OpenVino(Runner):
         return answer
 
     def open_for_comparing(self, path: Path) -> Model:
-        return OpenVino(threads=1).open(path)
+        return replace(self, threads=1).open(path)
 
     def work_seconds(self) -> float:
         """The CPU time of all threads, since OpenVINO may answer on one of its own."""
         return time.process_time()
+
+
+def openvinos(threads: int) -> list[Runner]:
+    """As it runs by default on this CPU, and as it runs on one without half precision."""
+    return [OpenVino(threads), OpenVino(threads, in_f32=True)]
+
+
+@cache
+def _default_precision() -> str:
+    return import_library("openvino", "OpenVINO").Core().get_property("CPU", PRECISION).get_type_name()
 
 
 def _cause(error: RuntimeError) -> str:

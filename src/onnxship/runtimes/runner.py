@@ -6,14 +6,28 @@ from abc import ABC, abstractmethod
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Protocol, runtime_checkable
 
 from onnxship.core import clock
 from onnxship.core.errors import BadInput
 from onnxship.core.manifest import Runtime
 
 if TYPE_CHECKING:
-    from onnxship.core.tensors import Model
+    from onnxship.core.tensors import Model, Tensors
+
+
+@runtime_checkable
+class Generating(Protocol):
+    """An open decoder whose runtime has a decoding loop of its own. The gate checks that loop too."""
+
+    pad_token: int | None
+    """What it is told to drop from a prompt."""
+
+    def __call__(self, inputs: Tensors) -> Tensors:
+        """The graph's own outputs."""
+
+    def generate(self, prompt: list[int], most: int) -> list[int]:
+        """The tokens that its greedy search picks after `prompt`, with the one that ends the text."""
 
 
 class Runner(ABC):
@@ -33,6 +47,11 @@ class Runner(ABC):
     def key(self) -> str:
         """What `--runner` calls it."""
         return self.name
+
+    @property
+    def rounds_floats(self) -> bool:
+        """Whether it computes fp32 in half precision here. An exact file is then held to int8's budget."""
+        return False
 
     def fetch(self) -> None:  # noqa: B027
         """Download what it needs, unless that is cached. Raises `BadInput` if that fails."""

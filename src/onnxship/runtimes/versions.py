@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from onnxship.core.store import library_versions
 from onnxship.runtimes.target import Target
 
 
@@ -10,7 +11,14 @@ class Formats(NamedTuple):
     opset: int
 
 
-FORMATS = {17: Formats(9, 20), 18: Formats(10, 21), 21: Formats(10, 22), 23: Formats(11, 23)}
+FORMATS = {
+    17: Formats(9, 20),
+    18: Formats(10, 21),
+    21: Formats(10, 22),
+    23: Formats(11, 23),
+    24: Formats(13, 23),
+}
+"""The newest IR version that a release reads, and the newest opset of those that we write."""
 OWN_OPERATORS = {
     "FastGelu": 17,
     "GroupQueryAttention": 32,
@@ -21,11 +29,13 @@ OWN_OPERATORS = {
     "SkipSimplifiedLayerNormalization": 20,
 }
 """The com.microsoft operators that we write, and the first release that takes them as we write them."""
-SHARED_BIAS = 22
-"""Up to 1.21.0, MultiHeadAttention gives wrong answers for a batch whose heads share one bias, or mask."""
+SHARED_BIAS = 23
+"""Up to 1.21.0, MultiHeadAttention gives wrong answers for a batch whose heads share one bias, or mask.
+
+A copy for each head would cost time. So such a file takes an IR version that those releases refuse to load,
+and this is the first release that reads it.
+"""
 EIGHT_BIT_BLOCKS = 23
-EMPTY_PRODUCTS = 20
-"""Before this, a MatMul over an empty axis could give other values than zeros."""
 
 SMALL = ("int8", "uint8", "int16")
 # From comparing `get_all_opkernel_def()` of 1.17 to 1.23 with 1.32's. What 1.23 lacks is put at 1.32.
@@ -52,3 +62,13 @@ LATE_KERNELS = {
 
 def formats_of(target: Target) -> Formats:
     return FORMATS[max(release for release in FORMATS if target.has_release(release))]
+
+
+def installed_release() -> int:
+    return int(library_versions()["onnxruntime"].split(".")[1])
+
+
+def next_format(release: int) -> int | None:
+    """The first release that reads a newer IR version than `release` does."""
+    reads = max(formats.ir_version for first, formats in FORMATS.items() if first <= release)
+    return next((first for first, formats in FORMATS.items() if formats.ir_version > reads), None)

@@ -42,6 +42,7 @@ def find_faults(manifest: Manifest, copy: Path, exported: Export, settings: Veri
 
 def _faults(manifest: Manifest, copy: Path, exported: Export, settings: VerifySettings) -> Iterator[str]:
     """Only the first is to be trusted, since the later files may need the one that failed."""
+    from onnxship.runtimes.fit import is_silently_wrong
     from onnxship.verify.verifier import Verifier
 
     if [graph.name for graph in manifest.graphs] != [graph.name for graph in exported.graphs]:
@@ -50,6 +51,8 @@ def _faults(manifest: Manifest, copy: Path, exported: Export, settings: VerifySe
     for graph in (graph for graph in manifest.graphs if not graph.variants[0].released):
         verifier.take_as_released(graph.name, [it.file for it in graph.variants if it.released])
     for was in (verdict for verdict in manifest.verdicts if verdict.released):
+        if is_silently_wrong(copy / was.file):
+            yield f"{was.file}: ONNX Runtime 1.20 and 1.21.0 load it, and give wrong answers for batches"
         now = verifier.verdict(Candidate(graph=was.graph, variant=was.variant), [was.variant])
         if now.reason:
             yield f"{now.file}: {now.reason}"

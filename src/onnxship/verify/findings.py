@@ -60,8 +60,16 @@ def judge_variant(
     runner: Runner,
     title: str,
 ) -> Finding:
-    """Hold a lossy variant to its budget, and any other to the tolerance of floats."""
-    limits = Budget(measure.limits, budget, variant) if VARIANTS[variant].lossy else None
+    """Hold a lossy variant to its budget, and any other to the tolerance of floats.
+
+    A runtime that rounds floats makes an exact file lossy. It needs no proof there, since it has been shown
+    to be exact in another.
+    """
+    lossy = VARIANTS[variant].lossy
+    limits = Budget(measure.limits, budget, variant) if lossy or runner.rounds_floats else None
     # A runtime in another process would be sent every beam's copy of the encoder's cache for each token.
     modes = [group for group in MODES if group != "beams" or runner.key == LOCAL]
-    return judge(model, cases, measure, limits, title=title, modes=modes)
+    finding = judge(model, cases, measure, limits, title=title, modes=modes)
+    for figure in () if lossy else finding.figures:
+        figure.proof = None
+    return finding

@@ -1,85 +1,124 @@
-"""A short check, for a runtime that is too slow here for the whole gate.
+"""A short check of a file in a second runtime, on a few cases that include a long input and a padded batch.
 
-So few answers cannot be held to a budget. Instead, the file must be as close to PyTorch there as it is in
-this machine's ONNX Runtime, where it has passed the whole gate.
+So few answers cannot be held to a budget. Instead, a lossy file must be as close to PyTorch there as it is in
+this machine's ONNX Runtime, where it went through the whole gate. An exact file is held to its tolerance.
 """
 
 import time
-from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
-import numpy as np
-
 from onnxship.core import progress
-from onnxship.core.errors import first_line
 from onnxship.core.manifest import Figure
-from onnxship.core.tensors import Array, Model
+from onnxship.core.tensors import Model, Tensors
 from onnxship.export.record import Export
-from onnxship.gate.cases import read_case
-from onnxship.gate.distance import RMS_TOLERANCE
-from onnxship.gate.judge import Finding
+from onnxship.gate.cases import PROBES, Cases, read_case
+from onnxship.gate.distance import RMS_TOLERANCE, Distance, WrongAnswer
+from onnxship.gate.judge import Finding, answer_of
 from onnxship.gate.misses import SPOT_CHECKED
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
-from onnxship.runtimes.runner import Runner
-from onnxship.verify.vectors import Vector, replay, vector_of, vectors_of
 
 # Activations are rounded a little differently in each runtime.
 LEEWAY = 1.5
 # In seconds on one core. A GPU that is emulated in software takes some 400 times as long.
 USUAL_WORK, MOST_WORK = 0.25, 2
+LONG = 128
+"""Runtimes change kernels with the shape. So many tokens are beyond the thresholds that we know of."""
+REAL_ROWS = 3
 
 
-def choose_vectors(exported: Export, graph: str) -> list[Vector]:
-    """The test vectors and a padded batch, as many as take about a minute. Empty if one takes far longer."""
-    cases, fp32 = exported.cases(graph), Export.graph_in(exported.folder, graph)
-    vectors = vectors_of(graph, cases) or [
-        vector_of(graph, read_case(it)) for it in cases.paths("held-out")[:3]
-    ]
-    if exported.pipeline.single_call and (batches := cases.paths("ragged")):
-        vectors.insert(1, vector_of(graph, read_case(min(batches, key=lambda path: path.stat().st_size))))
-    model, work = OnnxRuntime(threads=1).open(fp32), 0.0
-    chosen: list[Vector] = []
-    for vector in vectors:
-        started = time.thread_time()
-        list(replay(model, vector))
-        seconds = time.thread_time() - started
-        if work + seconds <= (USUAL_WORK if chosen else MOST_WORK):
-            chosen, work = [*chosen, vector], work + seconds
-    return chosen
+@dataclass(frozen=True)
+class Spots:
+    paths: list[Path]
+    has_long: bool = True
 
 
-def spot_check(runner: Runner, path: Path, vectors: list[Vector], gate: list[Figure]) -> Finding:
-    """`gate` has the file's figures on the held-out rows, which steady the limit."""
-    progress.report(path.name)
-    here = _relative_errors(OnnxRuntime(threads=1).open(path), vectors)
-    usual = {it.output: it.value or 0 for it in gate if (it.name, it.group) == ("relative_error", "held-out")}
+def every_shape(cases: Cases) -> Spots:
+    """For a runtime that is as quick as this machine's."""
+    return Spots([*cases.paths(*PROBES), *cases.paths("held-out")[:REAL_ROWS]])
+
+
+def affordable(exported: Export, graph: str) -> Spots:
+    """For an emulated GPU: a long input if one is quick enough, and as many others as take about a minute."""
+    cases, work = exported.cases(graph), cache(_timer(exported, graph))
+    long = next((path for path in _long_inputs(cases) if work(path) <= MOST_WORK), None)
+    chosen, spent = [long] if long else [], 0.0
+    padded = sorted(cases.paths("ragged"), key=_size)[:1]
+    for path in (*padded, *cases.paths("shortest"), *cases.paths("held-out")[:REAL_ROWS]):
+        if path not in chosen and spent + work(path) <= (USUAL_WORK if chosen else MOST_WORK):
+            chosen, spent = [*chosen, path], spent + work(path)
+    return Spots(chosen, has_long=long is not None)
+
+
+def spot_check(there: Model, here: Model | None, spots: Spots, gate: list[Figure]) -> Finding:
+    """`here` is a lossy file in this machine's runtime, and `gate` its figures, which steady the limit."""
     try:
-        there = _relative_errors(runner.open(path), vectors)
-    except (RuntimeError, ValueError) as error:
-        return Finding(reason=f"it does not run: {first_line(error)}")
-    return Finding.of(
-        [
-            Figure(
-                name="relative_error",
-                output=output,
-                value=error if np.isfinite(error) else None,
-                count=len(vectors),
-                unit=SPOT_CHECKED,
-                at_most=max(LEEWAY * here[output], LEEWAY * usual.get(output, 0), RMS_TOLERANCE),
-            )
-            for output, error in there.items()
-        ]
-    )
+        found = _distance(there, spots)
+    except WrongAnswer as wrong:
+        return Finding(reason=str(wrong))
+    if here is None:
+        return Finding.of(found.float_errors())
+    usual = _distance(here, spots)
+    if not (figures := found.relative_errors()):  # Its outputs are all whole numbers.
+        return Finding.of([*map(_about_as_often, found.float_errors(), usual.float_errors())])
+    on_rows = [it for it in gate if (it.name, it.group) == ("relative_error", "held-out")]
+    for figure in figures:
+        known = (it.value or 0 for it in (*usual.relative_errors(), *on_rows) if it.output == figure.output)
+        figure.at_most = max(LEEWAY * max(known), RMS_TOLERANCE)
+        figure.unit, figure.group = SPOT_CHECKED, None
+    return Finding.of(figures)
 
 
-def _relative_errors(model: Model, vectors: list[Vector]) -> dict[str, float]:
-    """For each output, the RMS difference from PyTorch as a share of the spread of PyTorch's values."""
-    pairs: dict[str, list[Array]] = defaultdict(list)
-    for vector in vectors:
-        for output, expected, actual in replay(model, vector):
-            pairs[output].append(expected.paired_with(actual))
-    errors = {}
-    for output, parts in pairs.items():
-        theirs, ours = np.concatenate(parts, axis=1)
-        errors[output] = float(np.sqrt(np.mean((ours - theirs) ** 2)) / (theirs.std() or 1))
-    return errors
+def _distance(model: Model, spots: Spots) -> Distance:
+    """The cases count as one group, since a single answer may have too few values to measure."""
+    distance = Distance()
+    for case in map(read_case, progress.track(spots.paths, "spot check")):
+        pooled = replace(case, header=case.header.model_copy(update={"group": "held-out"}))
+        distance.add(pooled, answer_of(model, case))
+    return distance
+
+
+def _about_as_often(there: Figure, here: Figure) -> Figure:
+    changed = LEEWAY * (1 - (here.value or 0)) + 1 / max(here.count, 1)
+    return there.model_copy(update={"at_least": 1 - changed})
+
+
+def _long_inputs(cases: Cases) -> Iterator[Path]:
+    """The cheapest first. A graph without a case of its longest shape has only one shape."""
+    longest = cases.paths("longest")
+    for path in (*cases.paths("typical"), *sorted(cases.paths("held-out"), key=_size)[-1:]):
+        if not longest or _length(read_case(path).inputs) >= LONG:
+            yield path
+    yield from longest
+
+
+def _length(inputs: Tensors) -> int:
+    """That of a row's mask or, without one, how many values the row has."""
+    rows = {name: array[0] for name, array in inputs.items() if array.ndim > 1 and len(array)}
+    masks = [row.shape[-1] for name, row in rows.items() if name.endswith("mask")]
+    return max(masks or [row.size for row in rows.values()], default=0)
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size
+
+
+def _timer(exported: Export, graph: str) -> Callable[[Path], float]:
+    """Gives the seconds that the graph, and no other of its pipeline, works on a case."""
+    plain = cache(lambda name: OnnxRuntime(threads=1).open(Export.graph_in(exported.folder, name)))
+    calls: list[float] = []
+
+    def timed(inputs: Tensors) -> Tensors:
+        model, started = plain(graph), time.thread_time()
+        outputs = model(inputs)
+        calls.append(time.thread_time() - started)
+        return outputs
+
+    def seconds(path: Path) -> float:
+        calls.clear()
+        answer_of(exported.pipeline.answering(graph, timed, plain), read_case(path))
+        return sum(calls)
+
+    return seconds

@@ -1,6 +1,7 @@
 """Lay the files out as a release, and put each through the gate."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 from onnxship.checkpoint.record import Checkpoint
@@ -16,6 +17,7 @@ from onnxship.optimize.record import Optimized
 from onnxship.quantize.record import Candidate, Candidates
 from onnxship.settings import Settings
 from onnxship.verify.named_limits import with_named_limits
+from onnxship.verify.oldest import can_run_now
 from onnxship.verify.record import Verified, VerifySettings
 
 
@@ -24,9 +26,10 @@ def verify(
 ) -> Verified:
     """Raises `GateRefused` if a variant that the run depends on fails."""
     own = VerifySettings.of(settings)
-    verified = run_step(
-        Verified, _verify, checkpoint.source, exported, optimized, made, own, force=settings.force
-    )
+    step = partial(run_step, Verified, _verify, checkpoint.source, exported, optimized, made, own)
+    verified = step(force=settings.force)
+    if can_run_now(verified.verdicts):
+        verified = step(force=True)
     if refused := _refused(verified.verdicts, exported, own):
         raise _refusal(refused, verified.verdicts, exported)
     return verified
@@ -41,6 +44,7 @@ def _verify(
     settings: VerifySettings,
 ) -> Verified:
     from onnxship.core.graph_files import append_metadata, files_of
+    from onnxship.runtimes.fit import refuse_faulty_releases
     from onnxship.verify.verifier import Verifier
 
     shutil.copytree(Export.companions_in(exported.folder), staged, dirs_exist_ok=True)
@@ -48,13 +52,18 @@ def _verify(
         shutil.copytree(folder, staged / "onnx", dirs_exist_ok=True)
     origin = {"task": exported.task, "source": source.name, "revision": source.revision or source.fingerprint}
     metadata = exported.facts | origin | settings.metadata
-    for path in staged.glob("onnx/*.onnx"):
+
+    def finish(path: Path) -> None:
         append_metadata(path, metadata)
+        refuse_faulty_releases(path)
+
+    for path in staged.glob("onnx/*.onnx"):
+        finish(path)
 
     def stage_second_choice(candidate: Candidate) -> None:
         for file in files_of(candidate.second_choice_in(made.folder)):
             shutil.copyfile(file, staged / "onnx" / file.name)
-        append_metadata(staged / candidate.file, metadata)
+        finish(staged / candidate.file)
 
     verifier = Verifier(exported, staged, settings, stage_second_choice)
     verdicts = [
@@ -64,6 +73,7 @@ def _verify(
         if candidate.graph == graph.name
     ]
     verdicts = with_named_limits(verdicts, exported, settings.budget)
+    verdicts = list(map(verifier.with_oldest_runtime, verdicts))
     plain = {verdict.graph: verdict for verdict in verdicts if verdict.variant == "fp32"}
     for verdict in (verdict for verdict in verdicts if verdict.reason and verdict.variant != "fp32"):
         verdict.advice = advise(verdict, plain[verdict.graph], exported.evidence, exported.tested_length)

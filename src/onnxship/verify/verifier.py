@@ -14,7 +14,7 @@ import onnx_ir as ir
 from onnxship.core import progress
 from onnxship.core.errors import tolerated
 from onnxship.core.graph_files import files_of
-from onnxship.core.manifest import Figure, Miss, Runtime, Verdict
+from onnxship.core.manifest import Figure, Miss, OldestRuntime, Runtime, Verdict
 from onnxship.core.tensors import Model, Models
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
@@ -27,14 +27,16 @@ from onnxship.gate.wording import why_unproven
 from onnxship.quantize.record import Candidate
 from onnxship.runtimes.activations import largest_values
 from onnxship.runtimes.fit import misfit
-from onnxship.runtimes.onnx_runtime import LOCAL
-from onnxship.runtimes.runner import Runner
+from onnxship.runtimes.onnx_runtime import LOCAL, OnnxRuntime
+from onnxship.runtimes.runner import Generating, Runner
 from onnxship.verify.findings import Findings, judge_variant
+from onnxship.verify.oldest import OldReleases
 from onnxship.verify.record import VerifySettings
-from onnxship.verify.spot_check import choose_vectors, spot_check
+from onnxship.verify.spot_check import Spots, affordable, every_shape, spot_check
 from onnxship.verify.vector_check import VectorCheck
 
 MOST_RANGE_CASES = 100
+TOO_SLOW = "without a GPU, a long input would take too long. --runner webgpu runs it anyway"
 Stage = Callable[[Candidate], None]
 """Puts a candidate's second choice in the place of its first."""
 
@@ -47,7 +49,8 @@ class Verifier:
         self._pipeline = exported.open_pipeline()
         self._released: dict[str, list[str]] = defaultdict(list)
         self._findings: dict[tuple[str, ...], Finding] = {}
-        self._spot_vectors = cache(partial(choose_vectors, exported))
+        self._affordable = cache(partial(affordable, exported))
+        self._old_releases = OldReleases(settings.machine.threads)
         self.changes: dict[str, list[Change]] = {}
         self.vectors = VectorCheck(exported)
 
@@ -68,6 +71,34 @@ class Verifier:
         return second.model_copy(
             update={"first_choice": Miss(recipe=candidate.recipe.name, reason=first.reason)}
         )
+
+    def with_oldest_runtime(self, verdict: Verdict) -> Verdict:
+        """A released file states the target's oldest runtime or, if there is none, the one that it needs."""
+        if not verdict.released:
+            return verdict
+        if release := self._settings.target.oldest_runtime:
+            outcome = verdict.runtimes[f"onnxruntime-{release}"].outcome
+            oldest = OldestRuntime(release=release, outcome=outcome)
+        else:
+            fault = partial(self._fault_in_old_release, verdict)
+            oldest = self._old_releases.first_right(self._staged / verdict.file, fault)
+        if oldest.outcome == "passed":
+            oldest.outcome = verdict.outcome
+        changes: dict[str, object] = {"oldest_runtime": oldest}
+        if oldest.outcome == "failed":
+            changes |= {"released": False, "reason": f"in ONNX Runtime {oldest.release}, {oldest.reason}"}
+            changes |= {"outcome": "failed"} if verdict.variant != "fp32" else {}
+        return verdict.model_copy(update=changes)
+
+    def _fault_in_old_release(self, verdict: Verdict, runner: Runner, model: Model) -> str | None:
+        """A lossy file can miss a spot check by chance, so then the whole gate decides."""
+        candidate, cases = Candidate(graph=verdict.graph, variant=verdict.variant), self._exported.cases
+        with progress.relabelled(partial(_naming, runner.describe())):
+            found = self._compare(candidate, model, every_shape(cases(verdict.graph)), verdict.figures)
+            if found.reason and VARIANTS[verdict.variant].lossy:
+                whole = self._answering(candidate, model)
+                found = self._judge(whole, verdict.graph, candidate, runner, verdict.file)
+        return found.reason
 
     def _verdict(self, candidate: Candidate, wanted: Collection[str]) -> Verdict:
         """A file that fails is deleted, unless it is the fp32 one, which the others are timed against."""
@@ -111,7 +142,7 @@ class Verifier:
 
     def _in_every_runtime(self, candidate: Candidate) -> Findings:
         """A lossy file's first refusal is final. An fp32 file goes on, unless its export is wrong."""
-        findings, path = Findings(self._settings.runtimes), self._staged / candidate.file
+        findings = Findings(self._settings.runtimes)
         for runtime in (it for it in self._settings.runtimes if not it.missing):
             key, runner = runtime.runner, self._settings.runners[runtime.runner]
             with progress.relabelled(partial(_naming, runtime)) if key != LOCAL else nullcontext():
@@ -119,15 +150,38 @@ class Verifier:
                     findings.not_run[key] = "this machine's WebGPU adapter has no shader-f16"
                 elif not runtime.spot_check:
                     findings.found[key] = self._on_runner(candidate, runner)
-                elif vectors := self._spot_vectors(candidate.graph):
-                    findings.found[key] = spot_check(runner, path, vectors, findings.found[LOCAL].figures)
                 else:
-                    findings.not_run[key] = (
-                        "without a GPU, one input would take too long. --runner webgpu runs it anyway"
-                    )
+                    spots = self._affordable(candidate.graph)
+                    found = self._spot_check(candidate, runner, spots, findings.found[LOCAL].figures)
+                    # Short inputs can show a fault, but not that there is none.
+                    if spots.paths and (spots.has_long or found.reason):
+                        findings.found[key] = found
+                    else:
+                        findings.not_run[key] = TOO_SLOW
             if (candidate.variant != "fp32" or key == LOCAL) and findings.overall.reason:
                 break
         return findings
+
+    def _spot_check(self, candidate: Candidate, runner: Runner, spots: Spots, gate: list[Figure]) -> Finding:
+        with tolerated(f"Loading {candidate.file}") as outcome:
+            model = runner.open(self._staged / candidate.file)
+        if outcome.error:
+            return Finding(reason=f"it does not load: {outcome.cause}")
+        return self._compare(candidate, model, spots, gate)
+
+    def _compare(self, candidate: Candidate, there: Model, spots: Spots, gate: list[Figure]) -> Finding:
+        here = None
+        if VARIANTS[candidate.variant].lossy:
+            here = self._answering(candidate, self._open_here(candidate, candidate.graph))
+        return spot_check(self._answering(candidate, there), here, spots, gate)
+
+    def _answering(self, candidate: Candidate, model: Model) -> Model:
+        """With the candidate's file in any runtime, and the files beside it in this machine's."""
+        return self._pipeline.answering(candidate.graph, model, partial(self._open_here, candidate))
+
+    def _open_here(self, candidate: Candidate, graph: str) -> Model:
+        runner = OnnxRuntime(self._settings.machine.threads)
+        return runner.open(self._staged / self._file_beside(candidate, graph))
 
     def _on_runner(self, candidate: Candidate, runner: Runner) -> Finding:
         @cache
@@ -142,11 +196,15 @@ class Verifier:
         alone = self._on_own_cases(candidate, runner, models)
         if alone.reason:
             return alone
-        budget = Budget({}, self._settings.budget, candidate.variant)
-        try:
-            figures = [*alone.figures, *self.vectors.run(candidate, models(candidate.graph), runner, budget)]
-        except WrongAnswer as wrong:
-            return Finding(reason=str(wrong))
+        figures, model = [*alone.figures], models(candidate.graph)
+        if not runner.rounds_floats:  # The test vectors are for the same runtime in full precision.
+            try:
+                budget = Budget({}, self._settings.budget, candidate.variant)
+                figures += self.vectors.run(candidate, model, runner, budget)
+            except WrongAnswer as wrong:
+                return Finding(reason=str(wrong))
+        if isinstance(model, Generating):
+            figures += self._pipeline.check_loop(model, self._exported.cases(candidate.graph))
         if VARIANTS[candidate.variant].half and runner.key == self._settings.first_runner.key:
             cases = self._exported.cases(candidate.graph).paths(*PROBES, "held-out")[:MOST_RANGE_CASES]
             figures.append(range_figure(self._staged / candidate.file, cases, self._settings.machine.threads))

@@ -10,14 +10,17 @@ from typing import ClassVar
 import numpy as np
 
 from onnxship.core import clock
-from onnxship.core.manifest import NEW_TOKENS, Timing
+from onnxship.core.manifest import NEW_TOKENS, Figure, Timing
 from onnxship.core.tensors import EMBEDDINGS, Model, Models, Tensors, graph_inputs
+from onnxship.gate.cases import Cases
 from onnxship.gate.measures.base import Measure
 from onnxship.gate.measures.generated_words import TRANSCRIPT
 from onnxship.pipelines.generation.decoding import Decoding, Stream, context_in, with_embeddings
+from onnxship.pipelines.generation.own_loop import picked_tokens
 from onnxship.pipelines.generation.speech_modes import Transcriber
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens, transcript_of
 from onnxship.pipelines.pipeline import FIRST_TOKEN_SECONDS, Pipeline
+from onnxship.runtimes.runner import Generating
 
 
 class GenerationPipeline(Pipeline):
@@ -41,6 +44,9 @@ class GenerationPipeline(Pipeline):
     def answering(self, graph: str, model: Model, others: Models) -> Model:
         models = {name: model if name == graph else others(name) for name in self.decoding.graphs}
         return partial(self._answer, models)
+
+    def check_loop(self, model: Generating, cases: Cases) -> list[Figure]:
+        return [picked_tokens(model, self.decoding, cases)]
 
     def budget_share(self, graph: str) -> float:
         return 1 if graph == self.decoding.decoder else 0.5
