@@ -39,7 +39,7 @@ def _stock_class(own: type[Any]) -> Any:
     """The class of transformers that would be loaded. None if its forward() is the model's anyway."""
     import transformers
 
-    parents = [it for it in own.__mro__ if it.__module__.startswith("transformers.")]
+    parents: list[Any] = [it for it in own.__mro__ if it.__module__.startswith("transformers.")]
     stock = next((it for it in parents if "forward" in vars(it)), None)
     if stock is None and parents and "For" in own.__name__:  # As from BertPreTrainedModel.
         family = parents[0].__name__.removesuffix("PreTrainedModel")

@@ -10,7 +10,7 @@ import transformers
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from onnxship.checkpoint.leftovers import no_place
+from onnxship.checkpoint.forms.leftovers import no_place
 from onnxship.core.errors import BadInput, first_line
 from onnxship.settings.records import UserFiles
 

@@ -15,7 +15,7 @@ from safetensors import safe_open
 from torch import Tensor, nn
 
 from onnxship.checkpoint.forms.keys import unwrap
-from onnxship.checkpoint.leftovers import listed, refuse_leftovers
+from onnxship.checkpoint.forms.leftovers import listed, refuse_leftovers
 from onnxship.core.errors import BadInput, first_line
 from onnxship.core.model_files import saved_class
 from onnxship.core.tensors import Tensors

@@ -63,7 +63,7 @@ def _is_private(value: object, key: str) -> bool:
 def _clean_sentencepiece(path: Path) -> None:
     """Such a model keeps the paths of the texts that it was trained on."""
     try:
-        model = sentencepiece_model_pb2.ModelProto.FromString(path.read_bytes())
+        model = sentencepiece_model_pb2.ModelProto.FromString(path.read_bytes())  # type: ignore[attr-defined]
     except DecodeError:  # tiktoken's files have this suffix too.
         return
     before = model.ByteSize()

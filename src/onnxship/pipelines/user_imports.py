@@ -60,7 +60,7 @@ def _places(name: str, folder: Path) -> list[Path]:
         beside = PathFinder.find_spec(name, [str(folder)])
         # A folder without __init__.py yields to any other package of its name.
         if spec := beside if beside and beside.origin else find_spec(name) or beside:
-            return [Path(place) for place in spec.submodule_search_locations or [spec.origin] if place]
+            return [Path(place) for place in spec.submodule_search_locations or [spec.origin or ""] if place]
     return []
 
 

@@ -9,8 +9,8 @@ import torch
 
 from onnxship.checkpoint.forms.architecture import Architecture
 from onnxship.checkpoint.forms.assembly import Files, RewriteSettings
+from onnxship.checkpoint.forms.leftovers import refuse_leftovers
 from onnxship.checkpoint.forms.tensors import read_weights
-from onnxship.checkpoint.leftovers import refuse_leftovers
 from onnxship.checkpoint.origin import Origin
 from onnxship.core.errors import BadInput, OnnxshipError, first_line
 from onnxship.core.model_files import ADAPTER_CONFIG, adapter_files

@@ -6,8 +6,8 @@ from typing import Any
 from onnxship.checkpoint.forms.architecture import Architecture
 from onnxship.checkpoint.forms.assembly import RewriteSettings
 from onnxship.checkpoint.forms.keys import WRAPPERS, Unwrapped, unwrap
+from onnxship.checkpoint.forms.leftovers import no_place, refuse_leftovers
 from onnxship.checkpoint.forms.tensors import is_trained
-from onnxship.checkpoint.leftovers import no_place, refuse_leftovers
 from onnxship.checkpoint.origin import Origin
 from onnxship.core.errors import BadInput, first_line
 

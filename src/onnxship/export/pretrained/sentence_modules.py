@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from onnxship.checkpoint.leftovers import no_place
+from onnxship.checkpoint.forms.leftovers import no_place
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import read_json
 from onnxship.pipelines.base.sentence_folder import (
