@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from filelock import FileLock
 
@@ -63,7 +64,7 @@ def _server() -> Iterator[None]:
     # The embedded server opens the user's own database, blocks included. It has no UI and only we talk to
     # it, so a password that nobody else learns keeps out web pages and other accounts alike.
     password = f"onnxship:{secrets.token_urlsafe()}"
-    closed = {
+    closed: dict[Any, str] = {
         settings.PREFECT_SERVER_API_AUTH_STRING: password,
         settings.PREFECT_API_AUTH_STRING: password,
         settings.PREFECT_SERVER_CORS_ALLOWED_ORIGINS: "",

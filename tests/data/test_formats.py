@@ -151,10 +151,12 @@ def test_bare_texts(name, content, selected, saved):
 @pytest.mark.parametrize("between", ["\n", "\n\n"])
 @pytest.mark.parametrize("column", ["text", "message"])
 @pytest.mark.parametrize("delimiter", ",;\t")
-def test_a_row_that_looks_more_like_a_header_is_still_a_row(above, between, column, delimiter, saved):
+def test_a_row_that_looks_more_like_a_header_is_still_a_row(
+    above, between, column, delimiter, selected, saved
+):
     rows = [f"{column},source,spam", "Fine,web,n", "Buy pills now,review,y", "Hello,text,y", "Dull,web,n"]
     data = saved("a.csv", (above + between.join(rows)).replace(",", delimiter))
-    assert [row.text("text") for row in read_rows(data)] == ["Fine", "Buy pills now", "Hello", "Dull"]
+    assert set(pairs(selected(data))) == {"Fine", "Buy pills now", "Hello", "Dull"}
 
 
 def test_a_number_may_be_typed_in_full_width(saved):
@@ -162,9 +164,9 @@ def test_a_number_may_be_typed_in_full_width(saved):
     assert row.optional_number("score") == 4.5
 
 
-def test_a_row_does_not_choose_the_delimiter(saved):
+def test_a_row_does_not_choose_the_delimiter(selected, saved):
     data = saved("a.csv", "text;source\nBuy, review, y, now;web\nFine;web\n")
-    assert [row.text("text") for row in read_rows(data)] == ["Buy, review, y, now", "Fine"]
+    assert set(pairs(selected(data))) == {"Buy, review, y, now", "Fine"}
 
 
 def test_a_quote_in_a_tsv_that_quotes_nothing_swallows_no_rows(selected, saved):
