@@ -35,6 +35,7 @@ FAULTS = {
     "none": lambda hub: None,
     "commit fails": lambda hub: hub.fail("commit", 503),
     "reply is lost": lambda hub: hub.lose_reply(),
+    "a file is stored wrongly": lambda hub: hub.corrupt(FP32),
     "tag fails": lambda hub: hub.fail("tag", 503),
     "downloads fail": lambda hub: hub.fail("resolve", 503, times=math.inf, after=4),
     "branch moves": lambda hub: hub.move_branch(REPO, {"notes/meanwhile.txt": str(len(hub.requests))}),

@@ -79,9 +79,11 @@ def test_a_model_that_is_worse_than_the_one_there_is_stopped(hub, publish, grade
 
 def test_a_file_that_cannot_be_run_is_not_overwritten_unasked(hub, publish, graded):
     hub.seed(REPO, {FP32: b"another format"})
-    with pytest.raises(GateRefused, match=r"(?s)\(onnx/model\.onnx is no ONNX file.*cannot be compared"):
+    with pytest.raises(
+        GateRefused, match=r"cannot be compared\. The cause: onnx/model\.onnx is no ONNX file"
+    ):
         publish(graded.good)
-    publish(graded.good, allow="metric")
+    assert publish(graded.good, allow="metric").warnings[0].endswith("cannot be compared.")
     roll_back()
     assert live(hub) == {FP32: b"another format"}
 

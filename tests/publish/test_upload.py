@@ -209,11 +209,10 @@ def test_a_moved_branch_is_tried_again_on_top_of_the_other_commit(hub, release):
 
 
 @pytest.mark.parametrize("path", [FP32, "config.json", "onnxship.json"])
-def test_a_file_stored_wrongly_is_reported_and_the_next_run_replaces_it(hub, release, path):
+def test_a_file_stored_wrongly_is_replaced_by_the_retry(hub, release, path):
     hub.corrupt(path)
-    with pytest.raises(OutsideFault, match=f"differs from the release in {path}") as fault:
+    with pytest.raises(TransientFault, match=f"differs from the release in {path}"):
         upload(release())
-    assert not isinstance(fault.value, TransientFault)
     assert upload(release()).changed
     assert live(hub) == contents(release())
 

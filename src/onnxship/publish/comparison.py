@@ -42,6 +42,9 @@ class Change:
     kind: str
     """What `--allow` calls it."""
     text: str
+    """It is published, in the commit's description."""
+    cause: str = ""
+    """A library's own words, which may quote a row or a local path. Only a refusal shows them."""
 
 
 def compare_records(live: Manifest, new: Manifest) -> Iterator[Change]:

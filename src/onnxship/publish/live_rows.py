@@ -73,7 +73,7 @@ def encoded_rows(
         selection = select_samples(today.graphs[graph])
     recorded = record.settings if record else {}
     as_it_was = {
-        "max_length": recorded.get("max_length", record and record.max_length),
+        "max_length": recorded.get("max_length"),
         "batch_shape": None,
         "target": TARGETS[recorded.get("target", "server")](),
     }

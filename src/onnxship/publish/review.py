@@ -40,7 +40,7 @@ def review_release(folder: Path, exported: Export, settings: Settings, live: Tre
     changes = _changes(live, new, exported, settings)
     if blocking := [change for change in changes if change.kind not in settings.allow]:
         kinds = ",".join(dict.fromkeys([*settings.allow, *(change.kind for change in blocking)]))
-        listed = "".join(f"- {change.text}\n" for change in blocking)
+        listed = "".join(f"- {change.text} {change.cause}".rstrip() + "\n" for change in blocking)
         raise GateRefused(
             f"This release could break those who use {live.repo}:\n{listed}"
             f"If that is intended, pass --allow {kinds}. Nothing was replaced or published."

@@ -5,7 +5,7 @@ Choosing and restoring are apart: a retry of both, after a lost reply, would go 
 
 from huggingface_hub import CommitOperationAdd, CommitOperationCopy, CommitOperationDelete
 
-from onnxship.core.errors import BadInput, OutsideFault
+from onnxship.core.errors import BadInput, TransientFault
 from onnxship.core.manifest import MANIFEST, README
 from onnxship.hub.access import cannot_write
 from onnxship.hub.faults import translated_errors
@@ -73,7 +73,7 @@ def restore_release(repo: str, commit: str) -> Published:
         )
         stored = Tree(live.api, repo, made.oid)
         if wrong := _lacks(stored, large, small):
-            raise OutsideFault(
+            raise TransientFault(
                 f"Commit {made.oid[:8]} of {repo} is live, but differs from {name} in "
                 f"{', '.join(wrong)}. Roll back again with --to {name}."
             )

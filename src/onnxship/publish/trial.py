@@ -252,5 +252,5 @@ def _recorded(graph: GraphRecord, file: str) -> Metrics:
 
 
 def _not_comparable(kind: str, file: LiveFile, failure: _DoesNotRun, *advice: str) -> Change:
-    text = f"The live {file.path} does not run on today's rows ({failure}), so the two cannot be compared."
-    return Change(kind, " ".join([text, *advice]))
+    text = f"The live {file.path} does not run on today's rows, so the two cannot be compared."
+    return Change(kind, " ".join([text, *advice]), f"The cause: {failure}.")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
-from onnxship.core.errors import BadInput, OutsideFault
+from onnxship.core.errors import BadInput, OutsideFault, TransientFault
 from onnxship.core.integrity import refuse_newer_format
 from onnxship.core.manifest import MANIFEST, README
 from onnxship.hub.access import cannot_write, check_destination, check_visibility, find_repo
@@ -69,7 +69,8 @@ def upload_release(
         )
         stored = Tree(api, repo, commit.oid)
         if wrong := stored.lacks(wanted):
-            raise OutsideFault(
+            # Wrong files must not stay live, and the retry replaces them. It would not mend a pull request.
+            raise (OutsideFault if pull_request else TransientFault)(
                 f"Commit {commit.oid[:8]} of {repo} is {'proposed' if pull_request else 'live'}, but differs "
                 f"from the release in {', '.join(wrong)}. Check that no .gitignore in the repo excludes "
                 "them, then run again to replace them."
