@@ -53,7 +53,7 @@ def _build(checkpoint: Checkpoint, plan: ReleasePlan, settings: Settings, last_w
             return plan.standing
     optimized = graph_optimize(exported, settings)
     candidates = quantize(exported, optimized, settings)
-    verified = verify(checkpoint, exported, optimized, candidates, settings)
+    verified = verify(checkpoint, exported, optimized, candidates, plan.kept, settings)
     timed = benchmark(checkpoint, exported, verified, settings)
 
     results = Results(checkpoint, exported, optimized, candidates, verified, timed)

@@ -1,6 +1,7 @@
 """The seven steps as Prefect tasks."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from prefect import get_run_logger
@@ -73,10 +74,16 @@ def quantize(exported: Export, optimized: Optimized, settings: Settings) -> Cand
 
 @step_task("verify")
 def verify(
-    checkpoint: Checkpoint, exported: Export, optimized: Optimized, candidates: Candidates, settings: Settings
+    checkpoint: Checkpoint,
+    exported: Export,
+    optimized: Optimized,
+    candidates: Candidates,
+    kept: tuple[str, ...],
+    settings: Settings,
 ) -> Verified:
     """The gate: hold every file to PyTorch's answers."""
-    verified = isolated(verify_step.verify, checkpoint, exported, optimized, candidates, settings=settings)
+    step = partial(verify_step.verify, kept=kept)
+    verified = isolated(step, checkpoint, exported, optimized, candidates, settings=settings)
     _log(f"{it.file} {f'is left out: {it.reason}' if it.reason else 'passed'}" for it in verified.verdicts)
     return verified
 

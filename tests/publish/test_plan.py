@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import onnx
 import pytest
 
+from onnxship.catalog.outcome import Outcome
 from onnxship.core import store
 from onnxship.core.errors import BadInput, OutsideFault, TransientFault
 from onnxship.publish.preflight import load_and_plan
@@ -18,7 +19,7 @@ from onnxship.settings import Settings
 from support import checkpoints
 from support.damage import NEGATED_IF, above, damage_output
 from support.nights import night, retrain
-from support.steps import contents, write_rows
+from support.steps import Steps, contents, write_rows
 
 REPO, FP32 = "acme/tiny-onnx", "onnx/model.onnx"
 
@@ -153,6 +154,36 @@ def test_a_release_of_an_earlier_gate_is_judged_once_and_stands_if_it_passes(
     assert plan(source, **options).needs_export
     assert night(source, **options).status == "unchanged" and contents(options["out"]) == before
     assert plan(source, **options).standing.status == "unchanged"
+
+
+@pytest.mark.parametrize("since", [{}, {"onnxship": "0.1.0"}], ids=["another gate", "an upgrade"])
+def test_a_file_that_todays_gate_finds_only_unproven_stays(since, graded, options, hub):
+    """Nine held-out rows prove nothing. An earlier gate passed the file on them, without its being named."""
+    options |= {"data": graded.rows, "variants": None}
+    folder = night(graded.good, **options | {"variants": "fp32,int8"}).folder
+    unnamed = Steps.of(graded.good, **options)
+    manifest = json.loads((folder / "onnxship.json").read_text())
+    checkpoints.edit_json(
+        folder / "onnxship.json",
+        settings=unnamed.settings.recorded,
+        fingerprints=unnamed.checkpoint.fingerprints,
+        libraries=manifest["libraries"] | since,
+    )
+    before = as_an_earlier_gate_left_it(hub, options)
+
+    for more in ({}, {"publish_upgrades": True}):
+        release = night(graded.good, **options, **more)
+        assert Outcome.of("model", release).status == "unchanged"
+        assert release.warnings[0].startswith("onnx/model_quantized.onnx is within every limit")
+    assert contents(folder) == before and "onnx/model_quantized.onnx" in before
+    assert all(before.items() <= repo.files().items() for repo in hub.repos.values())
+
+    as_an_earlier_gate_left_it(
+        hub, options, lambda model: damage_output(model, "logits", f"{above('rows', 1)} {NEGATED_IF}")
+    )
+    rebuilt = night(graded.good, **options)
+    int8 = rebuilt.manifest.verdicts[1]
+    assert (rebuilt.reasons, int8.outcome, int8.released) == (["gate"], "unproven", True)
 
 
 def test_a_release_that_todays_gate_refuses_is_rebuilt(source, options, hub):

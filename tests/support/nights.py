@@ -23,6 +23,7 @@ def night(source, **options):
         plan = make_plan(steps.checkpoint, steps.exported, steps.settings)
     if plan.standing:
         return plan.standing
+    steps.kept = plan.kept
     with steps.stage() as staged:
         published = hub_upload(staged.folder, steps.exported, steps.settings) if plan.publish else None
     return plan.explain(staged.release(published))

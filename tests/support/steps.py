@@ -29,6 +29,7 @@ class Steps:
     """Each step runs when its result is first asked for."""
 
     settings: Settings
+    kept: tuple = ()
 
     @classmethod
     def of(cls, source, **options):
@@ -54,7 +55,9 @@ class Steps:
 
     @cached_property
     def verified(self):
-        return verify(self.checkpoint, self.exported, self.optimized, self.candidates, self.settings)
+        return verify(
+            self.checkpoint, self.exported, self.optimized, self.candidates, self.settings, self.kept
+        )
 
     def stage(self, **p50_ms):
         """The release, with given timings in place of a benchmark: `int8=5`, or `encoder_model_int8=5`."""

@@ -16,6 +16,7 @@ from onnxship.core.errors import OutsideFault
 from onnxship.core.integrity import altered_files, read_manifest
 from onnxship.core.manifest import README, Manifest
 from onnxship.core.store import library_versions, scratch_folder
+from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.hub.published import Published
 from onnxship.hub.readme import decode_readme, read_readme
@@ -24,7 +25,7 @@ from onnxship.publish.last_words import describe_live, nothing_live
 from onnxship.publish.step import commit_title
 from onnxship.release.result import Release
 from onnxship.settings import Settings
-from onnxship.verify.again import find_faults, known_faults
+from onnxship.verify.again import Judgment, judge_again, known_judgment
 from onnxship.verify.oldest import can_run_now
 from onnxship.verify.record import VerifySettings
 
@@ -36,6 +37,8 @@ UPGRADE_ALONE = (
     "Only the libraries differ from the live release, so this one is verified but not published. "
     "Pass --publish-upgrades to publish it."
 )
+NOT_URGENT = {"libraries", "runtimes", "incomplete"}
+"""The reasons to rebuild that find nothing wrong with the last release's files."""
 
 
 class ReleasePlan(BaseModel):
@@ -48,6 +51,8 @@ class ReleasePlan(BaseModel):
     """Whether the plan must be made again, with PyTorch's answers at hand."""
     held: bool = False
     """Whether a rollback to another tool's files took this model down, so that only the folder gets it."""
+    kept: tuple[str, ...] = ()
+    """The last release's lossy files, if it was made of the same model, data and settings."""
     live: str = ""
     """What was live in the repo when the plan was made, as a sentence."""
 
@@ -68,7 +73,7 @@ def make_plan(checkpoint: Checkpoint, exported: Export | None, settings: Setting
         plan = planner.against_repo(settings.push) if settings.push else planner.against_folder()
     except _NeedsExport:
         return ReleasePlan(reasons=planner.reasons, needs_export=True, live=planner.live)
-    plan.live = planner.live
+    plan.live, plan.kept = planner.live, planner.kept
     if plan.standing:
         plan.standing = plan.explain(plan.standing)
     else:
@@ -85,6 +90,17 @@ def _check_ahead(plan: ReleasePlan, settings: Settings) -> None:
         check_runtimes(settings)
 
 
+def _findings(today: Judgment) -> list[str]:
+    return [
+        *(f"Today's gate refuses the last release: {fault}." for fault in today.faults),
+        *(
+            f"{file} is within every limit, but unproven by today's gate. It stays until the model changes. "
+            "To keep it then, pass more real rows in --data, or name it in --variants."
+            for file in today.unproven
+        ),
+    ]
+
+
 class _NeedsExport(Exception):
     pass
 
@@ -95,17 +111,22 @@ class _Planner:
         self._wanted = ingredients(checkpoint.source, checkpoint.fingerprints, library_versions())
         self.reasons: list[str] = []
         self.live = ""
+        self.kept: tuple[str, ...] = ()
 
     def against_folder(self) -> ReleasePlan:
         folder = self._settings.folder
         local = read_manifest(folder)
         reasons = self._reasons(local)
-        if local is None or reasons:
+        if local is None or (reasons and not self._stands_if_unproven):
             return ReleasePlan(reasons=reasons)
         if altered_files(folder, local):
-            return ReleasePlan(reasons=["damaged"])
-        refused = self._refused_today(local, partial(shutil.copytree, folder, dirs_exist_ok=True))
-        return refused or self._stands("unchanged", local, None)
+            return ReleasePlan(reasons=reasons or ["damaged"])
+        today = self._judged(local, partial(shutil.copytree, folder, dirs_exist_ok=True))
+        if today.faults:
+            return ReleasePlan(reasons=["gate"], warnings=_findings(today))
+        if reasons and not today.unproven:
+            return ReleasePlan(reasons=reasons)
+        return self._stands("unchanged", local, None, *_findings(today))
 
     def against_repo(self, name: str) -> ReleasePlan:
         from onnxship.hub.access import cannot_write, find_repo
@@ -134,11 +155,14 @@ class _Planner:
         upgraded = plan.reasons == ["libraries"] and not (settings.publish_upgrades or settings.force)
         if live.manifest and not plan.reasons and not mirror(live, settings.folder):
             plan.reasons = ["damaged"]
-        if live.manifest and (upgraded or not plan.reasons):
-            if refused := self._refused_today(live.manifest, partial(download_release, live)):
-                plan, upgraded = refused.model_copy(update={"publish": True}), False
-            elif not upgraded:
-                return self._stands("unchanged", live.manifest, tagged(live, changed=False))
+        if live.manifest and (upgraded or not plan.reasons or self._stands_if_unproven):
+            today = self._judged(live.manifest, partial(download_release, live))
+            if today.faults:
+                plan, upgraded = ReleasePlan(reasons=["gate"], warnings=_findings(today), publish=True), False
+            elif not plan.reasons or (today.unproven and mirror(live, settings.folder)):
+                return self._stands(
+                    "unchanged", live.manifest, tagged(live, changed=False), *_findings(today)
+                )
         if hold := self._hold(live):
             return self._held(live, hold)
         if upgraded:
@@ -158,18 +182,25 @@ class _Planner:
             reasons.append("runtimes")
         if last.incomplete:
             reasons.append("incomplete")
+        if self._checkpoint.fingerprints == last.fingerprints:
+            lossy = (it for it in last.verdicts if it.released and VARIANTS[it.variant].lossy)
+            self.kept = tuple(it.file for it in lossy if it.variant not in (self._settings.variants or ()))
         self.reasons = reasons or (["forced"] if self._settings.force else [])
         return self.reasons
 
-    def _refused_today(self, manifest: Manifest, copy_into: Callable[[Path], object]) -> ReleasePlan | None:
-        """The plan to rebuild a release that passed an earlier gate, and does not pass today's."""
-        if (faults := known_faults(manifest)) is None:
-            exported = self._export()
-            with scratch_folder() as copy:
-                copy_into(copy)
-                faults = find_faults(manifest, copy, exported, VerifySettings.of(self._settings))
-        warnings = [f"Today's gate refuses the last release: {fault}." for fault in faults]
-        return ReleasePlan(reasons=["gate"], warnings=warnings) if faults else None
+    @property
+    def _stands_if_unproven(self) -> bool:
+        """A new release could not prove such a file either, and would recommend another in its place."""
+        return bool(self.kept) and set(self.reasons) <= NOT_URGENT and not self._settings.force
+
+    def _judged(self, manifest: Manifest, copy_into: Callable[[Path], object]) -> Judgment:
+        """What today's gate finds of a release that an earlier one may have passed."""
+        if judgment := known_judgment(manifest):
+            return judgment
+        exported = self._export()
+        with scratch_folder() as copy:
+            copy_into(copy)
+            return judge_again(manifest, copy, exported, VerifySettings.of(self._settings))
 
     def _hold(self, live: Tree) -> Hold | None:
         from onnxship.publish.answers import Answers
@@ -214,16 +245,16 @@ class _Planner:
             return self._only_in_folder(reasons, warning)
         tree = Tree(live.api, live.repo, published.commit)
         if tree.manifest and mirror(tree, self._settings.folder):
-            refused = self._refused_today(tree.manifest, partial(download_release, tree))
-            warnings = [warning, *(refused.warnings if refused else ())]
-            if refused or tree.manifest.incomplete:
+            today = self._judged(tree.manifest, partial(download_release, tree))
+            warnings = [warning, *_findings(today)]
+            if today.faults or tree.manifest.incomplete:
                 warnings.append("It should be built again: close its pull request, and pass --force.")
             return self._stands("unchanged", tree.manifest, published, *warnings)
         return None
 
     def _only_in_folder(self, reasons: list[str], warning: str) -> ReleasePlan:
         if verified := self.against_folder().standing:
-            return self._stands("unchanged", verified.manifest, None, warning)
+            return self._stands("unchanged", verified.manifest, None, warning, *verified.warnings)
         return ReleasePlan(reasons=reasons, warnings=[warning])
 
     def _export(self) -> Export:

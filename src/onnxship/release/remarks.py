@@ -35,7 +35,7 @@ def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
             if verdict.outcome == "unproven":
                 why = wording.why_unproven(verdict.figures)
                 lines.append(
-                    f"{verdict.file} ships because it was asked for by name. It is unproven, since {why}."
+                    f"{verdict.file} ships as it was named, or released before. It is unproven, since {why}."
                 )
     lines += runtime_remarks(manifest.verdicts, manifest.runtimes)
     if (tested := manifest.tested_length) and tested != manifest.max_length:

@@ -3,9 +3,9 @@
 The findings are kept beside the store and not in it, so that pruning never causes another export.
 """
 
-from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
+
+from pydantic import BaseModel
 
 from onnxship.core.errors import tolerated
 from onnxship.core.hashing import hash_value
@@ -18,47 +18,63 @@ from onnxship.quantize.record import Candidate
 from onnxship.verify.record import VerifySettings
 
 
-def known_faults(manifest: Manifest) -> list[str] | None:
-    """What today's gate finds wrong with the release. None if it has not judged it yet."""
+class Judgment(BaseModel):
+    faults: list[str] = []
+    """What is wrong with the first file that fails. The later ones may need it, so they are not judged."""
+    unproven: list[str] = []
+    """The files that are within every limit, but that today's gate would not release unasked."""
+
+
+def known_judgment(manifest: Manifest) -> Judgment | None:
+    """None if today's gate has not judged the release yet."""
     if manifest.gate == own_code() and manifest.libraries == library_versions():
-        return []
+        return Judgment()
     if not (record := _record(manifest)).is_file():
         return None
     record.touch()  # Pruning goes by the time of last use.
-    return record.read_text(encoding="utf-8").splitlines()
+    return Judgment.model_validate_json(record.read_bytes())
 
 
-def find_faults(manifest: Manifest, copy: Path, exported: Export, settings: VerifySettings) -> list[str]:
+def judge_again(manifest: Manifest, copy: Path, exported: Export, settings: VerifySettings) -> Judgment:
     """`copy` is a scratch folder with the release, since the gate deletes what fails."""
     with tolerated("Judging the last release") as outcome:
-        faults = list(islice(_faults(manifest, copy, exported, settings), 1))
+        judgment = _judge(manifest, copy, exported, settings)
     if outcome.error:
-        faults = [f"its files do not run on today's cases: {outcome.cause}"]
-    (aside := copy / "faults.txt").write_text("\n".join(faults), encoding="utf-8")
+        judgment = Judgment(faults=[f"its files do not run on today's cases: {outcome.cause}"])
+    (aside := copy / "judgment.json").write_text(judgment.model_dump_json(), encoding="utf-8")
     _record(manifest).parent.mkdir(exist_ok=True)
     aside.replace(_record(manifest))
-    return faults
+    return judgment
 
 
-def _faults(manifest: Manifest, copy: Path, exported: Export, settings: VerifySettings) -> Iterator[str]:
-    """Only the first is to be trusted, since the later files may need the one that failed."""
+def _judge(manifest: Manifest, copy: Path, exported: Export, settings: VerifySettings) -> Judgment:
     from onnxship.runtimes.fit import is_silently_wrong
     from onnxship.verify.verifier import Verifier
 
     if [graph.name for graph in manifest.graphs] != [graph.name for graph in exported.graphs]:
-        yield "it has other graphs"
-    verifier = Verifier(exported, copy, settings, stage=lambda candidate: None)
+        return Judgment(faults=["it has other graphs"])
+    released = [verdict for verdict in manifest.verdicts if verdict.released]
+    keeping = settings.model_copy(update={"kept": tuple(verdict.file for verdict in released)})
+    verifier = Verifier(exported, copy, keeping, stage=lambda candidate: None)
     for graph in (graph for graph in manifest.graphs if not graph.variants[0].released):
         verifier.take_as_released(graph.name, [it.file for it in graph.variants if it.released])
-    for was in (verdict for verdict in manifest.verdicts if verdict.released):
+    named = {graph.name: graph.variants or settings.variants or () for graph in exported.graphs}
+    unproven = []
+    for was in released:
         if is_silently_wrong(copy / was.file):
-            yield f"{was.file}: ONNX Runtime 1.20 and 1.21.0 load it, and give wrong answers for batches"
+            fault = "ONNX Runtime 1.20 and 1.21.0 load it, and give wrong answers for batches"
+            return Judgment(faults=[f"{was.file}: {fault}"])
         now = verifier.verdict(Candidate(graph=was.graph, variant=was.variant), [was.variant])
         if now.reason:
-            yield f"{now.file}: {now.reason}"
+            return Judgment(faults=[f"{now.file}: {now.reason}"])
         for runtime in settings.runtimes:
             if now.failed_in(runtime.runner) and not was.failed_in(runtime.runner):
-                yield f"{now.file}: in {runtime.name}, {now.runtimes[runtime.runner].reason}"
+                return Judgment(
+                    faults=[f"{now.file}: in {runtime.name}, {now.runtimes[runtime.runner].reason}"]
+                )
+        if now.outcome == "unproven" and was.variant not in named[was.graph]:
+            unproven.append(was.file)
+    return Judgment(unproven=unproven)
 
 
 def _record(manifest: Manifest) -> Path:

@@ -11,6 +11,8 @@ class VerifySettings(RuntimeSettings):
     budget: dict[str, float]
     max_size: float | None
     metadata: dict[str, str]
+    kept: tuple[str, ...] = ()
+    """The files of this same model's last release. Being unproven is no reason to take one away."""
 
 
 class Verified(Entry):

@@ -22,10 +22,15 @@ from onnxship.verify.record import Verified, VerifySettings
 
 
 def verify(
-    checkpoint: Checkpoint, exported: Export, optimized: Optimized, made: Candidates, settings: Settings
+    checkpoint: Checkpoint,
+    exported: Export,
+    optimized: Optimized,
+    made: Candidates,
+    settings: Settings,
+    kept: tuple[str, ...] = (),
 ) -> Verified:
     """Raises `GateRefused` if a variant that the run depends on fails."""
-    own = VerifySettings.of(settings)
+    own = VerifySettings.of(settings).model_copy(update={"kept": kept})
     step = partial(run_step, Verified, _verify, checkpoint.source, exported, optimized, made, own)
     verified = step(force=settings.force)
     if can_run_now(verified.verdicts):

@@ -112,7 +112,10 @@ class Verifier:
             # The export is right, and the target cannot take it, as when a browser runs out of memory.
             finding, unfit = here, unfit or finding.reason
         reason = finding.reason or unfit
-        if finding.outcome == "unproven" and candidate.variant not in self._named(candidate.graph):
+        is_asked_for = (
+            candidate.variant in self._named(candidate.graph) or candidate.file in self._settings.kept
+        )
+        if finding.outcome == "unproven" and not is_asked_for:
             reason = f"it is unproven, since {why_unproven(finding.figures)}"
         if reason and candidate.variant != "fp32":
             for file in files_of(path):
