@@ -16,7 +16,7 @@ from onnxship.core.home import catalog_path
 from onnxship.core.integrity import read_manifest
 from onnxship.core.prune import bounded_store
 from onnxship.flows.model import FLOW_NAME, release_model
-from onnxship.release.default_folder import named_folder
+from onnxship.release.default_folder import named_folder, refuse_if_taken
 
 OUTCOME_LABEL = "onnxship.outcome"
 
@@ -31,6 +31,8 @@ def ship_entry(model: str, force: bool = False) -> State[Any]:
     """
     try:
         settings = read_catalog(catalog_path()).entry(model)
+        if settings.folder == (catalog_path().parent / "releases" / model).resolve():
+            refuse_if_taken(settings.folder, settings.source)
         with explained("reading the last release"):
             last = read_manifest(settings.folder)
         with named_folder(settings.folder, settings.source), bounded_store():

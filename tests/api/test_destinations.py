@@ -15,6 +15,7 @@ from onnxship.catalog.entries import read_catalog
 from onnxship.checkpoint.step import load_checkpoint
 from onnxship.core.home import home, output_root
 from onnxship.core.integrity import read_manifest
+from onnxship.flows import entry
 from onnxship.settings import Settings
 from support import checkpoints
 from support.steps import Steps
@@ -107,6 +108,21 @@ def test_a_folder_goes_to_the_model_that_the_user_puts_there(ship, bert):
 
     shutil.copytree("releases/a-bert", "releases/bert", dirs_exist_ok=True)
     assert ship(Path("b/bert")) == "b-bert"
+
+
+def test_a_catalogs_default_folder_is_not_taken_from_a_single_run(ship, bert, monkeypatch):
+    def night(number):
+        Path("models.yaml").write_text(f"models:\n  bert: {{source: {bert(number, f'v{number}')}}}\n")
+        return entry.ship_entry.fn("bert").message
+
+    def release(settings):
+        raise onnxship.ExportFailed("It went ahead.")
+
+    monkeypatch.setattr(entry.release_model, "fn", release)
+    assert ship(*bert(1)) == "bert"
+    assert "which this entry would replace" in night(2)
+    ship(bert(2, "v2"), out="releases/bert")
+    assert night(3) == "It went ahead."
 
 
 ADDRESSES = ["s3://bucket/x", Path("gs://bucket"), "dbfs:/x", "me@host:x", "D:\\x", "\\\\nas\\x", "hf.co/a/b"]

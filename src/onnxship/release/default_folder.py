@@ -6,12 +6,12 @@ manifest is published and so holds no local path.
 
 import fcntl
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock
 
-from onnxship.core.errors import explained
+from onnxship.core.errors import BadInput, explained
 from onnxship.core.hashing import fingerprint, hash_value
 from onnxship.core.home import OF_A_TRAINER, SNAPSHOTS, home
 from onnxship.core.integrity import read_manifest
@@ -37,15 +37,30 @@ def default_folder(root: Path, source: str) -> Iterator[Path]:
         with explained(CHOOSING), FileLock(home() / "owners" / "all.lock"):
             own = (folder for folder in folders if _belongs_to(model, folder))
             folder = next(own, None) or next(filter(_is_free, folders), folders[-1])
-            _set_owner(folder, model)
+            _set_owner(folder, model, by_default=True)
             fcntl.flock(claim.enter_context(_record(folder).open()), fcntl.LOCK_SH)
-        with named_folder(folder, source):
+        with _recording_owner(folder, model, by_default=True):
             yield folder
 
 
-@contextmanager
-def named_folder(folder: Path, source: str) -> Iterator[Path]:
+def named_folder(folder: Path, source: str) -> AbstractContextManager[Path]:
     """A folder that the user chose. If the block puts a release there, it becomes this model's."""
+    return _recording_owner(folder, _identity(source), by_default=False)
+
+
+def refuse_if_taken(folder: Path, source: str) -> None:
+    """For a catalog's default folder. Its entry may change its source, but not displace a single run's."""
+    with explained(CHOOSING):
+        owner = _owner(folder) if _record(folder).with_suffix(".default").exists() else None
+        if owner and read_manifest(folder) and not _belongs_to(source, folder):
+            raise BadInput(
+                f"{folder} holds the release of {owner}, which this entry would replace. "
+                "Move that release away, or give the entry another `out`."
+            )
+
+
+@contextmanager
+def _recording_owner(folder: Path, model: str, *, by_default: bool) -> Iterator[Path]:
     with explained(CHOOSING):
         before = _content(folder)
     try:
@@ -53,7 +68,7 @@ def named_folder(folder: Path, source: str) -> Iterator[Path]:
     finally:
         with explained(CHOOSING), FileLock(home() / "owners" / "all.lock"):
             if _content(folder) != before:
-                _set_owner(folder, _identity(source))
+                _set_owner(folder, model, by_default=by_default)
 
 
 def _identity(source: str) -> str:
@@ -100,9 +115,13 @@ def _owner(folder: Path) -> str | None:
     return None
 
 
-def _set_owner(folder: Path, model: str) -> None:
+def _set_owner(folder: Path, model: str, *, by_default: bool) -> None:
     _record(folder).write_text(model, encoding="utf-8", errors="surrogateescape")
     _record(folder).with_suffix(".content").write_bytes(_content(folder))
+    if by_default:
+        _record(folder).with_suffix(".default").touch()
+    else:
+        _record(folder).with_suffix(".default").unlink(missing_ok=True)
 
 
 def _content(folder: Path) -> bytes:
