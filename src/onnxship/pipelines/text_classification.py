@@ -20,9 +20,10 @@ from onnxship.pipelines.base.text import Text
 from onnxship.settings.records import UserFiles
 
 QUERY, PASSAGE = "When does the train leave?", "The train to Lisbon leaves at noon."
-OF_A_PAIR = (
-    "# A reranker scores a query with a text. For a model that scores one text, leave the query out.\n"
-)
+OF_A_PAIR = f"""\
+# A reranker scores a query with a text. For a model that scores one text, leave the query out.
+query, text = "{QUERY}", "{PASSAGE}"
+"""
 ACTIVATIONS = {"Sigmoid": '1 / (1 + np.exp(-outputs["logits"][0]))', "Tanh": 'np.tanh(outputs["logits"][0])'}
 
 
@@ -53,7 +54,8 @@ class TextClassification(Classification[Text], SentenceText):
     @cached_property
     def usage_input(self) -> str:  # type: ignore[override]
         if self._scores_pairs:
-            return OF_A_PAIR + self.python_example(Text(QUERY, PASSAGE))
+            lines = self.python_example(Text(QUERY, PASSAGE))
+            return OF_A_PAIR + lines.replace(f'"{QUERY}"', "query").replace(f'"{PASSAGE}"', "text")
         return self.python_example(Text(EXAMPLE))
 
     @cached_property
