@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 RELEASES = [*(f"1.{minor}" for minor in range(17, installed_release() + 1)), "1.20.1"]
 KINDS = ("classifier", "sentence_encoder", "transcriber", "writer", "translator")
 # Tiny random models have close calls, and the files only have to ship.
-LOOSE = {"transcriber": {"word_error": 1, "token_error": 1}, "translator": {"agreement": 0.5}}
+LOOSE = {"transcriber": {"word_error": 1}, "translator": {"agreement": 0.5}}
 
 
 @pytest.fixture(scope="module")

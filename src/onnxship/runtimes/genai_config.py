@@ -25,7 +25,7 @@ CARRIED = {
     "num_return_sequences": 1,
 }
 """The settings that both libraries have, with transformers' defaults, since some of the other's differ."""
-LACKING = {
+LACKING: dict[str, object] = {
     "bad_words_ids": [],
     "begin_suppress_tokens": [],
     "constraints": [],
