@@ -71,6 +71,15 @@ def test_only_the_first_rank_ships_and_its_failure_is_not_raised(model, is_first
     assert ("tokenizer" in str(callback.error)) == ("The model is saved in" in caplog.text) == is_first
 
 
+def test_the_callback_does_not_ship_a_trial_of_a_search(model, tmp_path):
+    callback = ShipCallback(checkpoints.tokenizer(), out=tmp_path / "out")
+    arguments = transformers.TrainingArguments(tmp_path / "run", use_cpu=True)
+
+    callback.on_train_end(arguments, transformers.TrainerState(is_hyper_param_search=True), None, model=model)
+
+    assert "hyperparameter search" in str(callback.error) and not (tmp_path / "out").exists()
+
+
 def test_the_callback_does_not_ship_a_run_that_was_preempted(model, tmp_path):
     callback = ShipCallback(checkpoints.tokenizer(), out=tmp_path / "out")
     arguments = transformers.TrainingArguments(tmp_path / "run", enable_jit_checkpoint=True, use_cpu=True)

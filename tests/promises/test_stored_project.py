@@ -2,14 +2,13 @@
 
 import json
 import shutil
-from importlib.metadata import version
 
 import pytest
 import yaml
 from promises.inputs import write, write_project
 from promises.released import FOLDER, RELEASED, deployments_of, keeps, run_script
 
-from onnxship.core.store import own_code
+from onnxship.core.store import library_versions, own_code
 from support.nights import nightly, onnxship
 
 pytestmark = pytest.mark.parametrize("commit", RELEASED)
@@ -22,7 +21,7 @@ def read(path):
 def manifest_with(ingredients, stored):
     """A release without files, from this code and these libraries, so only fingerprints can differ."""
     manifest = read(stored / "formats/onnxship-labelled.json")
-    libraries = {name: version(name) for name in manifest["libraries"]}
+    libraries = library_versions()
     return json.dumps(manifest | ingredients | {"libraries": libraries, "gate": own_code(), "files": {}})
 
 

@@ -156,6 +156,12 @@ def test_a_release_of_an_earlier_gate_is_judged_once_and_stands_if_it_passes(
     assert plan(source, **options).standing.status == "unchanged"
 
 
+def test_a_library_that_the_last_release_did_not_record_rebuilds_nothing(source, options, monkeypatch):
+    night(source, **options)
+    monkeypatch.setitem(store.library_versions(), "another-library", "1.0")
+    assert night(source, **options).status == "unchanged"
+
+
 @pytest.mark.parametrize("since", [{}, {"onnxship": "0.1.0"}], ids=["another gate", "an upgrade"])
 def test_a_file_that_todays_gate_finds_only_unproven_stays(since, graded, options, hub):
     """Nine held-out rows prove nothing. An earlier gate passed the file on them, without its being named."""

@@ -52,6 +52,8 @@ class ShipCallback(TrainerCallback):  # type: ignore[misc]
             logger.error("\n".join([f"Not shipped: {error}", *getattr(error, "__notes__", [])]))
 
     def _ship(self, args: Any, state: Any, parts: dict[str, Any]) -> Release | HandedOff:
+        if state.is_hyper_param_search:
+            raise BadInput("This is one trial of a hyperparameter search. Train again with the best values.")
         may_be_preempted = getattr(args, "enable_jit_checkpoint", False) and not self._allows_unfinished
         if may_be_preempted and not is_finished(vars(state), stops_on_sigterm=True):
             raise BadInput(

@@ -173,7 +173,10 @@ class _Planner:
     def _reasons(self, last: Manifest | None) -> list[str]:
         if last is None:
             return ["new"]
-        reasons = differing(self._wanted, ingredients_of(last))
+        # A library that the last release did not record is no reason to rebuild, only to judge again.
+        libraries = {name: library_versions().get(name, "") for name in last.libraries}
+        wanted = ingredients(self._checkpoint.source, self._checkpoint.fingerprints, libraries)
+        reasons = differing(wanted, ingredients_of(last))
         if self._settings.threads not in (None, last.machine.threads) and "settings" not in reasons:
             reasons.append("settings")  # The timings, and so the recommended file, depend on it.
         were_missing = {runtime.runner for runtime in last.runtimes if runtime.missing}
