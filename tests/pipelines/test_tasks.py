@@ -149,7 +149,7 @@ def test_labels_are_scored_by_id_or_name_and_unknown_ones_are_counted(tiny, tmp_
         tiny("classifier"), data=write_rows(tmp_path / "rows.jsonl", rows[:1] + rows[:6] + rows[7:])
     )
 
-    accuracy = steps.verdict("fp32").figures[-1]
+    (accuracy,) = (figure for figure in steps.verdict("fp32").figures if figure.name == "accuracy")
 
     assert (accuracy.name, accuracy.value, accuracy.reference, accuracy.count) == ("accuracy", 0.8, 0.8, 5)
     assert steps.exported.notes == [
