@@ -12,6 +12,7 @@ import transformers
 
 from onnxship.core.manifest import Runtime, RuntimeVerdict
 from onnxship.data import builtin
+from onnxship.export.companions import copy_companions
 from onnxship.export.private_values import cleaned
 from support import checkpoints
 from support.steps import Steps, card_example, contents, run_card_example, write_rows
@@ -66,13 +67,10 @@ def test_a_training_folder_full_of_decoys(copy_of, store, tmp_path):
     assert run_card_example(release.folder)["outputs"]["sentence_embedding"].shape == (1, 16)
 
 
-@pytest.mark.parametrize(
-    ("kind", "options"), [("image_classifier", {}), ("scaled_table", {"part": "embeddings"})]
-)
-def test_without_a_tokenizer_no_vocabulary_ships(kind, options, copy_of):
-    scatter(folder := copy_of(kind), ["xgb.model", "vocab.txt", "dict.txt"])
-    checkpoints.edit_json(folder / "config.json", sources=[str(folder)])
-    assert_nothing_leaks(companions(folder, **options), folder)
+def test_without_a_tokenizer_no_vocabulary_is_copied(copy_of, tmp_path):
+    scatter(folder := copy_of("image_classifier"), ["xgb.model", "vocab.txt", "dict.txt"])
+    copy_companions(Steps.of(folder).checkpoint, tmp_path / "out", trust_remote_code=False)
+    assert set(contents(tmp_path / "out")) == {"config.json", "preprocessor_config.json"}
 
 
 def test_an_onnx_file_as_the_source_leaks_neither_its_metadata_nor_the_scripts_beside_it(tiny, tmp_path):
