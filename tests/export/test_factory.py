@@ -211,7 +211,7 @@ def test_the_seed_changes_which_samples_tune(steps):
         return [path.name for path in cases.paths("tuning")]
 
     usual, other = tuning(0), tuning(1)
-    assert len(usual) == len(other) == 3 and usual != other
+    assert len(usual) == len(other) == 6 and usual != other
 
 
 @pytest.mark.parametrize("option", ["base", "processor"])
