@@ -84,7 +84,7 @@ def verify(
     """The gate: hold every file to PyTorch's answers."""
     step = partial(verify_step.verify, kept=kept)
     verified = isolated(step, checkpoint, exported, optimized, candidates, settings=settings)
-    _log(f"{it.file} {f'is left out: {it.reason}' if it.reason else 'passed'}" for it in verified.verdicts)
+    _log(f"{it.file} {f'is left out: {it.reason}' if it.reason else it.outcome}" for it in verified.verdicts)
     return verified
 
 

@@ -37,7 +37,7 @@ model.projector.register_forward_pre_hook(lambda layer, frames: features.append(
 with torch.no_grad():
     model.layer_weights.zero_()
     for index, speaker in enumerate(speakers):
-        for clip in clips[speaker][::3]:
+        for clip in clips[speaker][::4]:
             audio, rate = soundfile.read(clip)
             model(**extractor(audio[: FITTED_SECONDS * rate], sampling_rate=rate, return_tensors="pt"))
             targets.append(index)
@@ -55,5 +55,5 @@ model.save_pretrained(folder / "speakers")
 extractor.save_pretrained(folder / "speakers")
 with (folder / "dev.jsonl").open("w") as dev:
     for speaker in speakers:
-        for clip in clips[speaker][1::3]:
+        for clip in sorted(set(clips[speaker]) - set(clips[speaker][::4])):
             print(json.dumps({"audio": str(clip), "label": speaker}), file=dev)

@@ -60,6 +60,14 @@ def test_the_live_files_get_their_own_tokenizer(publish, graded, tmp_path):
     assert publish(graded.good, data=graded.rows).warnings == []
 
 
+def test_the_live_files_get_the_same_rows_where_some_are_one_input(publish, graded, tmp_path):
+    """The tokenizer writes in lower case, so each row in capitals repeats another."""
+    texts = [json.loads(line)["text"] for line in graded.rows.read_text().splitlines()]
+    data = write_rows(tmp_path / "twice.jsonl", [{"text": it} for it in (*texts, *map(str.upper, texts))])
+    publish(with_other_ids(graded.good, tmp_path / "reordered"), data=graded.rows)
+    assert publish(graded.good, data=data).warnings == []
+
+
 def test_dropping_the_labels_does_not_let_another_model_through(publish, graded, copy_of):
     publish(graded.good, data=graded.rows)
     with pytest.raises(GateRefused, match=r"(?s)agreement is .*Only labels.*--allow metric"):

@@ -33,6 +33,10 @@ MODELS = [
 ]
 
 
+def on_labels(verdict):
+    return next(figure for figure in verdict.figures if figure.reference is not None)
+
+
 @pytest.mark.parametrize(
     ("model", "data", "metric", "bounds"), MODELS, ids=[row[1].split("/")[0] for row in MODELS]
 )
@@ -41,10 +45,9 @@ def test_a_real_model_ships(model, data, metric, bounds, server, tmp_path):
 
     print_release(release)
     fp32, int8 = release.manifest.verdicts
-    assert fp32.released and fp32.figures[-1].name == metric
-    assert bounds[0] < fp32.figures[-1].reference < bounds[1]
-    assert int8.figures[0].value is not None
-    assert int8.released or model != DISTILBERT
+    assert fp32.released and on_labels(fp32).name == metric
+    assert bounds[0] < on_labels(fp32).reference < bounds[1]
+    assert int8.released and int8.passed, int8.reason
     assert run_card_example(release.folder)["outputs"]
 
 
@@ -58,14 +61,18 @@ def test_job_a_an_audio_classifier_at_opset_14(server, tmp_path):
     subprocess.run([sys.executable, EXAMPLES / "audio_classifier/fit_head.py", clips, tmp_path], check=True)
 
     release = onnxship.ship(
-        tmp_path / "speakers", data=tmp_path / "dev.jsonl", opset=14, out=tmp_path / "out"
+        tmp_path / "speakers",
+        data=tmp_path / "dev.jsonl",
+        opset=14,
+        variants="fp32,int8",
+        out=tmp_path / "out",
     )
 
     print_release(release)
     model = onnx.load(release.folder / "onnx/model.onnx")
     assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", 14)]
     assert release.manifest.graphs[0].inputs[0].shape == ["batch_size", "sequence_length"]
-    assert release.manifest.verdicts[0].figures[-1].reference > 0.5
+    assert on_labels(release.manifest.verdicts[0]).reference > 0.5
     assert run_card_example(release.folder)["outputs"]
 
 
@@ -81,7 +88,7 @@ def test_detr_ships_int8_on_real_photos(tmp_path):
     fp32, int8 = steps.verified.verdicts
 
     print(*map(wording.describe, int8.figures), int8.recipe, int8.size_bytes / fp32.size_bytes, sep="\n")
-    assert int8.released and 0.35 < fp32.figures[-1].reference < 0.55
+    assert int8.released and 0.35 < on_labels(fp32).reference < 0.55
 
 
 @torch.no_grad()

@@ -18,7 +18,7 @@ from onnxship.gate.cases import read_case
 from onnxship.gate.measures.base import Measure
 from onnxship.pipelines.base.hub_task import TaskSettings
 from onnxship.pipelines.registry import open_task
-from onnxship.pipelines.selection import Selection, select_samples
+from onnxship.pipelines.selection import Selection, select_samples, without_repeats
 from onnxship.runtimes.targets import TARGETS
 from onnxship.settings import Settings
 
@@ -71,6 +71,7 @@ def encoded_rows(
         raise OutsideFault("The data changed during the run. Run again once it is written.")
     if today.graphs[graph] is not today:
         selection = select_samples(today.graphs[graph])
+    selection = without_repeats(today.graphs[graph], selection)
     recorded = record.settings if record else {}
     as_it_was = {
         "max_length": recorded.get("max_length"),
