@@ -82,7 +82,8 @@ def test_every_file_has_a_verdict_in_every_runtime(release):
     for verdict in manifest.verdicts:
         for runtime in manifest.runtimes:
             can_run = runtime.has_fp16 or verdict.variant != "q4f16"
-            assert verdict.runtimes[runtime.runner].outcome == ("passed" if can_run else "not run"), verdict
+            expected = verdict.outcome if can_run else "not run"
+            assert verdict.released and verdict.runtimes[runtime.runner].outcome == expected, verdict
 
 
 def test_verify_runs_a_release_on_webgpu(release):

@@ -46,8 +46,11 @@ def ship(tmp_path):
         card = (release.folder / "README.md").read_text().replace("\\", "")
         for verdict in (verdict for verdict in release.manifest.verdicts if verdict.released):
             for runtime in release.manifest.runtimes:
-                passed = verdict.runtimes[runtime.runner].outcome == "passed"
-                assert passed or f"Do not use {verdict.file} in {runtime.name}" in card
+                told = {
+                    "failed": f"Do not use {verdict.file} in {runtime.name}",
+                    "not run": f"{verdict.file} was not run in",
+                }
+                assert told.get(verdict.runtimes[runtime.runner].outcome, "") in card
         return release.folder
 
     return release
