@@ -9,7 +9,7 @@ from onnxship.runtimes.browser.runner import BUILDS, browsers
 from onnxship.runtimes.genai import Genai
 from onnxship.runtimes.old_runtime import OldRuntime
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
-from onnxship.runtimes.openvino import openvinos
+from onnxship.runtimes.openvino import OpenVino, openvinos
 from onnxship.runtimes.runner import Runner
 from onnxship.runtimes.target import Target
 from onnxship.runtimes.targets import TARGETS
@@ -28,7 +28,7 @@ def runners_named(names: Iterable[str], machine: Machine) -> list[Runner]:
     known = {name: kind().runners(machine) for name, kind in TARGETS.items()}
     known |= {runner.key: [runner] for runner in single}
     known |= {it: [known[f"{it}-{library}"][0] for library in BUILDS] for it in ("wasm", "webgpu")}
-    known["openvino"] = openvinos(threads)
+    known[OpenVino(threads).key] = openvinos(threads)
     for name in map(str.lower, names):
         if old := OLD_RUNTIME.fullmatch(name):
             found.append(OldRuntime(old[1], threads))
