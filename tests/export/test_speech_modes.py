@@ -32,7 +32,7 @@ def test_the_modes_give_what_transformers_does(steps, model):
 
 
 def test_each_mode_is_a_check_of_the_fp32_files(steps):
-    checks = {(it.name, it.note) for it in steps.verdict("fp32").figures if it.is_check and it.passed}
+    checks = {(it.name, it.feeding) for it in steps.verdict("fp32").figures if it.is_check and it.passed}
     for mode in ("with beam search", "with timestamps", "on long audio"):
         assert {("mode_word_error", mode), ("language_agreement", mode)} <= checks
     assert ("timestamp_agreement", "on long audio") in checks
@@ -67,7 +67,7 @@ def test_a_decoder_that_is_wrong_in_one_mode_alone_fails(fault, missed, steps, m
 
     judged = late if fault == "is late" else answering
     found = judge(judged, steps.exported.cases(DECODER), pipeline.measures[DECODER], None)
-    assert missed in {f"{it.name} {it.note}" for it in found.figures if not it.passed}
+    assert missed in {f"{it.name} {it.feeding}" for it in found.figures if not it.passed}
     assert all(it.passed for it in found.figures if it.output == "greedy_tokens")
 
 
