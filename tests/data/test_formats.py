@@ -271,6 +271,11 @@ def test_what_was_skipped_is_counted_and_no_row_is_quoted(selected, saved):
         ("a.csv", 'text,label\n"open,1\nnext,0\n', "quotation mark out of place"),
         ("a.csv", "body,kind\nfine,praise\ndull,review\nlate,praise\n", "no header with a 'text' column"),
         ("a.csv", "body,source,spam\nBuy,review,y\nFine,review,n\n", "no header with a 'text' column"),
+        (
+            "a.csv",
+            "body,source,spam\nFine,web,n\nBuy,review,y\nDull,sms,n\n",
+            "no header with a 'text' column",
+        ),
         ("a.csv", "text\nfine,1\ndull,0\n", "has 2 values, and the header has 1"),
         ("a.csv", "text,label,text\na,1,b\n", "either could be the text"),
         ("a.csv", "question,sentence\na,b\n", "--columns text=COLUMN"),

@@ -226,6 +226,14 @@ def test_deep_pictures_are_scaled_by_the_bits_that_their_set_uses(form, selected
     assert f"The {stored}-bit pictures use {used} bits" in selection.notes[0]
 
 
+def test_a_hot_pixel_does_not_darken_a_set(selected, saved, tmp_path):
+    samples, expected = RAMP.astype(np.uint16) * 16, RAMP.copy()
+    samples[0, 0], expected[0, 0] = 65535, 255
+    saved("set/a.png", png(Image.fromarray(samples)))
+    (sample,) = selected(tmp_path / "set", "image_classifier").held_out
+    assert np.array_equal(pixels_of(sample).convert("L"), expected)
+
+
 def test_pictures_of_other_depths_in_one_set_and_in_a_chat(selected, saved):
     forms = [DEEP["8 of 32 bits"], DEEP["12 of 16 bits"]]
     files = [saved(f"set/a{suffix}", write(RAMP)).name for suffix, write in forms]

@@ -132,6 +132,21 @@ def test_a_path_goes_under_any_key(path):
     assert cleaned({"a": [{"b": path, "c": 1}, path], "labels": path}) == {"a": [{"c": 1}]}
 
 
+def test_a_list_of_labels_keeps_its_places_and_loses_only_what_is_surely_private():
+    own = {
+        "classes": ["O", "/person"],
+        "label_map": {"/m/09x0r": 0},
+        "system_prompt": "/no_think",
+        "profile": "a/b",
+    }
+    private = {
+        "train_labels": ["/scratch1/l.csv"],
+        "labels": {"train": "/home/a"},
+        "api_tokens": ["hf_" + "a" * 34],
+    }
+    assert cleaned(own | private) == own | {"train_labels": [], "labels": {}, "api_tokens": []}
+
+
 def test_a_ctc_models_language_model_ships_and_the_card_decodes_with_it(copy_of, hub, tmp_path):
     (folder := copy_of("transcriber")).joinpath("language_model").mkdir()
     own = {

@@ -123,16 +123,26 @@ def test_the_rows_that_are_said_to_do_would_do(tmp_path, rows, wrong):
     assert finding_on(tmp_path / "more", CLASSES, more, changed(more, range(wrong))).outcome == "passed"
 
 
-def test_a_pictures_winning_text_is_compared_and_a_shared_text_counts_once():
-    measure, vector = PairedEmbeddings(), np.ones((1, 4))
-    theirs = {"logits_per_image": np.array([[20.1, 20]]), "image_embeds": vector, "text_embeds": vector}
-    ours = theirs | {"logits_per_image": np.array([[20, 20.1]])}
-    seen = [measure.observe(theirs, ours if row < 10 else theirs, [row % 3]) for row in range(100)]
+@pytest.mark.parametrize(
+    ("change", "is_label", "agreement"),
+    [
+        ({"logits_per_image": np.array([[20, 20.1]])}, False, 0.9),
+        ({"image_embeds": np.array([[1, 1.02, 0]])}, True, 0.9),
+        ({"image_embeds": np.array([[1, 1.02, 0]])}, False, 1),
+    ],
+)
+def test_a_pictures_winning_text_is_compared_and_a_shared_text_counts_once(change, is_label, agreement):
+    measure, seen = PairedEmbeddings(), []
+    for row in range(100):
+        theirs = {"logits_per_image": np.array([[20.1, 20]]), "image_embeds": np.array([[1.02, 1, 0]])}
+        theirs["text_embeds"] = np.eye(3)[[row % 3]]
+        caption = {"tokens": [row % 3], "is_label": is_label}
+        seen.append(measure.observe(theirs, theirs | change if row < 10 else theirs, caption))
 
-    figures = {(it.name, it.output): it for it in Budget(measure.limits, {}).checks(measure.figures(seen))}
+    main, *others = Budget(measure.limits, {}).checks(measure.figures(seen))
 
-    assert Finding.of(list(figures.values())).reason.startswith("agreement of logits_per_image is 90.00%")
-    assert (figures["cosine", "image_embeds"].count, figures["cosine", "text_embeds"].count) == (100, 3)
+    assert (main.name, main.value, main.passed) == ("agreement", agreement, agreement == 1)
+    assert [(it.count, it.passed) for it in others if it.name == "cosine"] == [(100, True), (3, True)]
 
 
 def views_of(finding):

@@ -101,8 +101,7 @@ def test_a_limit_on_a_mode_that_the_model_lacks_is_not_ignored(tiny, name):
         steps.verified  # noqa: B018
 
 
-def test_a_limit_on_scores_says_why_it_does_not_bind_a_wide_output(tmp_path):
-    steps = factory_steps(tmp_path, "[graph(samples=rows(24))]", budget={"score_error": 0.0001})
-    verdict = steps.verdict("int8")
-    assert verdict.outcome == "failed" and "for a larger one, limit relative_error" in verdict.reason
-    assert INT8.replace("model", "net") not in steps.verified.files
+def test_a_limit_on_scores_binds_a_wide_output_once_it_is_named(tmp_path):
+    assert "score_error" not in str(factory_steps(tmp_path).verdict("int8").figures)
+    verdict = factory_steps(tmp_path, budget={"score_error": 0.0001}).verdict("int8")
+    assert verdict.outcome == "failed" and verdict.reason.startswith("score_error of y is 0.")

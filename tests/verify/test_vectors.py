@@ -112,3 +112,21 @@ def test_a_release_without_vectors_is_not_called_sound(tmp_path):
     steps = factory_steps(tmp_path, "[graph(module=Picky(), samples=scaled())]", picky, variants="fp32")
     with pytest.raises(GateRefused, match=r"net\.onnx has no test vector .* --share-rows"):
         recheck(str(steps.release().folder), None)
+
+
+def test_made_up_inputs_refuse_no_right_file(tmp_path):
+    """They tie all scores, and the ids have more digits than a float. The samples are far smaller than 1."""
+    ranker = """
+        class Ranker(Net):
+            def forward(self, x, items):
+                return self.layer(x), items.float().topk(2).indices + 123_456_783
+
+        def quiet():
+            return [{"x": row["x"] / 100, "items": torch.randperm(9)} for row in rows()]
+    """
+    returned = '[graph(module=Ranker(), samples=quiet(), outputs=["y", "best"])]'
+    folder = factory_steps(tmp_path, returned, ranker, variants="fp32").verified.folder
+
+    (vector,) = read_vectors((folder / "test_vectors.json").read_bytes()).vectors
+    assert np.abs(vector.inputs["x"].values).max() < 0.05 and check_vectors(folder) == []
+    assert all(it is None or 123_456_783 <= it < 123_456_792 for it in vector.expected["best"].values)

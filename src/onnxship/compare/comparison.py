@@ -131,7 +131,9 @@ def _verdict(name: str, entrant: Entrant, exported: Export, settings: VerifySett
         outcome=finding.outcome,
         released=finding.reason is None,
         reason=finding.reason,
-        figures=findings.found[settings.first_runner.key].figures,
+        figures=(
+            finding if finding.outcome == "unproven" else findings.found[settings.first_runner.key]
+        ).figures,
         runtimes=findings.by_runtime,
         size_bytes=sum(file.stat().st_size for file in files),
     )

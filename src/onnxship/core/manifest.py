@@ -6,7 +6,7 @@ Released manifests must open for ever: add fields with defaults, and never renam
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, computed_field, model_validator
+from pydantic import BaseModel, Field, computed_field, model_validator
 
 MANIFEST, VECTORS, README, REPORT = "onnxship.json", "test_vectors.json", "README.md", "report.html"
 NEW_TOKENS = "new_tokens"
@@ -97,6 +97,8 @@ class Figure(BaseModel):
     """The group of cases, for a figure that is measured on each, such as "shortest" or "held-out"."""
     chain_end: str | None = None
     """For a figure of several graphs run end to end, the last one's file."""
+    on_request: bool = Field(False, exclude=True)
+    """Whether the gate drops it unless the user names its limit."""
     effective_count: int | None = None
     """For a rate, how many independent units `count` is worth. The words of one row tend to err together."""
     proof: Proof | None = None

@@ -25,7 +25,9 @@ class Span:
 
     @classmethod
     def of(cls, samples: Array) -> Self:
-        return cls(min(int(samples.min()), 0), int(samples.max()))
+        """A sample with all its bits set is a saturated or missing pixel, and says nothing of the depth."""
+        measured = samples[~np.isin(samples, [2**16 - 1, np.iinfo(samples.dtype).max])]
+        return cls(int(measured.min(initial=0)), int(measured.max(initial=0)))
 
     def __or__(self, other: Self) -> Self:
         return type(self)(min(self.lowest, other.lowest), max(self.highest, other.highest))
@@ -37,7 +39,7 @@ class Span:
         return max(8, used + used % 2)
 
     def to_8_bits(self, samples: Array) -> Array:
-        return ((samples.astype(np.int64) - self.lowest) >> (self.bits - 8)).astype(np.uint8)
+        return ((samples.astype(np.int64) - self.lowest) >> (self.bits - 8)).clip(max=255).astype(np.uint8)
 
 
 def deep_samples(file: Path | BytesIO) -> Array | None:

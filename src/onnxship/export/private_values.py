@@ -16,11 +16,15 @@ from onnxship.core.model_files import VOCABULARIES, matching
 from onnxship.core.paths import LOCAL_PATH
 
 ACCESS_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{30,}")
-NAMES_A_PLACE = re.compile(r"(file|_path|dir|directory|folder)s?$")
+NAMES_A_PLACE = re.compile(r"((?<!pro)file|_path|dir|directory|folder)s?$")
 """Under such a key, a relative path counts too."""
-OWN_TEXT = re.compile(r"_token$|^chat_template$|^prefix$")
-OWN_TEXTS = re.compile(r"_tokens?$|_tokens_decoder$|^chat_template$|^prompts$|labels?$|^label(2id|_names)$")
-"""The model's own texts, alone and in lists. A label such as /m/09x0r is no path, and must stay."""
+OWN_TEXTS = re.compile(r"^(id2label|label2id|chat_template|added_tokens_decoder|prompts)$|special_tokens$")
+"""These change the model's answers, and are never touched."""
+LIKELY_OWN_TEXTS = re.compile(r"(token|label|label_name|classe|prompt|prefix)s?$|^id2|2id$|label_map$")
+"""Here a text such as /m/09x0r or /no_think is the model's own, and only what is surely a path goes."""
+SURELY_A_PATH = re.compile(
+    r"^(~|\.\.?|/(home|Users|root|tmp|mnt|var|opt|srv|data|scratch|content|kaggle|work\w*))/|^[A-Za-z]:[\\/]|\.\w+$"
+)
 ONLY_TOKENS = (*VOCABULARIES, "tokenizer.json", "added_tokens.json", "alphabet.json", "modules.json")
 
 
@@ -41,13 +45,19 @@ def cleaned(value: Any, key: str = "") -> Any:
     if isinstance(value, list):
         return [cleaned(item, key) for item in value if not _is_private(item, key)]
     if isinstance(value, dict):
-        outer = key if NAMES_A_PLACE.search(key) else ""
+        own_texts = key if LIKELY_OWN_TEXTS.search(key) else ""
+        outer = key if NAMES_A_PLACE.search(key) else own_texts
         return {
             name: cleaned(item, outer or name)
             for name, item in value.items()
-            if not (_is_private(name, "") or _is_private(item, outer or name))
+            if not (_is_private(name, own_texts) or _is_private(item, outer or _key_of_one_text(name)))
         }
     return value
+
+
+def _key_of_one_text(key: str) -> str:
+    """A single text under a key such as `labels` is not the list of labels, but may be where to find it."""
+    return "" if LIKELY_OWN_TEXTS.search(key) and key.endswith("s") else key
 
 
 def _is_private(value: object, key: str) -> bool:
@@ -57,7 +67,8 @@ def _is_private(value: object, key: str) -> bool:
         return True
     if NAMES_A_PLACE.search(key):
         return "/" in value or "\\" in value
-    return not OWN_TEXT.search(key) and bool(LOCAL_PATH.search(value))
+    paths = LOCAL_PATH.findall(value) if not OWN_TEXTS.search(key) else []
+    return any(map(SURELY_A_PATH.search, paths)) if LIKELY_OWN_TEXTS.search(key) else bool(paths)
 
 
 def _clean_sentencepiece(path: Path) -> None:

@@ -69,7 +69,7 @@ class Budget:
         At full length, `overturned_lead` stands in for a rate of a few answers, and forgives a changed close
         call. A user who asks for the default rate or more gets that rate there too.
         """
-        return [self.bind(it) for it in figures if not self._is_too_coarse(it) or self._is_insisted_on(it)]
+        return [self.bind(figure) for figure in figures if self._counts(figure)]
 
     def unmeasured(self, figures: Iterable[Figure]) -> list[Figure]:
         """A failing check for each limit that the user named, and that binds none of the `figures`."""
@@ -80,12 +80,11 @@ class Budget:
             if self.named(name) is not None and name not in measured
         ]
 
-    def _is_too_coarse(self, figure: Figure) -> bool:
-        limit = self.limits.get(figure.name)
-        return figure.feeding == "at full length" and limit is not None and limit.one_a_row
-
-    def _is_insisted_on(self, figure: Figure) -> bool:
-        return (self.named(figure.name) or 0) >= (self.default(figure.name) or 0)
+    def _counts(self, figure: Figure) -> bool:
+        limit, named = self.limits.get(figure.name), self.named(figure.name)
+        if figure.feeding == "at full length" and limit and limit.one_a_row:
+            return named is not None and named >= (self.default(figure.name) or 0)
+        return named is not None or not figure.on_request
 
 
 def check_budget(chosen: Mapping[str, float], limits: Limits) -> None:

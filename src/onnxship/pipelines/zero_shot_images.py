@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from onnxship.core.errors import BadInput
+from onnxship.data import builtin
 from onnxship.data.row import Row
-from onnxship.gate.measures.embeddings import PairedEmbeddings
+from onnxship.gate.measures.embeddings import Caption, PairedEmbeddings
 from onnxship.pipelines.base import towers
 from onnxship.pipelines.base.hub_task import Encoded, HubTask, Sample, TaskSettings
 from onnxship.pipelines.base.image import USAGE, ImageTask, Picture
@@ -92,4 +93,5 @@ inputs = processor(text=texts, images=image, padding="max_length", truncation=Tr
         return Encoded(self._vision.encode(samples).tensors | encoded.tensors, cut=encoded.cut)
 
     def encode_row(self, sample: Sample[Picture]) -> tuple[Encoded, Any]:
-        return self.encode([sample]), self._text.tokenize(Text(sample.label)).input_ids
+        tokens = self._text.tokenize(Text(sample.label)).input_ids
+        return self.encode([sample]), Caption(tokens=tokens, is_label=sample.label not in builtin.sentences())

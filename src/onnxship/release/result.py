@@ -18,7 +18,7 @@ class Release(BaseModel):
     """
     folder: Path
     recommended: Path
-    """The fastest file that passed the gate or, with `goal="size"`, the smallest."""
+    """The fastest released file, a proven one if there is any, or, with `goal="size"`, the smallest."""
     published: Published | None = None
     manifest: Manifest
     reasons: list[str] = []

@@ -16,7 +16,7 @@ class VerifySettings(RuntimeSettings):
 
 
 class Verified(Entry):
-    """The entry's folder is laid out as the release, and holds the files that passed."""
+    """The entry's folder is laid out as the release, and holds the files that were not refused."""
 
     verdicts: list[Verdict]
     runtimes: list[Runtime]

@@ -40,16 +40,16 @@ class VectorCheck:
         self._scale = cache(self._largest_value)
 
     def run(self, candidate: Candidate, model: Model, runner: Runner, budget: Budget) -> list[Figure]:
-        """`vector_error` for each output. Raises `WrongAnswer` for NaN or a wrong shape."""
+        """`vector_error` for each output of floats. Raises `WrongAnswer` for NaN or a wrong shape."""
         gaps = self._gaps[candidate.file][runner.key] = self._replay(candidate.graph, model)
         lossy, count = VARIANTS[candidate.variant].lossy, len(self._vectors[candidate.graph])
         limit = self._limits[candidate.file] = (budget.limit("vector_error") or 0) if lossy else MAX_TOLERANCE
-        figures, floats = [], _largest(gaps, floats_only=True)
-        for output, gap in _largest(gaps, floats_only=lossy).items():
+        figures = []
+        for output, gap in _largest(gaps).items():
             scale = self._scale(candidate.graph, output)
             value = gap / scale if scale else float(gap > 0)
             figure = Figure(name="vector_error", output=output, value=value, count=count, unit="test vectors")
-            figure.at_most = limit if output in floats else 0
+            figure.at_most = limit
             figures.append(figure)
         return figures
 
@@ -58,9 +58,9 @@ class VectorCheck:
         tolerances: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
         for verdict in (verdict for verdict in verdicts if verdict.released):
             gaps = [gap for runner in runners for gap in self._gaps[verdict.file].get(runner.key, [])]
-            floats = _largest(gaps, floats_only=True)
+            floats = _largest(gaps)
             noise = LOSSY_NOISE if VARIANTS[verdict.variant].lossy else FLOAT_NOISE
-            own = dict.fromkeys(_largest(gaps, floats_only=False), 0.0)
+            own = {output: 0.0 for output, _, _ in gaps}
             for output, gap in floats.items():
                 scale = self._scale(verdict.graph, output)
                 tolerance = min(max(HEADROOM * gap, noise * scale), self._limits[verdict.file] * scale)
@@ -100,10 +100,11 @@ class VectorCheck:
         return max(float(in_vectors), float(np.median(sizes or [0])))
 
 
-def _largest(gaps: Gaps, *, floats_only: bool) -> dict[str, float]:
+def _largest(gaps: Gaps) -> dict[str, float]:
+    """For each output of floats."""
     largest: dict[str, float] = {}
     for output, expected, gap in gaps:
-        if np.dtype(expected.dtype).kind == "f" or not floats_only:
+        if np.dtype(expected.dtype).kind == "f":
             largest[output] = max(largest.get(output, 0), float(gap.max(initial=0)))
     return largest
 
@@ -111,7 +112,7 @@ def _largest(gaps: Gaps, *, floats_only: bool) -> dict[str, float]:
 def _blank_changed_choices(gaps: Gaps) -> None:
     """Whole numbers, such as class ids, must be equal: a tolerance on them would allow any answer.
 
-    A lossy file may change a few, which its budget judges on real rows. The vectors say nothing of those.
+    A file may change a few, as where a made-up input ties two scores. The gate judges that on real rows.
     """
     for _, expected, gap in gaps:
         expected.values = [

@@ -144,7 +144,8 @@ def vector_of(graph: str, case: Case) -> Vector:
         whole = np.full(case.header.shapes[name], np.nan)
         whole[case.real.get(name, ...)] = np.where(masked_positions(answer), np.nan, answer)
         every = (whole.size // MOST_VALUES) | 1  # Odd, so that it does not keep hitting the same columns.
-        kept = [None if np.isnan(value) else float(f"{value:.7g}") for value in whole.ravel()[::every]]
+        digits = 7 if answer.dtype.kind == "f" else 17
+        kept = [None if np.isnan(it) else float(f"{it:.{digits}g}") for it in whole.ravel()[::every]]
         expected[name] = Values(dtype=answer.dtype.name, shape=whole.shape, every=every, values=kept)
     return Vector(graph=graph, raw=case.header.raw, inputs=inputs, expected=expected)
 

@@ -188,13 +188,18 @@ def _prefixed(graph: str, tensors: Tensors) -> Tensors:
 
 
 def _made_up(like: Tensors) -> Tensors:
-    """Inputs that can be published: they have only the shapes, types and signs of the user's."""
+    """Inputs that can be published: they have only the shapes, types and rough range of the user's."""
     generator = np.random.default_rng(0)
 
     def draw(array: Any) -> Any:
         if array.dtype.kind != "f":
             return np.ones_like(array) if array.dtype.kind == "b" else np.zeros_like(array)
+        finite = array[np.isfinite(array)]
+        least, most = (float(f"{end:.1g}") for end in (finite.min(), finite.max())) if finite.size else (0, 1)
         low = -1 if (array < 0).any() else 0
-        return np.asarray(generator.uniform(low, 1, array.shape).round(3), array.dtype)
+        if least <= low + 0.5 and most >= 0.5:
+            return np.asarray(generator.uniform(low, 1, array.shape).round(3), array.dtype)
+        # A calibrated file clips what lies far outside the range of the samples.
+        return np.asarray(least + (most - least) * generator.random(array.shape).round(3), array.dtype)
 
     return {name: draw(array) for name, array in like.items()}

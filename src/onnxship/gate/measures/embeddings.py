@@ -1,6 +1,6 @@
 """Embeddings and other float tensors, compared by direction."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -89,38 +89,48 @@ class Embeddings(Measure):
         return [self.rate("neighbours_kept", [(count, NEIGHBOURS) for count in kept], "neighbours")]
 
 
+class Caption(TypedDict):
+    tokens: list[int]
+    is_label: bool
+    """Whether the data has it. A built-in sentence only stands in, and competes for no other picture."""
+
+
 class Pairing(NamedTuple):
-    same_label: bool
-    picture_cosine: float
-    text_cosine: float
-    text: tuple[int, ...]
+    same_text: bool
+    """Whether the same wins among the texts that were fed with the picture."""
+    picture: Array
+    text: Array
+    """PyTorch's vector and the file's."""
+    caption: Caption
 
 
 class PairedEmbeddings(Measure):
-    """Which of the texts fits a picture best, and the vectors of the picture and of its own text.
+    """Which text fits a picture best, and the vectors of the picture and of its own text, which is the first.
 
-    That text is the first, and its tokens are the truth.
+    A picture agrees if the same text wins among those fed with it, and among all the texts of the data.
     """
 
     output: str = "logits_per_image"
     limits: ClassVar[Limits] = {"agreement": Limit(0.95, 0.9, counted=True)} | COSINE_LIMITS
 
-    def observe(self, expected: Tensors, actual: Tensors, truth: list[int]) -> Pairing:
-        picture, text = (float(cosine(expected[it][0], actual[it][0])) for it in (PICTURE, TEXT))
-        same = self.in_words(expected, truth) == self.in_words(actual, truth)
-        return Pairing(same, picture, text, tuple(truth))
+    def observe(self, expected: Tensors, actual: Tensors, truth: Caption) -> Pairing:
+        picture, text = (np.stack([expected[name][0], actual[name][0]]) for name in (PICTURE, TEXT))
+        same = expected[self.output][0].argmax() == actual[self.output][0].argmax()
+        return Pairing(bool(same), picture, text, truth)
 
     def figures(self, observations: list[Pairing]) -> list[Figure]:
-        """A text that goes with several pictures counts once, at its worst."""
-        texts = {it.text: it.text_cosine for it in sorted(observations, key=lambda it: -it.text_cosine)}
+        """A text that goes with several pictures counts once."""
+        texts = {tuple(it.caption["tokens"]): it for it in observations}.values()
+        pictures = np.stack([it.picture for it in observations], axis=1)
+        same = np.array([it.same_text for it in observations])
+        if labels := [it.text for it in texts if it.caption["is_label"]]:
+            theirs, ours = np.einsum("spf,lsf->spl", pictures, np.stack(labels)).argmax(axis=-1)
+            same &= theirs == ours
         return [
-            self.rate("agreement", [(it.same_label, 1) for it in observations], "rows"),
-            *cosine_figures(PICTURE, np.array([it.picture_cosine for it in observations])),
-            *cosine_figures(TEXT, np.array(list(texts.values())), "texts"),
+            self.rate("agreement", [(it, 1) for it in same], "rows"),
+            *cosine_figures(PICTURE, cosine(*pictures)),
+            *cosine_figures(TEXT, cosine(*np.stack([it.text for it in texts], axis=1)), "texts"),
         ]
-
-    def in_words(self, answer: Tensors, truth: Any) -> str:
-        return f"text {answer[self.output][0].argmax() + 1}"
 
 
 def _vectors(observations: list[Seen]) -> Array:

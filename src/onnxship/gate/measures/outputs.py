@@ -18,6 +18,7 @@ from onnxship.gate.statistics import mean
 Scorer = Callable[[Tensors, Any], float]
 # A cosine says little about so few values (of one, only the sign), so these are compared over all samples.
 FEW_VALUES = 3
+ROUNDING = 1e-14
 
 
 class OwnMetric(BaseModel):
@@ -31,6 +32,8 @@ class Observation(NamedTuple):
     cosines: dict[str, float]
     few: dict[str, Array]
     """PyTorch's and the file's values, for the outputs that have too few for a cosine."""
+    sums: dict[str, Array]
+    """For each float output: its size, and the sums of PyTorch's values, their squares and squared errors."""
     matches: dict[str, dict[int, Counts]]
     """For each value that PyTorch gives, how often the file gives it too, and of how many."""
     own: dict[str, float]
@@ -62,17 +65,16 @@ class Outputs(Measure):
             metric.name: Limit(metric.limit, metric.limit, floor=metric.higher_is_better, own_scale=True)
             for metric in self.metrics
         }
-        few = f"it needs an output of up to {FEW_VALUES} values; for a larger one, limit relative_error"
         discrete = "it needs an output of whole numbers"
         usual = {
             "agreement": Limit(0.98, 0.95, counted=True, needs=discrete),
             "minority_agreement": Limit(0.75, 0.6, counted=True, needs=f"{discrete} that differ"),
-            "score_error": Limit(0.05, 0.15, floor=False, needs=few),
+            "score_error": Limit(0.05, 0.15, floor=False, needs="it needs an output of floats that vary"),
         }
         return COSINE_LIMITS | usual | own
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Observation:
-        seen = Observation({}, {}, {}, {})
+        seen = Observation({}, {}, {}, {}, {})
         for name, theirs in expected.items():
             if theirs.dtype.kind != "f":
                 values, places, totals = np.unique(theirs.ravel(), return_inverse=True, return_counts=True)
@@ -81,6 +83,10 @@ class Outputs(Measure):
                 continue
             kept = ~masked_positions(theirs)
             sides = np.stack([theirs[kept], actual[name][kept]])
+            wanted, given = sides.astype(float)
+            seen.sums[name] = np.array(
+                [wanted.size, wanted.sum(), wanted @ wanted, np.square(given - wanted).sum()]
+            )
             if kept.sum() > FEW_VALUES:
                 seen.cosines[name] = float(cosine(*sides))
             else:
@@ -97,8 +103,8 @@ class Outputs(Measure):
             if few := [seen.few[name] for seen in observations if name in seen.few]:
                 cosines += [float(cosine(*np.concatenate(few, axis=1)))] * len(few)
             figures += cosine_figures(name, np.array(cosines))
-            if len(few) == len(observations):
-                figures += _score_error(name, np.concatenate(few, axis=1))
+            sums = np.sum([seen.sums[name] for seen in observations if name in seen.sums], axis=0)
+            figures += _score_error(name, sums, on_request=len(few) < len(observations))
         for name in first.matches:
             figures += self._agreements(name, [seen.matches[name] for seen in observations])
         for name in first.own:
@@ -133,10 +139,19 @@ class Outputs(Measure):
         }
 
 
-def _score_error(output: str, sides: Array) -> list[Figure]:
+def _score_error(output: str, sums: Array, *, on_request: bool) -> list[Figure]:
     """Scores that vary around a large mean have a cosine near 1 with that mean alone."""
-    theirs, ours = sides.astype(float)
-    if not theirs.size or not theirs.std():
+    count, total, squares, errors = sums
+    if not count or (spread := squares - total**2 / count) <= ROUNDING * squares:
         return []
-    error = float(np.sqrt(np.mean((ours - theirs) ** 2)) / theirs.std())
-    return [Figure(name="score_error", output=output, value=error, count=theirs.size, unit="values")]
+    value = float(np.sqrt(errors / spread))
+    return [
+        Figure(
+            name="score_error",
+            output=output,
+            value=value,
+            count=int(count),
+            unit="values",
+            on_request=on_request,
+        )
+    ]
