@@ -51,5 +51,5 @@ def test_a_task_and_a_runner_are_each_added_in_one_file(server, tmp_path):
     assert any(trial["chosen"] and trial["budget_used"] < 100 for trial in int8["recipe"]["search"]["trials"])
     assert not int8["released"] and int8["figures"][0]["value"] == 0
     opened = (tmp_path / "log").read_text().split()
-    # After the search, the fp32 file is opened for the gate, the test vectors and the benchmark.
-    assert "trial.onnx" in opened and opened.count("model.onnx") == 3
+    # After the search, the fp32 file is opened for the gate and the benchmark.
+    assert "trial.onnx" in opened and opened.count("model.onnx") == 2

@@ -194,12 +194,9 @@ def test_the_benchmark_of_speech_gives_rates(steps_of):
         assert timing.real_time_factor == pytest.approx(timing.p50_ms / 5000, abs=1e-4)
 
 
-def test_a_pair_does_not_fit_a_runtime_that_cannot_multiply_empty_tensors(steps_of):
+def test_a_pair_fits_the_oldest_runtime(steps_of):
     path = steps_of("translator").optimized.plain("decoder_model_merged")
-    assert "empty tensors" in misfit(
-        path, steps_of("translator", oldest_runtime="1.19").settings.resolved_target
-    )
-    assert misfit(path, steps_of("translator", oldest_runtime="1.20").settings.resolved_target) is None
+    assert misfit(path, steps_of("translator", oldest_runtime="1.17").settings.resolved_target) is None
 
 
 @pytest.mark.parametrize("kind", ["windowed_writer", "translator", "listener"])

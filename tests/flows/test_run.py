@@ -81,7 +81,7 @@ def test_a_refused_model_is_not_retried_released_or_uploaded(server, hub, tiny, 
     verdict = server.artifacts(run)["classifier-verdict"]["data"]
     assert verdict.startswith("## No release of classifier") and "`onnx/model.onnx` passed." in verdict
     assert all(
-        it in verdict for it in ("so it misses by", "1. `--budget int8.relative_error=", "**Missed:**")
+        it in verdict for it in ("so it misses by", "2. `--budget int8.relative_error=", "**Missed:**")
     )
 
 

@@ -2,11 +2,13 @@
 
 import json
 
+import onnx
 import pytest
 
 from onnxship.core.errors import BadInput, GateRefused
 from onnxship.publish.holds import HOLDS
 from onnxship.publish.rollback import choose_release, restore_release
+from support.damage import damage_output, reversed_along
 from support.steps import contents
 
 REPO, FP32, INT8 = "acme/tiny-onnx", "onnx/model.onnx", "onnx/model_quantized.onnx"
@@ -92,6 +94,30 @@ def test_a_tokenizer_file_that_would_override_the_new_ones_is_stale(hub, publish
     hub.seed(REPO, {"added_tokens.json": '{"train": 0}', "vocab.txt": "[PAD]"})
     with pytest.raises(GateRefused, match=r":\n- added_tokens\.json is not onnxship's.*\n.*--allow stale"):
         publish(graded.good)
+
+
+def test_a_tokenizer_beside_the_graph_is_stale_too(hub, publish, graded):
+    hub.seed(REPO, graded.by_hand | {"onnx/tokenizer.json": "{}", "generation_config.json": "{}"})
+    with pytest.raises(
+        GateRefused, match=r"generation_config\.json is not .*\n- onnx/tokenizer\.json is not"
+    ):
+        publish(graded.good)
+
+
+def test_swapped_classes_stop_though_no_config_names_them(hub, publish, graded):
+    damage_output(model := onnx.load_from_string(graded.by_hand[FP32]), "logits", reversed_along(-1))
+    hub.seed(REPO, {FP32: model.SerializeToString()})
+    with pytest.raises(GateRefused, match=r"(?s)in another order.*--allow labels\."):
+        publish(graded.good, data=graded.rows)
+
+
+def test_a_fix_by_hand_is_not_undone_unasked(hub, publish, graded):
+    publish(graded.good, data=graded.rows)
+    hub.repos[REPO].commit({FP32: graded.by_hand[FP32]})
+    with pytest.raises(GateRefused, match=rf"(?s){FP32} was changed by hand.*--allow files\."):
+        publish(graded.good, data=graded.rows)
+    assert live(hub)[FP32] == graded.by_hand[FP32]
+    assert publish(graded.good, data=graded.rows, allow="files").published.changed
 
 
 def test_another_output_name_is_a_change_of_interface(hub, publish, graded):

@@ -68,6 +68,14 @@ def test_the_live_files_get_the_same_rows_where_some_are_one_input(publish, grad
     assert publish(graded.good, data=data).warnings == []
 
 
+def test_without_any_label_a_model_that_gives_one_class_is_stopped(publish, graded, tmp_path):
+    data = write_rows(tmp_path / "texts.jsonl", [{"text": text} for text in builtin.sentences()[:12]])
+    publish(graded.good, data=data)
+    with pytest.raises(GateRefused, match=r"(?s)gives all rows one class.*--allow metric"):
+        publish(graded.worse, data=data)
+    assert publish(graded.sharper, data=data).published.changed
+
+
 def test_dropping_the_labels_does_not_let_another_model_through(publish, graded, copy_of):
     publish(graded.good, data=graded.rows)
     with pytest.raises(GateRefused, match=r"(?s)agreement is .*Only labels.*--allow metric"):

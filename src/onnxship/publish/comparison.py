@@ -11,6 +11,7 @@ from onnxship.core.model_files import (
     LICENSE_FILES,
     MODULES,
     TOKENIZER_SETTINGS,
+    inside,
     matching,
     model_files,
 )
@@ -19,7 +20,14 @@ from onnxship.publish.answers import labels_in
 from onnxship.publish.ingredients import same_checkpoint
 from onnxship.publish.ownership import companions, foreign_graphs, graph_files, listed_files
 
-OVERRIDING = ("tokenizer.json", *TOKENIZER_SETTINGS, *EXTRACTOR_FILES, MODULES)
+OVERRIDING = (
+    "tokenizer.json",
+    "config.json",
+    "generation_config.json",
+    *TOKENIZER_SETTINGS,
+    *EXTRACTOR_FILES,
+    MODULES,
+)
 """Libraries obey each of these if it is there, whatever the other files say."""
 
 
@@ -100,13 +108,21 @@ def _stale_files(live: Tree, new: NewRelease) -> Iterator[Change]:
     """Someone else's ONNX file was made of an earlier model, and would be loaded with the new tokenizer."""
     if live.manifest and same_checkpoint(live.manifest, new.manifest):
         return
-    for path in (*foreign_graphs(live), *(() if listed_files(live) else matching(live.files, OVERRIDING))):
+    for path in (*foreign_graphs(live), *(() if listed_files(live) else _overriding_files(live, new))):
         if path not in new.manifest.files:
             yield Change(
                 "stale",
                 f"{path} is not onnxship's, so it would stay as it is beside the new model's files. "
                 "Delete it from the repo if it is out of date.",
             )
+
+
+def _overriding_files(live: Tree, new: NewRelease) -> Iterator[str]:
+    """Optimum also leaves copies beside its ONNX files, which `subfolder="onnx"` would load."""
+    yield from matching(live.files, OVERRIDING)
+    for name in matching(inside(live.files, "onnx"), OVERRIDING):
+        if not (name in new.manifest.files and live.has(f"onnx/{name}", new.manifest.files[name])):
+            yield f"onnx/{name}"
 
 
 def _overwritten_files(live: Tree, new: NewRelease, checkpoint: Path) -> Iterator[Change]:

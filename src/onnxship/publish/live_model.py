@@ -1,5 +1,6 @@
 """The live release's ONNX files on this machine, each beside the new file that its users will get."""
 
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -26,7 +27,7 @@ from onnxship.core.tensors import Model, Models, Tensors
 from onnxship.hub.tree import Content, Tree
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.publish.comparison import NewRelease
-from onnxship.publish.ownership import companions, foreign_graphs, is_ours
+from onnxship.publish.ownership import companions, foreign_graphs, is_ours, listed_files
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 
 
@@ -65,6 +66,18 @@ class LiveModel:
         names = {name for files in (live, new) for name in companions(files)}
         names -= set(matching(names, LICENSE_FILES))
         return sorted(name for name in names if not self.new.is_in(self.tree, name))
+
+    @property
+    def edited_files(self) -> list[str]:
+        """Our files that someone has since replaced, and that the release would replace again.
+
+        A graph or a config that cannot be read is damage, and is simply put back.
+        """
+        listed = sorted(
+            listed_files(self.tree).keys() & self.tree.files.keys() & self.new.manifest.files.keys()
+        )
+        changed = (it for it in listed if not (is_ours(self.tree, it) or self.new.is_in(self.tree, it)))
+        return list(filter(self._is_usable, changed))
 
     def fetch_companions(self) -> Path:
         """Of the live release's Python files, only those are fetched that the new release has too."""
@@ -151,6 +164,17 @@ class LiveModel:
         own = {graph.name: {tensor.name for tensor in graph.inputs + graph.outputs} for graph in graphs}
         graph = max(graphs, key=lambda graph: (len(own[graph.name] & names), -len(own[graph.name])))
         return LiveFile(path, variant, graph, graph.recommended, None)
+
+    def _is_usable(self, path: str) -> bool:
+        if path.endswith(".onnx"):
+            return self._read(path) is not None
+        with suppress(ValueError):
+            return bool(
+                json.loads(self.tree.read(path) or b"")
+                if path.endswith(".json")
+                else matching([path], LICENSE_FILES)
+            )
+        return False
 
     def _read(self, path: str) -> ir.Model | None:
         file = self.fetch_graph(path)

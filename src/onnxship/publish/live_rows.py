@@ -19,7 +19,6 @@ from onnxship.gate.measures.base import Measure
 from onnxship.pipelines.base.hub_task import TaskSettings
 from onnxship.pipelines.registry import open_task
 from onnxship.pipelines.selection import Selection, select_samples, without_repeats
-from onnxship.runtimes.targets import TARGETS
 from onnxship.settings import Settings
 
 if TYPE_CHECKING:
@@ -73,11 +72,10 @@ def encoded_rows(
         selection = select_samples(today.graphs[graph])
     selection = without_repeats(today.graphs[graph], selection)
     recorded = record.settings if record else {}
-    as_it_was = {
-        "max_length": recorded.get("max_length"),
-        "batch_shape": None,
-        "target": TARGETS[recorded.get("target", "server")](),
-    }
+    then = Settings.parse(
+        {"source": live} | {it: recorded[it] for it in recorded.keys() & {"target", "max_length"}}
+    )
+    as_it_was = {"max_length": then.max_length, "batch_shape": None, "target": then.default_target}
     files = today.files.model_copy(update={"folder": live})
     task = type(today)(files, today.settings.model_copy(update=as_it_was)).graphs[graph]
     task.labels = today.graphs[graph].labels  # The rows' labels were read as today's classes.

@@ -51,10 +51,14 @@ def review_release(folder: Path, exported: Export, settings: Settings, live: Tre
 def _changes(live: Tree, new: NewRelease, exported: Export, settings: Settings) -> list[Change]:
     runner = OnnxRuntime(settings.machine.threads, settings.provider)
     with scratch_folder() as scratch:
-        trial = Trial(LiveModel(live, new, scratch, settings.folder, runner), exported, settings)
+        model = LiveModel(live, new, scratch, settings.folder, runner)
         return [
             *files_not_run(new.manifest),
             *(compare_records(live.manifest, new.manifest) if live.manifest else ()),
             *compare_files(live, new, exported.user_files.folder),
-            *trial.changes(),
+            *(
+                Change("files", f"{it} was changed by hand, and would be replaced.")
+                for it in model.edited_files
+            ),
+            *Trial(model, exported, settings).changes(),
         ]

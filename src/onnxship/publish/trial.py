@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import TypeVar
 
@@ -17,8 +18,10 @@ from onnxship.export.record import Export
 from onnxship.gate import wording
 from onnxship.gate.budget import Budget, metric_drop
 from onnxship.gate.measures.base import Counts, LabelMetric
+from onnxship.gate.measures.classes import TopChoice
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.publish.answers import Answers, labels_in
+from onnxship.publish.classes import has_collapsed, swapped_classes
 from onnxship.publish.comparison import Change, compare_interface
 from onnxship.publish.embedding_space import ADVICE, gives_embeddings, shift_in_rows, shift_in_vectors
 from onnxship.publish.ingredients import same_checkpoint
@@ -46,6 +49,10 @@ class Trial:
         self._live, self._exported, self._settings = live, exported, settings
         self._was, self._now = live.tree.manifest, live.new.manifest
         self._is_same_checkpoint = self._was is not None and same_checkpoint(self._was, self._now)
+        self._is_fed_alike = self._was is not None and (
+            self._was.fingerprints.get("files") == self._now.fingerprints.get("files")
+            and self._was.settings.get("max_length") == self._now.settings.get("max_length")
+        )
         self._live_rows: dict[str, Rows] = {}
 
     def changes(self) -> Iterator[Change]:
@@ -68,7 +75,8 @@ class Trial:
             for file in files:
                 yield from self._metric_changes(file)
         # A file that the manifest does not describe need not have been made of the live checkpoint.
-        files = [file for file in files if not (self._is_same_checkpoint and file.record)]
+        is_same = self._is_same_checkpoint and (self._is_fed_alike or not gives_embeddings(self._now))
+        files = [file for file in files if not (is_same and file.record)]
         if not files:
             return
         exact = min(files, key=lambda file: (VARIANTS[file.variant].lossy, VARIANTS[file.variant].four_bit))
@@ -77,6 +85,8 @@ class Trial:
                 yield from self._space_changes(exact)
         elif not has_labels and (exact.record is None or _recorded(exact.record, exact.path)):
             yield from self._unscored_changes(exact)
+        elif isinstance(self._pipeline.measures[graph.name], TopChoice):
+            yield from self._class_changes(exact, has_labels=has_labels)
 
     def _metric_changes(self, file: LiveFile) -> Iterator[Change]:
         """The live manifest's own figures stand in only where the live files cannot be fed as they were."""
@@ -163,6 +173,29 @@ class Trial:
                 f"{wording.number(figure, figure.value)} on {figure.count} {figure.unit}. "
                 "Only labels in --data could show that it is no worse.",
             )
+
+    def _class_changes(self, file: LiveFile, *, has_labels: bool) -> Iterator[Change]:
+        """What a metric misses. Against swapped classes the new file only seems better."""
+        if self._now.evidence.builtin or (has_labels and file.record):
+            return
+
+        def choices(model: Model, rows: Rows) -> list[Array]:
+            sides = rows.answered_by(model), recorded_answers(self._exported, file.graph.name)
+            picked = (
+                [it.outputs[rows.measure.output].argmax(axis=-1).ravel() for it in side] for side in sides
+            )
+            return list(map(np.concatenate, picked))
+
+        with suppress(_DoesNotRun):  # With labels, the metric has said so.
+            was, now = self._run_live(file, choices)
+            if has_labels and (swap := swapped_classes(was, now)):
+                yield Change(
+                    "labels", f"The classes seem to be in another order than in the live {file.path}: {swap}."
+                )
+            elif not has_labels and has_collapsed(was, now):
+                yield Change(
+                    "metric", f"The checkpoint gives all rows one class, and the live {file.path} does not."
+                )
 
     def _run_live(self, file: LiveFile, work: Callable[[Model, Rows], T]) -> T:
         """The Hub's faults come before the block, in which any error is one of the live files."""
