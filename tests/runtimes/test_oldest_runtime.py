@@ -12,7 +12,7 @@ from onnxship.core.errors import GateRefused
 from onnxship.runtimes.old_runtime import OldRuntime
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.verify import oldest
-from onnxship.verify.again import find_faults
+from onnxship.verify.again import judge_again
 from onnxship.verify.record import VerifySettings
 from support.nights import night
 from support.steps import Steps
@@ -132,5 +132,5 @@ def test_an_earlier_release_that_faulty_runtimes_still_load_is_refused_today(tin
     shutil.copyfile(steps.candidates.folder / (int8 := steps.verdict("int8").file), copy / int8)
     earlier = release.manifest.model_copy(update={"fingerprints": {"made": "earlier"}})
 
-    (fault,) = find_faults(earlier, copy, steps.exported, VerifySettings.of(steps.settings))
+    (fault,) = judge_again(earlier, copy, steps.exported, VerifySettings.of(steps.settings)).faults
     assert fault.startswith(f"{int8}: ONNX Runtime 1.20 and 1.21.0 load it")

@@ -60,11 +60,14 @@ ON_A_GRID = """steps = Constant<value_float=1024.0>()  scaled = Mul(good, steps)
     bad = Div(whole, steps)"""
 WRONG_OFF_THE_GRID = f"""{ON_A_GRID.replace("bad", "near")}  when = Equal(good, near)
     negated = Neg(good)  bad = Where(when, good, negated)"""
+FEW_ROWS = {"max_samples": 24, "threads": 1}
 FP32_ENCODER_AND_INT8_DECODER = {"encoder_model_int8": 11, "decoder_model_merged_int8": 5}
 
 
 def test_files_of_different_variants_are_judged_as_a_set(tiny, tmp_path):
-    release = Steps.of(tiny("translator"), out=tmp_path / "out").release(**FP32_ENCODER_AND_INT8_DECODER)
+    release = Steps.of(tiny("translator"), out=tmp_path / "out", **FEW_ROWS).release(
+        **FP32_ENCODER_AND_INT8_DECODER
+    )
 
     encoder, decoder = release.manifest.graphs
     assert encoder.recommended == "onnx/encoder_model.onnx" and "quantized" in decoder.recommended
@@ -73,15 +76,16 @@ def test_files_of_different_variants_are_judged_as_a_set(tiny, tmp_path):
 
 
 @pytest.fixture
-def matched_pair(tiny, tmp_path):
-    """Steps whose int8 decoder works only behind the int8 encoder."""
+def matched_pair(tiny, tmp_path, monkeypatch):
+    """Steps whose int8 decoder works only behind the int8 encoder. Its test vectors would show that first."""
+    monkeypatch.setattr("onnxship.verify.vector_check.VectorCheck.run", lambda *given: [])
     edits = {
         "onnx/encoder_model_quantized.onnx": lambda it: damage_output(it, "last_hidden_state", ON_A_GRID),
         "onnx/decoder_model_merged_quantized.onnx": lambda it: damage_input(
             it, "encoder_hidden_states", WRONG_OFF_THE_GRID
         ),
     }
-    return damaged(Steps.of(tiny("translator"), out=tmp_path / "out"), tmp_path / "made", edits)
+    return damaged(Steps.of(tiny("translator"), out=tmp_path / "out", **FEW_ROWS), tmp_path / "made", edits)
 
 
 def test_a_set_that_fails_together_is_not_recommended(matched_pair):

@@ -82,8 +82,12 @@ def damages(kind):
 
 @pytest.fixture(scope="module")
 def shipped(tiny):
-    """A random transcriber's scores are nearly level, so that rounding alone changes 5% of its tokens."""
-    return cache(lambda kind: Steps.of(tiny(kind), budget={"token_error": 0.1} if kind == SPEECH else {}))
+    """A random transcriber's scores are nearly level, so that rounding alone changes 5% of its tokens.
+
+    Its clips are synthetic, so its int8 file ships only by name.
+    """
+    for_speech = {"budget": {"token_error": 0.1}, "variants": "fp32,int8"}
+    return cache(lambda kind: Steps.of(tiny(kind), **for_speech if kind == SPEECH else {}))
 
 
 @pytest.fixture
@@ -114,7 +118,7 @@ def length_of(steps, group):
 @pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind in ANSWERS for name in damages(kind)])
 def test_a_damaged_file_is_refused(kind, name, variant, verdict_on):
     verdict = verdict_on(kind, variant, damages(kind)[name])
-    assert not verdict.passed and not verdict.released
+    assert verdict.outcome == "failed" and not verdict.released
     assert "ONNXRuntimeError" not in verdict.reason and "does not load" not in verdict.reason
 
 

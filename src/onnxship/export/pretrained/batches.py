@@ -20,6 +20,8 @@ from onnxship.pipelines.base.text import Text
 from onnxship.pipelines.selection import Selection, builtin_samples, raw_texts
 
 RAGGED_BATCHES = 4
+SHORTEST_TEXTS = 8
+"""A single word may get scores so near zero that even a negated answer is close to them."""
 TEXT_VECTORS = 3
 USUAL_BATCH = 8
 
@@ -53,7 +55,8 @@ class Batches:
     def _probes(self) -> Iterator[Batch]:
         samples, lengths = self._selection.held_out, self._task.lengths
         if self._reaches_the_model(lengths.shortest):
-            yield self._as_row("shortest", self._of_length(lengths.shortest))
+            for start in range(min(len(samples), SHORTEST_TEXTS if self._task.modality == "text" else 1)):
+                yield self._as_row("shortest", self._task.of_length(samples[start:], lengths.shortest))
         yield from self._timed()
         if self._reaches_the_model(lengths.longest):
             yield self._as_row("longest", self._of_length(lengths.longest))
