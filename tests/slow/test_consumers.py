@@ -32,7 +32,7 @@ def test_job_c_the_table_of_a_language_model(server, on_path, tmp_path):
     manifest = manifest_of(printed)
     fp32, int8 = manifest.verdicts
     print(int8.figures[:5], int8.size_bytes / fp32.size_bytes)
-    assert [figure.value for figure in fp32.figures] == [0, 0, 0]
+    assert {figure.value for figure in fp32.figures} == {0} and int8.passed
     assert (int8.figures[0].name, int8.figures[0].count) == ("table_rms_error", 49152)
     assert int8.figures[0].value <= 0.013 and int8.size_bytes <= 0.27 * fp32.size_bytes
     assert manifest.metadata.items() >= {"role": "prompt-encoder", "hidden_size": "576"}.items()
@@ -53,10 +53,8 @@ def test_job_d_a_tagger_in_an_android_app(server, on_path, old_runtime, tmp_path
     assert shared.raw["text"] in (tmp_path / "dev.jsonl").read_text() and shared.inputs[
         "input_ids"
     ].shape == [1, 32]
-    assert (
-        Manifest.model_validate_json((release / "onnxship.json").read_text()).verdicts[1].figures[-2].value
-        > 0.9
-    )
+    int8 = Manifest.model_validate_json((release / "onnxship.json").read_text()).verdicts[1]
+    assert int8.passed and next(it.value for it in int8.figures if it.name == "entity_f1") > 0.9
 
 
 def test_job_e_a_custom_network(server, on_path, tmp_path):
