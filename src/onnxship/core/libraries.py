@@ -18,7 +18,7 @@ EXTRAS = {
 WITHOUT_EFFECT = frozenset(
     {
         *("click", "rich", "tqdm", "typer", "markupsafe"),
-        *("filelock", "packaging", "platformdirs", "prefect", "psutil"),
+        *("filelock", "packaging", "platformdirs", "prefect", "psutil", "starlette", "uvicorn"),
         *("httpx", "huggingface-hub", "playwright", "uv"),
     }
 )
