@@ -38,7 +38,7 @@ def test_speech_models_stay_published_over_three_nights(server, hub, tiny, copy_
     run = server.get(run["resource"]["prefect.resource.id"].replace("prefect.flow-run.", "flow_runs/"))
     summary = json.loads(server.artifacts(run)["nightly-summary"]["data"])
     assert run["state_type"] == "FAILED" and [(row["Result"], row["Detail"]) for row in summary] == [
-        *first.values()
+        (status, " ".join(detail.split())) for status, detail in first.values()
     ]
     assert [sub["state_type"] for sub in server.subflows(run)] == ["COMPLETED", "FAILED", "COMPLETED"]
 
