@@ -10,6 +10,7 @@ from onnxship.core.errors import GateRefused
 from onnxship.data import builtin
 from onnxship.release.answer import in_a_line
 from onnxship.release.pages import no_release_page, verdict_page
+from onnxship.release.remarks import remarks
 from onnxship.release.tables import summary_table, verdict_table
 from support.factories import factory_steps
 from support.steps import Steps, write_rows
@@ -91,6 +92,18 @@ def test_a_fall_on_labels_cannot_be_limited_without_labels(tiny):
     steps = Steps.of(tiny("sentence_encoder"), variants="fp32,fp16", budget={"metric_drop": 0})
     with pytest.raises(GateRefused, match=r"metric_drop .* not measurable .*needs rows with labels"):
         steps.verified  # noqa: B018
+
+
+def test_a_loosened_limit_that_binds_nothing_is_named_and_fails_no_file(tiny, tmp_path):
+    steps = Steps.of(
+        tiny("sentence_encoder"), variants="fp32,fp16", budget={"metric_drop": 0.05}, out=tmp_path / "out"
+    )
+    said = remarks(steps.release().manifest)
+    assert steps.verdict("fp16").passed
+    assert any(
+        it.startswith("The limit on metric_drop was not applied to onnx/model_fp16.onnx: it needs")
+        for it in said
+    )
 
 
 @pytest.mark.parametrize("name", ["language_agreement", "timestamp_agreement"])

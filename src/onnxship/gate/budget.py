@@ -72,19 +72,30 @@ class Budget:
         return [self.bind(figure) for figure in figures if self._counts(figure)]
 
     def unmeasured(self, figures: Iterable[Figure]) -> list[Figure]:
-        """A failing check for each limit that the user named, and that binds none of the `figures`."""
+        """A figure without a value for each limit that the user named, and that binds none of the `figures`.
+
+        It is a failing check, unless the user only loosened a default.
+        """
         measured = {figure.name for figure in figures}
-        return [
-            self.bind(Figure(name=name, output="the rows", value=None, count=0, unit="rows", note=it.needs))
-            for name, it in (COMMON | self.limits).items()
+        lacking = (
+            Figure(name=name, output="the rows", value=None, count=0, unit="rows", note=limit.needs)
+            for name, limit in (COMMON | self.limits).items()
             if self.named(name) is not None and name not in measured
-        ]
+        )
+        return [self.bind(figure) if self._insists_on(figure.name) else figure for figure in lacking]
 
     def _counts(self, figure: Figure) -> bool:
-        limit, named = self.limits.get(figure.name), self.named(figure.name)
+        limit = self.limits.get(figure.name)
         if figure.feeding == "at full length" and limit and limit.one_a_row:
-            return named is not None and named >= (self.default(figure.name) or 0)
-        return named is not None or not figure.on_request
+            return self._insists_on(figure.name)
+        return self.named(figure.name) is not None or not figure.on_request
+
+    def _insists_on(self, name: str) -> bool:
+        """Whether the user named a limit that is no looser than the default."""
+        named, default = self.named(name), self.default(name)
+        if named is None or default is None:
+            return named is not None
+        return named >= default if (COMMON | self.limits)[name].floor else named <= default
 
 
 def check_budget(chosen: Mapping[str, float], limits: Limits) -> None:

@@ -1,6 +1,7 @@
 """What a reader must know beside a release's figures, each as a sentence."""
 
 from onnxship.core.manifest import Manifest, Verdict
+from onnxship.core.variants import VARIANTS
 from onnxship.gate import wording
 from onnxship.gate.verdict import decide
 from onnxship.release.runtime_table import runtime_remarks
@@ -32,6 +33,11 @@ def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
                 )
             if _smaller_but_slower(verdict, plain):
                 lines.append(f"{verdict.file} is smaller but slower than fp32 on this CPU.")
+            lines += [
+                f"The limit on {figure.name} was not applied to {verdict.file}: {figure.note}."
+                for figure in verdict.figures
+                if figure.value is None and VARIANTS[verdict.variant].lossy
+            ]
             if verdict.outcome == "unproven":
                 why = wording.why_unproven(verdict.figures)
                 lines.append(

@@ -28,7 +28,8 @@ def with_named_limits(
         budget = Budget(limits, chosen, verdict.variant)
         if not (lacking := budget.unmeasured(figure for it in alike for figure in it.figures)):
             return verdict
-        found = Finding.of([*verdict.figures, *lacking])
+        if not (found := Finding.of([*verdict.figures, *lacking])).reason:
+            return verdict.model_copy(update={"figures": found.figures})
         failed = {"outcome": found.outcome, "reason": found.reason}
         runtimes = {
             runner: there
