@@ -162,7 +162,10 @@ def test_two_towers_ship_together_and_each_alone(kind, tiny, transformers_js_at,
 
 @pytest.mark.parametrize("kind", ["describer", "llava"])
 @torch.no_grad()
-def test_a_batch_of_chats_with_one_picture_or_two_gets_transformers_answers(kind, tiny, tmp_path):
+def test_a_batch_of_chats_with_one_picture_or_two_gets_transformers_answers(
+    kind, tiny, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("onnxship.gate.verdict.LEAST_INPUTS", 2)  # So that a mixed set can be recommended.
     for seed in range(3):
         builtin.picture(seed).resize((90, 30 + 30 * seed)).save(tmp_path / f"{seed}.png")
     asked = [

@@ -35,7 +35,7 @@ def test_a_model_is_released_published_retrained_and_rolled_back(server, hub, ti
     repo = hub.repos["acme/sentiment-onnx"]
     first = repo.files()["onnx/model.onnx"]
 
-    retrain(checkpoint)
+    retrain(retrain(checkpoint, factor=2), "classifier.bias", 2)
     assert "rebuilt" in shell(again) and repo.files()["onnx/model.onnx"] != first
 
     assert re.search(r"(?s)is sound.*held", shell(take_back))
