@@ -68,7 +68,10 @@ def _lines_naming_an_input(lines: list[str], delimiter: str, matcher: Matcher) -
             is_like_those_above = not is_set_apart and width(cells) <= widest_above
             column = cells.index(inputs[0])
             recurs = any(row[column : column + 1] == inputs[:1] for row in below)
-            if not (is_like_those_above and (len(found) == 1 or own < (2 if recurs else 1))):
+            could_be_values = (
+                len(found) == 1 or (recurs and own < 2) or (not own and len(found) < width(cells))
+            )
+            if not (is_like_those_above and could_be_values):
                 is_unmistakable = is_set_apart and own > 1
                 yield Header(number, delimiter, cells, _fit(width(cells), below), is_unmistakable)
         widest_above = max(widest_above, width(cells))
