@@ -13,6 +13,7 @@ import yaml
 from promises.inputs import write_checkpoint, write_project
 from promises.released import FOLDER, RELEASED, run_script
 
+from onnxship.runtimes.fit import is_silently_wrong
 from support.nights import nightly, onnxship
 from support.prefect_server import kill_tree, running_server
 
@@ -112,7 +113,11 @@ def test_a_project_and_its_releases_outlive_an_upgrade(commit, old, server, hub,
     assert (taken_down, live) == ([False, True], [True, False])
     onnxship("rollback", "acme/mood", "--to", second)
     assert sorted(history("acme/mood")) == sorted([(second, True, False), (first, False, True)])
-    assert statuses(catalog, "--models", "mood") == {"mood": "unchanged"}
+    # If its search chose fused attention, old runtimes get that file wrong, and today's gate refuses it.
+    (int8 := tmp_path / "live.onnx").write_bytes(hub.repos["acme/mood"].files()["onnx/model_quantized.onnx"])
+    ((status, detail),) = nightly(catalog, "--models", "mood").values()
+    expected = ("rebuilt", "Reason: gate.") if is_silently_wrong(int8) else ("unchanged", "Live:")
+    assert (status, detail[: len(expected[1])]) == expected
 
 
 @pytest.mark.parametrize("code", ["released", "today"])
