@@ -13,7 +13,7 @@ from onnxship.core import progress
 from onnxship.core.errors import OnnxshipError, first_line
 from onnxship.core.manifest import Figure, Outcome
 from onnxship.core.tensors import Model, Tensors
-from onnxship.gate.budget import Budget, metric_drop
+from onnxship.gate.budget import Budget, drop_figure
 from onnxship.gate.cases import MODES, PROBES, Case, Cases, Group, read_case
 from onnxship.gate.distance import Distance, WrongAnswer
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
@@ -113,7 +113,8 @@ def judge(
         in_modes = Budget(measure.limits, {}).checks(it for it in fidelity if it.feeding in IN_MODES)
         figures = [*distance.float_errors(), fidelity[0], *in_modes, *on_labels]
     else:
-        figures = budget.checks([*fidelity, *distance.relative_errors(), *on_labels, *map(_drop, on_labels)])
+        drops = [drop_figure(metric, metric.reference) for metric in on_labels]
+        figures = budget.checks([*fidelity, *distance.relative_errors(), *on_labels, *drops])
         _add_proof(figures, budget, cases)
     return replace(Finding.of(figures), changes=changes)
 
@@ -151,9 +152,3 @@ def _on_labels(metric: LabelMetric, rows: list[tuple[Counts, Counts]], output: s
         unit=metric.unit,
     )
     return [figure]
-
-
-def _drop(metric: Figure) -> Figure:
-    assert metric.reference is not None and metric.value is not None
-    fall = metric_drop(metric.reference, metric.value, higher_is_better=metric.higher_is_better)
-    return Figure(name="metric_drop", output=metric.name, value=fall, count=metric.count, unit=metric.unit)

@@ -16,7 +16,7 @@ from onnxship.core.tensors import Array, Model, Models
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.gate import wording
-from onnxship.gate.budget import Budget, metric_drop
+from onnxship.gate.budget import Budget, drop_figure
 from onnxship.gate.measures.base import Counts, LabelMetric
 from onnxship.gate.measures.classes import TopChoice
 from onnxship.pipelines.pipeline import Pipeline
@@ -119,10 +119,8 @@ class Trial:
     def _fall(self, file: LiveFile, was: Figure, now: Figure, rows_are: str) -> Change | None:
         if was.value is None or now.value is None:
             return None
-        fall = metric_drop(was.value, now.value, higher_is_better=now.higher_is_better)
-        drop = Figure(name="metric_drop", output=now.name, value=fall, count=now.count, unit=now.unit)
         variant = next(verdict.variant for verdict in file.graph.variants if verdict.file == file.successor)
-        if (drop := Budget({}, self._settings.budget, variant).bind(drop)).passed:
+        if (drop := Budget({}, self._settings.budget, variant).bind(drop_figure(now, was.value))).passed:
             return None
         new = "" if file.successor == file.path else f" in {file.successor}"
         return Change(
