@@ -8,13 +8,19 @@ import pytest
 from onnxship.core.graph_editing import END, tidy
 from onnxship.core.graph_files import save_graph
 from onnxship.gate.cases import read_case
-from onnxship.optimize.exact import CACHED, LAST_LOGITS, RESIDUALS, ROTATION, load_with
-from onnxship.optimize.passes import fusion
+from onnxship.optimize.exact import load_with
+from onnxship.optimize.passes.cached_attention import FuseCachedAttention
+from onnxship.optimize.passes.fusion import FuseAttention
 from onnxship.optimize.passes.grouped_attention import StackQueryHeads
+from onnxship.optimize.passes.last_logits import KeepLastLogits
+from onnxship.optimize.passes.residual_norms import FuseResidualNorms
 from onnxship.optimize.passes.rotation import FuseRotation
 from onnxship.runtimes.onnx_runtime import Session
 from support.graphs import as_loaded, graph, normal, operators, run
 from support.steps import Steps
+
+ROTATION, LAST_LOGITS = FuseRotation.name, KeepLastLogits.name
+CACHED, RESIDUALS = FuseCachedAttention.name, FuseResidualNorms.name
 
 
 def with_shapes(text, **constants):
@@ -92,7 +98,7 @@ def test_fused_attention_keeps_an_output_with_one_row_a_token(tmp_path):
     model, x = with_shapes(text, heads=[2, 5, 2, 4], rows=[-1, 8]), normal(2, 5, 8)
     expected = run(model, tmp_path, x=x)
 
-    assert fusion.fuse(model) == 1
+    assert FuseAttention()(model).modified and operators(model).count("MultiHeadAttention") == 1
 
     np.testing.assert_allclose(run(model, tmp_path, x=x), expected, atol=1e-5)
 

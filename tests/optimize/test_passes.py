@@ -4,15 +4,18 @@ import pytest
 
 from onnxship.gate.cases import read_case
 from onnxship.optimize.cleaning import clean
-from onnxship.optimize.exact import FUSION, HEAD_ROW, NORMS, PACKING, load_with
-from onnxship.optimize.passes import fusion
+from onnxship.optimize.exact import load_with
+from onnxship.optimize.passes.fusion import FuseAttention
 from onnxship.optimize.passes.head_rows import KeepHeadRow
 from onnxship.optimize.passes.packing import SkipPadding
+from onnxship.optimize.passes.separate_norms import SeparateNorms
 from onnxship.optimize.record import Optimized
 from onnxship.optimize.step import graph_optimize
 from onnxship.quantize.recipes.layers import find_layers
 from support.graphs import as_loaded, graph, normal, operators, run
 from support.steps import Steps
+
+FUSION, HEAD_ROW, PACKING, NORMS = FuseAttention.name, KeepHeadRow.name, SkipPadding.name, SeparateNorms.name
 
 
 def test_cleaning_folds_weight_norm_and_drops_an_unused_input(tmp_path):
@@ -122,13 +125,13 @@ def test_a_gated_layer_stays_on_the_real_tokens_throughout(tmp_path):
 
 
 def test_a_pass_that_changes_the_answers_is_dropped_and_the_others_stay(tiny, tmp_path, monkeypatch):
-    def wrong(model, whole_bias):
+    def wrong(self, model):
         next(node for node in model.graph if node.op_type == "Tanh").op_type = "Sigmoid"
-        return 1
+        return True
 
     steps = Steps.of(tiny("classifier"))
     exported = steps.exported
-    monkeypatch.setattr(fusion, "fuse", wrong)
+    monkeypatch.setattr(FuseAttention, "apply", wrong)
     monkeypatch.setenv("ONNXSHIP_HOME", str(tmp_path))
     assert graph_optimize(exported, steps.settings).graphs["model"].passes == [HEAD_ROW, PACKING, NORMS]
 

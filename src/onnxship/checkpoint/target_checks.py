@@ -6,13 +6,12 @@ from onnxship.core.errors import BadInput
 from onnxship.core.paths import nearest_existing
 from onnxship.core.variants import VARIANTS
 from onnxship.runtimes.lineup import survey
-from onnxship.runtimes.versions import formats_of
 from onnxship.settings import Settings
 
 
 def check_target(settings: Settings) -> None:
     target = settings.resolved_target
-    if settings.opset > (newest := formats_of(target).opset):
+    if settings.opset > (newest := target.formats.opset):
         raise BadInput(
             f"ONNX Runtime {target.oldest_runtime} stops at opset {newest}, and --opset is {settings.opset}. "
             "Lower --opset, or raise --oldest-runtime."

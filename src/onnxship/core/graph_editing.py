@@ -1,13 +1,11 @@
 """Small pieces for writing nodes into a graph."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
-from onnxscript import BuilderFeature, TapeBuilder
-from onnxscript.rewriter import MatchResult
 
 from onnxship.core.tensors import Array
 
@@ -19,23 +17,29 @@ QUERY, ATTENTION_BIAS = 0, 5
 """Their places among the inputs of MultiHeadAttention."""
 
 
-class Writer(TapeBuilder):
-    """onnxscript's tape, writing in front of an existing node so that the graph stays sorted.
+class Writer:
+    """Writes in front of an existing node, so that the graph stays sorted.
 
-    `writer.Add(a, b)` gives the output of a new Add. An input may also be a number, a list or an array.
+    `writer.Add(a, b)` gives the output of a new Add, as onnxscript's builders do, without their slow import.
+    An input may also be a number, a list or an array.
     """
 
     def __init__(self, before: ir.Node) -> None:
         assert before.graph is not None
-        super().__init__(features=BuilderFeature.CAST_INPUTS)
         self.graph, self._before = before.graph, before
 
-    def _add_node(self, node: ir.Node) -> None:
+    def __getattr__(self, operator: str) -> Callable[..., Any]:
+        def write(*given: Any, _domain: str = "", _outputs: int = 1, **attributes: Any) -> Any:
+            inputs = [it if it is None or isinstance(it, ir.Value) else self.constant(it) for it in given]
+            node = self._add(ir.node(operator, inputs, attributes, domain=_domain, num_outputs=_outputs))
+            return node.outputs[0] if _outputs == 1 else node.outputs
+
+        return write
+
+    def _add(self, node: ir.Node) -> ir.Node:
         self.graph.insert_before(self._before, node)
         self.graph.opset_imports.setdefault(node.domain, 1)
-
-    def _promote_constant(self, value: Any, dtype: ir.DataType | None) -> ir.Value:
-        return self.constant(value)
+        return node
 
     def constant(self, content: Any) -> ir.Value:
         """An initializer. A tensor with a name is stored once, however often it is asked for."""
@@ -44,17 +48,16 @@ class Writer(TapeBuilder):
         while not tensor.name and name in self.graph.initializers:
             name += "_"
         if name not in self.graph.initializers:
-            self.graph.register_initializer(self.initializer(tensor, name))
+            self.graph.register_initializer(ir.val(name, const_value=tensor))
         return self.graph.initializers[name]
 
     def copy_node(self, node: ir.Node, changed: Mapping[int, ir.Value]) -> ir.Node:
         """A copy of `node`, with the `changed` inputs at their indices."""
         inputs = [changed.get(place, value) for place, value in enumerate(node.inputs)]
-        copy = ir.node(
-            node.op_type, inputs, node.attributes, domain=node.domain, num_outputs=len(node.outputs)
+        outputs = len(node.outputs)
+        return self._add(
+            ir.node(node.op_type, inputs, node.attributes, domain=node.domain, num_outputs=outputs)
         )
-        self._add_node(copy)
-        return copy
 
     def to_float(self, value: Any) -> ir.Value:
         return self.Cast(value, to=ir.DataType.FLOAT)
@@ -79,11 +82,6 @@ def tidy(model: ir.Model) -> None:
     ir.passes.Sequential(
         common.RemoveUnusedNodesPass(), common.RemoveUnusedOpsetsPass(), common.NameFixPass()
     )(model)
-
-
-def require(condition: object, reason: str) -> MatchResult:
-    """The result of a rewrite rule's `check`, with the `reason` for a miss."""
-    return MatchResult() if condition else MatchResult().fail(reason)
 
 
 def producer_of(value: ir.Value | None, operator: str) -> ir.Node | None:

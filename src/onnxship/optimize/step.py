@@ -18,6 +18,7 @@ from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.gate.cases import PROBES, read_case
 from onnxship.optimize.record import Optimized, OptimizedGraph, OptimizeSettings
+from onnxship.runtimes.needs import Needs
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.runtimes.target import Target
 from onnxship.runtimes.versions import SHARED_BIAS
@@ -69,20 +70,18 @@ def _exact_passes(working: Path, holds: Callable[[list[str]], bool], target: Tar
     import onnx_ir as ir
 
     from onnxship.optimize import exact
-    from onnxship.optimize.passes import fusion
+    from onnxship.optimize.passes.fusion import FuseAttention
 
     progress.report("trying the graph passes")
     applied = []
     model = ir.load(exact.graph_file(working))
-    fuse = partial(fusion.fuse, whole_bias=not target.has_release(SHARED_BIAS))
-    if exact.suits(exact.FUSION, target) and _applies(fuse, model):
-        ir.save(model, exact.graph_file(working, [exact.FUSION]))
-        applied.append(exact.FUSION)
-    for name, kind in exact.QUICK.items():
-        if exact.suits(name, target) and _applies(
-            lambda model, kind=kind: kind()(model).modified, exact.load_with(working, applied)
-        ):
-            applied.append(name)
+    fuse = FuseAttention(whole_bias=not target.meets(Needs(release=SHARED_BIAS)))
+    if exact.suits(fuse.name, target) and _applies(fuse, model):
+        ir.save(model, exact.graph_file(working, [fuse.name]))
+        applied.append(fuse.name)
+    for kind in exact.QUICK:
+        if exact.suits(kind.name, target) and _applies(kind(), exact.load_with(working, applied)):
+            applied.append(kind.name)
     if not applied or holds(applied):
         return applied
     kept: list[str] = []
@@ -92,9 +91,9 @@ def _exact_passes(working: Path, holds: Callable[[list[str]], bool], target: Tar
     return kept
 
 
-def _applies(change: Callable[..., object], model: ir.Model) -> bool:
+def _applies(change: ir.passes.PassBase, model: ir.Model) -> bool:
     with tolerated("A graph pass"):
-        return bool(change(model))
+        return change(model).modified
     return False
 
 
@@ -105,11 +104,12 @@ def _holds(
 
     from onnxship.core.graph_files import is_large
     from onnxship.gate.judge import probe
-    from onnxship.optimize.exact import PACKING, graph_file, load_with
+    from onnxship.optimize.exact import graph_file, load_with
+    from onnxship.optimize.passes.packing import SkipPadding
 
     cases, pipeline = exported.cases(graph), exported.pipeline
     masks = (read_case(path).inputs.get(MASK) for path in cases.paths(*PROBES))
-    if PACKING in passes and all(mask is None or mask.all() for mask in masks):
+    if SkipPadding.name in passes and all(mask is None or mask.all() for mask in masks):
         return False  # Without padding, nothing can show that the model does not read it.
     brief = pipeline.single_call or is_large(graph_file(working))
     load = partial(OnnxRuntime(thread_count(settings.threads)).open, brief=brief)

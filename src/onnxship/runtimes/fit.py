@@ -64,7 +64,7 @@ def require_release(path: Path, release: int) -> None:
 
 
 def _problems(model: ir.Model, target: Target) -> Iterator[str]:
-    runtime, formats = f"ONNX Runtime {target.oldest_runtime}", versions.formats_of(target)
+    runtime, formats = f"ONNX Runtime {target.oldest_runtime}", target.formats
     for need in _needs(model):
         if need.release is None or not target.has_release(need.release):
             yield f"it uses {need.feature}, which {runtime} lacks"

@@ -6,13 +6,15 @@ from typing import ClassVar
 from pydantic import BaseModel, ConfigDict
 
 from onnxship.core.manifest import Machine, Manifest
+from onnxship.runtimes.needs import Needs, Trait
 from onnxship.runtimes.old_runtime import OldRuntime
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.runtimes.runner import Runner
+from onnxship.runtimes.versions import FORMATS, OWN_OPERATORS, Formats
 
 
 class Target(BaseModel):
-    """Each file in `targets/` has one subclass. Other code asks a target what it allows, not its name."""
+    """Each file in `targets/` has one subclass. Other code states its `Needs`, and asks for no name."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -27,18 +29,8 @@ class Target(BaseModel):
     fixed_shapes: ClassVar[bool] = False
     """Whether every input has one fixed shape, with a batch of one."""
     single_file: ClassVar[bool] = False
-    fused_operators: ClassVar[bool] = True
-    """Whether ONNX Runtime's fused operators may be used. A phone's accelerators take only standard ones."""
-    cpu_tricks: ClassVar[bool] = False
-    """Whether every variant may have the passes that pay only in ONNX Runtime on a CPU."""
-    keeps_the_cache: ClassVar[bool] = False
-    """Whether the runtime drives a decoder itself. It can share the cache's buffers, and needs all logits."""
-    qdq: ClassVar[bool] = False
-    """Whether integer products are written as float ones between QuantizeLinear and DequantizeLinear."""
-    few_transfers: ClassVar[bool] = False
-    """Whether files also run on a GPU that leaves integer operators to the CPU, and must seldom switch."""
-    slow_erf: ClassVar[bool] = False
-    """Whether erf is so slow there that a file with integer products should approximate GELU."""
+    traits: ClassVar[tuple[Trait, ...]] = ()
+    """With none, the files hold only what any runtime takes."""
     advisory_runners: ClassVar[tuple[str, ...]] = ()
     """A file that fails only on these is released, and its card warns of them."""
 
@@ -50,13 +42,36 @@ class Target(BaseModel):
         old = [OldRuntime(self.oldest_runtime, machine.threads)] if self.oldest_runtime else []
         return [OnnxRuntime(machine.threads, machine.provider), *old]
 
+    def meets(self, needs: Needs, variant: str = "int8") -> bool:
+        """Whether a pass or a recipe with these needs may go into that variant's file."""
+        traits = set(self.traits_of(variant))
+        wanted = {*needs.traits, Trait.FUSED_OPERATORS} if needs.operators else set(needs.traits)
+        release = max([needs.release, *(OWN_OPERATORS[operator] for operator in needs.operators)])
+        return wanted <= traits and traits.isdisjoint(needs.without) and self.has_release(release)
+
+    def traits_of(self, variant: str) -> tuple[Trait, ...]:
+        """For a target whose variants are meant for different devices."""
+        return self.traits
+
     def has_release(self, minor: int) -> bool:
         """Whether every ONNX Runtime of the target has what release 1.`minor` brought."""
         return self.oldest_runtime is None or int(self.oldest_runtime.partition(".")[2]) >= minor
 
+    @property
+    def formats(self) -> Formats:
+        """The newest that all its ONNX Runtimes read."""
+        return FORMATS[max(filter(self.has_release, FORMATS))]
+
     def allows_fusion(self, since: int) -> bool:
-        """Whether a fused operator may be used that came with release 1.`since`."""
-        return self.fused_operators and self.has_release(since)
+        return Trait.FUSED_OPERATORS in self.traits and self.has_release(since)
+
+    @property
+    def qdq(self) -> bool:
+        return Trait.QDQ_ONLY in self.traits
+
+    @property
+    def few_transfers(self) -> bool:
+        return Trait.WEBGPU in self.traits
 
     def add_companions(self, folder: Path) -> None:
         """Add the files that the target's library looks for, and transformers no longer writes."""

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from onnxship.core.store import library_versions
-from onnxship.runtimes.target import Target
 
 
 class Formats(NamedTuple):
@@ -58,10 +57,6 @@ LATE_KERNELS = {
     for operator in operators.split()
     for dtype in dtypes
 }
-
-
-def formats_of(target: Target) -> Formats:
-    return FORMATS[max(release for release in FORMATS if target.has_release(release))]
 
 
 def installed_release() -> int:

@@ -37,7 +37,6 @@ class Evaluator(Runner):
 class StandIn(Target):
     name = "stand-in"
     untested = "any real runtime"
-    fused_operators = False
 
     def runners(self, machine: Machine) -> list[Runner]:
         return [Evaluator(), OnnxRuntime(machine.threads)]

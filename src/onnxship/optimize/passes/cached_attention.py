@@ -18,10 +18,11 @@ from onnxship.core.graph_editing import (
     inputs_of,
     producer_of,
     replace_value,
-    tidy,
 )
 from onnxship.core.tensors import MASK, PAST
+from onnxship.optimize.passes.exact_pass import ExactPass, Gain
 from onnxship.optimize.passes.rotation import swaps_heads
+from onnxship.runtimes.needs import Needs, Trait
 
 LENGTH = 2
 """The axis along which a cache grows."""
@@ -42,10 +43,14 @@ class _Attention:
     biases: list[ir.Value] = field(default_factory=list)
 
 
-class FuseCachedAttention(ir.passes.InPlacePass):
+class FuseCachedAttention(ExactPass):
     """It takes all of a decoder's layers or none, since buffers are shared for all or none."""
 
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
+    name = "fused cached attention"
+    needs = Needs(operators=("GroupQueryAttention",), traits=(Trait.RUNTIME_DECODES,))
+    gain = Gain.UNSEEN  # The search's own loop still copies the cache for each token.
+
+    def apply(self, model: ir.Model) -> bool:
         graph = model.graph
         named = {str(value.name): value for value in (*graph.inputs, *graph.outputs)}
         pairs = [
@@ -55,12 +60,11 @@ class FuseCachedAttention(ir.passes.InPlacePass):
         ]
         attentions = [found for pair in pairs if (found := _attention(*pair))]
         if MASK not in named or not pairs or len(attentions) < len(pairs):
-            return ir.passes.PassResult(model, modified=False)
+            return False
         fuser = _Fuser(graph, named["input_ids"], named[MASK])
         for attention in attentions:
             fuser.fuse(attention)
-        tidy(model)
-        return ir.passes.PassResult(model, modified=True)
+        return True
 
 
 def _attention(keys: ir.Value, values: ir.Value) -> _Attention | None:

@@ -4,29 +4,42 @@ Norms and activations need no pass: ONNX Runtime fuses them when it loads a file
 """
 
 import onnx_ir as ir
-from onnxscript.rewriter.ort_fusions import mha, mha_scale, sdpa, sdpa_via_mha, shape_optimization
 
-from onnxship.core.graph_editing import ATTENTION_BIAS, QUERY, Writer, append_to, tidy
+from onnxship.core.graph_editing import ATTENTION_BIAS, QUERY, Writer, append_to
+from onnxship.optimize.passes.exact_pass import ExactPass, Gain
 from onnxship.optimize.passes.provenance import RemoveProvenance
+from onnxship.runtimes.needs import Needs, Trait
 
 
-def fuse(model: ir.Model, *, whole_bias: bool = False) -> int:
-    """Gives the number of fused blocks. `whole_bias` is for a runtime that cannot broadcast their bias."""
-    shape_optimization.rules.apply_to_model(model)
-    if not sdpa.fuse_sdpa(model, apply_shape_inference=True):
-        return 0
-    mha.fuse_mha1(model)
-    mha.fuse_mha2(model)
-    mha_scale.fuse_mha_scale(model)
-    sdpa_via_mha.replace_sdpa_by_mha(model)
-    fused = [node for node in model.graph if node.op_type == "MultiHeadAttention"]
-    for node in fused:
-        _keep_flat(node)
-    if whole_bias:
-        _expand_biases(fused)
-    tidy(model)
-    RemoveProvenance()(model)
-    return sum(node.op_type == "MultiHeadAttention" for node in model.graph)
+class FuseAttention(ExactPass):
+    """onnxscript's fusion. It takes seconds, so the graph is stored both with and without it."""
+
+    name = "fused attention"
+    # From 32 queries on, MultiHeadAttention gives wrong answers on the WebGPU of transformers.js 4.
+    needs = Needs(operators=("MultiHeadAttention",), without=(Trait.WEBGPU,))
+    gain = Gain.UNDERRATED
+
+    def __init__(self, *, whole_bias: bool = False) -> None:
+        """`whole_bias` is for a runtime that cannot broadcast the attention's bias."""
+        self._whole_bias = whole_bias
+
+    def apply(self, model: ir.Model) -> bool:
+        from onnxscript.rewriter.ort_fusions import mha, mha_scale, sdpa, sdpa_via_mha, shape_optimization
+
+        shape_optimization.rules.apply_to_model(model)
+        if not sdpa.fuse_sdpa(model, apply_shape_inference=True):
+            return False
+        mha.fuse_mha1(model)
+        mha.fuse_mha2(model)
+        mha_scale.fuse_mha_scale(model)
+        sdpa_via_mha.replace_sdpa_by_mha(model)
+        fused = [node for node in model.graph if node.op_type == "MultiHeadAttention"]
+        for node in fused:
+            _keep_flat(node)
+        if self._whole_bias:
+            _expand_biases(fused)
+        RemoveProvenance()(model)
+        return bool(fused)
 
 
 def _expand_biases(attentions: list[ir.Node]) -> None:

@@ -3,9 +3,9 @@
 from typing import Any
 
 import onnx_ir as ir
-from onnxscript.rewriter.pattern import ANY_VALUE, MatchResult, RewriteRuleClassBase
+from onnxscript.rewriter.pattern import ANY_VALUE, RewriteRuleClassBase
 
-from onnxship.core.graph_editing import constant_of, require
+from onnxship.core.graph_editing import constant_of
 
 
 class ReorderGelu(RewriteRuleClassBase):
@@ -15,9 +15,9 @@ class ReorderGelu(RewriteRuleClassBase):
         gate = op.Add(op.Erf(op.Div(x, ANY_VALUE)), ANY_VALUE, _outputs=["gate"])
         return op.Mul(x, op.Mul(half, gate))
 
-    def check(self, op: Any, half: ir.Value, **_: Any) -> MatchResult:
+    def check(self, op: Any, half: ir.Value, **_: Any) -> Any:
         factor = constant_of(half)
-        return require(factor is not None and factor.size == 1, "the factor is not a constant scalar")
+        return factor is not None and factor.size == 1
 
     def rewrite(self, op: Any, x: ir.Value, half: ir.Value, gate: ir.Value) -> ir.Value:
         gated = op.Mul(x, gate)

@@ -6,9 +6,9 @@ The repeated keys and values would be written anew for every token, and grow wit
 from typing import Any
 
 import onnx_ir as ir
-from onnxscript.rewriter.pattern import ANY_VALUE, MatchResult, OrValue, RewriteRuleClassBase
+from onnxscript.rewriter.pattern import ANY_VALUE, OrValue, RewriteRuleClassBase
 
-from onnxship.core.graph_editing import KEYS_TRANSPOSED, fixed_size, require
+from onnxship.core.graph_editing import KEYS_TRANSPOSED, fixed_size
 
 
 class StackQueryHeads(RewriteRuleClassBase):
@@ -20,13 +20,9 @@ class StackQueryHeads(RewriteRuleClassBase):
         keys = op.Transpose(repeated, perm=KEYS_TRANSPOSED)
         return op.MatMul(left, OrValue([repeated, keys], tag_var="is_keys"))
 
-    def check(self, op: Any, left: ir.Value, cache: ir.Value, repeated: ir.Value, **_: Any) -> MatchResult:
-        if not cache.is_graph_output():
-            return MatchResult().fail("what is repeated is not a KV cache")
-        known = fixed_size(left, 1) and fixed_size(cache, 1)
-        return require(
-            known and fixed_size(left, 1) == fixed_size(repeated, 1), "the head counts are unknown or differ"
-        )
+    def check(self, op: Any, left: ir.Value, cache: ir.Value, repeated: ir.Value, **_: Any) -> Any:
+        is_cache, heads = cache.is_graph_output(), fixed_size(left, 1)
+        return is_cache and heads and fixed_size(cache, 1) and heads == fixed_size(repeated, 1)
 
     def rewrite(self, op: Any, left: ir.Value, cache: ir.Value, is_keys: bool, **_: Any) -> ir.Value:
         stacked = op.Reshape(left, op.Constant(value_ints=[0, fixed_size(cache, 1), -1, 0]))

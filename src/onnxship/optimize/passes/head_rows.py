@@ -6,16 +6,18 @@ is needed for that token alone.
 
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import ATTENTION_BIAS, END, QUERY, Writer, integers_of, tidy
+from onnxship.core.graph_editing import ATTENTION_BIAS, END, QUERY, Writer, integers_of
+from onnxship.optimize.passes.exact_pass import ExactPass
 from onnxship.optimize.passes.rowwise import token_inputs
 
 
-class KeepHeadRow(ir.passes.InPlacePass):
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
+class KeepHeadRow(ExactPass):
+    name = "head row only"
+
+    def apply(self, model: ir.Model) -> bool:
         picks = [(node, row) for node in model.graph if (row := _picked_row(node)) is not None]
-        modified = [_narrow(model.graph, pick, row) for pick, row in picks]
-        tidy(model)
-        return ir.passes.PassResult(model, modified=any(modified))
+        narrowed = [_narrow(model.graph, pick, row) for pick, row in picks]
+        return any(narrowed)
 
 
 def _picked_row(node: ir.Node) -> int | None:

@@ -9,19 +9,25 @@ import onnx_ir as ir
 
 from onnxship.core.graph_editing import END, Writer, inputs_of
 from onnxship.core.tensors import LOGITS_TO_KEEP, MASK, PAST
+from onnxship.optimize.passes.exact_pass import ExactPass, Gain
 from onnxship.optimize.passes.rowwise import token_inputs
+from onnxship.runtimes.needs import Needs, Trait
 
 
-class KeepLastLogits(ir.passes.InPlacePass):
+class KeepLastLogits(ExactPass):
     """As in transformers, `logits_to_keep` is a number of tokens, and 0 keeps all."""
 
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
+    name = "last logits on request"
+    needs = Needs(traits=(Trait.CALLER_DECODES,))
+    gain = Gain.UNDERRATED
+
+    def apply(self, model: ir.Model) -> bool:
         graph = model.graph
         names = [str(value.name) for value in graph.inputs]
         is_decoder = MASK in names and any(name.startswith(PAST) for name in names)
         tail = _from_the_head(graph.outputs[0]) if is_decoder else []
         if not tail:
-            return ir.passes.PassResult(model, modified=False)
+            return False
         writer, states = Writer(tail[0]), inputs_of(tail[0])[0]
         graph.inputs.append(count := writer.constant(ir.tensor(np.array([0]), name=LOGITS_TO_KEEP)))
         last = writer.Slice(states, writer.Neg(count), [END], [1])
@@ -30,7 +36,7 @@ class KeepLastLogits(ir.passes.InPlacePass):
         for value in (last, *(node.outputs[0] for node in tail)):
             assert value.shape is not None
             value.shape = ir.Shape([value.shape[0], "kept_length", value.shape[2]])
-        return ir.passes.PassResult(model, modified=True)
+        return True
 
 
 def _from_the_head(logits: ir.Value) -> list[ir.Node]:

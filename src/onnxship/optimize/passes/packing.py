@@ -6,22 +6,26 @@ before it.
 
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import END, Writer, replace_value, tidy
+from onnxship.core.graph_editing import END, Writer, replace_value
 from onnxship.core.tensors import MASK
+from onnxship.optimize.passes.exact_pass import ExactPass
 from onnxship.optimize.passes.rowwise import token_inputs
+from onnxship.runtimes.needs import Needs, Trait
 
 
-class SkipPadding(ir.passes.InPlacePass):
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
+class SkipPadding(ExactPass):
+    name = "padding skipped"
+    needs = Needs(traits=(Trait.CPU_KERNELS,))
+
+    def apply(self, model: ir.Model) -> bool:
         graph = model.graph
         mask = next((value for value in graph.inputs if value.name == MASK), None)
         if mask is None or mask.shape is None or len(mask.shape) != 2 or mask.shape.is_static():
-            return ir.passes.PassResult(model, modified=False)
+            return False
         moved = _worth_moving(graph, mask.shape)
         if moved:
             _pack(graph, mask, moved)
-            tidy(model)
-        return ir.passes.PassResult(model, modified=bool(moved))
+        return bool(moved)
 
 
 def _worth_moving(graph: ir.Graph, tokens: ir.Shape) -> dict[ir.Node, list[int]]:

@@ -6,13 +6,20 @@ ONNX Runtime fuses the two by itself only where nothing else reads the sum, whic
 from typing import Any
 
 import onnx_ir as ir
-from onnxscript.rewriter.pattern import Pattern
 
-from onnxship.core.graph_editing import CONTRIB, Writer, array_of, constant_of, replace_value, tidy
+from onnxship.core.graph_editing import CONTRIB, Writer, array_of, constant_of, replace_value
+from onnxship.optimize.passes.exact_pass import ExactPass, Gain
+from onnxship.runtimes.needs import Needs, Trait
 
 
-class FuseResidualNorms(ir.passes.InPlacePass):
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
+class FuseResidualNorms(ExactPass):
+    name = "fused residual norms"
+    needs = Needs(operators=("SkipSimplifiedLayerNormalization",), traits=(Trait.RUNTIME_DECODES,))
+    gain = Gain.UNDERRATED
+
+    def apply(self, model: ir.Model) -> bool:
+        from onnxscript.rewriter.pattern import Pattern
+
         norm, modified = Pattern(_pattern, _fits), False
         for node in [node for node in model.graph if node.op_type == "Mul"]:
             if found := norm.match(model, model.graph, node, check_nodes_are_removable=False):
@@ -24,8 +31,7 @@ class FuseResidualNorms(ir.passes.InPlacePass):
                 replace_value(total, fused)
                 replace_value(node.outputs[0], normalised)
                 modified = True
-        tidy(model)
-        return ir.passes.PassResult(model, modified=modified)
+        return modified
 
 
 def _pattern(op: Any, left: Any, right: Any, gain: Any, epsilon: Any) -> Any:

@@ -6,15 +6,21 @@ When decoding one token at a time, launching the seven takes longer than their a
 from typing import Any
 
 import onnx_ir as ir
-from onnxscript.rewriter.pattern import Pattern
 
-from onnxship.core.graph_editing import CONTRIB, HEADS_SWAPPED, Writer, integers_of, replace_value, tidy
+from onnxship.core.graph_editing import CONTRIB, HEADS_SWAPPED, Writer, integers_of, replace_value
+from onnxship.optimize.passes.exact_pass import ExactPass
+from onnxship.runtimes.needs import Needs
 
 
-class FuseRotation(ir.passes.InPlacePass):
+class FuseRotation(ExactPass):
     """`x * cos + concat(-x[half:], x[:half]) * sin` on [batch, heads, tokens, features]."""
 
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
+    name = "fused rotation"
+    needs = Needs(operators=("RotaryEmbedding",))
+
+    def apply(self, model: ir.Model) -> bool:
+        from onnxscript.rewriter.pattern import Pattern
+
         tables: dict[tuple[ir.Value, ir.Value], tuple[ir.Value, ...]] = {}
         rotation = Pattern(_pattern, _is_rotation)
         for node in [node for node in model.graph if node.op_type == "Add"]:
@@ -23,9 +29,7 @@ class FuseRotation(ir.passes.InPlacePass):
                 if (cos, sin) not in tables:
                     tables[cos, sin] = _tables(writer, x, cos, sin, half=x.shape[3] // 2)
                 replace_value(node.outputs[0], _rotated(writer, x, tables[cos, sin], node))
-        if tables:
-            tidy(model)
-        return ir.passes.PassResult(model, modified=bool(tables))
+        return bool(tables)
 
 
 def _rotated(writer: Writer, x: ir.Value, tables: tuple[ir.Value, ...], old: ir.Node) -> ir.Value:

@@ -6,13 +6,19 @@ takes twice as long as the two. It leaves Sum alone.
 
 import onnx_ir as ir
 
+from onnxship.optimize.passes.exact_pass import ExactPass
+from onnxship.runtimes.needs import Needs, Trait
 
-class SeparateNorms(ir.passes.InPlacePass):
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
+
+class SeparateNorms(ExactPass):
+    name = "norms unfused"
+    needs = Needs(traits=(Trait.CPU_KERNELS,), without=(Trait.WEBGPU,))  # WebGPU has no Sum.
+
+    def apply(self, model: ir.Model) -> bool:
         residuals = [node for node in model.graph if _is_normalised_residual(node)]
         for node in residuals:
             node.op_type = "Sum"
-        return ir.passes.PassResult(model, modified=bool(residuals))
+        return bool(residuals)
 
 
 def _is_normalised_residual(node: ir.Node) -> bool:

@@ -7,9 +7,9 @@ again. If it stayed, every decoding step would read the cross-attention's key an
 from typing import Any
 
 import onnx_ir as ir
-from onnxscript.rewriter.pattern import ANY_VALUE, MatchResult, OrValue, RewriteRuleClassBase
+from onnxscript.rewriter.pattern import ANY_VALUE, OrValue, RewriteRuleClassBase
 
-from onnxship.core.graph_editing import HEADS_SWAPPED, constant_of, require
+from onnxship.core.graph_editing import HEADS_SWAPPED, constant_of
 from onnxship.core.tensors import is_encoder_cache
 
 
@@ -22,10 +22,9 @@ class DropSpareState(RewriteRuleClassBase):
         transposed = op.Transpose(by_head, perm=HEADS_SWAPPED)
         return op.Slice(transposed, [1], _allow_other_inputs=True, _outputs=["present"])
 
-    def check(self, op: Any, present: ir.Value, bias: ir.Value | None, **_: Any) -> MatchResult:
-        if not (present.is_graph_output() and is_encoder_cache(present.name) and present.shape):
-            return MatchResult().fail("the slice is not an encoder's KV cache of known shape")
-        return require(bias is None or constant_of(bias) is not None, "the bias is not a constant")
+    def check(self, op: Any, present: ir.Value, bias: ir.Value | None, **_: Any) -> Any:
+        is_cache = present.is_graph_output() and is_encoder_cache(present.name)
+        return is_cache and bool(present.shape) and (bias is None or constant_of(bias) is not None)
 
     def rewrite(
         self, op: Any, states: ir.Value, weight: ir.Value, bias: ir.Value | None, present: Any

@@ -6,9 +6,9 @@ One of the two is always empty, and on every step joining them would cost as muc
 from typing import Any
 
 import onnx_ir as ir
-from onnxscript.rewriter.pattern import MatchResult, OrValue, RewriteRuleClassBase
+from onnxscript.rewriter.pattern import OrValue, RewriteRuleClassBase
 
-from onnxship.core.graph_editing import END, KEYS_TRANSPOSED, require
+from onnxship.core.graph_editing import END, KEYS_TRANSPOSED
 from onnxship.core.tensors import is_encoder_cache
 
 
@@ -20,8 +20,8 @@ class SplitCrossAttention(RewriteRuleClassBase):
         keys = op.Transpose(joined, perm=KEYS_TRANSPOSED)
         return op.MatMul(left, OrValue([joined, keys], tag_var="is_keys"))
 
-    def check(self, op: Any, cached: ir.Value, **_: Any) -> MatchResult:
-        return require(is_encoder_cache(cached.name), "the first part is not an encoder's KV cache")
+    def check(self, op: Any, cached: ir.Value, **_: Any) -> Any:
+        return is_encoder_cache(cached.name)
 
     def rewrite(self, op: Any, left: ir.Value, cached: ir.Value, new: ir.Value, is_keys: bool) -> ir.Value:
         if is_keys:

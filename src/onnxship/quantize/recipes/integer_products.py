@@ -11,13 +11,13 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import CONTRIB, Writer
+from onnxship.quantize.recipes import forms
 from onnxship.quantize.recipes.calibration import Activations
 from onnxship.quantize.recipes.hadamard import write_rotation
 from onnxship.quantize.recipes.layers import Layer
 from onnxship.quantize.recipes.shared_input import concatenation_of, divided, joined_bias, replace_outputs
 from onnxship.quantize.recipes.stored import Stored
 from onnxship.runtimes.target import Target
-from onnxship.runtimes.versions import OWN_OPERATORS
 
 # A token of zeros, as padding may be, must not be divided by zero.
 SMALLEST_PEAK = np.float32(1e-12)
@@ -49,7 +49,7 @@ def write_products(layers: Mapping[Layer, Stored], quantize: Quantize, target: T
     quantized = quantize(writer, write_rotation(writer, smoothed) if stored.rotated else smoothed)
     if first.kind == "frames":
         quantized = quantized._replace(integers=_windows(writer, quantized.integers, first))
-    as_one = target.few_transfers or concatenation_of(layers)
+    as_one = target.meets(forms.FEW_TRANSFERS) or concatenation_of(layers)
     for group in [layers] if as_one else [{layer: own} for layer, own in layers.items()]:
         writer = Writer(next(iter(group)).node)
         replace_outputs(writer, group, _product(writer, quantized, group, target))
@@ -64,10 +64,10 @@ def _product(
     ]
     weight = writer.Concat(*weights, axis=1) if len(weights) > 1 else weights[0]
     scales, bias = np.concatenate([it.scales.ravel() for it in layers.values()]), joined_bias(layers)
-    if target.qdq:
+    if target.meets(forms.QDQ):
         weight = writer.DequantizeLinear(weight, scales, np.zeros(len(scales), np.int8), axis=1)
         result = writer.MatMul(writer.DequantizeLinear(integers, scale, zero), weight)
-    elif scale.is_initializer() and target.allows_fusion(OWN_OPERATORS["MatMulIntegerToFloat"]):
+    elif scale.is_initializer() and target.meets(forms.FUSED_PRODUCT):
         # ONNX Runtime would fold the two constant scales into one, and then not see what to fuse.
         own_bias, bias = (bias, None) if peaks is None else (None, bias)
         result = writer.MatMulIntegerToFloat(

@@ -7,6 +7,10 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
+from onnxship.runtimes.needs import Needs, Trait
+from onnxship.runtimes.target import Target
+from onnxship.runtimes.versions import EIGHT_BIT_BLOCKS
+
 if TYPE_CHECKING:
     from onnxship.quantize.recipes.layers import Block, Kind
 
@@ -32,6 +36,16 @@ class Precision(StrEnum):
     def multiplies(self) -> bool:
         """Whether the activations are quantized too, for a product in integers."""
         return self in (Precision.STATIC, Precision.DYNAMIC, Precision.OUTLIER_AWARE, Precision.PER_TOKEN)
+
+    def needs(self, kind: Kind) -> Needs:
+        """What a runtime must have for a layer of that kind at this precision."""
+        if self is Precision.BLOCKS_8:
+            return Needs(operators=("MatMulNBits",), release=EIGHT_BIT_BLOCKS)
+        if self is Precision.STATIC:
+            # Static products are no faster on WASM, and wrong on transformers.js 3's WebGPU.
+            return Needs() if kind == "convolution" else Needs(without=(Trait.WEBGPU,))
+        # The QDQ form has no way to quantize activations on the fly.
+        return Needs(without=(Trait.QDQ_ONLY,)) if self.multiplies else Needs()
 
 
 BLOCK_KINDS: tuple[Kind, ...] = ("linear", "table")
@@ -63,6 +77,12 @@ class Plan:
     @property
     def multiplies(self) -> bool:
         return any(precision.multiplies for precision in self.kinds.values())
+
+    def suits(self, target: Target) -> bool:
+        """Whether the target has what each of its precisions needs. An override counts as a linear layer."""
+        needs = [precision.needs(kind) for kind, precision in self.kinds.items()]
+        needs += [precision.needs("linear") for precision in self.overrides.values()]
+        return all(map(target.meets, needs))
 
     def of(self, block: Block) -> Precision:
         return self.overrides.get(block.name) or self.kinds.get(block.kind, Precision.WEIGHTS)

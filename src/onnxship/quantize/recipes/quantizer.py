@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from onnxship.core.graph_editing import tidy
 from onnxship.optimize.exact import graph_file, load_with
-from onnxship.quantize.recipes import weight_only
+from onnxship.quantize.recipes import forms, weight_only
 from onnxship.quantize.recipes.calibration import Calibration, calibrate
 from onnxship.quantize.recipes.integer_products import (
     Quantize,
@@ -79,6 +79,7 @@ class Quantizer:
 
     def _apply(self, plan: Plan) -> ir.Model:
         model = load_with(self.folder, plan.passes)
+        qdq, few_transfers = self._target.meets(forms.QDQ), self._target.meets(forms.FEW_TRANSFERS)
         convolutions: dict[Layer, Stored] = {}
         products: dict[tuple[Block, object], dict[Layer, Stored]] = defaultdict(dict)
         every = find_layers(model.graph)
@@ -88,17 +89,17 @@ class Quantizer:
             block = self._block_of.get(layer.name)
             if block is None or (precision := plan.of(block)) is Precision.FLOAT:
                 continue
-            if self._target.qdq and block.is_tied and precision.multiplies:
+            if qdq and block.is_tied and precision.multiplies:
                 precision = Precision.WEIGHTS  # It would need its activations quantized on the fly.
             stored = self._store(block, precision, plan.gptq)[layer.name]
             if stored.outliers and layer.kind == "linear":
                 split_off(layer, stored.outliers)
-            if layer.kind == "table" and self._target.few_transfers and layer.name != largest_table:
+            if layer.kind == "table" and few_transfers and layer.name != largest_table:
                 weight_only.write_restored_table(layer, stored)
             elif layer.kind == "table":
-                weight_only.write_lookup(layer, stored, for_gpu=self._target.few_transfers)
+                weight_only.write_lookup(layer, stored, for_gpu=few_transfers)
             elif precision is Precision.WEIGHTS:
-                weight_only.write_restored(layer, stored, qdq=self._target.qdq)
+                weight_only.write_restored(layer, stored, qdq=qdq)
             elif layer.kind == "convolution":
                 convolutions[layer] = stored
             else:
@@ -109,7 +110,7 @@ class Quantizer:
             else:
                 quantize = self._inputs_of(block, plan.of(block), next(iter(layers.values())))
                 write_products(layers, quantize, self._target)
-        if any(plan.of(block).multiplies for block, _ in products) and self._target.slow_erf:
+        if any(plan.of(block).multiplies for block, _ in products) and self._target.meets(forms.TANH_GELU):
             approximate_gelu(model)
         if convolutions:
             write_convolutions(model.graph, convolutions, self.calibration.ranges)

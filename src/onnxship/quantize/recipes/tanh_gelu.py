@@ -7,12 +7,13 @@ import math
 from typing import Any
 
 import onnx_ir as ir
-from onnxscript.rewriter import RewritePass, RewriteRule
 
 from onnxship.core.graph_editing import CONTRIB
 
 
 def approximate_gelu(model: ir.Model) -> None:
+    from onnxscript.rewriter import RewritePass, RewriteRule
+
     RewritePass([RewriteRule(exact, _by_tanh, _is_fp32) for exact in (_operator, _formula)])(model)
 
 

@@ -11,7 +11,6 @@ class Android(Target):
     untested = "a phone, and its accelerators"
     fixed_shapes = True
     single_file = True
-    fused_operators = False
     oldest_runtime: str | None = "1.17"
 
     def add_companions(self, folder: Path) -> None:

@@ -7,6 +7,7 @@ from onnxship.core.manifest import Machine, Manifest
 from onnxship.core.model_files import update_json
 from onnxship.runtimes.genai import Genai
 from onnxship.runtimes.genai_config import CONFIG, genai_config, generation_settings, lost_settings
+from onnxship.runtimes.needs import Trait
 from onnxship.runtimes.runner import Runner
 from onnxship.runtimes.target import Target
 
@@ -15,8 +16,7 @@ class GenaiCpu(Target):
     name = "genai"
     untested = "other CPUs and GPUs, and onnxruntime-genai's own tokenizer, batches and beam search"
     tasks = ("text-generation",)
-    cpu_tricks = True
-    keeps_the_cache = True
+    traits = (Trait.FUSED_OPERATORS, Trait.CPU_KERNELS, Trait.RUNTIME_DECODES)
 
     def runners(self, machine: Machine) -> list[Runner]:
         return [*super().runners(machine), Genai(machine.threads)]

@@ -5,6 +5,7 @@ from pathlib import Path
 from onnxship.core.manifest import Machine, Manifest
 from onnxship.core.model_files import read_json, update_json
 from onnxship.runtimes.browser.runner import browsers
+from onnxship.runtimes.needs import Trait
 from onnxship.runtimes.runner import Runner
 from onnxship.runtimes.target import Target
 from onnxship.runtimes.transformers_js import default_dtypes
@@ -15,11 +16,14 @@ class Web(Target):
     untested = "other browsers than Chromium, and other GPUs"
     library = "transformers.js"
     single_file = True
-    few_transfers = True
-    slow_erf = True
+    traits = (Trait.FUSED_OPERATORS, Trait.WASM, Trait.WEBGPU)
     advisory_runners = ("wasm-3", "webgpu-4", "webgpu-3")
     oldest_runtime: str | None = "1.21"
     """What transformers.js 3 runs in Node."""
+
+    def traits_of(self, variant: str) -> tuple[Trait, ...]:
+        """The int8 file is meant for WASM, and the others for WebGPU."""
+        return (*self.traits, Trait.CPU_KERNELS) if variant == "int8" else self.traits
 
     def runners(self, machine: Machine) -> list[Runner]:
         first, *others = browsers(machine.threads)
