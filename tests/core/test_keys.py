@@ -51,8 +51,8 @@ def stored(*inputs):
 @pytest.mark.parametrize(
     ("record", "options"),
     [
-        (ExportSettings, ROWS | {"trust_remote_code", "name", "opset", "target", "threads"}),
-        (OptimizeSettings, {"target", "oldest_runtime", "threads", "variants"}),
+        (ExportSettings, ROWS | {"trust_remote_code", "name", "opset", "target"}),
+        (OptimizeSettings, {"target", "oldest_runtime", "variants"}),
         (QuantizeSettings, RUNTIME | {"variants", "budget", "goal", "search_seconds"}),
         (VerifySettings, RUNTIME | {"variants", "budget", "max_size", "metadata"}),
         (RuntimeSettings, RUNTIME),
@@ -62,10 +62,15 @@ def test_an_option_is_in_a_steps_key_exactly_if_the_step_can_see_it(record, opti
     usual = record.of(Settings(source="a"))
     changed = {name: record.of(Settings(source="a", **{name: value})) for name, value in CHANGES.items()}
 
-    seen = {name for name, own in changed.items() if own != usual}
+    seen = {name for name, own in changed.items() if own.model_dump() != usual.model_dump()}
     keyed = {name for name, own in changed.items() if stored(own).folder != stored(usual).folder}
 
     assert seen == keyed == options
+
+
+def test_a_record_leaves_only_threads_and_force_out_of_its_key():
+    for record in (ExportSettings, OptimizeSettings, QuantizeSettings, VerifySettings):
+        assert {name for name, field in record.model_fields.items() if field.exclude} == {"threads", "force"}
 
 
 def test_a_key_follows_the_keys_of_the_earlier_steps_even_if_they_gave_the_same():

@@ -1,5 +1,7 @@
 """Modules that a tracer gets wrong without a word."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
@@ -39,9 +41,8 @@ def convert(function, tmp_path, traced=(2, 8)):
     model = Exportable(Pipeline(measures={"model": Embeddings()}), [network])
     cases = Cases(tmp_path / "cases")
     record_answers(network, cases)
-    return conversion.convert(
-        model, network, AXES, cases, tmp_path / "model.onnx", opset=18, runner=OnnxRuntime(1)
-    )
+    fault = partial(conversion.fault_of, model=model, name="model", cases=cases, runner=OnnxRuntime(1))
+    return conversion.convert(network, network.example, AXES, tmp_path / "model.onnx", 18, fault)
 
 
 def test_dividing_by_an_int_of_the_length_takes_the_route_that_keeps_it_symbolic(tmp_path):

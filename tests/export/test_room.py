@@ -41,7 +41,7 @@ def test_a_full_disk_refuses_a_new_export_and_not_one_that_is_stored(halved, tin
         shutil, "disk_usage", lambda path, real=shutil.disk_usage: real(path)._replace(free=size)
     )
 
-    with pytest.raises(OutsideFault, match=f"needs at least {4 * size / 1e9:.3g} GB in .* ONNXSHIP_HOME"):
+    with pytest.raises(OutsideFault, match=f"needs at least {5 * size / 1e9:.3g} GB in .* ONNXSHIP_HOME"):
         steps.exported  # noqa: B018
     assert Steps.of(tiny("classifier")).exported.digest == stored.digest
 

@@ -35,5 +35,13 @@ class Checkpoint(BaseModel):
     @property
     def digest(self) -> str:
         """The checkpoint's content, for the keys of later steps. Each adds the settings that it reads."""
-        content = {part: digest for part, digest in self.fingerprints.items() if part != "settings"}
-        return hash_value([self.kind, content, self.task, self.evidence])
+        return hash_value([self._content(but={"settings"}), self.evidence])
+
+    @property
+    def model_digest(self) -> str:
+        """The same without the rows. A factory is given the data, and may build its modules from that."""
+        return self.digest if self.kind == "factory" else self._content(but={"settings", "data"})
+
+    def _content(self, but: set[str]) -> str:
+        parts = {part: digest for part, digest in self.fingerprints.items() if part not in but}
+        return hash_value([self.kind, parts, self.task])

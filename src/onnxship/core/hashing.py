@@ -1,5 +1,6 @@
 """Content hashes of files and of plain values."""
 
+import glob
 import hashlib
 import json
 import os
@@ -44,6 +45,11 @@ def checksum(path: Path) -> str:
     """A hash many times faster than SHA-256, for the store, which guards against accidents only."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
+def checksum_of_graph(path: Path) -> str:
+    """Of an ONNX file, with the weights that we store beside it."""
+    return hash_value([checksum(file) for file in sorted(path.parent.glob(f"{glob.escape(path.name)}*"))])
 
 
 def hash_folder(folder: Path, method: Callable[[Path], str] = hash_file) -> dict[str, str]:

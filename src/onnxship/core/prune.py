@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from pydantic import ByteSize, TypeAdapter
 
 from onnxship.core.errors import BadInput
 from onnxship.core.home import home
-from onnxship.core.store import INDEX, in_use
+from onnxship.core.store import INDEX, in_use, remove
 
 LIMIT_VARIABLE, DEFAULT_LIMIT = "ONNXSHIP_STORE_LIMIT", "20GB"
 DAYS_OF_LOGS = 30
@@ -62,27 +61,29 @@ def prune(most_bytes: int) -> Pruned:
 
 
 def _prune(most_bytes: int) -> Pruned:
-    sizes = {path: _size(path) for path in (home() / "store").glob("*/*")}
+    sizes = {path: _sizes(path) for path in (home() / "store").glob("*/*")}
     entries = [path for path in sizes if (path / INDEX).is_file() and not path.suffix]
     kept: set[Path] = set()
+    kept_files: set[int] = set()
     kept_bytes = 0
     for entry in sorted(entries, key=lambda entry: (entry / INDEX).stat().st_mtime_ns, reverse=True):
-        if kept_bytes + sizes[entry] > most_bytes:
+        added = sum(size for file, size in sizes[entry].items() if file not in kept_files)
+        if kept_bytes + added > most_bytes:
             break
         kept.add(entry)
-        kept_bytes += sizes[entry]
+        kept_files.update(sizes[entry])
+        kept_bytes += added
     for path in sizes.keys() - kept:
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
+        remove(path)
     _delete_old_files()
-    return Pruned(sum(sizes.values()) - kept_bytes, kept_bytes)
+    every = {file: size for own in sizes.values() for file, size in own.items()}
+    return Pruned(sum(every.values()) - kept_bytes, kept_bytes)
 
 
-def _size(folder: Path) -> int:
-    """An entry may link to the user's weights, which take up no room in the store."""
-    return sum(path.lstat().st_size for path in folder.rglob("*") if path.is_file())
+def _sizes(folder: Path) -> dict[int, int]:
+    """By inode, since entries share files. A symbolic link to the user's weights takes up no room."""
+    stats = (path.lstat() for path in folder.rglob("*") if path.is_file())
+    return {stat.st_ino: stat.st_size for stat in stats}
 
 
 def _delete_old_files() -> None:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import pickle
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -35,7 +36,12 @@ class Entry(BaseModel):
     duration: Duration = Duration()
 
 
+class Measurement(Entry):
+    """Holds one small result of `remembered`."""
+
+
 E = TypeVar("E", bound=Entry)
+T = TypeVar("T")
 Inputs = TypeVarTuple("Inputs")
 
 
@@ -72,6 +78,32 @@ def cached(
     return kind(**index["record"], folder=folder, digest=digest, duration=index["duration"])
 
 
+def remembered(kind: type[T], inputs: object, measure: Callable[[], T], *, force: bool) -> T:
+    """`measure()`, or what it gave before for these `inputs`. If it raises, nothing is kept."""
+
+    def build(folder: Path) -> Measurement:
+        (folder / "value.pickle").write_bytes(pickle.dumps(measure()))
+        return Measurement()
+
+    with in_use():
+        entry = cached(Measurement, [repr(kind), inputs], build, force=force, quiet=True)
+        return pickle.loads((entry.folder / "value.pickle").read_bytes())
+
+
+def share(source: Path, target: Path) -> None:
+    """Give one entry the file or folder of another, as hard links where it can. Neither may change it."""
+    if source.is_dir():
+        for path in source.iterdir():
+            share(path, target / path.name)
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError):  # Some file systems have no hard links.
+        if source.suffix != ".onnx_data":  # ONNX's libraries refuse a file of weights that has two names.
+            target.hardlink_to(source)
+            return
+    shutil.copyfile(source, target)
+
+
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """In the store, so that pruning removes what a killed run leaves."""
@@ -103,7 +135,7 @@ def library_versions() -> dict[str, str]:
 
 def _build(folder: Path, build: Callable[[Path], Entry]) -> dict[str, Any]:
     aside = folder.with_suffix(".partial")
-    _remove(aside)
+    remove(aside)
     aside.mkdir()
     try:
         started, in_models = time.monotonic(), progress.seconds_in_models()
@@ -114,14 +146,14 @@ def _build(folder: Path, build: Callable[[Path], Entry]) -> dict[str, Any]:
             "in_models": round(progress.seconds_in_models() - in_models, 2),
         }
         (aside / INDEX).write_text(json.dumps({**index, "seal": hash_value(index)}))
-        _remove(folder)
+        remove(folder)
         aside.rename(folder)
         return index
     finally:
         shutil.rmtree(aside, ignore_errors=True)
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:

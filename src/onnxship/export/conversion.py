@@ -1,6 +1,6 @@
 """Trying the export routes until one gives a graph that is right on shapes it was not traced with."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,20 +17,22 @@ from onnxship.export.axes import Axes
 from onnxship.export.network import Exportable, Network
 from onnxship.export.paging import page_out
 from onnxship.export.routes import explain_failure, routes_for
-from onnxship.gate.cases import Cases, read_case
+from onnxship.gate.cases import Cases
 from onnxship.gate.judge import probe
 from onnxship.runtimes.runner import Runner
 
 
 def convert(
-    model: Exportable, network: Network, axes: Axes, cases: Cases, path: Path, *, opset: int, runner: Runner
+    network: Network,
+    example: Tensors,
+    axes: Axes,
+    path: Path,
+    opset: int,
+    fault: Callable[[Path], str | None],
 ) -> str:
-    """Write the graph to `path`, and give the name of the route that made it.
-
-    In its probes, PyTorch stands in for any other graph of the model.
-    """
+    """Write a graph without a `fault` to `path`, and give the name of the route that made it."""
     path.parent.mkdir(exist_ok=True)
-    example, failures = network.example or _telling_sample(cases, axes), []
+    failures = []
     for name, route in routes_for(opset).items():
         progress.report(f"tracing with {name}")
         with tolerated(f"The {name} route") as outcome:
@@ -41,9 +43,7 @@ def convert(
                 save_graph(graph, path, sidecar=True)
                 page_out(network.module, graph, path)
             del graph
-            session = runner.open(path, brief=model.pipeline.single_call or is_large(path))
-            problem = probe(model.pipeline.answering(network.name, session, model.network), cases).reason
-            del session
+            problem = fault(path)
         if outcome.error:
             problem = explain_failure(outcome.error)
         if problem is None:
@@ -58,20 +58,16 @@ def convert(
     )
 
 
+def fault_of(path: Path, model: Exportable, name: str, cases: Cases, runner: Runner) -> str | None:
+    """What is wrong with the graph on shapes that were not traced. PyTorch stands in for any other graph."""
+    session = runner.open(path, brief=model.pipeline.single_call or is_large(path))
+    return probe(model.pipeline.answering(name, session, model.network), cases).reason
+
+
 def _check_opset(model: ir.Model, opset: int) -> None:
     """When torch fails to convert a graph to an older opset, it only logs that."""
     if (written := model.opset_imports[""]) != opset:
         raise ValueError(f"it wrote opset {written}, not {opset}")
-
-
-def _telling_sample(cases: Cases, axes: Axes) -> Tensors:
-    """The best sample to trace. A tracer fixes an axis of size 1, and confuses two axes of the same size."""
-
-    def clarity(inputs: Tensors) -> tuple[int, ...]:
-        sizes = {label: inputs[name].shape[axis] for name in inputs for axis, label in axes[name].items()}
-        return sum(size > 1 for size in sizes.values()), len(set(sizes.values())), -sum(sizes.values())
-
-    return max((read_case(path).inputs for path in cases.paths("tuning", "held-out")), key=clarity)
 
 
 @contextmanager

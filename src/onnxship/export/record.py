@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from onnxship.core.manifest import Evidence
 from onnxship.core.store import Entry
@@ -13,12 +13,14 @@ from onnxship.gate.cases import Cases
 from onnxship.pipelines.base.hub_task import TaskSettings
 from onnxship.pipelines.generation.rules import Rules
 from onnxship.pipelines.pipeline import Pipeline
+from onnxship.runtimes.target import Target
 from onnxship.settings.records import UserFiles
 
 
 class ExportSettings(TaskSettings):
     opset: int
-    threads: int | None
+    target: AnySubclass[Target] = Field(validation_alias="default_target")
+    fixed_shapes: bool
 
 
 class Usage(BaseModel):
@@ -41,6 +43,8 @@ class Usage(BaseModel):
 
 class ExportedGraph(BaseModel):
     name: str
+    digest: str
+    """A hash of the graph's bytes, for the keys of what does not depend on the rows."""
     exporter: str
     parameters: int
     evidence: Evidence | None = None
@@ -81,6 +85,9 @@ class Export(Entry):
     def open_pipeline(self) -> Pipeline:
         """The pipeline, ready to judge answers. For a factory with metrics, this imports torch."""
         return self.pipeline.opened(self.user_files, self.companions_in(self.folder))
+
+    def graph(self, name: str) -> Path:
+        return self.graph_in(self.folder, name)
 
     def cases(self, name: str) -> Cases:
         own = next(graph.evidence for graph in self.graphs if graph.name == name)

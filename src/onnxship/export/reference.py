@@ -1,13 +1,47 @@
-"""Recording PyTorch's answers, which every file is later held to."""
+"""PyTorch's answers, which every file is later held to. They depend on the checkpoint and the rows."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from onnxship.checkpoint.changes import check_unchanged
+from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import BadInput
-from onnxship.export.axes import Shapes
-from onnxship.export.network import Batch, Network
+from onnxship.core.store import Entry, cached, share
+from onnxship.export.axes import Axes, Shapes
+from onnxship.export.network import Batch, Exportable, Network
+from onnxship.export.record import Export, ExportSettings
 from onnxship.gate.cases import Case, Cases
+
+
+class Reference(Entry):
+    """The entry's folder holds the cases. The record has what only running them shows."""
+
+    axes: dict[str, Axes]
+    notes: list[str]
+    untested: list[str]
+
+
+def reference_answers(
+    model: Exportable, checkpoint: Checkpoint, settings: ExportSettings, folder: Path
+) -> Reference:
+    """Put each network's cases into the export's `folder`."""
+
+    def record(entry: Path) -> Reference:
+        axes = {}
+        for network in model.networks:  # A later one may read the cases of those before it.
+            seen = record_answers(network, Export.cases_in(folder, network.name))
+            axes[network.name] = network.name_axes(seen)
+        check_unchanged(checkpoint)
+        (folder / "cases").rename(entry / "cases")
+        notes = [note for network in model.networks for note in network.notes]
+        return Reference(axes=axes, notes=[*notes, *model.notes()], untested=model.untested())
+
+    inputs = [checkpoint.digest, settings.model_dump(exclude={"opset", "target"})]
+    reference = cached(Reference, inputs, record, force=settings.force, quiet=True)
+    share(reference.folder / "cases", folder / "cases")
+    return reference
 
 
 def record_answers(network: Network, cases: Cases) -> list[Shapes]:

@@ -17,8 +17,8 @@ from onnxship.core.model_files import read_json
 
 # Each step holds the fp32 weights once, beside the libraries and what it computes.
 COPIES_IN_MEMORY = 1.1
-# The traced graph, the cleaned one in two forms, and the verified one.
-COPIES_IN_THE_STORE = 4
+# The traced graph and the export's copy, the cleaned one in two forms, and the verified one.
+COPIES_IN_THE_STORE = 5
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 

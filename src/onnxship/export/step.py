@@ -10,13 +10,14 @@ from onnxship.checkpoint.changes import blaming_changes, check_unchanged
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
+from onnxship.core.hashing import checksum_of_graph
 from onnxship.core.machine import thread_count
 from onnxship.core.manifest import Evidence
 from onnxship.core.store import run_step
+from onnxship.export.axes import Axes
 from onnxship.export.record import Export, ExportedGraph, ExportSettings
 from onnxship.export.room import check_room
 from onnxship.export.subjects import subject_of
-from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.settings import Settings
 
 if TYPE_CHECKING:
@@ -36,13 +37,18 @@ def _export(folder: Path, checkpoint: Checkpoint, settings: ExportSettings) -> E
     progress.report("loading the model")
     import torch
 
+    from onnxship.export.reference import reference_answers
+
     torch.set_num_threads(thread_count(settings.threads))
     (companions := Export.companions_in(folder)).mkdir()
     model = subject_of(checkpoint).load(checkpoint, settings, folder)
     settings.target.add_companions(companions)
     for path in checkpoint.files.include:
         shutil.copyfile(path, companions / path.name)
-    graphs = [_trace(model, network, folder, settings) for network in model.networks]
+    reference = reference_answers(model, checkpoint, settings, folder)
+    graphs = [
+        _graph(model, it, reference.axes[it.name], checkpoint, settings, folder) for it in model.networks
+    ]
 
     check_unchanged(checkpoint)
     return Export(
@@ -55,37 +61,35 @@ def _export(folder: Path, checkpoint: Checkpoint, settings: ExportSettings) -> E
         usage=model.usage,
         facts=model.facts | ({"max_length": str(model.max_length)} if model.max_length else {}),
         user_files=checkpoint.files,
-        notes=[
-            *(note for network in model.networks for note in network.notes),
-            *model.notes(),
-            *_other_rows(graphs),
-        ],
-        untested=[*model.untested(), *_without_vectors(graphs, folder), settings.target.untested],
+        notes=[*reference.notes, *_other_rows(graphs)],
+        untested=[*reference.untested, *_without_vectors(graphs, folder), settings.target.untested],
     )
 
 
-def _trace(model: Exportable, network: Network, folder: Path, settings: ExportSettings) -> ExportedGraph:
-    from onnxship.export.conversion import convert
-    from onnxship.export.reference import record_answers
+def _graph(
+    model: Exportable,
+    network: Network,
+    axes: Axes,
+    checkpoint: Checkpoint,
+    settings: ExportSettings,
+    folder: Path,
+) -> ExportedGraph:
+    from onnxship.export.tracing import trace
 
-    cases, path = Export.cases_in(folder, network.name), Export.graph_in(folder, network.name)
-    seen = record_answers(network, cases)
-    axes = network.name_axes(seen)
-    varying = [
-        (name, label)
-        for name in seen[0].keys() - set(network.outputs)
-        for label in axes.get(name, {}).values()
-    ]
-    if varying and settings.target.fixed_shapes:
+    varying = [(name, label) for name in axes.keys() - set(network.outputs) for label in axes[name].values()]
+    if varying and settings.fixed_shapes:
         raise BadInput(
             "--target {} takes fixed shapes, and the input {} has the axis '{}'. Give every sample the same "
             "shape and no axes, or choose another target.".format(settings.target.name, *min(varying))
         )
-    runner = OnnxRuntime(thread_count(settings.threads))
+    path = Export.graph_in(folder, network.name)
+    exporter = network.write(path, settings.opset) or trace(
+        model, network, axes, checkpoint, settings, folder
+    )
     return ExportedGraph(
         name=network.name,
-        exporter=network.write(path, settings.opset)
-        or convert(model, network, axes, cases, path, opset=settings.opset, runner=runner),
+        digest=checksum_of_graph(path),
+        exporter=exporter,
         parameters=network.parameters,
         evidence=network.evidence,
         variants=network.variants,

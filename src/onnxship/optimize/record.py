@@ -14,7 +14,6 @@ from onnxship.settings.records import StepSettings
 
 class OptimizeSettings(StepSettings):
     target: AnySubclass[Target] = Field(validation_alias="resolved_target")
-    threads: int | None
     fp32_only: bool
 
 

@@ -53,6 +53,11 @@ class Settings(
         return self.model_dump(mode="json", include=names, exclude_defaults=True)
 
     @property
+    def fixed_shapes(self) -> bool:
+        """Whether every input has one shape, with a batch of one. It is all that tasks know of a target."""
+        return self.default_target.fixed_shapes
+
+    @property
     def machine(self) -> Machine:
         return describe_machine(self.threads).model_copy(update={"provider": self.provider})
 

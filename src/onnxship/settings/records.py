@@ -22,6 +22,10 @@ class StepSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
+    # These two say how to do the work, and change no result. So they are in no key.
+    force: bool = Field(False, exclude=True)
+    threads: int | None = Field(None, exclude=True)
+
     @classmethod
     def of(cls, settings: Settings) -> Self:
         return cls.model_validate(settings, from_attributes=True)
@@ -51,6 +55,11 @@ class RuntimeSettings(StepSettings):
     def required_runners(self) -> list[Runner]:
         runners = self.runners
         return [runners[it.runner] for it in self.runtimes if it.required and not it.missing]
+
+    def key_of(self, runner: Runner) -> object:
+        """What a file's answers depend on beside its bytes and its inputs: the runtime and the CPU."""
+        version = next((it.version for it in self.runtimes if it.runner == runner.key), "")
+        return [runner.key, version, self.machine.model_dump(exclude={"threads"})]
 
 
 class UserFiles(BaseModel):
