@@ -1,4 +1,5 @@
 import ast
+import subprocess
 import sys
 import tomllib
 from importlib.metadata import PackageNotFoundError, packages_distributions, version
@@ -9,7 +10,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from onnxship.core import libraries, store
+from onnxship.core.errors import BadInput
 from onnxship.core.store import Entry, run_step
+from support.steps import Steps
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -32,7 +35,9 @@ def folder_of_a_step():
     return run_step(Entry, lambda folder: Entry(), force=False).folder
 
 
-@pytest.mark.parametrize("name", ["timm", "Pillow", "soxr", "sentencepiece", "numpy", "peft", "torchvision"])
+@pytest.mark.parametrize(
+    "name", ["timm", "Pillow", "soxr", "sentencepiece", "numpy", "peft", "torchvision", "pycocotools"]
+)
 def test_a_library_that_shapes_the_inputs_or_the_model_is_in_every_key(name, install):
     before = folder_of_a_step()
     install(name)
@@ -77,3 +82,16 @@ def test_every_library_that_is_imported_is_declared():
 @pytest.mark.parametrize(("extra", "too_old"), [("peft", "0.21.0"), ("timm", "1.0.22")])
 def test_an_extra_rules_out_what_transformers_refuses(extra, too_old):
     assert too_old not in Requirement(PROJECT["optional-dependencies"][extra][0]).specifier
+
+
+def test_a_detector_is_refused_without_its_extra_before_the_export(tiny, monkeypatch):
+    steps = Steps.of(tiny("detector"), seed=7)
+    monkeypatch.setitem(sys.modules, "pycocotools", None)
+    with pytest.raises(BadInput, match=r'pycocotools is not installed. .* "\.\[detection\]"'):
+        steps.checkpoint  # noqa: B018
+
+
+def test_the_tasks_and_the_targets_are_listed_without_any_extra():
+    blocked = dict.fromkeys(["playwright", "pycocotools", "openvino", "onnxruntime_genai", "peft", "timm"])
+    code = f"import sys; sys.modules.update({blocked}); import onnxship.cli, onnxship.pipelines.registry"
+    subprocess.run([sys.executable, "-c", code], check=True)

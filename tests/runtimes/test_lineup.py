@@ -141,10 +141,13 @@ def test_a_runtime_demanded_by_name_stops_the_run_before_the_export(runner, caus
         for_web(runner=runner).checkpoint  # noqa: B018
 
 
-def test_the_target_openvino_needs_openvino(for_web, monkeypatch):
-    monkeypatch.setitem(sys.modules, "openvino", None)
-    with pytest.raises(BadInput, match="pip install openvino"):
-        for_web(target="openvino").checkpoint  # noqa: B018
+@pytest.mark.parametrize(
+    ("target", "module"), [("openvino", "openvino"), ("genai", "onnxruntime_genai"), ("web", "playwright")]
+)
+def test_a_target_without_its_extra_stops_the_run_before_the_export(target, module, for_web, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(BadInput, match=rf'{module} is not installed. .* pip install .* "\.\[{target}\]"'):
+        for_web(target=target).checkpoint  # noqa: B018
 
 
 def test_runners_are_named_as_users_type_them():

@@ -1,20 +1,27 @@
-"""The installed libraries whose versions can change a result.
+"""The libraries that only some runs need, and those whose versions can change a result.
 
-They are read from the declared requirements, so a new dependency counts without being listed here.
+The second are read from the declared requirements, so a new dependency counts without being listed here.
 """
 
 from collections.abc import Collection
 from contextlib import suppress
+from importlib import import_module
 from importlib.metadata import PackageNotFoundError, packages_distributions, requires, version
+from types import ModuleType
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from onnxship.core.errors import BadInput
+
 EXTRAS = {
-    "onnxship": ("peft", "timm"),
+    "onnxship": ("detection", "peft", "timm"),
     "transformers": ("audio", "vision", "ja", "mistral-common", "tiktoken"),
 }
-"""transformers reads an input otherwise if one of these is installed, as it resizes with torchvision."""
+"""The extras that count if they are installed. With torchvision, transformers resizes pictures differently.
+
+The extra of a runtime is left out, since a runner's version is in the keys of the steps that use it.
+"""
 WITHOUT_EFFECT = frozenset(
     {
         *("click", "rich", "tqdm", "typer", "markupsafe"),
@@ -23,6 +30,21 @@ WITHOUT_EFFECT = frozenset(
     }
 )
 """These print, schedule or fetch. What they fetch, files and runtimes, is in the keys by itself."""
+
+
+class MissingExtra(BadInput):
+    """The run needs a library that comes only with one of onnxship's extras."""
+
+
+def import_extra(module: str, extra: str, needed_by: str) -> ModuleType:
+    """Import a library that `extra` installs. Call it before any long work."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise MissingExtra(
+            f"{needed_by} needs onnxship's {extra} extra: {module} is not installed. "
+            f'In the folder of its source, run: pip install --constraint constraints.txt ".[{extra}]"'
+        ) from None
 
 
 def installed_versions() -> dict[str, str]:

@@ -9,8 +9,6 @@ from io import StringIO
 from typing import Any, NamedTuple
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from onnxship.core.tensors import Array
 
@@ -32,6 +30,8 @@ class Detections(NamedTuple):
 
 def outcomes(found: Detections, truth: Sequence[LabelledBox], classes: int) -> list[float]:
     """One picture as a row of fixed length: its detections, and then its count of objects in each class."""
+    from pycocotools.cocoeval import COCOeval
+
     real = [{"bbox": box, "category_id": label, "iscrowd": crowd} for box, label, crowd in truth]
     given = [
         {"bbox": box, "category_id": label, "score": score}
@@ -64,7 +64,9 @@ def mean_average_precision(pictures: Array) -> float:
     return float(np.mean(precisions)) if precisions else 0.0
 
 
-def _picture(boxes: list[dict[str, Any]], classes: int) -> COCO:
+def _picture(boxes: list[dict[str, Any]], classes: int) -> Any:
+    from pycocotools.coco import COCO
+
     coco = COCO()
     coco.dataset = {
         "images": [{"id": 0}],

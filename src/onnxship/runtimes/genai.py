@@ -8,10 +8,11 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from onnxship.core import progress
+from onnxship.core.libraries import import_extra
 from onnxship.core.manifest import Runtime
 from onnxship.core.model_files import update_json
 from onnxship.runtimes.genai_config import CONFIG, genai_config
-from onnxship.runtimes.runner import Runner, import_library
+from onnxship.runtimes.runner import Runner
 
 if TYPE_CHECKING:
     from onnxship.core.tensors import Model, Tensors
@@ -24,11 +25,8 @@ class Genai(Runner):
     threads: int
     name, key = "onnxruntime-genai", "genai"
 
-    def prepare(self) -> None:
-        import_library("onnxruntime_genai", self.name)
-
     def describe(self) -> Runtime:
-        version = import_library("onnxruntime_genai", self.name).__version__
+        version = import_extra("onnxruntime_genai", "genai", "Running files in onnxruntime-genai").__version__
         return Runtime(runner=self.key, name=self.name, version=version)
 
     def open(self, path: Path, *, brief: bool = False) -> Model:

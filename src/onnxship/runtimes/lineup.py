@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from onnxship.core.errors import BadInput, did_you_mean
+from onnxship.core.libraries import MissingExtra
 from onnxship.core.manifest import Machine, Runtime
 from onnxship.runtimes.browser.runner import BUILDS, browsers
 from onnxship.runtimes.genai import Genai
@@ -53,7 +54,7 @@ def survey(target: Target, machine: Machine, named: Collection[str], *, fetch: b
             runner.prepare()
             runtime = runner.describe()
         except BadInput as error:
-            if key in demanded or not runner.optional:
+            if key in demanded or not runner.optional or isinstance(error, MissingExtra):
                 raise
             runtime = Runtime(runner=key, name=runner.name, missing=str(error))
         runtime.required = key in demanded or key not in target.advisory_runners

@@ -49,9 +49,6 @@ class OldRuntime(Runner):
             shutil.rmtree(cached_runtime(self.key), ignore_errors=True)
             self.fetch()
 
-    def prepare(self) -> None:
-        self.describe()
-
     def describe(self) -> Runtime:
         if not (environment := cached_runtime(self.key)).exists():
             raise BadInput(self._not_installed)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from onnxship.core import progress
+from onnxship.core.libraries import import_extra
 from onnxship.core.manifest import Runtime
-from onnxship.runtimes.runner import Runner, import_library
+from onnxship.runtimes.runner import Runner
 
 if TYPE_CHECKING:
     from onnxship.core.tensors import Array, Model, Tensors
@@ -38,34 +41,27 @@ class OpenVino(Runner):
         return not self.in_f32 and _default_precision() != "f32"
 
     def prepare(self) -> None:
-        import_library("openvino", "OpenVINO")
+        _library()
 
     def describe(self) -> Runtime:
-        version = import_library("openvino", "OpenVINO").__version__.partition("-")[0]
+        version = _library().__version__.partition("-")[0]
         if not self.in_f32:
             version += f", in {_default_precision()} by default"
         return Runtime(runner=self.key, name=self.name, version=version)
 
     def open(self, path: Path, *, brief: bool = False) -> Model:
-        import openvino
-
         config: dict[str, object] = {"INFERENCE_NUM_THREADS": self.threads, "ENABLE_CPU_PINNING": False}
         if self.in_f32:
             config[PRECISION] = "f32"
-        try:
-            compiled = openvino.Core().compile_model(path, "CPU", config)
-        except RuntimeError as error:
-            raise RuntimeError(_cause(error)) from error
+        with _plain_errors():
+            compiled = _library().Core().compile_model(path, "CPU", config)
         request = compiled.create_infer_request()
 
         def answer(inputs: Mapping[str, Array]) -> Tensors:
             # A tensor has several names where OpenVINO has dropped an operator that changed nothing.
             feed = {port: inputs[min(port.names & inputs.keys())] for port in compiled.inputs}
-            try:
-                with progress.running_samples():
-                    outputs = request.infer(feed)
-            except RuntimeError as error:
-                raise RuntimeError(_cause(error)) from error
+            with _plain_errors(), progress.running_samples():
+                outputs = request.infer(feed)
             return {name: array for port, array in outputs.items() for name in port.names}
 
         return answer
@@ -83,12 +79,20 @@ def openvinos(threads: int) -> list[Runner]:
     return [OpenVino(threads), OpenVino(threads, in_f32=True)]
 
 
+def _library() -> ModuleType:
+    return import_extra("openvino", "openvino", "Running files in OpenVINO")
+
+
 @cache
 def _default_precision() -> str:
-    return import_library("openvino", "OpenVINO").Core().get_property("CPU", PRECISION).get_type_name()
+    return _library().Core().get_property("CPU", PRECISION).get_type_name()
 
 
-def _cause(error: RuntimeError) -> str:
+@contextmanager
+def _plain_errors() -> Iterator[None]:
     """OpenVINO's message starts with a line for each of its source files that the error passed through."""
-    lines = str(error).splitlines()
-    return " ".join(line for line in lines if line and not line.startswith(("Exception from", "Check '")))
+    try:
+        yield
+    except RuntimeError as error:
+        lines = (it for it in str(error).splitlines() if not it.startswith(("Exception from", "Check '")))
+        raise RuntimeError(" ".join(filter(None, lines))) from error

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, ClassVar, Protocol, runtime_checkable
 
 from onnxship.core import clock
-from onnxship.core.errors import BadInput
 from onnxship.core.manifest import Runtime
 
 if TYPE_CHECKING:
@@ -34,7 +31,7 @@ class Runner(ABC):
     """A runner is pickled and sent to other processes, so it imports its library only when it is used."""
 
     optional: ClassVar[bool] = False
-    """Whether a run goes on without it where it cannot be set up, unless the user named it."""
+    """Whether a run goes on without it where it cannot be set up, unless it was named or lacks its extra."""
     comparing_seconds: ClassVar[float] = 1.5
     """How long the search may time a candidate on one input. A noisy clock needs longer."""
 
@@ -60,12 +57,12 @@ class Runner(ABC):
         """For `onnxship setup`: `fetch`, and also what a run would not install or repair by itself."""
         self.fetch()
 
-    @abstractmethod
     def prepare(self) -> None:
         """Import the library, and raise `BadInput` if it cannot run here. No benchmark counts this time."""
+        self.describe()
 
     def describe(self) -> Runtime:
-        """For the manifest, once `prepare` has passed."""
+        """What the manifest says of it. It may raise as `prepare` does."""
         return Runtime(runner=self.key, name=self.name)
 
     @abstractmethod
@@ -87,11 +84,3 @@ class Runner(ABC):
     def work_seconds(self) -> float:
         """The clock by which the search compares files."""
         return clock.model_seconds()
-
-
-def import_library(module: str, name: str) -> ModuleType:
-    """A runtime that the user installs. `name` is what messages call it."""
-    try:
-        return import_module(module)
-    except ImportError:
-        raise BadInput(f"{name} is not installed. Run `pip install {module.replace('_', '-')}`.") from None

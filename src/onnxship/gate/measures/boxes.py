@@ -4,8 +4,8 @@ from collections import Counter
 from typing import Any, ClassVar
 
 import numpy as np
-from pycocotools.mask import iou
 
+from onnxship.core.libraries import import_extra
 from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.average_precision import MOST_BOXES, Detections, mean_average_precision, outcomes
@@ -30,11 +30,16 @@ class Boxes(Measure):
     limits: ClassVar[Limits] = {"agreement": Limit(0.95, 0.9, counted=True)}
     label_metric: ClassVar[LabelMetric] = MeanAveragePrecision("map", mean_average_precision, unit="pictures")
 
+    def model_post_init(self, context: object) -> None:
+        import_extra("pycocotools", "detection", "Comparing boxes")
+
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Counts:
         """How many pairs of boxes match, and how many confident boxes there are, a pair counting once.
 
         A box may match one that is not confident, so that crossing the threshold by a hair is no miss.
         """
+        from pycocotools.mask import iou
+
         theirs, ours = self._detections(expected), self._detections(actual)
         overlaps = iou(theirs.boxes, ours.boxes, [False] * len(ours.boxes))
         confident = (theirs.scores[:, None] >= self.confident).astype(int) + (ours.scores >= self.confident)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from onnxship.core.errors import BadInput, first_line
+from onnxship.core.libraries import import_extra
 from onnxship.core.manifest import Runtime
 from onnxship.runtimes.browser.page import CHROMIUM_VARIABLE, find_chromium
 from onnxship.runtimes.downloads import cached_runtime, download, fetch_once
@@ -57,6 +58,7 @@ class Browser(Runner):
         return OnnxRuntime(self.threads)
 
     def fetch(self) -> None:
+        _require_playwright()
         if not self._folder.exists() and shutil.which("npm") is None:
             raise BadInput(self._not_fetched)
         fetch_once(self._folder, self._unpack)
@@ -67,10 +69,8 @@ class Browser(Runner):
             failure = "Playwright could not fetch Chromium. Install it with your system's package manager."
             download([sys.executable, "-m", "playwright", "install", "--no-shell", "chromium"], failure)
 
-    def prepare(self) -> None:
-        self.describe()
-
     def describe(self) -> Runtime:
+        _require_playwright()
         if not self._folder.exists():
             raise BadInput(self._not_fetched)
         try:
@@ -128,6 +128,10 @@ class Browser(Runner):
 
 def browsers(threads: int) -> list[Browser]:
     return [Browser(device, library, threads) for device in ("wasm", "webgpu") for library in BUILDS]
+
+
+def _require_playwright() -> None:
+    import_extra("playwright", "web", "Running files in a browser")
 
 
 @cache
