@@ -90,6 +90,22 @@ def producer_of(value: ir.Value | None, operator: str) -> ir.Node | None:
     return node if node is not None and node.op_type == operator else None
 
 
+def input_at(node: ir.Node, place: int) -> ir.Value | None:
+    """An optional input. None if it is left out."""
+    return node.inputs[place] if place < len(node.inputs) else None
+
+
+def swaps_heads(node: ir.Node | None) -> bool:
+    """Whether it turns [batch, heads, tokens, features] into [batch, tokens, heads, features], or back."""
+    if node is None or node.op_type != "Transpose":
+        return False
+    return list(node.attributes.get_ints("perm", [])) == HEADS_SWAPPED
+
+
+def has_rank(value: ir.Value | None, rank: int) -> bool:
+    return value is not None and value.shape is not None and len(value.shape) == rank
+
+
 def inputs_of(node: ir.Node) -> list[ir.Value]:
     """Without the optional ones that are left out."""
     return [value for value in node.inputs if value is not None]

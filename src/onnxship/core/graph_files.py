@@ -31,12 +31,12 @@ def external_files(path: Path) -> list[str]:
     return sorted({str(tensor.location) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)})
 
 
+def bytes_of(value: ir.Value) -> int:
+    return 0 if value.const_value is None else value.const_value.nbytes
+
+
 def weight_bytes(model: ir.Model) -> int:
-    return sum(
-        value.const_value.nbytes
-        for value in model.graph.initializers.values()
-        if value.const_value is not None
-    )
+    return sum(map(bytes_of, model.graph.initializers.values()))
 
 
 def save_graph(model: ir.Model, path: Path, *, sidecar: bool = False) -> None:
@@ -44,21 +44,22 @@ def save_graph(model: ir.Model, path: Path, *, sidecar: bool = False) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     sidecar_of(path).unlink(missing_ok=True)
     # The oldest format that has the opset, so that the oldest runtimes can load it.
-    model.ir_version = onnx.helper.find_min_ir_version_for(
-        [onnx.helper.make_opsetid("", model.opset_imports[""])]
-    )
+    opset = onnx.helper.make_opsetid("", model.opset_imports[""])
+    model.ir_version = onnx.helper.find_min_ir_version_for([opset])
     if sidecar or weight_bytes(model) > LARGEST_INLINE:
         ir.save(model, path, external_data=sidecar_of(path).name, size_threshold_bytes=1024)
     else:
         _save_inline(model, path)
 
 
-def append_metadata(path: Path, metadata: Mapping[str, str]) -> None:
-    """Protobuf merges a message appended to a file into the first, so the weights need not be read."""
-    addition = onnx.ModelProto()
-    onnx.helper.set_model_props(addition, dict(metadata))
+def amend(path: Path, fields: onnx.ModelProto) -> None:
+    """Set these fields without reading the weights: protobuf merges a message appended to a file into it."""
     with path.open("ab") as file:
-        file.write(addition.SerializeToString())
+        file.write(fields.SerializeToString())
+
+
+def append_metadata(path: Path, metadata: Mapping[str, str]) -> None:
+    amend(path, onnx.ModelProto(metadata_props=[{"key": key, "value": it} for key, it in metadata.items()]))
 
 
 def describe_tensor(value: ir.Value) -> Tensor:

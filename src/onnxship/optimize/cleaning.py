@@ -41,7 +41,7 @@ class TransposeWeights(ir.passes.InPlacePass):
                 continue
             order = node.attributes.get_ints("perm") or range(len(tensor.shape))[::-1]
             shape = ir.Shape([tensor.shape.numpy()[axis] for axis in order])
-            name = f"{weight.name}.T" + "".join(map(str, order)) * (list(order) != [1, 0])
+            name = f"{weight.name}.T" + ("" if list(order) == [1, 0] else "".join(map(str, order)))
             lazy = ir.LazyTensor(partial(_transposed, weight, order), tensor.dtype, shape, name=name)
             transposed.replace_all_uses_with(Writer(node).constant(lazy))
             model.graph.remove(node, safe=True)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import onnx
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import ATTENTION_BIAS, CONTRIB
-from onnxship.core.graph_files import files_of, sidecar_of
+from onnxship.core.graph_editing import ATTENTION_BIAS, CONTRIB, input_at
+from onnxship.core.graph_files import amend, files_of, sidecar_of
 from onnxship.runtimes import versions
 from onnxship.runtimes.target import Target
 
@@ -55,12 +55,8 @@ def refuse_faulty_releases(path: Path) -> None:
 
 
 def require_release(path: Path, release: int) -> None:
-    """Raise the file's IR version to the newest that `release` reads, so that older ones refuse to load it.
-
-    Protobuf merges a message appended to a file into the first, so the weights need not be read.
-    """
-    with path.open("ab") as file:
-        file.write(onnx.ModelProto(ir_version=versions.FORMATS[release].ir_version).SerializeToString())
+    """Give the file the newest IR version that `release` reads, so that older ones refuse to load it."""
+    amend(path, onnx.ModelProto(ir_version=versions.FORMATS[release].ir_version))
 
 
 def _problems(model: ir.Model, target: Target) -> Iterator[str]:
@@ -95,7 +91,7 @@ def _needs(model: ir.Model) -> Iterator[Need]:
 
 def _shares_its_bias(node: ir.Node) -> bool:
     """Whether it is fused attention with a bias that is not known to have a copy for each head."""
-    if node.op_type != "MultiHeadAttention" or len(node.inputs) <= ATTENTION_BIAS:
+    if node.op_type != "MultiHeadAttention":
         return False
-    bias, heads = node.inputs[ATTENTION_BIAS], node.attributes.get_int("num_heads")
+    bias, heads = input_at(node, ATTENTION_BIAS), node.attributes.get_int("num_heads")
     return bias is not None and (bias.shape is None or bias.shape[1:2] != (heads,))

@@ -1,5 +1,6 @@
 """`genai_config.json`: a decoder's sizes, and its generation config in onnxruntime-genai's terms."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -65,10 +66,8 @@ def genai_config(release: Path, file: str) -> dict[str, Any]:
     graph = ir.load(release / file).graph
     inputs, outputs = (list(map(describe_tensor, values)) for values in (graph.inputs, graph.outputs))
     past = [tensor for tensor in inputs if is_cache(tensor.name)]
-    alike = len({tuple(tensor.shape) for tensor in past}) == 1
-    if not alike or not all(
-        tensor.name.endswith((".key", ".value")) and tensor.name.count(".") == 2 for tensor in past
-    ):
+    by_layer = all(re.fullmatch(r"[^.]+\.[^.]+\.(key|value)", tensor.name) for tensor in past)
+    if not by_layer or len({tuple(tensor.shape) for tensor in past}) != 1:
         raise ValueError("it is not a decoder alone with keys and values of one shape in every layer")
     model, generation = read_json(release / "config.json"), generation_settings(release)
     length = model.get("max_position_embeddings") or model.get("n_positions") or ASSUMED_CONTEXT

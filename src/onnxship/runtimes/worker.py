@@ -58,9 +58,8 @@ def _onnx_runtime(path: str | None, threads: int) -> Iterator[Opened]:
     def run(feed: Packed) -> tuple[Packed, float]:
         inputs, started = unpack(feed), time.perf_counter()
         outputs, seconds = session.run(None, inputs), time.perf_counter() - started
-        return pack(
-            {it.name: array for it, array in zip(session.get_outputs(), outputs, strict=True)}
-        ), seconds
+        names = [tensor.name for tensor in session.get_outputs()]
+        return pack(dict(zip(names, outputs, strict=True))), seconds
 
     facts = {"version": ort.__version__}
     if path:

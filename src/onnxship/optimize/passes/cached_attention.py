@@ -15,13 +15,14 @@ from onnxship.core.graph_editing import (
     Writer,
     constant_of,
     fixed_size,
+    has_rank,
     inputs_of,
     producer_of,
     replace_value,
+    swaps_heads,
 )
 from onnxship.core.tensors import MASK, PAST
 from onnxship.optimize.passes.exact_pass import ExactPass, Gain
-from onnxship.optimize.passes.rotation import swaps_heads
 from onnxship.runtimes.needs import Needs, Trait
 
 LENGTH = 2
@@ -162,7 +163,7 @@ def _by_token(writer: Writer, by_head: ir.Value) -> ir.Value:
     """As [batch, tokens, features], which is mostly what `by_head` was made of."""
     swap = by_head.producer()
     split = producer_of(swap.inputs[0], "Reshape") if swap and swaps_heads(swap) else None
-    if split and _is_by_token(whole := inputs_of(split)[0]):
+    if split and has_rank(whole := inputs_of(split)[0], 3):
         return whole
     return writer.Reshape(writer.Transpose(by_head, perm=HEADS_SWAPPED), [0, 0, -1])
 
@@ -171,11 +172,7 @@ def _joining_heads(by_head: ir.Value) -> ir.Node | None:
     """The node that makes it [batch, tokens, features] again."""
     swap = _next(by_head)
     join = _next(swap.outputs[0]) if swap and swaps_heads(swap) else None
-    return join if join and join.op_type == "Reshape" and _is_by_token(join.outputs[0]) else None
-
-
-def _is_by_token(value: ir.Value) -> bool:
-    return value.shape is not None and len(value.shape) == 3
+    return join if join and join.op_type == "Reshape" and has_rank(join.outputs[0], 3) else None
 
 
 def _is_past_length(node: ir.Node) -> bool:

@@ -5,7 +5,7 @@ Norms and activations need no pass: ONNX Runtime fuses them when it loads a file
 
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import ATTENTION_BIAS, QUERY, Writer, append_to
+from onnxship.core.graph_editing import ATTENTION_BIAS, QUERY, Writer, append_to, has_rank, input_at
 from onnxship.optimize.passes.exact_pass import ExactPass, Gain
 from onnxship.optimize.passes.provenance import RemoveProvenance
 from onnxship.runtimes.needs import Needs, Trait
@@ -46,7 +46,7 @@ def _expand_biases(attentions: list[ir.Node]) -> None:
     """To [batch, heads, queries, keys], once for all the layers that share one."""
     expanded: dict[tuple[ir.Value, int], ir.Value] = {}
     for node in attentions:
-        if len(node.inputs) <= ATTENTION_BIAS or (bias := node.inputs[ATTENTION_BIAS]) is None:
+        if (bias := input_at(node, ATTENTION_BIAS)) is None:
             continue
         if (key := (bias, node.attributes["num_heads"].as_int())) not in expanded:
             writer = Writer(node)
@@ -58,7 +58,6 @@ def _expand_biases(attentions: list[ir.Node]) -> None:
 
 def _keep_flat(attention: ir.Node) -> None:
     """Restore a 2-D output. onnxscript drops the last Reshape even if it joins batch and tokens (GPT-2)."""
-    output = attention.outputs[0]
-    if output.shape is not None and len(output.shape) == 2:
+    if has_rank(output := attention.outputs[0], 2):
         append_to(attention, "Flatten", axis=2)
         output.shape = None

@@ -6,7 +6,7 @@ is needed for that token alone.
 
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import ATTENTION_BIAS, END, QUERY, Writer, integers_of
+from onnxship.core.graph_editing import ATTENTION_BIAS, END, QUERY, Writer, has_rank, integers_of
 from onnxship.optimize.passes.exact_pass import ExactPass
 from onnxship.optimize.passes.rowwise import token_inputs
 
@@ -29,8 +29,7 @@ def _picked_row(node: ir.Node) -> int | None:
 
 
 def _narrow(graph: ir.Graph, pick: ir.Node, row: int) -> bool:
-    uses = {(pick, 0): 1}
-    """The inputs that need only one row, and the axis of their tokens."""
+    uses = {(pick, 0): 1}  # The inputs that need only one row, and the axis of their tokens.
     region = []
     for node in reversed(graph):
         output = node.outputs[0]
@@ -58,16 +57,13 @@ def _token_axes(node: ir.Node) -> dict[int, int]:
     if node.op_type != "MultiHeadAttention":
         return dict.fromkeys(token_inputs(node) or (), 1)
     given = {place for place, value in enumerate(node.inputs) if value is not None}
-    query = node.inputs[QUERY]
     plain = given <= {0, 1, 2, 3, ATTENTION_BIAS} and not node.attributes.get_int("unidirectional", 0)
-    if not plain or query is None or query.shape is None or len(query.shape) != 3:
+    if not plain or not has_rank(node.inputs[QUERY], 3):
         return {}
     return {QUERY: 1} | ({ATTENTION_BIAS: 2} if ATTENTION_BIAS in given else {})
 
 
 def _one_row(shape: ir.Shape | None, axis: int) -> ir.Shape | None:
-    return (
-        None
-        if shape is None
-        else ir.Shape([1 if place == axis else size for place, size in enumerate(shape)])
-    )
+    if shape is None:
+        return None
+    return ir.Shape([1 if place == axis else size for place, size in enumerate(shape)])

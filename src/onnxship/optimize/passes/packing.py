@@ -6,7 +6,7 @@ before it.
 
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import END, Writer, replace_value
+from onnxship.core.graph_editing import END, Writer, has_rank, replace_value
 from onnxship.core.tensors import MASK
 from onnxship.optimize.passes.exact_pass import ExactPass
 from onnxship.optimize.passes.rowwise import token_inputs
@@ -45,8 +45,7 @@ def _worth_moving(graph: ir.Graph, tokens: ir.Shape) -> dict[ir.Node, list[int]]
 
 def _splits_features(node: ir.Node) -> bool:
     """As a gated feed-forward layer does, between its two products."""
-    shape = node.outputs[0].shape
-    is_split = node.op_type == "Split" and shape is not None and len(shape) == 3
+    is_split = node.op_type == "Split" and has_rank(node.outputs[0], 3)
     return is_split and node.attributes.get_int("axis", 0) in (-1, 2)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import CONTRIB, Writer, array_of, constant_of, replace_value
+from onnxship.core.graph_editing import CONTRIB, Writer, array_of, constant_of, has_rank, replace_value
 from onnxship.optimize.passes.exact_pass import ExactPass, Gain
 from onnxship.runtimes.needs import Needs, Trait
 
@@ -41,5 +41,5 @@ def _pattern(op: Any, left: Any, right: Any, gain: Any, epsilon: Any) -> Any:
 
 
 def _fits(op: Any, left: ir.Value, right: ir.Value, gain: ir.Value, epsilon: ir.Value, **_: Any) -> bool:
-    by_token = left.shape is not None and len(left.shape) == 3 and left.shape == right.shape
+    by_token = has_rank(left, 3) and left.shape == right.shape
     return by_token and gain.is_initializer() and constant_of(epsilon) is not None

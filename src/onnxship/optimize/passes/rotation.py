@@ -7,7 +7,14 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import CONTRIB, HEADS_SWAPPED, Writer, integers_of, replace_value
+from onnxship.core.graph_editing import (
+    CONTRIB,
+    HEADS_SWAPPED,
+    Writer,
+    integers_of,
+    replace_value,
+    swaps_heads,
+)
 from onnxship.optimize.passes.exact_pass import ExactPass
 from onnxship.runtimes.needs import Needs
 
@@ -41,12 +48,6 @@ def _rotated(writer: Writer, x: ir.Value, tables: tuple[ir.Value, ...], old: ir.
     flat = writer.Reshape(writer.Transpose(x, perm=HEADS_SWAPPED), [0, 0, -1])
     by_head = writer.Reshape(writer.RotaryEmbedding(flat, *tables, _domain=CONTRIB), [0, 0, -1, x.shape[3]])
     return writer.Transpose(by_head, perm=HEADS_SWAPPED)
-
-
-def swaps_heads(node: ir.Node | None) -> bool:
-    if node is None or node.op_type != "Transpose":
-        return False
-    return list(node.attributes.get_ints("perm", [])) == HEADS_SWAPPED
 
 
 def _pattern(op: Any, x: Any, cos: Any, sin: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import integers_of
+from onnxship.core.graph_editing import has_rank, input_at, integers_of
 
 ELEMENTWISE = {
     *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Neg", "Cast", "Identity"),
@@ -16,12 +16,11 @@ def token_inputs(node: ir.Node) -> list[int] | None:
     if node.domain or shape is None or len(shape) != 3 or any(value.uses() for value in node.outputs[1:]):
         return None
     if node.op_type == "MatMul":
-        weight = node.inputs[1]
-        return [0] if weight is not None and weight.shape is not None and len(weight.shape) == 2 else None
+        return [0] if has_rank(node.inputs[1], 2) else None
     if node.op_type == "LayerNormalization":
         return [0] if node.attributes.get_int("axis", -1) in (-1, 2) else None
     if node.op_type == "ReduceMean":
-        return [0] if len(node.inputs) > 1 and integers_of(node.inputs[1]) in ([-1], [2]) else None
+        return [0] if integers_of(input_at(node, 1)) in ([-1], [2]) else None
     if node.op_type not in ELEMENTWISE:
         return None
     places = []

@@ -1,9 +1,9 @@
-"""Activation-aware scaling for 4-bit weights, after AWQ.
+"""Activation-aware scaling for 4-bit weights, after AWQ (Lin et al., 2023).
 
 The weights of a block share one step. A channel with large inputs gets larger weights, and so relatively
 finer steps, and its input is divided to match. The expected error is least when the divisor is the root of
-the input's size over the weights', so no strength has to be searched for. It is taken a little lower, since
-GPTQ also favours those channels.
+the input's size over the weights', so no strength has to be searched for. The power is taken a little lower,
+since GPTQ also favours those channels: divisor = (input's size / weights' size) ** STRENGTH.
 """
 
 from collections.abc import Sequence

@@ -83,7 +83,10 @@ def calibrate(
 
 
 def best_range(values: Array) -> tuple[float, float]:
-    """The range with the least squared error. Clipping outliers makes the steps finer for the rest."""
+    """The range with the least squared error. Clipping outliers makes the steps finer for the rest.
+
+    The error is that of clipping, plus step^2 / 12 for each value that is rounded (Banner et al., 2019).
+    """
     low, high = min(float(values.min()), 0), max(float(values.max()), 0)
 
     def loss(share: float) -> float:

@@ -1,4 +1,4 @@
-"""A Hadamard rotation of a layer's input, as in QuaRot. The weights are rotated to match.
+"""A Hadamard rotation of a layer's input, as in QuaRot (Ashkboos et al., 2024): x W = (x H) (H W).
 
 SmoothQuant helps where the same channels are always large. After a gate or a GELU, each token has large
 values in channels of its own. The rotation spreads each of them over a group of channels.

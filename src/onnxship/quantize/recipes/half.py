@@ -16,7 +16,7 @@ from onnxship.core.graph_editing import Writer, array_of, constant_of, replace_v
 from onnxship.quantize.recipes.stored import on_disk
 from onnxship.runtimes.activations import largest_values
 
-HALF = np.finfo(np.float16)
+HALF, HALF_TYPE = np.finfo(np.float16), "tensor(float16)"
 HEADROOM = 4
 # Sums and powers, which PyTorch's autocast also keeps in fp32.
 KEPT_IN_FP32 = {"Pow", "Exp", "Log", "Sqrt", "Reciprocal", "CumSum", "ReduceMean", "ReduceSum", "ReduceL2"}
@@ -100,32 +100,24 @@ def _half_places(node: ir.Node, opset: int) -> list[int]:
     """The indices of the inputs to cast so that the node runs in fp16. Empty if it must stay in fp32."""
     untyped = any(value is not None and value.dtype is None for value in (*node.inputs, *node.outputs))
     has_graphs = any(attribute.type == ir.AttributeType.GRAPH for attribute in node.attributes.values())
-    if node.op_type in CONTRIB_IN_HALF and not untyped:
-        return [
-            place for place, value in enumerate(node.inputs) if value and value.dtype == ir.DataType.FLOAT
-        ]
-    if node.domain or node.op_type in KEPT_IN_FP32 or untyped or has_graphs:
+    if untyped or has_graphs or node.op_type in KEPT_IN_FP32:
         return []
+    if node.domain:
+        return _float_places(node.inputs) if node.op_type in CONTRIB_IN_HALF else []
     schema = onnx.defs.get_schema(node.op_type, opset)
-    takes_half = {
-        rule.type_param_str for rule in schema.type_constraints if "tensor(float16)" in rule.allowed_type_strs
-    }
+    takes_half = {it.type_param_str for it in schema.type_constraints if HALF_TYPE in it.allowed_type_strs}
+    inputs, outputs = _float_types(node.inputs, schema.inputs), _float_types(node.outputs, schema.outputs)
+    places = [place for place, kind in inputs.items() if kind in takes_half]
+    return places if set(outputs.values()) <= {inputs[place] for place in places} else []
 
-    def float_types(values: Sequence[ir.Value | None], formal: Sequence[Any]) -> dict[int, str]:
-        return {
-            place: formal[min(place, len(formal) - 1)].type_str
-            for place, value in enumerate(values)
-            if value is not None and value.dtype == ir.DataType.FLOAT
-        }
 
-    inputs = {
-        place: kind for place, kind in float_types(node.inputs, schema.inputs).items() if kind in takes_half
-    }
-    return (
-        list(inputs)
-        if set(float_types(node.outputs, schema.outputs).values()) <= set(inputs.values())
-        else []
-    )
+def _float_places(values: Sequence[ir.Value | None]) -> list[int]:
+    return [place for place, value in enumerate(values) if value and value.dtype == ir.DataType.FLOAT]
+
+
+def _float_types(values: Sequence[ir.Value | None], formal: Sequence[Any]) -> dict[int, str]:
+    """The schema's type variable at each float's place. The last formal one may repeat."""
+    return {place: formal[min(place, len(formal) - 1)].type_str for place in _float_places(values)}
 
 
 def _fits(value: ir.Value, peaks: Mapping[str, float]) -> bool:

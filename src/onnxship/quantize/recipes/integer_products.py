@@ -94,11 +94,10 @@ def statically(calibrated: Activations, stored: Stored) -> Quantize:
 
 def per_token(writer: Writer, given: ir.Value) -> Quantized:
     """Each token is divided by its largest size, which brings it between -1 and 1."""
-    # The reductions take their axes as an input from opset 18 on.
-    axes = {"axes": [-1]} if writer.graph.opset_imports[""] < 18 else {}
-    high, low = (
-        reduce(given, *[[-1]] * (not axes), **axes) for reduce in (writer.ReduceMax, writer.ReduceMin)
-    )
+    if writer.graph.opset_imports[""] < 18:  # From then on, the axes are an input.
+        high, low = writer.ReduceMax(given, axes=[-1]), writer.ReduceMin(given, axes=[-1])
+    else:
+        high, low = writer.ReduceMax(given, [-1]), writer.ReduceMin(given, [-1])
     peaks = writer.Max(high, writer.Neg(low), SMALLEST_PEAK)
     scaled = writer.Mul(given, writer.Reciprocal(peaks))
     return _on_grid(np.float32(1 / 127), np.uint8(128), writer, scaled)._replace(peaks=peaks)

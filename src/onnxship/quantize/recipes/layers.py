@@ -9,7 +9,8 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import array_of, constant_of, producer_of
+from onnxship.core.graph_editing import array_of, constant_of, input_at, producer_of
+from onnxship.core.graph_files import bytes_of
 from onnxship.core.tensors import Array
 
 Kind = Literal["linear", "frames", "convolution", "table"]
@@ -67,7 +68,7 @@ class Layer:
     def bias(self) -> ir.Value | None:
         """The node's third input or, after a MatMul, the constant that is added next."""
         if self.end is self.node:
-            return (*self.node.inputs, None)[2]
+            return input_at(self.node, 2)
         return next(value for value in self.end.inputs if value is not self.node.outputs[0])
 
     @property
@@ -108,10 +109,6 @@ class Block:
         return sum(bytes_of(layer.weight) for layer in self.weights.values())
 
 
-def bytes_of(value: ir.Value) -> int:
-    return 0 if value.const_value is None else value.const_value.nbytes
-
-
 def float_bytes(graph: ir.Graph) -> int:
     return sum(bytes_of(value) for value in graph.initializers.values() if value.dtype == ir.DataType.FLOAT)
 
@@ -126,15 +123,16 @@ def find_blocks(graph: ir.Graph) -> dict[str, Block]:
     usual = median([bytes_of(layer.weight) for layer in layers if layer.kind == "linear"] or [0])
     least = {"linear": usual * SMALL_LAYER, "table": total * SMALL_TABLE}
     groups: list[list[Layer]] = []
-    for layer in (layer for layer in layers if bytes_of(layer.weight) >= least.get(layer.kind, 0)):
-        if layer.kind == "linear" and layer.features[1] < FEWEST_INPUTS:
+    for layer in layers:
+        is_narrow = layer.kind == "linear" and layer.features[1] < FEWEST_INPUTS
+        if is_narrow or bytes_of(layer.weight) < least.get(layer.kind, 0):
             continue
-        group = next(
-            (group for group in groups if any(_belong_together(layer, other) for other in group)), None
-        )
-        if group is None:
-            groups.append(group := [])
-        group.append(layer)
+        for group in groups:
+            if any(_belong_together(layer, other) for other in group):
+                group.append(layer)
+                break
+        else:
+            groups.append([layer])
     blocks: dict[str, Block] = {}
     for group in groups:
         name = _readable(group)
@@ -155,31 +153,26 @@ def _readable(layers: list[Layer]) -> str:
 
 
 def _as_layer(node: ir.Node) -> Layer | None:
-    attributes = node.attributes
-    if (
-        node.op_type == "Gather"
-        and attributes.get_int("axis", 0) == 0
-        and (table := _weight(node.inputs[0], 2))
-    ):
-        return Layer("table", node, table)
-    if node.op_type == "Conv" and (kernel := _weight(node.inputs[1], 3, 4, 5)) and _has_fixed_bias(node):
-        plain = attributes.get_int("group", 1) == 1 and set(attributes.get_ints("dilations", [1])) == {1}
-        explicit = attributes.get_string("auto_pad", "NOTSET") == "NOTSET"
-        shape = kernel.shape.numpy() if kernel.shape else ()
-        return Layer(
-            "frames"
-            if len(shape) == 3 and plain and explicit and shape[1] >= FEWEST_INPUTS
-            else "convolution",
-            node,
-            kernel,
-        )
-    if (
-        node.op_type not in ("MatMul", "Gemm")
-        or attributes.get_int("transA") == 1
-        or not _has_fixed_bias(node)
-    ):
+    if node.op_type == "Gather" and node.attributes.get_int("axis", 0) == 0:
+        return Layer("table", node, table) if (table := _weight(node.inputs[0], 2)) else None
+    if node.op_type not in ("Conv", "MatMul", "Gemm") or not _has_fixed_bias(node):
         return None
-    if {attributes.get_float(name, 1.0) for name in ("alpha", "beta")} != {1.0}:
+    return _as_convolution(node) if node.op_type == "Conv" else _as_linear(node)
+
+
+def _as_convolution(node: ir.Node) -> Layer | None:
+    if (kernel := _weight(node.inputs[1], 3, 4, 5)) is None:
+        return None
+    layer, attributes = Layer("convolution", node, kernel), node.attributes
+    over_time = len(layer.shape) == 3 and layer.shape[1] >= FEWEST_INPUTS
+    dense = not layer.is_grouped and set(attributes.get_ints("dilations", [1])) == {1}
+    has_own_pads = attributes.get_string("auto_pad", "NOTSET") == "NOTSET"
+    return Layer("frames", node, kernel) if over_time and dense and has_own_pads else layer
+
+
+def _as_linear(node: ir.Node) -> Layer | None:
+    attributes = node.attributes
+    if attributes.get_int("transA") or any(attributes.get_float(it, 1.0) != 1 for it in ("alpha", "beta")):
         return None
     given, transposed = node.inputs[1], attributes.get_int("transB") == 1
     transpose = producer_of(given, "Transpose")
@@ -189,14 +182,11 @@ def _as_layer(node: ir.Node) -> Layer | None:
 
 
 def _has_fixed_bias(node: ir.Node) -> bool:
-    bias = (*node.inputs, None)[2]
+    bias = input_at(node, 2)
     return bias is None or ((tensor := constant_of(bias)) is not None and len(tensor.shape) <= 1)
 
 
 def _weight(value: ir.Value | None, *ranks: int) -> ir.Value | None:
-    tensor = value.const_value if value is not None and value.is_initializer() else None
-    return (
-        value
-        if tensor is not None and tensor.dtype == ir.DataType.FLOAT and len(tensor.shape) in ranks
-        else None
-    )
+    if value is None or not value.is_initializer() or (tensor := value.const_value) is None:
+        return None
+    return value if tensor.dtype == ir.DataType.FLOAT and len(tensor.shape) in ranks else None

@@ -36,7 +36,7 @@ def keep_learned_scales(model: ir.Model, *, activations: bool) -> None:
             end.outputs[0], writer.DequantizeLinear(writer.QuantizeLinear(given, scale, zero), scale, zero)
         )
     # Without VNNI, x86 overflows where signed weights meet activations of all 8 bits.
-    offset = 128 * any(high - low >= PAIR_LIMIT for *_, low, high in grids)
+    offset = 128 if any(high - low >= PAIR_LIMIT for *_, low, high in grids) else 0
     for layer in find_layers(model.graph):
         if (scales := _scales_of(layer)) is not None:
             _store_weight(layer, scales, offset if grids else None)

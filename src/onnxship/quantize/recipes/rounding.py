@@ -59,10 +59,8 @@ def _best_fit(blocks: Array, plain: Array, emphasis: Array) -> Array:
         weighted = integers * emphasis
         overlap, size = np.einsum("kb,kb->b", weighted, scaled), np.einsum("kb,kb->b", weighted, integers)
         fit = overlap / np.maximum(size, np.finfo(np.float32).tiny)
-        best, explained = (
-            np.where(fit * overlap > explained, fit * plain, best),
-            np.fmax(fit * overlap, explained),
-        )
+        best = np.where(fit * overlap > explained, fit * plain, best)
+        explained = np.fmax(fit * overlap, explained)
     return _as_half(best)
 
 
@@ -73,14 +71,18 @@ def round_nearest(rows: Array, scales: Array, low: int, high: int) -> Array:
 
 
 def round_gptq(rows: Array, scales: Array, low: int, high: int, inputs: Array) -> Array:
-    """GPTQ: round column by column, letting the later columns make up for the error on `inputs`."""
+    """GPTQ (Frantar et al., 2022): round column by column, and let the later ones make up for the error.
+
+    It lowers |X (W - Q)'|^2 for the `inputs` X. With X'X = L L', a column is rounded from its weights plus
+    the errors so far, weighted by L over its diagonal. That is GPTQ's result without an inverse, as the
+    LDLQ of Chee et al. (2023) shows.
+    """
     energy = np.square(inputs).sum(axis=0)
     order = np.argsort(energy, kind="stable")
     ordered = inputs[:, order]
     gram = ordered.T @ ordered
-    gram[np.diag_indices_from(gram)] += (
-        DAMPING * (energy[order] + np.median(energy)) + 1e-6 * energy.max() + 1e-30
-    )
+    damping = DAMPING * (energy[order] + np.median(energy)) + 1e-6 * energy.max() + 1e-30
+    gram[np.diag_indices_from(gram)] += damping
     factor = np.linalg.cholesky(gram)
     # Reversed, the strongest inputs come first, and a column corrects only for those before it.
     feedback, order = np.ascontiguousarray((factor / np.diag(factor))[::-1, ::-1].T), order[::-1]
@@ -89,15 +91,11 @@ def round_gptq(rows: Array, scales: Array, low: int, high: int, inputs: Array) -
     integers = np.empty(columns.shape, np.int8)
     for start in range(0, len(order), COLUMNS_AT_ONCE):
         # Once a column is rounded, `columns` holds its rounding error.
-        targets = (
-            columns[start : start + COLUMNS_AT_ONCE]
-            + feedback[start : start + COLUMNS_AT_ONCE, :start] @ columns[:start]
-        )
-        for column, target in enumerate(targets, start):
+        batch = slice(start, start + COLUMNS_AT_ONCE)
+        for column, target in enumerate(columns[batch] + feedback[batch, :start] @ columns[:start], start):
             step = steps[order[column] // width]
-            rounded = np.rint((target + feedback[column, start:column] @ columns[start:column]) / step).clip(
-                low, high
-            )
+            corrected = target + feedback[column, start:column] @ columns[start:column]
+            rounded = np.rint(corrected / step).clip(low, high)
             integers[order[column]] = rounded
             columns[column] -= rounded * step
     return integers.T

@@ -1,6 +1,7 @@
-"""SmoothQuant: scaling down the activations' outlier channels, and scaling up their weights to match.
+"""SmoothQuant (Xiao et al., 2023): x W = (x / s) (s W), with a divisor s for the outlier channels of x.
 
-One strength for all layers loses accuracy, so each block's is chosen by an estimate of its rounding noise.
+The paper has one strength for all layers, which loses accuracy. Here s = (peak / percentile of the peaks) **
+power, and each block takes the pair with the least rounding noise. A step d adds noise in proportion to d^2.
 """
 
 from collections.abc import Sequence
@@ -26,11 +27,8 @@ def smoothquant_divisors(seen: Activations, weights: Sequence[Array], peak: int)
     def noise(divisors: Array) -> float:
         spans = (seen.high / divisors).max(axis=1).clip(min=0) - (seen.low / divisors).min(axis=1).clip(max=0)
         of_inputs = np.square(spans / 255).mean() * (energy @ np.square(divisors))
-        of_weights = (
-            np.square((largest * divisors).max(axis=1) / peak).sum()
-            * rows.shape[1]
-            * (seen.variance / np.square(divisors)).sum()
-        )
+        steps = (largest * divisors).max(axis=1) / peak
+        of_weights = np.square(steps).sum() * rows.shape[1] * (seen.variance / np.square(divisors)).sum()
         return float(of_inputs + of_weights)
 
     peaks = np.sqrt(np.square(np.maximum(seen.high, -seen.low)).mean(axis=0)) + np.float32(1e-20)

@@ -48,7 +48,7 @@ def write_convolutions(
 
 def _activated(value: ir.Value) -> ir.Value:
     """The output of the ReLU or Clip after `value`, if any. Quantizing to its range does the clipping."""
-    following = [use.node for use in value.uses()]
+    following = value.consumers()
     clipped = len(following) == 1 and following[0].op_type in ("Relu", "Clip") and not value.is_graph_output()
     return following[0].outputs[0] if clipped else value
 

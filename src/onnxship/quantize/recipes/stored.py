@@ -31,7 +31,7 @@ class Stored:
     integers: ir.TensorProtocol
     scales: Array
     shift: Array | None
-    """Bias correction: what rounding takes away from the output for the mean input."""
+    """Bias correction (Nagel et al., 2019): what rounding takes away from the output for the mean input."""
     divisors: Array | None = None
     """SmoothQuant's or AWQ's divisor for each input channel."""
     by_row: bool = True
@@ -74,10 +74,8 @@ def store_block(
         large_tokens = bool(peaks.max() > LARGE_TOKEN * np.median(peaks))
     stored = {}
     for name, layer in block.weights.items():
-        rows, inputs = (
-            _transformed(weights.pop(name), None if divisors is None else 1 / divisors, rotated),
-            None,
-        )
+        rows = _transformed(weights.pop(name), None if divisors is None else 1 / divisors, rotated)
+        inputs = shift = None
         if seen and gptq and not layer.is_grouped:
             inputs = _transformed(seen.sample(rows.shape[1]), divisors, rotated)
             inputs -= inputs.mean(axis=0)  # Bias correction already covers the mean.
@@ -86,11 +84,8 @@ def store_block(
         by_row = precision.in_blocks or not as_columns
         if multiplies and layer.kind == "convolution":
             laid_out = laid_out.reshape(layer.shape)
-        shift = (
-            _shift(layer, rows, integers, scales, _transformed(seen.mean, divisors, rotated))
-            if seen
-            else None
-        )
+        if seen:
+            shift = _shift(layer, rows, integers, scales, _transformed(seen.mean, divisors, rotated))
         label = f"{name}.{precision.name.lower()}" + (".gptq" if gptq else "")
         tensor = on_disk(folder, label, laid_out if by_row else laid_out.T)
         stored[name] = Stored(
@@ -152,9 +147,9 @@ def _in_blocks(rows: Array, bits: int, inputs: Array | None) -> tuple[Array, Arr
     """The integers, the scales and the bytes as MatMulNBits takes them."""
     padding, half = ((0, 0), (0, -rows.shape[1] % rounding.BLOCK)), 1 << bits - 1
     rows, inputs = np.pad(rows, padding), None if inputs is None else np.pad(inputs, padding)
-    importance = (
-        np.ones(rows.shape[1], np.float32) if inputs is None else np.sqrt(np.square(inputs).mean(axis=0))
-    )
+    importance = np.ones(rows.shape[1], np.float32)
+    if inputs is not None:
+        importance = np.sqrt(np.square(inputs).mean(axis=0))
     scales = rounding.block_scales(rows, bits, importance + importance.mean())
     integers = _round(rows, scales, -half, half - 1, inputs)
     unsigned = (integers.astype(np.uint8) + np.uint8(half)).reshape(*scales.shape, rounding.BLOCK)

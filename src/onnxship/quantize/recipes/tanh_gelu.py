@@ -1,9 +1,8 @@
-"""GELU by its tanh approximation, which is faster than erf on WASM.
+"""GELU by its tanh approximation (Hendrycks and Gimpel, 2016), which is faster than erf on WASM.
 
 The two differ by less than 0.0005, far less than a step of the 8-bit activations around them.
 """
 
-import math
 from typing import Any
 
 import onnx_ir as ir
@@ -12,19 +11,16 @@ from onnxship.core.graph_editing import CONTRIB
 
 
 def approximate_gelu(model: ir.Model) -> None:
+    """It takes the operator of opset 20, and the formula in the order that `ReorderGelu` gives it."""
     from onnxscript.rewriter import RewritePass, RewriteRule
+    from onnxscript.rewriter.ort_fusions.gelu import GeluErfFusion
 
-    RewritePass([RewriteRule(exact, _by_tanh, _is_fp32) for exact in (_operator, _formula)])(model)
+    patterns = _operator, GeluErfFusion().pattern
+    RewritePass([RewriteRule(exact, _by_tanh, _is_fp32) for exact in patterns])(model)
 
 
 def _operator(op: Any, x: Any) -> Any:
-    """From opset 20 on."""
     return op.Gelu(x)
-
-
-def _formula(op: Any, x: Any) -> Any:
-    """In the order that `ReorderGelu` gives it."""
-    return op.Mul(op.Mul(x, op.Add(op.Erf(op.Div(x, math.sqrt(2))), 1)), 0.5)
 
 
 def _is_fp32(context: Any, x: ir.Value) -> bool:

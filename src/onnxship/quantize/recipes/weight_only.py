@@ -86,7 +86,7 @@ def _rows(writer: Writer, layer: Layer, stored: Stored, indices: ir.Value, for_g
     if bits == 4:
         high = writer.Floor(writer.Div(rows := writer.Unsqueeze(rows, [-1]), np.float32(16)))
         rows = writer.Concat(writer.Sub(rows, writer.Mul(high, np.float32(16))), high, axis=-1)
-    scales = writer.Unsqueeze(looked_up(_half_scales(stored)), [-1, -2][: 8 // bits])
+    scales = writer.Unsqueeze(looked_up(_half_scales(stored)), [-1, -2] if bits == 4 else [-1])
     rows = writer.Mul(writer.Sub(rows, np.float32(1 << bits - 1)), scales)
     shape = writer.Concat(writer.Shape(indices), [stored.scales.shape[1] * BLOCK], axis=0)
     rows = writer.Slice(writer.Reshape(rows, shape), [0], [layer.features[1]], [-1])

@@ -86,13 +86,8 @@ def _serving(site: Site) -> Iterator[str]:
         def _start(self, status: int, length: int) -> None:
             self.send_response_only(status)
             kind = TYPES.get(Path(self.path).suffix, "application/octet-stream")
-            headers = {
-                "Content-Type": kind,
-                "Content-Length": length,
-                "Cache-Control": "no-store",
-                **ISOLATED,
-            }
-            for header, value in headers.items():
+            headers = {"Content-Type": kind, "Content-Length": length, "Cache-Control": "no-store"}
+            for header, value in (headers | ISOLATED).items():
                 self.send_header(header, str(value))
             self.end_headers()
 
