@@ -3,6 +3,7 @@ import onnx_ir as ir
 import pytest
 
 from onnxship.gate.cases import read_case
+from onnxship.optimize import cleaning
 from onnxship.optimize.cleaning import clean
 from onnxship.optimize.exact import load_with
 from onnxship.optimize.passes.fusion import FuseAttention
@@ -13,7 +14,7 @@ from onnxship.optimize.record import Optimized
 from onnxship.optimize.step import graph_optimize
 from onnxship.quantize.recipes.layers import find_layers
 from support.graphs import as_loaded, graph, normal, operators, run
-from support.steps import Steps
+from support.steps import Steps, contents
 
 FUSION, HEAD_ROW, PACKING, NORMS = FuseAttention.name, KeepHeadRow.name, SkipPadding.name, SeparateNorms.name
 
@@ -134,6 +135,31 @@ def test_a_pass_that_changes_the_answers_is_dropped_and_the_others_stay(tiny, tm
     monkeypatch.setattr(FuseAttention, "apply", wrong)
     monkeypatch.setenv("ONNXSHIP_HOME", str(tmp_path))
     assert graph_optimize(exported, steps.settings).graphs["model"].passes == [HEAD_ROW, PACKING, NORMS]
+
+
+def test_other_rows_check_the_passes_again_and_clean_nothing(tiny, monkeypatch, caplog):
+    first = Steps.of(tiny("classifier")).optimized
+    steps = Steps.of(tiny("classifier"), max_samples=17, seed=5, threads=1)
+    exported, files = steps.exported, contents(first.folder)
+    monkeypatch.delattr(cleaning, "clean")
+
+    with caplog.at_level("INFO", "onnxship"):
+        second = graph_optimize(exported, steps.settings)
+
+    assert (second.folder, second.graphs) == (first.folder, first.graphs) and contents(first.folder) == files
+    assert f"With {', '.join(first.graphs['model'].passes)}: exact" in caplog.messages
+
+
+def test_a_pass_that_fails_halfway_leaves_the_graph_whole_for_the_next(tiny, tmp_path, monkeypatch):
+    def failing(self, model):
+        model.graph.inputs.clear()
+        raise ValueError
+
+    steps = Steps.of(tiny("classifier"))
+    exported = steps.exported
+    monkeypatch.setattr(KeepHeadRow, "apply", failing)
+    monkeypatch.setenv("ONNXSHIP_HOME", str(tmp_path))
+    assert graph_optimize(exported, steps.settings).graphs["model"].passes == [FUSION, PACKING, NORMS]
 
 
 def test_every_variant_is_gated_and_carries_the_metadata(tiny, tmp_path):

@@ -16,7 +16,7 @@ def check_target(settings: Settings) -> None:
             f"ONNX Runtime {target.oldest_runtime} stops at opset {newest}, and --opset is {settings.opset}. "
             "Lower --opset, or raise --oldest-runtime."
         )
-    if settings.batch and (target.fixed_shapes or settings.factory):
+    if settings.batch and (settings.fixed_shapes or settings.factory):
         fixed = "A factory's samples set" if settings.factory else f"--target {target.name} fixes"
         raise BadInput(f"{fixed} the shape of a batch. Leave out --batch.")
     halves = [name for name in settings.derived_variants if VARIANTS[name].half]

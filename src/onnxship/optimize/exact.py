@@ -5,6 +5,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from onnxship.core import progress
+from onnxship.core.errors import tolerated
 from onnxship.optimize.passes.cached_attention import FuseCachedAttention
 from onnxship.optimize.passes.exact_pass import ExactPass
 from onnxship.optimize.passes.fusion import FuseAttention
@@ -14,7 +16,9 @@ from onnxship.optimize.passes.packing import SkipPadding
 from onnxship.optimize.passes.residual_norms import FuseResidualNorms
 from onnxship.optimize.passes.rotation import FuseRotation
 from onnxship.optimize.passes.separate_norms import SeparateNorms
+from onnxship.runtimes.needs import Needs
 from onnxship.runtimes.target import Target
+from onnxship.runtimes.versions import SHARED_BIAS
 
 QUICK = (
     FuseRotation,
@@ -47,3 +51,27 @@ def load_with(folder: Path, passes: Collection[str]) -> ir.Model:
         if kind.name in passes:
             kind()(model)
     return model
+
+
+def matching_passes(folder: Path, target: Target) -> list[str]:
+    """Those that suit the target and change the graph without an error. This also writes the fused graph."""
+    progress.report("trying the graph passes")
+    fusion = FuseAttention(whole_bias=not target.meets(Needs(release=SHARED_BIAS)))
+    matching: list[str] = []
+    if suits(fusion.name, target) and _changes(fusion, model := load_with(folder, matching)):
+        ir.save(model, graph_file(folder, [fusion.name]))
+        matching.append(fusion.name)
+    model = load_with(folder, matching)
+    for kind in (kind for kind in QUICK if suits(kind.name, target)):
+        if changed := _changes(kind(), model):
+            matching.append(kind.name)
+        elif changed is None:
+            model = load_with(folder, matching)
+    return matching
+
+
+def _changes(change: ExactPass, model: ir.Model) -> bool | None:
+    """None if the pass fails, which may leave the model half changed."""
+    with tolerated("A graph pass"):
+        return change(model).modified
+    return None

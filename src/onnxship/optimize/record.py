@@ -20,11 +20,18 @@ class OptimizeSettings(StepSettings):
 class OptimizedGraph(BaseModel):
     inputs: list[Tensor]
     outputs: list[Tensor]
-    passes: list[str] = []
-    """The exact passes that apply to it."""
+    passes: list[str]
+
+
+class Cleaned(Entry):
+    """The files, which depend on no rows. Each graph lists the exact passes that match it."""
+
+    graphs: dict[str, OptimizedGraph]
 
 
 class Optimized(Entry):
+    """Each graph lists the passes that hold on the rows. The `folder` is that of `Cleaned`."""
+
     graphs: dict[str, OptimizedGraph]
 
     @staticmethod

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 LOCAL = "onnxruntime"
 """This runner's key."""
 SUFFIX = "ExecutionProvider"
+WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 # Dropping the Identity through which a value is watched can cut that value off from a fused Gemm.
 NOT_WHEN_BRIEF = {"ConstantFolding", "EliminateIdentity"}
 
@@ -53,9 +54,14 @@ class OnnxRuntime(Runner):
 
 
 class Session:
-    """A `brief` session serves a few runs. It leaves the weights on disk, neither folded nor packed."""
+    """A `brief` session serves a few runs. It leaves the weights on disk, neither folded nor packed.
 
-    def __init__(self, path: Path, threads: int, provider: str = "CPU", *, brief: bool = False) -> None:
+    `changed` is a serialized graph to run in the file's place, on the weights that lie beside the file.
+    """
+
+    def __init__(
+        self, path: Path, threads: int, provider: str = "CPU", *, brief: bool = False, changed: bytes = b""
+    ) -> None:
         import onnxruntime as ort
 
         options = ort.SessionOptions()
@@ -64,11 +70,13 @@ class Session:
         # An idle session that spins would take cores from the one being timed.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.disable_prepacking", str(int(brief)))
+        if changed:
+            options.add_session_config_entry(WEIGHTS_FOLDER, str(path.parent))
         provider = _installed_provider(provider)
         elsewhere = provider != f"CPU{SUFFIX}"
         options.add_session_config_entry("session.record_ep_graph_assignment_info", str(int(elsewhere)))
         self._session = ort.InferenceSession(
-            path,
+            changed or path,
             options,
             providers=[provider],
             enable_fallback=False,
