@@ -15,7 +15,8 @@ class FuseAttention(ExactPass):
     """onnxscript's fusion. It takes seconds, so the graph is stored both with and without it."""
 
     name = "fused attention"
-    # From 32 queries on, MultiHeadAttention gives wrong answers on the WebGPU of transformers.js 4.
+    # From 32 queries on, MultiHeadAttention gives wrong answers on the WebGPU of transformers.js 4, at
+    # least on Chromium's software adapter.
     needs = Needs(operators=("MultiHeadAttention",), without=(Trait.WEBGPU,))
     gain = Gain.UNDERRATED
 

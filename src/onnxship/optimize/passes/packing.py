@@ -15,7 +15,7 @@ from onnxship.runtimes.needs import Needs, Trait
 
 class SkipPadding(ExactPass):
     name = "padding skipped"
-    needs = Needs(traits=(Trait.CPU_KERNELS,))
+    needs = Needs(traits=(Trait.CPU_KERNELS,))  # Its shapes depend on the mask's content.
 
     def apply(self, model: ir.Model) -> bool:
         graph = model.graph
