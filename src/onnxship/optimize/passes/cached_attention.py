@@ -3,6 +3,7 @@
 It appends to the KV cache itself. A caller who binds one buffer as both past and present, as
 onnxruntime-genai does, is spared a copy of the whole cache for every token. Other callers see no change.
 The model's own mask goes in as the bias, so padding on the left and attention windows stay as they were.
+onnxscript's own fusion drops the mask, and matches only one way of building it.
 """
 
 from dataclasses import dataclass, field

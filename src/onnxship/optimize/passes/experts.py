@@ -8,15 +8,12 @@ import onnx_ir as ir
 from onnxship.core.graph_editing import Writer, array_of, integers_of
 
 
-class UnstackExperts(ir.passes.InPlacePass):
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        splits = [(node, stack) for node in model.graph if (stack := _stacked_weights(node))]
-        for split, stack in splits:
-            for number, (part, weight) in enumerate(zip(split.outputs, array_of(stack), strict=True)):
-                own = ir.tensor(weight, name=f"{stack.name}.{number}")
-                for squeeze in part.consumers():
-                    squeeze.outputs[0].replace_all_uses_with(Writer(split).constant(own))
-        return ir.passes.PassResult(model, modified=bool(splits))
+def unstack_experts(graph: ir.Graph) -> None:
+    for split, stack in [(node, stack) for node in graph if (stack := _stacked_weights(node))]:
+        for number, (part, weight) in enumerate(zip(split.outputs, array_of(stack), strict=True)):
+            own = ir.tensor(weight, name=f"{stack.name}.{number}")
+            for squeeze in part.consumers():
+                squeeze.outputs[0].replace_all_uses_with(Writer(split).constant(own))
 
 
 def _stacked_weights(node: ir.Node) -> ir.Value | None:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from onnxship.core.graph_editing import ATTENTION_BIAS, QUERY, Writer, append_to, has_rank, input_at
 from onnxship.optimize.passes.exact_pass import ExactPass, Gain
-from onnxship.optimize.passes.provenance import RemoveProvenance
+from onnxship.optimize.passes.provenance import remove_provenance
 from onnxship.runtimes.needs import Needs, Trait
 
 
@@ -39,7 +39,7 @@ class FuseAttention(ExactPass):
             _keep_flat(node)
         if self._whole_bias:
             _expand_biases(fused)
-        RemoveProvenance()(model)
+        remove_provenance(model)
         return bool(fused)
 
 

@@ -4,11 +4,10 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 
-class RemoveProvenance(ir.passes.InPlacePass):
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        common.ClearMetadataAndDocStringPass()(model)
-        for graph in model.graphs():
-            made = (value for node in graph for value in node.outputs)
-            for value in (*graph.inputs, *graph.initializers.values(), *made):
-                value.metadata_props.clear()
-        return ir.passes.PassResult(model, modified=True)
+def remove_provenance(model: ir.Model) -> None:
+    """onnx-ir's pass leaves those on the values."""
+    common.ClearMetadataAndDocStringPass()(model)
+    for graph in model.graphs():
+        made = (value for node in graph for value in node.outputs)
+        for value in (*graph.inputs, *graph.initializers.values(), *made):
+            value.metadata_props.clear()

@@ -1,6 +1,7 @@
 """One operator for a residual sum and the RMS norm behind it.
 
 ONNX Runtime fuses the two by itself only where nothing else reads the sum, which in a decoder is never so.
+onnxscript's fusion does not match the norm as `DivideByRoot` leaves it.
 """
 
 from typing import Any

@@ -1,6 +1,7 @@
 """ONNX Runtime's operator for rotary position embeddings, in place of seven small ones.
 
-When decoding one token at a time, launching the seven takes longer than their arithmetic.
+When decoding one token at a time, launching the seven takes longer than their arithmetic. onnxscript's own
+fusion needs one way of computing the angles, and builds a table of all positions so far for each token.
 """
 
 from typing import Any
