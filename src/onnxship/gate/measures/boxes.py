@@ -27,11 +27,13 @@ class Boxes(Measure):
 
     labels: tuple[str, ...]
     confident: float = 0.5
-    limits: ClassVar[Limits] = {"agreement": Limit(0.95, 0.9, counted=True)}
     label_metric: ClassVar[LabelMetric] = MeanAveragePrecision("map", mean_average_precision, unit="pictures")
 
-    def model_post_init(self, context: object) -> None:
+    @property
+    def limits(self) -> Limits:
+        """A run checks its budget against these before any long work, so a missing extra shows here."""
         import_extra("pycocotools", "detection", "Comparing boxes")
+        return {"agreement": Limit(0.95, 0.9, counted=True)}
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Counts:
         """How many pairs of boxes match, and how many confident boxes there are, a pair counting once.
