@@ -23,6 +23,7 @@ from onnxship.tasks.steps import (
     plan_again,
     quantize,
     verify,
+    verify_together,
 )
 
 FLOW_NAME = "ship-model"
@@ -56,6 +57,9 @@ def _build(checkpoint: Checkpoint, plan: ReleasePlan, settings: Settings, last_w
     verified = verify(checkpoint, exported, optimized, candidates, plan.kept, settings)
     timed = benchmark(checkpoint, exported, verified, settings)
 
+    while timed.unjudged:
+        verified = verify_together(exported, verified, timed.unjudged, settings)
+        timed = benchmark(checkpoint, exported, verified, settings)
     results = Results(checkpoint, exported, optimized, candidates, verified, timed)
     with staged_release(results, settings) as staged:
         if plan.publish:

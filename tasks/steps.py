@@ -23,6 +23,7 @@ from onnxship.quantize.record import Candidates
 from onnxship.settings import Settings
 from onnxship.tasks.isolation import isolated, step_task, will_be_retried
 from onnxship.verify import step as verify_step
+from onnxship.verify import together
 from onnxship.verify.record import Verified
 
 
@@ -86,6 +87,12 @@ def verify(
     verified = isolated(step, checkpoint, exported, optimized, candidates, settings=settings)
     _log(f"{it.file} {f'is left out: {it.reason}' if it.reason else it.outcome}" for it in verified.verdicts)
     return verified
+
+
+@step_task("verify")
+def verify_together(exported: Export, verified: Verified, files: list[str], settings: Settings) -> Verified:
+    """The gate again, for files of different variants that would be recommended as a set."""
+    return isolated(together.verify_together, exported, verified, files, settings=settings)
 
 
 @step_task("benchmark")

@@ -10,7 +10,7 @@ from onnxship.runtimes.old_runtime import OldRuntime
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.runtimes.versions import installed_release
 from onnxship.verify.oldest import SKIP_VARIABLE
-from onnxship.verify.spot_check import Spots, spot_check
+from onnxship.verify.spot_check import Spots, distance_on, spot_check
 from support import checkpoints
 from support.steps import Steps
 
@@ -64,5 +64,6 @@ def test_a_default_file_is_right_or_does_not_load(kind, release, shipped, counte
             for model in (there, here.open(path))
         )
         ragged = Spots(steps.exported.cases(verdict.graph).paths("ragged"))
-        found = spot_check(there, usual if verdict.variant == "int8" else None, ragged, verdict.figures)
+        here_too = distance_on(usual, ragged) if verdict.variant == "int8" else None
+        found = spot_check(distance_on(there, ragged), here_too, verdict.figures)
         assert ragged.paths and found.reason is None, verdict.file

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-from onnxship.benchmark.recommendation import Recommender
-from onnxship.benchmark.record import Benchmark, BenchmarkSettings, GraphTimings
+from onnxship.benchmark.recommendation import recommend
+from onnxship.benchmark.record import BenchmarkSettings, GraphTimings
 from onnxship.checkpoint.step import load_checkpoint
 from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import Timing
@@ -22,6 +22,7 @@ from onnxship.release.assembly import Results, staged_release
 from onnxship.settings import Settings
 from onnxship.settings.records import UserFiles
 from onnxship.verify.step import verify
+from onnxship.verify.together import verify_together
 
 
 @dataclass
@@ -72,12 +73,11 @@ class Steps:
             timings = {name: timing(ms) for name, ms in given.items()}
             return GraphTimings(shapes={"input": [1]}, pytorch=timing(20), variants=timings)
 
-        own = BenchmarkSettings.of(self.settings)
-        graphs = Recommender(self.exported, self.verified, own, time).recommend()
-        timed = Benchmark(finished=datetime(2020, 1, 1), machine=describe_machine(1), graphs=graphs)
-        results = Results(
-            self.checkpoint, self.exported, self.optimized, self.candidates, self.verified, timed
-        )
+        own, verified = BenchmarkSettings.of(self.settings), self.verified
+        while (timed := recommend(self.exported, verified, own, time)).unjudged:
+            verified = verify_together(self.exported, verified, timed.unjudged, self.settings)
+        timed.finished, timed.machine = datetime(2020, 1, 1), describe_machine(1)
+        results = Results(self.checkpoint, self.exported, self.optimized, self.candidates, verified, timed)
         return staged_release(results, self.settings)
 
     def release(self, **p50_ms):

@@ -1,9 +1,11 @@
 """Choosing one file for each graph, such that the set has been timed and has passed the gate as a set."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
-from onnxship.benchmark.record import BenchmarkSettings, GraphTimings, Recommendation
+from onnxship.benchmark.record import Benchmark, BenchmarkSettings, GraphTimings, Recommendation
 from onnxship.core.errors import GateRefused
 from onnxship.core.manifest import Verdict
 from onnxship.export.record import Export
@@ -17,23 +19,39 @@ Timer = Callable[[str, dict[str, dict[str, Path]]], GraphTimings]
 Chosen = dict[str, tuple[Verdict, Recommendation]]
 
 
-class Recommender:
+@dataclass
+class _Unjudged(Exception):
+    """The best files are of different variants, and the gate has not run them as a set."""
+
+    files: list[str]
+
+
+def recommend(exported: Export, verified: Verified, settings: BenchmarkSettings, time: Timer) -> Benchmark:
+    try:
+        chosen, unjudged = _Recommender(exported, verified, settings, time).complete({}), []
+    except _Unjudged as wanted:
+        chosen, unjudged = {}, wanted.files
+    if chosen is None:
+        raise GateRefused(
+            "No set of the released files passes the gate together. Add fp32 to --variants.\n"
+            "Nothing was replaced or published.",
+            tuple(verified.verdicts),
+        )
+    return Benchmark(
+        finished=datetime.now(UTC).replace(microsecond=0),
+        machine=settings.machine,
+        graphs={graph: recommendation for graph, (_, recommendation) in chosen.items()},
+        unjudged=unjudged,
+    )
+
+
+class _Recommender:
     def __init__(
         self, exported: Export, verified: Verified, settings: BenchmarkSettings, time: Timer
     ) -> None:
         self._exported, self._verified, self._settings, self._time = exported, verified, settings, time
 
-    def recommend(self) -> dict[str, Recommendation]:
-        chosen = self._complete({})
-        if chosen is None:
-            raise GateRefused(
-                "No set of the released files passes the gate together. Add fp32 to --variants.\n"
-                "Nothing was replaced or published.",
-                tuple(self._verified.verdicts),
-            )
-        return {graph: recommendation for graph, (_, recommendation) in chosen.items()}
-
-    def _complete(self, chosen: Chosen) -> Chosen | None:
+    def complete(self, chosen: Chosen) -> Chosen | None:
         """Add the next graph's best file that passes behind those `chosen`, and go on to the other graphs."""
         graph = next((graph.name for graph in self._exported.graphs if graph.name not in chosen), None)
         if graph is None:
@@ -50,7 +68,7 @@ class Recommender:
         # An unproven file is recommended only where no other was asked for.
         for verdict in sorted(released, key=lambda it: (not it.passed, self._cost(it, timings))):
             recommendation = self._proven([*earlier, verdict], timings)
-            if recommendation and (whole := self._complete(chosen | {graph: (verdict, recommendation)})):
+            if recommendation and (whole := self.complete(chosen | {graph: (verdict, recommendation)})):
                 return whole
         return None
 
@@ -64,15 +82,11 @@ class Recommender:
 
         Graphs that answer only with a later one, as those before a decoder do, are judged when it is chosen.
         """
-        from onnxship.verify.together import judge_together
-
-        recommendation, settings = Recommendation(file=chain[-1].file, timings=timings), self._settings
+        files = [verdict.file for verdict in chain]
         lacking = set(self._exported.pipeline.graphs_for(chain[-1].graph)) - {it.graph for it in chain}
         if lacking or len({verdict.variant for verdict in chain}) == 1:
-            return recommendation
-        found = judge_together(
-            chain, self._exported, self._verified.folder, settings.required_runners, settings.budget
-        )
-        if found.reason or (found.outcome == "unproven" and all(verdict.passed for verdict in chain)):
-            return None
-        return recommendation.model_copy(update={"together": found.figures})
+            return Recommendation(file=files[-1], timings=timings)
+        if " ".join(files) not in self._verified.together:
+            raise _Unjudged(files)
+        figures = self._verified.together[" ".join(files)]
+        return Recommendation(file=files[-1], timings=timings, together=figures) if figures else None

@@ -12,7 +12,6 @@ from onnxship.verify.record import Verified
 
 
 class BenchmarkSettings(RuntimeSettings):
-    budget: dict[str, float]
     goal: Literal["latency", "size"]
 
 
@@ -33,6 +32,8 @@ class Benchmark(Entry):
     finished: datetime
     machine: Machine
     graphs: dict[str, Recommendation]
+    unjudged: list[str]
+    """The files that would be recommended, if the gate has yet to run them as a set."""
 
     def verdicts(self, verified: Verified, graph: str) -> list[Verdict]:
         """The graph's verdicts, with their timings."""

@@ -1,15 +1,16 @@
 """Time the files that passed against each other and PyTorch, and recommend one for each graph."""
 
-from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from onnxship.benchmark.contenders import OnnxFiles, PyTorchModel
-from onnxship.benchmark.recommendation import Recommender
+from onnxship.benchmark.recommendation import recommend
 from onnxship.benchmark.record import Benchmark, BenchmarkSettings, GraphTimings
-from onnxship.benchmark.timing import time_graph
+from onnxship.benchmark.timing import time_graph, typical_input
 from onnxship.checkpoint.changes import blaming_changes
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.core.store import run_step
+from onnxship.core.hashing import checksum_of_graph
+from onnxship.core.store import remembered, run_step
 from onnxship.export.record import Export, ExportSettings
 from onnxship.settings import Settings
 from onnxship.verify.record import Verified
@@ -31,9 +32,13 @@ def _benchmark(
     settings: BenchmarkSettings,
 ) -> Benchmark:
     def time(graph: str, variants: dict[str, dict[str, Path]]) -> GraphTimings:
-        contenders = {variant: OnnxFiles(settings.first_runner, files) for variant, files in variants.items()}
-        return time_graph(exported, graph, contenders, PyTorchModel(checkpoint, loading))
+        """Timings are compared with each other, so those of one graph are taken and kept together."""
+        runner, pytorch = settings.first_runner, PyTorchModel(checkpoint, loading)
+        contenders = {variant: OnnxFiles(runner, files) for variant, files in variants.items()}
+        timed = {variant: list(map(checksum_of_graph, files.values())) for variant, files in variants.items()}
+        shapes = {name: array.shape for name, array in typical_input(exported, graph).items()}
+        inputs = [timed, checkpoint.model_digest, shapes, settings.key_of(runner), settings.machine.threads]
+        measure = partial(time_graph, exported, graph, contenders, pytorch)
+        return remembered(GraphTimings, inputs, measure, force=settings.force)
 
-    graphs = Recommender(exported, verified, settings, time).recommend()
-    finished = datetime.now(UTC).replace(microsecond=0)
-    return Benchmark(finished=finished, machine=settings.machine, graphs=graphs)
+    return recommend(exported, verified, settings, time)

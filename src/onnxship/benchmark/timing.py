@@ -45,12 +45,15 @@ class Run(NamedTuple):
     first_token: float | None
 
 
+def typical_input(exported: Export, graph: str) -> Tensors:
+    return read_case(exported.cases(graph).paths("typical")[0]).inputs
+
+
 def time_graph(
     exported: Export, graph: str, files: Mapping[str, Contender], pytorch: Contender
 ) -> GraphTimings:
-    """On the graph's typical input."""
     contenders, timings = {**files, "PyTorch": pytorch}, dict[str, Timing]()
-    inputs = read_case(exported.cases(graph).paths("typical")[0]).inputs
+    inputs = typical_input(exported, graph)
     is_large = sum(it.parameters for it in exported.graphs) > MOST_PARAMETERS_TOGETHER
     for group in [{name: contenders[name]} for name in contenders] if is_large else [contenders]:
         timings |= time_in_turns(group, exported.pipeline, graph, inputs)

@@ -1,7 +1,7 @@
 """Judging and timing other tools' files beside the checkpoint and our own fp32 file."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import onnx_ir as ir
@@ -21,7 +21,7 @@ from onnxship.core.tensors import Model, Models
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export, ExportSettings
 from onnxship.export.step import export
-from onnxship.gate.judge import Finding
+from onnxship.gate.judge import Finding, measure_model
 from onnxship.gate.verdict import LEAST_INPUTS
 from onnxship.optimize.record import Optimized
 from onnxship.optimize.step import graph_optimize
@@ -150,7 +150,8 @@ def _judge(
     model = adapter.completing(model, settings.machine.threads) if adapter else model
     answering = pipeline.answering(graph, model, cache(lambda other: runner.open(entrant.ours.plain(other))))
     cases, measure, title = exported.cases(graph), pipeline.measures[graph], f"{name} in {runner.name}"
-    finding = judge_variant(answering, cases, measure, entrant.variant, settings.budget, runner, title)
+    measuring = partial(measure_model, answering, cases, measure, title=title)
+    finding = judge_variant(measuring, cases, measure, entrant.variant, settings.budget, runner)
     if not (adapter and finding.figures):
         return finding
     figures = [figure for figure in finding.figures if figure.output not in adapter.unjudged]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from pydantic import BaseModel
@@ -40,6 +41,18 @@ class Change(BaseModel):
 
 
 @dataclass(frozen=True)
+class Measured:
+    """How far a model's answers are from PyTorch's. No budget has been applied to these figures."""
+
+    fidelity: list[Figure]
+    """The measure's figures, the main one first."""
+    errors: list[Figure]
+    """The differences between the outputs, whatever they mean."""
+    on_labels: list[Figure]
+    changes: list[Change]
+
+
+@dataclass(frozen=True)
 class Finding:
     figures: list[Figure] = field(default_factory=list)
     reason: str | None = None
@@ -69,54 +82,71 @@ def probe(model: Model, cases: Cases) -> Finding:
     return Finding.of(distance.float_errors())
 
 
-def judge(
+def judge(model: Model, cases: Cases, measure: Measure, budget: Budget | None) -> Finding:
+    """Measure the model, and hold it to the budget. Without one, the tolerance of floats applies."""
+    return hold_to(budget, partial(measure_model, model, cases, measure), cases, measure)
+
+
+def hold_to(
+    budget: Budget | None, measuring: Callable[..., Measured], cases: Cases, measure: Measure
+) -> Finding:
+    """`measuring` is `measure_model` with its model, or gives what that found in an earlier run."""
+    try:
+        found = measuring(lossy=budget is not None)
+    except WrongAnswer as wrong:
+        return Finding(reason=str(wrong))
+    if budget is None:
+        # With beams or timestamps, one tie can change all that follows. So int8's budget holds there.
+        in_modes = Budget(measure.limits, {}).checks(it for it in found.fidelity if it.feeding in IN_MODES)
+        figures = [*found.errors, found.fidelity[0], *in_modes, *found.on_labels]
+    else:
+        drops = [drop_figure(metric, metric.reference) for metric in found.on_labels]
+        figures = budget.checks([*found.fidelity, *found.errors, *found.on_labels, *drops])
+        _add_proof(figures, budget, cases)
+    return replace(Finding.of(figures), changes=found.changes)
+
+
+def measure_model(
     model: Model,
     cases: Cases,
     measure: Measure,
-    budget: Budget | None,
     *,
+    lossy: bool,
     title: str = "",
     modes: Sequence[Group] = MODES,
-) -> Finding:
-    """The verdict on the probes and the held-out rows: alone, in batches and at full length.
+) -> Measured:
+    """Run the probes and the held-out rows. Raises `WrongAnswer` for one that cannot be measured.
 
-    Without a budget, the float tolerance applies. An exact file is tuned on nothing, so every row counts.
+    A lossy file gets the rows in batches and at full length too. An exact one is tuned on nothing, so it gets
+    the tuning rows.
     """
     if not cases.paths("held-out"):
-        return Finding(reason="no samples were compared")
-    paths = cases.paths(*PROBES, "held-out", *(FOR_LOSSY_FILES if budget else FOR_EXACT_FILES), *modes)
+        raise WrongAnswer("no samples were compared")
+    paths = cases.paths(*PROBES, "held-out", *(FOR_LOSSY_FILES if lossy else FOR_EXACT_FILES), *modes)
     distance, observations = Distance(), Observations(measure)
     changes: list[Change] = []
     scores: dict[LabelMetric, list[tuple[Counts, Counts]]] = defaultdict(list)
-    try:
-        for path in progress.track(paths, title):
-            case = read_case(path)
-            answer = answer_of(model, case)
-            actual = answer if case.header.group in MODES else distance.add(case, answer)
-            if case.header.group != "tuning":
-                observations.add(case, actual)
-            if case.header.group == "held-out":
-                truth = case.header.truth
-                before, after = (measure.in_words(side, truth) for side in (case.expected, actual))
-                if before != after and len(changes) < MOST_CHANGES:
-                    row = case.header.model_dump(include={"where", "raw"})
-                    changes.append(Change(**row, before=before, after=after, picture=thumbnail(case.inputs)))
-                ours = measure.scores(actual, truth)
-                for metric, theirs in measure.scores(case.expected, truth).items():
-                    scores[metric].append((theirs, ours[metric]))
-    except WrongAnswer as wrong:
-        return Finding(reason=str(wrong))
-    fidelity = observations.figures()
-    on_labels = [it for metric, rows in scores.items() for it in _on_labels(metric, rows, measure.output)]
-    if budget is None:
-        # With beams or timestamps, one tie can change all that follows. So int8's budget holds there.
-        in_modes = Budget(measure.limits, {}).checks(it for it in fidelity if it.feeding in IN_MODES)
-        figures = [*distance.float_errors(), fidelity[0], *in_modes, *on_labels]
-    else:
-        drops = [drop_figure(metric, metric.reference) for metric in on_labels]
-        figures = budget.checks([*fidelity, *distance.relative_errors(), *on_labels, *drops])
-        _add_proof(figures, budget, cases)
-    return replace(Finding.of(figures), changes=changes)
+    for case in map(read_case, progress.track(paths, title)):
+        answer, group, truth = answer_of(model, case), case.header.group, case.header.truth
+        actual = answer if group in MODES else distance.add(case, answer)
+        if group != "tuning":
+            observations.add(case, actual)
+        if group == "held-out":
+            before, after = (measure.in_words(side, truth) for side in (case.expected, actual))
+            if before != after and len(changes) < MOST_CHANGES:
+                row = case.header.model_dump(include={"where", "raw"})
+                changes.append(Change(**row, before=before, after=after, picture=thumbnail(case.inputs)))
+            ours = measure.scores(actual, truth)
+            for metric, theirs in measure.scores(case.expected, truth).items():
+                scores[metric].append((theirs, ours[metric]))
+    return Measured(
+        fidelity=observations.figures(),
+        errors=distance.relative_errors() if lossy else distance.float_errors(),
+        on_labels=[
+            it for metric, rows in scores.items() for it in label_figures(metric, rows, measure.output)
+        ],
+        changes=changes,
+    )
 
 
 def answer_of(model: Model, case: Case) -> Tensors:
@@ -136,8 +166,8 @@ def _add_proof(figures: list[Figure], budget: Budget, cases: Cases) -> None:
         main.proof = proof_of(main, budget, len(cases.paths("held-out")), synthetic=synthetic)
 
 
-def _on_labels(metric: LabelMetric, rows: list[tuple[Counts, Counts]], output: str) -> list[Figure]:
-    """A metric on labels beside PyTorch's, if the rows allow it."""
+def label_figures(metric: LabelMetric, rows: list[tuple[Counts, Counts]], output: str) -> list[Figure]:
+    """A metric on labels, if the rows allow it. Each row has the reference's counts, and then the file's."""
     theirs, ours = np.array(rows, dtype=float).swapaxes(0, 1)
     if not (count := metric.count(ours)):
         return []

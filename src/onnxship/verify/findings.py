@@ -1,14 +1,14 @@
 """What each runtime found of one file, and what that comes to."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from onnxship.core.manifest import Runtime, RuntimeVerdict
-from onnxship.core.tensors import Model
 from onnxship.core.variants import VARIANTS
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import MODES, Cases
-from onnxship.gate.judge import Finding, judge
+from onnxship.gate.judge import Finding, Measured, hold_to
 from onnxship.gate.measures.base import Measure
 from onnxship.runtimes.onnx_runtime import LOCAL
 from onnxship.runtimes.runner import Runner
@@ -52,13 +52,12 @@ class Findings:
 
 
 def judge_variant(
-    model: Model,
+    measuring: Callable[..., Measured],
     cases: Cases,
     measure: Measure,
     variant: str,
     budget: Mapping[str, float],
     runner: Runner,
-    title: str,
 ) -> Finding:
     """Hold a lossy variant to its budget, and any other to the tolerance of floats.
 
@@ -69,7 +68,7 @@ def judge_variant(
     limits = Budget(measure.limits, budget, variant) if lossy or runner.rounds_floats else None
     # A runtime in another process would be sent every beam's copy of the encoder's cache for each token.
     modes = [group for group in MODES if group != "beams" or runner.key == LOCAL]
-    finding = judge(model, cases, measure, limits, title=title, modes=modes)
+    finding = hold_to(limits, partial(measuring, modes=modes), cases, measure)
     for figure in () if lossy else finding.figures:
         figure.proof = None
     return finding

@@ -4,22 +4,17 @@ On every release from 1.17 on, a file must be right or fail to load. So one that
 wrong is given an IR version which that release refuses.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from onnxship.core.errors import BadInput, tolerated
+from onnxship.core.errors import BadInput
 from onnxship.core.manifest import OldestRuntime, Verdict
+from onnxship.gate.judge import Finding
 from onnxship.runtimes import versions
 from onnxship.runtimes.old_runtime import OldRuntime
 from onnxship.runtimes.runner import Runner
-
-if TYPE_CHECKING:
-    from onnxship.core.tensors import Model
 
 SKIP_VARIABLE = "ONNXSHIP_SKIP_OLDEST_RUNTIME"
 
@@ -30,10 +25,10 @@ class OldReleases:
     def __init__(self, threads: int) -> None:
         self._threads, self._why_missing = threads, cache(_why_missing)
 
-    def first_right(self, path: Path, fault: Callable[[Runner, Model], str | None]) -> OldestRuntime:
+    def first_right(self, path: Path, trial: Callable[[Runner], Finding | None]) -> OldestRuntime:
         """The first that loads the file and gets it right. The gate has run it in the installed one.
 
-        `fault` says what is wrong with the file, which it is given open in a runner.
+        `trial` runs the file in a runner, and gives None if it does not load there.
         """
         from onnxship.runtimes.fit import oldest_release, require_release
 
@@ -42,16 +37,15 @@ class OldReleases:
             runner = OldRuntime(f"1.{release}", self._threads)
             if missing := self._why_missing(runner):
                 return OldestRuntime(release=runner.release, outcome="not run", reason=missing)
-            with tolerated(f"Loading {path.name} in {runner.name}") as loading:
-                model = runner.open(path)
-            if loading.error:  # Each try is a download, so only the releases with new formats are tried.
+            if (found := trial(runner)) is None:
+                # Each try is a download, so only the releases with new formats are tried.
                 release = min((it for it in versions.FORMATS if it > release), default=installed)
-            elif not (reason := fault(runner, model)):
+            elif not found.reason:
                 return OldestRuntime(release=runner.release, outcome="passed")
             elif (later := versions.next_format(release)) and later < installed:
                 require_release(path, release := later)
             else:
-                return OldestRuntime(release=runner.release, outcome="failed", reason=reason)
+                return OldestRuntime(release=runner.release, outcome="failed", reason=found.reason)
         return OldestRuntime(release=f"1.{installed}", outcome="passed")
 
 

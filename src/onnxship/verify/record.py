@@ -1,6 +1,6 @@
 """What verify is given, and what it hands on."""
 
-from onnxship.core.manifest import Runtime, Verdict
+from onnxship.core.manifest import Figure, Runtime, Verdict
 from onnxship.core.store import Entry
 from onnxship.gate.judge import Change
 from onnxship.settings.records import RuntimeSettings
@@ -25,3 +25,5 @@ class Verified(Entry):
     changes: dict[str, list[Change]]
     files: dict[str, str]
     """The checksums of the bytes that were verified."""
+    together: dict[str, list[Figure] | None]
+    """The figures of each mixed set that was run, by its files' names. None if it must not be recommended."""

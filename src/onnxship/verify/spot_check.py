@@ -15,7 +15,7 @@ from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Model, Tensors
 from onnxship.export.record import Export
 from onnxship.gate.cases import PROBES, Cases, read_case
-from onnxship.gate.distance import RMS_TOLERANCE, Distance, WrongAnswer
+from onnxship.gate.distance import RMS_TOLERANCE, Distance
 from onnxship.gate.judge import Finding, answer_of
 from onnxship.gate.misses import SPOT_CHECKED
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
@@ -52,15 +52,10 @@ def affordable(exported: Export, graph: str) -> Spots:
     return Spots(chosen, has_long=long is not None)
 
 
-def spot_check(there: Model, here: Model | None, spots: Spots, gate: list[Figure]) -> Finding:
-    """`here` is a lossy file in this machine's runtime, and `gate` its figures, which steady the limit."""
-    try:
-        found = _distance(there, spots)
-    except WrongAnswer as wrong:
-        return Finding(reason=str(wrong))
-    if here is None:
+def spot_check(found: Distance, usual: Distance | None, gate: list[Figure]) -> Finding:
+    """`usual` is a lossy file's distance in our runtime, and `gate` its figures, which steady the limit."""
+    if usual is None:
         return Finding.of(found.float_errors())
-    usual = _distance(here, spots)
     if not (figures := found.relative_errors()):  # Its outputs are all whole numbers.
         return Finding.of([*map(_about_as_often, found.float_errors(), usual.float_errors())])
     on_rows = [it for it in gate if (it.name, it.group) == ("relative_error", "held-out")]
@@ -71,7 +66,7 @@ def spot_check(there: Model, here: Model | None, spots: Spots, gate: list[Figure
     return Finding.of(figures)
 
 
-def _distance(model: Model, spots: Spots) -> Distance:
+def distance_on(model: Model, spots: Spots) -> Distance:
     """The cases count as one group, since a single answer may have too few values to measure."""
     distance = Distance()
     for case in map(read_case, progress.track(spots.paths, "spot check")):
@@ -107,7 +102,7 @@ def _size(path: Path) -> int:
 
 def _timer(exported: Export, graph: str) -> Callable[[Path], float]:
     """Gives the seconds that the graph, and no other of its pipeline, works on a case."""
-    plain = cache(lambda name: OnnxRuntime(threads=1).open(Export.graph_in(exported.folder, name)))
+    plain = cache(lambda name: OnnxRuntime(threads=1).open(exported.graph(name)))
     calls: list[float] = []
 
     def timed(inputs: Tensors) -> Tensors:

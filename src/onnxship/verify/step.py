@@ -92,6 +92,7 @@ def _verify(
         metadata=metadata,
         changes=verifier.changes,
         files=files,
+        together={},
     )
 
 

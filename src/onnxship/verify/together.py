@@ -1,34 +1,26 @@
-"""The gate for a set of files that were each judged beside other ones."""
+"""The gate for a set of files of different variants, which were each judged beside other ones."""
 
-from collections.abc import Mapping
-from functools import cache
-from pathlib import Path
-
-from onnxship.core.manifest import Verdict
-from onnxship.core.tensors import Model
+from onnxship.core.hashing import hash_value
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
-from onnxship.gate.judge import Finding
-from onnxship.runtimes.runner import Runner
-from onnxship.verify.findings import judge_variant
+from onnxship.settings import Settings
+from onnxship.verify.file_set import FileSet
+from onnxship.verify.record import Verified, VerifySettings
 
 
-def judge_together(
-    chain: list[Verdict], exported: Export, folder: Path, runners: list[Runner], budget: Mapping[str, float]
-) -> Finding:
-    """Run the files of `chain`, each feeding the next. With a 4-bit file among them, its budget applies."""
-    files, pipeline = {it.graph: folder / it.file for it in chain}, exported.open_pipeline()
+def verify_together(exported: Export, verified: Verified, names: list[str], settings: Settings) -> Verified:
+    """Run these files, each feeding the next. With a 4-bit file among them, its budget applies."""
+    own, pipeline = VerifySettings.of(settings), exported.open_pipeline()
+    chain = [verdict for verdict in verified.verdicts if verdict.file in names]
+    files = {it.graph: verified.folder / it.file for it in chain}
     last, title = chain[-1].graph, " with ".join(file.name for file in files.values())
     variants = [it.variant for it in reversed(chain)]
     lossiest = max(variants, key=lambda name: (VARIANTS[name].lossy, VARIANTS[name].four_bit))
-
-    def on(runner: Runner) -> Finding:
-        @cache
-        def models(graph: str) -> Model:
-            return runner.open(files[graph])
-
-        model, measure = pipeline.end_to_end(last, models), pipeline.measures[last]
-        return judge_variant(model, exported.cases(last), measure, lossiest, budget, runner, title)
-
-    findings = [on(runner) for runner in runners]
-    return min(findings, key=lambda finding: ("failed", "unproven", "passed").index(finding.outcome))
+    findings = (
+        FileSet(files, runner, exported, pipeline, own).judge(last, lossiest, title, end_to_end=True)
+        for runner in own.required_runners
+    )
+    worst = min(findings, key=lambda finding: ("failed", "unproven", "passed").index(finding.outcome))
+    is_worse = worst.outcome == "unproven" and all(verdict.passed for verdict in chain)
+    together = verified.together | {" ".join(names): None if worst.reason or is_worse else worst.figures}
+    return verified.model_copy(update={"together": together, "digest": hash_value([verified.digest, names])})

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from onnxship.gate.cases import read_case
 from onnxship.gate.distance import MAX_TOLERANCE, WrongAnswer, masked_positions
 from onnxship.quantize.record import Candidate
 from onnxship.runtimes.runner import Runner
+from onnxship.verify.file_set import FileSet
 from onnxship.verify.vectors import Values, Vectors, replay, vectors_of
 
 # Another runtime rounds differently, which moves a lossy file about as far again as it is from PyTorch.
@@ -39,9 +40,12 @@ class VectorCheck:
         self._limits: dict[str, float] = {}
         self._scale = cache(self._largest_value)
 
-    def run(self, candidate: Candidate, model: Model, runner: Runner, budget: Budget) -> list[Figure]:
+    def run(self, candidate: Candidate, files: FileSet, budget: Budget) -> list[Figure]:
         """`vector_error` for each output of floats. Raises `WrongAnswer` for NaN or a wrong shape."""
-        gaps = self._gaps[candidate.file][runner.key] = self._replay(candidate.graph, model)
+        distances = files.kept("vectors", candidate.graph, partial(self._replay, candidate.graph))
+        expected = [it for vector in self._vectors[candidate.graph] for it in vector.every_output()]
+        gaps = [(output, values, gap) for (output, values), gap in zip(expected, distances, strict=True)]
+        self._gaps[candidate.file][files.runner.key] = gaps
         lossy, count = VARIANTS[candidate.variant].lossy, len(self._vectors[candidate.graph])
         limit = self._limits[candidate.file] = (budget.limit("vector_error") or 0) if lossy else MAX_TOLERANCE
         figures = []
@@ -71,7 +75,7 @@ class VectorCheck:
         record = Vectors(vectors=vectors, tolerances=tolerances)
         (folder / VECTORS).write_text(record.model_dump_json() + "\n", encoding="utf-8")
 
-    def _replay(self, graph: str, model: Model) -> Gaps:
+    def _replay(self, graph: str, model: Model) -> list[Array]:
         try:
             answers = [answer for vector in self._vectors[graph] for answer in replay(model, vector)]
         except OnnxshipError:
@@ -87,13 +91,13 @@ class VectorCheck:
             gap = np.where(np.isnan(wanted), 0, np.abs(actual.ravel()[:: expected.every] - wanted))
             if not np.isfinite(gap).all():
                 raise WrongAnswer(f"on a test vector, {output} holds NaN or infinity")
-            gaps.append((output, expected, gap))
+            gaps.append(gap)
         return gaps
 
     def _largest_value(self, graph: str, output: str) -> float:
         """Of PyTorch's. Vectors that happen to be near zero are held to the usual size of a real answer."""
-        steps = [step for it in self._vectors[graph] for step in (it, *it.later_steps)]
-        in_vectors = max((abs(value or 0) for it in steps for value in it.expected[output].values), default=0)
+        own = (it for vector in self._vectors[graph] for name, it in vector.every_output() if name == output)
+        in_vectors = max((abs(value or 0) for it in own for value in it.values), default=0)
         rows = map(read_case, self._exported.cases(graph).paths("held-out")[:ROWS_FOR_THE_SCALE])
         answers = [row.expected[output].astype(float) for row in rows if output in row.expected]
         sizes = [np.abs(answer[~masked_positions(answer)]).max(initial=0) for answer in answers]

@@ -65,6 +65,10 @@ class Vector(BaseModel):
     later_steps: list["Vector"] = []
     """A decoder's next calls. Each has the inputs that change, and takes `present.*` as its past."""
 
+    def every_output(self) -> list[tuple[str, Values]]:
+        """Of all its steps, in their order."""
+        return [item for step in (self, *self.later_steps) for item in step.expected.items()]
+
 
 class Vectors(BaseModel):
     format_version: Literal[1] = 1

@@ -8,18 +8,16 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from onnxship.core import progress
-from onnxship.core.errors import tolerated
 from onnxship.core.graph_files import files_of
-from onnxship.core.manifest import Figure, Miss, OldestRuntime, Runtime, Verdict
-from onnxship.core.tensors import Model, Models
+from onnxship.core.manifest import Figure, Miss, OldestRuntime, Verdict
+from onnxship.core.tensors import Model
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.gate.budget import Budget
-from onnxship.gate.cases import PROBES
+from onnxship.gate.cases import PROBES, Cases
 from onnxship.gate.distance import WrongAnswer
 from onnxship.gate.judge import Change, Finding
 from onnxship.gate.verdict import could_prove
@@ -29,7 +27,8 @@ from onnxship.runtimes.activations import largest_values
 from onnxship.runtimes.fit import misfit
 from onnxship.runtimes.onnx_runtime import LOCAL, OnnxRuntime
 from onnxship.runtimes.runner import Generating, Runner
-from onnxship.verify.findings import Findings, judge_variant
+from onnxship.verify.file_set import FileSet
+from onnxship.verify.findings import Findings
 from onnxship.verify.oldest import OldReleases
 from onnxship.verify.record import VerifySettings
 from onnxship.verify.spot_check import Spots, affordable, every_shape, spot_check
@@ -48,7 +47,6 @@ class Verifier:
         self._exported, self._staged, self._settings, self._stage = exported, staged, settings, stage
         self._pipeline = exported.open_pipeline()
         self._released: dict[str, list[str]] = defaultdict(list)
-        self._findings: dict[tuple[str, ...], Finding] = {}
         self._affordable = cache(partial(affordable, exported))
         self._old_releases = OldReleases(settings.machine.threads)
         self.changes: dict[str, list[Change]] = {}
@@ -65,7 +63,6 @@ class Verifier:
             return first
         if first.outcome == "unproven" and not could_prove(first.figures):
             return first
-        self._findings.clear()
         self._stage(candidate)
         second = self._verdict(candidate.model_copy(update={"recipe": candidate.second_choice}), wanted)
         return second.model_copy(
@@ -80,8 +77,8 @@ class Verifier:
             outcome = verdict.runtimes[f"onnxruntime-{release}"].outcome
             oldest = OldestRuntime(release=release, outcome=outcome)
         else:
-            fault = partial(self._fault_in_old_release, verdict)
-            oldest = self._old_releases.first_right(self._staged / verdict.file, fault)
+            trial = partial(self._in_old_release, verdict)
+            oldest = self._old_releases.first_right(self._staged / verdict.file, trial)
         if oldest.outcome == "passed":
             oldest.outcome = verdict.outcome
         changes: dict[str, object] = {"oldest_runtime": oldest}
@@ -90,15 +87,18 @@ class Verifier:
             changes |= {"outcome": "failed"} if verdict.variant != "fp32" else {}
         return verdict.model_copy(update=changes)
 
-    def _fault_in_old_release(self, verdict: Verdict, runner: Runner, model: Model) -> str | None:
-        """A lossy file can miss a spot check by chance, so then the whole gate decides."""
-        candidate, cases = Candidate(graph=verdict.graph, variant=verdict.variant), self._exported.cases
-        with progress.relabelled(partial(_naming, runner.describe())):
-            found = self._compare(candidate, model, every_shape(cases(verdict.graph)), verdict.figures)
+    def _in_old_release(self, verdict: Verdict, runner: Runner) -> Finding | None:
+        """None if it does not load. A lossy file can miss a spot check by chance, so the gate decides."""
+        candidate = Candidate(graph=verdict.graph, variant=verdict.variant)
+        files = self._beside_ours(candidate, runner)
+        if files.why_not_loading(verdict.graph):
+            return None
+        with progress.relabelled(partial(_naming, runner.name)):
+            spots = every_shape(self._exported.cases(verdict.graph))
+            found = self._spot_check(candidate, files, spots, verdict.figures)
             if found.reason and VARIANTS[verdict.variant].lossy:
-                whole = self._answering(candidate, model)
-                found = self._judge(whole, verdict.graph, candidate, runner, verdict.file)
-        return found.reason
+                return files.judge(verdict.graph, verdict.variant, verdict.file)
+        return found
 
     def _verdict(self, candidate: Candidate, wanted: Collection[str]) -> Verdict:
         """A file that fails is deleted, unless it is the fp32 one, which the others are timed against."""
@@ -148,14 +148,14 @@ class Verifier:
         findings = Findings(self._settings.runtimes)
         for runtime in (it for it in self._settings.runtimes if not it.missing):
             key, runner = runtime.runner, self._settings.runners[runtime.runner]
-            with progress.relabelled(partial(_naming, runtime)) if key != LOCAL else nullcontext():
+            with progress.relabelled(partial(_naming, runtime.name)) if key != LOCAL else nullcontext():
                 if VARIANTS[candidate.variant].half and not (runtime.has_fp16 or runtime.required):
                     findings.not_run[key] = "this machine's WebGPU adapter has no shader-f16"
                 elif not runtime.spot_check:
-                    findings.found[key] = self._on_runner(candidate, runner)
+                    findings.found[key] = self._whole_gate(candidate, runner)
                 else:
-                    spots = self._affordable(candidate.graph)
-                    found = self._spot_check(candidate, runner, spots, findings.found[LOCAL].figures)
+                    spots, files = self._affordable(candidate.graph), self._beside_ours(candidate, runner)
+                    found = self._spot_check(candidate, files, spots, findings.found[LOCAL].figures)
                     # Short inputs can show a fault, but not that there is none.
                     if spots.paths and (spots.has_long or found.reason):
                         findings.found[key] = found
@@ -165,71 +165,56 @@ class Verifier:
                 break
         return findings
 
-    def _spot_check(self, candidate: Candidate, runner: Runner, spots: Spots, gate: list[Figure]) -> Finding:
-        with tolerated(f"Loading {candidate.file}") as outcome:
-            model = runner.open(self._staged / candidate.file)
-        if outcome.error:
-            return Finding(reason=f"it does not load: {outcome.cause}")
-        return self._compare(candidate, model, spots, gate)
+    def _spot_check(self, candidate: Candidate, files: FileSet, spots: Spots, gate: list[Figure]) -> Finding:
+        if reason := files.why_not_loading(candidate.graph):
+            return Finding(reason=reason)
+        try:
+            found = files.distance(candidate.graph, spots)
+        except WrongAnswer as wrong:
+            return Finding(reason=str(wrong))
+        ours = files.beside if VARIANTS[candidate.variant].lossy else None
+        return spot_check(found, ours.distance(candidate.graph, spots) if ours else None, gate)
 
-    def _compare(self, candidate: Candidate, there: Model, spots: Spots, gate: list[Figure]) -> Finding:
-        here = None
-        if VARIANTS[candidate.variant].lossy:
-            here = self._answering(candidate, self._open_here(candidate, candidate.graph))
-        return spot_check(self._answering(candidate, there), here, spots, gate)
-
-    def _answering(self, candidate: Candidate, model: Model) -> Model:
-        """With the candidate's file in any runtime, and the files beside it in this machine's."""
-        return self._pipeline.answering(candidate.graph, model, partial(self._open_here, candidate))
-
-    def _open_here(self, candidate: Candidate, graph: str) -> Model:
-        runner = OnnxRuntime(self._settings.machine.threads)
-        return runner.open(self._staged / self._file_beside(candidate, graph))
-
-    def _on_runner(self, candidate: Candidate, runner: Runner) -> Finding:
-        @cache
-        def models(graph: str) -> Model:
-            return runner.open(self._staged / self._file_beside(candidate, graph))
-
-        with tolerated(f"Loading {candidate.file}") as outcome:
-            onnx.checker.check_model(self._staged / candidate.file)
-            models(candidate.graph)
-        if outcome.error:
-            return Finding(reason=f"it does not load: {outcome.cause.replace(f'{self._staged}/', '')}")
-        alone = self._on_own_cases(candidate, runner, models)
-        if alone.reason:
+    def _whole_gate(self, candidate: Candidate, runner: Runner) -> Finding:
+        graph, variant, files = candidate.graph, candidate.variant, self._files(candidate, runner)
+        if reason := files.why_not_loading(graph):
+            return Finding(reason=reason)
+        if (alone := files.judge(graph, variant, candidate.file)).reason:
             return alone
-        figures, model = [*alone.figures], models(candidate.graph)
+        figures = [*alone.figures]
         if not runner.rounds_floats:  # The test vectors are for the same runtime in full precision.
             try:
-                budget = Budget({}, self._settings.budget, candidate.variant)
-                figures += self.vectors.run(candidate, model, runner, budget)
+                figures += self.vectors.run(candidate, files, Budget({}, self._settings.budget, variant))
             except WrongAnswer as wrong:
                 return Finding(reason=str(wrong))
-        if isinstance(model, Generating):
-            figures += self._pipeline.check_loop(model, self._exported.cases(candidate.graph))
-        if VARIANTS[candidate.variant].half and runner.key == self._settings.first_runner.key:
-            cases = self._exported.cases(candidate.graph).paths(*PROBES, "held-out")[:MOST_RANGE_CASES]
-            figures.append(range_figure(self._staged / candidate.file, cases, self._settings.machine.threads))
-        for end in self._pipeline.chain_ends(candidate.graph):
-            if candidate.variant == "fp32" and end != candidate.graph:
+        cases = self._exported.cases(graph)
+        figures += files.kept("own loop", graph, partial(self._own_loop, cases))
+        if VARIANTS[variant].half and runner.key == self._settings.first_runner.key:
+            path, threads = self._staged / candidate.file, self._settings.machine.threads
+            some = cases.paths(*PROBES, "held-out")[:MOST_RANGE_CASES]
+            figures.append(files.kept("fp16 range", graph, lambda _: range_figure(path, some, threads)))
+        for end in self._pipeline.chain_ends(graph):
+            if variant == "fp32" and end != graph:
                 continue  # The same files run as a chain when the verdict on its last graph is made.
-            chain = self._pipeline.end_to_end(end, models)
-            finding = self._judge(chain, end, candidate, runner, f"{candidate.file}, end to end")
+            finding = files.judge(end, variant, f"{candidate.file}, end to end", end_to_end=True)
             last = self._file_beside(candidate, end)
             if not finding.figures:
                 return Finding(figures, f"end to end, with {last}, {finding.reason}", alone.changes)
             figures += [figure.model_copy(update={"chain_end": last}) for figure in finding.figures]
         return replace(Finding.of(figures), changes=alone.changes)
 
-    def _on_own_cases(self, candidate: Candidate, runner: Runner, models: Models) -> Finding:
-        """Graphs that answer the same cases together, as an encoder and its decoder do, are judged once."""
-        graph = candidate.graph
-        key = runner.name, *(self._file_beside(candidate, name) for name in self._pipeline.graphs_for(graph))
-        if key not in self._findings:
-            model = self._pipeline.answering(graph, models(graph), models)
-            self._findings[key] = self._judge(model, graph, candidate, runner, candidate.file)
-        return self._findings[key]
+    def _own_loop(self, cases: Cases, model: Model) -> list[Figure]:
+        return self._pipeline.check_loop(model, cases) if isinstance(model, Generating) else []
+
+    def _files(self, candidate: Candidate, runner: Runner) -> FileSet:
+        files = {name: self._staged / self._file_beside(candidate, name) for name in self._pipeline.measures}
+        return FileSet(files, runner, self._exported, self._pipeline, self._settings)
+
+    def _beside_ours(self, candidate: Candidate, runner: Runner) -> FileSet:
+        """The candidate's file in any runtime, and the files beside it in this machine's."""
+        files = self._files(candidate, runner)
+        files.beside = self._files(candidate, OnnxRuntime(self._settings.machine.threads))
+        return files
 
     def _file_beside(self, candidate: Candidate, graph: str) -> str:
         """The graph's file of the same variant or, if that is not released, what users would run instead."""
@@ -239,13 +224,9 @@ class Verifier:
             return own
         return released[0] if released and VARIANTS[candidate.variant].lossy else fp32
 
-    def _judge(self, model: Model, graph: str, candidate: Candidate, runner: Runner, title: str) -> Finding:
-        cases, measure = self._exported.cases(graph), self._pipeline.measures[graph]
-        return judge_variant(model, cases, measure, candidate.variant, self._settings.budget, runner, title)
 
-
-def _naming(runtime: Runtime, update: progress.Update) -> progress.Update:
-    return replace(update, detail=f"{update.detail} in {runtime.name}")
+def _naming(runtime: str, update: progress.Update) -> progress.Update:
+    return replace(update, detail=f"{update.detail} in {runtime}")
 
 
 def range_figure(file: Path, cases: Sequence[Path], threads: int) -> Figure:
