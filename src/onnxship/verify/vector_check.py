@@ -87,9 +87,7 @@ class VectorCheck:
             if list(actual.shape) != expected.shape:
                 shapes = f"{list(actual.shape)} where PyTorch's has {expected.shape}"
                 raise WrongAnswer(f"on a test vector, {output} has shape {shapes}")
-            wanted = np.array(expected.values, float)
-            gap = np.where(np.isnan(wanted), 0, np.abs(actual.ravel()[:: expected.every] - wanted))
-            if not np.isfinite(gap).all():
+            if not np.isfinite(gap := expected.gaps(actual)).all():
                 raise WrongAnswer(f"on a test vector, {output} holds NaN or infinity")
             gaps.append(gap)
         return gaps

@@ -44,16 +44,11 @@ class Values(BaseModel):
             else np.zeros(self.shape, self.dtype)
         )
 
-    def paired_with(self, output: Array) -> Array:
-        """These values in one row, and `output`'s at the same places in another. NaN for another shape."""
+    def gaps(self, output: Array) -> Array:
+        """How far `output` is from each of these values. Infinite for NaN, and for another shape."""
         expected = np.array(self.values, float)
-        actual = output.ravel()[:: self.every] if list(output.shape) == self.shape else expected * np.nan
-        return np.stack([expected, actual])[:, ~np.isnan(expected)]
-
-    def distance(self, output: Array) -> float:
-        """The largest difference between `output` and these values."""
-        gaps = np.abs(np.subtract(*self.paired_with(output)))
-        return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=0))
+        actual = output.ravel()[:: self.every] if list(output.shape) == self.shape else np.nan
+        return np.where(np.isnan(expected), 0, np.nan_to_num(np.abs(actual - expected), nan=np.inf, posinf=np.inf))
 
 
 class Vector(BaseModel):
@@ -122,7 +117,7 @@ def _distances(model: Model, vectors: list[Vector]) -> Distances:
     distances: Distances = {}
     for vector in vectors:
         for name, expected, actual in replay(model, vector):
-            distances[name] = max(distances.get(name, 0), expected.distance(actual))
+            distances[name] = max(distances.get(name, 0), expected.gaps(actual).max(initial=0))
     return distances
 
 

@@ -1,0 +1,107 @@
+"""Each piece of work is done once: a change redoes only what depends on it."""
+
+import pytest
+
+from onnxship.benchmark.step import benchmark
+from onnxship.core.manifest import Timing
+from onnxship.data import builtin
+from onnxship.export import reference, tracing
+from onnxship.runtimes.onnx_runtime import Session
+from onnxship.verify import file_set
+from support import checkpoints
+from support.steps import Steps, write_rows
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """`calls(owner, name)` is a list that gains the arguments of each later call of that function."""
+
+    def watch(owner, name):
+        seen, function = [], getattr(owner, name)
+        monkeypatch.setattr(
+            owner, name, lambda *given, **more: seen.append(given) or function(*given, **more)
+        )
+        return seen
+
+    return watch
+
+
+@pytest.fixture
+def first(tiny, counted_time):
+    steps = Steps.of(tiny("classifier"))
+    assert steps.verdict("int8").passed
+    return steps
+
+
+def rows(tmp_path, count):
+    return write_rows(tmp_path / f"{count}.jsonl", [{"text": text} for text in builtin.sentences()[:count]])
+
+
+def test_other_rows_seeds_and_threads_trace_nothing(first, tiny, tmp_path, calls):
+    traced = calls(tracing, "convert")
+    for options in ({"data": rows(tmp_path, 11)}, {"seed": 71, "max_samples": 12}, {"threads": 3}):
+        exported = Steps.of(tiny("classifier"), **options).exported
+        assert exported.graphs[0].digest == first.exported.graphs[0].digest
+        assert (exported.evidence == first.exported.evidence) == ("threads" in options)
+    assert not traced
+
+
+def test_another_opset_traces_again_and_keeps_pytorchs_answers(first, tiny, calls):
+    answered = calls(reference, "record_answers")
+    exported = Steps.of(tiny("classifier"), opset=15, target="openvino").exported
+    assert exported.graphs[0].digest != first.exported.graphs[0].digest
+    assert not answered and exported.cases("model").paths("held-out")
+
+
+def test_a_stored_graph_that_new_rows_show_to_be_wrong_is_traced_again(tmp_path, calls, monkeypatch):
+    checkpoints.classifier(model := tmp_path / "model")
+    options = {"opset": 14, "name": "twice", "variants": "fp32"}
+    assert Steps.of(model, data=rows(tmp_path, 4), **options).exported
+    traced, faults = calls(tracing, "convert"), ["it is wrong on these rows"]
+    monkeypatch.setattr(tracing, "fault_of", lambda path, **_: faults.pop() if faults else None)
+
+    assert Steps.of(model, data=rows(tmp_path, 5), **options).exported and len(traced) == 1
+
+
+def test_a_budget_that_picks_the_same_file_runs_nothing_and_is_still_applied(first, tiny, calls):
+    opened = calls(Session, "__init__")
+    again = Steps.of(tiny("classifier"), budget={"agreement": 0.9791})
+
+    assert again.verified.files == first.verified.files and not opened
+    assert again.verdict("int8").figures[0].at_least == 0.9791 != first.verdict("int8").figures[0].at_least
+
+
+def test_an_interrupted_gate_goes_on_with_the_file_at_which_it_stopped(first, tiny, monkeypatch):
+    measured, measure = [], file_set.measure_model
+
+    def interrupted_once(*given, title, **more):
+        measured.append(title)
+        if len(measured) == 2:
+            raise KeyboardInterrupt
+        return measure(*given, title=title, **more)
+
+    monkeypatch.setattr(file_set, "measure_model", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        Steps.of(tiny("classifier"), metadata={"run": "interrupted"}).verdict("int8")
+
+    assert Steps.of(tiny("classifier"), metadata={"run": "interrupted"}).verdict("int8").passed
+    assert measured == ["onnx/model.onnx", "onnx/model_quantized.onnx", "onnx/model_quantized.onnx"]
+
+
+def test_timings_are_kept_for_another_budget_and_not_for_other_threads(first, tiny, monkeypatch):
+    timed, timing = (
+        [],
+        Timing(p50_ms=1, p95_ms=1, samples_per_second=1, runs=1, load_ms=1, peak_memory_bytes=1),
+    )
+    monkeypatch.setattr(
+        "onnxship.benchmark.timing.time_in_turns",
+        lambda names, *_: timed.append(names) or dict.fromkeys(names, timing),
+    )
+    for options, count in (
+        ({"threads": 5}, 1),
+        ({"threads": 5, "budget": {"agreement": 0.9791}}, 1),
+        ({"threads": 6}, 2),
+    ):
+        steps = Steps.of(tiny("classifier"), **options)
+        benchmark(steps.checkpoint, steps.exported, steps.verified, steps.settings)
+        assert len(timed) == count
