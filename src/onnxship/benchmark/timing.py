@@ -34,6 +34,8 @@ ENOUGH_SECONDS = 6
 PATIENCE = 5
 # The copies of a larger model are timed one after the other, so that only one is in memory.
 MOST_PARAMETERS_TOGETHER = 500_000_000
+AS_USERS_RUN_IT = {"GLIBC_TUNABLES": ""}
+"""The steps' own processes take huge pages, which would flatter a model's time."""
 
 # The state of a contender's process.
 _models: Models
@@ -65,7 +67,7 @@ def time_in_turns(
     contenders: Mapping[str, Contender], pipeline: Pipeline, graph: str, inputs: Tensors
 ) -> dict[str, Timing]:
     with ExitStack() as stack:
-        children = {name: stack.enter_context(Child()) for name in contenders}
+        children = {name: stack.enter_context(Child(environment=AS_USERS_RUN_IT)) for name in contenders}
         progress.report("loading the models")
         for name, child in children.items():
             child.start(f"the benchmark of {name}", _prepare, contenders[name])

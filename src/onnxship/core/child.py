@@ -37,6 +37,8 @@ DEFAULT_ENVIRONMENT = {
     "PREFECT_CLIENT_MAX_RETRIES": "7",
     # PyTorch's threads spin while they wait. At the default, a busy machine slows it several times over.
     "GOMP_SPINCOUNT": "3000",
+    # Huge pages for large arrays. With small ones, a fifth of a speech model's time goes to page faults.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 FIXED_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"}
 GRACE_SECONDS = 10

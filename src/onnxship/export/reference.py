@@ -10,6 +10,7 @@ from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import BadInput
 from onnxship.core.store import Entry, cached, share
 from onnxship.export.axes import Axes, Shapes
+from onnxship.export.kernels import OneDnnLinear
 from onnxship.export.network import Batch, Exportable, Network
 from onnxship.export.record import Export, ExportSettings
 from onnxship.gate.cases import Case, Cases
@@ -31,7 +32,8 @@ def reference_answers(
     def record(entry: Path) -> Reference:
         axes = {}
         for network in model.networks:  # A later one may read the cases of those before it.
-            seen = record_answers(network, Export.cases_in(folder, network.name))
+            with OneDnnLinear():
+                seen = record_answers(network, Export.cases_in(folder, network.name))
             axes[network.name] = network.name_axes(seen)
         check_unchanged(checkpoint)
         (folder / "cases").rename(entry / "cases")

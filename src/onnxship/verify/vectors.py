@@ -48,7 +48,9 @@ class Values(BaseModel):
         """How far `output` is from each of these values. Infinite for NaN, and for another shape."""
         expected = np.array(self.values, float)
         actual = output.ravel()[:: self.every] if list(output.shape) == self.shape else np.nan
-        return np.where(np.isnan(expected), 0, np.nan_to_num(np.abs(actual - expected), nan=np.inf, posinf=np.inf))
+        return np.where(
+            np.isnan(expected), 0, np.nan_to_num(np.abs(actual - expected), nan=np.inf, posinf=np.inf)
+        )
 
 
 class Vector(BaseModel):
