@@ -61,21 +61,31 @@ def run_step(
 
 
 def cached(
-    kind: type[E], inputs: object, build: Callable[[Path], E], *, force: bool, quiet: bool = False
+    kind: type[E],
+    inputs: object,
+    build: Callable[[Path], E],
+    *,
+    force: bool,
+    quiet: bool = False,
+    holds: Callable[[E], bool] = lambda stored: True,
 ) -> E:
-    """The entry for `inputs`. `build` fills an empty folder if there is none, or if it is damaged."""
-    key = hash_value([inputs, library_versions(), own_code()])
-    folder = home() / "store" / kind.__name__.lower() / key[:32]
+    """The entry for `inputs`. `build` fills an empty folder if none is stored that is intact and `holds`."""
+    folder = _place(kind, inputs)
     with in_use(), FileLock(folder.with_suffix(".lock")):
-        index = None if force else _intact_index(folder)
-        if index is None:
-            index = _build(folder, build)
+        entry = None if force else stored(kind, inputs)
+        if entry is None or not holds(entry):
+            entry = _entry(kind, folder, _build(folder, build))
         elif not quiet:
             progress.report("unchanged, reused")
         with suppress(PermissionError):
             (folder / INDEX).touch()  # Pruning goes by the time of last use.
-    digest = hash_value([key, index["record"], index["files"]])
-    return kind(**index["record"], folder=folder, digest=digest, duration=index["duration"])
+    return entry
+
+
+def stored(kind: type[E], inputs: object) -> E | None:
+    """The entry for `inputs`, if the store has an intact one."""
+    index = _intact_index(folder := _place(kind, inputs))
+    return _entry(kind, folder, index) if index else None
 
 
 def remembered(kind: type[T], inputs: object, measure: Callable[[], T], *, force: bool) -> T:
@@ -131,6 +141,17 @@ def in_use(*, alone: bool = False, patience: float = math.inf) -> Iterator[bool]
 @cache
 def library_versions() -> dict[str, str]:
     return installed_versions()
+
+
+def _place(kind: type[Entry], inputs: object) -> Path:
+    return (
+        home() / "store" / kind.__name__.lower() / hash_value([inputs, library_versions(), own_code()])[:32]
+    )
+
+
+def _entry(kind: type[E], folder: Path, index: dict[str, Any]) -> E:
+    digest = hash_value([folder.name, index["record"], index["files"]])
+    return kind(**index["record"], folder=folder, digest=digest, duration=index["duration"])
 
 
 def _build(folder: Path, build: Callable[[Path], Entry]) -> dict[str, Any]:

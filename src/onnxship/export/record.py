@@ -6,9 +6,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.manifest import Evidence
 from onnxship.core.store import Entry
 from onnxship.core.subclasses import AnySubclass
+from onnxship.export.axes import Axes
 from onnxship.gate.cases import Cases
 from onnxship.pipelines.base.hub_task import TaskSettings
 from onnxship.pipelines.generation.rules import Rules
@@ -21,6 +23,28 @@ class ExportSettings(TaskSettings):
     opset: int
     target: AnySubclass[Target] = Field(validation_alias="default_target")
     fixed_shapes: bool
+
+    # A key names what it leaves out, so that a new setting is in it.
+    def reference_key(self, checkpoint: Checkpoint) -> object:
+        return [checkpoint.digest, self.model_dump(exclude={"opset", "target"})]
+
+    def trace_key(self, checkpoint: Checkpoint, graph_number: int) -> object:
+        not_traced = {"columns", "max_samples", "seed", "share_rows", "batch_shape", "target"}
+        return [checkpoint.model_digest, self.model_dump(exclude=not_traced), graph_number]
+
+
+class Reference(Entry):
+    """PyTorch's answers. The entry's folder holds the cases, and the record what only running them shows."""
+
+    axes: dict[str, Axes]
+    notes: list[str]
+    untested: list[str]
+
+
+class Trace(Entry):
+    exporter: str
+    interface: str
+    """A hash of the graph's inputs, outputs and axes."""
 
 
 class Usage(BaseModel):

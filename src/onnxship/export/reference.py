@@ -8,20 +8,12 @@ import numpy as np
 from onnxship.checkpoint.changes import check_unchanged
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import BadInput
-from onnxship.core.store import Entry, cached, share
-from onnxship.export.axes import Axes, Shapes
+from onnxship.core.store import cached, share
+from onnxship.export.axes import Shapes
 from onnxship.export.kernels import OneDnnLinear
 from onnxship.export.network import Batch, Exportable, Network
-from onnxship.export.record import Export, ExportSettings
+from onnxship.export.record import Export, ExportSettings, Reference
 from onnxship.gate.cases import Case, Cases
-
-
-class Reference(Entry):
-    """The entry's folder holds the cases. The record has what only running them shows."""
-
-    axes: dict[str, Axes]
-    notes: list[str]
-    untested: list[str]
 
 
 def reference_answers(
@@ -40,8 +32,9 @@ def reference_answers(
         notes = [note for network in model.networks for note in network.notes]
         return Reference(axes=axes, notes=[*notes, *model.notes()], untested=model.untested())
 
-    inputs = [checkpoint.digest, settings.model_dump(exclude={"opset", "target"})]
-    reference = cached(Reference, inputs, record, force=settings.force, quiet=True)
+    reference = cached(
+        Reference, settings.reference_key(checkpoint), record, force=settings.force, quiet=True
+    )
     share(reference.folder / "cases", folder / "cases")
     return reference
 

@@ -1,27 +1,18 @@
 """Record PyTorch's answers, and trace the fp32 graphs."""
 
-from __future__ import annotations
-
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from onnxship.checkpoint.changes import blaming_changes, check_unchanged
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core import progress
-from onnxship.core.errors import BadInput
-from onnxship.core.hashing import checksum_of_graph
 from onnxship.core.machine import thread_count
 from onnxship.core.manifest import Evidence
 from onnxship.core.store import run_step
-from onnxship.export.axes import Axes
 from onnxship.export.record import Export, ExportedGraph, ExportSettings
 from onnxship.export.room import check_room
 from onnxship.export.subjects import subject_of
 from onnxship.settings import Settings
-
-if TYPE_CHECKING:
-    from onnxship.export.network import Exportable, Network
 
 
 def export(checkpoint: Checkpoint, settings: Settings) -> Export:
@@ -38,6 +29,7 @@ def _export(folder: Path, checkpoint: Checkpoint, settings: ExportSettings) -> E
     import torch
 
     from onnxship.export.reference import reference_answers
+    from onnxship.export.tracing import Tracer
 
     torch.set_num_threads(thread_count(settings.threads))
     (companions := Export.companions_in(folder)).mkdir()
@@ -46,10 +38,8 @@ def _export(folder: Path, checkpoint: Checkpoint, settings: ExportSettings) -> E
     for path in checkpoint.files.include:
         shutil.copyfile(path, companions / path.name)
     reference = reference_answers(model, checkpoint, settings, folder)
-    graphs = [
-        _graph(model, it, reference.axes[it.name], checkpoint, settings, folder) for it in model.networks
-    ]
-
+    tracer = Tracer(model, checkpoint, settings, folder)
+    graphs = [tracer.graph(network, reference.axes[network.name]) for network in model.networks]
     check_unchanged(checkpoint)
     return Export(
         graphs=graphs,
@@ -63,38 +53,6 @@ def _export(folder: Path, checkpoint: Checkpoint, settings: ExportSettings) -> E
         user_files=checkpoint.files,
         notes=[*reference.notes, *_other_rows(graphs)],
         untested=[*reference.untested, *_without_vectors(graphs, folder), settings.target.untested],
-    )
-
-
-def _graph(
-    model: Exportable,
-    network: Network,
-    axes: Axes,
-    checkpoint: Checkpoint,
-    settings: ExportSettings,
-    folder: Path,
-) -> ExportedGraph:
-    from onnxship.export.tracing import trace
-
-    varying = [(name, label) for name in axes.keys() - set(network.outputs) for label in axes[name].values()]
-    if varying and settings.fixed_shapes:
-        raise BadInput(
-            "--target {} takes fixed shapes, and the input {} has the axis '{}'. Give every sample the same "
-            "shape and no axes, or choose another target.".format(settings.target.name, *min(varying))
-        )
-    path = Export.graph_in(folder, network.name)
-    exporter = network.write(path, settings.opset) or trace(
-        model, network, axes, checkpoint, settings, folder
-    )
-    return ExportedGraph(
-        name=network.name,
-        digest=checksum_of_graph(path),
-        exporter=exporter,
-        parameters=network.parameters,
-        evidence=network.evidence,
-        variants=network.variants,
-        report=network.report,
-        learned_scales=network.learned_scales,
     )
 
 

@@ -1,64 +1,76 @@
 """The traced graphs. They depend on the checkpoint, the opset and the shapes, and not on the rows."""
 
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from onnxship.checkpoint.changes import check_unchanged
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core import progress
+from onnxship.core.errors import BadInput
+from onnxship.core.hashing import checksum_of_graph, hash_value
 from onnxship.core.machine import thread_count
-from onnxship.core.store import Entry, cached, share
+from onnxship.core.store import cached, share
 from onnxship.core.tensors import Tensors
 from onnxship.export.axes import Axes
 from onnxship.export.conversion import convert, fault_of
 from onnxship.export.network import Exportable, Network
-from onnxship.export.record import Export, ExportSettings
+from onnxship.export.record import Export, ExportedGraph, ExportSettings, Trace
 from onnxship.gate.cases import Cases, read_case
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 
-NOT_FOR_TRACING = {"columns", "max_samples", "seed", "share_rows", "batch_shape", "target"}
 
+@dataclass(frozen=True)
+class Tracer:
+    model: Exportable
+    checkpoint: Checkpoint
+    settings: ExportSettings
+    folder: Path
+    """That of the export. It holds the cases already, and gets the graphs."""
 
-class Trace(Entry):
-    exporter: str
-
-
-def trace(
-    model: Exportable,
-    network: Network,
-    axes: Axes,
-    checkpoint: Checkpoint,
-    settings: ExportSettings,
-    folder: Path,
-) -> str:
-    """Put the network's graph into the export's `folder`, and give the name of the route that made it."""
-    cases, runner = Export.cases_in(folder, network.name), OnnxRuntime(thread_count(settings.threads))
-    example = network.example or _telling_sample(cases, axes)
-    probed = partial(fault_of, model=model, name=network.name, cases=cases, runner=runner)
-    is_new = False
-
-    def build(entry: Path) -> Trace:
-        nonlocal is_new
-        is_new = True
-        exporter = convert(
-            network, example, axes, Export.graph_in(entry, network.name), settings.opset, probed
+    def graph(self, network: Network, axes: Axes) -> ExportedGraph:
+        varying = [
+            (name, label) for name in axes.keys() - set(network.outputs) for label in axes[name].values()
+        ]
+        if varying and self.settings.fixed_shapes:
+            name, axis = min(varying)
+            raise BadInput(
+                f"--target {self.settings.target.name} takes fixed shapes, and the input {name} has the axis "
+                f"'{axis}'. Give every sample the same shape and no axes, or choose another target."
+            )
+        path = Export.graph_in(self.folder, network.name)
+        return ExportedGraph(
+            name=network.name,
+            exporter=network.write(path, self.settings.opset) or self._trace(network, axes),
+            digest=checksum_of_graph(path),
+            parameters=network.parameters,
+            evidence=network.evidence,
+            variants=network.variants,
+            report=network.report,
+            learned_scales=network.learned_scales,
         )
-        check_unchanged(checkpoint)
-        return Trace(exporter=exporter)
 
-    shapes = {
-        name: [array.dtype.name, *(axes[name].get(axis, size) for axis, size in enumerate(array.shape))]
-        for name, array in example.items()
-    }
-    interface = [network.name, list(shapes.items()), network.outputs, axes]
-    inputs = [checkpoint.model_digest, settings.model_dump(exclude=NOT_FOR_TRACING), interface]
-    traced = cached(Trace, inputs, build, force=settings.force, quiet=True)
-    if not is_new:
-        progress.report("probing the graph that was traced before")
-        if probed(Export.graph_in(traced.folder, network.name)):  # These rows show what the others did not.
-            traced = cached(Trace, inputs, build, force=True)
-    share(traced.folder / "graphs", folder / "graphs")
-    return traced.exporter
+    def _trace(self, network: Network, axes: Axes) -> str:
+        """Gives the name of the route that made the graph."""
+        settings, name = self.settings, network.name
+        cases, runner = Export.cases_in(self.folder, name), OnnxRuntime(thread_count(settings.threads))
+        example = network.example or _telling_sample(cases, axes)
+        fault = partial(fault_of, model=self.model, name=name, cases=cases, runner=runner)
+        interface = hash_value([name, list(example), network.outputs, axes])
+
+        def build(entry: Path) -> Trace:
+            exporter = convert(network, example, axes, Export.graph_in(entry, name), settings.opset, fault)
+            check_unchanged(self.checkpoint)
+            return Trace(exporter=exporter, interface=interface)
+
+        def fits_these_rows(stored: Trace) -> bool:
+            progress.report("probing the graph that was traced before")
+            return stored.interface == interface and not fault(Export.graph_in(stored.folder, name))
+
+        inputs = settings.trace_key(self.checkpoint, [it.name for it in self.model.networks].index(name))
+        traced = cached(Trace, inputs, build, force=settings.force, quiet=True, holds=fits_these_rows)
+        share(traced.folder / "graphs", self.folder / "graphs")
+        return traced.exporter
 
 
 def _telling_sample(cases: Cases, axes: Axes) -> Tensors:
