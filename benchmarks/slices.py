@@ -1,12 +1,15 @@
 """Whether the search gives the same answer on other rows: each model is built from several slices of a file.
 
 The files may be built on a busy machine. They are kept, so a second run on a quiet machine only times them.
+`--slices 1 4` takes only those of the six slices, which are numbered from the smallest.
 """
 
+import argparse
 import json
 import os
 import pickle
 import shutil
+import sys
 from dataclasses import dataclass, field
 from statistics import geometric_mean, median
 
@@ -74,10 +77,14 @@ def speeds_over_fp32(files, fp32, pipeline, inputs):
 
 def describe(verdict):
     recipe = verdict.recipe
-    words = [recipe.name, *["GPTQ"] * recipe.details["compensated"]]
-    words += [f"{len(recipe.raised)} at higher precision"] * bool(recipe.raised)
-    words += ["second choice"] * bool(verdict.first_choice) + ["out of time"] * recipe.search.timed_out
-    return f"{', '.join(words)} | {json.dumps(recipe.passes)} | {wording.measured(verdict.figures[0])}"
+    remarks = {
+        "GPTQ": recipe.details["compensated"],
+        f"{len(recipe.raised)} at higher precision": recipe.raised,
+        "second choice": verdict.first_choice,
+        "out of time": recipe.search.timed_out,
+    }
+    words = ", ".join([recipe.name, *filter(remarks.get, remarks), f"found in {recipe.search.seconds:.0f} s"])
+    return f"{words} | {json.dumps(recipe.passes)} | {wording.measured(verdict.figures[0])}"
 
 
 def report(model, folders):
@@ -99,18 +106,23 @@ def report(model, folders):
 
 
 def main():
+    own = argparse.ArgumentParser(add_help=False)
+    own.add_argument("--slices", nargs="+", type=int, default=range(1, SLICES + 1))
+    chosen, sys.argv[1:] = own.parse_known_args()
     arguments, folders = parse_arguments(__doc__, MODELS, keeps_files=True), {}
     for name in arguments.models:
         lines = (arguments.data / MODELS[name].data).read_text().splitlines()
-        for title, rows in slices(MODELS[name], lines):
+        for number, (title, rows) in enumerate(slices(MODELS[name], lines), start=1):
+            if number not in chosen.slices:
+                continue
             folders.setdefault(name, []).append(folder := arguments.work / "slices" / name / title)
             if not (folder / "built.pickle").exists():
                 build(MODELS[name], rows, folder)
     if arguments.build_only:
         return
     print(f"{MACHINE.cpu} ({', '.join(MACHINE.features)}), {MACHINE.threads} threads")
-    for name, own in folders.items():
-        report(MODELS[name], own)
+    for name, built in folders.items():
+        report(MODELS[name], built)
 
 
 if __name__ == "__main__":

@@ -84,7 +84,7 @@ def counted_time(monkeypatch):
     }
 
     def timed(self, attempt):
-        blocks = self.quantizer.blocks.values()
+        blocks = self.bench.quantizer.blocks.values()
         attempt.seconds = sum(cost.get(attempt.plan.of(block), 2) for block in blocks)
         attempt.seconds *= 0.9 ** len(set(attempt.plan.passes) - {"padding skipped"})
         return attempt.seconds

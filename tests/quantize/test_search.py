@@ -1,24 +1,34 @@
+import math
+import pickle
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx_ir as ir
 import pytest
 
-from onnxship.core.graph_files import save_graph, weight_bytes
+from onnxship.core.graph_files import weight_bytes
+from onnxship.core.manifest import Sensitivity
+from onnxship.core.variants import VARIANTS
 from onnxship.gate.budget import Budget
 from onnxship.gate.judge import judge
 from onnxship.gate.measures.embeddings import Embeddings
 from onnxship.pipelines.pipeline import Pipeline
-from onnxship.quantize.candidates import NotApplicable, make_variant, open_quantizer
+from onnxship.quantize.candidates import make_variant
 from onnxship.quantize.recipes import quantizer as quantizer
 from onnxship.quantize.recipes.layers import find_blocks
 from onnxship.quantize.recipes.precisions import Precision
-from onnxship.quantize.record import QuantizeSettings
-from onnxship.quantize.search.starting_plans import INT8, renamed
+from onnxship.quantize.record import NotApplicable, QuantizeSettings
+from onnxship.quantize.search import starting_plans
+from onnxship.quantize.search.mixed_precision import mixed_plans
+from onnxship.quantize.search.starting_plans import BLOCKWISE, INT8, WEIGHT_ONLY
 from onnxship.quantize.search.trials import OutOfTime, SearchedGraph, Trials
+from onnxship.quantize.workbench import Workbench
 from onnxship.runtimes.onnx_runtime import Session
 from onnxship.settings import Settings
 from support.graphs import as_loaded, graph, normal, operators, saved_with_cases
@@ -68,7 +78,9 @@ def choices(recipe):
 
 @pytest.fixture
 def search(tmp_path):
-    def run(model, variant="int8", tuning=16, passes=(), shape=(8, 64), **options):
+    """Searches with the same `origin` share what they measure."""
+
+    def run(model, variant="int8", tuning=16, passes=(), shape=(8, 64), origin=None, force=False, **options):
         folder, rows = (
             Path(tempfile.mkdtemp(dir=tmp_path)),
             [normal(*shape, seed=seed) for seed in range(100, 140)],
@@ -79,22 +91,33 @@ def search(tmp_path):
         for path in cases.paths("held-out"):  # The search may count them, and no more.
             path.rename(unseen / path.name)
             path.touch()
-        quantizer = open_quantizer(working, folder, cases, settings)
-        searched = SearchedGraph("model", PIPELINE, cases, None)
-        made, recipe = next(make_variant(variant, quantizer, list(passes), searched, settings, {}))
+        bench = Workbench(working, folder, cases, settings, [str(tmp_path), origin or folder.name], force)
+        searched = SearchedGraph("model", PIPELINE, lambda: PIPELINE, None, passes=passes)
+        built = next(make_variant(variant, bench, searched))
         for path in unseen.iterdir():
             path.replace(cases.folder / path.name)
-        save_graph(made, folder / "made.onnx")
+        made = shutil.copyfile(built.folder / VARIANTS[variant].file("model"), folder / "made.onnx")
         budget = Budget(MEASURE.limits, settings.budget, variant)
-        return recipe, judge(Session(folder / "made.onnx", 1), cases, MEASURE, budget), weight_bytes(made)
+        return built.recipe, judge(Session(made, 1), cases, MEASURE, budget), weight_bytes(ir.load(made))
 
     return run
+
+
+@pytest.fixture
+def built_plans(monkeypatch):
+    """The titles of the plans that the quantizer is asked for."""
+    titles, build = [], quantizer.Quantizer.build
+    monkeypatch.setattr(
+        quantizer.Quantizer, "build", lambda self, plan: titles.append(plan.title) or build(self, plan)
+    )
+    return titles
 
 
 def test_the_fastest_recipe_that_fits_is_taken_whole(search):
     recipe, finding, _ = search(stack(gain=1))
     assert (recipe.name, recipe.raised, finding.reason) == ("dynamic", {}, None)
-    assert {"dynamic", "static", "weight-only"} <= {trial.name for trial in recipe.search.trials}
+    assert {"dynamic", "static"} <= {trial.name for trial in recipe.search.trials}
+    assert choices(recipe)[1].budget_used <= 1
 
 
 def test_only_the_block_that_does_the_harm_is_raised(search):
@@ -162,13 +185,13 @@ def test_with_no_time_the_safest_recipe_is_given(search):
 
 
 def test_a_search_that_runs_out_of_time_still_reports_the_speeds_that_it_measured(search, monkeypatch):
-    monkeypatch.setattr("onnxship.quantize.search.search.MixedPrecision", out_of_time)
+    monkeypatch.setattr("onnxship.quantize.search.ladders.sensitivities", out_of_time)
     record = search(stack())[0].search
     assert record.timed_out and record.trials[0].speedup == 2
 
 
 def test_a_recipe_known_to_miss_is_no_second_choice_to_an_untried_one(search, monkeypatch):
-    monkeypatch.setattr("onnxship.quantize.search.search.RecipeSearch._rounded_like", out_of_time)
+    monkeypatch.setattr("onnxship.quantize.search.ladders.Int8Ladder._mixed_with", out_of_time)
     recipe = search(stack())[0]
     assert recipe.name == "weight-only" and recipe.search.trials[0].budget_used > 1
     assert not any(trial.second_choice for trial in recipe.search.trials)
@@ -180,7 +203,7 @@ def test_out_of_time_q4_has_its_tied_head_in_8_bits_as_second_choice(words, coun
         ids = ArgMax<axis=1, keepdims=0>(x) e = Gather(w, ids) a = MatMul(e, up) b = MatMul(a, down)
         t = Transpose(w) y = MatMul(b, t)
     }"""
-    monkeypatch.setattr("onnxship.quantize.search.search.MixedPrecision", out_of_time)
+    monkeypatch.setattr("onnxship.quantize.search.ladders.sensitivities", out_of_time)
     model = graph(text, w=normal(words, 64), up=normal(64, 256), down=normal(256, 64))
     record = search(model, "q4", budget={"cosine": 0.9999})[0].search
     assert record.timed_out and sum(trial.second_choice for trial in record.trials) == count
@@ -227,13 +250,17 @@ def test_a_graph_without_weights_gives_no_file(variant, search):
         search(graph("(float[N, 64] x) => (float[N, 64] y) { y = Relu(x) }"), variant)
 
 
-def test_a_recipe_that_fails_costs_only_itself(search, monkeypatch):
+@pytest.mark.parametrize("by_the_clock", [False, True])
+def test_a_recipe_that_fails_costs_only_itself(by_the_clock, search, monkeypatch):
     def broken(*arguments):
         raise ValueError("no such kernel")
 
     monkeypatch.setattr(quantizer, "write_products", broken)
-    recipe, finding, _ = search(stack(gain=1))
+    if by_the_clock:
+        monkeypatch.setattr(Trials, "timed", TIMED_BY_THE_CLOCK)
+    recipe, finding, _ = search(stack(gain=1), oldest_runtime="1.20" if by_the_clock else None)
     assert (recipe.name, finding.reason) == ("weight-only", None)
+    assert next(trial for trial in recipe.search.trials if trial.chosen).speedup
 
 
 def test_a_cnn_gets_no_q4_file(search):
@@ -242,24 +269,89 @@ def test_a_cnn_gets_no_q4_file(search):
         search(cnn, "q4", shape=(1, 4, 8, 8))
 
 
-def test_a_plan_with_every_block_at_a_higher_precision_is_named_for_that():
-    blocks, dynamic = find_blocks(stack().graph), INT8[0]
-    some, every = (
-        dynamic.overriding(dict.fromkeys(names, Precision.BLOCKS_8)) for names in (["fragile"], blocks)
-    )
-    assert [renamed(plan, blocks.values()).name for plan in (some, every)] == ["dynamic", "8-bit blocks"]
-    assert renamed(every.overriding({"fragile": Precision.WEIGHTS}), blocks.values()).name == "8-bit blocks"
+def test_no_mixed_plan_has_every_block_at_a_higher_precision():
+    """It would be another recipe under this one's name."""
+    graph = SimpleNamespace(blocks=find_blocks(stack().graph))
+    ranked = [Sensitivity(block=name, harm=0.25, saving=0.25) for name in graph.blocks]
+    plans = mixed_plans(graph, INT8[0], BLOCKWISE, ranked, math.inf)
+    assert [len(plan.overrides) for plan in plans] == [2, 3]
 
 
-@pytest.mark.parametrize(("budget", "shared"), [({}, True), ({"q4f16.cosine": 0.99}, False)])
-def test_q4f16_has_a_search_of_its_own_under_a_budget_of_its_own(budget, shared, tiny, monkeypatch):
-    searched = []
-    monkeypatch.setattr(
-        "onnxship.quantize.candidates.Trials",
-        lambda *given: searched.append(given[2].variant) or Trials(*given),
-    )
-    assert Steps.of(tiny("encoder"), variants="q4,q4f16", budget=budget, search_seconds=0).candidates
-    assert searched == (["q4"] if shared else ["q4", "q4f16"])
+@pytest.mark.parametrize(("cosine", "shared"), [(0.5, True), (0.9999, False)])
+def test_q4f16_is_searched_under_its_own_budget_on_what_q4_measured(cosine, shared, search, built_plans):
+    budget = {"cosine": 0.5, "worst_cosine": 0, "q4f16.cosine": cosine}
+    q4 = search(stack(gain=1), "q4", origin="stack", budget=budget)[0]
+    built_plans.clear()
+
+    q4f16 = search(stack(gain=1), "q4f16", origin="stack", budget=budget)[0]
+
+    assert (q4f16.raised == q4.raised) == (len(built_plans) == 1) == shared
+
+
+def test_a_rung_above_the_second_choice_is_never_built(search, built_plans):
+    search(one_large_token(8), budget={"cosine": 0.9, "worst_cosine": 0.5})
+    assert set(built_plans) == {"dynamic", "static", "outlier-aware"}
+
+
+def test_static_is_on_the_ladder_only_where_it_is_clearly_faster(search, monkeypatch):
+    def first_choice(static):
+        def timed(self, attempt):
+            attempt.seconds = {"static": static, "dynamic": 1}.get(attempt.plan.name, 2)
+            return attempt.seconds
+
+        monkeypatch.setattr(Trials, "timed", timed)
+        return search(stack(gain=1))[0].name
+
+    assert [first_choice(0.97), first_choice(0.9)] == ["dynamic", "static"]
+
+
+def test_a_clear_miss_is_scored_on_few_rows_until_a_looser_budget_needs_more(search):
+    missed = search(stack(gain=100), tuning=32, origin="stack")[0].search.trials[0]
+    loose = {"cosine": 0, "worst_cosine": 0, "relative_error": 1}
+    fits = search(stack(gain=100), tuning=32, origin="stack", budget=loose)[0].search.trials[0]
+
+    assert missed.budget_used > 1 and missed.figure.count in (5, 5 * 8)
+    assert fits.budget_used <= 1 and fits.figure.count in (16, 16 * 8)
+
+
+def test_the_goal_of_size_takes_the_smaller_of_two_that_pass(search, monkeypatch):
+    """Floats in front are fast here, and make the file larger."""
+    large = INT8[0].overriding({"first": Precision.FLOAT})
+    rungs = [starting_plans.Rung(plan) for plan in (large, WEIGHT_ONLY)]
+    monkeypatch.setattr(starting_plans, "int8_rungs", lambda *_: rungs)
+    names = [search(stack(gain=1), goal=goal)[0].name for goal in ("latency", "size")]
+    assert names == ["dynamic", "weight-only"]
+
+
+def test_force_measures_and_builds_again(search, built_plans):
+    counts = []
+    for force in (False, False, True):
+        search(stack(gain=1), origin="stack", force=force)
+        counts.append(len(built_plans))
+        built_plans.clear()
+    assert counts[0] == counts[2] > counts[1] == 0
+
+
+def test_a_changed_budget_gives_the_same_files_without_a_library_that_builds_or_runs(tiny, monkeypatch):
+    monkeypatch.setattr(Trials, "timed", TIMED_BY_THE_CLOCK)
+    budgets = [{"cosine": cosine, "worst_cosine": 0.5} for cosine in (0.9, 0.91)]
+    first, again = (Steps.of(tiny("sentence_encoder"), budget=it, variants="int8,fp16") for it in budgets)
+    made, given = first.candidates, pickle.dumps((first.exported, first.optimized, again.settings))
+    code = """if True:
+        import pickle, sys
+        from onnxship.quantize.step import quantize
+        given = pickle.load(sys.stdin.buffer)
+        sys.modules.update(dict.fromkeys(["onnx", "onnx_ir", "onnxscript"]))
+        sys.modules["onnxship.runtimes.onnx_runtime"].Session = None
+        print(quantize(*given).folder)
+    """
+
+    done = subprocess.run([sys.executable, "-c", code], input=given, stdout=subprocess.PIPE, check=True)
+
+    folder = Path(done.stdout.decode().strip())
+    files = [path.relative_to(made.folder) for path in made.folder.rglob("*.onnx")]
+    assert folder != made.folder and len(files) == 3
+    assert all((folder / file).samefile(made.folder / file) for file in files)
 
 
 def test_a_busy_machine_finds_the_same_plan(search, monkeypatch):
@@ -271,8 +363,9 @@ def test_a_busy_machine_finds_the_same_plan(search, monkeypatch):
     assert busy.search.sensitivities == quiet.search.sensitivities
 
 
-def test_every_candidate_is_scored_on_the_same_rows(search):
-    scored = [trial for trial in search(stack(gain=25), tuning=32)[0].search.trials if trial.figure]
+def test_every_candidate_that_is_no_clear_miss_is_scored_on_the_same_rows(search):
+    tried = search(stack(gain=25), tuning=32)[0].search.trials
+    scored = [trial for trial in tried if trial.figure and trial.budget_used < 16 / 5]
     assert any("GPTQ" in trial.name for trial in scored) and len(scored) > 3
     assert {(trial.figure.count, trial.figure.unit) for trial in scored} <= {
         (16, "batches"),

@@ -12,7 +12,7 @@ def test_the_stopwatch_is_not_misled_by_runs_that_were_held_up():
     def model(seconds):
         return lambda inputs: now.__setitem__(0, now[0] + seconds * (9 if next(runs) % 7 == 3 else 1))
 
-    stopwatch = Stopwatch([{}], lambda: now[0], lambda: None)
+    stopwatch = Stopwatch(model(0.01), [{}], lambda: now[0], lambda: None, enough_seconds=1.5)
     assert [stopwatch.time(model(ms / 1000)) for ms in (10, 5, 30)] == pytest.approx([1, 0.5, 3])
 
 
@@ -26,16 +26,13 @@ def test_only_a_close_rival_is_timed_many_times():
 
         return run
 
-    stopwatch = Stopwatch([{}], lambda: now[0], lambda: None)
-    for seconds in (0.01, 0.0101, 0.03):
+    stopwatch = Stopwatch(model(0.01), [{}], lambda: now[0], lambda: None, enough_seconds=1.5)
+    for seconds in (0.0101, 0.03):
         stopwatch.time(model(seconds))
 
     assert runs[0.03] == 2 and runs[0.0101] > 6
 
 
 def test_a_model_that_cannot_run_does_not_become_the_unit():
-    ticks = itertools.count()
-    stopwatch = Stopwatch([{}], lambda: next(ticks), lambda: None)
     with pytest.raises(KeyError):
-        stopwatch.time(lambda inputs: inputs["absent"])
-    assert [stopwatch.time(lambda inputs: {}) for _ in range(2)] == [1, 1]
+        Stopwatch(lambda inputs: inputs["absent"], [{}], lambda: 0, lambda: None, enough_seconds=1.5)

@@ -18,6 +18,10 @@ class QuantizeSettings(RuntimeSettings):
     search_seconds: float
 
 
+class NotApplicable(Exception):
+    """The variant cannot be made of this graph."""
+
+
 class Candidate(BaseModel):
     """One variant of one graph, not yet verified."""
 

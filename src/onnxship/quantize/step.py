@@ -1,5 +1,6 @@
 """Search for one candidate for each variant other than fp32."""
 
+from collections import defaultdict
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,18 +10,20 @@ import xxhash
 from onnxship.core import progress
 from onnxship.core.errors import tolerated
 from onnxship.core.home import home
-from onnxship.core.store import cached, run_step
+from onnxship.core.store import cached, run_step, share
 from onnxship.core.tensors import Model, Tensors
 from onnxship.core.variants import VARIANTS, derived_from_fp32
 from onnxship.export.record import Export
 from onnxship.optimize.record import Optimized
-from onnxship.quantize.record import Candidate, Candidates, QuantizeSettings
+from onnxship.quantize.record import Candidate, Candidates, NotApplicable, QuantizeSettings
+from onnxship.quantize.workbench import Workbench
 from onnxship.settings import Settings
 
 
 def quantize(exported: Export, optimized: Optimized, settings: Settings) -> Candidates:
+    step = partial(_quantize, force=settings.force)
     return run_step(
-        Candidates, _quantize, exported, optimized, QuantizeSettings.of(settings), force=settings.force
+        Candidates, step, exported, optimized, QuantizeSettings.of(settings), force=settings.force
     )
 
 
@@ -56,11 +59,11 @@ def _remembering(model: Model) -> Model:
     return answer
 
 
-def _quantize(folder: Path, exported: Export, optimized: Optimized, settings: QuantizeSettings) -> Candidates:
+def _quantize(
+    folder: Path, exported: Export, optimized: Optimized, settings: QuantizeSettings, *, force: bool
+) -> Candidates:
     """A recipe that fails costs its variant, not the run. The gate decides whether that is enough to stop."""
-    from onnxship.core.graph_files import save_graph
-    from onnxship.quantize.candidates import NotApplicable, make_variant, open_quantizer, with_learned_scales
-    from onnxship.quantize.search.search import Choice
+    from onnxship.quantize.candidates import make_variant
     from onnxship.quantize.search.trials import SearchedGraph
 
     def chosen_so_far(variant: str, name: str) -> Model:
@@ -70,35 +73,36 @@ def _quantize(folder: Path, exported: Export, optimized: Optimized, settings: Qu
         return _remembering(model) if name == exported.pipeline.runs_once else model
 
     open_pipeline, candidates = cache(exported.open_pipeline), []
+    digests: dict[str, list[str]] = defaultdict(list)
     for graph in exported.graphs:
-        variants = derived_from_fp32(graph.variants or settings.derived_variants)
-        if not variants:
-            continue
-        cases, passes = exported.cases(graph.name), optimized.graphs[graph.name].passes
         with TemporaryDirectory(dir=folder) as scratch:
-            working = Optimized.working_in(optimized.folder, graph.name)
-            quantizer = open_quantizer(working, Path(scratch), cases, settings)
-            searches: dict[str, Choice] = {}
-            for variant in variants:
+            working, cases = Optimized.working_in(optimized.folder, graph.name), exported.cases(graph.name)
+            origin = [exported.digest, optimized.digest, graph.name]
+            bench = Workbench(working, Path(scratch), cases, settings, origin, force)
+            for variant in derived_from_fp32(graph.variants or settings.derived_variants):
                 candidates.append(candidate := Candidate(graph=graph.name, variant=variant))
                 progress.report(f"making {candidate.file}")
                 searched = SearchedGraph(
-                    graph.name, open_pipeline(), cases, cache(partial(chosen_so_far, variant))
+                    name=graph.name,
+                    pipeline=exported.pipeline,
+                    open_pipeline=open_pipeline,
+                    others=cache(partial(chosen_so_far, variant)),
+                    behind=tuple(digests[variant]),
+                    passes=optimized.graphs[graph.name].passes,
+                    learned_scales=graph.learned_scales,
                 )
                 with tolerated(f"The recipe for {candidate.file}") as outcome:
-                    if graph.learned_scales and variant == "int8":
-                        choices = with_learned_scales(quantizer)
-                    else:
-                        choices = make_variant(variant, quantizer, passes, searched, settings, searches)
-                    model, candidate.recipe = next(choices)
-                    save_graph(model, folder / candidate.file)
+                    first = next(choices := make_variant(variant, bench, searched))
                 if isinstance(outcome.error, NotApplicable):
                     candidate.problem = str(outcome.error)
                 elif outcome.error:
                     candidate.problem = f"its recipe failed: {outcome.cause.replace(f'{home()}/', '')}"
                 else:
+                    share(first.folder / "onnx", folder / "onnx")
+                    candidate.recipe = first.recipe
+                    digests[variant].append(first.digest)
                     with tolerated(f"The second choice for {candidate.file}"):
-                        for model, recipe in choices:
-                            save_graph(model, candidate.second_choice_in(folder))
-                            candidate.second_choice = recipe
+                        for second in choices:
+                            share(second.folder / "onnx", candidate.second_choice_in(folder).parent)
+                            candidate.second_choice = second.recipe
     return Candidates(candidates=candidates)

@@ -1,4 +1,6 @@
-"""What the gate will say of a candidate, told from the tuning rows.
+"""The search's score: the share of the budget that a candidate will use at the gate, told from tuning rows.
+
+`Tally` measures each figure's loss, and knows no budget. `forecast` then lays a budget over those losses.
 
 A rate of changed answers is coarse on few rows: it is often zero, and then says nothing. But it grows in
 step with the error. So the error is also applied reversed and magnified, and the changes that this causes
@@ -6,27 +8,35 @@ are scaled back. That makes any measure smooth, with several times as many event
 """
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
 from onnxship.core.manifest import Figure
-from onnxship.core.tensors import Model, Tensors
+from onnxship.core.tensors import Tensors
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import Case
 from onnxship.gate.distance import Distance, masked_positions
-from onnxship.gate.judge import answer_of
 from onnxship.gate.measures.base import Measure
 from onnxship.gate.observations import Observations
 
 MAGNIFICATIONS = (1, -1, 2, -2, 4, -4)
-AS_IF_MORE_ROWS = 6
 # One-sided, about nine chances in ten that the held-out rows agree.
 DEVIATIONS = 1.3
-DEVIATIONS_IN_AN_INTERVAL = 3.92
 MARGIN_OF_A_MEAN, MARGIN_OF_A_WORST = 1.15, 1.5
+
+
+@dataclass(frozen=True)
+class Loss:
+    """How far a figure will be from `ideal` on the held-out rows, as a range that allows for chance."""
+
+    figure: Figure
+    ideal: float | None = None
+    """The figure of PyTorch's own answers. A metric of the user's has none."""
+    least: float = 0
+    most: float = 0
 
 
 @dataclass(frozen=True)
@@ -37,102 +47,93 @@ class Forecast:
     most: float
     figure: Figure | None = None
     """The check that is closest to its limit."""
-    error: float = math.inf
-    """The outputs' squared error on the rows. It tells two candidates apart where a rate is mostly chance."""
-
-    @property
-    def may_pass(self) -> bool:
-        return self.least <= 1
 
 
-def forecast(
-    model: Model, cases: Iterable[Case], measure: Measure, budget: Budget, held_out: int
-) -> Forecast:
-    """`held_out` is the number of rows that the gate will have."""
-    cases = iter(cases)
-    first, made_up = next(cases), measure.for_made_up_answers()
-    counted = any(limit.counted for limit in measure.limits.values())
-    factors = MAGNIFICATIONS if counted and first.expected[made_up.output].dtype.kind == "f" else (1,)
-    observations = {factor: Observations(measure if factor == 1 else made_up) for factor in (0, *factors)}
-    distance, rows = Distance(), 0
-    for case in chain([first], cases):
-        actual = distance.add(case, answer_of(model, case))
-        rows += case.header.group == "tuning"
-        for factor, seen in observations.items():
+class Tally:
+    """Takes a candidate's answers case by case. `held_out` is the number of rows that the gate will have."""
+
+    def __init__(self, measure: Measure, held_out: int) -> None:
+        self._measure, self._made_up, self._held_out = measure, measure.for_made_up_answers(), held_out
+        self._distance, self._observations = (
+            Distance(),
+            {0: Observations(self._made_up), 1: Observations(measure)},
+        )
+        self.cases = self._rows = 0
+
+    def add(self, case: Case, answer: Tensors) -> None:
+        counted = any(limit.counted for limit in self._measure.limits.values())
+        if not self.cases and counted and case.expected[self._made_up.output].dtype.kind == "f":
+            self._observations |= {factor: Observations(self._made_up) for factor in MAGNIFICATIONS[1:]}
+        actual = self._distance.add(case, answer)
+        for factor, seen in self._observations.items():
             seen.add(case, _magnified(case.expected, actual, factor))
-    figures = {
-        factor: {(it.feeding, place): it for place, it in enumerate(budget.checks(seen.figures()))}
-        for factor, seen in observations.items()
-    }
+        self.cases += 1
+        self._rows += case.header.group == "tuning"
 
-    forecasts = [
-        _weigh(budget.bind(figure), 0, figure.value or 0, MARGIN_OF_A_WORST * (figure.value or 0))
-        for figure in distance.relative_errors()
-    ]
-    for key, measured in figures[1].items():
-        if not measured.is_check or measured.value is None:
-            continue
-        if key not in figures[0]:
-            forecasts.append(_of_own_metric(measured))
-        elif figures[0][key].value is None:
-            continue  # PyTorch's own answers hold nothing to count, such as boxes.
-        elif measure.limits[measured.name].counted:
-            magnified = {factor: figures[factor][key] for factor in factors}
-            forecasts.append(_of_rate(figures[0][key], magnified, rows / held_out))
-        else:
-            forecasts.append(_of_amount(figures[0][key], measured, rows / held_out))
-    tightest = max(forecasts, key=lambda it: it.most, default=Forecast(0, 0))
-    least = max((it.least for it in forecasts), default=0)
-    error = sum((it.value or 0) ** 2 for it in distance.relative_errors() if it.group != "tuning-probe")
-    return replace(tightest, least=least, error=error)
+    def losses(self) -> Iterator[Loss]:
+        for figure in self._distance.relative_errors():
+            yield Loss(figure, 0, figure.value or 0, MARGIN_OF_A_WORST * (figure.value or 0))
+        figures = {factor: _by_place(seen.figures()) for factor, seen in self._observations.items()}
+        ideals, share_of_rows = figures.pop(0), self._rows / self._held_out
+        for place, measured in figures[1].items():
+            limit, ideal = self._measure.limits.get(measured.name), ideals.get(place)
+            # Without an ideal value, PyTorch's own answers hold nothing to count, such as boxes.
+            if limit is None or measured.value is None or (ideal and ideal.value is None):
+                continue
+            if ideal is None:
+                yield Loss(measured)
+            elif limit.counted:
+                yield _of_rate(ideal, {factor: own[place] for factor, own in figures.items()}, share_of_rows)
+            else:
+                yield _of_amount(ideal.value or 0, measured, share_of_rows, floor=limit.floor)
 
 
-def squared_error(model: Model, cases: Iterable[Case]) -> float:
-    """Relative, and summed over the outputs. The errors of separate layers add up in it."""
-    distance = Distance()
-    for case in cases:
-        distance.add(case, answer_of(model, case))
-    return sum((figure.value or 0) ** 2 for figure in distance.relative_errors())
+def forecast(losses: Sequence[Loss], budget: Budget, own_share: float = 1) -> Forecast:
+    """The tightest of the budget's checks, for a graph that may use `own_share` of it."""
+    checks = [(check, loss) for loss in losses for check in budget.checks([loss.figure]) if check.is_check]
+    weighed = [_weigh(check, loss) for check, loss in checks] or [Forecast(0, 0)]
+    tightest = max(weighed, key=lambda it: it.most)
+    return Forecast(max(it.least for it in weighed) / own_share, tightest.most / own_share, tightest.figure)
 
 
-def _of_rate(ideal: Figure, magnified: dict[int, Figure], share_of_rows: float) -> Forecast:
-    """`ideal` is the figure of PyTorch's own answers. On a handful of rows, chance at most doubles a rate."""
+def _weigh(check: Figure, loss: Loss) -> Forecast:
+    limit = check.limit or 0
+    if loss.ideal is None:  # Only how near it is to its limit can be told.
+        gap = abs((check.value or 0) - limit) / (abs(limit) or 1)
+        used = 1 / (1 + gap) if check.passed else 1 + gap
+        return Forecast(used, used, check)
+    allowed = limit - loss.ideal if check.at_least is None else loss.ideal - limit
+
+    def share(lost: float) -> float:
+        return max(lost, 0) / allowed if allowed > 0 else math.inf if lost > allowed else 0
+
+    return Forecast(share(loss.least), share(loss.most), check)
+
+
+def _of_rate(ideal: Figure, magnified: dict[int, Figure], share_of_rows: float) -> Loss:
+    """Each magnification counts as more rows. On a handful of them, chance at most doubles a rate."""
     best = ideal.value or 0
-    changes = [abs((figure.value or 0) - best) for figure in magnified.values()]
-    loss = sum(changes) / sum(map(abs, magnified))
+    loss = sum(abs((figure.value or 0) - best) for figure in magnified.values()) / sum(map(abs, magnified))
     variance = loss / ideal.count
-    own_variance = variance / min(len(magnified), AS_IF_MORE_ROWS)
+    own_variance = variance / len(magnified)
     least = loss - min(DEVIATIONS * math.sqrt(own_variance), loss / 2)
     most = loss + min(DEVIATIONS * math.sqrt(own_variance + variance * share_of_rows), loss)
-    expected = ideal.model_copy(update={"value": abs(best - loss), "interval": None})
-    return _weigh(expected, best, least, most)
+    return Loss(ideal.model_copy(update={"value": abs(best - loss), "interval": None}), best, least, most)
 
 
-def _of_amount(ideal: Figure, measured: Figure, share_of_rows: float) -> Forecast:
-    best = ideal.value or 0
-    loss = ((measured.value or 0) - best) * (1 if measured.at_least is None else -1)
+def _of_amount(best: float, measured: Figure, share_of_rows: float, *, floor: bool) -> Loss:
+    loss = ((measured.value or 0) - best) * (-1 if floor else 1)
     is_extreme = measured.name in ("worst_cosine", "batch_drift", "overturned_lead")
     most = loss * (MARGIN_OF_A_WORST if is_extreme else MARGIN_OF_A_MEAN)
     if measured.interval:
-        deviation = (measured.interval[1] - measured.interval[0]) / DEVIATIONS_IN_AN_INTERVAL
+        deviation = (measured.interval[1] - measured.interval[0]) / (2 * 1.96)  # It is a 95% interval.
         most = max(most, loss + min(DEVIATIONS * deviation * math.sqrt(1 + share_of_rows), loss))
-    return _weigh(measured.model_copy(update={"interval": None}), best, loss, most)
+    return Loss(measured.model_copy(update={"interval": None}), best, loss, most)
 
 
-def _of_own_metric(figure: Figure) -> Forecast:
-    """A metric of the user's has no known best value, so only how near it is to its limit can be told."""
-    gap = abs((figure.value or 0) - (figure.limit or 0)) / (abs(figure.limit or 0) or 1)
-    used = 1 / (1 + gap) if figure.passed else 1 + gap
-    return Forecast(used, used, figure)
-
-
-def _weigh(figure: Figure, ideal: float, least: float, most: float) -> Forecast:
-    allowed = ideal - figure.at_least if figure.at_least is not None else (figure.at_most or 0) - ideal
-
-    def share(loss: float) -> float:
-        return max(loss, 0) / allowed if allowed > 0 else math.inf if loss > allowed else 0
-
-    return Forecast(share(least), share(most), figure)
+def _by_place(figures: list[Figure]) -> dict[tuple[str, int], Figure]:
+    feedings = groupby(figures, lambda figure: figure.feeding)
+    return {(feeding, place): figure for feeding, own in feedings for place, figure in enumerate(own)}
 
 
 def _magnified(expected: Tensors, actual: Tensors, factor: int) -> Tensors:

@@ -1,16 +1,21 @@
-"""The whole-model recipes that the search starts from, the likeliest first."""
+"""The whole-model recipes, and the ladder of those that suit a graph."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate
+from typing import TYPE_CHECKING, NamedTuple
 
 from onnxship.core.errors import tolerated
-from onnxship.quantize.recipes.layers import Block, Kind
-from onnxship.quantize.recipes.precisions import BLOCK_KINDS, Plan, Precision
-from onnxship.quantize.recipes.quantizer import Quantizer
+from onnxship.core.variants import VARIANTS
+from onnxship.quantize.recipes.precisions import BLOCK_KINDS, Plan, Precision, stored_bytes
+from onnxship.quantize.record import NotApplicable
 from onnxship.quantize.search.trials import OutOfTime
 from onnxship.runtimes.target import Target
-from onnxship.runtimes.versions import EIGHT_BIT_BLOCKS
+
+if TYPE_CHECKING:
+    from onnxship.quantize.recipes.layers import Block, Kind
+    from onnxship.quantize.recipes.quantizer import Quantizer
 
 FLOAT_ENDS = 0.01
 """The share of the weights that weight-only leaves in floats at each end."""
@@ -29,34 +34,73 @@ EIGHT_BIT = Plan(BLOCKWISE.name, dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_8))
 FOUR_BIT = Plan("4-bit blocks", dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_4), gptq=True)
 
 
-def int8_recipes(quantizer: Quantizer, target: Target, *, may_be_static: bool) -> list[Plan]:
-    """The recipes that give different files. A CNN starts with static, and a transformer with dynamic."""
+class Rung(NamedTuple):
+    plan: Plan
+    rival: Plan | None = None
+    """A more faithful recipe that is as fast on some machines. The rung is skipped unless it beats that."""
+
+
+def check_applies(quantizer: Quantizer, variant: str) -> None:
+    if variant != "optimized" and not quantizer.blocks:
+        raise NotApplicable("there is nothing to quantize")
+    served = sum(block.size for block in quantizer.blocks.values() if block.kind in BLOCK_KINDS)
+    if VARIANTS[variant].four_bit and served < quantizer.float_bytes / 2:
+        raise NotApplicable("4 bits serve linear layers and tables, and most of its weights are neither")
+
+
+def int8_rungs(quantizer: Quantizer, target: Target, may_be_static: bool, one_call: bool) -> list[Rung]:
+    """The recipes that give different files, from fast to faithful.
+
+    Unless an answer takes `one_call`, most calls are on one token, where 8-bit blocks may beat all others.
+    """
     blocks = quantizer.blocks.values()
     size = {kind: sum(block.size for block in blocks if block.kind == kind) for kind in FLOAT.kinds}
     products = (
         sum(block.size for block in blocks if block.layers[0].node.op_type == "MatMul") + size["frames"]
     )
     dynamic, static, mixed = INT8
-    if target.qdq:  # That form has no way to quantize activations on the fly.
+    if not dynamic.suits(target):
         plans = [static]
     elif size["convolution"] > products:
-        plans = [mixed, static] if products else [mixed]
+        plans = [static, mixed] if products else [mixed]
     else:
-        plans = [dynamic, static, *[mixed] * (8 * size["convolution"] > products)]
+        plans = [static, mixed, dynamic] if 8 * size["convolution"] > products else [static, dynamic]
         careful = [OUTLIER_AWARE, PER_TOKEN]
         # Most of dynamic's error is often in these few blocks, so this is a safer file of nearly its speed.
         with tolerated("Finding the blocks with large tokens", but=(OutOfTime,)):
             raised = dict.fromkeys(quantizer.with_large_tokens(), Precision.OUTLIER_AWARE)
-            careful.append(dynamic.overriding(raised))
+            careful.insert(0, dynamic.overriding(raised))
         plans += [plan.overriding(_audio_front_end(blocks, size)) for plan in careful]
-    # Static products are no faster on WASM, and wrong on transformers.js 3's WebGPU.
-    if target.few_transfers:
-        plans = [plan for plan in plans if plan != static]
-    blocks_8 = target.allows_fusion(EIGHT_BIT_BLOCKS)
-    usable = [plan for plan in plans if may_be_static or STATIC not in plan.kinds.values()]
-    usable += [weight_only(quantizer), *[BLOCKWISE] * (blocks_8 and 2 * size["linear"] > size["convolution"])]
-    distinct = {tuple(map(plan.of, blocks)): plan for plan in reversed(usable)}
-    return [plan for plan in usable if any(plan is it for it in distinct.values())]
+    if 2 * size["linear"] > size["convolution"]:
+        plans.append(BLOCKWISE)
+    plans = [it for it in plans if it.suits(target) and (may_be_static or not _is_static(it))]
+    plans.append(weight_only(quantizer))
+    # Of those that give the same file, the plainest stays.
+    plainest_last = sorted(plans, key=lambda plan: -len(plan.overrides))
+    distinct = {tuple(map(plan.of, blocks)): plan for plan in plainest_last}
+    plans = [plan for plan in plans if any(plan is it for it in distinct.values())]
+
+    def rival(plan: Plan, above: Sequence[Plan]) -> Plan | None:
+        is_shortcut = _is_static(plan) or Precision.OUTLIER_AWARE in plan.overrides.values()
+        if above and (plan is BLOCKWISE or (is_shortcut and above[0].multiplies)):
+            return above[0]
+        return BLOCKWISE if BLOCKWISE in above and not one_call else None
+
+    return [Rung(plan, rival(plan, plans[place + 1 :])) for place, plan in enumerate(plans)]
+
+
+def usual_recipe(rungs: Sequence[Rung]) -> Plan:
+    """The rung that most searches start from: dynamic for a transformer, and static for a CNN."""
+    return next(plan for plan, rival in rungs if not (rival and _is_static(plan)))
+
+
+def with_tied_head_raised(quantizer: Quantizer, base: Plan, toward: Plan, room: float) -> Plan | None:
+    """If that adds at most `room` bytes. GPTQ cannot help a tied head, whose errors reach the output."""
+    tied = [block for block in quantizer.blocks.values() if block.is_tied]
+    growth = sum(
+        stored_bytes(block, toward.of(block)) - stored_bytes(block, base.of(block)) for block in tied
+    )
+    return base.overriding({it.name: toward.of(it) for it in tied}) if tied and growth <= room else None
 
 
 def weight_only(quantizer: Quantizer) -> Plan:
@@ -83,10 +127,5 @@ def _audio_front_end(blocks: Collection[Block], size: Mapping[Kind, int]) -> dic
     return {block.name: Precision.FLOAT for block in front if block.kind in ("frames", "convolution")}
 
 
-def renamed(plan: Plan, blocks: Collection[Block]) -> Plan:
-    """A plan that leaves no block at its recipe's precision is named for what the blocks have instead."""
-    precisions = {plan.of(block) for block in blocks if block.kind in plan.kinds}
-    if precisions == {Precision.WEIGHTS}:
-        return replace(plan, name=WEIGHT_ONLY.name)
-    in_blocks = precisions - {Precision.WEIGHTS} == {Precision.BLOCKS_8}
-    return replace(plan, name=BLOCKWISE.name) if in_blocks else plan
+def _is_static(plan: Plan) -> bool:
+    return STATIC in plan.kinds.values()

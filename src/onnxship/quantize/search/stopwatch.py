@@ -2,58 +2,53 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from statistics import fmean, median, stdev
 
 from onnxship.core.tensors import Model, Tensors
-from onnxship.runtimes.runner import Runner
 
-FEWEST_ROUNDS, MOST_ROUNDS = 3, 21
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 11
 # Rounds stop once the standard error of the ratio's logarithm is below this, or below this share of itself.
-PRECISION, RELATIVE_PRECISION = 0.007, 0.07
-# Two runs are enough for a model that takes this many times as long as the first.
+PRECISION, RELATIVE_PRECISION = 0.007, 0.15
+# Two runs are enough for a model that takes this many times as long as the unit.
 FAR_SLOWER = 1.5
 
 
+@dataclass
 class Stopwatch:
-    """Each model runs in turn with the first that was timed, whose time is the unit."""
+    """Each model runs in turn with `unit`, in whose time its own is given."""
 
-    def __init__(
-        self,
-        inputs: Sequence[Tensors],
-        clock: Callable[[], float],
-        between_runs: Callable[[], None],
-        enough_seconds: float = Runner.comparing_seconds,
-    ) -> None:
-        self._enough_seconds = enough_seconds
-        self._inputs, self._clock, self._between_runs = inputs, clock, between_runs
-        self._first: Model | None = None
+    unit: Model
+    inputs: Sequence[Tensors]
+    clock: Callable[[], float]
+    between_runs: Callable[[], None]
+    enough_seconds: float
+
+    def __post_init__(self) -> None:
+        for inputs in self.inputs:  # A model that cannot run must not become the unit.
+            self._seconds(self.unit, inputs)
 
     def time(self, model: Model) -> float:
-        if self._first is None:
-            for inputs in self._inputs:  # A model that cannot run must not become the unit.
-                self._seconds(model, inputs)
-            self._first = model
-            return 1.0
-        return math.exp(fmean(self._log_ratio(model, self._first, inputs) for inputs in self._inputs))
+        return math.exp(fmean(self._log_ratio(model, inputs) for inputs in self.inputs))
 
-    def _log_ratio(self, model: Model, unit: Model, inputs: Tensors) -> float:
+    def _log_ratio(self, model: Model, inputs: Tensors) -> float:
         warm_up = self._seconds(model, inputs)  # The first run allocates its memory.
-        started = self._clock()
-        own, other = self._seconds(model, inputs), self._seconds(unit, inputs)
+        started = self.clock()
+        own, other = self._seconds(model, inputs), self._seconds(self.unit, inputs)
         if (least := min(warm_up, own)) > FAR_SLOWER * other:
             # Other work can only add time, so the shorter of two runs stands for each.
-            return math.log(least / min(other, self._seconds(unit, inputs)))
+            return math.log(least / min(other, self._seconds(self.unit, inputs)))
         ratios = [math.log(own / other)]
         while len(ratios) < FEWEST_ROUNDS or not (
             len(ratios) == MOST_ROUNDS
-            or self._clock() - started > self._enough_seconds
+            or self.clock() - started > self.enough_seconds
             or stdev(ratios) < max(PRECISION, RELATIVE_PRECISION * abs(median(ratios))) * len(ratios) ** 0.5
         ):
-            ratios.append(math.log(self._seconds(model, inputs) / self._seconds(unit, inputs)))
+            ratios.append(math.log(self._seconds(model, inputs) / self._seconds(self.unit, inputs)))
         return median(ratios)
 
     def _seconds(self, model: Model, inputs: Tensors) -> float:
-        self._between_runs()
-        started = self._clock()
+        self.between_runs()
+        started = self.clock()
         model(inputs)
-        return self._clock() - started
+        return self.clock() - started

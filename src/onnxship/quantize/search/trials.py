@@ -1,30 +1,30 @@
-"""Trying plans: each is built once, and timed or scored only if the search asks."""
+"""Trying plans. One is built, timed or scored only if the search asks and the store lacks the answer."""
 
 import math
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from itertools import accumulate
 from pathlib import Path
-
-import onnx_ir as ir
+from typing import TypeVar
 
 from onnxship.core import clock, progress
 from onnxship.core.errors import tolerated
-from onnxship.core.graph_files import weight_bytes
 from onnxship.core.tensors import Model, Models
 from onnxship.gate.budget import Budget
-from onnxship.gate.cases import TIMED, Case, Cases, read_case, split_tuning
-from onnxship.gate.measures.base import Measure
+from onnxship.gate.cases import TIMED, Case, read_case
+from onnxship.gate.judge import answer_of
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.quantize.recipes.precisions import Plan
-from onnxship.quantize.recipes.quantizer import Quantizer
-from onnxship.quantize.record import QuantizeSettings
-from onnxship.quantize.search.forecast import Forecast, forecast, squared_error
+from onnxship.quantize.search.forecast import Forecast, Loss, Tally, forecast
 from onnxship.quantize.search.stopwatch import Stopwatch
+from onnxship.quantize.workbench import Workbench
 
-# The time, the error and the forecast of a plan that does not run.
-NEVER, RUINOUS, UNUSABLE = 1e6, 1e9, Forecast(math.inf, math.inf)
+T = TypeVar("T")
+# The first look at a candidate takes a third of the rows, and at least this many.
+FEWEST_ROWS = 4
+UNUSABLE = Forecast(math.inf, math.inf)
 
 
 class OutOfTime(Exception):
@@ -37,63 +37,49 @@ class SearchedGraph:
 
     name: str
     pipeline: Pipeline
-    cases: Cases
+    open_pipeline: Callable[[], Pipeline]
     others: Models
-
-    @property
-    def measure(self) -> Measure:
-        return self.pipeline.measures[self.name]
-
-    def answering(self, candidate: Model) -> Model:
-        return self.pipeline.answering(self.name, candidate, self.others)
+    behind: Sequence[str] = ()
+    """The digests of the files that were chosen for the graphs before it."""
+    passes: Sequence[str] = ()
+    """The exact passes that apply to it."""
+    learned_scales: bool = False
 
 
-@dataclass
+@dataclass(eq=False)
 class Attempt:
     plan: Plan
-    name: str
     size: int
-    seconds: float | None = None
-    """In units of the time of the first attempt that was timed."""
-    forecast: Forecast | None = None
+    seconds: float = math.inf
+    """In units of the time of the first attempt that was timed. Infinite if it was not, or does not run."""
+    losses: list[Loss] = field(default_factory=list)
+    looks: int = 0
+    """How many parts of the cases were scored. A clear miss has fewer than the others."""
+    forecast: Forecast = UNUSABLE
 
     @property
-    def used(self) -> float:
-        """The share of the budget, with the margin for chance."""
-        return (self.forecast or UNUSABLE).most
+    def may_pass(self) -> bool:
+        return self.forecast.least <= 1
 
     @property
-    def error(self) -> float:
-        return (self.forecast or UNUSABLE).error
-
-    @property
-    def risk(self) -> float:
-        """How many budgets it may need, and at least one. Nothing speaks against it until it is scored."""
-        return max(self.used, 1) if self.forecast else 1
-
-    @property
-    def cost(self) -> float:
-        """Its time, weighted by its risk: one that may need two budgets counts as a fifth slower."""
-        return (self.seconds or NEVER) * self.risk**0.25
+    def is_safe(self) -> bool:
+        return self.forecast.most <= 1
 
 
 class Trials:
-    """Every candidate is scored on the same cases, none of which it was calibrated on."""
+    """Candidates are scored on tuning rows that calibrated none, and timed on the benchmark's inputs."""
 
-    def __init__(
-        self, quantizer: Quantizer, graph: SearchedGraph, budget: Budget, settings: QuantizeSettings
-    ) -> None:
-        self.quantizer, self.graph, self.cases, self._budget = quantizer, graph, graph.cases, budget
-        self._runner, self._limit = settings.first_runner, settings.search_seconds
+    def __init__(self, bench: Workbench, graph: SearchedGraph, variant: str) -> None:
+        self.bench, self.graph, self.variant = bench, graph, variant
+        self._budget = Budget(graph.pipeline.measures[graph.name].limits, bench.settings.budget, variant)
+        self._runner, self._limit = bench.settings.first_runner, bench.settings.search_seconds
         self._started = time.monotonic(), clock.processor_seconds()
-        self.rows = split_tuning(self.cases.paths("tuning"))[1]
-        self.held_out = len(self.cases.paths("held-out"))
+        self.passes = tuple(graph.passes)
+        """The exact passes that every plan gets."""
         self.attempts: list[Attempt] = []
-        timed = [read_case(path).inputs for path in self.cases.paths(*TIMED)]
-        self._stopwatch = Stopwatch(
-            timed, self._runner.work_seconds, self.check_time, self._runner.comparing_seconds
-        )
-        quantizer.check_time = self.check_time
+        self._unit: Plan | None = None
+        self._stopwatch: Stopwatch | None = None
+        bench.check_time = self.check_time
 
     @property
     def seconds(self) -> float:
@@ -106,70 +92,105 @@ class Trials:
 
     def finish(self) -> None:
         """Lift the time limit, and close the file that others were timed against. It may hold a browser."""
-        self.quantizer.check_time = lambda: None
-        del self._stopwatch
+        if self.seconds >= self._limit and not self.attempts:
+            self.bench.stop_calibrating()
+        self._limit, self._stopwatch = math.inf, None
 
     def report(self, doing: str) -> None:
         self.check_time()
-        estimate = f"at most {progress.time_left(self._limit - self.seconds)}"
-        progress.report(f"{self._budget.variant}, {doing}", self.seconds / self._limit, estimate)
+        if self._limit < math.inf:
+            estimate = f"at most {progress.time_left(self._limit - self.seconds)}"
+            progress.report(f"{self.variant}, {doing}", self.seconds / self._limit, estimate)
 
-    def attempt(self, plan: Plan) -> Attempt:
+    def measured(self, what: str, plan: Plan, inputs: object, measure: Callable[[], T]) -> T | None:
+        """`measure()`, kept in the store. A plan that cannot be built or run gives None, and no fault."""
+
+        def tolerantly() -> T | None:
+            with tolerated(f"Measuring the {what} of '{plan.title}'", but=(OutOfTime,)):
+                return measure()
+            return None
+
+        runtime = self.bench.settings.model_dump(include={"machine", "runtimes"})
+        return self.bench.remembered([what, plan, inputs, runtime], tolerantly)
+
+    def attempt(self, plan: Plan, passes: tuple[str, ...] | None = None) -> Attempt:
+        plan = replace(plan, passes=self.passes if passes is None else passes)
+
+        def size() -> int:
+            from onnxship.core.graph_files import weight_bytes
+
+            return weight_bytes(self.bench.quantizer.build(plan))
+
         if known := next((attempt for attempt in self.attempts if attempt.plan == plan), None):
             return known
         self.report(f"trying {plan.title}")
-        self.attempts.append(attempt := Attempt(plan, plan.title, self.quantizer.float_bytes))
-        with _ruled_out_on_failure(attempt):
-            attempt.size = weight_bytes(self.quantizer.build(plan))
-        return attempt
-
-    def untried(self, plan: Plan) -> Attempt:
-        """An attempt that takes no rows and no more time than writing it."""
-        self.quantizer.stop_calibrating()
-        self.attempts.append(Attempt(plan, f"{plan.name}, untried", weight_bytes(self.quantizer.build(plan))))
+        self.attempts.append(Attempt(plan, self.measured("size", plan, None, size) or 0))
         return self.attempts[-1]
 
     def timed(self, attempt: Attempt) -> float:
-        if attempt.seconds is None:
-            with _ruled_out_on_failure(attempt):
-                model = self._runner.open_for_comparing(self._saved(attempt.plan))
-                attempt.seconds = self._stopwatch.time(
-                    self.graph.pipeline.timed_alone(self.graph.name, model)
+        """The rounding does not change a file's speed, so one timing serves with and without GPTQ."""
+        plan, unit, runner = attempt.plan, self._unit or attempt.plan, self._runner
+
+        def opened(plan: Plan) -> Model:
+            model = runner.open_for_comparing(self._saved(plan))
+            return self.graph.open_pipeline().timed_alone(self.graph.name, model)
+
+        def seconds() -> float:
+            if self._stopwatch is None:
+                inputs = [case.inputs for case in self.read(self.bench.cases.paths(*TIMED))]
+                self._stopwatch = Stopwatch(
+                    opened(unit), inputs, runner.work_seconds, self.check_time, runner.comparing_seconds
                 )
-        return attempt.seconds or NEVER
+            return 1.0 if plan == unit else self._stopwatch.time(opened(plan))
 
-    def scored(self, attempt: Attempt) -> Forecast:
-        if attempt.forecast is None:
-            graph = self.graph
-            cases = self._read([*self.rows, *self.cases.paths("tuning-batch", "tuning-long", "tuning-probe")])
-            with _ruled_out_on_failure(attempt):
-                model = graph.answering(self._runner.scorer.open(self._saved(attempt.plan)))
-                told = forecast(model, cases, graph.measure, self._budget, self.held_out)
-                share = graph.pipeline.budget_share(graph.name)
-                attempt.forecast = replace(told, least=told.least / share, most=told.most / share)
-        return attempt.forecast or UNUSABLE
+        attempt.seconds = self.measured("time", replace(plan, gptq=False), unit, seconds) or math.inf
+        if attempt.seconds < math.inf:
+            self._unit = unit
+        return attempt.seconds
 
-    def error(self, plan: Plan, cases: Sequence[Path]) -> float:
-        with tolerated("Measuring a block's sensitivity", but=(OutOfTime,)):
-            model = self._runner.scorer.open(self._saved(plan), brief=True)
-            return squared_error(self.graph.answering(model), self._read(cases))
-        return RUINOUS
+    def scored(self, plan: Plan) -> Attempt:
+        """Scoring stops once the candidate would miss even if the remaining cases had no error."""
+        attempt, graph, cases = self.attempt(plan), self.graph, self.bench.cases
+        model = cache(partial(self.answering, attempt.plan))
+        tally = cache(lambda: Tally(graph.open_pipeline().measures[graph.name], len(cases.paths("held-out"))))
 
-    def _read(self, paths: Sequence[Path]) -> Iterator[Case]:
+        def losses_on(paths: list[Path]) -> list[Loss]:
+            for case in self.read(paths[tally().cases :]):
+                tally().add(case, answer_of(model(), case))
+            return list(tally().losses())
+
+        for looks, paths in enumerate(self._looks(), start=1):
+            losses = self.measured(
+                "losses", attempt.plan, [len(paths), graph.behind], partial(losses_on, paths)
+            )
+            if losses is None:
+                attempt.looks, attempt.forecast = 0, UNUSABLE
+                break
+            attempt.losses, attempt.looks = losses, looks
+            attempt.forecast = forecast(losses, self._budget, graph.pipeline.budget_share(graph.name))
+            if attempt.forecast.least * min(len(paths) / len(self.bench.scoring_rows), 1) > 1:
+                break
+        return attempt
+
+    def answering(self, plan: Plan, *, brief: bool = False) -> Model:
+        model = self._runner.scorer.open(self._saved(plan), brief=brief)
+        return self.graph.open_pipeline().answering(self.graph.name, model, self.graph.others)
+
+    def read(self, paths: Sequence[Path]) -> Iterator[Case]:
         for path in paths:
             self.check_time()
             yield read_case(path)
 
+    def _looks(self) -> Iterator[list[Path]]:
+        """Ever more of the cases: some rows, all rows, the made-up inputs, and last the slow batches."""
+        rows, paths = list(self.bench.scoring_rows), self.bench.cases.paths
+        few = max(len(rows) // 3, FEWEST_ROWS)
+        parts = rows[:few], rows[few:], paths("tuning-long", "tuning-probe"), paths("tuning-batch")
+        return accumulate(filter(None, parts))
+
     def _saved(self, plan: Plan) -> Path:
+        import onnx_ir as ir
+
         self.check_time()
-        ir.save(self.quantizer.build(plan), path := self.quantizer.folder / "trial.onnx")
+        ir.save(self.bench.quantizer.build(plan), path := self.bench.quantizer.folder / "trial.onnx")
         return path
-
-
-@contextmanager
-def _ruled_out_on_failure(attempt: Attempt) -> Iterator[None]:
-    """A plan that cannot be built or run costs only itself."""
-    with tolerated(f"The candidate '{attempt.name}'", but=(OutOfTime,)) as outcome:
-        yield
-    if outcome.error:
-        attempt.seconds, attempt.forecast = NEVER, UNUSABLE
