@@ -106,6 +106,22 @@ def explained(doing: str) -> Iterator[None]:
         raise ExportFailed(f"{doing} failed with {type(error).__name__}: {first_line(error)}.") from None
 
 
+@contextmanager
+def blaming_input(
+    problem: str, fix: str, failures: tuple[type[Exception], ...] = (Exception,)
+) -> Iterator[None]:
+    """Turn a library's failure over the user's file into `BadInput`, with its words in brackets.
+
+    A lack of permission or of memory is not the file's fault, and is left to `explained`.
+    """
+    try:
+        yield
+    except (OnnxshipError, PermissionError, MemoryError):
+        raise
+    except failures as error:
+        raise BadInput(f"{problem} ({first_line(error)}). {fix}") from None
+
+
 @dataclass
 class Tolerated:
     error: Exception | None = None

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from onnxship.core.errors import BadInput, first_line
+from onnxship.core.errors import BadInput, blaming_input
 
 TOKENIZER_FILES = (
     "tokenizer.json",
@@ -154,12 +154,8 @@ def read_json(path: Path, kind: type = dict) -> Any:
     """The file's content, or an empty one if the checkpoint has no such file."""
     if not path.is_file():
         return kind()
-    try:
+    with blaming_input(f"{path} is not valid JSON", "Save or download it again.", (ValueError,)):
         content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise BadInput(
-            f"{path} is not valid JSON ({first_line(error)}). Save or download it again."
-        ) from None
     if not isinstance(content, kind):
         raise BadInput(f"{path} does not hold what transformers writes there. Save or download it again.")
     return content
