@@ -22,6 +22,7 @@ TEXTS = ["Great café, really", "NA", "null", "007", 'She said "no"; twice', "tw
 ROWS = [{"text": text, "label": index % 2} for index, text in enumerate(TEXTS)]
 COLUMNS = {name: [row[name] for row in ROWS] for name in ("text", "label")}
 CSV = table(ROWS)
+NOT_UTF_8 = "is not UTF-8 text. The file is in a Windows code page"
 CELLS = [list(COLUMNS), *(list(row.values()) for row in ROWS)]
 
 
@@ -52,7 +53,7 @@ FORMS = {
     "split.json": json.dumps({"columns": CELLS[0], "index": list(range(len(ROWS))), "data": CELLS[1:]}),
     "index.json": json.dumps(dict(enumerate(ROWS))),
     "packed.jsonl.gz": gzip.compress(lines(ROWS).encode()),
-    "PACKED.CSV.GZ": gzip.compress(CSV.encode("cp1252")),
+    "PACKED.CSV.GZ": gzip.compress(CSV.encode("utf-16")),
     "plain.xlsx": workbook(rows=CELLS),
     "side-note.xlsx": workbook(rows=[*CELLS[:3], [*CELLS[3], None, "check this"], *CELLS[4:]]),
     "windows.xlsx": workbook(rows=[[cell.replace("\n", "_x000D_\n"), label] for cell, label in CELLS]),
@@ -61,7 +62,6 @@ FORMS = {
     "CAPITALS.CSV": table(ROWS, ["TEXT ", " Label"]),
     "bom-crlf.csv": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
     "old-mac.csv": CSV.replace("\n", "\r"),
-    "windows.csv": CSV.encode("cp1252"),
     "utf-16-unmarked.csv": CSV.encode("utf-16-be"),
     "decomposed.csv": unicodedata.normalize("NFD", CSV),
     "semicolons.csv": "sep=;\n" + table(ROWS, delimiter=";"),
@@ -169,6 +169,21 @@ def test_a_row_does_not_choose_the_delimiter(selected, saved):
     assert set(pairs(selected(data))) == {"Buy, review, y, now", "Fine"}
 
 
+def test_a_cell_of_a_workbook_is_never_split(selected, refusal, saved):
+    texts = ["Fine;1", "Dull;0"]
+    assert set(pairs(selected(saved("a.xlsx", workbook(rows=zip(["text", *texts])))))) == set(texts)
+    assert "It starts with: 'text;label'" in refusal(
+        saved("b.xlsx", workbook(rows=zip(["text;label", *texts])))
+    )
+
+
+def test_a_message_names_the_row_of_the_sheet(saved):
+    rows = read_rows(
+        data := saved("a.xlsx", workbook(rows=[["Reviews"], [], ["text", "label"], ["a\nb", 1], ["c", 0]]))
+    )
+    assert [row.where for row in rows] == [f"Row 4 of {data}", f"Row 5 of {data}"]
+
+
 def test_a_quote_in_a_tsv_that_quotes_nothing_swallows_no_rows(selected, saved):
     data = saved("glue.tsv", 'sentence\tlabel\n"It opens\t1\ngoes on\t0\nand ends"\t1\n')
     assert pairs(selected(data)) == {'"It opens': 1, "goes on": 0, 'and ends"': 1}
@@ -186,15 +201,14 @@ def test_a_quote_in_a_tsv_that_quotes_nothing_swallows_no_rows(selected, saved):
     ],
     ids=lambda value: value[:6],
 )
-def test_a_windows_code_page_is_recognised_and_named(encoding, text, selected, saved):
-    selection = selected(saved("a.csv", table([{"text": text}]).encode(encoding)))
-    assert list(pairs(selection)) == [text]
-    assert selection.notes == (f"The data is not UTF-8, and was read as {encoding}.",)
+def test_a_windows_code_page_is_refused_and_never_guessed(encoding, text, refusal, saved):
+    data = saved("a.csv", table([{"text": text}]).encode(encoding))
+    assert f"Line 2 of {data} {NOT_UTF_8}" in refusal(data)
 
 
 @pytest.mark.parametrize("text", ["Zoé", "£5", "“Don’t buy”", "ÉTÉ À PARIS", "Größe"])  # noqa: RUF001
-def test_a_few_words_are_taken_for_windows_1252(text, selected, saved):
-    assert list(pairs(selected(saved("a.txt", text.encode("cp1252"))))) == [text]
+def test_a_few_words_in_windows_1252_are_refused(text, refusal, saved):
+    assert NOT_UTF_8 in refusal(saved("a.txt", text.encode("cp1252")))
 
 
 @pytest.mark.parametrize("text", ["😊😊😊", "★★★☆☆", "Ã©", "a\x07b", "\x1b[31mred é", "coding: cp1251 é"])
@@ -206,12 +220,12 @@ def test_utf_8_that_looks_garbled_is_still_utf_8(text, selected, saved):
 @pytest.mark.parametrize(
     ("encoding", "text"), [("cp1251", "Фильм был отличный"), ("cp1250", "Film był świetny, żółć gęślą")]
 )
-def test_a_few_lines_in_a_code_page_are_read_among_many_in_english(encoding, text, saved):
+def test_a_few_lines_in_a_code_page_are_found_among_many_in_english(encoding, text, refusal, saved):
     data = saved("a.txt", ("The film was long and dull.\n" * 1000 + f"{text}\n" * 5).encode(encoding))
-    assert [row.text("text") for row in read_rows(data)][-1] == text
+    assert f"Line 1001 of {data} {NOT_UTF_8}" in refusal(data)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
 def test_the_first_accent_may_be_far_into_the_file(encoding, saved):
     data = saved("a.txt", (f"{'plain words ' * 100}\n" * 200 + "très drôle\n").encode(encoding))
     assert list(read_rows(data))[-1].text("text") == "très drôle"
@@ -219,7 +233,7 @@ def test_the_first_accent_may_be_far_into_the_file(encoding, saved):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("shift", range(4))
-def test_a_character_that_the_sample_cuts_in_two_does_not_mislead(encoding, shift, saved):
+def test_a_character_that_a_read_cuts_in_two_does_not_mislead(encoding, shift, saved):
     text = "a" * shift + "北京😊é😊 " * 9000 + "上"
     assert [row.text("text") for row in read_rows(saved("a.txt", text.encode(encoding)))] == [text]
 
@@ -283,6 +297,11 @@ def test_what_was_skipped_is_counted_and_no_row_is_quoted(selected, saved):
         ("a.csv", "text,label\n", "has no rows"),
         ("a.csv", "text\ncafé\nnaïve\n".encode() + "drôle\n".encode("cp1252"), "Line 4 of"),
         ("a.txt", "The café is open.\n".encode() + "très drôle\n".encode("cp1252"), "Line 2 of"),
+        ("a.csv", CSV.encode("cp1252"), NOT_UTF_8),
+        ("a.csv.gz", gzip.compress(CSV.encode("cp1252")), NOT_UTF_8),
+        ("a.json", json.dumps(ROWS, ensure_ascii=False).encode("cp1252"), NOT_UTF_8),
+        ("a.txt", (f"{'plain words ' * 100}\n" * 200 + "très drôle\n").encode("cp1252"), "Line 201 of"),
+        ("a.txt", "Фильм был отличный\n".encode("utf-16-le"), "is not UTF-8 text"),
         ("a.txt", b"one row\nand another\n" + bytes(4096), "not a text file"),
         ("a.csv", CSV.encode("utf-16")[:-1], "cut off"),
         ("a.csv", bytes(range(256)) + bytes(40), "not a text file"),

@@ -12,7 +12,7 @@ import soundfile
 import soxr
 from PIL import Image, ImageOps
 
-from onnxship.core.errors import BadInput, first_line
+from onnxship.core.errors import BadInput, blaming_input
 from onnxship.core.hashing import hash_file
 from onnxship.core.tensors import Array
 from onnxship.data import limits
@@ -33,6 +33,7 @@ class DeepPicture:
 
 SOUNDS = "WAV, FLAC, OGG or MP3"
 PICTURES = "JPEG, PNG or WebP"
+FAILURES = (OSError, ValueError, SyntaxError, soundfile.SoundFileError)
 
 
 def audio_in(row: Row) -> File:
@@ -131,25 +132,14 @@ def read_image(picture: File | DeepPicture, where: str) -> Image.Image:
 
 @contextmanager
 def _decoding(file: File, where: str, formats: str) -> Iterator[Path | BytesIO]:
-    try:
+    subject = f"{where} names {file}, which" if isinstance(file, Path) else f"{where} holds a file that"
+    with blaming_input(f"{subject} cannot be read", f"Save it as {formats}, or remove it.", FAILURES):
         if isinstance(file, Path) and not file.is_file():
-            raise BadInput(
-                f"{where} names {file}, which does not exist. Paths start from the data file's folder."
-            )
-        yield file if isinstance(file, Path) else BytesIO(file)
-    except (
-        OSError,
-        ValueError,
-        SyntaxError,
-        soundfile.SoundFileError,
-        Image.DecompressionBombError,
-    ) as error:
-        subject = f"{where} names {file}, which" if isinstance(file, Path) else f"{where} holds a file that"
-        if isinstance(error, Image.DecompressionBombError):
+            raise BadInput(f"{subject} does not exist. Paths start from the data file's folder.")
+        try:
+            yield file if isinstance(file, Path) else BytesIO(file)
+        except Image.DecompressionBombError:
             raise BadInput(
                 f"{subject} has more than the {limits.PIXELS // 10**6} million pixels that a picture may "
                 "have. Scale it down, or remove it."
             ) from None
-        raise BadInput(
-            f"{subject} cannot be read ({first_line(error)}). Save it as {formats}, or remove it."
-        ) from None

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from onnxship.core.errors import blaming_input
 from onnxship.data.columns import Columns, Matcher
 from onnxship.data.row import Row
 
@@ -54,3 +56,7 @@ class Reading:
         """Notes are published with the release, so they name no file and quote no row."""
         skipped = [f"Skipped {what}: {count}." for what, count in self._skipped.items() if count]
         return [*self._notes, *self.matcher.notes, *skipped]
+
+
+def refusing_damage(path: Path, *failures: type[Exception]) -> AbstractContextManager[None]:
+    return blaming_input(f"{path} is cut off or damaged", "Save or download it again.", failures)

@@ -2,31 +2,31 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pyarrow
-import pyarrow.parquet
+from pyarrow.parquet import ParquetFile
 
-from onnxship.core.errors import BadInput, first_line
 from onnxship.data.labels import Classes, Declared
-from onnxship.data.reading import Reading
+from onnxship.data.reading import Reading, refusing_damage
 from onnxship.data.row import Row
 
 # A row may hold a whole clip, so batches are small to bound the memory.
 BATCH_ROWS = 128
+FAILURES = (pyarrow.ArrowException, OSError, UnicodeError)
 
 
 def read_parquet(path: Path, reading: Reading) -> Iterator[Row]:
-    with _readable(path), pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+    with refusing_damage(path, *FAILURES), ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
         wanted = _wanted(file.schema_arrow, path, reading)
         batches = file.iter_batches(BATCH_ROWS, columns=wanted, use_threads=False)
         yield from _rows(file.schema_arrow, batches, path, reading)
 
 
 def read_arrow(path: Path, reading: Reading) -> Iterator[Row]:
-    with _readable(path), pyarrow.OSFile(str(path)) as file:
+    with refusing_damage(path, *FAILURES), pyarrow.OSFile(str(path)) as file:
         has_index = file.read(6) == b"ARROW1"
         file.seek(0)
         reader = pyarrow.ipc.open_file(file) if has_index else pyarrow.ipc.open_stream(file)
@@ -80,15 +80,3 @@ def _labelled(value: Any, classes: Classes | dict[str, Any] | None) -> Any:
     if isinstance(classes, dict):
         return value and {name: _labelled(field, classes.get(name)) for name, field in value.items()}
     return Declared.of(value, classes) if isinstance(value, int) and 0 <= value < len(classes.names) else None
-
-
-@contextmanager
-def _readable(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except PermissionError:
-        raise
-    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-        raise BadInput(
-            f"{path} is cut off or damaged ({first_line(error)}). Save or download it again."
-        ) from None

@@ -1,19 +1,16 @@
 """Choosing a file's reader from its suffix and its first bytes."""
 
-import gzip
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, cast
 
-from onnxship.core.errors import BadInput, first_line
+from onnxship.core.errors import BadInput
 from onnxship.data import limits
 from onnxship.data.formats.coco import read_coco
+from onnxship.data.formats.csv_files import read_csv
 from onnxship.data.formats.json_files import read_json_rows
 from onnxship.data.formats.lines import read_lines
 from onnxship.data.formats.npz import read_npz
-from onnxship.data.formats.tables import read_table
-from onnxship.data.formats.text_file import TextFile
+from onnxship.data.formats.text_file import GZIP, TextFile, unpacked
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
 
@@ -21,12 +18,11 @@ TEXT_READERS = {
     ".jsonl": read_json_rows,
     ".ndjson": read_json_rows,
     ".json": read_json_rows,
-    ".csv": read_table,
-    ".tsv": read_table,
+    ".csv": read_csv,
+    ".tsv": read_csv,
     ".txt": read_lines,
 }
 SUFFIXES = (*TEXT_READERS, ".gz", ".xlsx", ".parquet", ".arrow", ".npz")
-GZIP = b"\x1f\x8b"
 NOT_READ = {
     b"PK\x03\x04": "is a zip archive, or a workbook that does not end in .xlsx. Unpack or rename it",
     b"\xd0\xcf\x11\xe0": "is an old or encrypted Excel workbook. Save the sheet as .xlsx or CSV UTF-8",
@@ -42,8 +38,8 @@ def read_file(path: Path, reading: Reading) -> Iterator[Row]:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if not start:
         raise BadInput(f"{path} is empty, and so has no rows. Save it again, or leave out --data.")
-    if start.startswith(GZIP):
-        return _read_gzip(path, suffix, reading)
+    if start.startswith(GZIP) and suffix in (".parquet", ".pq", ".arrow", ".npz", ".xlsx", ".tar", ".tgz"):
+        raise BadInput(f"{path} is compressed, and only text formats are read that way. Unpack it.")
     if suffix == ".npz":
         return read_npz(path, reading)
     if suffix in (".xlsx", ".xlsm") and start.startswith(b"PK"):
@@ -56,31 +52,18 @@ def read_file(path: Path, reading: Reading) -> Iterator[Row]:
         from onnxship.data.formats.arrow import read_arrow, read_parquet
 
         return (read_arrow if suffix == ".arrow" else read_parquet)(path, reading)
-    return _read_text(path, suffix, lambda: path.open("rb"), reading)
+    return _read_text(path, suffix, reading)
 
 
-def _read_gzip(path: Path, suffix: str, reading: Reading) -> Iterator[Row]:
-    if suffix in (".parquet", ".arrow", ".npz", ".xlsx", ".tar", ".tgz"):
-        raise BadInput(f"{path} is compressed, and only text formats are read that way. Unpack it.")
-    try:
-        yield from _read_text(path, suffix, lambda: cast(IO[bytes], gzip.GzipFile(path)), reading)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise BadInput(
-            f"{path} is cut off or damaged ({first_line(error)}). Save or download it again."
-        ) from None
-
-
-def _read_text(
-    path: Path, suffix: str, open_bytes: Callable[[], IO[bytes]], reading: Reading
-) -> Iterator[Row]:
-    with open_bytes() as file:
+def _read_text(path: Path, suffix: str, reading: Reading) -> Iterator[Row]:
+    with unpacked(path) as file:
         is_json = file.read(64).translate(None, b"\0\xef\xbb\xbf\xff\xfe \t\r\n").startswith((b'{"', b'[{"'))
     if not is_json and suffix not in TEXT_READERS:
         raise BadInput(
             f"The name of {path} does not tell its format. Give --data a folder, or a file that ends in "
             f"one of {', '.join(SUFFIXES)}."
         )
-    text = TextFile.of(path, suffix, open_bytes, reading)
+    text = TextFile(path, suffix)
     if suffix == ".json" and reading.main_input == "image" and (pictures := read_coco(text, reading)):
         return pictures
     return (read_json_rows if is_json else TEXT_READERS[suffix])(text, reading)

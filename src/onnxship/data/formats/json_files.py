@@ -6,7 +6,6 @@ both ids and names. `ijson.items` needs the key of the rows in advance, and does
 
 import json
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any, TextIO
 
 import ijson
@@ -174,4 +173,4 @@ def _from_columns(members: dict[str, Any]) -> list[dict[str, Any]] | None:
 
 def _are_words(tokens: object) -> bool:
     """One sentence's tokens and tags are lists of equal length, and must not be taken for columns."""
-    return isinstance(tokens, list) and all(isinstance(token, str) for token in islice(tokens, 1))
+    return isinstance(tokens, list) and all(isinstance(token, str) for token in tokens[:1])

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from onnxship.core.errors import BadInput
+from onnxship.data.formats.csv_files import read_csv, split_top
 from onnxship.data.formats.header import find_header
-from onnxship.data.formats.tables import read_table
 from onnxship.data.formats.text_file import TextFile
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
@@ -16,9 +16,10 @@ TAGGED_WORD = re.compile(r"\S+(\s+\S+){0,3}\s+(O|[BIES]-\w+)")
 
 def read_lines(file: TextFile, reading: Reading) -> Iterator[Row]:
     """A .txt file with a header is read as a table, because Excel saves "Unicode Text" that way."""
-    header = find_header(file, reading)
-    if header and _is_table(header.cells, header.delimiter, reading):
-        yield from read_table(file, reading)
+    delimiter, top = split_top(file, reading)
+    header = find_header(top, reading.matcher)
+    if header and _is_table(header.cells, delimiter, reading):
+        yield from read_csv(file, reading)
         return
     _refuse_columns(file)
     base = file.path.parent

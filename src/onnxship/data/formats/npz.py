@@ -15,28 +15,24 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from onnxship.core.errors import BadInput, first_line
+from onnxship.core.errors import BadInput
 from onnxship.data import limits
-from onnxship.data.reading import Reading
+from onnxship.data.reading import Reading, refusing_damage
 from onnxship.data.row import Row
 
 CHUNK_BYTES = 1 << 20
 LARGEST_READ = 1 << 30
+FAILURES = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError)
 
 
 def read_npz(path: Path, reading: Reading) -> Iterator[Row]:
-    try:
-        with zipfile.ZipFile(path) as archive, ExitStack() as members:
-            header = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-            columns = {
-                array: _column(members.enter_context(archive.open(f"{array}.npy")), f"'{array}' in {path}")
-                for array in reading.wanted(header, str(path))
-            }
-            yield from _rows(columns, header, path, reading)
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError) as error:
-        raise BadInput(
-            f"{path} is cut off or damaged ({first_line(error)}). Save it again with numpy.savez()."
-        ) from None
+    with refusing_damage(path, *FAILURES), zipfile.ZipFile(path) as archive, ExitStack() as members:
+        header = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+        columns = {
+            array: _column(members.enter_context(archive.open(f"{array}.npy")), f"'{array}' in {path}")
+            for array in reading.wanted(header, str(path))
+        }
+        yield from _rows(columns, header, path, reading)
 
 
 def _rows(

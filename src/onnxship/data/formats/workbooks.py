@@ -1,67 +1,61 @@
-"""Excel workbooks. A sheet is read as the CSV file that Excel would save it as."""
+"""Excel workbooks."""
 
-import csv
-import io
+import re
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import openpyxl
 from openpyxl.utils.escape import unescape
 
-from onnxship.core.errors import BadInput, first_line
+from onnxship.core.errors import BadInput, blaming_input
 from onnxship.data import limits
-from onnxship.data.formats.header import find_header
-from onnxship.data.formats.tables import read_table
-from onnxship.data.formats.text_file import TextFile
+from onnxship.data.formats.header import TOP_LINES, Header, find_header
+from onnxship.data.formats.tables import Records, read_table
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
 
 
 def read_workbook(path: Path, reading: Reading) -> Iterator[Row]:
     """The one visible sheet that has the task's columns."""
-    try:
-        sheets = dict(_sheets(path))
-    except (PermissionError, BadInput):
-        raise
-    except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise.
-        raise BadInput(
-            f"{path} is not a whole Excel workbook ({first_line(error)}). Save it again, or as CSV UTF-8."
-        ) from None
-    fitting = [title for title, sheet in sheets.items() if find_header(sheet, reading)]
+    # openpyxl passes on whatever its zip and XML parsers raise.
+    fix = "Save it again, or as CSV UTF-8."
+    with blaming_input(f"{path} is not a whole Excel workbook", fix), path.open("rb") as file:
+        if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > limits.WORKBOOK_BYTES:
+            raise _too_large(path)
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        sheets = {it.title: _cells(it, path) for it in book.worksheets if it.sheet_state == "visible"}
+    tops = {title: dict(enumerate(rows[:TOP_LINES], start=1)) for title, rows in sheets.items()}
+    fitting = [title for title, top in tops.items() if find_header(top, reading.matcher)]
     if len(fitting) > 1:
         raise BadInput(
             f"The sheets '{fitting[0]}' and '{fitting[1]}' of {path} both hold rows. "
             "Save the one to verify on in a file of its own."
         )
-    for title in fitting or list(sheets)[:1]:
-        yield from read_table(sheets[title], reading)
+    title = next(iter(fitting or sheets), "")
+
+    def below(header: Header) -> Records:
+        for number, cells in islice(enumerate(sheets[title], start=1), header.line, None):
+            yield f"Row {number} of {path}", cells
+
+    return read_table(path, tops.get(title, {}), below, reading)
 
 
-def _sheets(path: Path) -> Iterator[tuple[str, TextFile]]:
-    with path.open("rb") as file:
-        if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > limits.WORKBOOK_BYTES:
-            raise _too_large(path)
-        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-            if sheet.sheet_state != "visible":
-                continue
-            sheet.reset_dimensions()  # Some programs write wrong ones.
-            saved = _as_csv(sheet.iter_rows(values_only=True), path)
-            yield sheet.title, TextFile(path, "utf-8", ".csv", partial(io.BytesIO, saved))
-
-
-def _as_csv(sheet: Iterable[Sequence[object]], path: Path) -> bytes:
+def _cells(sheet: Any, path: Path) -> list[list[str]]:
     """Any number of cells can share one long text, or be left out, so the file's size does not bound this."""
+    sheet.reset_dimensions()  # Some programs write wrong ones.
     rows, widest, length = [], 0, 0
-    for cells in sheet:
-        rows.append([unescape(cell) if isinstance(cell, str) else cell for cell in cells])
-        widest, length = max(widest, len(cells)), length + sum(len(str(cell)) for cell in cells)
+    for values in sheet.iter_rows(values_only=True):
+        cells = ["" if value is None else unescape(str(value)).strip() for value in values]
+        rows.append([re.sub(r"\r\n?", "\n", cell) for cell in cells])
+        widest, length = max(widest, len(cells)), length + sum(map(len, cells))
         if max(length, widest * len(rows)) > limits.WORKBOOK_BYTES:
             raise _too_large(path)
-    # A row ends with its last filled cell.
-    csv.writer(text := io.StringIO()).writerows([*row, *[None] * (widest - len(row))] for row in rows)
-    return text.getvalue().encode()
+    return [
+        [*cells, *[""] * (widest - len(cells))] for cells in rows
+    ]  # A row ends with its last filled cell.
 
 
 def _too_large(path: Path) -> BadInput:
