@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from onnxship.checkpoint.forms import tensors
+from onnxship.checkpoint.weights import stored_tensors
 from onnxship.export.loading import load_model
 from support import checkpoints
 from support.steps import Steps
@@ -62,6 +63,16 @@ def test_what_transformers_reads_is_used_where_it_lies(form, dtype, model, bare,
     loaded = load(bare)
     loaded.assert_is(model)
     assert loaded.checkpoint.folder == bare and not loaded.notes
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_weights_that_are_not_finite_are_found_in_each_dtype(dtype, tmp_path):
+    values = {"fine": [1.0, -6e4], "empty": [], "nan": [0.0, torch.nan], "scalar": -torch.inf}
+    save_file(
+        {name: torch.tensor(it, dtype=dtype) for name, it in values.items()}, tmp_path / "a.safetensors"
+    )
+    found = {it.name for it in stored_tensors(tmp_path, ["a.safetensors"]) if not it.is_finite()}
+    assert found == {"nan", "scalar"}
 
 
 def test_the_index_of_an_earlier_save_does_not_hide_the_weights(model, bare, load):

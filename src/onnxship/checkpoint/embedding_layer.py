@@ -1,17 +1,15 @@
 """A model's input embedding layer, built without any other weight being read."""
 
-import zipfile
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from safetensors import safe_open
-from torch import Tensor, nn
+from torch import nn
 
 from onnxship.checkpoint.forms.leftovers import no_place
-from onnxship.core.errors import BadInput, first_line
+from onnxship.checkpoint.forms.tensors import read_weights
+from onnxship.core.errors import BadInput, blaming_input
 from onnxship.settings.records import UserFiles
 
 
@@ -46,14 +44,12 @@ class EmbeddingLayer:
             raise no_place(self._source, sorted(unused), type(self.layer).__name__)
 
     def filled(self, shards: list[str]) -> nn.Embedding:
-        stored = {
-            name: self._folder / shard for shard in shards for name in _tensor_names(self._folder / shard)
-        }
+        stored = read_weights(self._folder, shards).weights
         self.refuse_leftovers(stored)
         weights = {}
         for own, hollow in self.layer.named_parameters():
             name = find_weight(self.aliases[own], stored, self._source)
-            weights[own] = _read_tensor(stored[name], name).float()
+            weights[own] = stored[name].float()
             if weights[own].shape != hollow.shape:
                 raise BadInput(
                     f"{name} in {self._source} has the shape {list(weights[own].shape)}, and its config says "
@@ -86,34 +82,11 @@ def _hollow_model(files: UserFiles, trust_remote_code: bool) -> Any:
         return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), requires_grad=False)
 
     trust = {"trust_remote_code": trust_remote_code}
-    try:
+    fix = "Check that from_pretrained() loads this checkpoint."
+    with blaming_input(f"transformers cannot build the model of {files.source}", fix):
         config = transformers.AutoConfig.from_pretrained(files.folder, local_files_only=True, **trust)
         saved = getattr(transformers, (config.architectures or [""])[0], None)
         with nn.modules.module.register_module_parameter_registration_hook(hollow):
             if saved and not getattr(config, "auto_map", None):
                 return saved(config)
             return transformers.AutoModel.from_config(config, dtype=torch.float32, **trust)
-    except Exception as error:
-        raise BadInput(
-            f"transformers cannot build the model of {files.source} ({first_line(error)}). "
-            "Check that from_pretrained() loads this checkpoint."
-        ) from None
-
-
-def _tensor_names(file: Path) -> list[str]:
-    if file.suffix == ".bin":
-        return list(_unpickle(file))
-    with safe_open(file, framework="pt") as tensors:
-        return tensors.keys()
-
-
-def _read_tensor(file: Path, name: str) -> Tensor:
-    if file.suffix == ".bin":
-        return _unpickle(file)[name]
-    with safe_open(file, framework="pt") as tensors:
-        return tensors.get_tensor(name)
-
-
-def _unpickle(file: Path) -> dict[str, Tensor]:
-    """Mapped, so that only what is used is read. Files from before PyTorch 1.6 cannot be."""
-    return torch.load(file, "cpu", weights_only=True, mmap=zipfile.is_zipfile(file))

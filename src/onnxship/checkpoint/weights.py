@@ -1,21 +1,18 @@
 """What can be learnt about weight files without torch."""
 
-import json
 import re
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+import ml_dtypes  # noqa: F401  It teaches numpy bfloat16.
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from onnxship.core.errors import BadInput, first_line
 from onnxship.core.model_files import read_json
 
-# With all of its exponent bits set, a float is infinite or NaN. This also covers bf16, which numpy lacks.
-EXPONENT_BITS = {"F32": ("<u4", 0x7F800000), "F16": ("<u2", 0x7C00), "BF16": ("<u2", 0x7F80)}
-CHUNK_BYTES = 16 << 20
 SHARD = re.compile(r"-\d+-of-\d+\.")
 
 
@@ -25,20 +22,12 @@ class StoredTensor:
     dtype: str
     shape: list[int]
     path: Path
-    start: int
-    size: int
-
-    def chunks(self) -> Iterator[bytes]:
-        with self.path.open("rb") as file:
-            file.seek(self.start)
-            for done in range(0, self.size, CHUNK_BYTES):
-                yield file.read(min(CHUNK_BYTES, self.size - done))
 
     def is_finite(self) -> bool:
-        if self.dtype not in EXPONENT_BITS:
+        if self.dtype not in ("F32", "F16", "BF16"):
             return True
-        integers, bits = EXPONENT_BITS[self.dtype]
-        return not any(((np.frombuffer(chunk, integers) & bits) == bits).any() for chunk in self.chunks())
+        with safe_open(self.path, framework="numpy") as file:
+            return bool(np.isfinite(file.get_tensor(self.name)).all())
 
 
 def check_whole(folder: Path, names: Collection[str]) -> None:
@@ -64,24 +53,21 @@ def check_whole(folder: Path, names: Collection[str]) -> None:
             )
 
 
-def intact_tensors(folder: Path, names: Collection[str]) -> list[StoredTensor]:
+def intact_tensors(folder: Path, names: Collection[str]) -> dict[str, StoredTensor]:
     """For a first look. Whether a damaged shard matters is decided later: a part may not need it."""
-    return stored_tensors(folder, [name for name in names if not _damage(folder / name)])
+    intact = [name for name in names if not _damage(folder / name)]
+    return {tensor.name: tensor for tensor in stored_tensors(folder, intact)}
 
 
 def stored_tensors(folder: Path, names: Collection[str]) -> list[StoredTensor]:
     """The tensors of the safetensors files among `names`."""
     tensors = []
     for path in (folder / name for name in names if name.endswith(".safetensors")):
-        with path.open("rb") as file:
-            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-            data = file.tell()
-        header.pop("__metadata__", None)
-        for name, facts in header.items():
-            start, end = facts["data_offsets"]
-            tensors.append(
-                StoredTensor(name, facts["dtype"], facts["shape"], path, data + start, end - start)
-            )
+        with safe_open(path, framework="numpy") as file:
+            slices = {name: file.get_slice(name) for name in file.offset_keys()}
+            tensors += [
+                StoredTensor(name, it.get_dtype(), it.get_shape(), path) for name, it in slices.items()
+            ]
     return tensors
 
 

@@ -45,12 +45,12 @@ def cleaned(value: Any, key: str = "") -> Any:
     if isinstance(value, list):
         return [cleaned(item, key) for item in value if not _is_private(item, key)]
     if isinstance(value, dict):
-        own_texts = key if LIKELY_OWN_TEXTS.search(key) else ""
-        outer = key if NAMES_A_PLACE.search(key) else own_texts
+        # What a key says of its value holds at any depth below it.
+        outer = key if NAMES_A_PLACE.search(key) or LIKELY_OWN_TEXTS.search(key) else ""
         return {
             name: cleaned(item, outer or name)
             for name, item in value.items()
-            if not (_is_private(name, own_texts) or _is_private(item, outer or _key_of_one_text(name)))
+            if not (_is_private(name, outer) or _is_private(item, outer or _key_of_one_text(name)))
         }
     return value
 

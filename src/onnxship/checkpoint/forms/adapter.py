@@ -30,8 +30,7 @@ def is_adapter(found: Origin, settings: Settings) -> bool:
 
 
 def merge_adapter(found: Origin, settings: Settings) -> Origin:
-    config = found.read_json(ADAPTER_CONFIG)
-    method = config.get("peft_type", "PEFT")
+    method = found.read_json(ADAPTER_CONFIG).get("peft_type", "PEFT")
     if not (names := adapter_files(found.files)):
         raise BadInput(
             f"{found} has no adapter_model.safetensors. Wait until it is written, or copy it again."
@@ -53,7 +52,6 @@ def merge_adapter(found: Origin, settings: Settings) -> Origin:
     companions = Companions.gather(found, base, settings)
     model = fetched(base, ["config.json", *weight_files(base.files)])
     check_whole(model["config.json"].parent, weight_files(base.files))
-
     options = RewriteSettings.of(settings)
 
     def write(folder: Path) -> Plain:
@@ -61,17 +59,14 @@ def merge_adapter(found: Origin, settings: Settings) -> Origin:
         from onnxship.checkpoint.forms.merging import write_merged
 
         architecture = write_merged(found, adapter, base, model, options, folder)
-        if not architecture.same_vocabulary:
-            companions.refuse_tokenizer_of(base)
-        companions.copy(folder, with_modules=architecture.same_kind)
+        companions.copy(
+            folder, with_modules=architecture.same_kind, same_vocabulary=architecture.same_vocabulary
+        )
         return Plain(notes=architecture.notes)
 
-    plain = build(
-        [adapter, model, companions.files, companions.modules], [peft, options], write, force=settings.force
-    )
-    return as_origin(
-        found.noting(f"The {method} adapter was merged into {base.title}."), plain, companions.notes
-    )
+    noted = found.noting(f"The {method} adapter was merged into {base.title}.")
+    sources = [adapter, model, companions.files, companions.modules]
+    return as_origin(noted, build(sources, [peft, options], write, force=settings.force), companions.notes)
 
 
 def _declared_base(found: Origin) -> Origin:

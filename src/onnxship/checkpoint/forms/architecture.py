@@ -13,8 +13,9 @@ import torch
 import transformers
 
 from onnxship.checkpoint.forms.assembly import RewriteSettings
+from onnxship.checkpoint.forms.leftovers import refuse_leftovers
 from onnxship.checkpoint.origin import Origin, untrusted_code
-from onnxship.core.errors import BadInput, first_line
+from onnxship.core.errors import BadInput, blaming_input
 from onnxship.core.model_files import read_json, saved_class
 from onnxship.pipelines.registry import TASKS, task_named
 
@@ -27,6 +28,7 @@ class Architecture:
     config: Any
     saved: dict[str, Any]
     """config.json as it will be written: the base's own, with as few changes as can be."""
+    trust_remote_code: bool
     notes: list[str] = field(default_factory=list)
     same_kind: bool = True
     """Whether the base was saved for the same task."""
@@ -52,24 +54,21 @@ class Architecture:
         keeps_class = kind is None or kind.fits(name)
         auto = kind.auto_model if kind else _auto_model(saved.get("auto_map") or {}, name)
         trust = {"trust_remote_code": settings.trust_remote_code}
-        try:
+        with blaming_input(
+            f"transformers cannot build a {task or name} model from the config of {owner}",
+            "Check --base and --task. For a class of your own, use --factory.",
+        ):
             place = path.parent if path.name == "config.json" else path  # Remote code is found by the folder.
             config = transformers.AutoConfig.from_pretrained(place, local_files_only=True, **trust)
             if keeps_class and auto not in (saved.get("auto_map") or {}):
                 model_class = getattr(transformers, name)
             else:
                 with torch.device("meta"):
-                    model_class = type(
-                        getattr(transformers, auto).from_config(copy.deepcopy(config), **trust)
-                    )
-        except Exception as error:
-            raise BadInput(
-                f"transformers cannot build a {task or name} model from the config of {owner} "
-                f"({first_line(error)}). Check --base and --task. For a class of your own, use --factory."
-            ) from None
+                    hollow = getattr(transformers, auto).from_config(copy.deepcopy(config), **trust)
+                model_class = type(hollow)
         saved["architectures"] = [name if keeps_class else model_class.__name__]
         same_kind, asked = saved["architectures"] == [before], auto if kind or hint else None
-        return cls(model_class, config, saved, same_kind=same_kind, asked=asked)
+        return cls(model_class, config, saved, settings.trust_remote_code, same_kind=same_kind, asked=asked)
 
     def shapes(self, **changes: int) -> dict[str, Sequence[int]]:
         config = copy.deepcopy(self.config)
@@ -91,6 +90,21 @@ class Architecture:
             self.config.vocab_size = self.saved["vocab_size"] = tokens
             self.same_vocabulary = False
             self.notes.append(f"The vocabulary size, {tokens}, was taken from the weights.")
+
+    def load(self, folder: Path, owner: Origin, dtype: str) -> tuple[Any, set[str]]:
+        """The model with the weights in `folder`, and the names of those that it did not find there."""
+        with blaming_input(f"transformers cannot load the weights of {owner}", "Check --base and --task."):
+            model, report = self.model_class.from_pretrained(
+                folder,
+                config=self.config,
+                dtype=dtype,
+                local_files_only=True,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+            )
+        unused = report["unexpected_keys"]
+        refuse_leftovers(owner, folder, model, unused, asked=self.asked, trust=self.trust_remote_code)
+        return model, {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}
 
     def write(self, folder: Path) -> None:
         text = json.dumps(self.saved, indent=2, ensure_ascii=False, sort_keys=True)

@@ -47,7 +47,9 @@ class Companions:
 
     files: Files = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    lenders: dict[str, Origin] = field(default_factory=dict)
+    """One for each kind that is not the checkpoint's own."""
+    tokenizer_lender: Origin | None = None
+    """The base, if the tokenizer is the base's."""
     modules: Files = field(default_factory=dict)
     """The base's sentence-transformers modules, which apply only if the task is still the same."""
 
@@ -62,8 +64,9 @@ class Companions:
             if place := next((place for place in places if matching(place.files, signs)), None):
                 companions.files |= fetched(place, _of_kind(kind, place.files))
                 if place is not own:
-                    companions.lenders[kind] = place
                     companions.notes.append(f"The {kind} was taken from {place.title}.")
+                if place is base and kind == "tokenizer":
+                    companions.tokenizer_lender = base
         for place in places if settings.trust_remote_code else ():
             if any(place.read_json(name).get("auto_map") for name in matching(place.files, ["*config.json"])):
                 companions.files = fetched(place, matching(place.files, ["*.py"])) | companions.files
@@ -74,17 +77,16 @@ class Companions:
                 companions.modules = fetched(base, sorted({*_other_companions(base)} - {*licenses}))
         return companions
 
-    def copy(self, folder: Path, *, with_modules: bool = False) -> None:
+    def copy(self, folder: Path, *, with_modules: bool = False, same_vocabulary: bool = True) -> None:
+        """`same_vocabulary` is whether the weights have as many tokens as the base."""
+        if self.tokenizer_lender and not same_vocabulary:
+            raise BadInput(
+                f"The weights have another vocabulary size than {self.tokenizer_lender}, so its tokenizer "
+                "may not be theirs. Name the one that was used in training with --processor."
+            )
         for name, path in ((self.modules if with_modules else {}) | self.files).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, folder / name)
-
-    def refuse_tokenizer_of(self, base: Origin | None) -> None:
-        if base and self.lenders.get("tokenizer") is base:
-            raise BadInput(
-                f"The weights have another vocabulary size than {base}, so its tokenizer may not be theirs. "
-                "Name the one that was used in training with --processor."
-            )
 
 
 def with_processor(found: Origin, settings: Settings) -> Origin:
@@ -93,7 +95,7 @@ def with_processor(found: Origin, settings: Settings) -> Origin:
     if not (settings.processor or output_folder(found)) or "config.json" not in found.files or not weights:
         return found
     companions = Companions.gather(found, None, settings)
-    if not companions.lenders:
+    if not companions.notes:
         return found
     linked = fetched(found, ["config.json", *weights])
     check_whole(linked["config.json"].parent, weights)
@@ -120,16 +122,13 @@ def build(sources: Sequence[Files], options: object, write: Callable[[Path], Pla
     """What `write` makes of these files, once for each content."""
 
     def contents() -> list[dict[str, str]]:
-        return [{name: hash_file(path) for name, path in files.items()} for files in sources]
+        return [{name: hash_file(path) for name, path in files.items() if path.exists()} for files in sources]
 
     def write_from_settled_files(folder: Path) -> Plain:
         try:
             return write(folder)
         finally:  # A change is also the likely cause if the writing fails.
-            if (
-                not all(path.is_file() for files in sources for path in files.values())
-                or contents() != before
-            ):
+            if contents() != before:
                 raise BadInput(
                     "The checkpoint changed while it was being read. Run again once it is written."
                 )
@@ -139,8 +138,9 @@ def build(sources: Sequence[Files], options: object, write: Callable[[Path], Pla
 
 
 def as_origin(found: Origin, plain: Plain, notes: Sequence[str]) -> Origin:
-    origin = Origin.of_folder(plain.folder, found.name, found.revision)
-    return origin.noting(*found.notes, *plain.notes, *notes)
+    return Origin.of_folder(plain.folder, found.name, found.revision).noting(
+        *found.notes, *plain.notes, *notes
+    )
 
 
 def _of_kind(kind: str, names: Collection[str]) -> list[str]:

@@ -48,14 +48,10 @@ def unwrap(stored: Collection[str], expected: Collection[str]) -> Unwrapped:
     )
     most = max(hits.values(), default=0)
     best = sorted((prefix for prefix, count in hits.items() if count == most), key=lambda p: (len(p), p))
-    prefix = best[0] if best else ""
-    inside = {name: rest.removeprefix(prefix) for name, rest in plain.items() if rest.startswith(prefix)}
     # `module.` before names that are the model's own as they stand is DDP's, whatever else could match.
-    while inside and all(rest.startswith("module.") for rest in inside.values()):
-        shorter = {name: rest.removeprefix("module.") for name, rest in inside.items()}
-        if len(known.intersection(shorter.values())) < len(known.intersection(inside.values())):
-            break
-        inside, prefix = shorter, f"{prefix}module."
+    exact = Counter(name[:cut] for name in plain.values() for cut in _cuts(name) if name[cut:] in known)
+    prefix = max(best, key=lambda prefix: exact[prefix], default="")
+    inside = {name: rest.removeprefix(prefix) for name, rest in plain.items() if rest.startswith(prefix)}
     names = {name: own(rest) or rest for name, rest in inside.items()}
     rival = next(
         (other for other in best if not (other.startswith(prefix) or prefix.startswith(other))), None

@@ -60,7 +60,7 @@ def refuse_leftovers(
         if name.removeprefix(own) not in buffers and not UNUSED_BY_STOCK_CLASSES.search(inside + name)
     ]
     if unused:
-        stored = read_weights(folder, weight_files(list_folder(folder)), trust_pickle=False).weights
+        stored = read_weights(folder, weight_files(list_folder(folder))).weights
         unused = [name for name in unused if name not in stored or is_trained(name, stored[name])]
     saved = saved_class(read_json(folder / "config.json")) if asked is not None else ""
     for other in _stock_models(model.config, saved, asked == "AutoModel", trust) if unused else ():

@@ -9,10 +9,9 @@ import torch
 
 from onnxship.checkpoint.forms.architecture import Architecture
 from onnxship.checkpoint.forms.assembly import Files, RewriteSettings
-from onnxship.checkpoint.forms.leftovers import refuse_leftovers
 from onnxship.checkpoint.forms.tensors import read_weights
 from onnxship.checkpoint.origin import Origin
-from onnxship.core.errors import BadInput, OnnxshipError, first_line
+from onnxship.core.errors import BadInput, blaming_input
 from onnxship.core.model_files import ADAPTER_CONFIG, adapter_files
 
 TASKS = {
@@ -22,6 +21,7 @@ TASKS = {
     "FEATURE_EXTRACTION": "feature-extraction",
 }
 TOLERANCE = 1e-3
+CHECK_THE_BASE = "Check that --base and --task are what the adapter was trained with."
 
 
 def write_merged(
@@ -38,27 +38,23 @@ def write_merged(
     )
     base_classes = base.read_json("config.json").get("architectures")
     architecture.same_kind = architecture.saved["architectures"] == base_classes
-    stored = read_weights(source, adapter_files(adapter), trust_pickle=False).weights
+    stored = read_weights(source, adapter_files(adapter)).weights
     replaced = {
         name.removeprefix("base_model.model.").replace(".base_layer.", "."): tensor.shape
         for name, tensor in stored.items()
     }
     architecture.fit(replaced)
-    try:
-        # Some methods start from random draws, which they repeat when they are loaded.
-        with torch.random.fork_rng(devices=[]), torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            torch.manual_seed(0)
-            loaded, unfilled = _load_base(architecture, base, model, settings)
-            merged = _merge(loaded, source, found, base)
-    except OnnxshipError:
-        raise
-    except KeyError as error:
-        raise _lacks(found, [error.args[0]]) from None
-    except Exception as error:
+    base_folder = model["config.json"].parent
+    if (base_folder / ADAPTER_CONFIG).exists():
         raise BadInput(
-            f"peft cannot merge {found} into {base} ({first_line(error)}). "
-            "Check that --base and --task are what the adapter was trained with."
-        ) from None
+            f"The base model {base_folder} has an {ADAPTER_CONFIG} too, which transformers would apply. "
+            "Keep the base and the adapter in folders of their own."
+        )
+    with torch.random.fork_rng(devices=[]), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        torch.manual_seed(0)  # Some methods start from random draws, which they repeat when they are loaded.
+        loaded, unfilled = architecture.load(base_folder, base, dtype="float32")
+        with blaming_input(f"peft cannot merge {found} into {base}", CHECK_THE_BASE):
+            merged = _merge(loaded, source, found, base)
     unfilled -= replaced.keys()
     weights = {name: tensor for name, tensor in merged.state_dict().items() if name not in unfilled}
     merged.save_pretrained(folder, state_dict=weights)
@@ -66,34 +62,6 @@ def write_merged(
     architecture.saved["dtype"] = "float32"
     architecture.write(folder)
     return architecture
-
-
-def _load_base(
-    architecture: Architecture, base: Origin, model: Files, settings: RewriteSettings
-) -> tuple[Any, set[str]]:
-    source = model["config.json"].parent
-    if (source / ADAPTER_CONFIG).exists():
-        raise BadInput(
-            f"The base model {source} has an {ADAPTER_CONFIG} too, which transformers would apply. "
-            "Keep the base and the adapter in folders of their own."
-        )
-    loaded, report = architecture.model_class.from_pretrained(
-        source,
-        config=architecture.config,
-        dtype=torch.float32,
-        local_files_only=True,
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-    )
-    refuse_leftovers(
-        base,
-        source,
-        loaded,
-        report["unexpected_keys"],
-        asked=architecture.asked,
-        trust=settings.trust_remote_code,
-    )
-    return loaded, {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}
 
 
 def _merge(model: Any, source: Path, found: Origin, base: Origin) -> Any:
@@ -105,13 +73,15 @@ def _merge(model: Any, source: Path, found: Origin, base: Origin) -> Any:
             f"{found} is a {method} adapter, which cannot be merged into its base's weights. "
             "Train one that can, such as LoRA, or build the model with --factory."
         )
-    report = adapted.load_adapter(str(source), "default", torch_device="cpu")
+    try:
+        report = adapted.load_adapter(str(source), "default", torch_device="cpu")
+    except KeyError as error:
+        raise _lacks(found, error.args[0]) from None
     if report.missing_keys:
-        raise _lacks(found, report.missing_keys)
-    if report.unexpected_keys:
+        raise _lacks(found, report.missing_keys[0])
+    if unused := report.unexpected_keys:
         raise BadInput(
-            f"{found} has weights for which {base} has no place, such as {report.unexpected_keys[0]}. "
-            "Check that --base and --task are what the adapter was trained with."
+            f"{found} has weights for which {base} has no place, such as {unused[0]}. {CHECK_THE_BASE}"
         )
     before = _probe(adapted.eval().get_base_model())
     merged = adapted.merge_and_unload(safe_merge=True).eval()
@@ -133,8 +103,8 @@ def _probe(model: Any) -> Any:
     return model(input_ids=tokens, **decoder, return_dict=True)[0]
 
 
-def _lacks(found: Origin, names: list[str]) -> BadInput:
+def _lacks(found: Origin, weight: str) -> BadInput:
     return BadInput(
-        f"{found} lacks {names[0]}, which its {ADAPTER_CONFIG} calls for, so its answers would be random. "
+        f"{found} lacks {weight}, which its {ADAPTER_CONFIG} calls for, so its answers would be random. "
         "Save the adapter again with its trained head, and check --base."
     )

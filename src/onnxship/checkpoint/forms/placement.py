@@ -1,15 +1,13 @@
 """Giving each tensor of a state dict its place in the architecture, and refusing layers that have none."""
 
-from pathlib import Path
 from typing import Any
 
 from onnxship.checkpoint.forms.architecture import Architecture
-from onnxship.checkpoint.forms.assembly import RewriteSettings
 from onnxship.checkpoint.forms.keys import WRAPPERS, Unwrapped, unwrap
-from onnxship.checkpoint.forms.leftovers import no_place, refuse_leftovers
+from onnxship.checkpoint.forms.leftovers import no_place
 from onnxship.checkpoint.forms.tensors import is_trained
 from onnxship.checkpoint.origin import Origin
-from onnxship.core.errors import BadInput, first_line
+from onnxship.core.errors import BadInput
 
 
 def own_tensors(
@@ -47,28 +45,6 @@ def own_tensors(
     if outside:
         notes.append(f"Left out as no part of the model: {', '.join(outside[:4])}.")
     return {own: tensors[name] for name, own in unwrapped.names.items()}, notes
-
-
-def refuse_unused_layers(
-    folder: Path, architecture: Architecture, found: Origin, settings: RewriteSettings
-) -> None:
-    """The config is another model's, so transformers may drop a head or a layer, and only log it."""
-    try:
-        model, report = architecture.model_class.from_pretrained(
-            folder, config=architecture.config, ignore_mismatched_sizes=True, output_loading_info=True
-        )
-    except Exception as error:
-        raise BadInput(
-            f"transformers cannot load the weights of {found} ({first_line(error)}). Check --base and --task."
-        ) from None
-    refuse_leftovers(
-        found,
-        folder,
-        model,
-        report["unexpected_keys"],
-        asked=architecture.asked,
-        trust=settings.trust_remote_code,
-    )
 
 
 def _renaming_notes(unwrapped: Unwrapped) -> list[str]:

@@ -1,6 +1,6 @@
 """Checkpoints that are quantized already. There is no float model in them to hold a release to."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from onnxship.checkpoint.origin import Origin
 from onnxship.checkpoint.weights import intact_tensors
@@ -12,31 +12,31 @@ USE_FLOAT = "Give the float checkpoint that it was made from."
 
 def refuse_quantized(origin: Origin, fix: str = USE_FLOAT) -> None:
     names = [origin.named] if origin.named else origin.files
-    for suffix, kind in (("*.gguf", "GGUF"), ("*.onnx", "ONNX")):
-        if matching(names, [suffix]) and not model_files(names):
-            also = " If that is gone, give the path of its fp32 file." * (kind == "ONNX" and fix == USE_FLOAT)
-            raise BadInput(f"{origin} holds a model in {kind} format, and no PyTorch weights. {fix}{also}")
+    for kind in ("GGUF", "ONNX"):
+        if matching(names, [f"*.{kind.lower()}"]) and not model_files(names):
+            if kind == "ONNX" and fix == USE_FLOAT:
+                fix += " If that is gone, give the path of its fp32 file."
+            raise BadInput(f"{origin} holds a model in {kind} format, and no PyTorch weights. {fix}")
     if origin.named and origin.named not in model_files(origin.files):
         return
     if method := _declared_method(origin):
-        raise already_quantized(origin, method, fix)
-    tensors = intact_tensors(origin.folder, weight_files(origin.files)) if origin.folder else []
-    if method := low_precision((tensor.name, tensor.dtype) for tensor in tensors):
-        raise already_quantized(origin, method, fix)
+        raise _already_quantized(origin, method, fix)
+    if origin.folder:
+        refuse_low_precision(origin, intact_tensors(origin.folder, weight_files(origin.files)), fix)
 
 
-def low_precision(tensors: Iterable[tuple[str, str]]) -> str | None:
-    """What shows quantization in `(name, dtype)` pairs, as safetensors or torch spells the types."""
-    for name, dtype in tensors:
+def refuse_low_precision(origin: Origin, weights: Mapping[str, object], fix: str = USE_FLOAT) -> None:
+    """`weights` may have their `dtype` as safetensors spells it, or as torch does."""
+    for name, value in weights.items():
         if "_packed_params" in name:
-            return "PyTorch's own quantization"
+            raise _already_quantized(origin, "PyTorch's own quantization", fix)
+        dtype = str(getattr(value, "dtype", "")).removeprefix("torch.")
         is_low = dtype.lower().startswith(("i", "u", "q", "f8", "f4", "float8", "float4"))
         if is_low and name.endswith(("weight", "weight_packed")):
-            return f"{name} is {dtype}"
-    return None
+            raise _already_quantized(origin, f"{name} is {dtype}", fix)
 
 
-def already_quantized(origin: Origin, method: str, fix: str = USE_FLOAT) -> BadInput:
+def _already_quantized(origin: Origin, method: str, fix: str) -> BadInput:
     return BadInput(
         f"{origin} is already quantized ({method}), and onnxship starts from float weights. {fix}"
     )

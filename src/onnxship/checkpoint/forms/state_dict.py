@@ -5,7 +5,7 @@ from pathlib import Path
 
 from onnxship.checkpoint.forms.assembly import Companions, Plain, RewriteSettings, as_origin, build, fetched
 from onnxship.checkpoint.forms.keys import looks_wrapped
-from onnxship.checkpoint.forms.quantized import already_quantized, low_precision
+from onnxship.checkpoint.forms.quantized import refuse_low_precision
 from onnxship.checkpoint.origin import Origin, locate
 from onnxship.checkpoint.weights import check_whole, intact_tensors
 from onnxship.core import progress
@@ -37,21 +37,20 @@ def rewrite_state_dict(found: Origin, settings: Settings) -> Origin | None:
     weights, config_path = fetched(found, names), fetched(owner, [config])[config]
     source = weights[names[0]].parent
     check_whole(source, names)
-
     options = RewriteSettings.of(settings)
 
     def write(folder: Path) -> Plain:
+        """It writes nothing if the weights turn out to be plain."""
         progress.report("reading the state dict")
         from onnxship.checkpoint.forms.tensors import read_weights, write_weights
 
         stored = read_weights(source, names, trust_pickle=options.trust_pickle)
-        if method := low_precision(stored.dtypes):
-            raise already_quantized(found, method)
+        refuse_low_precision(found, stored.weights)
         if in_place and stored.bare and not _wrapped(found, stored.weights):
             return Plain()
 
         from onnxship.checkpoint.forms.architecture import Architecture
-        from onnxship.checkpoint.forms.placement import own_tensors, refuse_unused_layers
+        from onnxship.checkpoint.forms.placement import own_tensors
 
         architecture = Architecture.of(config_path, owner, options.task, options)
         tensors, renamed = own_tensors(stored.weights, architecture, found)
@@ -59,13 +58,13 @@ def rewrite_state_dict(found: Origin, settings: Settings) -> Origin | None:
             return Plain()
         if not in_place:
             architecture.fit({name: tensor.shape for name, tensor in tensors.items()})
-        if not architecture.same_vocabulary:
-            companions.refuse_tokenizer_of(base)
+        companions.copy(
+            folder, with_modules=architecture.same_kind, same_vocabulary=architecture.same_vocabulary
+        )
         write_weights(tensors, folder)
         architecture.write(folder)
-        companions.copy(folder, with_modules=architecture.same_kind)
-        if not in_place:
-            refuse_unused_layers(folder, architecture, found, options)
+        if not in_place:  # The config is another model's, and may have no place for a head or a layer.
+            architecture.load(folder, found, dtype="auto")
         return Plain(notes=[*stored.notes, *renamed, *architecture.notes])
 
     sources = [weights, {"config.json": config_path}, companions.files, companions.modules]
@@ -96,7 +95,7 @@ def _needs_a_look(found: Origin, names: list[str]) -> bool:
     indexed = [
         name for index in matching(names, ["*.json"]) for name in found.read_json(index).get("weight_map", {})
     ]
-    return _wrapped(found, [*indexed, *(tensor.name for tensor in intact_tensors(found.folder, names))])
+    return _wrapped(found, [*indexed, *intact_tensors(found.folder, names)])
 
 
 def _wrapped(found: Origin, names: Collection[str]) -> bool:

@@ -5,6 +5,7 @@ every consumer can read. XLNet is the one whose embeddings have neither position
 """
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from onnxship.checkpoint.weights import check_whole
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import (
     LICENSE_FILES,
+    SENTENCE_SETTINGS,
     WITHOUT_A_LIMIT,
     matching,
     module_kinds,
@@ -24,7 +26,7 @@ from onnxship.core.model_files import (
 )
 from onnxship.settings import Settings
 
-SETTINGS = "config_sentence_transformers.json"
+KEPT_AS_THEY_ARE = (SENTENCE_SETTINGS, "README.md", *LICENSE_FILES)
 MODEL2VEC_LENGTH = 512
 NOTE = "The static table ships as a transformer without layers, and its tokenizer adds no special tokens."
 
@@ -39,22 +41,15 @@ def rewrite_static_table(found: Origin, settings: Settings) -> Origin | None:
         raise BadInput(
             f"{found} has a {min(others)} module after its table. Ship such a model with --factory."
         )
-    inner = [
-        Path(modules[0]["path"] if modules else "", name).as_posix()
-        for name in ("model.safetensors", "tokenizer.json")
-    ]
+    place = Path(modules[0]["path"] if modules else "")
+    inner = [(place / name).as_posix() for name in ("model.safetensors", "tokenizer.json")]
     if missing := [name for name in inner if name not in found.files]:
         raise BadInput(f"{found} is a static embedder without its {missing[0]}. Copy the whole folder.")
-    beside = matching(found.files, ["config.json", SETTINGS, "README.md", *LICENSE_FILES])
+    beside = matching(found.files, ["config.json", *KEPT_AS_THEY_ARE])
     files = {Path(name).name: path for name, path in fetched(found, [*inner, *beside]).items()}
     check_whole(files["model.safetensors"].parent, ["model.safetensors"])
-    plain = build(
-        [files],
-        kinds,
-        lambda folder: _write(folder, files, "Normalize" in kinds, found),
-        force=settings.force,
-    )
-    return as_origin(found, plain, [NOTE])
+    write = partial(_write, files=files, normalises="Normalize" in kinds, found=found)
+    return as_origin(found, build([files], kinds, write, force=settings.force), [NOTE])
 
 
 def _write(folder: Path, files: Files, normalises: bool, found: Origin) -> Plain:
@@ -100,7 +95,7 @@ def _write(folder: Path, files: Files, normalises: bool, found: Origin) -> Plain
         folder / "1_Pooling/config.json",
         {"word_embedding_dimension": table.shape[1], "pooling_mode_mean_tokens": True},
     )
-    for name in matching(files, [SETTINGS, "README.md", *LICENSE_FILES]):
+    for name in matching(files, KEPT_AS_THEY_ARE):
         (folder / name).write_bytes(files[name].read_bytes())
     return Plain()
 

@@ -32,13 +32,6 @@ class Stored:
     """Whether the files hold these weights and nothing else, so that transformers reads them as they are."""
     notes: list[str]
 
-    @property
-    def dtypes(self) -> list[tuple[str, str]]:
-        return [
-            (name, str(getattr(value, "dtype", "")).removeprefix("torch."))
-            for name, value in self.weights.items()
-        ]
-
 
 class _Inert:
     """Takes the place of the objects beside the weights, such as hyperparameters, which are never built."""
@@ -50,7 +43,8 @@ class _Inert:
         pass
 
 
-def read_weights(folder: Path, names: Collection[str], *, trust_pickle: bool) -> Stored:
+def read_weights(folder: Path, names: Collection[str], *, trust_pickle: bool = False) -> Stored:
+    """The files are mapped, so that only what is used is read. Those from before PyTorch 1.6 cannot be."""
     weights: dict[str, Any] = {}
     bare, notes = True, []
     for path in (folder / name for name in _in_use(folder, names)):
@@ -91,10 +85,8 @@ def _unpickle(path: Path, trusted: bool) -> Any:
     is_archive = zipfile.is_zipfile(path)
     try:
         others = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_archive else []
-        if not trusted:
-            with torch.serialization.safe_globals([(_Inert, name) for name in others]):
-                return torch.load(path, map_location="cpu", weights_only=True, mmap=is_archive)
-        return torch.load(path, map_location="cpu", weights_only=False, mmap=is_archive)
+        with torch.serialization.safe_globals([(_Inert, name) for name in others]):
+            return torch.load(path, map_location="cpu", weights_only=not trusted, mmap=is_archive)
     except (ImportError, AttributeError) as error:
         raise BadInput(
             f"{path} needs the code that saved it ({first_line(error)}). "
