@@ -3,14 +3,21 @@
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 from filelock import FileLock
+from prefect import get_client, settings
+from prefect.client.schemas.filters import TaskRunFilter
+from prefect.events.worker import EventsWorker
+from prefect.exceptions import Abort
+from prefect.logging.handlers import APILogWorker
+from prefect.settings import get_current_settings
 
 from onnxship.core import progress
 from onnxship.core.errors import OutsideFault, first_line
 from onnxship.core.machine import take_turn
+from onnxship.tasks.isolation import latest_task_runs
 
 # Prefect's own limit of 20 s is too short to create its database on a small machine.
 STARTUP_SECONDS = 300
@@ -20,23 +27,19 @@ RECORDS_SECONDS = 30
 @contextmanager
 def connected() -> Iterator[None]:
     """Flows in the block have a server, which gets all their records before it ends."""
-    from prefect.exceptions import Abort
-
-    with _server():
+    with nullcontext() if check_configured_server() else _embedded_server():
         try:
             yield
         except Abort:
             raise OutsideFault("The run was cancelled in Prefect. Start it again to resume.") from None
         finally:
-            _send_queued_records()
+            EventsWorker.drain_all(timeout=RECORDS_SECONDS)
+            APILogWorker.drain_all(timeout=RECORDS_SECONDS)
             _await_task_records()
 
 
 def check_configured_server() -> str | None:
     """The configured server's address, if there is one. Raises `OutsideFault` if it does not answer."""
-    from prefect import get_client
-    from prefect.settings import get_current_settings
-
     if url := get_current_settings().api.url:
         with get_client(sync_client=True) as client:
             problem = client.api_healthcheck()
@@ -54,12 +57,8 @@ def check_configured_server() -> str | None:
 
 
 @contextmanager
-def _server() -> Iterator[None]:
-    from prefect import settings
-
-    if check_configured_server():
-        yield
-        return
+def _embedded_server() -> Iterator[None]:
+    from prefect.server.api.server import SubprocessASGIServer
 
     # The embedded server opens the user's own database, blocks included. It has no UI and only we talk to
     # it, so a password that nobody else learns keeps out web pages and other accounts alike.
@@ -69,18 +68,10 @@ def _server() -> Iterator[None]:
         settings.PREFECT_API_AUTH_STRING: password,
         settings.PREFECT_SERVER_CORS_ALLOWED_ORIGINS: "",
     }
-    with settings.temporary_settings(closed), _embedded_server():
-        yield
-
-
-@contextmanager
-def _embedded_server() -> Iterator[None]:
-    from prefect.server.api.server import SubprocessASGIServer
-    from prefect.settings import get_current_settings
-
     progress.send(progress.Update("Prefect", "starting the embedded server"))
-    server = SubprocessASGIServer()
-    try:
+    with settings.temporary_settings(closed), ExitStack() as running:
+        server = SubprocessASGIServer()
+        running.callback(server.stop)
         # Two servers that create the same database at once both fail.
         with FileLock(get_current_settings().home / "onnxship-start.lock"), take_turn(alone=False):
             try:
@@ -91,34 +82,17 @@ def _embedded_server() -> Iterator[None]:
                     "Set PREFECT_HOME to an empty folder, or PREFECT_API_URL to a running server."
                 ) from None
         yield
-    finally:
-        server.stop()
-
-
-def _send_queued_records() -> None:
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    EventsWorker.drain_all(timeout=RECORDS_SECONDS)
-    APILogWorker.drain_all(timeout=RECORDS_SECONDS)
 
 
 def _await_task_records() -> None:
     """The server records task runs in the background, and the embedded one would stop before it is done."""
-    from prefect import get_client
-    from prefect.client.schemas.filters import TaskRunFilter
-    from prefect.settings import get_current_settings
-
-    from onnxship.tasks.isolation import latest_task_runs
-
     if get_current_settings().api.url or not (awaited := set(latest_task_runs)):
         return
+    chosen = TaskRunFilter.model_validate({"id": {"any_": awaited}})
     deadline = time.monotonic() + RECORDS_SECONDS
     with get_client(sync_client=True) as client:
         while time.monotonic() < deadline:
-            runs = client.read_task_runs(
-                task_run_filter=TaskRunFilter.model_validate({"id": {"any_": awaited}})
-            )
+            runs = client.read_task_runs(task_run_filter=chosen)
             if sum(bool(run.state and run.state.is_final()) for run in runs) == len(awaited):
                 return
             time.sleep(0.2)

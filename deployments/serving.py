@@ -21,7 +21,7 @@ from prefect.runner import Runner
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 from prefect.types.entrypoint import EntrypointType
 
-from onnxship.core.errors import BadInput, OnnxshipError, first_line
+from onnxship.core.errors import BadInput, OnnxshipError, blaming_input
 from onnxship.core.home import CATALOG_VARIABLE
 from onnxship.core.prune import prune_if_free, store_limit
 from onnxship.deployments.connection import check_configured_server
@@ -72,16 +72,12 @@ def _keep_ending_dead_runs() -> None:
 def read_deployments(catalog: Path | None) -> list[RunnerDeployment]:
     """From the project's prefect.yaml if it has ours, so that its schedule counts, and else from our own."""
     entrypoints = (*ALWAYS, *(WITH_A_CATALOG if catalog else ()))
+    fix = "Correct it, or move it away and run `onnxship init` for a new one."
     for path in ((catalog.parent if catalog else Path()) / PREFECT_FILE, TEMPLATES / PREFECT_FILE):
-        try:
+        with blaming_input(f"{path} cannot be served", fix):
             listed = (yaml.safe_load(path.read_bytes()) or {}).get("deployments") if path.is_file() else []
             if ours := [_deployment(spec) for spec in listed or [] if spec.get("entrypoint") in entrypoints]:
                 return ours
-        except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError) as error:
-            raise BadInput(
-                f"{path} cannot be served ({first_line(error)}). Correct it, or move it away and run "
-                "`onnxship init` for a new one."
-            ) from None
     raise AssertionError("the packaged prefect.yaml has no deployments")
 
 

@@ -12,7 +12,6 @@ from uuid import UUID, uuid4
 from onnxship.catalog.outcome import NightFailed, Outcome
 from onnxship.core.errors import BadInput, OutsideFault
 from onnxship.core.home import LOG_VARIABLE
-from onnxship.deployments.connection import check_configured_server, connected
 from onnxship.release.result import HandedOff, Release
 from onnxship.settings import Settings
 
@@ -39,6 +38,7 @@ def run_model(settings: Settings, parent: UUID | None) -> Release:
     from prefect import get_client
     from prefect.flow_engine import run_flow
 
+    from onnxship.deployments.connection import connected
     from onnxship.flows.model import release_model
 
     with connected(), get_client(sync_client=True) as client:
@@ -53,6 +53,7 @@ def run_model(settings: Settings, parent: UUID | None) -> Release:
 
 
 def run_night(models: list[str], force: bool) -> list[Outcome]:
+    from onnxship.deployments.connection import connected
     from onnxship.flows.nightly import nightly
 
     with connected():
@@ -68,6 +69,8 @@ def hand_off(deployment: str, parameters: dict[str, Any], parent: UUID | None) -
     from prefect import get_client
     from prefect.exceptions import ObjectNotFound
     from prefect.utilities.urls import url_for
+
+    from onnxship.deployments.connection import check_configured_server
 
     if not check_configured_server():
         raise BadInput(

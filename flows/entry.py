@@ -48,9 +48,8 @@ def ship_entry(model: str, force: bool = False) -> State[Any]:
 
 def outcome_of(model: str, state: State[Any]) -> Outcome:
     """The outcome of the `ship_entry` run that ended in `state`, on this worker or another."""
-    if not (state.is_completed() and (run := state.state_details.flow_run_id)):
-        return Outcome(model=model, status="failed", detail=state.message or "Its run was stopped.")
-    with get_client(sync_client=True) as client:
-        if label := client.read_flow_run(run).labels.get(OUTCOME_LABEL):
-            return Outcome.model_validate_json(str(label))
-    return Outcome(model=model, status="failed", detail="Its run gave no outcome. Upgrade every worker.")
+    if state.is_completed() and (run := state.state_details.flow_run_id):
+        with get_client(sync_client=True) as client:
+            if label := client.read_flow_run(run).labels.get(OUTCOME_LABEL):
+                return Outcome.model_validate_json(str(label))
+    return Outcome(model=model, status="failed", detail=state.message or "Its run was stopped.")

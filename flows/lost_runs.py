@@ -37,8 +37,10 @@ _held: list[IO[str]] = []
 
 def mark_alive() -> None:
     """Take this flow run's lock, which the system releases however the process ends."""
-    (lock := _lock_of(flow_run.id)).parent.mkdir(parents=True, exist_ok=True)
-    _held.append((aside := lock.with_suffix(".new")).open("w"))
+    lock = _lock_of(flow_run.id)
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    aside = lock.with_suffix(".new")  # Under its own name it must never be seen unlocked.
+    _held.append(aside.open("w"))
     fcntl.flock(_held[-1], fcntl.LOCK_EX)
     aside.write_text(str(flow_run.run_count))
     aside.rename(lock)

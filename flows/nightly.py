@@ -17,7 +17,7 @@ from onnxship.core.home import catalog_path
 from onnxship.flows.backlog import drop_backlog
 from onnxship.flows.entry import outcome_of, ship_entry
 from onnxship.flows.lost_runs import mark_alive
-from onnxship.flows.pool import Pool
+from onnxship.flows.pool import is_on_a_pool, share_out
 from onnxship.publish.last_words import ask_what_is_live
 from onnxship.settings.base import split_names
 from onnxship.tasks.artifacts import show_night
@@ -46,8 +46,7 @@ def nightly(models: str = "", force: bool = False) -> State[Any]:
         return _red(str(error), [])
 
     with running_steps():
-        pool = Pool.of_this_run()
-        states = pool.share_out(names, force) if pool else {name: _ship(name, force) for name in names}
+        states = share_out(names, force) if is_on_a_pool() else {name: _ship(name, force) for name in names}
     outcomes = [_outcome(name, states[name], catalog.entry(name).push) for name in names]
     show_night(outcomes)
     if any(outcome.status == "failed" for outcome in outcomes):

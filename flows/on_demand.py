@@ -77,34 +77,13 @@ def ship_model(
             Example: 14
     """
     # The form's boxes take several lines, and a pasted path often ends in one.
-    source, out = source.strip(), out.strip()
-    optional = {
-        "data": data,
-        "out": out,
-        "push": push,
-        "target": target,
-        "variants": variants,
-        "task": task,
-        "revision": revision,
-        "max_samples": max_samples,
-        "max_length": max_length,
-        "search_seconds": search_seconds,
-    }
-    settings = Settings.parse(
-        {
-            "source": source,
-            "budget": split_names(budget),
-            "opset": opset,
-            "public": public,
-            "allow": allow,
-            "force": force,
-            **{name: value.strip() for name, value in optional.items() if value.strip()},
-        }
-    )
-    source = settings.source
-    place = (
-        named_folder(_under_output_root(Path(out)), source) if out else default_folder(output_root(), source)
-    )
+    form = {name: value.strip() if isinstance(value, str) else value for name, value in locals().items()}
+    filled = {name: value for name, value in form.items() if value != "" or name == "source"}
+    settings = Settings.parse(filled | {"budget": split_names(budget)})
+    if "out" in filled:
+        place = named_folder(_under_output_root(Path(filled["out"])), settings.source)
+    else:
+        place = default_folder(output_root(), settings.source)
     with place as folder, bounded_store():
         return release_model.fn(settings.model_copy(update={"out": _under_output_root(folder)}))
 

@@ -1,10 +1,7 @@
 """Share a night's models among the workers of a pool."""
 
-from __future__ import annotations
-
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import UUID
@@ -28,52 +25,49 @@ SECONDS_BETWEEN_LOOKS = 2
 LONGEST_START = timedelta(minutes=10)
 
 
-@dataclass(frozen=True)
-class Pool:
-    deployment: UUID
+def is_on_a_pool() -> bool:
+    """Whether a pool's worker has this run, and other workers can be given its models."""
+    context = FlowRunContext.get()
+    if not (context and context.flow_run and context.flow_run.work_pool_name):
+        return False
+    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+        client.read_deployment_by_name(ENTRY_DEPLOYMENT)
+        return True
+    get_run_logger().warning("There is no deployment %s, so this worker ships every model.", ENTRY_DEPLOYMENT)
+    return False
 
-    @classmethod
-    def of_this_run(cls) -> Pool | None:
-        context = FlowRunContext.get()
-        if not (context and context.flow_run and context.flow_run.work_pool_name):
-            return None
-        with get_client(sync_client=True) as client, suppress(ObjectNotFound):
-            return cls(client.read_deployment_by_name(ENTRY_DEPLOYMENT).id)
-        get_run_logger().warning(
-            "There is no deployment %s, so this worker ships every model.", ENTRY_DEPLOYMENT
-        )
-        return None
 
-    def share_out(self, models: list[str], force: bool) -> dict[str, State[Any]]:
-        """Each model's last state. One whose worker was lost is given out once more.
+def share_out(models: list[str], force: bool) -> dict[str, State[Any]]:
+    """Each model's last state. One whose worker was lost is given out once more.
 
-        This run takes up a worker's slot, so it takes models from the queue as a worker does. Otherwise a
-        pool with one slot would wait for itself.
-        """
-        watch_for_lost_runs()
-        runs = {model: self._submit(model, force) for model in models}
-        tries = dict.fromkeys(models, 1)
-        ended: dict[str, State[Any]] = {}
-        while runs:
-            stop_if_cancelled(at_once=True)
-            worked = False
-            for model, run in list(runs.items()):
-                worked = _take_if_waiting(run) or worked
-                state = _state_of(run)
-                if state.is_crashed() and tries[model] < TRIES:
-                    get_run_logger().warning("Trying %s again. %s", model, state.message)
-                    runs[model], tries[model] = self._submit(model, force), tries[model] + 1
-                elif state.is_final() or state.is_cancelling():
-                    ended[model] = state
-                    del runs[model]
-            if runs and not worked:
-                time.sleep(SECONDS_BETWEEN_LOOKS)
-        return ended
+    This run takes up a worker's slot, so it takes models from the queue as a worker does. Otherwise a
+    pool with one slot would wait for itself.
+    """
+    watch_for_lost_runs()
+    runs = {model: _submit(model, force) for model in models}
+    tries = dict.fromkeys(models, 1)
+    ended: dict[str, State[Any]] = {}
+    while runs:
+        stop_if_cancelled(at_once=True)
+        worked = False
+        for model, run in list(runs.items()):
+            worked = _take_if_waiting(run) or worked
+            state = _state_of(run)
+            if state.is_crashed() and tries[model] < TRIES:
+                get_run_logger().warning("Trying %s again. %s", model, state.message)
+                runs[model], tries[model] = _submit(model, force), tries[model] + 1
+            elif state.is_final() or state.is_cancelling():
+                ended[model] = state
+                del runs[model]
+        if runs and not worked:
+            time.sleep(SECONDS_BETWEEN_LOOKS)
+    return ended
 
-    def _submit(self, model: str, force: bool) -> UUID:
-        parameters = {"model": model, "force": force}
-        run: Any = run_deployment(self.deployment, parameters=parameters, flow_run_name=model, timeout=0)
-        return run.id
+
+def _submit(model: str, force: bool) -> UUID:
+    parameters = {"model": model, "force": force}
+    run: Any = run_deployment(ENTRY_DEPLOYMENT, parameters=parameters, flow_run_name=model, timeout=0)
+    return run.id
 
 
 def _take_if_waiting(run_id: UUID) -> bool:

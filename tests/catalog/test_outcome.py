@@ -90,5 +90,5 @@ def test_a_last_release_that_cannot_be_read_fails_with_the_fix(monkeypatch):
 
 
 def test_a_run_that_completes_without_an_outcome_is_not_taken_for_a_success():
-    state = flow(lambda: None, name="older-worker")(return_state=True)
+    state = flow(lambda: None, name="completed-by-hand")(return_state=True)
     assert entry.outcome_of("same", state).status == "failed"

@@ -8,7 +8,6 @@ drops the line numbers. Here values stay text, as on the command line, and `Sett
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,15 +34,10 @@ class Item:
 
     def mapping(self, what: str) -> dict[str, Item]:
         """The items under this one. `what` is this item's name in error messages."""
-        items: dict[str, Item] = {}
-        for layer in reversed(list(self._layers(what, (), set()))):
-            items |= layer
-        return items
+        return self._merged(what, within=(), seen=set())
 
-    def _layers(
-        self, what: str, within: tuple[yaml.Node, ...], seen: set[yaml.Node]
-    ) -> Iterator[dict[str, Item]]:
-        """Its own items, and then those that `<<` merges in. Of two with one key, the earlier counts.
+    def _merged(self, what: str, within: tuple[yaml.Node, ...], seen: set[yaml.Node]) -> dict[str, Item]:
+        """Its own items, over those that `<<` merges in. Of two merged ones with one key, the earlier counts.
 
         A mapping that is merged in twice is read once: merges of merges would else multiply without end.
         """
@@ -52,7 +46,7 @@ class Item:
         if len(within) > MOST_NESTED_MERGES:
             raise self.error(f"`<<` is nested more than {MOST_NESTED_MERGES} deep. Use `defaults:` instead.")
         if self.node.tag == NULL or self.node in seen:
-            return
+            return {}
         seen.add(self.node)
         own: dict[str, Item] = {}
         merged: list[Item] = []
@@ -68,9 +62,9 @@ class Item:
                 raise item.error(f"'{key.value}' is already in {what}, on line {first}. Keep only one.")
             else:
                 own[key.value] = item
-        yield own
         for item in merged:
-            yield from item._layers("`<<`", (*within, self.node), seen)
+            own = item._merged("`<<`", (*within, self.node), seen) | own
+        return own
 
     def value(self, name: str) -> Any:
         """Text, None, or a list or a mapping of texts."""

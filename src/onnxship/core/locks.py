@@ -3,6 +3,7 @@
 import fcntl
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -35,8 +36,8 @@ def acquire(
 def is_locked(path: Path) -> bool:
     """Whether a living process holds a lock on the file."""
     try:
-        with path.open() as file:
+        with suppress(FileNotFoundError), path.open() as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, FileNotFoundError) as error:
-        return isinstance(error, BlockingIOError)
+    except BlockingIOError:
+        return True
     return False

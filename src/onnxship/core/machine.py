@@ -58,11 +58,8 @@ def _lock_file(name: str) -> Iterator[int]:
     with suppress(FileExistsError):
         path.touch(exist_ok=False)
         path.chmod(0o644)
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+    with path.open() as file:
+        yield file.fileno()
 
 
 def _linux_cpu_facts() -> dict[str, str]:
