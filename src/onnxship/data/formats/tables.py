@@ -20,7 +20,7 @@ def read_table(path: Path, top: Top, below: Callable[[Header], Records], reading
         return
     header = find_header(top, reading.matcher) or (first if reading.whole_rows else None)
     if header is None:
-        name, start = reading.main_input, ", ".join(filter(None, first.cells))
+        name, start = reading.main_input, ",".join(filter(None, first.cells))
         raise BadInput(
             f"{path} has no header with a '{reading.matcher.chosen.get(name, name)}' column. It starts "
             f"with: {start[:200]!r}. Add a header line, or pass --columns {name}=COLUMN."

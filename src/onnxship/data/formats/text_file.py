@@ -18,6 +18,7 @@ from onnxship.data import limits
 from onnxship.data.reading import refusing_damage
 
 GZIP = b"\x1f\x8b"
+FIX = 'Save the data as UTF-8, which Excel calls "CSV UTF-8".'
 
 
 @dataclass(frozen=True)
@@ -36,26 +37,26 @@ class TextFile:
         except UnicodeError:
             with self.open(errors="replace") as text:
                 number = next((number for number, line in enumerate(text, start=1) if "\ufffd" in line), 1)
-            raise self._not_text(number) from None
+            raise BadInput(
+                f"{self.line(number)} is not UTF-8 text. The file is in a Windows code page, is cut off, or "
+                f"is not a text file. {FIX}"
+            ) from None
 
     def lines(self) -> Iterator[str]:
         """The lines with their ends, and without the byte-order marks of files that were joined."""
         with self.open() as file:
             for number, line in enumerate(iter(lambda: file.readline(limits.ROW_LENGTH + 1), ""), start=1):
                 if "\0" in line:
-                    raise self._not_text(number)
+                    raise BadInput(
+                        f"{self.line(number)} has a NUL character. Remove it, unless this is not a text file "
+                        f"or is UTF-16 without a byte order mark. {FIX}"
+                    )
                 if len(line) > limits.ROW_LENGTH:
                     raise limits.too_long(self.line(number))
                 yield line.lstrip("\ufeff")
 
     def line(self, number: int) -> str:
         return f"Line {number} of {self.path}"
-
-    def _not_text(self, number: int) -> BadInput:
-        return BadInput(
-            f"{self.line(number)} is not UTF-8 text. The file is in a Windows code page, is cut off, or is "
-            'not a text file. Save it as UTF-8, which Excel calls "CSV UTF-8".'
-        )
 
 
 @contextmanager
