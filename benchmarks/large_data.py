@@ -15,7 +15,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from onnxship.pipelines.base.hub_task import TaskSettings
+from onnxship.pipelines.base.reader import TaskSettings
 from onnxship.settings.records import UserFiles
 
 FORMATS = ("jsonl", "json", "csv", "parquet", "npz")

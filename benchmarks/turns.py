@@ -10,8 +10,8 @@ import numpy as np
 import onnxruntime
 
 from onnxship.gate.cases import read_case
-from onnxship.pipelines.base.hub_task import Sample
-from onnxship.pipelines.base.text import Text
+from onnxship.pipelines.base.reader import Sample
+from onnxship.pipelines.readers.text import Text
 from support.steps import task_of
 
 SINGLE_SENTENCES, BATCH = 4, 16
@@ -22,14 +22,14 @@ PRODUCTS = ("MatMul", "Gemm", "Conv")
 def shapes(steps, lengths=(128, 512)):
     """The inputs to time, by the name of their shape. The texts are the first of the data."""
     task = task_of(steps.checkpoint.folder, steps.settings)
-    if task.modality != "text":
+    if task.reader.modality != "text":
         return {"One input": [read_case(steps.exported.cases("model").paths("typical")[0]).inputs]}
     lines = steps.settings.data.read_text().splitlines()[:BATCH]
     texts = [Sample(Text(json.loads(line)["text"]), "") for line in lines]
     return {
-        **{f"1 x {it}": [task.encode([task.of_length(texts, it)]).tensors] for it in lengths},
-        "One sentence": [task.encode([text]).tensors for text in texts[:SINGLE_SENTENCES]],
-        f"{BATCH} sentences": [task.encode(texts).tensors],
+        **{f"1 x {it}": [task.reader.encode([task.reader.of_length(texts, it)]).tensors] for it in lengths},
+        "One sentence": [task.reader.encode([text]).tensors for text in texts[:SINGLE_SENTENCES]],
+        f"{BATCH} sentences": [task.reader.encode(texts).tensors],
     }
 
 

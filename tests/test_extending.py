@@ -20,7 +20,7 @@ def copy_package(site):
     return site / "onnxship"
 
 
-def test_a_task_and_a_runner_are_each_added_in_one_file(server, tmp_path):
+def test_a_task_with_its_measure_and_a_runner_are_each_added_in_one_file(server, tmp_path):
     checkpoints.save_text(
         transformers.BertForNextSentencePrediction(checkpoints.bert_config()), tmp_path / "pairs"
     )
@@ -49,7 +49,8 @@ def test_a_task_and_a_runner_are_each_added_in_one_file(server, tmp_path):
     assert fp32["released"] and run_card_example(tmp_path / "out")["outputs"]["logits"].shape == (1, 2)
     # The search found a file that fits, and the gate met the runner's fault in it.
     assert any(trial["chosen"] and trial["budget_used"] < 100 for trial in int8["recipe"]["search"]["trials"])
-    assert not int8["released"] and int8["figures"][0]["value"] == 0
+    moved = int8["figures"][0]
+    assert not int8["released"] and moved["name"] == "chance_moved" and moved["value"] > moved["at_most"]
     opened = (tmp_path / "log").read_text().split()
     # After the search, the fp32 file is opened for the gate and the benchmark.
     assert "trial.onnx" in opened and opened.count("model.onnx") == 2

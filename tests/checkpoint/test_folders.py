@@ -228,7 +228,7 @@ def test_the_licence_is_the_one_in_the_cards_front_matter(card, declared, copy_o
 def test_a_named_tokenizer_replaces_the_checkpoints_own_whole(copy_of, tiny, load):
     ((folder := copy_of("classifier")) / "added_tokens.json").write_text('{"stale": 353}')
     loaded = load(folder, processor=tiny("left_padded"))
-    assert loaded.task.processor.padding_side == "left"
+    assert loaded.task.reader.processor.padding_side == "left"
     assert "added_tokens.json" not in loaded.checkpoint.companions
 
 
@@ -250,7 +250,7 @@ def test_a_quantized_checkpoint_is_refused_by_name(config, method, copy_of, refu
 def test_other_formats_and_a_missing_extra_are_named(tmp_path, hub, refusal, monkeypatch):
     hub.seed("acme/small", {"small.Q4_K_M.gguf": b"GGUF"})
     assert "in GGUF format" in refusal("acme/small")
-    monkeypatch.setattr("onnxship.pipelines.base.image.find_spec", lambda name: None)
+    monkeypatch.setattr("onnxship.pipelines.readers.picture.find_spec", lambda name: None)
     config = {"architecture": "resnet18", "num_classes": 3, "pretrained_cfg": {}}
     hub.seed("acme/resnet", {"config.json": json.dumps(config), "model.safetensors": b"not fetched"})
     assert "its timm extra" in refusal("acme/resnet")

@@ -128,7 +128,7 @@ def test_a_head_that_the_base_lacks_needs_its_task_named(tiny, tmp_path, load, r
     loaded = load(path, base=tiny("sentence_encoder"), task="text-classification")
 
     loaded.assert_is(tuned)
-    assert len(loaded.task.labels) == 5 and "modules.json" not in loaded.checkpoint.companions
+    assert len(loaded.task.head.labels) == 5 and "modules.json" not in loaded.checkpoint.companions
 
 
 def test_layers_beyond_the_bases_are_not_dropped_whatever_the_task(model, tiny, tmp_path, load, refusal):

@@ -9,8 +9,8 @@ from PIL import ExifTags, Image
 
 from onnxship.core.errors import BadInput
 from onnxship.data import builtin, media
-from onnxship.pipelines.base.hub_task import Sample
-from onnxship.pipelines.base.image import pixels_of
+from onnxship.pipelines.base.reader import Sample
+from onnxship.pipelines.readers.picture import pixels_of
 from support.checkpoints import edit_json
 from support.data_files import class_label, lines, parquet, save_to_disk, table
 from support.steps import task_of
@@ -162,7 +162,7 @@ def test_a_clip_sounds_the_same_in_any_format(suffix, rate, channels, tolerance,
 @pytest.mark.parametrize(("seconds", "length", "cut"), [(0.001, 3200, False), (31, 30 * 16000, True)])
 def test_a_very_short_clip_is_padded_and_a_very_long_one_cut(seconds, length, cut, tiny):
     task = task_of(tiny("transcriber"))
-    encoded = task.encode([Sample(wav(tone(8000, seconds), 8000), "")])
+    encoded = task.reader.encode([Sample(wav(tone(8000, seconds), 8000), "")])
     assert (encoded.tensors["input_values"].shape, encoded.cut) == ((1, length), cut)
 
 

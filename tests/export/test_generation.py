@@ -123,7 +123,7 @@ def test_the_gate_and_the_card_follow_the_generation_config(rules, steps_of, tin
     )
     expected = model.generate(**batch, max_new_tokens=12, do_sample=False)
     own = Rules.of(model.generation_config)
-    steps.exported.pipeline.decoding.rules = steps.exported.usage.rules = own
+    steps.exported.pipeline.decoding.rules = steps.exported.usage.decoding.rules = own
 
     given = generated(steps, {name: tensor.numpy() for name, tensor in batch.items()}, expected.shape[1] - 1)
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from onnxship.export.pretrained.sentence_modules import SentenceEncoder, SpladePooling
-from onnxship.pipelines.base.sentence_folder import SentenceFolder
+from onnxship.pipelines.readers.sentence_folder import SentenceFolder
 
 TOKENS = torch.tensor([[[9.0], [1.0], [4.0], [9.0]]])
 MASK = torch.tensor([[0, 1, 1, 0]])

@@ -39,7 +39,7 @@ def test_whisper_is_told_the_language_that_a_fine_tune_fixes_or_else_the_one_hea
     def hears_english(tokens, mask, keep):
         return np.eye(20)[[[10]]]
 
-    assert task_of(folder).prompt(model, lambda: hears_english, 1).tolist() == [prompt]
+    assert task_of(folder).head.prompt(model, lambda: hears_english, 1).tolist() == [prompt]
 
 
 @pytest.mark.parametrize("written", [list, json.dumps], ids=["a list", "a table's cell"])
@@ -51,7 +51,7 @@ def test_chats_go_through_the_template(written, copy_of, tmp_path):
 
     encoded, _ = task.encode_row(select_samples(task).held_out[0])
 
-    assert task.processor.decode(encoded.tensors["input_ids"][0]) == "the train [SEP] dull [SEP]"
+    assert task.reader.processor.decode(encoded.tensors["input_ids"][0]) == "the train [SEP] dull [SEP]"
 
 
 def test_chats_that_look_the_same_are_one_row(tiny, tmp_path):
@@ -88,7 +88,7 @@ def test_a_row_of_one_token_is_continued_and_counts(tiny, tmp_path):
 def test_a_generation_config_is_written_if_the_checkpoint_has_none(copy_of, tmp_path):
     ((folder := copy_of("windowed_writer")) / "generation_config.json").unlink()
     GeneratingModel(task := task_of(folder))
-    task.save_processor(tmp_path)
+    task.save_files(tmp_path)
     assert json.loads((tmp_path / "generation_config.json").read_text())["eos_token_id"] == 3
 
 

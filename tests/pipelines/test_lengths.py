@@ -24,7 +24,7 @@ def shipped(folder, target, **options):
     target.mkdir()
     for path in folder.glob("*.json"):
         (target / path.name).write_bytes(path.read_bytes())
-    task_of(folder, **options).save_processor(target)
+    task_of(folder, **options).save_files(target)
     return hf.AutoTokenizer.from_pretrained(target), tokenizers.Tokenizer.from_file(
         str(target / "tokenizer.json")
     )
@@ -51,7 +51,10 @@ def test_what_is_taken_and_what_is_tested(kind, config, stated, options, taken, 
     edit_json((folder := copy_of(kind)) / "config.json", **config)
     edit_json(folder / "tokenizer_config.json", model_max_length=stated or 1e30)
     task = task_of(folder, **options)
-    assert (task.max_length, task.tested_length) == (taken, tested) and task.lengths.longest <= tested
+    assert (task.reader.max_length, task.reader.tested_length) == (
+        taken,
+        tested,
+    ) and task.reader.lengths.longest <= tested
 
 
 @pytest.mark.parametrize("kind", ["windowed_writer", "translator"])
@@ -123,4 +126,4 @@ def test_sentence_transformers_cuts_at_the_configs_positions_unless_it_is_told_o
     edit_json((folder := copy_of("sentence_encoder")) / "config.json", **ROTARY)
     edit_json(folder / "tokenizer_config.json", model_max_length=16384)
     edit_json(folder / "sentence_bert_config.json", max_seq_length=None)
-    assert task_of(folder).max_length == 4096
+    assert task_of(folder).reader.max_length == 4096

@@ -50,8 +50,8 @@ def test_a_question_about_a_picture_is_one_chat_however_it_is_written(row, read)
 def test_a_chat_gets_the_tokens_that_its_processor_makes_of_it(kind, read):
     task, sample = read(kind, image="0.png", text="the film")
     parts = [{"type": "image", "image": builtin.picture(0)}, {"type": "text", "text": "the film"}]
-    expected = task.processor.apply_chat_template([{"role": "user", "content": parts}], tokenize=True)
-    assert task.encode([sample]).tensors["input_ids"].tolist() == expected
+    expected = task.reader.processor.apply_chat_template([{"role": "user", "content": parts}], tokenize=True)
+    assert task.reader.encode([sample]).tensors["input_ids"].tolist() == expected
 
 
 @pytest.mark.parametrize("written", [list, str])

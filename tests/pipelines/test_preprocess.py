@@ -12,7 +12,7 @@ def encode(tiny, tmp_path):
             f"def encode(row):\n    ids = [int(n) for n in row['text']]\n    return {returned}\n"
         )
         task = task_of(tiny(kind), preprocess=f"{tmp_path}/own.py:encode", **options)
-        batch = task.encode([task.read(Row({"text": text}, "Line 7")) for text in texts])
+        batch = task.reader.encode([task.read(Row({"text": text}, "Line 7")) for text in texts])
         return {name: array.tolist() for name, array in batch.tensors.items()}
 
     return run

@@ -29,7 +29,7 @@ def test_a_bare_vision_language_model_has_no_towers(copy_of):
 
 @pytest.mark.parametrize("kind", ["chooser", "clip", "upscaler"])
 def test_a_task_whose_shapes_vary_is_refused_for_android_before_the_export(kind, tiny):
-    with pytest.raises(BadInput, match="--target android does not apply"):
+    with pytest.raises(BadInput, match="--target with fixed shapes does not apply"):
         task_of(tiny(kind), target="android")
 
 

@@ -14,8 +14,8 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional
 
 from onnxship.core.errors import BadInput
-from onnxship.pipelines.base.hub_task import Sample
-from onnxship.pipelines.base.text import Text
+from onnxship.pipelines.base.reader import Sample
+from onnxship.pipelines.readers.text import Text
 from support import sentence_folders
 from support.checkpoints import VOCABULARY, edit_json
 from support.sentence_folders import LONG, PASSAGE, QUERY, TEXT, card_on
@@ -36,7 +36,7 @@ def released(folder, **options):
 
 
 def fed_by_the_gate(folder, *texts):
-    return task_of(folder).encode([Sample(Text(*texts), "")]).tensors["input_ids"][0].tolist()
+    return task_of(folder).reader.encode([Sample(Text(*texts), "")]).tensors["input_ids"][0].tolist()
 
 
 def ids_of(folder, *texts, **options):
@@ -116,7 +116,7 @@ def test_a_language_model_that_scores_pairs_ships_as_a_reranker(made):
 def test_a_rerankers_prompt_and_length_apply(made):
     task = task_of(folder := made("prompted_reranker"))
     assert fed_by_the_gate(folder, QUERY, PASSAGE) == ids_of(folder, f"the film : {QUERY}", PASSAGE)
-    assert '"the film : " + ' in task.usage_input and task.max_length == 32
+    assert '"the film : " + ' in task.example.make_inputs and task.reader.max_length == 32
 
 
 @pytest.mark.parametrize("place", [0, 1, 2, 3])
@@ -176,7 +176,7 @@ def test_old_modules_beside_a_classifier_do_not_hide_its_head(copy_of, tiny):
     transformers.BertForSequenceClassification.from_pretrained(tiny("classifier")).save_pretrained(folder)
     with pytest.raises(BadInput, match=r"no place: classifier.*--task"):
         assert Steps.of(folder).exported
-    assert not task_of(folder, task="text-classification").sentence.modules
+    assert not task_of(folder, task="text-classification").reader.sentence.modules
 
 
 def test_a_module_in_a_folder_of_any_name_ships(copy_of):

@@ -1,5 +1,8 @@
 """Every task, from a tiny checkpoint to a release that is used as its card says."""
 
+import pickle
+from unittest import mock
+
 import numpy as np
 import onnx
 import pytest
@@ -9,8 +12,9 @@ import transformers
 from onnxship.core.model_files import read_json
 from onnxship.data import builtin
 from onnxship.data.row import Row
+from onnxship.export.pretrained.batches import Batches
 from onnxship.gate.cases import read_case
-from onnxship.pipelines.base.hub_task import Sample
+from onnxship.pipelines.base.reader import Sample
 from onnxship.pipelines.selection import select_samples
 from onnxship.runtimes.onnx_runtime import Session
 from support.checkpoints import edit_json
@@ -115,7 +119,7 @@ def test_ragged_clips_match_transformers_with_and_without_a_mask(kind, tiny):
 def test_a_bare_picture_size_is_spelt_out_for_transformers_js(copy_of):
     folder = copy_of("image_classifier")
     edit_json(folder / "preprocessor_config.json", size=32)
-    task_of(folder).save_processor(folder)
+    task_of(folder).save_files(folder)
     assert read_json(folder / "preprocessor_config.json")["size"] == {"shortest_edge": 32}
 
 
@@ -191,7 +195,7 @@ def test_a_stereo_clip_at_another_rate_is_mixed_and_resampled(tiny, tmp_path):
     task = task_of(tiny("transcriber"))
 
     read, made = (
-        task.encode([Sample(clip, "")]).tensors["input_values"]
+        task.reader.encode([Sample(clip, "")]).tensors["input_values"]
         for clip in (tmp_path / "stereo.wav", tone(16000))
     )
 
@@ -213,3 +217,24 @@ def test_a_classifier_has_enough_built_in_rows_for_close_calls_and_keeps_its_fin
     # Holds know a model by these: the data's fingerprint, and the first rows, which are its test vectors.
     assert many.evidence.fingerprint == few.evidence.fingerprint
     assert len(few.held_out) == 36 and many.held_out[:36] == few.held_out
+
+
+def test_a_selection_holds_all_that_reading_found_and_leaves_nothing_in_the_task(tiny, tmp_path):
+    rows = [{"text": text, "label": "neutral"} for text in builtin.sentences()[:3]]
+    task = task_of(tiny("classifier"), data=write_rows(tmp_path / "rows.jsonl", rows))
+    first, second = select_samples(task), select_samples(task)
+    assert first.unknown_labels == 3 and pickle.loads(pickle.dumps(first)) == second
+
+
+@pytest.mark.parametrize(("room", "times"), [(1 << 20, 1), (0, 2)])
+def test_a_row_is_encoded_once_if_its_tensors_may_be_kept(room, times, tiny, monkeypatch):
+    monkeypatch.setattr("onnxship.export.feeding.KEPT_BYTES", room)
+    task = task_of(tiny("classifier"), max_samples=12)
+    task.encode_row = mock.Mock(wraps=task.encode_row)
+    batches = Batches(task, selection := select_samples(task))
+
+    batches.drop_repeats()
+    assert "held-out-batch" in {batch.group for batch in batches}
+
+    encoded = [call.args[0] for call in task.encode_row.call_args_list]
+    assert {encoded.count(sample) for sample in selection.held_out} == {times}

@@ -37,6 +37,8 @@ def test_a_real_whispers_modes_give_what_transformers_does(tmp_path):
     task = task_of(steps.checkpoint.folder, steps.settings)
     loaded = GeneratingModel(task, selection := select_samples(task))
 
-    batches = [it for it in speech_batches(loaded, task, selection.held_out) if it.group != "timestamps"]
+    batches = [it for it in speech_batches(loaded, selection.held_out) if it.group != "timestamps"]
 
-    assert_speech_modes_as(loaded.model, [(it.inputs, it.answer) for it in batches], task.most_new_tokens)
+    assert_speech_modes_as(
+        loaded.model, [(it.inputs, it.answer) for it in batches], task.head.most_new_tokens
+    )

@@ -31,7 +31,7 @@ def test_a_type_ships_and_its_card_gives_what_transformers_does(kind, tmp_path):
     )
 
     assert steps.verdict("fp32").released and steps.exported.task == TASKS[kind]
-    if steps.exported.usage.generates:
+    if steps.exported.usage.decoding:
         assert_card_generates_as(model, steps)
         return
     card = run_card_example(steps.release().folder)

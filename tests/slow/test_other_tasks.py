@@ -185,7 +185,9 @@ def test_a_batch_of_chats_with_one_picture_or_two_gets_transformers_answers(
         hf.AutoModelForImageTextToText.from_pretrained(tiny(kind)),
         task_of(tiny(kind), steps.settings),
     )
-    batch = {name: torch.tensor(a) for name, a in task.encode(select_samples(task).held_out).tensors.items()}
+    batch = {
+        name: torch.tensor(a) for name, a in task.reader.encode(select_samples(task).held_out).tensors.items()
+    }
     (case,) = map(read_case, steps.exported.cases("decoder_model_merged").paths("held-out-batch"))
     forced = ForcedTokens.of(case.inputs)
 

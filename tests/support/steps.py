@@ -15,7 +15,7 @@ from onnxship.core.manifest import Timing
 from onnxship.export.audit import audit
 from onnxship.export.step import export
 from onnxship.optimize.step import graph_optimize
-from onnxship.pipelines.base.hub_task import TaskSettings
+from onnxship.pipelines.base.reader import TaskSettings
 from onnxship.pipelines.registry import open_task
 from onnxship.quantize.step import quantize
 from onnxship.release.assembly import Results, staged_release

@@ -5,17 +5,12 @@ from pathlib import Path
 
 from onnxship.checkpoint.forms.assembly import Companions, Plain, as_origin, build, fetched
 from onnxship.checkpoint.origin import Origin, locate
+from onnxship.checkpoint.pretrained import task_and_rows
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.checkpoint.saved_model import SavedModel, named_code
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import ONNX_INTERFACE, ONNX_SOURCE, update_json
-from onnxship.gate.budget import check_budget
-from onnxship.pipelines.base.generative import Generative
-from onnxship.pipelines.base.hub_task import TaskSettings
-from onnxship.pipelines.registry import open_task
-from onnxship.pipelines.selection import select_samples
 from onnxship.settings import Settings
-from onnxship.settings.records import UserFiles
 
 NOTE = (
     "The source is an ONNX file, and is its own reference: where a figure names PyTorch, it means that file."
@@ -27,17 +22,9 @@ def pin(settings: Settings) -> Checkpoint:
     assert origin.folder
     companions = [*origin.companions(), *named_code(origin.folder)]
     weights = [name for name in origin.files if name.startswith(ONNX_SOURCE)]
-    task = open_task(UserFiles.of(settings, origin.folder), TaskSettings.of(settings))
-    if isinstance(task, Generative):
-        raise BadInput(
-            f"{settings.source} is of a model that generates, and those need their PyTorch checkpoint. "
-            "Give that as the source."
-        )
-    task.check_files(companions)
-    check_budget(settings.budget, task.measure.limits)
-    selection = select_samples(task)
-    evidence = selection.evidence.model_copy(update={"reference": "the source file"})
     saved = SavedModel(origin, origin.folder, weights, companions)
+    task, selection = task_and_rows(saved, settings)
+    evidence = selection.evidence.model_copy(update={"reference": "the source file"})
     checkpoint = saved.checkpoint(settings, task.name, evidence, [NOTE, *selection.notes])
     return checkpoint.model_copy(update={"kind": "onnx"})
 

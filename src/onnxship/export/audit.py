@@ -14,7 +14,7 @@ from onnxship.core.errors import BadInput
 from onnxship.core.store import Entry, run_step
 from onnxship.gate.budget import check_budget
 from onnxship.gate.measures.outputs import Outputs
-from onnxship.pipelines.base.hub_task import TaskSettings
+from onnxship.pipelines.base.reader import TaskSettings
 from onnxship.pipelines.registry import open_task
 from onnxship.pipelines.selection import select_samples
 from onnxship.settings import Settings
@@ -50,12 +50,13 @@ def _check_weights(folder: Path, checkpoint: Checkpoint, settings: TaskSettings)
     """A weight that is missing or NaN matters only if it reaches an output. The export checks that too."""
     task = open_task(checkpoint.files, settings)
     tensors = stored_tensors(checkpoint.folder, checkpoint.weights)
-    has_head = not task.head or any(word in tensor.name for tensor in tensors for word in task.head)
+    words = task.head.weight_names
+    has_head = not words or any(word in tensor.name for tensor in tensors for word in words)
     if not (tensors and has_head and all(tensor.is_finite() for tensor in tensors)):
         progress.report("checking which weights reach the outputs")
-        from onnxship.export.whole_model import load_networks
+        from onnxship.export.whole_model import graphs_of
 
-        load_networks(task, select_samples(task), folder)
+        graphs_of(task).load(task, select_samples(task), folder)
     return Audit()
 
 

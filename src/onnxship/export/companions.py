@@ -13,7 +13,8 @@ from sentencepiece import SentencePieceProcessor
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import VOCABULARIES, language_model_files, matching
-from onnxship.pipelines.base.hub_task import HubTask, Sample
+from onnxship.pipelines.base.hub_task import HubTask
+from onnxship.pipelines.base.reader import Sample
 from onnxship.pipelines.speech_recognition import SpeechRecognition
 
 
@@ -34,12 +35,12 @@ def copy_companions(checkpoint: Checkpoint, target: Path, *, trust_remote_code: 
         shutil.copyfile(folder / name, target / name)
 
 
-def check_companions(task: HubTask[Any], target: Path, samples: Sequence[Sample[Any]]) -> None:
+def check_companions(task: HubTask, target: Path, samples: Sequence[Sample[Any]]) -> None:
     """The copies alone must turn raw input into the same tensors as the checkpoint."""
-    settings = task.settings.model_copy(update={"max_length": task.tested_length})
-    copy = type(task)(task.files.model_copy(update={"folder": target}), settings)
+    settings = task.settings.model_copy(update={"max_length": task.reader.tested_length})
+    copy = task.reopened(task.files.model_copy(update={"folder": target}), settings)
     for sample in samples:
-        ours, theirs = copy.encode([sample]).tensors, task.encode([sample]).tensors
+        ours, theirs = copy.reader.encode([sample]).tensors, task.reader.encode([sample]).tensors
         if ours.keys() != theirs.keys() or not all(np.array_equal(ours[name], theirs[name]) for name in ours):
             raise BadInput(
                 f"The tokenizer or processor of {task.files.source} needs files other than the "

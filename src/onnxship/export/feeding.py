@@ -1,70 +1,112 @@
-"""The rows as users also feed them: in ragged batches, and at the model's full length."""
+"""A task's rows as users feed them: alone, in ragged batches, and joined up to the model's full length."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from onnxship.core import progress
 from onnxship.gate.cases import BatchedRow, Group, split_tuning
-from onnxship.pipelines.base.hub_task import HubTask, Sample
-from onnxship.pipelines.selection import Samples, Selection, raw_texts
+from onnxship.pipelines.base.hub_task import HubTask
+from onnxship.pipelines.base.reader import Encoded, Sample
+from onnxship.pipelines.selection import Samples, Selection, raw_texts, without_repeats
 
 # With its padding, a batch holds no more than this many inputs of full length, which bounds its memory.
 LARGEST_BATCH = 3
+KEPT_BYTES = 64 << 20
 
 
-def batched_rows(
-    task: HubTask[Any], selection: Selection, most: int
-) -> Iterator[tuple[Group, Samples, list[BatchedRow]]]:
-    """Every row that is scored, in its order. Lengths are mixed, as they are in a queue of requests."""
-    scored: dict[Group, Sequence[Sample[Any]]] = {
-        "held-out-batch": selection.held_out,
-        "tuning-batch": split_tuning(selection.tuning)[1],
-    }
-    for group, samples in scored.items():
-        batch: Samples = []
-        rows: list[BatchedRow] = []
-        lengths: list[int] = []
-        for sample in progress.track(samples, "running PyTorch on batches"):
-            alone, truth = task.encode_row(sample)
-            padded = len(lengths + alone.lengths) * max(lengths + alone.lengths, default=0)
-            if len(batch) == most or (len(batch) > 1 and padded > LARGEST_BATCH * task.lengths.longest):
+class Feeding:
+    """A subclass makes batches of these inputs. It asks for `rows` first, since the others build on them."""
+
+    def __init__(self, task: HubTask, selection: Selection) -> None:
+        self.task, self.reader, self.selection = task, task.reader, selection
+        self.notes: list[str] = []
+        # All three are by the id of a sample of the selection.
+        self.classes: dict[int, str] = {}
+        self._alone: dict[int, tuple[BatchedRow, list[int]]] = {}
+        self._encoded: dict[int, tuple[Encoded, Any]] = {}
+        self._room = KEPT_BYTES
+
+    def drop_repeats(self) -> None:
+        self.selection = without_repeats(self.selection, self.encode_row)
+        self.notes += self.selection.notes
+
+    def encode_row(self, sample: Sample[Any]) -> tuple[Encoded, Any]:
+        """A row of the selection is encoded once, as far as `KEPT_BYTES` hold the tensors."""
+        if kept := self._encoded.get(id(sample)):
+            return kept
+        batch, truth = self.task.encode_row(sample)
+        self._room -= sum(array.nbytes for array in batch.tensors.values())
+        if self._room >= 0:
+            self._encoded[id(sample)] = batch, truth
+        return batch, truth
+
+    def calls_for(self, batch: Encoded) -> list[Encoded]:
+        """The batch as the graph takes it, which may be in several calls."""
+        return [batch]
+
+    def rows(self) -> Iterator[tuple[Group, Sample[Any], Encoded, Any]]:
+        """Every row alone, with its truth."""
+        rows: list[tuple[Group, Sample[Any]]] = [("held-out", sample) for sample in self.selection.held_out]
+        rows += [("tuning", sample) for sample in self.selection.tuning]
+        cut = 0
+        for group, sample in progress.track(rows, "running PyTorch on the samples"):
+            whole, truth = self._encoded.pop(id(sample), None) or self.task.encode_row(sample)
+            self._alone[id(sample)] = BatchedRow(whole.size, truth), whole.lengths
+            parts = self.calls_for(whole)
+            cut += any(part.cut for part in parts)
+            for part in parts:
+                yield group, sample, part, truth if len(parts) == 1 and part.cut == whole.cut else None
+        if cut:
+            self.notes.append(
+                f"{cut} of {len(rows)} rows were longer than the gate tests, and were cut for it."
+            )
+
+    def batched_rows(self, most: int) -> Iterator[tuple[Group, Samples, list[BatchedRow]]]:
+        """Every row that is scored, in its order. Lengths are mixed, as they are in a queue of requests."""
+        scored: dict[Group, Sequence[Sample[Any]]] = {
+            "held-out-batch": self.selection.held_out,
+            "tuning-batch": split_tuning(self.selection.tuning)[1],
+        }
+        largest = LARGEST_BATCH * self.reader.lengths.longest
+        for group, samples in scored.items():
+            batch: Samples = []
+            rows: list[BatchedRow] = []
+            lengths: list[int] = []
+            for sample in progress.track(samples, "running PyTorch on batches"):
+                row, own_lengths = self._alone[id(sample)]
+                padded = len(lengths + own_lengths) * max(lengths + own_lengths, default=0)
+                if len(batch) == most or (len(batch) > 1 and padded > largest):
+                    yield group, batch, rows
+                    batch, rows, lengths = [], [], []
+                batch.append(sample)
+                rows.append(row)
+                lengths += own_lengths
+            if batch:
                 yield group, batch, rows
-                batch, rows, lengths = [], [], []
-            batch.append(sample)
-            rows.append(BatchedRow(alone.size, truth))
-            lengths += alone.lengths
-        if batch:
-            yield group, batch, rows
 
+    def long_inputs(self) -> Iterator[tuple[Group, Sample[Any]]]:
+        """Rows joined up to the full length, each input from another row on. The search gets half as many.
 
-def ragged_pair(task: HubTask[Any], samples: Samples) -> Samples:
-    """Two short inputs, of which a batch pads the first."""
-    longer, shorter = task.lengths.traced
-    return [task.of_length(samples, shorter), task.of_length(samples[::-1], longer)]
+        Only rows of one class are joined. A mixture has no right answer, so any rounding would change it.
+        """
+        made: list[tuple[Group, Sequence[Sample[Any]], int]] = [
+            ("held-out-long", self.selection.held_out, self.reader.long_inputs),
+            ("tuning-long", split_tuning(self.selection.tuning)[1], self.reader.long_inputs // 2),
+        ]
+        for group, samples, most in made:
+            count = min(most, len(samples))
+            for number in progress.track(range(count), "running PyTorch at full length"):
+                start = number * len(samples) // count
+                turned, wanted = [*samples[start:], *samples[:start]], self.classes.get(id(samples[start]))
+                alike = [sample for sample in turned if self.classes.get(id(sample)) == wanted]
+                yield group, self.reader.of_length(alike, self.reader.lengths.longest)
 
+    def ragged_pair(self, samples: Samples) -> Samples:
+        """Two short inputs, of which a batch pads the first."""
+        longer, shorter = self.reader.lengths.traced
+        return [self.reader.of_length(samples, shorter), self.reader.of_length(samples[::-1], longer)]
 
-def vector_texts(task: HubTask[Any], sample: Sample[Any]) -> dict[str, str]:
-    """The texts that the release's tokenizer turns into a test vector. It may not cut where the gate does."""
-    cut_sooner = task.max_length != task.tested_length and task.encode([sample]).cut
-    return {} if cut_sooner else raw_texts(sample)
-
-
-def long_inputs(
-    task: HubTask[Any], selection: Selection, class_of: Callable[[Sample[Any]], str] = lambda sample: ""
-) -> Iterator[tuple[Group, Sample[Any]]]:
-    """Rows joined up to the full length, each input from another row on. The search gets half as many.
-
-    Only rows of one class are joined. A mixture has no right answer, so that any rounding would change it.
-    """
-    made: list[tuple[Group, Sequence[Sample[Any]], int]] = [
-        ("held-out-long", selection.held_out, task.long_inputs),
-        ("tuning-long", split_tuning(selection.tuning)[1], task.long_inputs // 2),
-    ]
-    for group, samples, most in made:
-        count = min(most, len(samples))
-        for number in progress.track(range(count), "running PyTorch at full length"):
-            start = number * len(samples) // count
-            alike = [
-                it for it in (*samples[start:], *samples[:start]) if class_of(it) == class_of(samples[start])
-            ]
-            yield group, task.of_length(alike, task.lengths.longest)
+    def vector_texts(self, sample: Sample[Any]) -> dict[str, str]:
+        """What the release's tokenizer turns into a test vector. It may not cut where the gate does."""
+        cut_sooner = self.reader.max_length != self.reader.tested_length and self.reader.encode([sample]).cut
+        return {} if cut_sooner else raw_texts(sample)

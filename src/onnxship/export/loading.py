@@ -23,12 +23,12 @@ from onnxship.export.network import answer
 from onnxship.pipelines.base.hub_task import HubTask
 
 
-def load_model(task: HubTask[Any]) -> tuple[Any, dict[str, Tensor]]:
+def load_model(task: HubTask) -> tuple[Any, dict[str, Tensor]]:
     """The model in fp32, and those of its tensors that the checkpoint did not fill."""
     try:
         with mock.patch("transformers.modeling_utils.safe_open", _open_weights):
             model, report = model_class(task).from_pretrained(
-                task.folder,
+                task.files.folder,
                 dtype=torch.float32,
                 local_files_only=True,
                 trust_remote_code=task.settings.trust_remote_code,
@@ -52,10 +52,10 @@ def load_model(task: HubTask[Any]) -> tuple[Any, dict[str, Tensor]]:
     task.inspect(model)
     refuse_leftovers(
         task.files.source,
-        task.folder,
+        task.files.folder,
         model,
         leftover,
-        asked=task.auto_model if task.settings.task else None,
+        asked=task.head.auto_model if task.settings.task else None,
         trust=task.settings.trust_remote_code,
     )
     return model.eval(), {name: tensor for name, tensor in model.state_dict().items() if name in unfilled}
@@ -71,10 +71,10 @@ def _open_weights(file: str, **options: Any) -> Any:
 
 
 def trusted_outputs(
-    module: nn.Module, example: Tensors, task: HubTask[Any], unfilled: Mapping[str, Tensor]
+    module: nn.Module, example: Tensors, task: HubTask, unfilled: Mapping[str, Tensor]
 ) -> list[str]:
     """The outputs to export. Unfilled weights that reach none of them are harmless."""
-    names = (*task.outputs, *task.optional_outputs)
+    needed = task.head.outputs
     broken = {
         name: tensor
         for name, tensor in module.state_dict().items()
@@ -92,24 +92,22 @@ def trusted_outputs(
         ),
     ):
         with _filled(broken.values(), 0.0):
-            if _reached(module, example, suspects.values(), task.outputs):
-                guilty = [
-                    name for name in suspects if _reached(module, example, [suspects[name]], task.outputs)
-                ]
+            if _reached(module, example, suspects.values(), needed):
+                guilty = [name for name in suspects if _reached(module, example, [suspects[name]], needed)]
                 raise BadInput(f"{task.files.source} {problem.format(listed(guilty))}")
     with _filled([*broken.values(), *unfilled.values()], float("nan")):
-        given = answer(module, example, names)
-    if absent := [name for name in task.outputs if name not in given]:
+        given = answer(module, example, (*needed, *task.head.optional_outputs))
+    if absent := [name for name in needed if name not in given]:
         raise BadInput(f"The model gives no {absent[0]}, which {task.name} needs. Pass the right --task.")
-    return [name for name, output in given.items() if name in task.outputs or not np.isnan(output).any()]
+    return [name for name, output in given.items() if name in needed or not np.isnan(output).any()]
 
 
-def model_class(task: HubTask[Any]) -> Any:
+def model_class(task: HubTask) -> Any:
     """The class that saved the checkpoint if it serves the task, since an auto class may pick a sibling."""
-    saved = saved_class(task.config)
-    if task.fits(saved) and "auto_map" not in task.config and hasattr(transformers, saved):
+    saved = saved_class(task.head.config)
+    if task.head.fits(saved) and "auto_map" not in task.head.config and hasattr(transformers, saved):
         return getattr(transformers, saved)
-    return getattr(transformers, task.auto_model)
+    return getattr(transformers, task.head.auto_model)
 
 
 def _reached(

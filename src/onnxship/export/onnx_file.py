@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 from onnxscript.version_converter import convert_version
@@ -18,16 +17,14 @@ from onnxship.core.graph_files import save_graph, weight_bytes
 from onnxship.core.machine import thread_count
 from onnxship.core.model_files import ONNX_SOURCE
 from onnxship.core.tensors import Model, Models, Tensors
-from onnxship.export.axes import infer_axes
 from onnxship.export.network import Exportable, Network
 from onnxship.export.pretrained.batches import Batches
 from onnxship.export.private_values import cleaned
 from onnxship.export.record import ExportSettings
-from onnxship.export.whole_model import exportable, read_samples
+from onnxship.export.whole_model import completed, read_samples
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.pipelines.registry import open_task
-from onnxship.pipelines.selection import without_repeats
 from onnxship.runtimes.onnx_runtime import Session
 
 
@@ -60,9 +57,9 @@ class StoredNetwork(Network):
 
 def load(checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Exportable:
     task = open_task(checkpoint.files, settings)
-    selection = without_repeats(task, read_samples(task, checkpoint))
+    selection = read_samples(task, checkpoint)
     batches = Batches(task, selection)
-    batches.notes += selection.notes
+    batches.drop_repeats()
     model, reference = _with_our_names(checkpoint, task, batches.traced(), settings)
     types = {str(value.name): value.dtype.numpy() for value in model.graph.inputs if value.dtype}
     network = StoredNetwork(
@@ -75,15 +72,13 @@ def load(checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Expo
             replace(batch, inputs={name: batch.inputs[name].astype(dtype) for name, dtype in types.items()})
             for batch in batches
         ),
-        name_axes=partial(
-            infer_axes, inputs=[*types], input_names=task.input_axes, output_names=task.output_axes
-        ),
+        name_axes=partial(batches.name_axes, types),
         blame=_blaming,
         notes=batches.notes,
-        evidence=selection.evidence,
+        evidence=batches.selection.evidence,
     )
     pipeline = Pipeline(measures={settings.name: task.measure})
-    made = exportable(task, checkpoint, selection, pipeline, [network], folder)
+    made = completed(Exportable(pipeline, [network]), task, checkpoint, selection, folder)
     # The file's own metadata is written back with ours, since ONNX allows no key twice.
     facts = cleaned(model.metadata_props) | made.facts
     model.metadata_props.clear()
@@ -100,10 +95,10 @@ def pytorch_models(checkpoint: Checkpoint, settings: ExportSettings) -> Models:
 
 
 def _with_our_names(
-    checkpoint: Checkpoint, task: HubTask[Any], example: Tensors, settings: ExportSettings
+    checkpoint: Checkpoint, task: HubTask, example: Tensors, settings: ExportSettings
 ) -> tuple[ir.Model, Model]:
     """A lone input and the first output may have any name. Outputs that the task lacks are dropped."""
-    path, source = checkpoint.folder / ONNX_SOURCE, checkpoint.files.source
+    path, source, head = checkpoint.folder / ONNX_SOURCE, checkpoint.files.source, task.head
     with _blaming("Loading it"):
         session = Session(path, thread_count(settings.threads))
     model = ir.load(path)
@@ -113,10 +108,10 @@ def _with_our_names(
     inputs, outputs = ({str(value.name): value for value in side} for side in (graph.inputs, graph.outputs))
     if len(inputs) == 1 and graph.inputs[0].name not in example:
         graph.inputs[0].name = next(iter(example))
-    if task.outputs[0] not in outputs and graph.outputs[0].name not in task.outputs:
-        graph.outputs[0].name = task.outputs[0]
+    if head.outputs[0] not in outputs and graph.outputs[0].name not in head.outputs:
+        graph.outputs[0].name = head.outputs[0]
     for side, needed, given in (
-        ("gives no output", task.outputs, [value.name for value in graph.outputs]),
+        ("gives no output", head.outputs, [value.name for value in graph.outputs]),
         ("takes an input that the processor does not give:", [value.name for value in graph.inputs], example),
     ):
         if lacking := [name for name in needed if name not in given]:
@@ -124,7 +119,7 @@ def _with_our_names(
                 f"{source} {side} {lacking[0]}, so it does not fit the task {task.name}. "
                 "Check --task, and that the config and the tokenizer are the file's own."
             )
-    for value in [it for it in graph.outputs if it.name not in (*task.outputs, *task.optional_outputs)]:
+    for value in [it for it in graph.outputs if it.name not in (*head.outputs, *head.optional_outputs)]:
         graph.outputs.remove(value)
     tidy(model)
     theirs = {str(value.name): name for name, value in (inputs | outputs).items()}

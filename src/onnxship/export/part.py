@@ -3,22 +3,21 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
 from onnxship.checkpoint.embedding_layer import EmbeddingLayer
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.core.tensors import Array, Models
+from onnxship.core.tensors import Array, Models, Tensors
 from onnxship.export.companions import copy_companions
 from onnxship.export.network import Batch, Exportable, Network, answer
 from onnxship.export.private_values import clean_files
 from onnxship.export.record import Export, ExportSettings
 from onnxship.gate.cases import Group
 from onnxship.gate.measures.table_rows import TableRows
-from onnxship.pipelines.base.text import STATIC_BY_DEFAULT
 from onnxship.pipelines.pipeline import Pipeline
+from onnxship.pipelines.readers.text import STATIC_BY_DEFAULT
 
 IDS_A_BATCH = 2048
 
@@ -55,7 +54,7 @@ def pytorch_models(checkpoint: Checkpoint, settings: ExportSettings) -> Models:
 
 def _network(module: InputEmbeddings, settings: ExportSettings) -> Network:
     rows = module.layer.num_embeddings
-    length = (settings.max_length or STATIC_BY_DEFAULT) if settings.target.fixed_shapes else None
+    length = (settings.max_length or STATIC_BY_DEFAULT) if settings.fixed_shapes else None
     batch, tokens = settings.batch_shape or (1, None)
     shapes: dict[Group, tuple[int, int]] = {
         "shortest": (1, 1),
@@ -65,12 +64,9 @@ def _network(module: InputEmbeddings, settings: ExportSettings) -> Network:
         "vector": (1, 4),
     }
 
-    def ids(batch: int, tokens: int) -> dict[str, Any]:
-        return {
-            "input_ids": np.random.default_rng(0).integers(
-                rows, size=(1, length) if length else (batch, tokens)
-            )
-        }
+    def ids(batch: int, tokens: int) -> Tensors:
+        shape = (1, length) if length else (batch, tokens)
+        return {"input_ids": np.random.default_rng(0).integers(rows, size=shape)}
 
     def batches() -> Iterator[Batch]:
         for group, shape in shapes.items():

@@ -12,8 +12,9 @@ from onnxship.core.store import Entry
 from onnxship.core.subclasses import AnySubclass
 from onnxship.export.axes import Axes
 from onnxship.gate.cases import Cases
-from onnxship.pipelines.base.hub_task import TaskSettings
-from onnxship.pipelines.generation.rules import Rules
+from onnxship.pipelines.base.example import Example
+from onnxship.pipelines.base.reader import TaskSettings
+from onnxship.pipelines.generation.decoding import Decoding
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.runtimes.target import Target
 from onnxship.settings.records import UserFiles
@@ -47,22 +48,12 @@ class Trace(Entry):
     """A hash of the graph's inputs, outputs and axes."""
 
 
-class Usage(BaseModel):
-    """The task's parts of the model card's example."""
+class Usage(Example):
+    """The task's parts of the model card's example, and what the loop of a model that generates needs."""
 
-    processor: str
-    make_inputs: str
-    show_answer: str
-    js_arguments: str
-    js_model: str
-    in_sentence_transformers: bool = False
-    generates: bool = False
-    prompt: list[int] = []
+    decoding: Decoding | None = None
+    prompt: list[int] = Field(default_factory=list)
     """What the decoder behind an encoder starts from."""
-    hears_language: bool = False
-    """Whether the prompt's second token is the language that the model hears."""
-    image_token: int | None = None
-    rules: Rules = Rules()
 
 
 class ExportedGraph(BaseModel):

@@ -1,1 +1,1 @@
-"""One file for each Hub task: how rows become tensors, how the graphs answer, and the measure."""
+"""One file for each Hub task. A task is a reader, a head and a measure: see `base/hub_task.py`."""

@@ -1,13 +1,18 @@
 """A depth for each pixel."""
 
 from onnxship.gate.measures.pixels import Depths
-from onnxship.pipelines.base.image import ImageTask
+from onnxship.pipelines.base.example import Example
+from onnxship.pipelines.base.head import Head
+from onnxship.pipelines.readers.picture import PictureReader
+
+SHOW_ANSWER = 'print(outputs["predicted_depth"][0].shape)  # This map may be smaller than the picture.'
 
 
-class DepthEstimation(ImageTask):
+class DepthEstimation(Head):
     name = "depth-estimation"
+    reads = PictureReader
     architectures = ("ForDepthEstimation",)
     auto_model = "AutoModelForDepthEstimation"
     outputs = ("predicted_depth",)
     measure = Depths()
-    usage_output = 'print(outputs["predicted_depth"][0].shape)  # This map may be smaller than the picture.'
+    example = Example(show_answer=SHOW_ANSWER)

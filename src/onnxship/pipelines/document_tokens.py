@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxship.core.hashing import hash_value
-from onnxship.data import builtin, media
-from onnxship.data.columns import Columns
+from onnxship.data import builtin
+from onnxship.data.labels import LabelMatcher
 from onnxship.data.row import Row
-from onnxship.pipelines.base.hub_task import Encoded, Sample, TaskSettings
-from onnxship.pipelines.base.image import USAGE, Picture, picture_hash, pixels_of
-from onnxship.pipelines.token_classification import TokenClassification
-from onnxship.settings.records import UserFiles
+from onnxship.pipelines.base.example import Example
+from onnxship.pipelines.base.reader import Encoded, Sample
+from onnxship.pipelines.readers.picture import MAKE_IMAGE, Picture, picture_hash, picture_in, pixels_of
+from onnxship.pipelines.readers.text import TextReader
+from onnxship.pipelines.token_classification import TokenClassification, tags_in
 
 PAGE = 1000
 WORDS = (
@@ -37,29 +38,16 @@ class Page(NamedTuple):
     length: int | None = None
 
 
-class DocumentTokens(TokenClassification):
-    """A sample's input is a `Page`, and its label a class for each word."""
+class PageReader(TextReader):
+    """A sample's input is a `Page`."""
 
-    takes_fixed_shapes = takes_preprocess = False
+    columns = ("tokens", "boxes", "image")
     gives = ("bbox",)
-    columns = Columns(inputs=("tokens", "boxes", "image"), truths=("tags",))
 
-    def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
-        super().__init__(files, settings)
-        self._sees = bool(self.config.get("visual_embed") or self.config.get("image_feature_pool_shape"))
-
-    @classmethod
-    def claims(cls, architecture: str, config: Mapping[str, Any]) -> bool:
-        return cls.fits(architecture) and cls.suits(config)
-
-    @classmethod
-    def suits(cls, config: Mapping[str, Any]) -> bool:
-        return "max_2d_position_embeddings" in config
-
-    def inspect(self, model: Any) -> None:
-        super().inspect(model)
-        lines = [WORDS, WITH_BOXES if self._tokenizer_takes_boxes else WITHOUT_BOXES]
-        self.usage_input = "\n".join([*lines, *[USAGE + SCAN] * self._sees])
+    @property
+    def example(self) -> Example:
+        lines = f"{WORDS}\n{WITH_BOXES if self._tokenizer_takes_boxes else WITHOUT_BOXES}"
+        return super().example | Example(make_inputs=f"{lines}\n{MAKE_IMAGE}{SCAN}" if self._sees else lines)
 
     def builtin_rows(self) -> Iterator[Row]:
         """Each sentence is one line on its page."""
@@ -68,20 +56,13 @@ class DocumentTokens(TokenClassification):
             boxes = [[left, top, right, top + 15] for left, right in pairwise(edges)]
             yield Row({"tokens": words, "boxes": boxes, "image": number}, builtin.WHERE)
 
-    def read(self, row: Row) -> Sample[Any]:
-        words, boxes, tags = row.texts("tokens"), row.nested("boxes"), row.words("tags")
+    def read(self, row: Row) -> Any:
+        words, boxes = row.texts("tokens"), row.nested("boxes")
         if not (isinstance(boxes, list) and len(boxes) == len(words) and all(map(_is_box, boxes))):
             raise row.wrong(
                 "boxes", f"[left, top, right, bottom] from 0 to {PAGE} for each of the {len(words)} tokens"
             )
-        if row.get("tags") is not None and len(tags or ()) != len(words):
-            raise row.wrong("tags", f"a list with one tag for each of the {len(words)} tokens")
-        scan = (media.image_in(row) if self.files.data else row.get("image")) if self._sees else None
-        return Sample(
-            Page(words, np.array(boxes, int).tolist(), scan),
-            row.where,
-            tags and list(map(self.class_id, tags)),
-        )
+        return Page(words, np.array(boxes, int).tolist(), picture_in(row) if self._sees else None)
 
     def content_hash(self, sample: Sample[Any]) -> str:
         words, boxes, scan, _ = sample.input
@@ -93,32 +74,29 @@ class DocumentTokens(TokenClassification):
         return Sample(Page(words, boxes, samples[0].input.scan, length), f"A page of {length} tokens")
 
     def encode(self, samples: Sequence[Sample[Any]]) -> Encoded:
-        rows = [self._tokens(sample.input) for sample in samples]
-        cut = any(
-            row.encodings[0].overflowing and not it.input.length
-            for row, it in zip(rows, samples, strict=True)
-        )
-        batch = self.pad(
-            [{name: row[name] for name in row if name not in ("bbox", "labels")} for row in rows], cut=cut
-        )
+        rows = [self.tokenize(sample.input) for sample in samples]
+        unplaced = [{name: row[name] for name in row if name not in ("bbox", "labels")} for row in rows]
+        batch = self.pad(unplaced, cut=any(map(self.was_cut, samples, rows)))
         bbox = np.zeros((*batch.tensors["input_ids"].shape, 4), np.int64)
         bbox[batch.tensors["attention_mask"] > 0] = [box for row in rows for box in row["bbox"]]
         scans = [pixels_of(replace(it, input=it.input.scan)) for it in samples if self._sees]
         pixels = {"pixel_values": self._scanner(scans, return_tensors="np").pixel_values} if scans else {}
         return replace(batch, tensors=batch.tensors | {"bbox": bbox} | pixels)
 
-    def encode_row(self, sample: Sample[Any]) -> tuple[Encoded, Any]:
-        tokens = self._tokens(sample.input)
-        placed = ((tokens.word_to_tokens(word), tag) for word, tag in enumerate(sample.label or ()))
-        return self.encode([sample]), [(span.start, tag) for span, tag in placed if span and tag is not None]
+    def was_cut(self, sample: Sample[Any], row: Any) -> bool:
+        return bool(row.encodings[0].overflowing) and not sample.input.length
 
-    def _tokens(self, page: Page) -> Any:
-        options = {"truncation": True, "max_length": page.length or self.tested_length}
+    def tokenize(self, page: Any, **options: Any) -> Any:
+        options |= {"truncation": True, "max_length": page.length or self.tested_length}
         if self._tokenizer_takes_boxes:
             return self.processor(page.words, boxes=page.boxes, **options)
         tokens = self.processor(page.words, is_split_into_words=True, **options)
         tokens["bbox"] = [[0] * 4, *(page.boxes[word] for word in tokens.word_ids()[1:-1]), [PAGE] * 4]
         return tokens
+
+    @property
+    def _sees(self) -> bool:
+        return bool(self.config.get("visual_embed") or self.config.get("image_feature_pool_shape"))
 
     @property
     def _tokenizer_takes_boxes(self) -> bool:
@@ -130,6 +108,25 @@ class DocumentTokens(TokenClassification):
 
         self.require_processor_config([path.name for path in self.folder.iterdir()], "image processor")
         return AutoImageProcessor.from_pretrained(self.folder, apply_ocr=False, local_files_only=True)
+
+
+class DocumentTokens(TokenClassification):
+    reads = PageReader
+    goes_first = True
+    takes_fixed_shapes = takes_preprocess = False
+
+    @classmethod
+    def suits(cls, config: Mapping[str, Any]) -> bool:
+        return "max_2d_position_embeddings" in config
+
+    def label_of(self, row: Row, given: Page, classes: LabelMatcher) -> Any:
+        """A class for each word."""
+        return None if row.get("tags") is None else tags_in(row, len(given.words), classes)
+
+    def truth(self, sample: Sample[Any], batch: Encoded) -> Any:
+        tokens = self.reader.tokenize(sample.input)
+        placed = ((tokens.word_to_tokens(word), tag) for word, tag in enumerate(sample.label or ()))
+        return [(span.start, tag) for span, tag in placed if span and tag is not None]
 
 
 def _is_box(box: Any) -> bool:

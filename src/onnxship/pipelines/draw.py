@@ -8,8 +8,8 @@ from typing import Any
 import xxhash
 from pydantic_core import to_json
 
-from onnxship.pipelines.base.hub_task import Sample
-from onnxship.pipelines.base.text import Text
+from onnxship.pipelines.base.reader import Sample
+from onnxship.pipelines.readers.text import Text
 
 
 class Draw:

@@ -7,28 +7,22 @@ import numpy as np
 from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Array
 from onnxship.gate.measures.classes import ClassScores
-from onnxship.pipelines.base.hub_task import Encoded, Sample
-from onnxship.pipelines.base.text import Text, TextTask
+from onnxship.pipelines.base.example import Example
+from onnxship.pipelines.base.head import Head
+from onnxship.pipelines.base.reader import Encoded, Sample
+from onnxship.pipelines.readers.text import Text, TextReader
 
 MASK_EVERY = 7
-
-
-class FillMask(TextTask):
-    """Only masked positions are scored: on the others a model copies its input, which any file can."""
-
-    name = "fill-mask"
-    architectures = ("ForMaskedLM",)
-    auto_model = "AutoModelForMaskedLM"
-    head = ("predictions", "lm_head", "vocab_", "decoder")
-    usage_input = 'inputs = processor(f"The train was very {processor.mask_token}.", return_tensors="np")'
-    js_arguments = "`The train was very ${run.tokenizer.mask_token}.`"
-    usage_output = """\
+SHOW_ANSWER = """\
 masked = inputs["input_ids"][0] == processor.mask_token_id
 print(processor.decode(outputs["logits"][0, masked].argmax(-1)))"""
 
-    @property
-    def measure(self) -> ClassScores:
-        return ClassScores(classes=self.config.get("vocab_size", 1000), unit="masks")
+
+class MaskingReader(TextReader):
+    example = Example(
+        make_inputs='inputs = processor(f"The train was very {processor.mask_token}.", return_tensors="np")',
+        js_arguments="`The train was very ${run.tokenizer.mask_token}.`",
+    )
 
     def encode_rows(self, samples: Sequence[Sample[Text]]) -> Encoded:
         """A text without a mask token has every seventh token masked, so that there is something to score."""
@@ -42,5 +36,19 @@ print(processor.decode(outputs["logits"][0, masked].argmax(-1)))"""
                 ids[words[len(words) // 2 % MASK_EVERY :: MASK_EVERY]] = mask
         return batch
 
+
+class FillMask(Head):
+    name = "fill-mask"
+    reads = MaskingReader
+    architectures = ("ForMaskedLM",)
+    auto_model = "AutoModelForMaskedLM"
+    weight_names = ("predictions", "lm_head", "vocab_", "decoder")
+    example = Example(show_answer=SHOW_ANSWER)
+
+    @property
+    def measure(self) -> ClassScores:
+        return ClassScores(classes=self.config.get("vocab_size", 1000), unit="masks")
+
     def scored_positions(self, batch: Encoded, output: Array) -> Array:
-        return batch.tensors["input_ids"] == self.processor.mask_token_id
+        """Only the masked ones: on the others a model copies its input, which any file can."""
+        return batch.tensors["input_ids"] == self.reader.processor.mask_token_id

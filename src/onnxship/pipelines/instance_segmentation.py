@@ -1,25 +1,23 @@
 """A mask and a class for each thing in a picture: instance and panoptic segmentation."""
 
-from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
 
 from onnxship.core.model_files import saved_class
 from onnxship.gate.measures.pixels import Segments
-from onnxship.pipelines.base.image import ImageTask
+from onnxship.pipelines.base.example import Example
+from onnxship.pipelines.base.head import Head
+from onnxship.pipelines.readers.picture import CostlyPictureReader
 
 
-class InstanceSegmentation(ImageTask):
+class InstanceSegmentation(Head):
     name = "image-segmentation"
+    reads = CostlyPictureReader
     architectures = ("ForSegmentation", "ForInstanceSegmentation", "ForUniversalSegmentation")
+    goes_first = True
     auto_model = "AutoModelForUniversalSegmentation"
-    head = ("class_labels_classifier", "class_predictor")
+    weight_names = ("class_labels_classifier", "class_predictor")
     optional_outputs = ("pred_boxes",)
-    takes_much_memory, most_samples = True, 64
-
-    @classmethod
-    def claims(cls, architecture: str, config: Mapping[str, Any]) -> bool:
-        return cls.fits(architecture)
+    most_samples = 64
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
@@ -32,8 +30,9 @@ class InstanceSegmentation(ImageTask):
         return Segments(classes=self.outputs[0], output=self.outputs[1])
 
     @property
-    def usage_output(self) -> str:
-        return f"""\
+    def example(self) -> Example:
+        lines = f"""\
 classes, masks = outputs["{self.outputs[0]}"][0].argmax(axis=-1), outputs["{self.outputs[1]}"][0] > 0
 # The last class is "nothing". The masks are smaller than the picture.
 print([(config.id2label[it], mask.mean()) for it, mask in zip(classes, masks) if it in config.id2label])"""
+        return Example(show_answer=lines)

@@ -9,30 +9,26 @@ import numpy as np
 
 from onnxship.core.tensors import Array
 from onnxship.data import builtin
-from onnxship.data.columns import Columns
-from onnxship.data.labels import whole_number
+from onnxship.data.labels import LabelMatcher, whole_number
 from onnxship.data.row import Row
 from onnxship.gate.measures.classes import ClassScores
-from onnxship.pipelines.base.hub_task import Encoded, Sample
-from onnxship.pipelines.base.text import Text, TextTask
+from onnxship.pipelines.base.example import Example
+from onnxship.pipelines.base.head import Head
+from onnxship.pipelines.base.reader import Encoded, Sample
+from onnxship.pipelines.readers.text import Text, TextReader
 
-
-class MultipleChoice(TextTask):
-    """A sample's second text holds its choices, one on each line."""
-
-    name = "multiple-choice"
-    architectures = ("ForMultipleChoice",)
-    auto_model = "AutoModelForMultipleChoice"
-    has_pipeline = takes_fixed_shapes = takes_preprocess = False
-    columns = Columns(inputs=("text", "choices"), truths=("label",))
-    input_axes = ("num_choices", "sequence_length")
-    takes_pairs = True
-    measure = ClassScores(classes=None)
-    usage_input = """\
+MAKE_INPUTS = """\
 text, choices = "The train from Lisbon was", ["late.", "a kind of cheese."]
 pairs = processor([text] * len(choices), choices, padding=True, truncation=True, return_tensors="np")
 inputs = {name: tensor[None] for name, tensor in pairs.items()}"""
-    usage_output = 'print(choices[outputs["logits"][0].argmax()])'
+
+
+class ChoicesReader(TextReader):
+    """A sample's second text holds its choices, one on each line."""
+
+    columns = ("text", "choices")
+    input_axes = ("num_choices", "sequence_length")
+    takes_pairs = True
 
     def builtin_rows(self) -> Iterator[Row]:
         return _rows_of(builtin.sentences())
@@ -40,17 +36,17 @@ inputs = {name: tensor[None] for name, tensor in pairs.items()}"""
     def more_builtin_rows(self) -> Iterator[Row]:
         return _rows_of(builtin.more_sentences())
 
-    def read(self, row: Row) -> Sample[Text]:
+    def read(self, row: Row) -> Text:
         row.required("choices")
         if len(row.items("choices") or ()) < 2:
             raise row.wrong("choices", 'a list of two texts or more, such as ["yes", "no"]')
         choices = [" ".join(choice.splitlines()) for choice in row.texts("choices")]
-        return Sample(Text(row.text("text"), "\n".join(choices)), row.where, _right_choice(row, choices))
+        return Text(row.text("text"), "\n".join(choices))
 
     def of_length(self, samples: Sequence[Sample[Text]], length: int) -> Sample[Text]:
         """Two to four choices, so that the export sees their number vary."""
         starts = range(2 + length % 3)
-        made = [TextTask.of_length(self, [*samples[start:], *samples[:start]], length) for start in starts]
+        made = [TextReader.of_length(self, [*samples[start:], *samples[:start]], length) for start in starts]
         choices = "\n".join(sample.input.second or "" for sample in made)
         return replace(made[0], input=made[0].input._replace(second=choices))
 
@@ -65,6 +61,20 @@ inputs = {name: tensor[None] for name, tensor in pairs.items()}"""
 
     def real_positions(self, batch: Encoded, output: Array) -> Array | None:
         return batch.real
+
+
+class MultipleChoice(Head):
+    name = "multiple-choice"
+    reads = ChoicesReader
+    architectures = ("ForMultipleChoice",)
+    auto_model = "AutoModelForMultipleChoice"
+    has_pipeline = takes_fixed_shapes = takes_preprocess = False
+    truths = ("label",)
+    measure = ClassScores(classes=None)
+    example = Example(make_inputs=MAKE_INPUTS, show_answer='print(choices[outputs["logits"][0].argmax()])')
+
+    def label_of(self, row: Row, given: Text, classes: LabelMatcher) -> int | None:
+        return _right_choice(row, (given.second or "").split("\n"))
 
 
 def _rows_of(texts: list[str]) -> Iterator[Row]:

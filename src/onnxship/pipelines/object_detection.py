@@ -7,55 +7,53 @@ from typing import Any
 import numpy as np
 
 from onnxship.data import media
-from onnxship.data.columns import Columns
-from onnxship.data.objects import objects_in
+from onnxship.data.labels import LabelMatcher
+from onnxship.data.objects import Objects, objects_in
 from onnxship.data.row import Row
 from onnxship.gate.measures.boxes import Boxes
-from onnxship.pipelines.base.hub_task import Encoded, Sample
-from onnxship.pipelines.base.image import ImageTask, Picture
+from onnxship.pipelines.base.classification import WithClasses
+from onnxship.pipelines.base.example import Example
+from onnxship.pipelines.base.reader import Encoded, Sample
+from onnxship.pipelines.readers.picture import CostlyPictureReader
 
-
-class ObjectDetection(ImageTask):
-    name = "object-detection"
-    architectures = ("ForObjectDetection",)
-    auto_model = "AutoModelForObjectDetection"
-    head = ("class_labels_classifier", "class_embed")
-    columns = Columns(inputs=("image",), truths=("objects",))
-    outputs = ("logits", "pred_boxes")
-    takes_much_memory = True
-    usage_output = """\
+SHOW_ANSWER = """\
 odds = np.exp(outputs["logits"][0].astype(float))
 has_no_object_class = odds.shape[1] > config.num_labels
 scores = (odds / odds.sum(axis=1, keepdims=True))[:, :-1] if has_no_object_class else odds / (1 + odds)
 boxes = outputs["pred_boxes"][0] * np.tile(image.size, 2)  # The centre's x and y, the width and the height.
 print([(config.id2label[label], boxes[query].round()) for query, label in np.argwhere(scores > 0.5)])"""
 
+
+class ObjectDetection(WithClasses):
+    name = "object-detection"
+    reads = CostlyPictureReader
+    architectures = ("ForObjectDetection",)
+    auto_model = "AutoModelForObjectDetection"
+    weight_names = ("class_labels_classifier", "class_embed")
+    outputs = ("logits", "pred_boxes")
+    truths = ("objects",)
+    example = Example(show_answer=SHOW_ANSWER)
+
     @cached_property
     def measure(self) -> Boxes:
         return Boxes(labels=tuple(self.labels))
 
-    def read(self, row: Row) -> Sample[Picture]:
-        if objects := objects_in(row):
-            known = [(one, self.class_id(one.category)) for one in objects.listed]
-            listed = [one.model_copy(update={"category": index}) for one, index in known if index is not None]
-            # A picture whose labels are all unknown is not one without objects.
-            objects = replace(objects, listed=listed) if listed or not known else None
-        return replace(super().read(row), label=objects)
+    def label_of(self, row: Row, given: Any, classes: LabelMatcher) -> Objects | None:
+        if (objects := objects_in(row)) is None:
+            return None
+        known = [(one, classes.class_id(one.category)) for one in objects.listed]
+        listed = [one.model_copy(update={"category": index}) for one, index in known if index is not None]
+        # A picture whose labels are all unknown is not one without objects.
+        return replace(objects, listed=listed) if listed or not known else None
 
-    def content_hash(self, sample: Sample[Any]) -> str:
-        digest = super().content_hash(sample)
+    def check_label(self, sample: Sample[Any]) -> None:
         if sample.label:
             sample.label.check(*media.read_image(sample.input, sample.where).size, sample.where)
-        return digest
 
-    def encode_row(self, sample: Sample[Any]) -> tuple[Encoded, Any]:
-        """The truth is given as in training: in shares of the picture with any padding that it got."""
+    def truth(self, sample: Sample[Any], batch: Encoded) -> Any:
+        """As in training: in shares of the picture with any padding that it got."""
         if not sample.label:
-            return self.encode([sample]), None
-        picture = media.read_image(sample.input, sample.where)
-        batch = self.encode([replace(sample, input=picture)])
-        (mask,) = batch.tensors.get("pixel_mask", np.ones((1, 1, 1)))
-        scale = np.tile([mask[0].mean() / picture.width, mask[:, 0].mean() / picture.height], 2)
-        return batch, [
-            ((one.bbox * scale).tolist(), one.category, bool(one.iscrowd)) for one in sample.label.listed
-        ]
+            return None
+        (mask,), (size,) = batch.tensors.get("pixel_mask", np.ones((1, 1, 1))), batch.sizes
+        scale = np.tile(np.divide([mask[0].mean(), mask[:, 0].mean()], size), 2)
+        return [((it.bbox * scale).tolist(), it.category, bool(it.iscrowd)) for it in sample.label.listed]

@@ -11,7 +11,7 @@ from onnxship.data import media
 from onnxship.data.bit_depth import Span
 from onnxship.data.media import DeepPicture, File
 from onnxship.data.reading import Reading
-from onnxship.pipelines.base.hub_task import Sample
+from onnxship.pipelines.base.reader import Sample
 
 BLANK_WITHIN = 3
 """In levels of 255. Compression leaves this much noise in a picture of one shade."""

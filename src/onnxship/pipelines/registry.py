@@ -10,31 +10,33 @@ from onnxship.core.manifest import README
 from onnxship.core.model_files import ONNX_INTERFACE, read_json, saved_class
 from onnxship.core.subclasses import subclasses_in
 from onnxship.hub.readme import read_front_matter
-from onnxship.pipelines.base.hub_task import HubTask, TaskSettings
-from onnxship.pipelines.base.image import is_timm
-from onnxship.pipelines.base.preprocess import with_preprocessing
-from onnxship.pipelines.base.sentence_folder import ENCODERS, SentenceFolder
+from onnxship.pipelines.base.head import Head
+from onnxship.pipelines.base.hub_task import HubTask
+from onnxship.pipelines.base.reader import TaskSettings, is_timm
 from onnxship.pipelines.image_classification import ImageClassification
 from onnxship.pipelines.image_features import ImageFeatures
+from onnxship.pipelines.preprocess import PreprocessedTask
+from onnxship.pipelines.readers.sentence_folder import ENCODERS, SentenceFolder
 from onnxship.pipelines.text_classification import TextClassification
 from onnxship.pipelines.text_embeddings import TextEmbeddings
 from onnxship.settings.records import UserFiles
 
-TASKS: list[type[HubTask[Any]]] = subclasses_in("onnxship.pipelines", HubTask)
+TASKS: list[type[Head]] = [kind for kind in subclasses_in("onnxship.pipelines", Head) if not kind.method]
+"""A head with a `method` is a tower of another task's model."""
 TASK_NAMES = {name for kind in TASKS for name in (kind.name, *kind.aliases)}
 PIPELINE_NAMES = {kind.name for kind in TASKS if kind.has_pipeline}
 OTHERWISE = "A model for any other task can ship as your own network, with --factory."
 
 
-def open_task(files: UserFiles, settings: TaskSettings) -> HubTask[Any]:
+def open_task(files: UserFiles, settings: TaskSettings) -> HubTask:
     """The task that the user named, or else the one that the checkpoint was saved for."""
     config = read_json(files.folder / "config.json")
     kind = task_named(settings.task, config) if settings.task else _detect(files.folder, config)
-    task = kind(files, settings)
-    return with_preprocessing(task) if files.preprocess else task
+    head = kind(kind.reads(files, settings))
+    return PreprocessedTask(head) if files.preprocess else HubTask(head)
 
 
-def task_named(name: str, config: Mapping[str, Any]) -> type[HubTask[Any]]:
+def task_named(name: str, config: Mapping[str, Any]) -> type[Head]:
     named = [kind for kind in TASKS if name == kind.name] + [kind for kind in TASKS if name in kind.aliases]
     if not named:
         raise BadInput(f"onnxship has no task '{name}'. {did_you_mean(name, TASK_NAMES)} {OTHERWISE}")
@@ -42,18 +44,18 @@ def task_named(name: str, config: Mapping[str, Any]) -> type[HubTask[Any]]:
     return next((kind for kind in named if kind.suits(config)), named[0])
 
 
-def choice_notes(task: HubTask[Any]) -> list[str]:
+def choice_notes(task: HubTask) -> list[str]:
     """What the model card had to do with a task that the user did not name."""
-    tag = None if task.settings.task else _tag_of(task.folder)
-    usual = _by_architecture(task.folder, task.config)
-    if tag in (None, *task.aliases, usual and usual.name):
+    tag = None if task.settings.task else _tag_of(task.head.folder)
+    usual = _by_architecture(task.head.folder, task.head.config)
+    if tag in (None, *task.head.aliases, usual and usual.name):
         return []
     if tag == task.name:
         return [f"The task {tag} was chosen by the model card's pipeline_tag."]
     return [f"The task {task.name} was chosen by the architecture. The model card says {tag}."]
 
 
-def _detect(folder: Path, config: Mapping[str, Any]) -> type[HubTask[Any]]:
+def _detect(folder: Path, config: Mapping[str, Any]) -> type[Head]:
     """The card can refine what the architecture says, or stand in for it. Cards are often wrong."""
     by_architecture, tag = _by_architecture(folder, config), _tag_of(folder)
     by_card = task_named(tag, config) if tag in TASK_NAMES else None
@@ -72,7 +74,7 @@ def _detect(folder: Path, config: Mapping[str, Any]) -> type[HubTask[Any]]:
     )
 
 
-def _by_architecture(folder: Path, config: Mapping[str, Any]) -> type[HubTask[Any]] | None:
+def _by_architecture(folder: Path, config: Mapping[str, Any]) -> type[Head] | None:
     sentence = SentenceFolder(folder)
     if sentence.followers or any(kind not in ENCODERS for kind, _ in sentence.modules):
         return TextClassification if sentence.is_cross_encoder else TextEmbeddings
@@ -91,7 +93,7 @@ def _by_architecture(folder: Path, config: Mapping[str, Any]) -> type[HubTask[An
     fitting = [kind for kind in TASKS if kind.fits(architecture) and kind.suits(config)]
     # A config that serves several modalities, as Perceiver's does, has the settings of all.
     tried = [modality] if processor or architecture.endswith("Model") else [modality, "text"]
-    return next((kind for own in tried for kind in fitting if kind.modality == own), None)
+    return next((kind for own in tried for kind in fitting if kind.reads.modality == own), None)
 
 
 def _tag_of(folder: Path) -> str | None:

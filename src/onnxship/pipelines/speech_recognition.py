@@ -8,13 +8,13 @@ from typing import Any
 
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import LANGUAGE_MODEL, read_json
-from onnxship.data import media
-from onnxship.data.columns import Columns
-from onnxship.data.labels import count_unknown
+from onnxship.data.labels import LabelMatcher, count_unknown
 from onnxship.data.row import Row
 from onnxship.gate.measures.transcripts import Transcripts
-from onnxship.pipelines.base.audio import LONGEST_SECONDS, SECONDS_FOR_A_RATE, AudioTask, Clip
-from onnxship.pipelines.base.hub_task import Encoded, Sample
+from onnxship.pipelines.base.example import Example
+from onnxship.pipelines.base.head import Head
+from onnxship.pipelines.base.reader import Encoded, Sample
+from onnxship.pipelines.readers.sound import SpeechReader
 
 SPECIAL = re.compile(r"</?s>|<pad>|\[PAD\]|<blank>")
 GREEDY = """\
@@ -26,22 +26,27 @@ try:
     print(decoder.decode(outputs["logits"][0]).text)  # With it, as the checkpoint transcribes.
 except ImportError:
     print("The checkpoint decodes with language_model/. For that, install pyctcdecode and kenlm.")"""
+TOKENS = """\
+import itertools, json
+with open(f"{folder}/vocab.json", encoding="utf-8") as file:
+    tokens = {index: token for token, index in json.load(file).items()}
+ids = [i for i, _ in itertools.groupby(outputs["logits"][0].argmax(-1)) if i != config.pad_token_id]
+print(" ".join(tokens.get(i, "?") for i in ids))"""
 
 
-class SpeechRecognition(AudioTask):
+class SpeechRecognition(Head):
     name = "automatic-speech-recognition"
+    reads = SpeechReader
     architectures = ("ForCTC",)
     auto_model = "AutoModelForCTC"
-    head = ("lm_head", "ctc_head")
-    columns = Columns(inputs=("audio", "sampling_rate"), truths=("text",))
-    long_inputs = SECONDS_FOR_A_RATE // LONGEST_SECONDS
+    weight_names = ("lm_head", "ctc_head")
+    truths = ("text",)
 
     @classmethod
     def suits(cls, config: Mapping[str, Any]) -> bool:
         return not config.get("is_encoder_decoder")
 
     def check_files(self, names: Collection[str]) -> None:
-        super().check_files(names)
         if not self._vocabulary:
             raise BadInput(
                 f"{self.files.source} has no vocab.json, so its scores cannot be turned into text. "
@@ -58,36 +63,31 @@ class SpeechRecognition(AudioTask):
         return Transcripts(pieces=pieces, has_words=not phonemes and any(" " in piece for piece in pieces))
 
     @property
-    def usage_output(self) -> str:
-        if self.measure.has_words:
-            return GREEDY + WITH_LANGUAGE_MODEL if self._has_language_model else GREEDY
-        return """\
-import itertools, json
-with open(f"{folder}/vocab.json", encoding="utf-8") as file:
-    tokens = {index: token for token, index in json.load(file).items()}
-ids = [i for i, _ in itertools.groupby(outputs["logits"][0].argmax(-1)) if i != config.pad_token_id]
-print(" ".join(tokens.get(i, "?") for i in ids))"""
+    def example(self) -> Example:
+        words = GREEDY + WITH_LANGUAGE_MODEL if self._has_language_model else GREEDY
+        return Example(show_answer=words if self.measure.has_words else TOKENS)
 
     @property
     def untested(self) -> list[str]:
         if self._has_language_model:
-            return [
-                *super().untested,
-                "decoding with its n-gram model: the figures are of greedy transcripts",
-            ]
-        return super().untested
+            return ["decoding with its n-gram model: the figures are of greedy transcripts"]
+        return []
 
-    def read(self, row: Row) -> Sample[Clip]:
+    def label_of(self, row: Row, given: Any, classes: LabelMatcher) -> str | None:
+        """For a model without words, a label is scored only if it is written in the model's own tokens."""
         text = row.optional_text("text")
-        if text is not None and not self.measure.has_words:
-            text = self._as_tokens(text)
-        return Sample(media.audio_in(row), row.where, text)
+        if text is None or self.measure.has_words:
+            return text
+        for tokens in (text.split(), list("".join(text.split()))):
+            if all(token in self._vocabulary for token in tokens):
+                return " ".join(tokens)
+        count_unknown(classes.unknown, text)
+        return None
 
-    def encode_row(self, sample: Sample[Clip]) -> tuple[Encoded, Any]:
-        batch = self.encode([sample])
-        return batch, None if batch.cut else sample.label
+    def truth(self, sample: Sample[Any], batch: Encoded) -> Any:
+        return None if batch.cut else sample.label
 
-    def save_processor(self, folder: Path) -> None:
+    def save_files(self, folder: Path) -> None:
         """wav2vec2's tokenizers save no tokenizer.json, and transformers.js loads nothing else."""
         from tokenizers import Tokenizer, decoders, models
 
@@ -99,19 +99,10 @@ print(" ".join(tokens.get(i, "?") for i in ids))"""
             tokenizer.decoder = decoders.CTC(blank, self._delimiter or "|")
             tokenizer.save(str(path))
 
-    def _as_tokens(self, text: str) -> str | None:
-        """A label is scored only if it is written in the model's own tokens."""
-        for tokens in (text.split(), list("".join(text.split()))):
-            if all(token in self._vocabulary for token in tokens):
-                return " ".join(tokens)
-        count_unknown(self.unknown_labels, text)
-        return None
-
     @property
     def _has_language_model(self) -> bool:
-        return all(
-            (self.folder / name).exists() for name in ("alphabet.json", f"{LANGUAGE_MODEL}/attrs.json")
-        )
+        needed = ("alphabet.json", f"{LANGUAGE_MODEL}/attrs.json")
+        return all((self.folder / name).exists() for name in needed)
 
     @cached_property
     def _delimiter(self) -> str | None:
@@ -125,11 +116,9 @@ print(" ".join(tokens.get(i, "?") for i in ids))"""
     @cached_property
     def _vocabulary(self) -> dict[str, int]:
         vocabulary = read_json(self.folder / "vocab.json")
-        if not vocabulary:
-            listed = read_json(self.folder / "tokenizer.json").get("model", {}).get("vocab", {})
-            vocabulary = (
-                listed if isinstance(listed, dict) else {entry[0]: i for i, entry in enumerate(listed)}
-            )
+        vocabulary = vocabulary or read_json(self.folder / "tokenizer.json").get("model", {}).get("vocab", {})
+        if isinstance(vocabulary, list):
+            return {entry[0]: index for index, entry in enumerate(vocabulary)}
         if any(isinstance(entry, dict) for entry in vocabulary.values()):  # One vocabulary a language.
             return vocabulary.get(self._tokenizer_config.get("target_lang"), {})
         return vocabulary

@@ -7,56 +7,57 @@ import numpy as np
 
 from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Array
-from onnxship.data import media
-from onnxship.data.row import Row
 from onnxship.gate.measures.spoken_words import SpokenWords
-from onnxship.pipelines.base.audio import AudioTask, Clip
-from onnxship.pipelines.base.hub_task import Encoded, Sample
-from onnxship.pipelines.base.transcribing import Transcribing
+from onnxship.pipelines.base.generative import Transcribing
+from onnxship.pipelines.base.reader import Sample
 from onnxship.pipelines.generation.decoding import Feed
 from onnxship.pipelines.generation.rules import Speech
 from onnxship.pipelines.generation.speech_modes import heard_language
+from onnxship.pipelines.readers.sound import Clip, SpeechReader
 from onnxship.pipelines.speech_recognition import SpeechRecognition
 
 
-class SpeechToText(Transcribing[Clip], AudioTask):
+class WindowReader(SpeechReader):
+    has_windows = False
+    """Whether the model takes long audio in windows, which it moves on by its own timestamps."""
+
+    def inspect(self, model: Any, task: str) -> None:
+        timed = getattr(model.generation_config, "no_timestamps_token_id", None) is not None
+        self.has_windows = timed and hasattr(self.processor, "chunk_length")
+
+    @property
+    def untested(self) -> list[str]:
+        return [f"clips shorter than {self.shortest_seconds} s"] if self.has_windows else super().untested
+
+    def long_recording(self, samples: Sequence[Sample[Clip]]) -> Array:
+        """The features of these clips, joined to one and a half windows."""
+        waveform = self.of_length(samples, self.processor.n_samples * 3 // 2).input
+        whole = {"truncation": False, "padding": "longest", "return_tensors": "np"}
+        return self.processor(waveform, sampling_rate=self.processor.sampling_rate, **whole).input_features
+
+
+class SpeechToText(Transcribing):
     name = SpeechRecognition.name
+    reads = WindowReader
+    reader: WindowReader
     architectures = ("ForConditionalGeneration",)
     auto_model = "AutoModelForSpeechSeq2Seq"
-    columns = SpeechRecognition.columns
     measure = SpokenWords()
-    long_inputs = SpeechRecognition.long_inputs
-    usage_input = AudioTask.usage_input.replace("inputs =", "source =")
+    _takes_mask = True
 
     @classmethod
     def suits(cls, config: Mapping[str, Any]) -> bool:
         return not SpeechRecognition.suits(config)
 
-    @property
-    def decoder_positions(self) -> int | None:
-        return self.config.get("max_target_positions")
+    def learn(self, *, attention_window: int, takes_mask: bool) -> None:
+        self._takes_mask = takes_mask
 
     @property
     def untested(self) -> list[str]:
-        unmasked = ["padding: the encoder takes no mask, so batch clips of one length"] * (
-            not self.takes_mask
-        )
-        lengths = [f"clips shorter than {self.shortest_seconds} s"] if self.has_windows else super().untested
-        times = "times for single words" if self.has_windows else "timestamps"
-        return [*lengths, *unmasked, f"sampling, {times}, and beam search outside ONNX Runtime"]
-
-    @property
-    def has_windows(self) -> bool:
-        """Whether it takes long audio in windows, which it moves on by its own timestamps."""
-        timed = getattr(self.generation_config, "no_timestamps_token_id", None) is not None
-        return timed and hasattr(self.processor, "chunk_length")
-
-    def read(self, row: Row) -> Sample[Clip]:
-        return Sample(media.audio_in(row), row.where, row.optional_text("text"))
-
-    def encode_row(self, sample: Sample[Clip]) -> tuple[Encoded, Any]:
-        batch = self.encode([sample])
-        return batch, None if batch.cut else sample.label
+        times = "times for single words" if self.reader.has_windows else "timestamps"
+        modes = f"sampling, {times}, and beam search outside ONNX Runtime"
+        padding = "padding: the encoder takes no mask, so batch clips of one length"
+        return [modes] if self._takes_mask else [padding, modes]
 
     def prompt(self, model: Any, new_stream: Callable[[], Feed], rows: int) -> Array:
         """Whisper is also told a language, a task, and to give no timestamps, as `generate()` tells it."""
@@ -74,20 +75,11 @@ class SpeechToText(Transcribing[Clip], AudioTask):
         settings, speech = model.generation_config, Speech(most_tokens=self.most_new_tokens)
         if _is_multilingual(settings) and self._language_and_task(settings)[0] is None:
             speech.languages = list(settings.lang_to_id.values())
-        if self.has_windows:
+        if self.reader.has_windows:
             speech.first_timestamp = settings.no_timestamps_token_id + 1
             speech.max_initial_timestamp_index = getattr(settings, "max_initial_timestamp_index", None)
-            speech.frame_seconds = self.processor.hop_length / self.processor.sampling_rate
+            speech.frame_seconds = self.reader.processor.hop_length / self.reader.processor.sampling_rate
         return speech
-
-    def long_recording(self, samples: Sequence[Sample[Clip]]) -> Array:
-        """The features of these clips, joined to one and a half windows."""
-        waveform = self.of_length(samples, self.processor.n_samples * 3 // 2).input
-        whole = {"truncation": False, "padding": "longest", "return_tensors": "np"}
-        return self.processor(waveform, sampling_rate=self.processor.sampling_rate, **whole).input_features
-
-    def seconds_of(self, batch: Encoded) -> float:
-        return sum(batch.lengths) / self.processor.sampling_rate
 
     def _language_and_task(self, settings: Any) -> tuple[Any, int]:
         """The tokens that a fine-tune fixes, by name or in the older way. No language means the one heard."""
@@ -95,9 +87,8 @@ class SpeechToText(Transcribing[Clip], AudioTask):
 
         language, task = (getattr(settings, name, None) for name in ("language", "task"))
         if language is None and task is None:
-            forced = dict(
-                getattr(settings, "forced_decoder_ids", None) or self.config.get("forced_decoder_ids") or ()
-            )
+            pairs = getattr(settings, "forced_decoder_ids", None) or self.config.get("forced_decoder_ids")
+            forced = dict(pairs or ())
             return forced.get(1), forced.get(2, settings.task_to_id["transcribe"])
         try:
             name = language and language.lower().strip("<|>")

@@ -7,120 +7,119 @@ from typing import Any
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import ONNX_INTERFACE, read_json
 from onnxship.core.tensors import Array
-from onnxship.data.columns import Columns
+from onnxship.data.labels import LabelMatcher
 from onnxship.data.row import Row
 from onnxship.gate.measures.embeddings import Embeddings
-from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample, TaskSettings
-from onnxship.pipelines.base.sentence_folder import SENTENCE, TOKENS
-from onnxship.pipelines.base.sentence_text import EXAMPLE, SentenceText
-from onnxship.pipelines.base.text import Text
-from onnxship.settings.records import UserFiles
+from onnxship.pipelines.base.example import Example
+from onnxship.pipelines.base.head import Head
+from onnxship.pipelines.base.reader import Encoded, Lengths, Sample
+from onnxship.pipelines.readers.sentence_folder import SENTENCE, TOKENS
+from onnxship.pipelines.readers.sentence_text import SentenceReader
+from onnxship.pipelines.readers.text import EXAMPLE_TEXT, Text
 
 POOLING_MASK = "pooling_mask"
 """The attention mask without the prompt, for a model that leaves its prompt out of the pooling."""
-OF_COLBERT = (
-    "  # Apply ColBERT's prefixes and skiplist_words, which are in config_sentence_transformers.json."
-)
+OF_COLBERT = "Apply ColBERT's prefixes and skiplist_words, which are in config_sentence_transformers.json."
 
 
-class TextEmbeddings(SentenceText):
-    name = "feature-extraction"
-    aliases = ("sentence-similarity",)
-    architectures = ("Model",)
-    auto_model = "AutoModel"
-    js_model = "AutoModel"
-    head = ()
-    columns = Columns(inputs=("text", "text_pair"), truths=("score",))
+class EmbeddedTextReader(SentenceReader):
+    """The two texts of a pair are embedded each on its own."""
 
-    def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
-        super().__init__(files, settings)
-        sentence = self.sentence
-        self.sparse = self.auto_model != "AutoModel"
-        without = any(
-            read_json(it / "config.json").get("include_prompt") is False for _, it in sentence.modules
-        )
-        # sentence-transformers does not look for the prompt in a chat.
-        self._pools_without_prompt = without and any(sentence.prompts.values()) and not sentence.chat
-        if self._pools_without_prompt and files.preprocess:
-            raise BadInput(
-                "This model leaves its prompt out of the pooling, which --preprocess cannot. Leave it out."
-            )
+    columns = ("text", "text_pair")
 
     @cached_property
-    def usage_input(self) -> str:  # type: ignore[override]
-        lines = self.python_example(Text(EXAMPLE))
-        if self._pools_without_prompt:
-            lines += f"""
+    def modules_output(self) -> str | None:
+        """What the modules after the encoder give. An ONNX source may leave them to its caller."""
+        kinds = self.sentence.followers
+        last = SENTENCE if any(kind.endswith("Pooling") for kind in kinds) else TOKENS
+        given = read_json(self.folder / ONNX_INTERFACE).get("outputs", [last])
+        return last if kinds and last in given else None
+
+    @cached_property
+    def pools_without_prompt(self) -> bool:
+        configs = (read_json(folder / "config.json") for _, folder in self.sentence.modules)
+        return self.sentence.has_plain_prompts and any(it.get("include_prompt") is False for it in configs)
+
+    @property
+    def example(self) -> Example:
+        example = self.example_of(Text(EXAMPLE_TEXT)) | Example(js_model="AutoModel")
+        if not self.pools_without_prompt:
+            return example
+        lines = f"""{example.make_inputs}
 prompt_length = {self._prompt_length}  # The tokens before the text, special ones too. 0 without a prompt.
 mask = inputs["attention_mask"]
 inputs["{POOLING_MASK}"] = mask * (mask.cumsum(axis=1) > prompt_length)"""
-        return lines
+        return example | Example(make_inputs=lines)
 
-    @cached_property
-    def js_arguments(self) -> str:  # type: ignore[override]
-        return self.js_example(Text(EXAMPLE))
-
-    @classmethod
-    def fits(cls, architecture: str) -> bool:
-        return super().fits(architecture) and not architecture.endswith(
-            ("HeadModel", "HeadsModel", "MTModel", "EncoderDecoderModel")
-        )
-
-    @cached_property
-    def outputs(self) -> tuple[str, ...]:
-        """An ONNX file as the source may leave the modules to its caller."""
-        own, kinds = "logits" if self.sparse else "last_hidden_state", self.sentence.followers
-        last = SENTENCE if any(kind.endswith("Pooling") for kind in kinds) else TOKENS
-        given = read_json(self.folder / ONNX_INTERFACE).get("outputs", [last])
-        return (own, last) if kinds and last in given else (own,)
-
-    @property
-    def pooled(self) -> bool:
-        return SENTENCE in self.outputs
-
-    @property
-    def measure(self) -> Embeddings:
-        return Embeddings(output=self.outputs[-1], pooled=self.pooled)
-
-    @property
-    def usage_output(self) -> str:
-        line = f'print(outputs["{self.outputs[-1]}"].shape)'
-        return line + OF_COLBERT if "query_prefix" in self.sentence.settings else line
-
-    def read(self, row: Row) -> Sample[Text]:
-        second = row.optional_text("text_pair") if self.pooled else None
-        score = row.optional_number("score") if second else None
-        return Sample(Text(row.text("text"), second), row.where, score)
+    def read(self, row: Row) -> Text:
+        second = row.optional_text("text_pair") if self.modules_output == SENTENCE else None
+        return Text(row.text("text"), second)
 
     def encode_rows(self, samples: Sequence[Sample[Text]]) -> Encoded:
-        """The two texts of a pair are embedded each on its own."""
-        return self.encode(
-            [Sample(Text(text), sample.where) for sample in samples for text in sample.input.raw.values()]
-        )
-
-    def scored_positions(self, batch: Encoded, output: Array) -> Array | None:
-        """Every token's scores over a vocabulary would fill the disk, and the pooled vector sums them up."""
-        real = self.real_positions(batch, output)
-        return real & (real.cumsum(axis=1) == 1) if self.sparse and self.pooled and real is not None else real
+        return self.encode([Sample(Text(text), it.where) for it in samples for text in it.input.raw.values()])
 
     def tokenize(self, text: Text, **options: Any) -> Any:
         return super().tokenize(Text(text.first, None, text.length), **options)
 
     def pad(self, rows: list[dict[str, list[int]]], *, cut: bool) -> Encoded:
         batch = super().pad(rows, cut=cut)
-        if self._pools_without_prompt:
+        if self.pools_without_prompt:
             mask = batch.tensors["attention_mask"]
             batch.tensors[POOLING_MASK] = mask * (mask.cumsum(axis=1) > self._prompt_length)
         return batch
 
     @property
     def lengths(self) -> Lengths:
-        return self.lengths_from(
-            super().lengths.shortest + (self._prompt_length if self._pools_without_prompt else 0)
-        )
+        left_out = self._prompt_length if self.pools_without_prompt else 0
+        return self.lengths_from(super().lengths.shortest + left_out)
 
     @cached_property
     def _prompt_length(self) -> int:
         """As sentence-transformers counts it: without the special token that ends a text."""
         tokens = self.tokenize(Text("")).input_ids if self.sentence.prompt else []
-        return len(tokens) - bool(tokens and tokens[-1] in self.processor.all_special_ids)
+        return len(tokens) - 1 if tokens and tokens[-1] in self.processor.all_special_ids else len(tokens)
+
+
+class TextEmbeddings(Head):
+    name = "feature-extraction"
+    aliases = ("sentence-similarity",)
+    reads = EmbeddedTextReader
+    reader: EmbeddedTextReader
+    architectures = ("Model",)
+    other_architectures = ("HeadModel", "HeadsModel", "MTModel", "EncoderDecoderModel")
+    auto_model = "AutoModel"
+    weight_names = ()
+    truths = ("score",)
+
+    def __init__(self, reader: EmbeddedTextReader) -> None:
+        super().__init__(reader)
+        self.auto_model = reader.sentence.auto_model or self.auto_model
+        self._sparse, self._pooled = self.auto_model != "AutoModel", reader.modules_output == SENTENCE
+        if reader.pools_without_prompt and self.files.preprocess:
+            raise BadInput(
+                "This model leaves its prompt out of the pooling, which --preprocess cannot. Leave it out."
+            )
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        own = "logits" if self._sparse else "last_hidden_state"
+        return (own, self.reader.modules_output) if self.reader.modules_output else (own,)
+
+    @property
+    def measure(self) -> Embeddings:
+        return Embeddings(output=self.outputs[-1], pooled=self._pooled)
+
+    @property
+    def example(self) -> Example:
+        advice = f"  # {OF_COLBERT}" if "query_prefix" in self.reader.sentence.settings else ""
+        return Example(show_answer=f'print(outputs["{self.outputs[-1]}"].shape){advice}')
+
+    def label_of(self, row: Row, given: Text, classes: LabelMatcher) -> float | None:
+        return row.optional_number("score") if given.second else None
+
+    def scored_positions(self, batch: Encoded, output: Array) -> Array | None:
+        """Every token's scores over a vocabulary would fill the disk, and the pooled vector sums them up."""
+        real = self.reader.real_positions(batch, output)
+        if real is not None and self._sparse and self._pooled:
+            return real & (real.cumsum(axis=1) == 1)
+        return real

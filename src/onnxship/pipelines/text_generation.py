@@ -2,19 +2,18 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from jinja2 import TemplateError
 
 from onnxship.core.errors import BadInput, first_line
 from onnxship.data import limits
-from onnxship.data.columns import Columns
 from onnxship.data.row import Row
+from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.generative import Generative
-from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample
-from onnxship.pipelines.base.text import Text, TextTask
+from onnxship.pipelines.base.reader import Encoded, Lengths, Sample
 from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS
+from onnxship.pipelines.readers.text import PromptReader, Text
 from onnxship.pipelines.text_to_text import TextToText
 
 LONGEST_TESTED = 1024
@@ -31,18 +30,13 @@ class Chat(Text):
         return {"messages": self.second or ""}
 
 
-class TextGeneration(Generative[Text], TextTask):
-    name = "text-generation"
-    architectures = ("ForCausalLM", "LMHeadModel")
-    auto_model = "AutoModelForCausalLM"
-    has_encoder, takes_prompts = False, True
-    columns = Columns(inputs=("text", "messages"))
-    js_arguments = '"The train from Lisbon was", { max_new_tokens: 20 }'
-    usage_input = 'source, tokens = {}, processor("The train from Lisbon was").input_ids'
-
-    @classmethod
-    def fits(cls, architecture: str) -> bool:
-        return super().fits(architecture) and not TextToText.fits(architecture)
+class ChatReader(PromptReader):
+    columns = ("text", "messages")
+    attention_window = 0
+    example = Example(
+        make_inputs='source, tokens = {}, processor("The train from Lisbon was").input_ids',
+        js_arguments='"The train from Lisbon was", { max_new_tokens: 20 }',
+    )
 
     @property
     def tested_length(self) -> int:
@@ -53,30 +47,24 @@ class TextGeneration(Generative[Text], TextTask):
 
     @property
     def lengths(self) -> Lengths:
-        return super().lengths._replace(
-            longest=max(self.tested_length - TIMED_TOKENS, super().lengths.shortest)
-        )
+        usual = super().lengths
+        return usual._replace(longest=max(self.tested_length - TIMED_TOKENS, usual.shortest))
 
     @property
     def untested(self) -> list[str]:
-        unreached = self.attention_window >= self.tested_length
-        return [
-            *super().untested,
-            *[f"its attention window of {self.attention_window} tokens"] * unreached,
-            "sampling",
-        ]
+        if self.attention_window < self.tested_length:
+            return super().untested
+        return [*super().untested, f"its attention window of {self.attention_window} tokens"]
 
-    def read(self, row: Row) -> Sample[Text]:
+    def read(self, row: Row) -> Text:
         if row.get("messages") is None or row.get("text") is not None:
             return super().read(row)
         messages = row.nested("messages")
         if not (messages and isinstance(messages, list) and all(map(_is_message, messages))):
             raise row.wrong("messages", 'a list such as [{"role": "user", "content": "Hello"}]')
         limits.check_text(sum(len(message["content"]) for message in messages), "messages", row.where)
-        turns = [
-            {key: row.composed("messages", message[key]) for key in MESSAGE_KEYS} for message in messages
-        ]
-        return Sample(Chat(" ".join(turn["content"] for turn in turns), json.dumps(turns)), row.where)
+        turns = [{key: row.composed("messages", said[key]) for key in MESSAGE_KEYS} for said in messages]
+        return Chat(" ".join(turn["content"] for turn in turns), json.dumps(turns))
 
     def tokenize(self, text: Text, **options: Any) -> Any:
         if not isinstance(text, Chat):
@@ -97,13 +85,25 @@ class TextGeneration(Generative[Text], TextTask):
             {name: values[: sample.input.length or LONGEST_ROW] for name, values in row.items()}
             for sample, row in zip(samples, whole, strict=True)
         ]
-        return self.pad(rows, cut=rows != whole or self.encode(samples).cut)
+        return self.pad(rows, cut=rows != whole or any(map(self.was_cut, samples, whole)))
 
     def pad(self, rows: list[dict[str, list[int]]], *, cut: bool) -> Encoded:
         self.processor.padding_side = "left"
         self.processor.pad_token = self.processor.pad_token or self.processor.eos_token
-        batch = super().pad(rows, cut=cut)
-        return replace(batch, tensors={name: batch.tensors[name] for name in ("input_ids", "attention_mask")})
+        return super().pad(rows, cut=cut)
+
+
+class TextGeneration(Generative):
+    name = "text-generation"
+    reads = ChatReader
+    reader: ChatReader
+    architectures, other_architectures = ("ForCausalLM", "LMHeadModel"), TextToText.architectures
+    auto_model = "AutoModelForCausalLM"
+    has_encoder = False
+    untested = ("sampling",)
+
+    def learn(self, *, attention_window: int, takes_mask: bool) -> None:
+        self.reader.attention_window = attention_window
 
 
 def _is_message(value: object) -> bool:

@@ -7,37 +7,25 @@ from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Array
 from onnxship.data.row import Row, Unusable
 from onnxship.gate.measures.sounds import Sounds
-from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample
-from onnxship.pipelines.base.text import Text, TextTask
+from onnxship.pipelines.base.example import Example
+from onnxship.pipelines.base.head import Head
+from onnxship.pipelines.base.reader import Encoded, Lengths
+from onnxship.pipelines.readers.text import Text, TextReader
 
 
-class TextToSpeech(TextTask):
-    name, aliases = "text-to-speech", ("text-to-audio",)
-    architectures = ()
-    auto_model = "AutoModelForTextToWaveform"
-    takes_fixed_shapes = False
-    head = ()
-    outputs = ("waveform", "sequence_lengths")
+class SpokenTextReader(TextReader):
     output_axes = ("num_samples",)
-    measure = Sounds()
     long_inputs = 2
-    # Durations are rounded up to whole frames. Among many, two runtimes would round one differently.
-    most_samples = 64
-    usage_output = 'print(outputs["waveform"].shape[1] / config.sampling_rate, "seconds")'
-
-    @classmethod
-    def claims(cls, architecture: str, config: Mapping[str, Any]) -> bool:
-        return "speaking_rate" in config
 
     def check_files(self, names: Collection[str]) -> None:
         if self.config.get("num_speakers", 1) > 1:
             raise BadInput(
-                f"{self.files.source} has several speakers, and {self.name} gives it none. "
+                f"{self.files.source} has several speakers, and {TextToSpeech.name} gives it none. "
                 "Ship it as your own network that names one, with --factory."
             )
         super().check_files(names)
 
-    def read(self, row: Row) -> Sample[Text]:
+    def read(self, row: Row) -> Text:
         if not self.processor.tokenize(row.text("text")):
             raise Unusable(f"{row.where} has no letter that this model speaks. Give --data in its language.")
         return super().read(row)
@@ -49,3 +37,20 @@ class TextToSpeech(TextTask):
 
     def real_positions(self, batch: Encoded, output: Array) -> Array | None:
         return None
+
+
+class TextToSpeech(Head):
+    name, aliases = "text-to-speech", ("text-to-audio",)
+    reads = SpokenTextReader
+    auto_model = "AutoModelForTextToWaveform"
+    takes_fixed_shapes = False
+    weight_names = ()
+    outputs = ("waveform", "sequence_lengths")
+    measure = Sounds()
+    # Durations are rounded up to whole frames. Among many, two runtimes would round one differently.
+    most_samples = 64
+    example = Example(show_answer='print(outputs["waveform"].shape[1] / config.sampling_rate, "seconds")')
+
+    @classmethod
+    def claims(cls, architecture: str, config: Mapping[str, Any]) -> bool:
+        return "speaking_rate" in config

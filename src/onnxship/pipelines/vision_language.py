@@ -1,6 +1,5 @@
 """A language model that answers a chat with pictures in it."""
 
-import inspect
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import cycle, islice
@@ -13,17 +12,22 @@ from jinja2 import TemplateError
 from onnxship.core.errors import BadInput, first_line
 from onnxship.core.hashing import hash_value
 from onnxship.core.model_files import WITHOUT_A_LIMIT
-from onnxship.data import builtin, media
-from onnxship.data.columns import Columns
+from onnxship.data import builtin
 from onnxship.data.row import Row
+from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.generative import Generative
-from onnxship.pipelines.base.hub_task import Encoded, Lengths, Sample
-from onnxship.pipelines.base.image import USAGE, Picture, picture_hash, pixels_of
-from onnxship.pipelines.base.tokenizer_files import complete_tokenizer_files
+from onnxship.pipelines.base.reader import Encoded, Lengths, Reader, Sample
+from onnxship.pipelines.readers.picture import MAKE_IMAGE, Picture, picture_hash, picture_in, pixels_of
+from onnxship.pipelines.readers.tokenizer_files import complete_tokenizer_files
 
 QUESTION = "Describe this picture."
 BUILTIN_ROWS = 12
 CHAT = 'a list such as [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Hi"}]}]'
+MAKE_INPUTS = f"""{MAKE_IMAGE}\
+parts = [{{"type": "image", "image": image}}, {{"type": "text", "text": "{QUESTION}"}}]
+options = {{"add_generation_prompt": True, "tokenize": True, "return_dict": True, "return_tensors": "np"}}
+source = dict(processor.apply_chat_template([{{"role": "user", "content": parts}}], **options))
+tokens = source["input_ids"][0].tolist()"""
 
 
 class Chat(NamedTuple):
@@ -32,51 +36,26 @@ class Chat(NamedTuple):
     """As JSON."""
 
 
-class VisionLanguage(Generative[Chat]):
-    """A file is scored on PyTorch's own greedy answer."""
-
-    name = "image-text-to-text"
+class PictureChatReader(Reader[Chat]):
     modality = "image"
-    architectures = ("ForConditionalGeneration",)
-    auto_model, auto_processor = "AutoModelForImageTextToText", "AutoProcessor"
-    has_pipeline, has_encoder, sees_pictures = False, False, True
-    columns = Columns(inputs=("image", "text", "messages"))
-    # A processor may cut each picture into many tiles, which take seconds and fifty megabytes.
-    most_samples = 64
+    auto_processor = "AutoProcessor"
+    columns = ("image", "text", "messages")
     lengths = Lengths(shortest=64, traced=(161, 160), typical=224, longest=449)
-    untested = ["sampling, and chats of more than two pictures unless the data has them"]  # noqa: RUF012
-    usage_input = f"""{USAGE}\
-parts = [{{"type": "image", "image": image}}, {{"type": "text", "text": "{QUESTION}"}}]
-options = {{"add_generation_prompt": True, "tokenize": True, "return_dict": True, "return_tensors": "np"}}
-source = dict(processor.apply_chat_template([{{"role": "user", "content": parts}}], **options))
-tokens = source["input_ids"][0].tolist()"""
-
-    @classmethod
-    def claims(cls, architecture: str, config: Mapping[str, Any]) -> bool:
-        return cls.fits(architecture) and cls.suits(config)
-
-    @classmethod
-    def suits(cls, config: Mapping[str, Any]) -> bool:
-        return any("image_token" in key for key in config) and not config.get("is_encoder_decoder")
+    example = Example(make_inputs=MAKE_INPUTS)
 
     def check_files(self, names: Collection[str]) -> None:
         self.require_processor_config(names, "processor")
 
-    def inspect(self, model: Any) -> None:
-        super().inspect(model)
-        self.picture_inputs = inspect.signature(model.get_image_features).parameters.keys()
-
     def builtin_rows(self) -> Iterator[Row]:
         return (Row({"image": seed}, builtin.WHERE) for seed in range(BUILTIN_ROWS))
 
-    def read(self, row: Row) -> Sample[Chat]:
-        several = row.items("image") if self.files.data else None
-        own = [Row({"image": one}, row.where, row.base) for one in several or ()] or [row]
-        pictures = tuple(map(media.image_in, own)) if self.files.data else (row.get("image"),)
+    def read(self, row: Row) -> Chat:
+        own = [Row({"image": one}, row.where, row.base) for one in row.items("image") or ()] or [row]
+        pictures = tuple(map(picture_in, own))
         question = {"role": "user", "content": row.optional_text("text") or QUESTION}
         messages = row.nested("messages") if row.get("messages") else [question]
         try:
-            return Sample(_chat(pictures, messages), row.where)
+            return _chat(pictures, messages)
         except (TypeError, KeyError, IndexError):
             raise row.wrong("messages", CHAT) from None
         except ValueError:
@@ -85,9 +64,8 @@ tokens = source["input_ids"][0].tolist()"""
             ) from None
 
     def content_hash(self, sample: Sample[Chat]) -> str:
-        return hash_value(
-            [[picture_hash(it, sample.where) for it in sample.input.pictures], sample.input.messages]
-        )
+        pictures, messages = sample.input
+        return hash_value([[picture_hash(it, sample.where) for it in pictures], messages])
 
     def of_length(self, samples: Sequence[Sample[Chat]], length: int) -> Sample[Chat]:
         """An odd length gives two pictures. Small ones are wide, and so make few tiles."""
@@ -104,13 +82,9 @@ tokens = source["input_ids"][0].tolist()"""
             chats = [json.loads(sample.input.messages) for sample in samples]
             prompts = self.processor.apply_chat_template(chats, add_generation_prompt=True)
             start = self.processor.tokenizer.bos_token  # As in transformers, a template may write it itself.
-            options = {
-                "padding_side": "left",
-                "add_special_tokens": not (start and prompts[0].startswith(start)),
-            }
-            given = self.processor(
-                text=prompts, images=pictures, padding=True, return_tensors="np", **options
-            )
+            has_start = start and prompts[0].startswith(start)
+            options = {"padding": True, "padding_side": "left", "add_special_tokens": not has_start}
+            given = self.processor(text=prompts, images=pictures, return_tensors="np", **options)
         except (ValueError, TemplateError) as error:
             raise BadInput(
                 f"The processor of {self.files.source} cannot read {samples[0].where} "
@@ -122,12 +96,28 @@ tokens = source["input_ids"][0].tolist()"""
         }
         return Encoded(tensors, [2 * self.lengths.longest] * len(samples))  # So a batch has two rows.
 
-    def save_processor(self, folder: Path) -> None:
-        super().save_processor(folder)
+    def save_files(self, folder: Path) -> None:
         tokenizer = self.processor.tokenizer
-        complete_tokenizer_files(
-            tokenizer, folder, min(tokenizer.model_max_length, WITHOUT_A_LIMIT), always_cuts=False
-        )
+        longest = min(tokenizer.model_max_length, WITHOUT_A_LIMIT)
+        complete_tokenizer_files(tokenizer, folder, longest, always_cuts=False)
+
+
+class VisionLanguage(Generative):
+    """A file is scored on PyTorch's own greedy answer."""
+
+    name = "image-text-to-text"
+    reads = PictureChatReader
+    architectures = ("ForConditionalGeneration",)
+    goes_first = True
+    auto_model = "AutoModelForImageTextToText"
+    has_pipeline, has_encoder, sees_pictures = False, False, True
+    # A processor may cut each picture into many tiles, which take seconds and fifty megabytes.
+    most_samples = 64
+    untested = ("sampling, and chats of more than two pictures unless the data has them",)
+
+    @classmethod
+    def suits(cls, config: Mapping[str, Any]) -> bool:
+        return any("image_token" in key for key in config) and not config.get("is_encoder_decoder")
 
 
 def _chat(pictures: tuple[Picture, ...], messages: Any) -> Chat:

@@ -16,7 +16,7 @@ from onnxship.core.tensors import Model, Tensors
 from onnxship.export.record import Export
 from onnxship.gate.cases import read_case
 from onnxship.gate.measures.base import Measure
-from onnxship.pipelines.base.hub_task import TaskSettings
+from onnxship.pipelines.base.reader import TaskSettings
 from onnxship.pipelines.registry import open_task
 from onnxship.pipelines.selection import Selection, select_samples, without_repeats
 from onnxship.settings import Settings
@@ -70,15 +70,15 @@ def encoded_rows(
         raise OutsideFault("The data changed during the run. Run again once it is written.")
     if today.graphs[graph] is not today:
         selection = select_samples(today.graphs[graph])
-    selection = without_repeats(today.graphs[graph], selection)
+    selection = without_repeats(selection, today.graphs[graph].encode_row)
     recorded = record.settings if record else {}
     then = Settings.parse(
         {"source": live} | {it: recorded[it] for it in recorded.keys() & {"target", "max_length"}}
     )
-    as_it_was = {"max_length": then.max_length, "batch_shape": None, "target": then.default_target}
+    as_it_was = {"max_length": then.max_length, "batch_shape": None, "fixed_shapes": then.fixed_shapes}
     files = today.files.model_copy(update={"folder": live})
-    task = type(today)(files, today.settings.model_copy(update=as_it_was)).graphs[graph]
-    task.labels = today.graphs[graph].labels  # The rows' labels were read as today's classes.
+    task = today.reopened(files, today.settings.model_copy(update=as_it_was)).graphs[graph]
+    task.head.labels = today.graphs[graph].head.labels  # The rows' labels were read as today's classes.
     batches = Batches(task, Selection([], selection.held_out, selection.evidence))
 
     def answered_by(model: Model) -> Iterator[Answer]:

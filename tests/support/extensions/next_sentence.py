@@ -1,27 +1,39 @@
 """Whether one text follows another."""
 
-from collections.abc import Iterator
-from itertools import pairwise
+from typing import Any, ClassVar
 
-from onnxship.data import builtin
-from onnxship.data.columns import Columns
-from onnxship.data.row import Row
-from onnxship.pipelines.base.classification import Classification
-from onnxship.pipelines.base.hub_task import Sample
-from onnxship.pipelines.base.text import Text, TextTask
+from scipy.special import softmax
+
+from onnxship.core.manifest import Figure
+from onnxship.core.tensors import Tensors
+from onnxship.gate.budget import Limit, Limits
+from onnxship.gate.measures.base import Measure
+from onnxship.pipelines.base.example import Example
+from onnxship.pipelines.base.head import Head
+from onnxship.pipelines.readers.text import PairReader
 
 
-class NextSentence(Classification[Text], TextTask):
+class Chances(Measure):
+    """How far the chance that the second text follows has moved."""
+
+    limits: ClassVar[Limits] = {"chance_moved": Limit(0.02, 0.05, floor=False)}
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> float:
+        before, after = (softmax(answer[self.output], axis=-1)[:, 0] for answer in (expected, actual))
+        return float(abs(after - before).mean())
+
+    def figures(self, observations: list[float]) -> list[Figure]:
+        return [self.mean("chance_moved", observations, "pairs")]
+
+
+class NextSentence(Head):
     name = "next-sentence-prediction"
+    has_pipeline = False
+    reads = PairReader
     architectures = ("ForNextSentencePrediction",)
     auto_model = "AutoModelForNextSentencePrediction"
-    head = ("seq_relationship",)
-    columns = Columns(inputs=("text", "text_pair"), truths=("label",))
-    takes_pairs = True
-
-    def builtin_rows(self) -> Iterator[Row]:
-        for first, second in pairwise(builtin.sentences()):
-            yield Row({"text": first, "text_pair": second}, builtin.WHERE)
-
-    def read(self, row: Row) -> Sample[Text]:
-        return Sample(Text(row.text("text"), row.text("text_pair")), row.where, self.truth(row))
+    weight_names = ("seq_relationship",)
+    measure = Chances()
+    example = Example(
+        show_answer='print("It follows." if outputs["logits"][0].argmax() == 0 else "It does not.")'
+    )

@@ -26,9 +26,8 @@ def freeze_fake_quantization(network: nn.Module) -> bool:
         if hasattr(child, "fake_quant_enabled")
     ]
     for owner, name, child in found:
-        learned = child.fake_quant_enabled[0] and not getattr(
-            child.activation_post_process, "is_dynamic", False
-        )
+        observer = getattr(child, "activation_post_process", None)
+        learned = child.fake_quant_enabled[0] and not getattr(observer, "is_dynamic", False)
         setattr(owner, name, _Frozen(child, rounds="weight" in name) if learned else nn.Identity())
     return bool(found) or any(isinstance(module, _Frozen) for module in network.modules())
 
@@ -42,17 +41,11 @@ class _Frozen(nn.Module):
 
     def __init__(self, learned: Any, *, rounds: bool) -> None:
         super().__init__()
-        self.rounds, self.axis, zero = (
-            rounds,
-            max(getattr(learned, "ch_axis", 0), 0),
-            learned.zero_point.float(),
-        )
-        for name, value in (
-            ("scale", learned.scale),
-            ("low", learned.quant_min - zero),
-            ("high", learned.quant_max - zero),
-        ):
-            self.register_buffer(name, value.detach().clone())
+        self.rounds, self.axis = rounds, max(getattr(learned, "ch_axis", 0), 0)
+        zero = learned.zero_point.detach().float()
+        self.register_buffer("scale", learned.scale.detach().clone())
+        self.register_buffer("low", learned.quant_min - zero)
+        self.register_buffer("high", learned.quant_max - zero)
         self.bounds = float(self.low.min()), float(self.high.max())
 
     def forward(self, given: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """A factory's graphs and their samples, as networks."""
 
-import hashlib
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -23,7 +22,7 @@ from onnxship.export.factory.graph import Graph
 from onnxship.export.network import Batch, Network
 from onnxship.export.record import ExportSettings
 from onnxship.gate.cases import MOST_TUNING_ROWS, TUNING_SHARE, Cases, Group, read_case
-from onnxship.pipelines.selection import FEWEST_TO_SPLIT
+from onnxship.pipelines.selection import FEWEST_TO_SPLIT, input_digest
 from onnxship.pipelines.user_code import guarded, users_fault
 
 
@@ -60,7 +59,7 @@ class Networks:
                 variants=tuple(name for name in VARIANTS if name in (graph.variants or ())) or None,
                 report=dict(graph.report),
                 learned_scales=module.learned_scales,
-                notes=[fake_quantization.NOTE] * module.learned_scales,
+                notes=[fake_quantization.NOTE] if module.learned_scales else [],
             )
 
     def _batches(self, graph: Graph, module: Named) -> Iterator[Batch]:
@@ -113,7 +112,6 @@ class Networks:
 
     def _probes(self, name: str) -> Iterator[Batch]:
         """The held-out samples of the least, the usual and the greatest size, and the test vectors."""
-
         held_out = self._cases_of(name).paths("held-out")
         ordered = sorted(held_out, key=_size)
         chosen: dict[Group, int] = {"shortest": 0, "typical": len(ordered) // 2, "longest": -1}
@@ -165,8 +163,7 @@ def _size(case: Path) -> int:
 def _distinct(samples: Iterable[Tensors]) -> Iterator[tuple[int, Tensors]]:
     seen = set()
     for number, sample in enumerate(samples):
-        parts = (repr(array.shape).encode() + array.tobytes() for array in sample.values())
-        if (content := hashlib.sha256(b"".join(parts)).digest()) not in seen:
+        if (content := input_digest(sample)) not in seen:
             seen.add(content)
             yield number, sample
 

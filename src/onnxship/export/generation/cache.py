@@ -83,7 +83,8 @@ class CacheLayout:
         return cache
 
     def _state_names(self, number: int, place: int) -> list[str]:
-        return [f"past_{kind}.{number}" + f".{place}" * bool(place) for kind in ("conv", self._recurrent)]
+        ending = f"{number}.{place}" if place else str(number)
+        return [f"past_{kind}.{ending}" for kind in ("conv", self._recurrent)]
 
 
 def attends(cache: Any) -> bool:

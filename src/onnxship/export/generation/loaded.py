@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from onnxship.export.generation.modules import Decoder, Encoder, NativeStream, t
 from onnxship.export.loading import load_model, trusted_outputs
 from onnxship.export.network import answer
 from onnxship.pipelines.base.generative import Generative
+from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.generation.decoding import Decoding, Feed, context_of
 from onnxship.pipelines.generation.rules import Rules
 from onnxship.pipelines.selection import Selection
@@ -33,12 +34,13 @@ class Start(NamedTuple):
 class GeneratingModel:
     """The layout of its cache is learnt from one small batch, so that no architecture needs a table."""
 
-    def __init__(self, task: Generative[Any], selection: Selection | None = None) -> None:
+    def __init__(self, task: HubTask, selection: Selection | None = None) -> None:
         """Without a `selection` the model is only to be timed, and its weights are not checked again."""
         model, unfilled = load_model(task)
-        self.task, self.model, has_encoder = task, model, task.has_encoder
-        samples = selection.held_out if selection else [task.read(next(task.builtin_rows()))]
-        self.source = task.encode([task.of_length(samples, length) for length in task.lengths.traced]).tensors
+        self.task, self.head, self.model = task, cast(Generative, task.head), model
+        reader, has_encoder = task.reader, self.head.has_encoder
+        samples = selection.held_out if selection else [task.read(next(reader.builtin_rows()))]
+        self.source = reader.encode([reader.of_length(samples, it) for it in reader.lengths.traced]).tensors
         tokens = np.ones((2, 3), np.int64)
         if selection:
             example = self.source | {"decoder_input_ids": tokens} if has_encoder else self.source
@@ -46,12 +48,14 @@ class GeneratingModel:
         self.encoder: Any = Encoder(model) if has_encoder else None
         self.embedder: Any = None
         self.context: Tensors = {}
+        self.prompt: list[int] = []
+        """What the decoder behind an encoder starts from."""
+        self._takes_mask = True
         if has_encoder:
-            # An encoder that returns a mask of its own is fed none.
-            task.takes_mask = MASK not in self.source or not answer(model.get_encoder(), self.source, [MASK])
+            # An encoder that returns a mask of its own is fed none: no consumer hands that to the decoder.
+            self._takes_mask = MASK not in self.source or not answer(model.get_encoder(), self.source, [MASK])
             start = self.start(self.source)
-            self.source, self.context = start.source, start.context
-            task.example_prompt = start.prompt[0].tolist()
+            self.source, self.context, self.prompt = start.source, start.context, start.prompt[0].tolist()
 
         stream = NativeStream(model, self.context)
         stream(tokens, tokens)
@@ -61,19 +65,19 @@ class GeneratingModel:
             decoder=f"decoder_{name}_merged" if has_encoder else name,
             cache=layout.shapes,
             rules=Rules.of(model.generation_config),
-            speech=task.speech(model),
+            speech=self.head.speech(model),
         )
-        task.attention_window = layout.window
+        self.head.learn(attention_window=layout.window, takes_mask=self._takes_mask)
         self.decoder = Decoder(model, layout)
         self.presents = list(map(present_of, layout.shapes))
 
     def start(self, tensors: Tensors) -> Start:
-        if not self.task.has_encoder:
+        if not self.head.has_encoder:
             return Start({}, {}, tensors["input_ids"], tensors[MASK], partial(NativeStream, self.model, {}))
-        tensors = {name: array for name, array in tensors.items() if name != MASK or self.task.takes_mask}
+        tensors = {name: array for name, array in tensors.items() if name != MASK or self._takes_mask}
         context = self.context_of(tensors)
         new_stream = partial(NativeStream, self.model, context)
-        prompt = self.task.prompt(self.model, new_stream, len(context["encoder_hidden_states"]))
+        prompt = self.head.prompt(self.model, new_stream, len(context["encoder_hidden_states"]))
         return Start(tensors, context, prompt, np.ones_like(prompt), new_stream)
 
     def encode(self, source: Tensors) -> Tensors:

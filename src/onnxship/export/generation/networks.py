@@ -1,9 +1,11 @@
 """A model that generates, as its decoder and the networks before that."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice
+from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from onnxship.core.tensors import (
     MASK,
     PAST,
     Array,
+    Models,
     Tensors,
     is_cache,
     is_encoder_cache,
@@ -20,26 +23,29 @@ from onnxship.core.tensors import (
 from onnxship.export.axes import Axes, Shapes, infer_axes
 from onnxship.export.generation.batches import GeneratedBatches
 from onnxship.export.generation.loaded import GeneratingModel
-from onnxship.export.network import Batch, Network
+from onnxship.export.generation.pictures import SeeingModel
+from onnxship.export.network import Batch, Exportable, Network
+from onnxship.export.record import Export, Usage
 from onnxship.gate.cases import Case, Cases, read_case
+from onnxship.pipelines.base.generative import Generative
+from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.generation.decoding import Stream, context_in
+from onnxship.pipelines.generation.pipeline import GenerationPipeline
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
-from onnxship.pipelines.selection import Selection, without_repeats
+from onnxship.pipelines.selection import Selection
 
 STATES_IN_A_VECTOR, LATER_STEPS_IN_A_VECTOR = 8, 3
 TRACED_PAST, TRACED_KNOWN_STATES = 5, 4
 
 
-def generating_networks(
-    loaded: GeneratingModel, selection: Selection, cases_of: Callable[[str], Cases]
-) -> list[Network]:
+def load(task: HubTask, selection: Selection, folder: Path) -> Exportable:
     """The graphs are judged by what they generate together, so they have the same cases."""
-    selection = without_repeats(loaded.task, selection)
+    loaded = _loaded(task, selection)
     decoding, generated = loaded.decoding, GeneratedBatches(loaded, selection)
-    generated.notes += selection.notes
+    generated.drop_repeats()
 
     def batches() -> Iterable[Batch]:
-        return _read(cases_of(decoding.encoder)) if decoding.encoder else generated
+        return _read(Export.cases_in(folder, decoding.encoder)) if decoding.encoder else generated
 
     earlier = [_encoder(loaded, decoding.encoder, generated)] if decoding.encoder else []
     if decoding.embedder and loaded.embedder:
@@ -63,7 +69,20 @@ def generating_networks(
         notes=generated.notes,
         idle_parameters=loaded.encoder.own_parameters if loaded.encoder else 0,
     )
-    return [replace(network, evidence=selection.evidence) for network in (*earlier, decoder)]
+    return Exportable(
+        GenerationPipeline.of(decoding, task.measure),
+        [replace(network, evidence=generated.selection.evidence) for network in (*earlier, decoder)],
+        Usage(decoding=decoding, prompt=loaded.prompt),
+    )
+
+
+def pytorch_models(task: HubTask) -> Models:
+    loaded = cache(partial(_loaded, task))
+    return lambda graph: loaded().with_own_cache(graph)
+
+
+def _loaded(task: HubTask, selection: Selection | None = None) -> GeneratingModel:
+    return (SeeingModel if cast(Generative, task.head).sees_pictures else GeneratingModel)(task, selection)
 
 
 def _encoder(loaded: GeneratingModel, name: str, batches: Iterable[Batch]) -> Network:
@@ -105,9 +124,8 @@ def _one_tile(source: Tensors) -> Tensors:
 def _for_embedder(batch: Batch) -> Batch:
     forced = ForcedTokens.of(batch.inputs)
     if batch.group == "vector":
-        return replace(
-            batch, inputs={"input_ids": forced.tokens[:, -STATES_IN_A_VECTOR:]}, answer=None, origin={}
-        )
+        last = forced.tokens[:, -STATES_IN_A_VECTOR:]
+        return replace(batch, inputs={"input_ids": last}, answer=None, origin={})
     return replace(batch, inputs={"input_ids": forced.tokens} | forced.as_inputs(), origin={})
 
 

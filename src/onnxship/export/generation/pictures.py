@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, suppress
 from functools import partial
+from inspect import signature
 from typing import Any, NoReturn
 from unittest import mock
 
@@ -12,7 +13,7 @@ from onnxship.core.tensors import EMBEDDINGS, IMAGE_FEATURES, MASK, Array, Model
 from onnxship.export.generation.loaded import GeneratingModel, Start
 from onnxship.export.generation.modules import NativeStream
 from onnxship.export.network import answer, as_torch
-from onnxship.pipelines.base.generative import Generative
+from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.generation.decoding import Feed, with_embeddings
 from onnxship.pipelines.selection import Selection
 
@@ -75,7 +76,7 @@ class TokenEmbeddings(nn.Module):
 
 
 class SeeingModel(GeneratingModel):
-    def __init__(self, task: Generative[Any], selection: Selection | None = None) -> None:
+    def __init__(self, task: HubTask, selection: Selection | None = None) -> None:
         super().__init__(task, selection)
         self.source = self._pictures_in(self.source)
         self.encoder, self.embedder = VisionEncoder(self.model, self.source), TokenEmbeddings(self.model)
@@ -121,4 +122,5 @@ class SeeingModel(GeneratingModel):
         return {EMBEDDINGS: embedded[EMBEDDINGS]} | own
 
     def _pictures_in(self, tensors: Tensors) -> Tensors:
-        return {name: array for name, array in tensors.items() if name in self.task.picture_inputs}
+        taken = signature(self.model.get_image_features).parameters
+        return {name: array for name, array in tensors.items() if name in taken}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 from onnxship.core import progress
@@ -11,20 +10,18 @@ from onnxship.export.generation.loaded import GeneratingModel
 from onnxship.export.generation.modules import NativeStream
 from onnxship.export.network import Batch
 from onnxship.gate.cases import Group
-from onnxship.pipelines.base.audio import SECONDS_FOR_A_RATE
-from onnxship.pipelines.base.hub_task import Sample
+from onnxship.pipelines.base.reader import Encoded, Sample
 from onnxship.pipelines.generation.speech_modes import FEATURES, Transcriber
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
-from onnxship.pipelines.speech_to_text import SpeechToText
+from onnxship.pipelines.readers.sound import SECONDS_FOR_A_RATE
+from onnxship.pipelines.speech_to_text import WindowReader
 
 MOST_CLIPS, RECORDINGS = 48, 3
 
 
-def speech_batches(
-    loaded: GeneratingModel, task: SpeechToText, samples: Sequence[Sample[Any]]
-) -> Iterator[Batch]:
-    speech = loaded.decoding.speech
-    assert speech is not None
+def speech_batches(loaded: GeneratingModel, samples: Sequence[Sample[Any]]) -> Iterator[Batch]:
+    speech, reader = loaded.decoding.speech, loaded.task.reader
+    assert speech is not None and isinstance(reader, WindowReader)
 
     def batch(group: Group, where: str, tensors: Tensors, seconds: float, recording: Array | None) -> Batch:
         source, context, prompt, mask, _ = loaded.start(tensors)
@@ -38,26 +35,24 @@ def speech_batches(
         transcribe = Transcriber(loaded.decoding, speech, encode, partial(NativeStream, loaded.model))
         return Batch(group, case.as_inputs(), where, origin=context, answer=transcribe(case))
 
-    for sample in progress.track(
-        _enough_for_a_rate(task, samples), "running PyTorch with beams and timestamps"
-    ):
-        clip = task.encode([sample])
-        yield batch("beams", sample.where, clip.tensors, task.seconds_of(clip), None)
-        if task.has_windows:
-            yield batch(
-                "timestamps", sample.where, clip.tensors, task.seconds_of(clip), clip.tensors[FEATURES]
-            )
-    count = min(RECORDINGS, len(samples)) if task.has_windows else 0
+    clips = list(_enough_for_a_rate(reader, samples))
+    for where, clip in progress.track(clips, "running PyTorch with beams and timestamps"):
+        yield batch("beams", where, clip.tensors, clip.seconds, None)
+        if reader.has_windows:
+            yield batch("timestamps", where, clip.tensors, clip.seconds, clip.tensors[FEATURES])
+    count = min(RECORDINGS, len(samples)) if reader.has_windows else 0
     for number in progress.track(range(count), "running PyTorch on long audio"):
         start = number * len(samples) // count
-        recording = task.long_recording([*samples[start:], *samples[:start]])
+        recording = reader.long_recording([*samples[start:], *samples[:start]])
         # Where the processor also gives a mask, Whisper takes it and does not read it.
-        window = task.encode(samples[:1]).tensors | {FEATURES: recording[..., : task.processor.nb_max_frames]}
+        window = clips[0][1].tensors | {FEATURES: recording[..., : reader.processor.nb_max_frames]}
         seconds = recording.shape[-1] * speech.frame_seconds
         yield batch("long-audio", "A recording of joined clips", window, seconds, recording)
 
 
-def _enough_for_a_rate(task: SpeechToText, samples: Sequence[Sample[Any]]) -> Sequence[Sample[Any]]:
-    seconds = accumulate(task.seconds_of(task.encode([sample])) for sample in samples[:MOST_CLIPS])
-    count = next((n for n, total in enumerate(seconds, start=1) if total >= SECONDS_FOR_A_RATE), MOST_CLIPS)
-    return samples[:count]
+def _enough_for_a_rate(reader: WindowReader, samples: Sequence[Sample[Any]]) -> Iterator[tuple[str, Encoded]]:
+    seconds = 0.0
+    for sample in samples[:MOST_CLIPS]:
+        yield sample.where, (clip := reader.encode([sample]))
+        if (seconds := seconds + clip.seconds) >= SECONDS_FOR_A_RATE:
+            return

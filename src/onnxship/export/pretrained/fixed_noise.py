@@ -52,6 +52,6 @@ class FixedNoise(nn.Module):
 
     def _uniform(self, rand: Any, *sizes: Any, **options: Any) -> Tensor:
         """LayerDrop draws one number even outside training, and does not use it."""
-        return (
-            rand(*sizes, **options) if sizes == ([],) else (1 + torch.erf(self._normal(*sizes) / 2**0.5)) / 2
-        )
+        if sizes == ([],):
+            return rand(*sizes, **options)
+        return (1 + torch.erf(self._normal(*sizes) / 2**0.5)) / 2

@@ -1,40 +1,51 @@
-"""A transformers checkpoint and its samples, as a network."""
+"""A transformers model that answers in one call, and its samples, as networks."""
 
 import inspect
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
 from onnxship.core.errors import BadInput, OnnxshipError, first_line
-from onnxship.core.tensors import Tensors
-from onnxship.export.axes import infer_axes
+from onnxship.core.tensors import Model, Models, Tensors
 from onnxship.export.loading import load_model, trusted_outputs
-from onnxship.export.network import Network, answer
+from onnxship.export.network import Exportable, Network, answer
 from onnxship.export.pretrained.batches import Batches
 from onnxship.export.pretrained.fixed_noise import NOTE, FixedNoise, draws_noise
 from onnxship.export.pretrained.sentence_modules import SentenceEncoder
 from onnxship.export.pretrained.tower import Tower
+from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.hub_task import HubTask
-from onnxship.pipelines.base.sentence_text import SentenceText
-from onnxship.pipelines.selection import Selection, select_samples, without_repeats
+from onnxship.pipelines.pipeline import Pipeline
+from onnxship.pipelines.readers.sentence_text import SentenceReader
+from onnxship.pipelines.selection import Selection, select_samples
 from onnxship.pipelines.text_embeddings import POOLING_MASK
 
 
-def pretrained_networks(task: HubTask[Any], selection: Selection) -> list[Network]:
+def load(task: HubTask, selection: Selection, folder: Path) -> Exportable:
     model, unfilled = load_model(task)
-    return [
+    networks = [
         _network(name, own, selection if own is task else select_samples(own), model, unfilled)
         for name, own in task.graphs.items()
     ]
+    return Exportable(Pipeline(measures={name: own.measure for name, own in task.graphs.items()}), networks)
+
+
+def pytorch_models(task: HubTask) -> Models:
+    def load_graph(name: str) -> Model:
+        head = task.graphs[name].head
+        return partial(answer, _module_of(head, load_model(task)[0]), outputs=head.outputs)
+
+    return load_graph
 
 
 def _network(
-    name: str, task: HubTask[Any], selection: Selection, model: Any, unfilled: dict[str, Tensor]
+    name: str, task: HubTask, selection: Selection, model: Any, unfilled: dict[str, Tensor]
 ) -> Network:
-    module = module_of(task, model)
-    traced = Batches(task, selection).traced()
+    module, batches = _module_of(task.head, model), Batches(task, selection)
+    traced = batches.traced()
     names = _input_names(model, traced)
     example = {name: traced[name] for name in names}
     try:
@@ -47,34 +58,30 @@ def _network(
             "Check --task, and that its config and its tokenizer or processor belong together. "
             "A model with other inputs can ship as your own network, with --factory."
         ) from None
-    noisy = draws_noise(module, example, outputs)
-    module = FixedNoise(module) if noisy else module
-    selection = without_repeats(task, selection)
-    batches = Batches(task, selection, lambda given: answer(module, {it: given[it] for it in names}, outputs))
-    batches.notes += [*selection.notes, NOTE] if noisy else selection.notes
+    batches.drop_repeats()
+    if draws_noise(module, example, outputs):
+        module = FixedNoise(module)
+        batches.notes.append(NOTE)
+    batches.answer_with(lambda given: answer(module, {name: given[name] for name in names}, outputs))
     return Network(
         name=name,
         module=module,
         outputs=outputs,
         example=example,
-        batches=lambda: (
-            replace(batch, inputs={name: batch.inputs[name] for name in names}) for batch in batches
-        ),
-        name_axes=partial(
-            infer_axes, inputs=names, input_names=task.input_axes, output_names=task.output_axes
-        ),
+        batches=lambda: (replace(it, inputs={name: it.inputs[name] for name in names}) for it in batches),
+        name_axes=partial(batches.name_axes, names),
         notes=batches.notes,
-        evidence=selection.evidence,
+        evidence=batches.selection.evidence,
         idle_parameters=module.idle_parameters(example) if isinstance(module, Tower) else 0,
     )
 
 
-def module_of(task: HubTask[Any], model: Any) -> nn.Module:
+def _module_of(head: Head, model: Any) -> nn.Module:
     """transformers' model and, where the checkpoint lists them, sentence-transformers' modules after it."""
-    if task.method:
-        return Tower(model, task.method, task.outputs[0]).eval()
-    if isinstance(task, SentenceText) and task.sentence.followers:
-        return SentenceEncoder(model, task.sentence).eval()
+    if head.method:
+        return Tower(model, head.method, head.outputs[0]).eval()
+    if isinstance(head.reader, SentenceReader) and head.reader.sentence.followers:
+        return SentenceEncoder(model, head.reader.sentence).eval()
     return model
 
 

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from onnxship.checkpoint.forms.leftovers import no_place
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import read_json
-from onnxship.pipelines.base.sentence_folder import (
+from onnxship.core.tensors import LOGITS_TO_KEEP
+from onnxship.pipelines.readers.sentence_folder import (
     ENCODER_TASKS,
     SCORES,
     SENTENCE,
@@ -46,16 +47,13 @@ class SentenceEncoder(nn.Module):
         self.routes = _routes(sentence.modules[1:], self.first)
         self.width = sentence.settings.get("truncate_dim")
         # Only the last token's logits are read, and those of all would take gigabytes.
-        takes_it = (
-            "LogitScore" in sentence.followers and "logits_to_keep" in signature(encoder.forward).parameters
-        )
-        self.options = {"logits_to_keep": 1} if takes_it else {}
+        takes_it = LOGITS_TO_KEEP in signature(encoder.forward).parameters
+        self.options = {LOGITS_TO_KEEP: 1} if takes_it and "LogitScore" in sentence.followers else {}
 
     def forward(self, attention_mask: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
         pooled = inputs.pop(POOLING_MASK, attention_mask)
-        tokens = getattr(
-            self.encoder(attention_mask=attention_mask, **inputs, **self.options), self.own_output
-        )
+        encoded = self.encoder(attention_mask=attention_mask, **inputs, **self.options)
+        tokens = getattr(encoded, self.own_output)
         mask = pooled.unsqueeze(-1).to(tokens.dtype)
         named = {self.own_output: tokens, self.first: tokens}
         for step, (reads, writes) in zip(self.steps, self.routes, strict=True):
@@ -188,9 +186,7 @@ def _routes(listed: list[tuple[str, Path]], first: str) -> list[tuple[str, str]]
 
 def _module(kind: str, folder: Path, sentence: SentenceFolder) -> nn.Module:
     module = {
-        "Pooling": lambda: Pooling(
-            folder, skips_a_prompt=any(sentence.prompts.values()) and not sentence.chat
-        ),
+        "Pooling": lambda: Pooling(folder, skips_a_prompt=sentence.has_plain_prompts),
         "SpladePooling": lambda: SpladePooling(folder),
         "Dense": lambda: Dense(_config(folder)),
         "LayerNorm": lambda: LayerNorm(_config(folder)),

@@ -1,1 +1,1 @@
-"""What several tasks share: the base class, and one subclass for each kind of input or head."""
+"""The parts that a task is composed of, and the heads that several tasks share."""

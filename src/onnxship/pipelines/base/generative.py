@@ -1,51 +1,59 @@
-"""What the tasks that generate share."""
+"""The heads that generate, and among them those that write down a sound or a picture."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from onnxship.core.errors import BadInput
+from onnxship.core.model_files import ONNX_INTERFACE, TOKENIZER_FILES, matching
 from onnxship.core.tensors import Array
+from onnxship.data.labels import LabelMatcher
+from onnxship.data.row import Row
 from onnxship.gate.measures.base import Measure
+from onnxship.gate.measures.generated_words import GeneratedWords
 from onnxship.gate.measures.next_tokens import NextTokens
-from onnxship.pipelines.base.hub_task import Encoded, HubTask, Input, TaskSettings
+from onnxship.pipelines.base.example import Example
+from onnxship.pipelines.base.head import Head
+from onnxship.pipelines.base.reader import Encoded, Reader, Sample
 from onnxship.pipelines.generation.decoding import Feed
 from onnxship.pipelines.generation.rules import Speech
-from onnxship.settings.records import UserFiles
+
+LONGEST_TRANSCRIPT = 200
+SHOW_TOKENS = (
+    "print(transformers.AutoTokenizer.from_pretrained(folder).decode(tokens, skip_special_tokens=True))"
+)
 
 
-class Generative(HubTask[Input]):
-    """In the card's example, `usage_input` makes `source` for an encoder, and otherwise `tokens` too."""
-
-    head = ()
+class Generative(Head):
+    weight_names = ()
     has_encoder: ClassVar[bool] = True
     transcribes: ClassVar[bool] = False
     sees_pictures: ClassVar[bool] = False
     """Whether a vision encoder's features stand in the prompt, in the place of some of its tokens."""
-    # The export fills these in, from the loaded model.
-    attention_window = 0
-    takes_mask = True
-    """False if the encoder would turn its mask into another, which no consumer hands to the decoder."""
-    example_prompt: Sequence[int] = ()
-    picture_inputs: Collection[str] = ()
-    generation_config: Any = None
-    usage_output = (
-        "print(transformers.AutoTokenizer.from_pretrained(folder).decode(tokens, skip_special_tokens=True))"
-    )
 
-    def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
-        super().__init__(files, settings)
-        if settings.target.fixed_shapes or files.preprocess:
-            option = "--preprocess" if files.preprocess else f"--target {settings.target.name}"
+    def __init__(self, reader: Reader[Any]) -> None:
+        super().__init__(reader)
+        if reader.settings.fixed_shapes or self.files.preprocess:
+            option = "--preprocess" if self.files.preprocess else "A --target with fixed shapes"
             raise BadInput(
                 f"{option} does not apply to a model that generates, whose cache grows. Leave it out."
+            )
+        if (self.folder / ONNX_INTERFACE).exists():
+            raise BadInput(
+                f"{self.files.source} is of a model that generates, and those need their PyTorch checkpoint. "
+                "Give that as the source."
             )
 
     @property
     def measure(self) -> Measure:
         return NextTokens(on_own_output=self.has_encoder or self.sees_pictures)
+
+    @property
+    def example(self) -> Example:
+        make_source = self.reader.example.make_inputs.replace("inputs =", "source =")
+        return Example(make_inputs=make_source, show_answer=SHOW_TOKENS)
 
     @property
     def most_new_tokens(self) -> int:
@@ -57,13 +65,14 @@ class Generative(HubTask[Input]):
                 f"{type(model).__name__} is {'no' if self.has_encoder else 'an'} encoder-decoder, so "
                 f"{self.name} does not fit it. To ship a decoder for text alone, pass --task text-generation."
             )
-        self.generation_config = model.generation_config
-        super().inspect(model)
+        self._generation_config = model.generation_config
 
-    def save_processor(self, folder: Path) -> None:
-        super().save_processor(folder)
+    def learn(self, *, attention_window: int, takes_mask: bool) -> None:
+        """What shows only once the model has run: its widest window, and whether its encoder takes a mask."""
+
+    def save_files(self, folder: Path) -> None:
         if not (path := folder / "generation_config.json").exists():
-            self.generation_config.to_json_file(path)
+            self._generation_config.to_json_file(path)
 
     def prompt(self, model: Any, new_stream: Callable[[], Feed], rows: int) -> Array:
         """The tokens that the decoder of an encoder-decoder starts from."""
@@ -84,5 +93,47 @@ class Generative(HubTask[Input]):
     def speech(self, model: Any) -> Speech | None:
         return None
 
-    def seconds_of(self, batch: Encoded) -> float:
-        return 0
+
+class Transcribing(Generative):
+    """It is judged by its words."""
+
+    transcribes = True
+    truths = ("text",)
+    measure = GeneratedWords()
+
+    @property
+    def decoder_positions(self) -> int | None:
+        return self.config.get("max_target_positions")
+
+    @property
+    def most_new_tokens(self) -> int:
+        return min(LONGEST_TRANSCRIPT, (self.decoder_positions or 2 * LONGEST_TRANSCRIPT) // 2)
+
+    def label_of(self, row: Row, given: Any, classes: LabelMatcher) -> str | None:
+        return row.optional_text("text")
+
+    def truth(self, sample: Sample[Any], batch: Encoded) -> Any:
+        return None if batch.cut else sample.label
+
+    def check_files(self, names: Collection[str]) -> None:
+        if not matching(names, TOKENIZER_FILES):
+            raise BadInput(
+                f"{self.files.source} has no tokenizer, so its tokens cannot be turned into text. "
+                "Name it with --processor, or save it there with processor.save_pretrained()."
+            )
+
+    def save_files(self, folder: Path) -> None:
+        """The gate reads the words with tokenizer.json, as transformers.js does."""
+        super().save_files(folder)
+        if not (path := folder / "tokenizer.json").exists():
+            from transformers import AutoTokenizer
+
+            AutoTokenizer.from_pretrained(self.folder).backend_tokenizer.save(str(path))
+
+    def inspect(self, model: Any) -> None:
+        if model.generation_config.eos_token_id is None:
+            raise BadInput(
+                f"{self.files.source} has no eos_token_id, so its transcripts would never end. "
+                "Set it in generation_config.json."
+            )
+        super().inspect(model)

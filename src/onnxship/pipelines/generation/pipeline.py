@@ -42,8 +42,7 @@ class GenerationPipeline(Pipeline):
         return self.decoding.graphs
 
     def answering(self, graph: str, model: Model, others: Models) -> Model:
-        models = {name: model if name == graph else others(name) for name in self.decoding.graphs}
-        return partial(self._answer, models)
+        return partial(self._answer, self._models(graph, model, others))
 
     def check_loop(self, model: Generating, cases: Cases) -> list[Figure]:
         return [picked_tokens(model, self.decoding, cases)]
@@ -54,26 +53,18 @@ class GenerationPipeline(Pipeline):
     def timed(self, graph: str, model: Model, others: Models) -> Model:
         if graph != self.decoding.decoder:
             return lambda inputs: model(graph_inputs(inputs))
-        models = {name: model if name == graph else others(name) for name in self.decoding.graphs}
-        return partial(
-            self._generate,
-            self._decoder(models),
-            lambda case: self._encode(models, ForcedTokens.of(case).source),
-        )
+        models = self._models(graph, model, others)
+        decoder, encode = self._decoder(models), partial(self._encode, models)
+        return partial(self._generate, decoder, lambda case: encode(ForcedTokens.of(case).source))
 
     def timed_alone(self, graph: str, model: Model) -> Model:
         """A decoder's case also holds PyTorch's encoder states or embeddings, in place of their graphs."""
 
         def generate(case: Tensors) -> Tensors:
             def decoder(inputs: Tensors) -> Tensors:
-                known = (
-                    {EMBEDDINGS: case[EMBEDDINGS][:, : inputs["input_ids"].shape[1]]}
-                    if EMBEDDINGS in case
-                    else {}
-                )
-                return model(inputs | known)
+                return model(inputs | {EMBEDDINGS: case[EMBEDDINGS][:, : inputs["input_ids"].shape[1]]})
 
-            return self._generate(decoder, context_in, case)
+            return self._generate(decoder if EMBEDDINGS in case else model, context_in, case)
 
         return generate if graph == self.decoding.decoder else model
 
@@ -95,13 +86,15 @@ class GenerationPipeline(Pipeline):
             rates["real_time_factor"] = round(timing.p50_ms / 1000 / forced.seconds, 4)
         return timing.model_copy(update=rates)
 
+    def _models(self, graph: str, model: Model, others: Models) -> dict[str, Model]:
+        return {name: model if name == graph else others(name) for name in self.decoding.graphs}
+
     def _answer(self, models: Mapping[str, Model], inputs: Tensors) -> Tensors:
         forced, decoding = ForcedTokens.of(inputs), self.decoding
         stream_behind = partial(Stream, self._decoder(models), decoding)
         if forced.runs_free and decoding.speech:
-            return Transcriber(decoding, decoding.speech, partial(self._encode, models), stream_behind)(
-                forced
-            )
+            transcribe = Transcriber(decoding, decoding.speech, partial(self._encode, models), stream_behind)
+            return transcribe(forced)
         new_stream = partial(stream_behind, self._encode(models, forced.source))
         answer, _ = forced.follow(new_stream())
         if forced.transcript is not None:
@@ -128,8 +121,6 @@ class GenerationPipeline(Pipeline):
     def _decoder(self, models: Mapping[str, Model]) -> Model:
         """The decoder as a model that takes tokens, which for a vision-language model is two graphs."""
         decoder, embedder = models[self.decoding.decoder], models.get(self.decoding.embedder or "")
-        return (
-            (lambda inputs: decoder(with_embeddings(inputs, embedder, self.decoding)))
-            if embedder
-            else decoder
-        )
+        if embedder is None:
+            return decoder
+        return lambda inputs: decoder(with_embeddings(inputs, embedder, self.decoding))

@@ -1,9 +1,10 @@
-"""What the image tasks share: pictures through the checkpoint's image processor."""
+"""Pictures through the checkpoint's image processor."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from PIL.Image import Image
@@ -12,15 +13,14 @@ from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_value
 from onnxship.core.model_files import read_json, update_json
 from onnxship.data import builtin, media
-from onnxship.data.columns import Columns
 from onnxship.data.row import Row
-from onnxship.pipelines.base.hub_task import Encoded, HubTask, Lengths, Sample, TaskSettings
-from onnxship.settings.records import UserFiles
+from onnxship.pipelines.base.example import Example
+from onnxship.pipelines.base.reader import Encoded, Lengths, Reader, Sample, is_timm
 
 Picture = Path | bytes | media.DeepPicture | Image | int
 """A file, its pixels, or the seed of a built-in picture."""
 
-USAGE = """\
+MAKE_IMAGE = """\
 from PIL import Image
 image = Image.new("RGB", (320, 240), "teal")  # Put your own picture here.
 """
@@ -28,31 +28,21 @@ INPUTS = 'inputs = processor(image, return_tensors="np")'
 TIMM_INPUTS = 'inputs = {"pixel_values": processor(image)["pixel_values"].numpy()}  # This needs timm.'
 
 
-def is_timm(config: Mapping[str, Any]) -> bool:
-    """transformers wraps such a model, and takes its preprocessing from this config."""
-    return "pretrained_cfg" in config
-
-
-class ImageTask(HubTask[Picture]):
+class PictureReader(Reader[Picture]):
     modality = "image"
-    js_arguments = '"photo.jpg"'
     auto_processor = "AutoImageProcessor"
-    columns = Columns(inputs=("image",))
+    columns = ("image",)
     input_axes: tuple[str, ...] = ("height", "width")
-    output_axes: ClassVar[tuple[str, ...]] = ("feature_height", "feature_width")
+    output_axes: tuple[str, ...] = ("feature_height", "feature_width")
     lengths = Lengths(shortest=64, traced=(160, 160), typical=224, longest=448)
-    takes_much_memory = False
 
-    def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
-        super().__init__(files, settings)
-        self.from_timm = is_timm(self.config)
-        self.usage_input = USAGE + (TIMM_INPUTS if self.from_timm else INPUTS)
-        if self.from_timm:
-            count = self.config.get("num_classes", 0)
-            self.labels = self.config.get("label_names") or [f"LABEL_{index}" for index in range(count)]
+    @property
+    def example(self) -> Example:
+        inputs = TIMM_INPUTS if is_timm(self.config) else INPUTS
+        return Example(make_inputs=MAKE_IMAGE + inputs, js_arguments='"photo.jpg"')
 
     def check_files(self, names: Collection[str]) -> None:
-        if not self.from_timm:
+        if not is_timm(self.config):
             self.require_processor_config(names, "image processor")
         elif find_spec("timm") is None:
             raise BadInput(
@@ -63,8 +53,8 @@ class ImageTask(HubTask[Picture]):
     def builtin_rows(self) -> Iterator[Row]:
         return (Row({"image": seed}, builtin.WHERE) for seed in range(builtin.PICTURES))
 
-    def read(self, row: Row) -> Sample[Picture]:
-        return Sample(media.image_in(row) if self.files.data else row.get("image"), row.where)
+    def read(self, row: Row) -> Picture:
+        return picture_in(row)
 
     def content_hash(self, sample: Sample[Any]) -> str:
         return picture_hash(sample.input, sample.where)
@@ -73,24 +63,21 @@ class ImageTask(HubTask[Picture]):
         """Upright, square or wide, so that a processor which keeps the shape shows that both axes vary."""
         shapes = {self.lengths.shortest: (length, length * 3 // 2), self.lengths.typical: (length, length)}
         size = shapes.get(length, (length * 3 // 2, length))
-        return Sample(
-            pixels_of(samples[length % len(samples)]).resize(size), f"A picture {size[1]} pixels high"
-        )
+        picture = pixels_of(samples[length % len(samples)])
+        return Sample(picture.resize(size), f"A picture {size[1]} pixels high")
 
     def encode(self, samples: Sequence[Sample[Picture]]) -> Encoded:
         """A processor may keep each picture's shape. Unless it pads under a mask, all get the first's."""
         pictures = list(map(pixels_of, samples))
+        sizes = [picture.size for picture in pictures]
         if not self._pads_under_a_mask:
-            pictures = [picture.resize(pictures[0].size) for picture in pictures]
+            pictures = [picture.resize(sizes[0]) for picture in pictures]
         if self.config.get("num_channels") == 1:
             pictures = [picture.convert("L") for picture in pictures]
-        features = self.processor(pictures, return_tensors="pt" if self.from_timm else "np")
-        tensors = {name: np.asarray(array) for name, array in features.items()}
-        # Batches are cut short by the sum of their lengths.
-        heights = [tensors["pixel_values"].shape[2]] * len(pictures) if self.takes_much_memory else []
-        return Encoded(tensors, heights)
+        features = self.processor(pictures, return_tensors="pt" if is_timm(self.config) else "np")
+        return Encoded({name: np.asarray(array) for name, array in features.items()}, sizes=sizes)
 
-    def save_processor(self, folder: Path) -> None:
+    def save_files(self, folder: Path) -> None:
         """Old checkpoints give a size as a bare number, which transformers.js may refuse."""
         stored = read_json(path := folder / "preprocessor_config.json")
         if bare := [key for key in ("size", "crop_size") if isinstance(stored.get(key), int | list)]:
@@ -100,6 +87,18 @@ class ImageTask(HubTask[Picture]):
     def _pads_under_a_mask(self) -> bool:
         has_mask = "pixel_mask" in getattr(self.processor, "model_input_names", ())
         return has_mask and bool(getattr(self.processor, "do_pad", False))
+
+
+class CostlyPictureReader(PictureReader):
+    """For a model that takes much memory a picture. Its batches are bounded by the pictures' heights."""
+
+    def encode(self, samples: Sequence[Sample[Picture]]) -> Encoded:
+        batch = super().encode(samples)
+        return replace(batch, lengths=[batch.tensors["pixel_values"].shape[2]] * len(samples))
+
+
+def picture_in(row: Row) -> Picture:
+    return row.get("image") if row.where == builtin.WHERE else media.image_in(row)
 
 
 def picture_hash(picture: Picture, where: str) -> str:

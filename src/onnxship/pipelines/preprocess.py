@@ -1,7 +1,7 @@
 """A task whose rows go through the user's function, in place of the checkpoint's tokenizer or processor."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -13,11 +13,14 @@ import numpy as np
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_value
 from onnxship.core.tensors import Array, Tensors
-from onnxship.data.labels import IGNORED
+from onnxship.data.labels import IGNORED, LabelMatcher
 from onnxship.data.row import Row
 from onnxship.pipelines.base.classification import Classification
-from onnxship.pipelines.base.hub_task import Encoded, HubTask, Lengths, Sample
-from onnxship.pipelines.base.text import TextTask
+from onnxship.pipelines.base.head import Head
+from onnxship.pipelines.base.hub_task import HubTask
+from onnxship.pipelines.base.reader import Encoded, Lengths, Reader, Sample, in_model_types
+from onnxship.pipelines.readers.text import TextReader
+from onnxship.pipelines.token_classification import TokenClassification
 from onnxship.pipelines.user_code import UserFunction, users_fault
 
 MEDIA = ("audio", "image")
@@ -30,49 +33,69 @@ class Resized:
     tensors: Tensors
 
 
-def with_preprocessing(task: HubTask[Any]) -> HubTask[Any]:
-    mixin = PreprocessedText if isinstance(task, TextTask) else Preprocessed
-    return type(type(task).__name__, (mixin, type(task)), {})(task.files, task.settings)
+class PreprocessedTask(HubTask):
+    """The head cannot tell what the function made of a row, so only the labels that need no place count."""
 
+    def __init__(self, head: Head) -> None:
+        super().__init__(head)
+        usual = head.reader
+        self.reader = FunctionTextReader(usual) if isinstance(usual, TextReader) else FunctionReader(usual)
 
-class Preprocessed(HubTask[Any]):
-    """A sample's input is the row itself. The function gives its tensors without a batch axis."""
+    def read(self, row: Row, classes: LabelMatcher | None = None) -> Sample[Any]:
+        if isinstance(self.head, Classification):
+            return super().read(row, classes)
+        return Sample(self.reader.read(row), row.where)
 
-    lengths = Lengths(0, (1, 2), 3, 4)  # Only the function knows what a length is, so these pick rows.
+    def encode_row(self, sample: Sample[Any]) -> tuple[Encoded, Any]:
+        """For token classification, the function may give `labels` as it would for training."""
+        batch = self.reader.encode([sample])
+        tags = batch.tensors.pop("labels", None)
+        if tags is None or not isinstance(self.head, TokenClassification):
+            return batch, sample.label
+        return batch, [(token, int(tag)) for token, tag in enumerate(tags[0]) if tag != IGNORED]
 
-    def check_files(self, names: Collection[str]) -> None:
-        """No tokenizer or processor file is needed, since the user's function takes their place."""
+    def scored_positions(self, batch: Encoded, output: Array) -> Array | None:
+        return self.reader.real_positions(batch, output)
 
-    def save_processor(self, folder: Path) -> None:
+    def save_files(self, folder: Path) -> None:
         """The files that the user's function needs are shipped by `--include`."""
 
-    def read(self, row: Row) -> Sample[Any]:
+
+class FunctionReader(Reader[Any]):
+    """A sample's input is the row itself. The function gives its tensors without a batch axis."""
+
+    def __init__(self, usual: Reader[Any]) -> None:
+        """`usual` is the reader whose place it takes."""
+        super().__init__(usual.files, usual.settings)
+        self.usual, self.modality, self.columns = usual, usual.modality, usual.columns
+        self.input_axes, self.output_axes = usual.input_axes, usual.output_axes
+
+    def builtin_rows(self) -> Iterator[Row]:
+        return self.usual.builtin_rows()
+
+    def more_builtin_rows(self) -> Iterator[Row]:
+        return self.usual.more_builtin_rows()
+
+    def real_positions(self, batch: Encoded, output: Array) -> Array | None:
+        return self.usual.real_positions(batch, output)
+
+    @property
+    def untested(self) -> Sequence[str]:
+        return self.usual.untested
+
+    def read(self, row: Row) -> dict[str, Any]:
         # A column that the task does not need may hold addresses, which stay as they are.
         named = [column for column in MEDIA if isinstance(row.get(column), str)]
         paths = {it: str(row.path(it)) for it in named if it == self.modality or "://" not in row.get(it)}
-        label = self.truth(row) if isinstance(self, Classification) else None
-        return Sample({**row.values, **paths}, row.where, label)
+        return {**row.values, **paths}
 
     def content_hash(self, sample: Sample[Any]) -> str:
         return hash_value({name: array.tobytes().hex() for name, array in self.tensors(sample).items()})
-
-    def of_length(self, samples: Sequence[Sample[Any]], length: int) -> Sample[Any]:
-        return samples[length % len(samples)]
 
     def encode(self, samples: Sequence[Sample[Any]]) -> Encoded:
         rows = [self.tensors(sample) for sample in samples]
         lengths = [len(np.atleast_1d(next(iter(row.values())))) for row in rows]
         return Encoded({name: _stack([row[name] for row in rows]) for name in rows[0]}, lengths)
-
-    def encode_row(self, sample: Sample[Any]) -> tuple[Encoded, Any]:
-        return self.encode([sample]), sample.label
-
-    def encode_rows(self, samples: Sequence[Sample[Any]]) -> Encoded:
-        return self.encode(samples)
-
-    @property
-    def long_inputs(self) -> int:
-        return super().long_inputs if self.modality == "text" else 0
 
     def tensors(self, sample: Sample[Any]) -> Tensors:
         if isinstance(sample.input, Resized):
@@ -88,10 +111,7 @@ class Preprocessed(HubTask[Any]):
                 f"{sample.where}: --preprocess returned {str(given)[:80]}. Return a dict of tensors or lists "
                 'of numbers, such as {"input_ids": [101, 2023, 102]}.'
             )
-        return {
-            name: array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
-            for name, array in arrays.items()
-        }
+        return in_model_types(arrays)
 
     @cached_property
     def _function(self) -> Callable[[dict[str, Any]], object]:
@@ -101,19 +121,29 @@ class Preprocessed(HubTask[Any]):
         return partial(function, checkpoint=self.folder) if wants_folder else function
 
 
-class PreprocessedText(Preprocessed, TextTask):
+class FunctionTextReader(FunctionReader):
     """Texts are cut and padded here, so the function need do neither."""
 
-    @property
-    def lengths(self) -> Lengths:  # type: ignore[override]
-        return self.lengths_from(3)
+    usual: TextReader
 
     @property
-    def stated_length(self) -> int | None:
-        return None
+    def lengths(self) -> Lengths:
+        return self.usual.lengths_from(3)
 
-    def check_tokenizer(self, model: Any) -> None:
-        """There is no tokenizer to check. `tensors` checks the function's ids row by row."""
+    @property
+    def max_length(self) -> int | None:
+        return self.usual.max_length
+
+    @property
+    def tested_length(self) -> int:
+        return self.usual.tested_length
+
+    @property
+    def long_inputs(self) -> int:
+        return self.usual.long_inputs
+
+    def inspect(self, model: Any, task: str) -> None:
+        self.usual.inspect(model, task)
 
     def of_length(self, samples: Sequence[Sample[Any]], length: int) -> Sample[Any]:
         def resize(row: Array) -> Array:
@@ -148,29 +178,15 @@ class PreprocessedText(Preprocessed, TextTask):
         lengths = [len(row["input_ids"]) for row in rows]
         fills = {"input_ids": self.config.get("pad_token_id") or 0, "labels": IGNORED}
         tensors = {
-            name: _stack([row[name] for row in rows], fills.get(name, 0), self.padded_length or 0)
+            name: _stack([row[name] for row in rows], fills.get(name, 0), self.usual.padded_length or 0)
             for name in rows[0]
         }
         return Encoded(tensors, lengths, any(len(row["input_ids"]) > self.tested_length for row in whole))
 
-    def encode_row(self, sample: Sample[Any]) -> tuple[Encoded, Any]:
-        """For token classification, the function may give `labels` as it would for training."""
-        batch = self.encode([sample])
-        tags = batch.tensors.pop("labels", None)
-        if tags is None or self.name != "token-classification":
-            return batch, sample.label
-        return batch, [(token, int(tag)) for token, tag in enumerate(tags[0]) if tag != IGNORED]
-
-    def scored_positions(self, batch: Encoded, output: Array) -> Array | None:
-        return self.real_positions(batch, output)
-
     def _cut(self, row: Array) -> Array:
         """The last token closes the text, and stays."""
-        return (
-            row
-            if len(row) <= self.tested_length
-            else np.concatenate([row[: self.tested_length - 1], row[-1:]])
-        )
+        most = self.tested_length
+        return row if len(row) <= most else np.concatenate([row[: most - 1], row[-1:]])
 
 
 def _stack(rows: list[Array], fill: int = 0, at_least: int = 0) -> Array:

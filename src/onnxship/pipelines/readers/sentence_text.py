@@ -9,19 +9,21 @@ from typing import Any, ClassVar
 from jinja2 import TemplateError
 
 from onnxship.core.errors import BadInput, first_line
-from onnxship.pipelines.base.hub_task import TaskSettings
-from onnxship.pipelines.base.sentence_folder import ENCODER_TASKS, SentenceFolder
-from onnxship.pipelines.base.text import Text, TextTask, shortest
-from onnxship.pipelines.base.tokenizer_files import lower_case, save_as_built
+from onnxship.pipelines.base.example import Example
+from onnxship.pipelines.base.reader import TaskSettings
+from onnxship.pipelines.readers.sentence_folder import SentenceFolder
+from onnxship.pipelines.readers.text import Text, TextReader, shortest
+from onnxship.pipelines.readers.tokenizer_files import lower_case, save_as_built
 from onnxship.settings.records import UserFiles
 
-EXAMPLE = "The train from Lisbon was wonderful."
+ONE_SIDED = ("only_first", "only_second")
+"""The ways to cut a pair that leave one of its texts whole."""
 READS_PARTS = re.compile(r"""content\[|\.type|["']type["']""")
 """A template that does so takes a message's content as a list of parts."""
 
 
-class SentenceText(TextTask):
-    """For any other checkpoint, this is a plain `TextTask`."""
+class SentenceReader(TextReader):
+    """For any other checkpoint, this is a plain `TextReader`."""
 
     is_cross_encoder: ClassVar[bool] = False
 
@@ -31,15 +33,8 @@ class SentenceText(TextTask):
         # As in sentence-transformers, the modules of the other kind of model do not apply.
         self.sentence = found if found.is_cross_encoder == self.is_cross_encoder else SentenceFolder(None)
         self.sentence.check()
-        if self.sentence.followers:
-            self.auto_model = ENCODER_TASKS[self.sentence.task][0]
         self._options = {"add_special_tokens": self.sentence.call_options.get("add_special_tokens", True)}
         self._suffixes: dict[bool, list[int]] = {}
-
-    @property
-    def loads_in_sentence_transformers(self) -> bool:
-        """Its ONNX backend runs the modules itself, on the encoder's output, which a head's graph lacks."""
-        return bool(self.sentence.modules) and not self.sentence.score_count
 
     @cached_property
     def processor(self) -> Any:
@@ -63,18 +58,25 @@ class SentenceText(TextTask):
             tokens.input_ids[-len(suffix) :] = suffix[-len(tokens.input_ids) :]
         return tokens
 
-    def save_processor(self, folder: Path) -> None:
+    def save_files(self, folder: Path) -> None:
         tokenizer, options = self.processor, self.sentence.tokenizer_options
         if options or self._changed_case:
             save_as_built(tokenizer, folder, options, keeps_class=not self._changed_case)
-        super().save_processor(folder)
+        super().save_files(folder)
         if self.sentence.modules:
             self.sentence.save(folder, self.max_length)
 
-    def python_example(self, text: Text) -> str:
-        """The lines of the model card that make `inputs` of this text, as `tokenize` does."""
+    def example_of(self, text: Text) -> Example:
+        # Its ONNX backend runs the modules itself, on the encoder's output, which a head's graph lacks.
+        loads = bool(self.sentence.modules) and not self.sentence.score_count
+        return Example(
+            make_inputs=self._in_python(text), js_arguments=self._in_js(text), in_sentence_transformers=loads
+        )
+
+    def _in_python(self, text: Text) -> str:
+        """The lines that make `inputs` of this text, as `tokenize` does."""
         strategy = self.sentence.call_options.get("truncation")
-        options = {"truncation": strategy if strategy in ("only_first", "only_second") else True}
+        options = {"truncation": strategy if strategy in ONE_SIDED else True}
         if not self._options["add_special_tokens"]:
             options["add_special_tokens"] = False
         rest = f'{_as_keywords(options)}, return_tensors="np")'
@@ -94,12 +96,9 @@ class SentenceText(TextTask):
             ]
         return "\n".join(lines)
 
-    def js_example(self, text: Text) -> str:
+    def _in_js(self, text: Text) -> str:
         """The arguments for transformers.js' tokenizer. Empty if one call of it cannot feed the model."""
-        if self.sentence.chat or self.sentence.call_options.get("truncation") in (
-            "only_first",
-            "only_second",
-        ):
+        if self.sentence.chat or self.sentence.call_options.get("truncation") in ONE_SIDED:
             return ""
         options = [f"text_pair: {_quoted(text.second)}"] if text.second else []
         if not self._options["add_special_tokens"]:
@@ -138,12 +137,8 @@ class SentenceText(TextTask):
         """The tokens that the template puts after the last text: those that two different chats end in."""
         paired = bool(text.second)
         if self.sentence.keeps_suffix and paired not in self._suffixes:
-            one, other = (
-                self.processor(self._as_chat(Text(it, it if paired else None)), **self._options).input_ids[
-                    ::-1
-                ]
-                for it in ("0", "1 2 3 4")
-            )
+            chats = (self._as_chat(Text(it, it if paired else None)) for it in ("0", "1 2 3 4"))
+            one, other = (self.processor(chat, **self._options).input_ids[::-1] for chat in chats)
             differing = (place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
             self._suffixes[paired] = one[: next(differing, 0)][::-1]
         return self._suffixes.get(paired, [])

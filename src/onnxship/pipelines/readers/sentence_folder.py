@@ -66,6 +66,11 @@ class SentenceFolder:
         return self.encoder.get("transformer_task", usual)
 
     @property
+    def auto_model(self) -> str | None:
+        """The class that the modules were put on, if there are any."""
+        return ENCODER_TASKS[self.task][0] if self.followers else None
+
+    @property
     def score_count(self) -> int | None:
         """How many scores the modules give, if they are a CrossEncoder's head."""
         for kind, path in reversed(self.modules[1:]):
@@ -82,6 +87,11 @@ class SentenceFolder:
     @property
     def prompts(self) -> dict[str, str]:
         return self.settings.get("prompts") or {}
+
+    @property
+    def has_plain_prompts(self) -> bool:
+        """Only such a prompt can be left out of the pooling: the library does not look for one in a chat."""
+        return any(self.prompts.values()) and not self.chat
 
     @property
     def prompt(self) -> str:

@@ -1,22 +1,23 @@
-"""What the text tasks share: a tokenizer, and a limit on length."""
+"""Texts and pairs of texts through the checkpoint's tokenizer, up to a limit on their length."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from inspect import signature
-from itertools import cycle, islice
+from itertools import cycle, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from onnxship.core.errors import BadInput
-from onnxship.core.hashing import hash_value
 from onnxship.core.model_files import TOKENIZER_FILES, WITHOUT_A_LIMIT, matching
-from onnxship.core.tensors import Array
+from onnxship.core.tensors import MASK, Array
 from onnxship.data import builtin
 from onnxship.data.row import Row
-from onnxship.pipelines.base.hub_task import Encoded, HubTask, Lengths, Sample
-from onnxship.pipelines.base.tokenizer_files import complete_tokenizer_files
+from onnxship.pipelines.base.example import Example
+from onnxship.pipelines.base.reader import Encoded, Lengths, Reader, Sample
+from onnxship.pipelines.readers.tokenizer_files import complete_tokenizer_files
 
 # Attention's memory grows with the square of the length, so testing further is the user's call.
 LONGEST_TESTED = 2048
@@ -26,6 +27,7 @@ POSITIONS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_encod
 BESIDE_THE_TEXT = ("bbox", "xpath_tags_seq", "visual_embeds")
 """A model that takes one of these also runs without it, and then answers wrongly."""
 LONG_TOKENS, FEWEST_LONG, MOST_LONG = 4096, 2, 16
+EXAMPLE_TEXT = "The train from Lisbon was wonderful."
 
 
 class Text(NamedTuple):
@@ -40,20 +42,22 @@ class Text(NamedTuple):
         return {"text": self.first} | ({"text_pair": self.second} if self.second else {})
 
 
-class TextTask(HubTask[Text]):
+class TextReader(Reader[Text]):
     modality = "text"
     auto_processor = "AutoTokenizer"
+    columns: tuple[str, ...] = ("text",)
     input_axes: tuple[str, ...] = ("sequence_length",)
-    usage_input = (
-        'inputs = processor("The train from Lisbon was wonderful.", truncation=True, return_tensors="np")'
-    )
-    js_arguments = '"The train from Lisbon was wonderful."'
     takes_pairs = False
-    takes_prompts = False
-    """A prompt's end holds the question, so it is never cut unless that is asked for."""
     gives: tuple[str, ...] = ()
     """Those of `BESIDE_THE_TEXT` that it makes."""
     _reserved_positions = 0
+
+    @property
+    def example(self) -> Example:
+        return Example(
+            make_inputs=f'inputs = processor("{EXAMPLE_TEXT}", truncation=True, return_tensors="np")',
+            js_arguments=f'"{EXAMPLE_TEXT}"',
+        )
 
     def check_files(self, names: Collection[str]) -> None:
         if not matching(names, TOKENIZER_FILES) and "tokenizer_config.json" not in names:
@@ -65,31 +69,30 @@ class TextTask(HubTask[Text]):
     def builtin_rows(self) -> Iterator[Row]:
         return (Row({"text": text}, builtin.WHERE) for text in builtin.sentences())
 
-    def read(self, row: Row) -> Sample[Text]:
-        return Sample(Text(row.text("text")), row.where)
+    def read(self, row: Row) -> Text:
+        return Text(row.text("text"))
 
-    def content_hash(self, sample: Sample[Text]) -> str:
-        return hash_value(sample.input)
-
-    def check_tokenizer(self, model: Any) -> None:
+    def _check_tokenizer(self, model: Any) -> None:
         self._check_vocabulary()
         table = None
-        with suppress(NotImplementedError):
-            table = getattr(model.get_input_embeddings(), "num_embeddings", None) if self._has_table else None
+        if "vocab_size" in self.config:
+            with suppress(NotImplementedError):
+                table = getattr(model.get_input_embeddings(), "num_embeddings", None)
         if table is not None and (tokens := max(self.processor.get_vocab().values()) + 1) > table:
             raise BadInput(
                 f"The tokenizer has {tokens} tokens, but the model's embedding table has {table} rows. "
                 "Use the tokenizer it was trained with, or call resize_token_embeddings() before saving."
             )
 
-    def inspect(self, model: Any) -> None:
+    def inspect(self, model: Any, task: str) -> None:
         taken = signature(model.forward).parameters.keys() - self.gives
         if lacking := taken.intersection(BESIDE_THE_TEXT):
             raise BadInput(
-                f"{type(model).__name__} also reads {min(lacking)}, which {self.name} does not give it. "
+                f"{type(model).__name__} also reads {min(lacking)}, which {task} does not give it. "
                 "Ship it as your own network, with --factory."
             )
-        self.check_tokenizer(model)
+        if not self.files.preprocess:
+            self._check_tokenizer(model)
         for name, module in model.named_modules():
             if name.endswith("position_embeddings") and getattr(module, "padding_idx", None) is not None:
                 self._reserved_positions = module.padding_idx + 1
@@ -102,26 +105,26 @@ class TextTask(HubTask[Text]):
 
     @property
     def trained_length(self) -> int:
-        return shortest(self._positions, self.stated_length) or ASSUMED_LENGTH
+        return shortest(self._positions, self._stated_limit) or ASSUMED_LENGTH
 
     @property
     def max_length(self) -> int | None:
-        if self.settings.max_length or self.settings.target.fixed_shapes:
+        if self.settings.max_length or self.settings.fixed_shapes:
             return self.tested_length
-        stated = shortest(self.stated_length)
+        stated = self._stated_limit
         if self._has_relative_positions:
             return stated
         return (self._has_rotary_positions and stated) or shortest(self._positions, stated)
 
     @property
     def tested_length(self) -> int:
-        most = STATIC_BY_DEFAULT if self.settings.target.fixed_shapes else LONGEST_TESTED
+        most = STATIC_BY_DEFAULT if self.settings.fixed_shapes else LONGEST_TESTED
         return self.settings.max_length or min(self.trained_length, most)
 
     @property
     def padded_length(self) -> int | None:
         """The one length that the target takes. None if a batch is padded only to its longest text."""
-        return self.tested_length if self.settings.target.fixed_shapes else None
+        return self.tested_length if self.settings.fixed_shapes else None
 
     @property
     def lengths(self) -> Lengths:
@@ -151,13 +154,14 @@ class TextTask(HubTask[Text]):
         return self.processor(text.first, text.second, truncation=True, max_length=limit, **options)
 
     def encode(self, samples: Sequence[Sample[Text]]) -> Encoded:
-        texts = [sample.input for sample in samples]
-        rows, most = [dict(self.tokenize(text)) for text in texts], self.tested_length
-        full = [
-            it for it, row in zip(texts, rows, strict=True) if not it.length and len(row["input_ids"]) == most
-        ]
-        cut = any(len(self.tokenize(text._replace(length=most + 1)).input_ids) > most for text in full)
-        return self.pad(rows, cut=cut)
+        rows = [dict(self.tokenize(sample.input)) for sample in samples]
+        return self.pad(rows, cut=any(map(self.was_cut, samples, rows)))
+
+    def was_cut(self, sample: Sample[Text], row: dict[str, list[int]]) -> bool:
+        """Whether the text goes on after the tokens in `row`, and was not cut on purpose."""
+        text, most = sample.input, self.tested_length
+        is_full = not text.length and len(row["input_ids"]) == most
+        return is_full and len(self.tokenize(text._replace(length=most + 1)).input_ids) > most
 
     def pad(self, rows: list[dict[str, list[int]]], *, cut: bool) -> Encoded:
         if self.processor.pad_token is None:
@@ -168,15 +172,14 @@ class TextTask(HubTask[Text]):
         return Encoded(tensors, [len(row["input_ids"]) for row in rows], cut)
 
     def real_positions(self, batch: Encoded, output: Array) -> Array | None:
-        return batch.tensors["attention_mask"].astype(bool) if output.ndim > 2 else None
+        return batch.tensors[MASK].astype(bool) if output.ndim > 2 else None
 
-    def save_processor(self, folder: Path) -> None:
-        always_cuts = bool(self.settings.max_length) or not self.takes_prompts
-        complete_tokenizer_files(self.processor, folder, self.max_length, always_cuts=always_cuts)
+    def save_files(self, folder: Path) -> None:
+        complete_tokenizer_files(self.processor, folder, self.max_length, always_cuts=True)
 
     @property
-    def _has_table(self) -> bool:
-        return "vocab_size" in self.config
+    def _stated_limit(self) -> int | None:
+        return None if self.files.preprocess else shortest(self.stated_length)
 
     @property
     def _reader_config(self) -> dict[str, Any]:
@@ -209,7 +212,7 @@ class TextTask(HubTask[Text]):
         wanted = self.settings.max_length or 0
         if not self._positions or wanted <= self._positions or self._has_relative_positions:
             return
-        if not (self._has_rotary_positions and wanted <= (shortest(self.stated_length) or 0)):
+        if not (self._has_rotary_positions and wanted <= (self._stated_limit or 0)):
             raise BadInput(
                 f"--max-length {self.settings.max_length} is beyond the model's {self._positions} positions. "
                 f"Use {self._positions} or less."
@@ -234,6 +237,34 @@ class TextTask(HubTask[Text]):
                 "Set tokenizer.pad_token and model.config.pad_token_id, and save both again."
             )
         return self.processor.convert_ids_to_tokens(pad_id)
+
+
+class PairReader(TextReader):
+    """Two texts that the model takes together."""
+
+    columns = ("text", "text_pair")
+    takes_pairs = True
+
+    def builtin_rows(self) -> Iterator[Row]:
+        for pair in pairwise(builtin.sentences()):
+            yield Row(dict(zip(self.columns, pair, strict=True)), builtin.WHERE)
+
+    def read(self, row: Row) -> Text:
+        first, second = map(row.text, self.columns)
+        return Text(first, second)
+
+
+class PromptReader(TextReader):
+    """Texts for a model that generates."""
+
+    def pad(self, rows: list[dict[str, list[int]]], *, cut: bool) -> Encoded:
+        batch = super().pad(rows, cut=cut)
+        return replace(batch, tensors={name: batch.tensors[name] for name in ("input_ids", MASK)})
+
+    def save_files(self, folder: Path) -> None:
+        """A prompt's end holds the question, so it is never cut unless that is asked for."""
+        always_cuts = bool(self.settings.max_length)
+        complete_tokenizer_files(self.processor, folder, self.max_length, always_cuts=always_cuts)
 
 
 def shortest(*limits: int | None) -> int | None:

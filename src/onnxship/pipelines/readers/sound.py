@@ -1,4 +1,4 @@
-"""What the audio tasks share: clips at the model's sample rate, through its feature extractor."""
+"""Clips at the model's sample rate, through its feature extractor."""
 
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -8,9 +8,9 @@ import numpy as np
 
 from onnxship.core.tensors import Array
 from onnxship.data import builtin, media
-from onnxship.data.columns import Columns
 from onnxship.data.row import Row
-from onnxship.pipelines.base.hub_task import Encoded, HubTask, Lengths, Sample
+from onnxship.pipelines.base.example import Example
+from onnxship.pipelines.base.reader import Encoded, Lengths, Reader, Sample, in_model_types
 
 Clip = Path | bytes | Array
 """A file, or samples at the model's rate."""
@@ -18,21 +18,22 @@ Clip = Path | bytes | Array
 LONGEST_SECONDS = 30
 SECONDS_FOR_A_RATE = 120
 """About 300 words of speech, which can tell a word error of 3% from a few slips."""
+JS_CLIP = "Float32Array.from({ length: 32000 }, (_, time) => Math.sin(time / 10))"
+MAKE_INPUTS = """\
+rate = processor.sampling_rate
+audio = np.sin(np.arange(2 * rate) / 10)  # Put your own mono samples at this rate here.
+inputs = processor(audio, sampling_rate=rate, return_tensors="np")"""
 
 
-class AudioTask(HubTask[Clip]):
+class SoundReader(Reader[Clip]):
     modality = "audio"
     auto_processor = "AutoFeatureExtractor"
     input_axes = ("sequence_length",)
     output_axes = ("num_frames",)
-    columns = Columns(inputs=("audio", "sampling_rate"))
+    columns = ("audio", "sampling_rate")
     long_inputs = 2
     shortest_seconds = 0.2
-    js_arguments = "Float32Array.from({ length: 32000 }, (_, time) => Math.sin(time / 10))"
-    usage_input = """\
-rate = processor.sampling_rate
-audio = np.sin(np.arange(2 * rate) / 10)  # Put your own mono samples at this rate here.
-inputs = processor(audio, sampling_rate=rate, return_tensors="np")"""
+    example = Example(make_inputs=MAKE_INPUTS, js_arguments=JS_CLIP)
 
     def check_files(self, names: Collection[str]) -> None:
         self.require_processor_config(names, "feature extractor")
@@ -40,8 +41,8 @@ inputs = processor(audio, sampling_rate=rate, return_tensors="np")"""
     def builtin_rows(self) -> Iterator[Row]:
         return (Row({"audio": str(clip)}, builtin.WHERE) for clip in builtin.clips())
 
-    def read(self, row: Row) -> Sample[Clip]:
-        return Sample(media.audio_in(row), row.where)
+    def read(self, row: Row) -> Clip:
+        return media.audio_in(row)
 
     def content_hash(self, sample: Sample[Any]) -> str:
         media.check_audio(sample.input, sample.where)
@@ -70,11 +71,8 @@ inputs = processor(audio, sampling_rate=rate, return_tensors="np")"""
         padding = {} if hasattr(self.processor, "chunk_length") else {"padding": True}
         rate = self.processor.sampling_rate
         features = self.processor(list(waveforms), sampling_rate=rate, return_tensors="np", **padding)
-        tensors = {
-            name: array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
-            for name, array in features.items()
-        }
-        return Encoded(tensors, [len(waveform) for waveform in waveforms], any(cut))
+        lengths = [len(waveform) for waveform in waveforms]
+        return Encoded(in_model_types(features), lengths, any(cut), seconds=sum(lengths) / rate)
 
     def real_positions(self, batch: Encoded, output: Array) -> Array | None:
         if output.ndim < 3:
@@ -88,3 +86,9 @@ inputs = processor(audio, sampling_rate=rate, return_tensors="np")"""
         rate = self.processor.sampling_rate
         waveform, cut = media.read_audio(sample.input, sample.where, rate=rate, most_seconds=LONGEST_SECONDS)
         return np.pad(waveform, (0, max(self.lengths.shortest - len(waveform), 0))), cut
+
+
+class SpeechReader(SoundReader):
+    """For a task that is judged by words, of which its long inputs must hold enough."""
+
+    long_inputs = SECONDS_FOR_A_RATE // LONGEST_SECONDS
