@@ -50,7 +50,8 @@ class Feeding:
         rows += [("tuning", sample) for sample in self.selection.tuning]
         cut = 0
         for group, sample in progress.track(rows, "running PyTorch on the samples"):
-            whole, truth = self._encoded.pop(id(sample), None) or self.task.encode_row(sample)
+            kept = self._encoded.pop(id(sample), None)
+            whole, truth = kept or self.task.encode_row(sample)
             self._alone[id(sample)] = BatchedRow(whole.size, truth), whole.lengths
             parts = self.calls_for(whole)
             cut += any(part.cut for part in parts)

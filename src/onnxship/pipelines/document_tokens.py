@@ -86,12 +86,13 @@ class PageReader(TextReader):
     def was_cut(self, sample: Sample[Any], row: Any) -> bool:
         return bool(row.encodings[0].overflowing) and not sample.input.length
 
-    def tokenize(self, page: Any, **options: Any) -> Any:
-        options |= {"truncation": True, "max_length": page.length or self.tested_length}
+    def tokenize(self, text: Any, **options: Any) -> Any:
+        words, boxes, _, length = text
+        options |= {"truncation": True, "max_length": length or self.tested_length}
         if self._tokenizer_takes_boxes:
-            return self.processor(page.words, boxes=page.boxes, **options)
-        tokens = self.processor(page.words, is_split_into_words=True, **options)
-        tokens["bbox"] = [[0] * 4, *(page.boxes[word] for word in tokens.word_ids()[1:-1]), [PAGE] * 4]
+            return self.processor(words, boxes=boxes, **options)
+        tokens = self.processor(words, is_split_into_words=True, **options)
+        tokens["bbox"] = [[0] * 4, *(boxes[word] for word in tokens.word_ids()[1:-1]), [PAGE] * 4]
         return tokens
 
     @property
