@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import xxhash
@@ -15,6 +14,7 @@ from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_value
 from onnxship.core.manifest import Evidence
 from onnxship.core.tensors import Tensors
+from onnxship.data import builtin
 from onnxship.data.columns import Columns
 from onnxship.data.labels import LabelMatcher
 from onnxship.data.loading import read_rows
@@ -53,7 +53,8 @@ def select_samples(task: HubTask) -> Selection:
     columns, classes = Columns(reader.columns, head.truths), task.new_matcher()
     reading = Reading(columns, settings.columns, whole_rows=task.files.preprocess is not None)
     rows = read_rows(data, reading) if data else reader.builtin_rows()
-    draw = Draw(min(settings.max_samples, head.most_samples or sys.maxsize), settings.seed, data or Path())
+    most = min(settings.max_samples, head.most_samples or sys.maxsize)
+    draw = Draw(most, settings.seed, data or builtin.SAMPLES)
     for sample in _usable(task, rows, reading, classes):
         draw.offer(sample)
     if not draw.offered:
