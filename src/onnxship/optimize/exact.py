@@ -31,8 +31,6 @@ QUICK = (
 )
 """These are applied whenever the graph is loaded."""
 PASSES: dict[str, type[ExactPass]] = {kind.name: kind for kind in (FuseAttention, *QUICK)}
-FUSION, CACHED = FuseAttention.name, FuseCachedAttention.name
-LAST_LOGITS, RESIDUALS = KeepLastLogits.name, FuseResidualNorms.name
 
 
 def suits(name: str, target: Target, variant: str = "int8") -> bool:

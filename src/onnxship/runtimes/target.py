@@ -62,17 +62,6 @@ class Target(BaseModel):
         """The newest that all its ONNX Runtimes read."""
         return FORMATS[max(filter(self.has_release, FORMATS))]
 
-    def allows_fusion(self, since: int) -> bool:
-        return Trait.FUSED_OPERATORS in self.traits and self.has_release(since)
-
-    @property
-    def qdq(self) -> bool:
-        return Trait.QDQ_ONLY in self.traits
-
-    @property
-    def few_transfers(self) -> bool:
-        return Trait.WEBGPU in self.traits
-
     def add_companions(self, folder: Path) -> None:
         """Add the files that the target's library looks for, and transformers no longer writes."""
 
