@@ -62,9 +62,8 @@ class Distance:
             if expected.dtype.kind == "f":
                 self._gaps[name].append(_gap(case, name, expected, actual[name]))
             else:
-                self._discrete[name].append(
-                    (int((expected != actual[name]).sum()), expected.size, case.shape)
-                )
+                wrong = int((expected != actual[name]).sum())
+                self._discrete[name].append((wrong, expected.size, case.shape))
         return actual
 
     def float_errors(self) -> list[Figure]:
@@ -83,24 +82,7 @@ class Distance:
                 errors = [_share(error, max(scale, usual)) for error, scale in pairs]
                 where = f"worst on {gaps[int(np.argmax(errors))].shape}"
                 figures.append(_figure(figure, name, max(errors), gaps, note=where, at_most=tolerance))
-        for name, rows in self._discrete.items():
-            wrong, total, note = (
-                sum(row[0] for row in rows),
-                sum(row[1] for row in rows),
-                f"worst on {max(rows)[2]}",
-            )
-            figures.append(
-                Figure(
-                    name="agreement",
-                    output=name,
-                    value=1 - wrong / max(total, 1),
-                    count=total,
-                    unit="values",
-                    at_least=1,
-                    note=note if wrong else None,
-                )
-            )
-        return figures
+        return figures + [_agreement(name, rows) for name, rows in self._discrete.items()]
 
     def relative_errors(self) -> list[Figure]:
         """For each output and group of cases, the RMS difference as a share of the output's spread.
@@ -151,6 +133,15 @@ def _gap(case: Case, name: str, expected: Array, actual: Array) -> _Gap:
         rms_error=_rms(error),
         rms_value=_rms(expected),
         mean_value=float(expected.sum() / max(expected.size, 1)),
+    )
+
+
+def _agreement(output: str, rows: list[tuple[int, int, str]]) -> Figure:
+    """Each case gives its wrong values, all its values, and its shape."""
+    wrong, total = sum(row[0] for row in rows), sum(row[1] for row in rows)
+    value, note = 1 - wrong / max(total, 1), f"worst on {max(rows)[2]}" if wrong else None
+    return Figure(
+        name="agreement", output=output, value=value, count=total, unit="values", at_least=1, note=note
     )
 
 

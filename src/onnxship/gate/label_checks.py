@@ -22,6 +22,6 @@ def label_warnings(figure: Figure, classes: int | None) -> list[str]:
     elif figure.name in ("wer", "token_error_rate"):
         poor = score >= 0.9
     else:
-        poor = score <= 0.1
+        poor = figure.higher_is_better and score <= 0.1
     found = f"PyTorch's own {figure.name} on {rows} labelled rows is {score:.2f}"
     return [f"{found}, which is near chance or worse. {CHECK}"] if poor else []

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -18,24 +18,6 @@ from onnxship.gate.label_checks import label_warnings
 from onnxship.gate.statistics import Metric, bootstrap_interval, effective_count, mean, rate_interval, ratio
 
 Counts = Sequence[float]
-
-
-class Call(NamedTuple):
-    """How close a row's answer was, in PyTorch's scores."""
-
-    lead: float
-    """Of PyTorch's answer over the next best."""
-    overturned: float
-    """Of PyTorch's answer over the file's. It is zero if they are the same."""
-
-
-def row_agreement(limit: float, four_bit: float) -> Limits:
-    """The limits where a row has one answer. The errors that change 2% of rows overturn leads up to 25%."""
-    lead = 0.25 if limit >= 0.98 else 0.5
-    return {
-        "agreement": Limit(limit, four_bit, counted=True, one_a_row=True),
-        "overturned_lead": Limit(lead, 2 * lead, floor=False, needs="it needs inputs of full length"),
-    }
 
 
 @dataclass(frozen=True)
@@ -56,9 +38,14 @@ class LabelMetric:
 
 
 class Measure(BaseModel, ABC):
-    """Compares a variant's answers with PyTorch's. It sees one case at a time, without padding."""
+    """Compares a variant's answers with PyTorch's. It sees one case at a time, without padding.
+
+    A new one needs only its `limits` and `observe`.
+    """
 
     output: str = "logits"
+    unit: str = "rows"
+    """What its main figure counts."""
 
     @property
     @abstractmethod
@@ -69,9 +56,17 @@ class Measure(BaseModel, ABC):
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Any:
         """Reduce one case to the little that `figures` needs."""
 
-    @abstractmethod
     def figures(self, observations: list[Any]) -> list[Figure]:
-        """How close the variant is to PyTorch, the main figure first."""
+        """How close the variant is to PyTorch, the main figure first.
+
+        By default, the first limit's alone: the rate of `(hits, total)` if it is `counted`, or else the mean.
+        """
+        name, limit = next(iter(self.limits.items()))
+        if limit.counted:
+            return [self.rate(name, observations, self.unit)]
+        errors = np.array(observations)
+        interval = bootstrap_interval(mean, errors)
+        return [self.figure(name, mean(errors), len(errors), self.unit, interval=interval)]
 
     def in_batches(self, observations: list[Any], alone: list[Any]) -> list[Figure]:
         """The figures for the same rows as in `alone`, when they are fed in batches."""
@@ -114,33 +109,53 @@ class Measure(BaseModel, ABC):
         """The class that the answer gives its whole row. Empty where rows have no classes."""
         return ""
 
-    def mean(self, name: str, rows: Sequence[float], unit: str) -> Figure:
-        """The figure for one error a row."""
-        errors = np.array(rows)
-        interval = bootstrap_interval(mean, errors)
-        return Figure(
-            name=name, output=self.output, value=mean(errors), interval=interval, count=len(errors), unit=unit
-        )
+    def figure(self, name: str, value: float | None, count: int, unit: str, **fields: Any) -> Figure:
+        """A figure of this measure's output, unless `fields` names another."""
+        return Figure(name=name, value=value, count=count, unit=unit, **{"output": self.output, **fields})
 
-    def rate(self, name: str, rows: Sequence[Counts], unit: str) -> Figure:
+    def rate(self, name: str, rows: Sequence[Counts], unit: str, **fields: Any) -> Figure:
         """The figure for `(hits, total)` counts, one pair a row."""
         counts = np.array(rows, dtype=float).reshape(-1, 2)
         total = int(counts[:, 1].sum())
         if not total:
             note = f"PyTorch's answers hold no {unit} to compare with; pass rows that do with --data"
-            return Figure(name=name, output=self.output, value=None, count=0, unit=unit, note=note)
-        return Figure(
-            name=name,
-            output=self.output,
-            value=ratio(counts),
-            count=total,
-            unit=unit,
-            interval=rate_interval(counts),
-            effective_count=effective_count(counts),
-        )
+            return self.figure(name, None, 0, unit, **fields | {"note": note})
+        fields |= {"interval": rate_interval(counts), "effective_count": effective_count(counts)}
+        return self.figure(name, ratio(counts), total, unit, **fields)
 
-    def overturned_lead(self, calls: Sequence[Call], real_rows: Sequence[Call]) -> Figure:
-        """The clearest answer that the file changes, as a share of the median lead on real rows."""
-        worst, usual = max(it.overturned for it in calls), float(np.median([it.lead for it in real_rows]))
-        value = worst / usual if usual else float(worst > 0)
-        return Figure(name="overturned_lead", output=self.output, value=value, count=len(calls), unit="rows")
+
+@dataclass(frozen=True)
+class Call:
+    """Whether a row's answers agree, and how close PyTorch's was, in its own scores."""
+
+    counts: Counts
+    lead: float = 0
+    """Of PyTorch's answer over the next best."""
+    overturned: float = 0
+    """Of PyTorch's answer over the file's. It is zero if they are the same."""
+
+
+def row_agreement(limit: float, four_bit: float) -> Limits:
+    """The limits where a row has one answer. The errors that change 2% of rows overturn leads up to 25%."""
+    lead = 0.25 if limit >= 0.98 else 0.5
+    return {
+        "agreement": Limit(limit, four_bit, counted=True, one_a_row=True),
+        "overturned_lead": Limit(lead, 2 * lead, floor=False, needs="it needs inputs of full length"),
+    }
+
+
+class Calls(Measure):
+    """A measure of answers that are picked by their scores. Its `observe` gives a `Call`."""
+
+    def figures(self, observations: list[Any]) -> list[Figure]:
+        return super().figures([call.counts for call in observations])
+
+    def on_few_inputs(self, observations: list[Any], alone: list[Any]) -> list[Figure]:
+        """With the clearest answer that the file changes, as a share of the median lead on real rows."""
+        figures = super().on_few_inputs(observations, alone)
+        if "overturned_lead" in self.limits:
+            worst = max(call.overturned for call in observations)
+            usual = float(np.median([call.lead for call in alone]))
+            share = worst / usual if usual else float(worst > 0)
+            figures.append(self.figure("overturned_lead", share, len(observations), "rows"))
+        return figures

@@ -1,6 +1,7 @@
 """Outputs whose answer is the highest score: for a row, or for each token."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,21 +9,23 @@ from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.label_checks import label_warnings
-from onnxship.gate.measures.base import Call, Counts, LabelMetric, Measure, row_agreement
+from onnxship.gate.measures.base import Call, Calls, Counts, LabelMetric, row_agreement
+
+ONE_CLASS = (
+    "PyTorch gives every row one class, so only the scores can show that the file follows its input; "
+    "pass rows of several classes with --data"
+)
 
 
-class Choices(NamedTuple):
-    expected: Array
-    actual: Array
-    expected_margin: Array
-    """How far PyTorch's choice is ahead of the mean score, in PyTorch and in the variant."""
-    actual_margin: Array
-    call: Call | None
-    """Where the row has one answer."""
+@dataclass(frozen=True, kw_only=True)
+class Choices(Call):
+    classes: Array
+    """PyTorch's choices and the file's, as two lines."""
+    margins: Array
+    """How far PyTorch's choice is ahead of the mean score, in PyTorch and in the file."""
 
 
-class TopChoice(Measure):
-    unit: str = "rows"
+class TopChoice(Calls):
     labels: tuple[str, ...] = ()
 
     def in_words(self, answer: Tensors, truth: Any) -> str:
@@ -30,65 +33,45 @@ class TopChoice(Measure):
         return " ".join(self.labels[choice] if self.labels else str(choice) for choice in choices)
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Choices:
-        theirs, ours = (
-            side[self.output].reshape(-1, side[self.output].shape[-1]) for side in (expected, actual)
-        )
-        choice = theirs.argmax(axis=1)
-        before, after = (side[np.arange(len(side)), choice] - side.mean(axis=1) for side in (theirs, ours))
-        given = ours.argmax(axis=1)
-        return Choices(choice, given, before, after, _call(theirs, given) if self.unit == "rows" else None)
+        sides = [side[self.output].reshape(-1, side[self.output].shape[-1]) for side in (expected, actual)]
+        theirs, ours = classes = np.stack([side.argmax(axis=1) for side in sides])
+        margins = np.stack([side[np.arange(len(side)), theirs] - side.mean(axis=1) for side in sides])
+        leads = _leads(sides[0], ours) if self.unit == "rows" else (0, 0)
+        return Choices(_hits(theirs, ours), *leads, classes=classes, margins=margins)
 
     def figures(self, observations: list[Choices]) -> list[Figure]:
-        rows = [((row.expected == row.actual).sum(), len(row.expected)) for row in observations]
-        agreement = self.rate("agreement", rows, self.unit)
+        (agreement,) = super().figures(observations)
         return [agreement, self._not_constant(observations)] if agreement.count else [agreement]
-
-    def on_few_inputs(self, observations: list[Choices], alone: list[Choices]) -> list[Figure]:
-        figures = super().on_few_inputs(observations, alone)
-        if self.unit == "rows":
-            few, real = ([row.call for row in rows if row.call] for rows in (observations, alone))
-            figures.append(self.overturned_lead(few, real))
-        return figures
 
     def _not_constant(self, observations: list[Choices]) -> Figure:
         """On lopsided rows, always giving the commonest class would meet the agreement budget."""
-        *columns, _ = zip(*observations, strict=True)
-        every = Choices._make([*map(np.concatenate, columns), None])
-        commonest = np.bincount(every.expected).argmax()
-        if (every.expected != commonest).any():
-            rows = [
-                ((row.expected == row.actual)[rare := row.expected != commonest].sum(), rare.sum())
-                for row in observations
-            ]
+        expected = np.concatenate([row.classes[0] for row in observations])
+        commonest = np.bincount(expected).argmax()
+        if (expected != commonest).any():
+            rows = [_hits(*row.classes[:, row.classes[0] != commonest]) for row in observations]
             return self.rate("minority_agreement", rows, self.unit)
-        spread = every.expected_margin.std()
-        error = np.sqrt(np.mean((every.actual_margin - every.expected_margin) ** 2))
-        return Figure(
-            name="margin_error",
-            output=self.output,
-            value=float(error / spread) if spread else None,
-            count=len(every.expected),
-            unit=self.unit,
-            note="PyTorch gives every row one class, so only the scores can show that the file follows "
-            "its input; pass rows of several classes with --data",
-        )
+        theirs, ours = np.concatenate([row.margins for row in observations], axis=1)
+        error = float(np.sqrt(np.mean((ours - theirs) ** 2)) / theirs.std()) if theirs.std() else None
+        return self.figure("margin_error", error, len(expected), self.unit, note=ONE_CLASS)
 
     def _limits(self, agreement: float, four_bit: float) -> Limits:
         limits = {
             "agreement": Limit(agreement, four_bit, counted=True),
             "minority_agreement": Limit(0.75, 0.6, counted=True, needs="it needs rows of several classes"),
-            "margin_error": Limit(
-                0.5, 0.7, floor=False, needs="it is only for rows that are all of one class"
-            ),
+            "margin_error": Limit(0.5, 0.7, floor=False, needs="it is only for rows of a single class"),
         }
         return limits | row_agreement(agreement, four_bit) if self.unit == "rows" else limits
 
 
-def _call(scores: Array, given: Array) -> Call:
-    """`scores` are PyTorch's, and `given` the file's choices."""
+def _hits(right: Array, given: Array) -> Counts:
+    return (given == right).sum(), len(right)
+
+
+def _leads(scores: Array, given: Array) -> tuple[float, float]:
+    """The two of a `Call`. `scores` are PyTorch's, and `given` the file's choices."""
     best_two = np.sort(scores, axis=1)[:, -2:]
     overturned = best_two[:, -1] - scores[np.arange(len(scores)), given]
-    return Call(float(np.ptp(best_two, axis=1).min()), float(overturned.max()))
+    return float(np.ptp(best_two, axis=1).min()), float(overturned.max())
 
 
 class ClassScores(TopChoice):
@@ -117,12 +100,9 @@ class Entailments(ClassScores):
     entailment: int
 
     def in_words(self, answer: Tensors, truth: Any) -> str:
-        is_pair = len(answer[self.output]) == 1
-        return (
-            super().in_words(answer, truth)
-            if is_pair
-            else f"label {self._choices(answer)[self.output].argmax() + 1}"
-        )
+        if len(answer[self.output]) == 1:  # A single pair of texts.
+            return super().in_words(answer, truth)
+        return f"label {self._choices(answer)[self.output].argmax() + 1}"
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Choices:
         return super().observe(self._choices(expected), self._choices(actual), truth)
@@ -161,7 +141,7 @@ class TokenScores(TopChoice):
         positions, right = np.array(truth).T
         given = answer[self.output].argmax(axis=-1)[positions]
         if not self.marks_entities:
-            return (given == right).sum(), len(right)
+            return _hits(right, given)
         found, real = self._entities(given), self._entities(right)
         return 2 * len(found & real), len(found) + len(real)
 

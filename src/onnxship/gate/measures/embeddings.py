@@ -57,9 +57,7 @@ class Embeddings(Measure):
         theirs, ours = batched - single
         lengths = np.linalg.norm(single[0], axis=1)
         moves = np.linalg.norm(ours - theirs, axis=1) / np.where(lengths, lengths, 1)
-        drift = Figure(
-            name="batch_drift", output=self.output, value=float(moves.max()), count=len(moves), unit="samples"
-        )
+        drift = self.figure("batch_drift", float(moves.max()), len(moves), "samples")
         return [*self.figures(observations), drift]
 
     def on_few_inputs(self, observations: list[Seen], alone: list[Seen]) -> list[Figure]:

@@ -4,7 +4,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Tensors
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.measures.base import Measure
@@ -15,10 +14,8 @@ class Forecasts(Measure):
     """The truth is each channel's mean step in the past. As in MASE, an error is counted in such steps."""
 
     output: str = "prediction_outputs"
+    unit: str = "series"
     limits: ClassVar[Limits] = {"scaled_error": Limit(0.02, 0.05, floor=False)}
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> float:
         return mean(np.abs(actual[self.output] - expected[self.output]) / np.array(truth))
-
-    def figures(self, observations: list[float]) -> list[Figure]:
-        return [self.mean("scaled_error", observations, "series")]

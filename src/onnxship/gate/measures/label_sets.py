@@ -1,22 +1,15 @@
 """Multi-label scores: a label is set where its logit is positive."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
-from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Tensors
 from onnxship.gate.budget import Limit, Limits
-from onnxship.gate.measures.base import Call, Counts, LabelMetric, Measure, row_agreement
+from onnxship.gate.measures.base import Call, Calls, Counts, LabelMetric, row_agreement
 
 
-class Sets(NamedTuple):
-    counts: Counts
-    """The labels that both sides set, and that either does."""
-    call: Call
-
-
-class LabelSets(Measure):
+class LabelSets(Calls):
     """The truth is a list of class ids."""
 
     labels: tuple[str, ...] = ()
@@ -24,18 +17,12 @@ class LabelSets(Measure):
     limits: ClassVar[Limits] = row_agreement(0.98, 0.95)
     label_metric: ClassVar[LabelMetric] = LabelMetric("micro_f1")
 
-    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Sets:
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Call:
+        """It counts the labels that both sides set, among those that either does."""
         theirs, ours = expected[self.output] > 0, actual[self.output] > 0
+        counts = (theirs & ours).sum(), (theirs | ours).sum()
         leads = np.abs(expected[self.output])
-        call = Call(float(leads.min()), float(leads[theirs != ours].max(initial=0)))
-        return Sets(((theirs & ours).sum(), (theirs | ours).sum()), call)
-
-    def figures(self, observations: list[Sets]) -> list[Figure]:
-        return [self.rate("agreement", [row.counts for row in observations], self.unit)]
-
-    def on_few_inputs(self, observations: list[Sets], alone: list[Sets]) -> list[Figure]:
-        few, real = ([row.call for row in rows] for rows in (observations, alone))
-        return [*self.figures(observations), self.overturned_lead(few, real)]
+        return Call(counts, float(leads.min()), float(leads[theirs != ours].max(initial=0)))
 
     def score(self, answer: Tensors, truth: list[int] | None) -> Counts | None:
         if truth is None:
@@ -56,9 +43,6 @@ class FrameLabels(LabelSets):
 
     unit: str = "frame labels"
     limits: ClassVar[Limits] = {"agreement": Limit(0.98, 0.95, counted=True)}
-
-    def on_few_inputs(self, observations: list[Sets], alone: list[Sets]) -> list[Figure]:
-        return self.figures(observations)
 
     def in_words(self, answer: Tensors, truth: Any) -> str:
         return ""

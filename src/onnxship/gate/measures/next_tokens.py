@@ -28,25 +28,15 @@ class NextTokens(Measure):
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Counts:
         theirs, ours = expected[self.output], actual[self.output]
         agreeing = (ours[..., :-1].argmax(axis=-1) == 0).sum()
-        return (
-            -theirs[..., -1].sum(dtype=float),
-            -ours[..., -1].sum(dtype=float),
-            agreeing,
-            ours[..., -1].size,
-        )
+        their_loss, our_loss = (-side[..., -1].sum(dtype=float) for side in (theirs, ours))
+        return their_loss, our_loss, agreeing, ours[..., -1].size
 
     def figures(self, observations: list[Counts]) -> list[Figure]:
         counts = np.array(observations)
-        loss, _, _, tokens = counts.sum(axis=0)
-        rise = Figure(
-            name="perplexity_rise",
-            output=self.output,
-            value=float(_rise(counts.sum(axis=0))),
-            interval=middle_of(_rise(resampled_sums(counts))),
-            count=int(tokens),
-            unit="tokens",
-            note=f"PyTorch's perplexity is {np.exp(loss / tokens):.4g}",
-        )
+        loss, _, _, tokens = sums = counts.sum(axis=0)
+        rise = self.figure("perplexity_rise", float(_rise(sums)), int(tokens), "tokens")
+        rise.interval = middle_of(_rise(resampled_sums(counts)))
+        rise.note = f"PyTorch's perplexity is {np.exp(loss / tokens):.4g}"
         return [rise, self.rate("agreement", counts[:, 2:].tolist(), "tokens")]
 
     def on_few_inputs(self, observations: list[Counts], alone: list[Counts]) -> list[Figure]:

@@ -84,9 +84,8 @@ class Outputs(Measure):
             kept = ~masked_positions(theirs)
             sides = np.stack([theirs[kept], actual[name][kept]])
             wanted, given = sides.astype(float)
-            seen.sums[name] = np.array(
-                [wanted.size, wanted.sum(), wanted @ wanted, np.square(given - wanted).sum()]
-            )
+            errors = np.square(given - wanted).sum()
+            seen.sums[name] = np.array([wanted.size, wanted.sum(), wanted @ wanted, errors])
             if kept.sum() > FEW_VALUES:
                 seen.cosines[name] = float(cosine(*sides))
             else:
@@ -104,14 +103,12 @@ class Outputs(Measure):
                 cosines += [float(cosine(*np.concatenate(few, axis=1)))] * len(few)
             figures += cosine_figures(name, np.array(cosines))
             sums = np.sum([seen.sums[name] for seen in observations if name in seen.sums], axis=0)
-            figures += _score_error(name, sums, on_request=len(few) < len(observations))
+            figures += self._score_error(name, sums, on_request=len(few) < len(observations))
         for name in first.matches:
             figures += self._agreements(name, [seen.matches[name] for seen in observations])
         for name in first.own:
             value = float(np.mean([seen.own[name] for seen in observations]))
-            figures.append(
-                Figure(name=name, output=self.output, value=value, count=len(observations), unit="samples")
-            )
+            figures.append(self.figure(name, value, len(observations), "samples"))
         return figures
 
     def _agreements(self, output: str, rows: list[dict[int, Counts]]) -> list[Figure]:
@@ -121,37 +118,24 @@ class Outputs(Measure):
             totals.update({value: int(counts[1]) for value, counts in row.items()})
 
         def rate(name: str, left_out: int | None) -> Figure:
-            counted = ([counts for value, counts in row.items() if value != left_out] for row in rows)
-            figure = self.rate(name, [np.sum([(0, 0), *row], axis=0) for row in counted], "values")
-            return figure.model_copy(update={"output": output})
+            kept = ([counts for value, counts in row.items() if value != left_out] for row in rows)
+            return self.rate(name, [np.sum([(0, 0), *row], axis=0) for row in kept], "values", output=output)
 
         if len(totals) < 2:
             return [rate("agreement", None)]
         return [rate("agreement", None), rate("minority_agreement", totals.most_common(1)[0][0])]
 
     def scores(self, answer: Tensors, truth: str | None) -> dict[LabelMetric, Counts]:
+        on_labels = (metric for metric in self.metrics if metric.on_labels and truth is not None)
         return {
-            LabelMetric(metric.name, mean, metric.higher_is_better): [
-                self._scorers[metric.name](answer, truth)
-            ]
-            for metric in self.metrics
-            if metric.on_labels and truth is not None
+            LabelMetric(it.name, mean, it.higher_is_better): [self._scorers[it.name](answer, truth)]
+            for it in on_labels
         }
 
-
-def _score_error(output: str, sums: Array, *, on_request: bool) -> list[Figure]:
-    """Scores that vary around a large mean have a cosine near 1 with that mean alone."""
-    count, total, squares, errors = sums
-    if not count or (spread := squares - total**2 / count) <= ROUNDING * squares:
-        return []
-    value = float(np.sqrt(errors / spread))
-    return [
-        Figure(
-            name="score_error",
-            output=output,
-            value=value,
-            count=int(count),
-            unit="values",
-            on_request=on_request,
-        )
-    ]
+    def _score_error(self, output: str, sums: Array, *, on_request: bool) -> list[Figure]:
+        """Scores that vary around a large mean have a cosine near 1 with that mean alone."""
+        count, total, squares, errors = sums
+        if not count or (spread := squares - total**2 / count) <= ROUNDING * squares:
+            return []
+        value = float(np.sqrt(errors / spread))
+        return [self.figure("score_error", value, int(count), "values", output=output, on_request=on_request)]

@@ -25,9 +25,8 @@ class PixelClasses(Measure):
         sides = self._scores(expected), self._scores(actual)
         classes = sides[0].shape[1]
         theirs, ours = ((side.argmax(axis=1) if classes > 1 else side > 0).ravel() for side in sides)
-        return np.stack(
-            [np.bincount(it, minlength=max(classes, 2)) for it in (ours[ours == theirs], theirs, ours)]
-        )
+        both = ours[ours == theirs]
+        return np.stack([np.bincount(it, minlength=max(classes, 2)) for it in (both, theirs, ours)])
 
     def figures(self, observations: list[Array]) -> list[Figure]:
         counts = np.stack(observations)
@@ -38,7 +37,7 @@ class PixelClasses(Measure):
         return [
             self.rate("agreement", counts[:, :2].sum(axis=2).tolist(), "pixels"),
             self.rate("minority_agreement", rarer.sum(axis=2).tolist(), "pixels of a second class"),
-            Figure(name="mean_iou", output=self.output, value=mean(ious), count=len(counts), unit="pictures"),
+            self.figure("mean_iou", mean(ious), len(counts), "pictures"),
         ]
 
     def _scores(self, answer: Tensors) -> Array:
@@ -61,9 +60,8 @@ class Segments(PixelClasses):
     def _scores(self, answer: Tensors) -> Array:
         logits = answer[self.classes]
         chances = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))[..., :-1]
-        scores = np.einsum(
-            "bqc,bqhw->bchw", chances, (1 + np.tanh(answer[self.output] / 2)) / 2, optimize=True
-        )
+        masks = (1 + np.tanh(answer[self.output] / 2)) / 2  # The sigmoid, which cannot overflow.
+        scores = np.einsum("bqc,bqhw->bchw", chances, masks, optimize=True)
         return np.pad(scores, ((0, 0), (0, 1), (0, 0), (0, 0)), constant_values=0.5)  # The background's.
 
 
@@ -71,43 +69,35 @@ class Keypoints(Measure):
     """A heat map for each joint. As in PCK, two peaks agree if they are within a twentieth of the map."""
 
     output: str = "heatmaps"
+    unit: str = "keypoints"
     limits: ClassVar[Limits] = {"agreement": Limit(0.95, 0.9, counted=True)}
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> tuple[int, int]:
         size = expected[self.output].shape[2:]
-        theirs, ours = (
-            np.unravel_index(side[self.output].reshape(-1, np.prod(size)).argmax(axis=1), size)
-            for side in (expected, actual)
-        )
+        maps = (side[self.output].reshape(-1, np.prod(size)) for side in (expected, actual))
+        theirs, ours = (np.unravel_index(side.argmax(axis=1), size) for side in maps)
         near = np.hypot(*np.subtract(theirs, ours)) <= max(size) / 20
         return int(near.sum()), len(near)
-
-    def figures(self, observations: list[Any]) -> list[Figure]:
-        return [self.rate("agreement", observations, "keypoints")]
 
 
 class Depths(Measure):
     """A picture's error is over its mean depth. Each pixel's own would not do: relative depths reach zero."""
 
     output: str = "predicted_depth"
+    unit: str = "pictures"
     limits: ClassVar[Limits] = {"depth_error": Limit(0.02, 0.05, floor=False)}
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> float:
         theirs, ours = expected[self.output].astype(float), actual[self.output]
         return mean(np.abs(ours - theirs)) / (mean(np.abs(theirs)) or 1)
 
-    def figures(self, observations: list[float]) -> list[Figure]:
-        return [self.mean("depth_error", observations, "pictures")]
-
 
 class Pictures(Measure):
     """Pixels from 0 to 1. An RMS error of 1% is a PSNR of 40 dB, and one of 3% is 30 dB."""
 
     output: str = "reconstruction"
+    unit: str = "pictures"
     limits: ClassVar[Limits] = {"pixel_error": Limit(0.01, 0.03, floor=False)}
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> float:
         return mean(np.square(actual[self.output] - expected[self.output], dtype=float)) ** 0.5
-
-    def figures(self, observations: list[float]) -> list[Figure]:
-        return [self.mean("pixel_error", observations, "pictures")]

@@ -46,12 +46,7 @@ class Scores(Measure):
         """The RMS error over the spread of PyTorch's scores on real rows."""
         spread = np.stack(real_rows)[..., 0].std(axis=0)
         error = np.sqrt(np.mean(np.diff(observations)[..., 0] ** 2, axis=0))
-        same = "PyTorch gives every row the same score; pass rows that differ with --data"
-        return Figure(
-            name="score_error",
-            output=self.output,
-            value=float((error / spread).max()) if spread.all() else None,
-            count=len(observations),
-            unit="rows",
-            note=None if spread.all() else same,
-        )
+        if not spread.all():
+            note = "PyTorch gives every row the same score; pass rows that differ with --data"
+            return self.figure("score_error", None, len(observations), "rows", note=note)
+        return self.figure("score_error", float((error / spread).max()), len(observations), "rows")

@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.measures.base import Measure
@@ -17,14 +16,12 @@ class Sounds(Measure):
     """The figure is the spectral convergence: the relative error of the short-time magnitudes."""
 
     output: str = "waveform"
+    unit: str = "clips"
     limits: ClassVar[Limits] = {"spectral_error": Limit(0.05, 0.15, floor=False)}
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> float:
         theirs, ours = (_magnitudes(side[self.output].ravel()) for side in (expected, actual))
         return float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1))
-
-    def figures(self, observations: list[float]) -> list[Figure]:
-        return [self.mean("spectral_error", observations, "clips")]
 
 
 def _magnitudes(samples: Array) -> Array:

@@ -6,12 +6,12 @@ from typing import ClassVar, TypedDict
 
 import numpy as np
 
-from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limits
-from onnxship.gate.measures.base import Call, Counts, LabelMetric, Measure, row_agreement
+from onnxship.gate.measures.base import Call, Calls, Counts, LabelMetric, row_agreement
 
 LONGEST_ANSWER = 30
+ARTICLES = ("a", "an", "the")
 
 
 class Passage(TypedDict):
@@ -22,43 +22,32 @@ class Passage(TypedDict):
     answers: list[str]
 
 
-class Spans(Measure):
+class Spans(Calls):
     output: str = "start_logits"
-
+    unit: str = "spans"
     limits: ClassVar[Limits] = row_agreement(0.95, 0.9)
     label_metric: ClassVar[LabelMetric] = LabelMetric("answer_f1")
 
-    def observe(self, expected: Tensors, actual: Tensors, truth: Passage | None) -> tuple[bool, Call]:
-        scores, given = _span_scores(expected, truth), _best_span(actual, truth)
+    def observe(self, expected: Tensors, actual: Tensors, truth: Passage | None) -> Call:
+        scores, given = _span_scores(expected, truth), _best_span(_span_scores(actual, truth))
         best_two = np.sort(scores[np.isfinite(scores)])[-2:]
-        call = Call(float(np.ptp(best_two)), float(best_two[-1] - scores[given]))
-        return _best_span(expected, truth) == given, call
-
-    def figures(self, observations: list[tuple[bool, Call]]) -> list[Figure]:
-        return [self.rate("agreement", [(same, 1) for same, _ in observations], "spans")]
-
-    def on_few_inputs(
-        self, observations: list[tuple[bool, Call]], alone: list[tuple[bool, Call]]
-    ) -> list[Figure]:
-        few, real = ([call for _, call in rows] for rows in (observations, alone))
-        return [*self.figures(observations), self.overturned_lead(few, real)]
+        agreeing = _best_span(scores) == given
+        return Call((agreeing, 1), float(np.ptp(best_two)), float(best_two[-1] - scores[given]))
 
     def score(self, answer: Tensors, truth: Passage | None) -> Counts | None:
         if not truth or not truth["answers"]:
             return None
-        return max(_overlap(self.in_words(answer, truth), right) for right in truth["answers"]), 1
+        given = self.in_words(answer, truth)
+        return max(_overlap(given, right) for right in truth["answers"]), 1
 
     def in_words(self, answer: Tensors, truth: Passage | None) -> str:
-        start, end = _best_span(answer, truth)
-        return (
-            truth["text"][truth["offsets"][start][0] : truth["offsets"][end][1]]
-            if truth
-            else f"tokens {start} to {end}"
-        )
+        start, end = _best_span(_span_scores(answer, truth))
+        if not truth:
+            return f"tokens {start} to {end}"
+        return truth["text"][truth["offsets"][start][0] : truth["offsets"][end][1]]
 
 
-def _best_span(answer: Tensors, passage: Passage | None) -> tuple[int, int]:
-    scores = _span_scores(answer, passage)
+def _best_span(scores: Array) -> tuple[int, int]:
     return divmod(int(scores.argmax()), len(scores))
 
 
@@ -73,11 +62,7 @@ def _span_scores(answer: Tensors, passage: Passage | None) -> Array:
 
 def _overlap(given: str, right: str) -> float:
     """SQuAD's F1: over words, without case, punctuation and articles."""
-    ours, theirs = (
-        Counter(
-            word for word in re.sub(r"[^\w\s]", "", text.lower()).split() if word not in ("a", "an", "the")
-        )
-        for text in (given, right)
-    )
+    texts = (re.sub(r"[^\w\s]", "", text.lower()) for text in (given, right))
+    ours, theirs = (Counter(word for word in text.split() if word not in ARTICLES) for text in texts)
     words = ours.total() + theirs.total()
     return 2 * (ours & theirs).total() / words if words else 1.0

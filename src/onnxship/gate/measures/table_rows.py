@@ -18,9 +18,8 @@ class TableRows(Measure):
     limits: ClassVar[Limits] = COSINE_LIMITS
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Array:
-        theirs, ours = (
-            side[self.output].reshape(-1, side[self.output].shape[-1]) for side in (expected, actual)
-        )
+        width = expected[self.output].shape[-1]
+        theirs, ours = (side[self.output].reshape(-1, width) for side in (expected, actual))
         error = np.abs(ours.astype(float) - theirs)
         lengths = (np.linalg.norm(rows.astype(float), axis=1) for rows in (error, theirs))
         return np.stack([cosine(theirs, ours), error.max(axis=1), error.mean(axis=1), *lengths], axis=1)
@@ -35,10 +34,5 @@ class TableRows(Measure):
             "max_relative_error": relative.max(),
             "mean_relative_error": relative.mean(),
         }
-        return [
-            *(
-                Figure(name=name, output=self.output, value=float(value), count=len(errors), unit="rows")
-                for name, value in values.items()
-            ),
-            *cosine_figures(self.output, cosines, "rows"),
-        ]
+        figures = [self.figure(name, float(value), len(errors), "rows") for name, value in values.items()]
+        return [*figures, *cosine_figures(self.output, cosines, "rows")]
