@@ -1,12 +1,16 @@
 import re
+from typing import ClassVar
 
 import numpy as np
 import pytest
 
 from onnxship.core.manifest import Evidence, Figure, Verdict
-from onnxship.gate.budget import Budget
+from onnxship.gate.advice import advise
+from onnxship.gate.budget import Budget, Limit
+from onnxship.gate.measures.base import Measure
 from onnxship.gate.measures.classes import ClassScores
 from onnxship.gate.measures.embeddings import Embeddings
+from onnxship.gate.misses import in_a_sentence
 from onnxship.gate.wording import limit, measured, too_few_rows
 
 
@@ -65,3 +69,39 @@ def test_a_limit_near_one_keeps_its_digits():
 )
 def test_a_narrow_miss_is_not_rounded_up_to_its_limit(name, value, least, text):
     assert measured(Figure(name=name, output="y", value=value, count=9, unit="rows", at_least=least)) == text
+
+
+class SameSigns(Measure):
+    unit: str = "signs"
+    limits: ClassVar = {"kept_signs": Limit(0.9, 0.8, counted=True)}
+
+    def observe(self, expected, actual, truth):
+        return (np.sign(expected["logits"]) == np.sign(actual["logits"])).sum(), expected["logits"].size
+
+
+class Shift(Measure):
+    limits: ClassVar = {"shift": Limit(0.1, 0.2, floor=False)}
+
+    def observe(self, expected, actual, truth):
+        return np.abs(actual["logits"] - expected["logits"]).max()
+
+
+@pytest.mark.parametrize(
+    ("measure", "words", "budgets"),
+    [
+        (
+            SameSigns(),
+            "On 4 signs, kept_signs is 75.00%. It must be at least 90.00%, so it misses by 15 perc",
+            1,
+        ),
+        (Shift(), "On 1 row, shift is 2. It must be at most 0.1, so it misses by 1.9.", 0),
+    ],
+)
+def test_a_new_measure_is_shown_and_advised_on_without_an_entry_anywhere(measure, words, budgets):
+    seen = measure.observe({"logits": np.ones(4)}, {"logits": np.array([1, 1, 1, -1.0])}, None)
+    (figure,) = Budget(measure.limits, {}).checks(measure.figures([seen]))
+    verdict = Verdict(graph="model", variant="int8", file="int8.onnx", outcome="failed", figures=[figure])
+    evidence = Evidence(builtin=True, fingerprint="", rows=1, tuning=0, held_out=1)
+
+    assert in_a_sentence(figure, "PyTorch").startswith(words)
+    assert sum("budget" in advice.options for advice in advise(verdict, verdict, evidence, None)) == budgets

@@ -5,6 +5,7 @@ import json
 import onnx
 import pytest
 
+from onnxship.core import progress
 from onnxship.core.errors import BadInput, GateRefused
 from onnxship.publish.holds import HOLDS
 from onnxship.publish.rollback import choose_release, restore_release
@@ -107,8 +108,13 @@ def test_a_tokenizer_beside_the_graph_is_stale_too(hub, publish, graded):
 def test_swapped_classes_stop_though_no_config_names_them(hub, publish, graded):
     damage_output(model := onnx.load_from_string(graded.by_hand[FP32]), "logits", reversed_along(-1))
     hub.seed(REPO, {FP32: model.SerializeToString()})
-    with pytest.raises(GateRefused, match=r"(?s)in another order.*--allow labels\."):
+    updates = []
+    with (
+        progress.observed(updates.append),
+        pytest.raises(GateRefused, match=r"(?s)in another order.*--allow labels\."),
+    ):
         publish(graded.good, data=graded.rows)
+    assert sum(update.detail.startswith("running the live") for update in updates) == 1
 
 
 def test_a_fix_by_hand_is_not_undone_unasked(hub, publish, graded):

@@ -104,3 +104,16 @@ def test_of_a_checkpoints_code_only_what_the_model_imports_ships(tmp_path):
         (tmp_path / name).write_text("head = None")
     companions = Steps.of(tmp_path, trust_remote_code=True).checkpoint.companions
     assert [name for name in companions if name.endswith(".py")] == ["layers.py", "own_model.py"]
+
+
+def test_a_graph_that_the_last_release_has_is_not_copied_again_unless_it_was_damaged(tiny, tmp_path):
+    def release(limit):
+        options = {"variants": "fp32", "budget": {"agreement": limit}}
+        return Steps.of(tiny("classifier"), out=tmp_path / "out", **options).release().recommended
+
+    file = release(0.9)
+    inode, whole = file.stat().st_ino, file.read_bytes()
+    assert (release(0.91).stat().st_ino, file.stat().st_nlink) == (inode, 1)
+
+    file.write_bytes(b"damaged")
+    assert release(0.92).read_bytes() == whole

@@ -13,21 +13,9 @@ from onnxship.settings import Settings
 from onnxship.settings.inputs import SampleOptions
 from onnxship.settings.source import SourceOptions
 
-OPTIONS = (
-    *SourceOptions.model_fields,
-    *SampleOptions.model_fields,
-    *(
-        "preprocess",
-        "budget",
-        "max_length",
-        "batch",
-        "target",
-        "oldest_runtime",
-        "runner",
-        "provider",
-        "threads",
-    ),
-)
+OF_THE_GATE = ("preprocess", "budget", "max_length", "batch")
+OF_THE_RUNTIME = ("target", "oldest_runtime", "runner", "provider", "threads")
+OPTIONS = (*SourceOptions.model_fields, *SampleOptions.model_fields, *OF_THE_GATE, *OF_THE_RUNTIME)
 
 
 @click.command(params=list(options_for(OPTIONS)))

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from onnxship.core.errors import BadInput
 from onnxship.core.graph_editing import tidy
 from onnxship.core.graph_files import save_graph, weight_bytes
-from onnxship.core.tensors import Model, Tensors
+from onnxship.core.tensors import Array, Model, Tensors
 from onnxship.pipelines.generation.decoding import positions
 from onnxship.runtimes.onnx_runtime import Session
 
@@ -23,6 +23,7 @@ IMPLIED = {
 """Inputs that some exporters ask for, and that the checkpoint works out by itself."""
 # What follows an output, as pooling does, has far fewer of the weights than this.
 LARGEST_TAIL = 0.25
+OTHER_MODEL = "Check --task, and that the file was made of this model."
 
 
 @dataclass(frozen=True)
@@ -38,24 +39,17 @@ class Adapter:
 
     @classmethod
     def between(cls, theirs: ir.Model, path: Path, ours: ir.Model, rest: Path, main_output: str) -> Adapter:
-        inputs, outputs = (
-            _match_inputs(theirs.graph, ours.graph, path),
-            _match_outputs(theirs.graph, ours.graph),
-        )
-        whole, lacking = (
-            weight_bytes(ours),
-            [str(it.name) for it in ours.graph.outputs if it.name not in outputs],
-        )
+        inputs = _match_inputs(theirs.graph, ours.graph, path)
+        outputs = _match_outputs(theirs.graph, ours.graph)
+        lacking = [str(value.name) for value in ours.graph.outputs if value.name not in outputs]
         if not lacking:
             return cls(inputs, outputs, None, [])
+        whole = weight_bytes(ours)
         _cut_at(ours, outputs)
         follows = bool(outputs) and weight_bytes(ours) < LARGEST_TAIL * whole
         if not (follows or main_output in outputs):
             own = ", ".join(str(value.name) for value in theirs.graph.outputs[:3])
-            raise BadInput(
-                f"{path} gives {own}, and not the checkpoint's {lacking[0]}. "
-                "Check --task, and that the file was made of this model."
-            )
+            raise BadInput(f"{path} gives {own}, and not the checkpoint's {lacking[0]}. {OTHER_MODEL}")
         save_graph(ours, rest)
         return cls(inputs, outputs, rest, [] if follows else lacking)
 
@@ -68,10 +62,7 @@ class Adapter:
                 for own, (name, dtype) in self.inputs.items()
             }
             outputs = model(feed)
-            found = {name: outputs[own] for name, own in self.outputs.items()}
-            return {
-                name: it.astype(np.float32) if it.dtype == np.float16 else it for name, it in found.items()
-            }
+            return {name: _widened(outputs[own]) for name, own in self.outputs.items()}
 
         return answer
 
@@ -81,19 +72,18 @@ class Adapter:
         return lambda given: (outputs := file(given)) | (rest(given | outputs) if rest else {})
 
 
+def _widened(output: Array) -> Array:
+    return output.astype(np.float32) if output.dtype == np.float16 else output
+
+
 def _match_inputs(theirs: ir.Graph, ours: ir.Graph, path: Path) -> dict[str, tuple[str, str]]:
-    own, names = (
-        [value for value in theirs.inputs if not value.is_initializer()],
-        [it.name for it in ours.inputs],
-    )
+    own = [value for value in theirs.inputs if not value.is_initializer()]
+    names = [value.name for value in ours.inputs]
     matched = {}
     for value in own:
         name = str(names[0] if len(own) == 1 and value.name not in names else value.name)
         if value.dtype is None or not (name in names or (name in IMPLIED and "input_ids" in names)):
-            raise BadInput(
-                f"{path} takes the input {name}, which the checkpoint does not. "
-                "Check --task, and that the file was made of this model."
-            )
+            raise BadInput(f"{path} takes the input {name}, which the checkpoint does not. {OTHER_MODEL}")
         matched[str(value.name)] = name, value.dtype.numpy().name
     return matched
 

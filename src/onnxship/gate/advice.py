@@ -29,9 +29,8 @@ def advise(verdict: Verdict, plain: Verdict, evidence: Evidence, max_length: int
     if VARIANTS[verdict.variant].four_bit:
         advice.append(_ship("int8", plain, "ships 8 bits in place of 4"))
     elif plain.released:
-        advice.append(
-            _ship("optimized", plain, "ships an optimized float file, which loses nothing and gains less")
-        )
+        effect = "ships an optimized float file, which loses nothing and gains less"
+        advice.append(_ship("optimized", plain, effect))
     return advice
 
 
@@ -57,9 +56,8 @@ def _for_an_unproven_file(verdict: Verdict, plain: Verdict, evidence: Evidence) 
     _, proof = lacking_proof(verdict.figures)
     if not evidence.capped:
         rows, used = rows_needed(proof), evidence.tuning + evidence.held_out
-        yield _more_rows(
-            evidence, max(2 * rows, 4 * used), f"can prove the file, with about {rows} distinct rows"
-        )
+        effect = f"can prove the file, with about {rows} distinct rows"
+        yield _more_rows(evidence, max(2 * rows, 4 * used), effect)
     yield _ship(verdict.variant, plain, "ships the file as it is, marked as unproven")
 
 
@@ -95,7 +93,9 @@ def _budget_can_allow(figure: Figure) -> bool:
     """A spot check has limits of its own, and no budget for a figure of ours lies outside 0 to 1."""
     if figure.value is None or figure.name in NOT_IN_THE_BUDGET or figure.unit == SPOT_CHECKED:
         return False
-    return figure.name not in MEANINGS or 0 <= figure.value <= 1
+    # A measure's rate or mean has an interval, and a user's own metric has none.
+    is_users_own = figure.name not in MEANINGS and (figure.interval is None or figure.reference is not None)
+    return is_users_own or 0 <= figure.value <= 1
 
 
 def _limit_met_by(figure: Figure) -> float:

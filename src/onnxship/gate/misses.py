@@ -39,7 +39,10 @@ SPOT_CHECKED = "spot-checked inputs"
 
 
 def in_a_sentence(figure: Figure, reference: str) -> str:
-    meaning = MEANINGS[figure.name].format(reference) if figure.name in MEANINGS else figure.name
+    """A figure that `MEANINGS` lacks is explained by its own note."""
+    meaning = f"{figure.name} ({figure.note})" if figure.note else figure.name
+    if figure.name in MEANINGS:
+        meaning = MEANINGS[figure.name].format(reference)
     feeding = "" if figure.feeding == "alone" else f" {figure.feeding}"
     text = f"On {wording.samples(figure)}{feeding}, {meaning} is {wording.number(figure, figure.value)}"
     if figure.reference is not None:

@@ -84,7 +84,9 @@ def why_unproven(figures: Sequence[Figure]) -> str:
 
 
 def _is_share(figure: Figure) -> bool:
-    """The user's own metric may be called a rate, and count to 100 already."""
+    """Whatever a measure counted is. The user's own metric may be called a rate, and count to 100 already."""
+    if figure.effective_count is not None:
+        return True
     if RATES.fullmatch(figure.name):
         return all((value or 0) <= 1 for value in (figure.value, figure.reference, figure.at_least))
     return bool(SHARES.fullmatch(figure.name))

@@ -1,5 +1,6 @@
 """Find out, before any work and without creating anything, whether a release could be published."""
 
+from contextlib import suppress
 from typing import Any
 
 from huggingface_hub import HfApi, ModelInfo, get_token
@@ -67,11 +68,8 @@ def cannot_write(repo: str) -> str:
 
 
 def _check_name(repo: str) -> None:
-    try:
+    with suppress(HFValidationError):
         validate_repo_id(repo)
-    except HFValidationError:
-        pass
-    else:
         if "/" in repo:
             return
     raise BadInput(

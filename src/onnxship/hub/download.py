@@ -72,14 +72,13 @@ def fetch(pinned: Pinned, files: Iterable[str]) -> Path:
 
 def _pin_cached(api: HfApi, repo: str, revision: str | None) -> Pinned:
     try:
-        folder = Path(
-            api.snapshot_download(repo, revision=revision, allow_patterns=[], local_files_only=True)
-        )
+        snapshot = api.snapshot_download(repo, revision=revision, allow_patterns=[], local_files_only=True)
     except LocalEntryNotFoundError as error:
         raise BadInput(
             f"'{repo}' is neither a local folder nor in the Hub cache at revision "
             f"'{revision or 'main'}', and HF_HUB_OFFLINE is set. Unset it for one run."
         ) from error
+    folder = Path(snapshot)
     try:
         # The full listing keeps a half-downloaded model from passing for a different, simpler one.
         files = [file.path for file in get_cached_repo_tree(repo, revision=folder.name)]

@@ -54,13 +54,10 @@ def _wait_for_rate_limit(error: BaseException) -> None:
     """The Hub counts requests in windows of five minutes, so a retry before the window ends is wasted."""
     for link in causes(error):
         if isinstance(link, HfHubHTTPError) and link.response.status_code == 429:
-            limit, asked = (
-                parse_ratelimit_headers(link.response.headers),
-                link.response.headers.get("Retry-After", ""),
-            )
-            seconds = min(
-                limit.reset_in_seconds if limit else int(asked) if asked.isdigit() else 0, LONGEST_WAIT
-            )
+            headers = link.response.headers
+            limit, asked = parse_ratelimit_headers(headers), headers.get("Retry-After", "")
+            seconds = limit.reset_in_seconds if limit else int(asked) if asked.isdigit() else 0
+            seconds = min(seconds, LONGEST_WAIT)
             progress.report(f"waiting {seconds} s for the Hub's rate limit to reset")
             time.sleep(seconds)
             return

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from onnxship.core.manifest import Manifest
+from onnxship.core.manifest import Manifest, Source
 
 RELEASE_TITLE = "Release"
 """The first word in the title of a release's commit."""
@@ -37,3 +37,11 @@ class PastRelease(BaseModel):
     live: bool
     held: bool
     manifest: Manifest
+
+
+def made_of(source: Source) -> str:
+    return f"{source.name} at {(source.revision or source.fingerprint)[:12]}"
+
+
+def nothing_live(repo: str) -> str:
+    return f"No release is live in {repo}."

@@ -2,18 +2,15 @@
 
 import hashlib
 import io
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
+from typing import Any, Self
 
-from huggingface_hub import HfApi
-from huggingface_hub.hf_api import RepoFile
-
-from onnxship.core.integrity import parse_manifest
-from onnxship.core.manifest import MANIFEST, Manifest
+from huggingface_hub import CommitInfo, CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub.hf_api import GitCommitInfo, RepoFile
 
 
 @dataclass(frozen=True)
@@ -47,13 +44,16 @@ class Tree:
         self.files = {entry.path: entry for entry in entries if isinstance(entry, RepoFile)}
         self._read: dict[str, bytes] = {}
 
-    @cached_property
-    def manifest_text(self) -> bytes | None:
-        return self.read(MANIFEST)
+    def at(self, commit: str | None) -> Self:
+        return type(self)(self.api, self.repo, commit)
 
-    @cached_property
-    def manifest(self) -> Manifest | None:
-        return parse_manifest(self.manifest_text)
+    def named(self, revision: str) -> Self:
+        """The commit that a tag, a branch or a pull request's ref names now."""
+        return self.at(self.api.model_info(self.repo, revision=revision).sha)
+
+    def history(self) -> list[GitCommitInfo]:
+        """This commit and those before it, the newest first."""
+        return self.api.list_repo_commits(self.repo, revision=self.commit)
 
     def read(self, path: str) -> bytes | None:
         if path not in self.files:
@@ -65,17 +65,27 @@ class Tree:
                 self._read[path] = Path(copy).read_bytes()
         return self._read[path]
 
-    def download(self, path: str, folder: Path) -> None:
+    def download(self, path: str, folder: Path, near: Path | None = None) -> None:
+        """A true copy in the folder `near` saves the transfer."""
+        (target := folder / path).parent.mkdir(parents=True, exist_ok=True)
+        if near and (near / path).is_file():
+            shutil.copyfile(near / path, target)
+            if Content.of(target).is_stored_as(self.files[path]):
+                return
         with TemporaryDirectory(dir=folder) as cache:
-            copy = self.api.hf_hub_download(self.repo, path, revision=self.commit, local_dir=cache)
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            Path(copy).rename(folder / path)
+            Path(self.api.hf_hub_download(self.repo, path, revision=self.commit, local_dir=cache)).rename(
+                target
+            )
 
     def has(self, path: str, sha256: str) -> bool:
         """Whether the file is here with this hash. One outside LFS is read to tell."""
         if (file := self.files.get(path)) is None:
             return False
         return (file.lfs.sha256 if file.lfs else Content.of(self.read(path) or b"").sha256) == sha256
+
+    def holds(self, folder: Path, path: str, sha256: str) -> bool:
+        """As `has`, with a copy in `folder` that saves the reading."""
+        return not self.lacks({path: Content(folder / path, sha256)})
 
     def shares(self, path: str, other: Self) -> bool:
         """Whether both commits have the same file there."""
@@ -89,6 +99,15 @@ class Tree:
             for path, content in wanted.items()
             if path not in self.files or not content.is_stored_as(self.files[path])
         ]
+
+    def commit_on_top(
+        self, retired: Iterable[str], wanted: Mapping[str, Content], *more: CommitOperation, **options: Any
+    ) -> CommitInfo:
+        """Delete the `retired` files and add the `wanted` ones, unless the branch has moved on since."""
+        deletions = (CommitOperationDelete(path, is_folder=False) for path in retired)
+        additions = (CommitOperationAdd(path, wanted[path].source) for path in self.lacks(wanted))
+        operations = [*deletions, *additions, *more]
+        return self.api.create_commit(self.repo, operations, parent_commit=self.commit, **options)
 
 
 def _digest(source: Path | bytes, algorithm: str, header: bytes = b"") -> str:

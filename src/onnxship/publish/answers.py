@@ -36,29 +36,31 @@ class Answers:
 
     @classmethod
     def of_export(cls, exported: Export) -> Self:
-        config = Export.companions_in(exported.folder) / "config.json"
-        vectors = [
-            it for graph in exported.graphs for it in vectors_of(graph.name, exported.cases(graph.name))
-        ]
-        return cls(vectors, labels_in(lambda _: config.read_bytes() if config.is_file() else None))
+        folder, names = Export.companions_in(exported.folder), [graph.name for graph in exported.graphs]
+        vectors = [vector for name in names for vector in vectors_of(name, exported.cases(name))]
+        return cls(
+            vectors, labels_in(lambda it: (folder / it).read_bytes() if (folder / it).is_file() else None)
+        )
 
     def are_those_of(self, other: Self) -> bool:
-        pairs = answer_pairs(self.vectors, other.vectors)
-        close = [np.linalg.norm(now - was) <= SAME_MODEL * np.linalg.norm(was) for was, now in pairs]
+        close = [is_within(was, now, SAME_MODEL) for was, now in self.beside(other)]
         return self.labels == other.labels and bool(close) and all(close)
 
+    def beside(self, other: Self) -> Iterator[tuple[Array, Array]]:
+        """Both answers to each input that both have. By the text if there is one, so the tokenizer counts."""
+        for was, now in product(self.vectors, other.vectors):
+            if was.graph != now.graph or (was.raw or was.inputs) != (now.raw or now.inputs):
+                continue
+            for output in was.expected.keys() & now.expected.keys():
+                first, second = was.expected[output], now.expected[output]
+                if first.shape == second.shape:
+                    both = np.array([first.values, second.values], float)
+                    real = both[:, ~np.isnan(both).any(axis=0)]
+                    yield real[0], real[1]
 
-def answer_pairs(one: list[Vector], other: list[Vector]) -> Iterator[tuple[Array, Array]]:
-    """Both answers to each input that both have. By the text if there is one, so the tokenizer counts."""
-    for was, now in product(one, other):
-        if was.graph != now.graph or (was.raw or was.inputs) != (now.raw or now.inputs):
-            continue
-        for output in was.expected.keys() & now.expected.keys():
-            first, second = was.expected[output], now.expected[output]
-            if first.shape == second.shape:
-                both = np.array([first.values, second.values], float)
-                real = both[:, ~np.isnan(both).any(axis=0)]
-                yield real[0], real[1]
+
+def is_within(was: Array, now: Array, share: float) -> bool:
+    return bool(np.linalg.norm(now - was) <= share * np.linalg.norm(was))
 
 
 def labels_in(read: Read) -> list[str]:

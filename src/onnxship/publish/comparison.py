@@ -15,10 +15,10 @@ from onnxship.core.model_files import (
     matching,
     model_files,
 )
-from onnxship.hub.tree import Content, Tree
+from onnxship.hub.tree import Content
 from onnxship.publish.answers import labels_in
-from onnxship.publish.ingredients import same_checkpoint
-from onnxship.publish.ownership import companions, foreign_graphs, graph_files, listed_files
+from onnxship.publish.ingredients import CHECKPOINT
+from onnxship.publish.revision import Revision, companions
 
 OVERRIDING = (
     "tokenizer.json",
@@ -39,10 +39,16 @@ class NewRelease:
     def read(self, name: str) -> bytes | None:
         return (self.folder / name).read_bytes() if name in self.manifest.files else None
 
-    def is_in(self, live: Tree, name: str) -> bool:
+    def is_in(self, live: Revision, name: str) -> bool:
         """Whether both have this file, with the same bytes."""
-        sha256 = self.manifest.files.get(name)
-        return sha256 is not None and not live.lacks({name: Content(self.folder / name, sha256)})
+        return name in self.manifest.files and live.holds(self.folder, name, self.manifest.files[name])
+
+    def differs_from(self, live: Revision, *names: str) -> bool:
+        """Whether the live release may have been made with another of these fingerprints or settings."""
+        if live.manifest is None:
+            return True
+        was, now = (it.settings | it.fingerprints for it in (live.manifest, self.manifest))
+        return any(was.get(name) != now.get(name) for name in names)
 
 
 @dataclass(frozen=True)
@@ -76,9 +82,8 @@ def compare_interface(
         ("outputs", list(map(_signature, outputs)), list(map(_signature, now.outputs))),
     ):
         if before != after:
-            yield Change(
-                kind, f"The {kind} of {name} were {', '.join(before)} and are now {', '.join(after)}."
-            )
+            was, is_now = ", ".join(before), ", ".join(after)
+            yield Change(kind, f"The {kind} of {name} were {was} and are now {is_now}.")
 
 
 def _signature(tensor: Tensor) -> str:
@@ -87,13 +92,11 @@ def _signature(tensor: Tensor) -> str:
     return f"{tensor.name} ({tensor.dtype} [{sizes}])"
 
 
-def compare_files(live: Tree, new: NewRelease, checkpoint: Path) -> Iterator[Change]:
-    yield from _label_order(live, new)
-    yield from _stale_files(live, new)
-    yield from _overwritten_files(live, new, checkpoint)
+def compare_files(live: Revision, new: NewRelease, checkpoint: Path) -> list[Change]:
+    return [*_label_order(live, new), *_stale_files(live, new), *_overwritten_files(live, new, checkpoint)]
 
 
-def _label_order(live: Tree, new: NewRelease) -> Iterator[Change]:
+def _label_order(live: Revision, new: NewRelease) -> Iterator[Change]:
     before, after = labels_in(live.read), labels_in(new.read)
     if not (live.manifest or (before and after)):  # Another tool need not have written its labels down.
         return
@@ -104,11 +107,11 @@ def _label_order(live: Tree, new: NewRelease) -> Iterator[Change]:
         yield Change("labels", f"The labels changed: {'; '.join(moved[:3])}{more}.")
 
 
-def _stale_files(live: Tree, new: NewRelease) -> Iterator[Change]:
+def _stale_files(live: Revision, new: NewRelease) -> Iterator[Change]:
     """Someone else's ONNX file was made of an earlier model, and would be loaded with the new tokenizer."""
-    if live.manifest and same_checkpoint(live.manifest, new.manifest):
+    if not new.differs_from(live, *CHECKPOINT):
         return
-    for path in (*foreign_graphs(live), *(() if listed_files(live) else _overriding_files(live, new))):
+    for path in (*live.foreign_graphs, *(() if live.listed else _overriding_files(live, new))):
         if path not in new.manifest.files:
             yield Change(
                 "stale",
@@ -117,7 +120,7 @@ def _stale_files(live: Tree, new: NewRelease) -> Iterator[Change]:
             )
 
 
-def _overriding_files(live: Tree, new: NewRelease) -> Iterator[str]:
+def _overriding_files(live: Revision, new: NewRelease) -> Iterator[str]:
     """Optimum also leaves copies beside its ONNX files, which `subfolder="onnx"` would load."""
     yield from matching(live.files, OVERRIDING)
     for name in matching(inside(live.files, "onnx"), OVERRIDING):
@@ -125,13 +128,13 @@ def _overriding_files(live: Tree, new: NewRelease) -> Iterator[str]:
             yield f"onnx/{name}"
 
 
-def _overwritten_files(live: Tree, new: NewRelease, checkpoint: Path) -> Iterator[Change]:
+def _overwritten_files(live: Revision, new: NewRelease, checkpoint: Path) -> Iterator[Change]:
     """Someone else's files, but for those whose effect is compared by running the live ONNX files.
 
     A config or a tokenizer matters here only to PyTorch weights in the repo, unless it is the checkpoint's.
     """
-    shared = {README, *listed_files(live), *graph_files(live)}
-    shared |= {f"{path}_data" for path in graph_files(live)}
+    shared = {README, *live.listed, *live.graph_files}
+    shared |= {f"{path}_data" for path in live.graph_files}
     if MANIFEST in live.files:
         shared |= {REPORT, VECTORS}
     if not model_files(live.files):

@@ -10,17 +10,15 @@ from onnxship.core.manifest import MANIFEST, Figure
 from onnxship.gate import wording
 from onnxship.hub.client import hub_api
 from onnxship.hub.faults import translated_errors
-from onnxship.hub.published import PastRelease
-from onnxship.hub.tree import Tree
+from onnxship.hub.published import PastRelease, made_of
 from onnxship.publish.holds import Holds
 from onnxship.publish.ingredients import ingredients_of
-from onnxship.publish.ownership import damaged_files, foreign_release
-from onnxship.publish.tags import release_tags, tag_of
-from onnxship.release import tables
+from onnxship.publish.revision import Revision
+from onnxship.release import answer, tables
 
 
 @contextmanager
-def reading(repo: str, revision: str | None = None) -> Iterator[Tree]:
+def reading(repo: str, revision: str | None = None) -> Iterator[Revision]:
     denied = (
         f"'{repo}' is neither a release folder nor a readable Hub repo. Check the spelling. "
         "For a private repo, set HF_TOKEN or run `hf auth login`."
@@ -33,7 +31,7 @@ def reading(repo: str, revision: str | None = None) -> Iterator[Tree]:
             raise BadInput(
                 f"{repo} has no revision '{revision}'. `onnxship releases {repo}` lists its releases."
             ) from None
-        yield Tree(api, repo, commit)
+        yield Revision(api, repo, commit)
 
 
 def no_release(repo: str, revision: str | None) -> BadInput:
@@ -46,22 +44,20 @@ def no_release(repo: str, revision: str | None) -> BadInput:
 def list_releases(repo: str, last: int) -> list[PastRelease]:
     """The `last` ones and the live one, the newest first. Each costs requests, which the Hub rations."""
     with reading(repo) as head:
-        api, holds = head.api, Holds.at(head)
-        tags = sorted(release_tags(head), reverse=True)
+        holds, tags = Holds.at(head), sorted(head.release_tags(), reverse=True)
         if len(tags) > last:  # A tag gives only the day, so the day of the last one wanted is read whole.
             last_day = tags[last - 1].rpartition("-")[0]
             tags = [tag for tag in tags if tag >= last_day]
-        trees = [Tree(api, repo, api.model_info(repo, revision=tag).sha) for tag in tags]
-        by_tag = {tag_of(tree): tree for tree in (head, *trees) if tree.manifest}
-        age = {commit.commit_id: index for index, commit in enumerate(api.list_repo_commits(repo))}
+        by_tag = {tree.tag: tree for tree in (head, *map(head.named, tags)) if tree.manifest}
+        age = {commit.commit_id: index for index, commit in enumerate(head.history())}
     if not by_tag:
         raise BadInput(f"{repo} has no releases. Publish one with `onnxship run SOURCE --push {repo}`.")
     releases = [
         PastRelease(
             tag=tag,
             commit=tree.commit,
-            live=bool(head.manifest) and tag == tag_of(head),
-            held=holds.on(ingredients_of(tree.manifest)) is not None,
+            live=bool(head.manifest) and tag == head.tag,
+            held=bool(holds.on(ingredients_of(tree.manifest))),
             manifest=tree.manifest,
         )
         for tag, tree in by_tag.items()
@@ -71,18 +67,19 @@ def list_releases(repo: str, last: int) -> list[PastRelease]:
     return [release for index, release in enumerate(releases) if index < last or release.live]
 
 
-def previous_release(head: Tree) -> Tree | None:
+def previous_release(head: Revision) -> Revision | None:
     """The last whole release that was live before this one, and was not itself rolled back.
 
     Another tool's files count as they were when a release of ours replaced them.
     """
-    holds, live, later = Holds.at(head), head.manifest and tag_of(head), head
-    for commit in head.api.list_repo_commits(head.repo, revision=head.commit):
-        tree = Tree(head.api, head.repo, commit.commit_id)
+    holds, live, later = Holds.at(head), head.manifest and head.tag, head
+    for tree in (head.at(commit.commit_id) for commit in head.history()):
         if tree.manifest:
-            if tag_of(tree) != live and not _held_since(tree, holds) and not damaged_files(tree):
+            # A hold that the commit has itself came with the rollback to it, and is against another.
+            held = (it for it in holds.on(ingredients_of(tree.manifest)) if it not in Holds.at(tree).holds)
+            if tree.tag != live and not any(held) and not tree.damaged_files:
                 return tree
-        elif later.manifest and (files := foreign_release(tree, head)):
+        elif later.manifest and (files := tree.foreign_release(head)):
             is_live = head.manifest is None and all(tree.shares(path, head) for path in files)
             if not is_live:
                 return tree
@@ -90,32 +87,22 @@ def previous_release(head: Tree) -> Tree | None:
     return None
 
 
-def _held_since(tree: Tree, holds: Holds) -> bool:
-    """A hold that the commit has itself came with the rollback that restored it, and is against another."""
-    assert tree.manifest
-    covering = [hold for hold in holds.holds if hold.covers(ingredients_of(tree.manifest))]
-    return bool(covering) and any(hold not in Holds.at(tree).holds for hold in covering)
-
-
 def history_table(releases: list[PastRelease]) -> tables.Table:
     """One line a release, with the figures of its recommended file."""
-    rows = []
-    for release in releases:
-        manifest, source = release.manifest, release.manifest.source
-        verdict = next(verdict for verdict in manifest.verdicts if verdict.file == manifest.recommended)
-        labelled = [figure for figure in verdict.figures if figure.reference is not None]
-        rows.append(
-            {
-                "Tag": release.tag,
-                "State": "live" if release.live else "held" if release.held else "",
-                "Source": f"{source.name} at {(source.revision or source.fingerprint)[:12]}",
-                "Recommended": verdict.file.removeprefix("onnx/"),
-                "Figures": ", ".join(map(_brief, verdict.figures[:1] + labelled[:1])),
-                "Size": tables.megabytes(verdict.size_bytes),
-                "p50": f"{verdict.timing.p50_ms:.4g} ms" if verdict.timing else "",
-            }
-        )
-    return rows
+    return [_history_row(release) for release in releases]
+
+
+def _history_row(release: PastRelease) -> dict[str, str]:
+    verdict = answer.recommended(release.manifest.graphs[0])
+    return {
+        "Tag": release.tag,
+        "State": "live" if release.live else "held" if release.held else "",
+        "Source": made_of(release.manifest.source),
+        "Recommended": verdict.file.removeprefix("onnx/"),
+        "Figures": ", ".join(map(_brief, verdict.figures[:1] + tables.first_on_labels(verdict.figures))),
+        "Size": tables.megabytes(verdict.size_bytes),
+        "p50": tables.milliseconds(verdict.timing.p50_ms) if verdict.timing else "",
+    }
 
 
 def _brief(figure: Figure) -> str:

@@ -33,6 +33,13 @@ class Hold(BaseModel):
         held = {name: bad.get(name, "") for name in (*CHECKPOINT, *blamed)}
         return cls(release=release, commit=commit, ingredients=held)
 
+    @property
+    def explanation(self) -> str:
+        return (
+            f"{self.release} was rolled back, and this would publish it again. "
+            "Fix what was wrong with it, or pass --allow held."
+        )
+
     def covers(self, ingredients: Ingredients) -> bool:
         return all(ingredients.get(name, "") == value for name, value in self.ingredients.items())
 
@@ -43,9 +50,7 @@ class Hold(BaseModel):
             return False
         ours = answers()
         try:
-            held = Tree(
-                live.api, live.repo, live.api.model_info(live.repo, revision=self.commit or self.release).sha
-            )
+            held = live.named(self.commit or self.release)
         except RevisionNotFoundError:
             return False
         # Answers that the live release gives too are not what was wrong with the held one.
@@ -68,13 +73,13 @@ class Holds(BaseModel):
                 "Restore it from the repo's history, or delete it to lift every hold."
             ) from None
 
-    def on(self, ingredients: Ingredients) -> Hold | None:
-        return next((hold for hold in self.holds if hold.covers(ingredients)), None)
+    def on(self, ingredients: Ingredients) -> list[Hold]:
+        return [hold for hold in self.holds if hold.covers(ingredients)]
 
     def against(self, ingredients: Ingredients, answers: Callable[[], Answers], live: Tree) -> Iterator[Hold]:
         """The holds on a model. Those that can be told without its `answers` come first."""
-        yield from (hold for hold in self.holds if hold.covers(ingredients))
-        others = (hold for hold in self.holds if not hold.covers(ingredients))
+        yield from (plain := self.on(ingredients))
+        others = self.without(plain).holds
         yield from (hold for hold in others if hold.covers_model(ingredients, answers, live))
 
     def without(self, lifted: Collection[Hold]) -> Holds:
@@ -83,10 +88,3 @@ class Holds(BaseModel):
     @property
     def file(self) -> dict[str, Content]:
         return {HOLDS: Content.of(f"{self.model_dump_json(indent=2)}\n".encode())}
-
-
-def explain_hold(hold: Hold) -> str:
-    return (
-        f"{hold.release} was rolled back, and this would publish it again. "
-        "Fix what was wrong with it, or pass --allow held."
-    )

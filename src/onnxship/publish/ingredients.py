@@ -18,7 +18,3 @@ def ingredients_of(manifest: Manifest) -> Ingredients:
 
 def differing(one: Ingredients, other: Ingredients) -> list[str]:
     return [name for name in one | other if one.get(name) != other.get(name)]
-
-
-def same_checkpoint(one: Manifest, other: Manifest) -> bool:
-    return all(one.fingerprints.get(name) == other.fingerprints.get(name) for name in CHECKPOINT)

@@ -1,20 +1,14 @@
 """What is live in the repo when a run ends. A run that fails may have published all the same."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from onnxship.core import progress
 from onnxship.core.child import Child
 from onnxship.core.errors import GateRefused, OnnxshipError
 from onnxship.core.home import new_log
 from onnxship.hub.published import Published
-
-if TYPE_CHECKING:
-    from onnxship.hub.tree import Tree
 
 UPLOAD = "hub-upload"
 SECONDS_TO_ASK = 20
@@ -87,23 +81,4 @@ def _look_up(repo: str) -> str:
     from onnxship.publish.history import reading
 
     with reading(repo) as head:
-        return describe_live(head)
-
-
-def describe_live(head: Tree) -> str:
-    from onnxship.publish.ownership import graph_files
-    from onnxship.publish.tags import tag_of
-
-    if head.manifest:
-        source = head.manifest.source
-        made_of = f"{source.name} at {(source.revision or source.fingerprint)[:12]}"
-        return f"Live in {head.repo} now: {tag_of(head)}, made of {made_of}."
-    if graph_files(head):
-        return (
-            f"Live in {head.repo} now: ONNX files that are not onnxship's, at commit {str(head.commit)[:8]}."
-        )
-    return nothing_live(head.repo)
-
-
-def nothing_live(repo: str) -> str:
-    return f"No release is live in {repo}."
+        return head.describe_as_live()

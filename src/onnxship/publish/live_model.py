@@ -1,7 +1,6 @@
 """The live release's ONNX files on this machine, each beside the new file that its users will get."""
 
 import json
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,19 +15,16 @@ from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.foreign_files import read_foreign, variant_of
 from onnxship.core.graph_files import describe_tensor, external_files
-from onnxship.core.manifest import GraphRecord, Tensor
-from onnxship.core.model_files import (
-    EXTRACTOR_FILES,
-    LICENSE_FILES,
-    TOKENIZER_FILES,
-    matching,
-)
+from onnxship.core.manifest import Figure, GraphRecord, Tensor
+from onnxship.core.model_files import EXTRACTOR_FILES, LICENSE_FILES, TOKENIZER_FILES, matching
 from onnxship.core.tensors import Model, Models, Tensors
-from onnxship.hub.tree import Content, Tree
 from onnxship.pipelines.pipeline import Pipeline
-from onnxship.publish.comparison import NewRelease
-from onnxship.publish.ownership import companions, foreign_graphs, is_ours, listed_files
+from onnxship.publish.comparison import Change, NewRelease, compare_interface
+from onnxship.publish.revision import Revision, companions
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
+from onnxship.settings import Settings
+
+Metrics = dict[str, Figure]
 
 
 @dataclass(frozen=True)
@@ -42,17 +38,31 @@ class LiveFile:
     record: GraphRecord | None
     """What the live manifest says of its graph. None for another tool's file."""
 
+    @property
+    def recorded(self) -> Metrics:
+        """Its metrics on labels, from the live manifest."""
+        verdicts = (it for it in (self.record.variants if self.record else ()) if it.file == self.path)
+        return {it.name: it for verdict in verdicts for it in verdict.figures if it.reference is not None}
 
+    @property
+    def has_labels(self) -> bool:
+        """Whether today's rows have any for its graph."""
+        return any(it.reference is not None for verdict in self.graph.variants for it in verdict.figures)
+
+
+@dataclass
 class LiveModel:
-    """Files are fetched into `folder` when they are needed. A copy in `mirror` saves the download."""
-
-    def __init__(self, tree: Tree, new: NewRelease, folder: Path, mirror: Path, runner: OnnxRuntime) -> None:
-        self.tree, self.new, self.folder, self._mirror, self._runner = tree, new, folder, mirror, runner
+    tree: Revision
+    new: NewRelease
+    pipeline: Pipeline
+    settings: Settings
+    folder: Path
+    """Files are fetched into it when they are needed."""
 
     @cached_property
     def files(self) -> list[LiveFile]:
         own = list(self._own_files())
-        foreign = [path for path in foreign_graphs(self.tree) if all(path != file.path for file in own)]
+        foreign = [path for path in self.tree.foreign_graphs if all(path != file.path for file in own)]
         replaced = [path for path in foreign if path in self.new.manifest.files]
         # Where none is replaced, they are still what the repo's users have run so far.
         return [*own, *map(self._foreign_file, replaced if own or replaced else foreign)]
@@ -68,79 +78,60 @@ class LiveModel:
         return sorted(name for name in names if not self.new.is_in(self.tree, name))
 
     @property
-    def edited_files(self) -> list[str]:
+    def has_same_rows(self) -> bool:
+        was, now = self.tree.manifest, self.new.manifest
+        return was is not None and was.evidence.fingerprint == now.evidence.fingerprint
+
+    def edits_by_hand(self) -> Iterator[Change]:
         """Our files that someone has since replaced, and that the release would replace again.
 
         A graph or a config that cannot be read is damage, and is simply put back.
         """
-        listed = sorted(
-            listed_files(self.tree).keys() & self.tree.files.keys() & self.new.manifest.files.keys()
-        )
-        changed = (it for it in listed if not (is_ours(self.tree, it) or self.new.is_in(self.tree, it)))
-        return list(filter(self._is_usable, changed))
+        listed = sorted(self.tree.listed.keys() & self.tree.files.keys() & self.new.manifest.files.keys())
+        changed = (it for it in listed if not (self.tree.is_ours(it) or self.new.is_in(self.tree, it)))
+        for path in filter(self._is_usable, changed):
+            yield Change("files", f"{path} was changed by hand, and would be replaced.")
 
-    def fetch_companions(self) -> Path:
-        """Of the live release's Python files, only those are fetched that the new release has too."""
-        code = [name for name in matching(self.tree.files, ["*.py"]) if self.new.is_in(self.tree, name)]
-        for name in (*companions(self.tree.files), *code):
-            self._fetch(name)
-        if not (config := self.folder / "config.json").exists() and (ours := self.new.read(config.name)):
-            config.write_bytes(ours)
-        return self.folder
+    def foreign_interfaces(self) -> Iterator[Change]:
+        """How the inputs and outputs change where another tool's file is replaced."""
+        for file in self.files:
+            if file.record is None and file.path == file.successor and (model := self._read(file.path)):
+                inputs = [describe_tensor(it) for it in model.graph.inputs if not it.is_initializer()]
+                outputs = [_with_known_sizes(describe_tensor(it), file.graph) for it in model.graph.outputs]
+                yield from compare_interface(file.path, inputs, outputs, file.graph)
 
-    def fetch_graph(self, path: str) -> Path:
-        """With its external data. What is missing or is no ONNX file is found out when it is opened."""
-        with suppress(DecodeError):
-            if self._fetch(path):
-                for name in external_files(self.folder / path):
-                    self._fetch(Path(path).parent.joinpath(name).as_posix())
-        return self.folder / path
-
-    def beside(self, file: LiveFile, pipeline: Pipeline) -> dict[str, LiveFile]:
-        """The live file of each graph that runs with this one, of the same variant where there is one."""
-        name = file.graph.name
-        graphs = {*pipeline.graphs_for(name), *pipeline.chain_to(name)}
-        others = sorted(self.files, key=lambda other: other.variant == file.variant)
-        return {other.graph.name: other for other in (*others, file) if other.graph.name in graphs}
-
-    def is_unchanged(self, files: dict[str, LiveFile]) -> bool:
-        paths = [file.path for file in files.values()]
+    def is_unchanged(self, file: LiveFile) -> bool:
+        paths = [it.path for it in self._running_with(file).values()]
         paths += [f"{path}_data" for path in paths if f"{path}_data" in self.tree.files]
         return not self.other_companions and all(self.new.is_in(self.tree, path) for path in paths)
 
-    def opener(self, files: dict[str, LiveFile], pipeline: Pipeline) -> Models:
-        """Fetch the files, and give what opens each graph's. For a graph without one, the new file serves."""
-        paths = {name: self.fetch_graph(file.path) for name, file in files.items()}
-        vouched = {name for name, file in files.items() if is_ours(self.tree, file.path)}
-        successors = self.successors({})
+    def fetch(self, file: LiveFile) -> Models:
+        """Fetch all that it runs with, and give what opens each graph. One that is new has its new file."""
+        files = self._running_with(file)
+        paths = {name: self._fetch_graph(it.path) for name, it in files.items()}
+        vouched = {name for name, it in files.items() if self.tree.is_ours(it.path)}
+        if self.other_companions:
+            self._fetch_companions()
+        successors = self.successors(file)
 
         @cache
         def open_graph(name: str) -> Model:
-            if (file := files.get(name)) is None:
+            if (live := files.get(name)) is None:
                 return successors(name)
-            if file.record and name in vouched:
-                return _casting(self._runner.open(paths[name]), file.record.inputs)
-            theirs, ours = read_foreign(paths[name]), ir.load(self.new.folder / file.successor)
-            rest, output = self.folder / f".{name}.rest.onnx", pipeline.measures[name].output
-            adapter = Adapter.between(theirs, Path(file.path), ours, rest, output)
-            return adapter.completing(self._runner.open(paths[name]), self._runner.threads)
+            if live.record and name in vouched:
+                return _casting(self._open(paths[name]), live.record.inputs)
+            theirs, ours = read_foreign(paths[name]), ir.load(self.new.folder / live.successor)
+            rest, output = self.folder / f".{name}.rest.onnx", self.pipeline.measures[name].output
+            adapter = Adapter.between(theirs, Path(live.path), ours, rest, output)
+            return adapter.completing(self._open(paths[name]), self.settings.machine.threads)
 
         return open_graph
 
-    def successors(self, files: dict[str, LiveFile]) -> Models:
-        """What opens the new files that take the place of these."""
+    def successors(self, file: LiveFile) -> Models:
+        """What opens the new files that take the place of this one, and of those that it runs with."""
         paths = {graph.name: graph.recommended for graph in self.new.manifest.graphs}
-        paths |= {name: file.successor for name, file in files.items()}
-        return cache(lambda name: self._runner.open(self.new.folder / paths[name]))
-
-    def interface(self, file: LiveFile) -> tuple[list[Tensor], list[Tensor]] | None:
-        """The inputs and outputs of another tool's file. None if it cannot be read."""
-        if (model := self._read(file.path)) is None:
-            return None
-        inputs = [describe_tensor(value) for value in model.graph.inputs if not value.is_initializer()]
-        ours = {tensor.name: tensor for tensor in file.graph.outputs}
-        outputs = map(describe_tensor, model.graph.outputs)
-        return inputs, [_with_known_sizes(tensor, ours.get(tensor.name)) for tensor in outputs]
+        paths |= {name: it.successor for name, it in self._running_with(file).items()}
+        return cache(lambda name: self._open(self.new.folder / paths[name]))
 
     def _own_files(self) -> Iterator[LiveFile]:
         """A graph that was renamed is known by its place."""
@@ -165,34 +156,49 @@ class LiveModel:
         graph = max(graphs, key=lambda graph: (len(own[graph.name] & names), -len(own[graph.name])))
         return LiveFile(path, variant, graph, graph.recommended, None)
 
+    def _running_with(self, file: LiveFile) -> dict[str, LiveFile]:
+        """The live file of each graph that runs with this one, of the same variant where there is one."""
+        graphs = {*self.pipeline.graphs_for(file.graph.name), *self.pipeline.chain_to(file.graph.name)}
+        others = sorted(self.files, key=lambda other: other.variant == file.variant)
+        return {other.graph.name: other for other in (*others, file) if other.graph.name in graphs}
+
     def _is_usable(self, path: str) -> bool:
         if path.endswith(".onnx"):
             return self._read(path) is not None
         with suppress(ValueError):
-            return bool(
-                json.loads(self.tree.read(path) or b"")
-                if path.endswith(".json")
-                else matching([path], LICENSE_FILES)
-            )
-        return False
+            if path.endswith(".json"):
+                return bool(json.loads(self.tree.read(path) or b""))
+        return bool(matching([path], LICENSE_FILES))
+
+    def _open(self, path: Path) -> Model:
+        return OnnxRuntime(self.settings.machine.threads, self.settings.provider).open(path)
 
     def _read(self, path: str) -> ir.Model | None:
-        file = self.fetch_graph(path)
+        file = self._fetch_graph(path)
         with suppress(BadInput):
             return read_foreign(file)
         return None
 
-    def _fetch(self, name: str) -> bool:
-        if name not in self.tree.files:
-            return False
-        if not (target := self.folder / name).exists():
+    def _fetch_companions(self) -> None:
+        """Of the live release's Python files, only those are fetched that the new release has too."""
+        code = [name for name in matching(self.tree.files, ["*.py"]) if self.new.is_in(self.tree, name)]
+        for name in (*companions(self.tree.files), *code):
+            self._fetch(name)
+        if not (config := self.folder / "config.json").exists() and (ours := self.new.read(config.name)):
+            config.write_bytes(ours)
+
+    def _fetch_graph(self, path: str) -> Path:
+        """With its external data. What is missing or is no ONNX file is found out when it is opened."""
+        with suppress(DecodeError):
+            for name in external_files(self._fetch(path)) if path in self.tree.files else ():
+                self._fetch(Path(path).parent.joinpath(name).as_posix())
+        return self.folder / path
+
+    def _fetch(self, name: str) -> Path:
+        if name in self.tree.files and not (self.folder / name).exists():
             progress.report(f"fetching the live {name}")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with suppress(FileNotFoundError, IsADirectoryError):
-                shutil.copyfile(self._mirror / name, target)
-            if not (target.exists() and Content.of(target).is_stored_as(self.tree.files[name])):
-                self.tree.download(name, self.folder)
-        return True
+            self.tree.download(name, self.folder, near=self.settings.folder)
+        return self.folder / name
 
 
 def _casting(model: Model, inputs: list[Tensor]) -> Model:
@@ -203,11 +209,11 @@ def _casting(model: Model, inputs: list[Tensor]) -> Model:
     return answer
 
 
-def _with_known_sizes(theirs: Tensor, ours: Tensor | None) -> Tensor:
+def _with_known_sizes(theirs: Tensor, graph: GraphRecord) -> Tensor:
     """Exporters often leave an output's sizes open, though they are fixed."""
+    ours = next((tensor for tensor in graph.outputs if tensor.name == theirs.name), None)
     if ours is None or len(theirs.shape) not in (0, len(ours.shape)):
         return theirs
     sizes = zip(theirs.shape or ours.shape, ours.shape, strict=True)
-    return theirs.model_copy(
-        update={"shape": [size if isinstance(size, int) else own for size, own in sizes]}
-    )
+    shape = [size if isinstance(size, int) else own for size, own in sizes]
+    return theirs.model_copy(update={"shape": shape})

@@ -1,24 +1,24 @@
-"""Today's held-out rows, as the new release and as the live one turn them into tensors."""
+"""Today's held-out rows, fed to a live file as its own release would feed them, and to the new files."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
 from itertools import groupby
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from onnxship.core.errors import OutsideFault
-from onnxship.core.manifest import Manifest
-from onnxship.core.tensors import Model, Tensors
+from onnxship.core.tensors import Model, Models, Tensors
 from onnxship.export.record import Export
-from onnxship.gate.cases import read_case
-from onnxship.gate.measures.base import Measure
+from onnxship.gate.cases import Case, read_case
+from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.pipelines.base.reader import TaskSettings
+from onnxship.pipelines.pipeline import Pipeline
 from onnxship.pipelines.registry import open_task
 from onnxship.pipelines.selection import Selection, select_samples, without_repeats
+from onnxship.publish.answers import labels_in
+from onnxship.publish.live_model import LiveFile, LiveModel, Metrics
 from onnxship.settings import Settings
 
 if TYPE_CHECKING:
@@ -31,68 +31,111 @@ class Answer(NamedTuple):
     truth: Any
 
 
-@dataclass(frozen=True)
+class Run:
+    """A model's answers to the rows. They are scored on the labels as they go by, so one pass serves all."""
+
+    def __init__(self, answers: Iterator[Answer], measure: Measure) -> None:
+        self._answers, self._measure = answers, measure
+        self._scores: dict[LabelMetric, list[Counts]] = defaultdict(list)
+
+    def __iter__(self) -> Iterator[Answer]:
+        for answer in self._answers:
+            for metric, counts in self._measure.scores(*answer).items():
+                self._scores[metric].append(counts)
+            yield answer
+
+    def metrics(self) -> Metrics:
+        for _ in self:  # The rows that nothing else has asked for.
+            pass
+        if not self._scores:
+            raise ValueError("none of the labels can be scored with it")
+        tables = {metric: np.array(counts, dtype=float) for metric, counts in self._scores.items()}
+        return {
+            it.name: it.figure(rows, self._measure.output) for it, rows in tables.items() if it.count(rows)
+        }
+
+
 class Rows:
-    measure: Measure
-    answered_by: Callable[[Model], Iterator[Answer]]
+    def __init__(self, live: LiveModel, exported: Export, settings: Settings) -> None:
+        self._live, self._exported, self._settings = live, exported, settings
+        # Not so where the user's code makes the tensors, nor where they hold tokens that PyTorch generated.
+        self._can_encode = exported.usage is not None and exported.pipeline.single_call
+        self._encoded = cache(self._encode)
 
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        return self._exported.open_pipeline()
 
-def recorded_answers(exported: Export, graph: str) -> Iterator[Answer]:
-    """PyTorch's, for the new checkpoint."""
-    for case in map(read_case, exported.cases(graph).paths("held-out")):
-        yield Answer(case.expected, case.header.truth)
+    @property
+    def may_misfeed_live(self) -> bool:
+        """Whether the live files may do badly only because they are fed the new model's tensors."""
+        live = self._live
+        other_processor = set(live.other_companions) - {"config.json", "generation_config.json"}
+        return not self._can_encode and bool(
+            other_processor or live.new.differs_from(live.tree, "code", "files")
+        )
 
+    def answers_of_pytorch(self, graph: str) -> Iterator[Answer]:
+        """For the new checkpoint."""
+        return (Answer(case.expected, case.header.truth) for case in self._cases(graph))
 
-def recorded_rows(exported: Export, graph: str, measure: Measure) -> Rows:
-    """With the tensors that the export recorded."""
+    def run_successor(self, file: LiveFile) -> Run:
+        graph = file.graph.name
+        model = self._answering(graph, self._live.successors(file))
+        return Run(self._on_recorded_tensors(graph, model), self.pipeline.measures[graph])
 
-    def answered_by(model: Model) -> Iterator[Answer]:
-        for case in map(read_case, exported.cases(graph).paths("held-out")):
+    def run_live(self, graph: str, models: Models) -> Run:
+        live, measure = self._live, self.pipeline.measures[graph]
+        model = with_classes(
+            self._answering(graph, models), labels_in(live.tree.read), labels_in(live.new.read)
+        )
+        other_shapes = live.new.differs_from(live.tree, "target", "max_length")
+        if self._can_encode and (live.other_companions or other_shapes):
+            batches, measure = self._encoded(graph)
+            rows = next(rows for group, rows in groupby(batches, lambda it: it.group) if group == "held-out")
+            return Run((_answer(model, batch) for batch in rows), measure)
+        if "tokenizer.json" in live.other_companions and "tokenizer.json" in live.tree.files:
+            measure = measure.with_companions(live.folder)
+        return Run(self._on_recorded_tensors(graph, model), measure)
+
+    def _answering(self, graph: str, models: Models) -> Model:
+        if graph in self.pipeline.chain_ends(graph):
+            return self.pipeline.end_to_end(graph, models)
+        return self.pipeline.answering(graph, models(graph), models)
+
+    def _cases(self, graph: str) -> Iterator[Case]:
+        return map(read_case, self._exported.cases(graph).paths("held-out"))
+
+    def _on_recorded_tensors(self, graph: str, model: Model) -> Iterator[Answer]:
+        for case in self._cases(graph):
             yield Answer(case.without_padding(model(case.inputs | case.origin)), case.header.truth)
 
-    return Rows(measure, answered_by)
+    def _encode(self, graph: str) -> tuple[Iterable["Batch"], Measure]:
+        """Through the live release's tokenizer or processor, at its length and shapes."""
+        from onnxship.export.pretrained.batches import Batches
+
+        live, exported = self._live, self._exported
+        today = open_task(exported.user_files, TaskSettings.of(self._settings))
+        selection = select_samples(today)
+        if selection.evidence.fingerprint != exported.evidence.fingerprint:
+            raise OutsideFault("The data changed during the run. Run again once it is written.")
+        if today.graphs[graph] is not today:
+            selection = select_samples(today.graphs[graph])
+        selection = without_repeats(selection, today.graphs[graph].encode_row)
+        folder = live.folder if live.other_companions else live.new.folder
+        recorded = live.tree.manifest.settings if live.tree.manifest else {}
+        shapes = {name: recorded[name] for name in recorded.keys() & {"target", "max_length"}}
+        then = Settings.parse({"source": folder, **shapes})
+        as_it_was = {"max_length": then.max_length, "batch_shape": None, "fixed_shapes": then.fixed_shapes}
+        files = today.files.model_copy(update={"folder": folder})
+        task = today.reopened(files, today.settings.model_copy(update=as_it_was)).graphs[graph]
+        task.head.labels = today.graphs[graph].head.labels  # The rows' labels were read as today's classes.
+        return Batches(task, Selection([], selection.held_out, selection.evidence)), task.measure
 
 
-def can_encode_again(exported: Export) -> bool:
-    """Not so where the user's code makes the tensors, nor where they hold tokens that PyTorch generated."""
-    return exported.usage is not None and exported.pipeline.single_call
-
-
-def encoded_rows(
-    exported: Export, graph: str, live: Path, record: Manifest | None, settings: Settings
-) -> Rows:
-    """Through the tokenizer or processor in the folder `live`, at the live release's length and shapes."""
-    from onnxship.export.pretrained.batches import Batches
-
-    today = open_task(exported.user_files, TaskSettings.of(settings))
-    selection = select_samples(today)
-    if selection.evidence.fingerprint != exported.evidence.fingerprint:
-        raise OutsideFault("The data changed during the run. Run again once it is written.")
-    if today.graphs[graph] is not today:
-        selection = select_samples(today.graphs[graph])
-    selection = without_repeats(selection, today.graphs[graph].encode_row)
-    recorded = record.settings if record else {}
-    then = Settings.parse(
-        {"source": live} | {it: recorded[it] for it in recorded.keys() & {"target", "max_length"}}
-    )
-    as_it_was = {"max_length": then.max_length, "batch_shape": None, "fixed_shapes": then.fixed_shapes}
-    files = today.files.model_copy(update={"folder": live})
-    task = today.reopened(files, today.settings.model_copy(update=as_it_was)).graphs[graph]
-    task.head.labels = today.graphs[graph].head.labels  # The rows' labels were read as today's classes.
-    batches = Batches(task, Selection([], selection.held_out, selection.evidence))
-
-    def answered_by(model: Model) -> Iterator[Answer]:
-        rows = next(rows for group, rows in groupby(batches, lambda it: it.group) if group == "held-out")
-        return (_answer(model, batch) for batch in rows)
-
-    return Rows(task.measure, answered_by)
-
-
-def _answer(model: Model, batch: Batch) -> Answer:
+def _answer(model: Model, batch: "Batch") -> Answer:
     outputs = model(batch.inputs)
-    real = {
-        name: output[mask] for name, output in outputs.items() if (mask := batch.real(output)) is not None
-    }
+    real = {name: it[mask] for name, it in outputs.items() if (mask := batch.real(it)) is not None}
     return Answer(outputs | real, batch.truth)
 
 

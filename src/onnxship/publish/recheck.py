@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from onnxship.core import progress
 from onnxship.core.errors import BadInput, GateRefused
-from onnxship.core.home import home
 from onnxship.core.integrity import altered_files, fixed_files, read_manifest
 from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import MANIFEST, VECTORS
 from onnxship.core.paths import expanded
+from onnxship.core.store import scratch_folder
 from onnxship.core.variants import VARIANTS
 from onnxship.runtimes.lineup import runners_named
 from onnxship.runtimes.onnx_runtime import LOCAL
@@ -32,15 +31,13 @@ def recheck(release: str, revision: str | None, named: Sequence[str] = ()) -> st
         return _recheck_folder(folder, release, runners)
 
     from onnxship.publish.history import no_release, reading
-    from onnxship.publish.mirror import download_release
 
-    home().mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=home()) as scratch:  # The system's temporary folder is often in memory.
+    with scratch_folder() as scratch:
         with reading(release, revision) as tree:
             if tree.manifest is None:
                 raise no_release(release, revision)
-            download_release(tree, Path(scratch))
-        return _recheck_folder(Path(scratch), f"{release} at {str(tree.commit)[:8]}", runners)
+            tree.download_release(scratch)
+        return _recheck_folder(scratch, f"{release} at {str(tree.commit)[:8]}", runners)
 
 
 def _recheck_folder(folder: Path, name: str, runners: list[Runner]) -> str:
@@ -68,6 +65,6 @@ def _recheck_folder(folder: Path, name: str, runners: list[Runner]) -> str:
     where = "" if usual else f" in {', '.join(runner.name for runner in runners)}"
     sound = (
         f"{name} is sound: {len(fixed_files(manifest))} files have their hashes, "
-        f"and {checked} ONNX file{'s' * (checked != 1)} reproduced the test vectors{where}."
+        f"and {checked} ONNX {'file' if checked == 1 else 'files'} reproduced the test vectors{where}."
     )
     return " But ".join([sound, " ".join(remarks)]) if remarks else sound

@@ -7,15 +7,15 @@ from onnxship.core.errors import GateRefused
 from onnxship.core.integrity import read_manifest
 from onnxship.core.store import scratch_folder
 from onnxship.export.record import Export
-from onnxship.hub.tree import Content, Tree
+from onnxship.hub.tree import Content
 from onnxship.publish.answers import Answers
 from onnxship.publish.comparison import Change, NewRelease, compare_files, compare_records
-from onnxship.publish.holds import Holds, explain_hold
+from onnxship.publish.holds import Holds
 from onnxship.publish.ingredients import ingredients_of
 from onnxship.publish.live_model import LiveModel
 from onnxship.publish.required_runtimes import files_not_run
+from onnxship.publish.revision import Revision
 from onnxship.publish.trial import Trial
-from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.settings import Settings
 
 
@@ -27,14 +27,14 @@ class Review:
     """What the commit must change beside the release."""
 
 
-def review_release(folder: Path, exported: Export, settings: Settings, live: Tree) -> Review:
+def review_release(folder: Path, exported: Export, settings: Settings, live: Revision) -> Review:
     """Raises `GateRefused` for a change that `settings` does not allow."""
     manifest = read_manifest(folder)
     assert manifest
     new, holds, files = NewRelease(folder, manifest), Holds.at(live), {}
     if met := list(holds.against(ingredients_of(manifest), lambda: Answers.of(new.read), live)):
         if "held" not in settings.allow:
-            raise GateRefused(f"{explain_hold(met[0])} Nothing was replaced or published.")
+            raise GateRefused(f"{met[0].explanation} Nothing was replaced or published.")
         files = holds.without(met).file
 
     changes = _changes(live, new, exported, settings)
@@ -48,17 +48,14 @@ def review_release(folder: Path, exported: Export, settings: Settings, live: Tre
     return Review([change.text for change in changes], files)
 
 
-def _changes(live: Tree, new: NewRelease, exported: Export, settings: Settings) -> list[Change]:
-    runner = OnnxRuntime(settings.machine.threads, settings.provider)
+def _changes(live: Revision, new: NewRelease, exported: Export, settings: Settings) -> list[Change]:
     with scratch_folder() as scratch:
-        model = LiveModel(live, new, scratch, settings.folder, runner)
+        model = LiveModel(live, new, exported.pipeline, settings, scratch)
         return [
             *files_not_run(new.manifest),
             *(compare_records(live.manifest, new.manifest) if live.manifest else ()),
             *compare_files(live, new, exported.user_files.folder),
-            *(
-                Change("files", f"{it} was changed by hand, and would be replaced.")
-                for it in model.edited_files
-            ),
+            *model.edits_by_hand(),
+            *model.foreign_interfaces(),
             *Trial(model, exported, settings).changes(),
         ]

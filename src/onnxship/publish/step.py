@@ -8,7 +8,7 @@ from onnxship.core.hashing import hash_value
 from onnxship.core.integrity import read_manifest
 from onnxship.core.manifest import Source
 from onnxship.export.record import Export
-from onnxship.hub.published import RELEASE_TITLE, Published
+from onnxship.hub.published import RELEASE_TITLE, Published, made_of
 from onnxship.publish.ingredients import Ingredients, ingredients_of
 from onnxship.settings import Settings
 
@@ -42,6 +42,6 @@ def hub_upload(folder: Path, exported: Export, settings: Settings) -> Published:
 def commit_title(source: Source, ingredients: Ingredients, settings: Settings) -> str:
     """A pull request is found again by its title, which therefore holds a hash of the ingredients."""
     if not settings.pull_request:
-        return f"{RELEASE_TITLE} {source.name} at {(source.revision or source.fingerprint)[:12]}"
+        return f"{RELEASE_TITLE} {made_of(source)}"
     counted = ingredients if settings.publish_upgrades else ingredients | {"libraries": ""}
     return f"{RELEASE_TITLE} {source.name} ({hash_value(counted)[:12]})"

@@ -1,23 +1,14 @@
 """What a reader asks first: which file to use, what it gains and loses, and what to do about a miss."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from onnxship.core.manifest import Advice, Evidence, Figure, GraphRecord, Manifest, Verdict
+from onnxship.core.manifest import Evidence, Figure, GraphRecord, Manifest, Verdict
 from onnxship.core.variants import VARIANTS
 from onnxship.gate import misses, wording
 from onnxship.gate.verdict import main_figure
-from onnxship.release.tables import describe_timing, megabytes, milliseconds
+from onnxship.release.tables import describe_timing, first_on_labels, megabytes, milliseconds
 
 IN_BRIEF = ("Size", "Speed over fp32", "Accuracy")
-EXACT = "exact"
-
-
-@dataclass(frozen=True)
-class LeftOut:
-    file: str
-    why: list[str]
-    advice: list[Advice]
 
 
 def recommended(graph: GraphRecord) -> Verdict:
@@ -49,12 +40,11 @@ def in_a_line(manifest: Manifest) -> str:
 def what_to_use(manifest: Manifest, cells: Mapping[str, str]) -> str:
     """The recommended files, with the cells of `IN_BRIEF` and any doubt about them."""
     size, speed, accuracy = (cells[name] for name in IN_BRIEF)
-    tells_nothing = not speed.strip(", ") or (speed, accuracy) == ("1.0x", EXACT)
-    figures = [size, accuracy] if tells_nothing else [size, f"{speed} the speed of fp32", accuracy]
-    use, evidence = (
-        f"Use {' and '.join(manifest.recommended_files)}: {', '.join(figures)}.",
-        manifest.evidence,
-    )
+    is_timed = any(recommended(graph).timing for graph in manifest.graphs)
+    is_fp32 = all(recommended(graph) is graph.variants[0] for graph in manifest.graphs)
+    figures = [size, f"{speed} the speed of fp32", accuracy] if is_timed and not is_fp32 else [size, accuracy]
+    use = f"Use {' and '.join(manifest.recommended_files)}: {', '.join(figures)}."
+    evidence = manifest.evidence
     if unproven := [it.file for it in manifest.verdicts if it.released and it.outcome == "unproven"]:
         return f"{use} Unproven, for too few real rows: {' and '.join(unproven)}."
     if wording.weak_evidence(evidence):
@@ -77,20 +67,11 @@ def whose_limits(manifest: Manifest) -> str:
     return "This run set limits of its own, with --budget." if own else "The limits are onnxship's defaults."
 
 
-def left_out(manifest: Manifest) -> list[LeftOut]:
-    return [
-        LeftOut(
-            verdict.file,
-            [
-                *_where(verdict, manifest),
-                *misses.what_missed(verdict, manifest.evidence.reference),
-                *_promise(verdict),
-            ],
-            verdict.advice,
-        )
-        for verdict in manifest.verdicts
-        if verdict.reason
-    ]
+def why_left_out(verdict: Verdict, manifest: Manifest) -> str:
+    """Where and by how much the file missed, and what it would have gained."""
+    failed = [it.name for it in manifest.runtimes if verdict.failed_in(it.runner)]
+    where = [f"It failed in {' and '.join(failed)}."] if failed and len(manifest.runtimes) > 1 else []
+    return " ".join([*where, *misses.what_missed(verdict, manifest.evidence.reference), *_promise(verdict)])
 
 
 def against_the_last(manifest: Manifest, last: Manifest | None) -> dict[str, str]:
@@ -108,20 +89,21 @@ def _in_brief(manifest: Manifest) -> dict[str, str]:
         own, plain, main = recommended(graph).timing, graph.variants[0].timing, _lossy_figure(graph)
         name = f"{graph.name} " if len(manifest.graphs) > 1 else ""
         speeds.append(f"{name}{plain.p50_ms / own.p50_ms:.1f}x" if plain and own else "")
-        figures.append(name + (f"{main.name} {wording.number(main, main.value)}" if main else EXACT))
+        figures.append(name + (f"{main.name} {wording.number(main, main.value)}" if main else "exact"))
     size = megabytes(sum(recommended(graph).size_bytes or 0 for graph in manifest.graphs))
     return dict(zip(IN_BRIEF, (size, ", ".join(speeds), ", ".join(figures)), strict=True))
 
 
 def _loss(graph: GraphRecord, reference: str) -> str:
     main, figures = _lossy_figure(graph), graph.together or recommended(graph).figures
-    exact = f"It gives {reference}'s answers, up to the rounding of floats."
-    labelled = [misses.in_a_sentence(it, reference) for it in figures if it.reference is not None]
     # A cosine says little about what a search would find.
-    found = [misses.in_a_sentence(it, reference) for it in figures if main and it.name == "neighbours_kept"]
-    together = ["This is together with the recommended files that feed it."] * bool(graph.together)
-    first = misses.in_a_sentence(main, reference) if main else exact
-    return " ".join([first, *found[:1], *labelled[:1], *together])
+    found = [figure for figure in figures if figure.name == "neighbours_kept"]
+    told = [main, *found[:1]] if main else []
+    sentences = [] if main else [f"It gives {reference}'s answers, up to the rounding of floats."]
+    sentences += [misses.in_a_sentence(figure, reference) for figure in (*told, *first_on_labels(figures))]
+    if graph.together:
+        sentences.append("This is together with the recommended files that feed it.")
+    return " ".join(sentences)
 
 
 def _evidence(graph: GraphRecord, evidence: Evidence) -> str:
@@ -143,14 +125,9 @@ def _promise(verdict: Verdict) -> list[str]:
     """A file that missed is not benchmarked, so only the search can say what it would gain."""
     trials = verdict.recipe.search.trials if verdict.recipe and verdict.recipe.search else []
     speeds = (it.speedup for it in trials if (it.second_choice if verdict.first_choice else it.chosen))
-    gains = [f"a size of {megabytes(verdict.size_bytes)}"] * bool(verdict.size_bytes)
+    gains = [f"a size of {megabytes(verdict.size_bytes)}"] if verdict.size_bytes else []
     gains += [f"about {speed:.1f}x the speed of fp32, by the search's estimate" for speed in speeds if speed]
     return [f"It would have had {' and '.join(gains)}."] if gains else []
-
-
-def _where(verdict: Verdict, manifest: Manifest) -> list[str]:
-    failed = [it.name for it in manifest.runtimes if verdict.failed_in(it.runner)]
-    return [f"It failed in {' and '.join(failed)}."] if failed and len(manifest.runtimes) > 1 else []
 
 
 def _speed(verdict: Verdict, graph: GraphRecord, manifest: Manifest) -> str:

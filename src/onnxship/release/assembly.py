@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -22,7 +22,7 @@ from onnxship.optimize.record import Optimized
 from onnxship.quantize.record import Candidates
 from onnxship.release.folder import check_folder, replacing
 from onnxship.release.pages import html_report, local_report, model_card
-from onnxship.release.result import Release
+from onnxship.release.result import Release, Status
 from onnxship.settings import Settings
 from onnxship.verify.record import Verified
 
@@ -45,14 +45,9 @@ class Staged:
     changed: bool
 
     def release(self, published: Published | None) -> Release:
-        return Release(
-            status="released" if self.changed or (published and published.changed) else "unchanged",
-            folder=self.destination,
-            recommended=self.destination / self.manifest.recommended,
-            published=published,
-            manifest=self.manifest,
-            report=local_report(self.destination),
-        )
+        status: Status = "released" if self.changed or (published and published.changed) else "unchanged"
+        report = local_report(self.destination)
+        return Release.of(self.manifest, self.destination, status, published=published, report=report)
 
 
 @contextmanager
@@ -61,7 +56,7 @@ def staged_release(results: Results, settings: Settings) -> Iterator[Staged]:
     destination = settings.folder
     with explained("writing the release"), replacing(destination) as staging:
         manifest = Manifest.model_validate(_without_paths(_manifest(results, settings).model_dump()))
-        _copy_verified(results.verified, manifest.verdicts, staging)
+        _copy_verified(results.verified, manifest.verdicts, staging, destination)
         settings.resolved_target.finish_release(staging, manifest)
         beside = [path.name for path in staging.iterdir()]
         card = model_card(manifest, results.exported.usage, beside, settings)
@@ -76,13 +71,25 @@ def staged_release(results: Results, settings: Settings) -> Iterator[Staged]:
         yield Staged(staging, destination, manifest, changed)
 
 
-def _copy_verified(verified: Verified, verdicts: list[Verdict], staging: Path) -> None:
+def _copy_verified(verified: Verified, verdicts: list[Verdict], staging: Path, last: Path) -> None:
+    """A graph that the `last` release has too is linked. Nothing edits a graph, and that folder will go."""
     unwanted = {verdict.file for verdict in verdicts if not verdict.released}
-    for name in verified.files:
-        if name.removesuffix("_data") not in unwanted:
-            (staging / name).parent.mkdir(parents=True, exist_ok=True)
-            if checksum(shutil.copyfile(verified.folder / name, staging / name)) != verified.files[name]:
-                raise OutsideFault(f"{name} changed after it passed the gate. Check the disk, and run again.")
+    for name, wanted in verified.files.items():
+        if name.removesuffix("_data") in unwanted:
+            continue
+        (copy := staging / name).parent.mkdir(parents=True, exist_ok=True)
+        is_graph = name.removesuffix("_data").endswith(".onnx")
+        if is_graph and _linked(copy, last / name, wanted):
+            continue
+        if checksum(shutil.copyfile(verified.folder / name, copy)) != wanted:
+            raise OutsideFault(f"{name} changed after it passed the gate. Check the disk, and run again.")
+
+
+def _linked(link: Path, file: Path, wanted: str) -> bool:
+    with suppress(OSError):  # There is no such file, or the disk has no links.
+        if not file.is_symlink() and checksum(file) == wanted:
+            link.hardlink_to(file)
+    return link.exists()
 
 
 def _manifest(results: Results, settings: Settings) -> Manifest:
@@ -143,15 +150,14 @@ def _label_warnings(results: Results) -> list[str]:
 
 def _renamed(results: Results, settings: Settings) -> list[str]:
     """The card tells the other libraries where the files are. These cannot be told."""
+    if settings.name == "model":
+        return []
     blind = []
     if settings.resolved_target.library and len(results.exported.graphs) > 1 and results.exported.usage:
         blind.append(settings.resolved_target.library)
     if "modules.json" in results.verified.files:
         blind.append("Text Embeddings Inference")
-    renamed = settings.name != "model"
-    return [
-        f"{it} finds only files with the usual names. For it, leave out --name." for it in blind if renamed
-    ]
+    return [f"{it} finds only files with the usual names. For it, leave out --name." for it in blind]
 
 
 def _graph_record(graph: ExportedGraph, results: Results, settings: Settings) -> GraphRecord:

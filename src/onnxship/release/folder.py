@@ -86,6 +86,4 @@ def _flush(folder: Path) -> None:
 def _exchange(first: Path, second: Path) -> bool:
     """Swap two folders in one step, where the system can."""
     rename = getattr(ctypes.CDLL(None), "renameat2", None)
-    return (
-        rename is not None and rename(AT_FDCWD, bytes(first), AT_FDCWD, bytes(second), RENAME_EXCHANGE) == 0
-    )
+    return bool(rename and rename(AT_FDCWD, bytes(first), AT_FDCWD, bytes(second), RENAME_EXCHANGE) == 0)

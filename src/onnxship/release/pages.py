@@ -1,6 +1,7 @@
 """The pages of a release: its model card, its verdict for Prefect's UI, and `report.html`."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
@@ -16,10 +17,9 @@ from onnxship.gate.advice import as_flags
 from onnxship.gate.judge import MOST_CHANGES, Change
 from onnxship.hub.readme import compose_readme
 from onnxship.pipelines.registry import PIPELINE_NAMES
-from onnxship.release import answer, chart, tables
+from onnxship.release import answer, chart, runtime_table, tables
 from onnxship.release.remarks import remarks
 from onnxship.release.result import Release
-from onnxship.release.runtime_table import describe_versions, runtime_table
 from onnxship.runtimes.transformers_js import default_dtypes
 from onnxship.settings import Settings
 
@@ -27,6 +27,7 @@ OWN_INPUTS = {"bbox", "pooling_mask"}
 """Neither transformers.js nor sentence-transformers makes these."""
 
 
+@cache
 def _template(name: str) -> Template:
     """Every value is escaped, unless the template marks it as `safe`."""
     templates = Environment(
@@ -37,34 +38,20 @@ def _template(name: str) -> Template:
         autoescape=".html" in name,
         finalize=_escaped if ".md" in name else None,
     )
-    templates.filters |= {
-        "markdown": _markdown,
-        "code": lambda text: Markup(as_code(str(text))),
-        "flags": as_flags,
-    }
+    templates.filters |= {"markdown": _markdown, "code": _code, "flags": as_flags}
     modules = {"answer": answer, "chart": chart, "misses": misses, "tables": tables, "wording": wording}
-    return templates.get_template(name, globals={**modules, "remarks": remarks})
-
-
-def _views(manifest: Manifest) -> dict[str, object]:
-    return {
-        "manifest": manifest,
-        "evidence": wording.describe_evidence(manifest.evidence),
-        "runtimes": runtime_table(manifest.verdicts, manifest.runtimes) if manifest.runtimes else [],
-        "versions": describe_versions(manifest.runtimes),
-    }
+    return templates.get_template(name, globals={**modules, "remarks": remarks, "runtimes": runtime_table})
 
 
 def model_card(manifest: Manifest, usage: Usage | None, files: Collection[str], settings: Settings) -> str:
     """`files` are those beside the card."""
     trust = ", trust_remote_code=True" if settings.trust_remote_code else ""
     # For the Hub's "Use this model". Without one it may guess transformers, which cannot load the files.
-    library = settings.resolved_target.library or (
-        "sentence-transformers" if "modules.json" in files else "onnx"
-    )
+    usual = "sentence-transformers" if "modules.json" in files else "onnx"
+    library = settings.resolved_target.library or usual
     pipeline = manifest.task if manifest.task in PIPELINE_NAMES else None
     card = _template("card.md.jinja").render(
-        _views(manifest),
+        manifest=manifest,
         usage=usage,
         pipeline=pipeline,
         trust=trust,
@@ -99,6 +86,10 @@ def _escaped(value: object) -> str:
     return str(value) if isinstance(value, Markup) else as_text(value)
 
 
+def _code(text: object) -> Markup:
+    return Markup(as_code(str(text)))
+
+
 def _markdown(table: tables.Table) -> Markup:
     lines = [list(table[0]), ["---"] * len(table[0]), *(row.values() for row in table)]
     return Markup("\n".join(f"| {' | '.join(map(as_text, line))} |" for line in lines))
@@ -106,7 +97,9 @@ def _markdown(table: tables.Table) -> Markup:
 
 def html_report(manifest: Manifest, changes: Mapping[str, list[Change]] | None = None) -> str:
     """It has no script and nothing to fetch. With `changes`, it quotes the user's rows."""
-    return _template("report.html.jinja").render(_views(manifest), most_changes=MOST_CHANGES, changes=changes)
+    return _template("report.html.jinja").render(
+        manifest=manifest, most_changes=MOST_CHANGES, changes=changes
+    )
 
 
 def verdict_page(release: Release) -> str:

@@ -1,7 +1,7 @@
 """What a run gives back."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 from uuid import UUID
 
 from pydantic import BaseModel
@@ -9,9 +9,11 @@ from pydantic import BaseModel
 from onnxship.core.manifest import Manifest
 from onnxship.hub.published import Published
 
+Status = Literal["released", "unchanged", "held"]
+
 
 class Release(BaseModel):
-    status: Literal["released", "unchanged", "held"]
+    status: Status
     """`unchanged` if the folder, or the Hub repo if there is one, already held this release.
 
     `held` if a rollback took it down. The other fields then describe the live release.
@@ -26,6 +28,11 @@ class Release(BaseModel):
     warnings: list[str] = []
     report: Path | None = None
     """The local copy of the report, with the rows whose answer changed. Only a run that built has one."""
+
+    @classmethod
+    def of(cls, manifest: Manifest, folder: Path, status: Status, **fields: Any) -> Self:
+        recommended = folder / manifest.recommended
+        return cls(status=status, folder=folder, recommended=recommended, manifest=manifest, **fields)
 
 
 class HandedOff(BaseModel):

@@ -23,9 +23,8 @@ FIGURE_COLUMNS = ("Figure", "Measured", "Limit", "Samples", "Note")
 
 
 def summary_table(manifest: Manifest) -> Table:
-    return file_table(
-        ((graph.variants, graph.pytorch) for graph in manifest.graphs), manifest.evidence.reference
-    )
+    graphs = ((graph.variants, graph.pytorch) for graph in manifest.graphs)
+    return file_table(graphs, manifest.evidence.reference)
 
 
 def file_table(graphs: Iterable[tuple[list[Verdict], Timing]], reference: str) -> Table:
@@ -33,19 +32,7 @@ def file_table(graphs: Iterable[tuple[list[Verdict], Timing]], reference: str) -
     rows = []
     for verdicts, pytorch in graphs:
         baseline = verdicts[0].timing
-        for verdict in verdicts:
-            labelled = next((figure for figure in verdict.figures if figure.reference is not None), None)
-            main = main_figure(verdict.figures)
-            rows.append(
-                {
-                    "File": verdict.file.removeprefix("onnx/"),
-                    "Gate": _fate(verdict),
-                    f"Against {reference}": _brief(main) if main else "",
-                    "On labels": _brief(labelled) if labelled else "",
-                    "Size": megabytes(verdict.size_bytes),
-                    **_speed(verdict.timing, baseline),
-                }
-            )
+        rows += [_file_row(verdict, reference) | _speed(verdict.timing, baseline) for verdict in verdicts]
         rows.append(dict.fromkeys(rows[-1], "") | {"File": reference, **_speed(pytorch, baseline)})
     filled = [column for column in rows[0] if any(row[column] for row in rows)]
     return [{column: row[column] for column in filled} for row in rows]
@@ -100,6 +87,11 @@ def trial_table(search: Search) -> Table:
     ]
 
 
+def first_on_labels(figures: Sequence[Figure]) -> list[Figure]:
+    """The task's main metric, if there are labels."""
+    return [figure for figure in figures if figure.reference is not None][:1]
+
+
 def describe_recipe(recipe: Recipe) -> str:
     parts = [recipe.name, *recipe.passes]
     if recipe.details.get("compensated"):
@@ -124,11 +116,9 @@ def describe_timing(shapes: dict[str, list[int]], machine: Machine, runtimes: Se
     text = f"Timed with {given}{more}, on {threads} of the CPU {machine.cpu}."
     if (first := next((it for it in runtimes if not it.missing), None)) and first.runner != LOCAL:
         return f"{text} ONNX files ran in {first.name}."
-    return (
-        text
-        if machine.provider == "CPU"
-        else f"{text} ONNX files ran on {machine.provider}, PyTorch on the CPU."
-    )
+    if machine.provider != "CPU":
+        return f"{text} ONNX files ran on {machine.provider}, PyTorch on the CPU."
+    return text
 
 
 def milliseconds(time: float) -> str:
@@ -140,6 +130,17 @@ def megabytes(size: int | None) -> str:
         return ""
     decimals = 0 if size > 1e8 else 1 if size > 1e6 else 3
     return f"{size / 1e6:.{decimals}f} MB"
+
+
+def _file_row(verdict: Verdict, reference: str) -> dict[str, str]:
+    main = main_figure(verdict.figures)
+    return {
+        "File": verdict.file.removeprefix("onnx/"),
+        "Gate": _fate(verdict),
+        f"Against {reference}": _brief(main) if main else "",
+        "On labels": "".join(map(_brief, first_on_labels(verdict.figures))),
+        "Size": megabytes(verdict.size_bytes),
+    }
 
 
 def _fate(verdict: Verdict) -> str:

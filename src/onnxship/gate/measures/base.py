@@ -36,6 +36,10 @@ class LabelMetric:
     def interval(self, counts: Array) -> tuple[float, float]:
         return rate_interval(counts) if self.compute is ratio else bootstrap_interval(self.compute, counts)
 
+    def figure(self, counts: Array, output: str) -> Figure:
+        fields = {"name": self.name, "unit": self.unit, "higher_is_better": self.higher_is_better}
+        return Figure(output=output, value=self.compute(counts), count=self.count(counts), **fields)
+
 
 class Measure(BaseModel, ABC):
     """Compares a variant's answers with PyTorch's. It sees one case at a time, without padding.
@@ -110,7 +114,7 @@ class Measure(BaseModel, ABC):
         return ""
 
     def figure(self, name: str, value: float | None, count: int, unit: str, **fields: Any) -> Figure:
-        """A figure of this measure's output, unless `fields` names another."""
+        """A figure of this measure's output, unless `fields` names another. A `note` is shown beside it."""
         return Figure(name=name, value=value, count=count, unit=unit, **{"output": self.output, **fields})
 
     def rate(self, name: str, rows: Sequence[Counts], unit: str, **fields: Any) -> Figure:

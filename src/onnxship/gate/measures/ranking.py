@@ -3,6 +3,7 @@
 A line of `rows` holds a pair's score, its label, and a number that stands for its query.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -21,56 +22,40 @@ class RankingMetric(LabelMetric):
     """The mean of a value for each query."""
 
     unit: str = "queries"
-    by_query: Callable[[Array], Array] = np.asarray
+    of_query: Callable[[Array], float] = mean
+    """From a query's labels, in the order of their pairs' scores."""
 
     @classmethod
-    def of(cls, name: str, by_query: Callable[[Array], Array]) -> "RankingMetric":
-        return cls(name, lambda rows: mean(by_query(rows)), by_query=by_query)
+    def of(cls, name: str, of_query: Callable[[Array], float]) -> "RankingMetric":
+        return cls(name, lambda rows: mean(_by_query(rows, of_query)), of_query=of_query)
 
     def count(self, counts: Array) -> int:
         """In pairs that were not made for ranking, a few first texts repeat by accident."""
-        queries = len(self.by_query(counts))
+        queries = len(_by_query(counts, self.of_query))
         return queries if queries >= FEWEST_QUERIES else 0
 
     def interval(self, counts: Array) -> tuple[float, float]:
-        return bootstrap_interval(mean, self.by_query(counts))
+        return bootstrap_interval(mean, _by_query(counts, self.of_query))
 
 
-def _ndcg(rows: Array) -> Array:
-    score, gain, query = _rankable(rows)
-
-    def discounted(order_by: Array) -> Array:
-        rank = _ranks(order_by, query)
-        return np.bincount(query, gain * (rank <= DEPTH) / np.log2(rank + 1))
-
-    return discounted(score) / discounted(gain)
+def _by_query(rows: Array, value: Callable[[Array], float]) -> Array:
+    """A query whose labels are all the same cannot be ranked, and is left out."""
+    gains = defaultdict(list)
+    for _, label, query in rows[np.argsort(-rows[:, 0], kind="stable")]:
+        gains[query].append(max(label, 0))
+    return np.array([value(np.array(own)) for _, own in sorted(gains.items()) if min(own) < max(own)])
 
 
-def _reciprocal_rank(rows: Array) -> Array:
+def _ndcg(gains: Array) -> float:
+    discounts = 1 / np.log2(np.arange(min(len(gains), DEPTH)) + 2)
+    best = np.sort(gains)[::-1]
+    return float(gains[:DEPTH] @ discounts / (best[:DEPTH] @ discounts))
+
+
+def _reciprocal_rank(gains: Array) -> float:
     """Of the first candidate that has the query's highest label."""
-    score, gain, query = _rankable(rows)
-    rank = _ranks(score, query)
-    return _highest((gain == _highest(gain, query)[query]) * (rank <= DEPTH) / rank, query)
-
-
-def _rankable(rows: Array) -> tuple[Array, Array, Array]:
-    """The rows of the queries whose labels differ, with those queries numbered from 0."""
-    gain, query = rows[:, 1].clip(min=0), np.unique(rows[:, 2], return_inverse=True)[1]
-    kept = np.isin(query, query[gain < _highest(gain, query)[query]])
-    return rows[kept, 0], gain[kept], np.unique(query[kept], return_inverse=True)[1]
-
-
-def _ranks(values: Array, query: Array) -> Array:
-    """Each row's place within its query, from 1 for the highest value."""
-    order, rank = np.lexsort((-values, query)), np.empty(len(query))
-    rank[order] = np.arange(len(query)) - np.searchsorted(query[order], query[order]) + 1
-    return rank
-
-
-def _highest(values: Array, query: Array) -> Array:
-    highest = np.zeros(query.max(initial=-1) + 1)
-    np.maximum.at(highest, query, values)
-    return highest
+    rank = int(gains.argmax()) + 1
+    return 1 / rank if rank <= DEPTH else 0
 
 
 RANKING_METRICS = (RankingMetric.of("ndcg", _ndcg), RankingMetric.of("mrr", _reciprocal_rank))
