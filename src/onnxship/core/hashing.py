@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import xxhash
 from pydantic_core import to_jsonable_python
@@ -18,6 +19,7 @@ from onnxship.core.home import home
 WORTH_REMEMBERING = 8 << 20
 # A file written twice within one tick of the file system's clock keeps its timestamps.
 SETTLED_SECONDS = 2
+_checksums: dict[str, str] = {}
 
 
 def hash_value(value: object) -> str:
@@ -29,8 +31,7 @@ def hash_file(path: Path) -> str:
     stat = path.stat()
     if stat.st_size < WORTH_REMEMBERING or time.time() - stat.st_ctime < SETTLED_SECONDS:
         return _read_hash(path)
-    identity = (stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-    memo = home() / "hashes" / hash_value(identity)
+    memo = home() / "hashes" / _identity(stat)
     with suppress(OSError, UnicodeError):
         if re.fullmatch(r"[0-9a-f]{64}", remembered := memo.read_text()):
             return remembered
@@ -42,9 +43,16 @@ def hash_file(path: Path) -> str:
 
 
 def checksum(path: Path) -> str:
-    """A hash many times faster than SHA-256, for the store, which guards against accidents only."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+    """A hash many times faster than SHA-256, for the store, which guards against accidents only.
+
+    One process reads a large file once, for as long as the file's size and times stand.
+    """
+    identity = _identity(stat := path.stat())
+    if stat.st_size < WORTH_REMEMBERING:
+        return _read_hash(path, xxhash.xxh3_128)
+    if identity not in _checksums:
+        _checksums[identity] = _read_hash(path, xxhash.xxh3_128)
+    return _checksums[identity]
 
 
 def checksum_of_graph(path: Path) -> str:
@@ -68,9 +76,13 @@ def walk(root: Path, skip: Callable[[Path], bool]) -> Iterator[Path]:
         yield from filter(Path.is_file, (Path(folder, name) for name in files if not name.startswith(".")))
 
 
-def _read_hash(path: Path) -> str:
+def _read_hash(path: Path, algorithm: Any = "sha256") -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, algorithm).hexdigest()
+
+
+def _identity(stat: os.stat_result) -> str:
+    return hash_value((stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
 
 
 def fingerprint(folder: Path, names: Iterable[str]) -> str:

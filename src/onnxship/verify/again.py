@@ -36,7 +36,7 @@ def known_judgment(manifest: Manifest) -> Judgment | None:
 
 
 def judge_again(manifest: Manifest, copy: Path, exported: Export, settings: VerifySettings) -> Judgment:
-    """`copy` is a scratch folder with the release, since the gate deletes what fails."""
+    """`copy` is a scratch folder with the release, and is written to."""
     with tolerated("Judging the last release") as outcome:
         judgment = _judge(manifest, copy, exported, settings)
     if outcome.error:
@@ -55,24 +55,23 @@ def _judge(manifest: Manifest, copy: Path, exported: Export, settings: VerifySet
         return Judgment(faults=["it has other graphs"])
     released = [verdict for verdict in manifest.verdicts if verdict.released]
     keeping = settings.model_copy(update={"kept": tuple(verdict.file for verdict in released)})
-    verifier = Verifier(exported, copy, keeping, stage=lambda candidate: None)
+    verifier = Verifier(exported, copy, keeping)
+    # Without an fp32 file to fall back on, a graph's other files stand beside those of the earlier graphs.
     for graph in (graph for graph in manifest.graphs if not graph.variants[0].released):
-        verifier.take_as_released(graph.name, [it.file for it in graph.variants if it.released])
-    named = {graph.name: graph.variants or settings.variants or () for graph in exported.graphs}
+        verifier.released[graph.name] += [it.file for it in graph.variants if it.released]
     unproven = []
     for was in released:
         if is_silently_wrong(copy / was.file):
             fault = "ONNX Runtime 1.20 and 1.21.0 load it, and give wrong answers for batches"
             return Judgment(faults=[f"{was.file}: {fault}"])
-        now = verifier.verdict(Candidate(graph=was.graph, variant=was.variant), [was.variant])
+        now = verifier.verdict(Candidate(graph=was.graph, variant=was.variant))
         if now.reason:
             return Judgment(faults=[f"{now.file}: {now.reason}"])
         for runtime in settings.runtimes:
             if now.failed_in(runtime.runner) and not was.failed_in(runtime.runner):
-                return Judgment(
-                    faults=[f"{now.file}: in {runtime.name}, {now.runtimes[runtime.runner].reason}"]
-                )
-        if now.outcome == "unproven" and was.variant not in named[was.graph]:
+                reason = now.runtimes[runtime.runner].reason
+                return Judgment(faults=[f"{now.file}: in {runtime.name}, {reason}"])
+        if now.outcome == "unproven" and was.variant not in settings.named(exported, was.graph):
             unproven.append(was.file)
     return Judgment(unproven=unproven)
 

@@ -15,8 +15,13 @@ from onnxship.gate.judge import Finding
 from onnxship.runtimes import versions
 from onnxship.runtimes.old_runtime import OldRuntime
 from onnxship.runtimes.runner import Runner
+from onnxship.verify.file_set import read_once
 
 SKIP_VARIABLE = "ONNXSHIP_SKIP_OLDEST_RUNTIME"
+
+
+class Missing(BadInput):
+    """The old release cannot be had here."""
 
 
 class OldReleases:
@@ -25,6 +30,11 @@ class OldReleases:
     def __init__(self, threads: int) -> None:
         self._threads, self._why_missing = threads, cache(_why_missing)
 
+    def require(self, runner: Runner) -> None:
+        """A trial calls this before it opens a file, so that one which the store has starts no runtime."""
+        if reason := self._why_missing(runner):
+            raise Missing(reason)
+
     def first_right(self, path: Path, trial: Callable[[Runner], Finding | None]) -> OldestRuntime:
         """The first that loads the file and gets it right. The gate has run it in the installed one.
 
@@ -32,12 +42,14 @@ class OldReleases:
         """
         from onnxship.runtimes.fit import oldest_release, require_release
 
-        release, installed = oldest_release(path), versions.installed_release()
+        release, installed = read_once(oldest_release, path), versions.installed_release()
         while release < installed:
             runner = OldRuntime(f"1.{release}", self._threads)
-            if missing := self._why_missing(runner):
-                return OldestRuntime(release=runner.release, outcome="not run", reason=missing)
-            if (found := trial(runner)) is None:
+            try:
+                found = trial(runner)
+            except Missing as missing:
+                return OldestRuntime(release=runner.release, outcome="not run", reason=str(missing))
+            if found is None:
                 # Each try is a download, so only the releases with new formats are tried.
                 release = min((it for it in versions.FORMATS if it > release), default=installed)
             elif not found.reason:

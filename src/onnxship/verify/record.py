@@ -2,6 +2,7 @@
 
 from onnxship.core.manifest import Figure, Runtime, Verdict
 from onnxship.core.store import Entry
+from onnxship.export.record import Export
 from onnxship.gate.judge import Change
 from onnxship.settings.records import RuntimeSettings
 
@@ -14,6 +15,10 @@ class VerifySettings(RuntimeSettings):
     kept: tuple[str, ...] = ()
     """The files of this same model's last release. Being unproven is no reason to take one away."""
 
+    def named(self, exported: Export, graph: str) -> tuple[str, ...]:
+        """The variants that the user asked for by name."""
+        return next(it.variants for it in exported.graphs if it.name == graph) or self.variants or ()
+
 
 class Verified(Entry):
     """The entry's folder is laid out as the release, and holds the files that were not refused."""
@@ -25,5 +30,5 @@ class Verified(Entry):
     changes: dict[str, list[Change]]
     files: dict[str, str]
     """The checksums of the bytes that were verified."""
-    together: dict[str, list[Figure] | None]
+    together: dict[str, list[Figure] | None] = {}
     """The figures of each mixed set that was run, by its files' names. None if it must not be recommended."""

@@ -7,7 +7,7 @@ this machine's ONNX Runtime, where it went through the whole gate. An exact file
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from onnxship.core import progress
@@ -15,10 +15,14 @@ from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Model, Tensors
 from onnxship.export.record import Export
 from onnxship.gate.cases import PROBES, Cases, read_case
-from onnxship.gate.distance import RMS_TOLERANCE, Distance
+from onnxship.gate.distance import RMS_TOLERANCE, Distance, WrongAnswer
 from onnxship.gate.judge import Finding, answer_of
 from onnxship.gate.misses import SPOT_CHECKED
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
+from onnxship.verify.file_set import FileSet
+from onnxship.core.variants import VARIANTS
+from onnxship.core.store import remembered
+from onnxship.core.machine import describe_machine
 
 # Activations are rounded a little differently in each runtime.
 LEEWAY = 1.5
@@ -42,7 +46,7 @@ def every_shape(cases: Cases) -> Spots:
 
 def affordable(exported: Export, graph: str) -> Spots:
     """For an emulated GPU: a long input if one is quick enough, and as many others as take about a minute."""
-    cases, work = exported.cases(graph), cache(_timer(exported, graph))
+    cases, work = exported.cases(graph), _timer(exported, graph)
     long = next((path for path in _long_inputs(cases) if work(path) <= MOST_WORK), None)
     chosen, spent = [long] if long else [], 0.0
     padded = sorted(cases.paths("ragged"), key=_size)[:1]
@@ -50,6 +54,20 @@ def affordable(exported: Export, graph: str) -> Spots:
         if path not in chosen and spent + work(path) <= (USUAL_WORK if chosen else MOST_WORK):
             chosen, spent = [*chosen, path], spent + work(path)
     return Spots(chosen, has_long=long is not None)
+
+
+def check_spots(files: FileSet, graph: str, spots: Spots, variant: str, gate: list[Figure]) -> Finding:
+    """`files` has this machine's runtime `beside` it, where the gate gave these figures."""
+
+    def distance(there: FileSet) -> Distance:
+        what, graphs = [graph, [path.name for path in spots.paths]], files.exported.pipeline.graphs_for(graph)
+        return there.kept(what, graphs, lambda: distance_on(there.answering(graph), spots))
+
+    try:
+        found = distance(files)
+    except WrongAnswer as wrong:
+        return Finding(reason=str(wrong))
+    return spot_check(found, distance(files.beside) if files.beside and VARIANTS[variant].lossy else None, gate)
 
 
 def spot_check(found: Distance, usual: Distance | None, gate: list[Figure]) -> Finding:
@@ -116,4 +134,5 @@ def _timer(exported: Export, graph: str) -> Callable[[Path], float]:
         answer_of(exported.pipeline.answering(graph, timed, plain), read_case(path))
         return sum(calls)
 
-    return seconds
+    key = [exported.digest, graph, describe_machine(1)]
+    return lambda path: remembered(float, [key, path.name], partial(seconds, path), force=False)

@@ -7,14 +7,17 @@ from pathlib import Path
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import GateRefused
 from onnxship.core.hashing import checksum, hash_folder
-from onnxship.core.manifest import Source, Verdict
+from onnxship.core.manifest import Miss, Source, Verdict
 from onnxship.core.store import run_step
-from onnxship.core.variants import DEFAULT_VARIANTS
+from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.gate.advice import advice_lines, advise
 from onnxship.gate.wording import too_few_rows, weak_evidence
 from onnxship.optimize.record import Optimized
 from onnxship.quantize.record import Candidate, Candidates
+from onnxship.gate.verdict import could_prove
+from onnxship.verify.file_set import read_once
+from onnxship.runtimes.versions import SHARED_BIAS
 from onnxship.settings import Settings
 from onnxship.verify.named_limits import with_named_limits
 from onnxship.verify.oldest import can_run_now
@@ -49,7 +52,7 @@ def _verify(
     settings: VerifySettings,
 ) -> Verified:
     from onnxship.core.graph_files import append_metadata, files_of
-    from onnxship.runtimes.fit import refuse_faulty_releases
+    from onnxship.runtimes.fit import is_silently_wrong, require_release
     from onnxship.verify.verifier import Verifier
 
     shutil.copytree(Export.companions_in(exported.folder), staged, dirs_exist_ok=True)
@@ -60,19 +63,33 @@ def _verify(
 
     def finish(path: Path) -> None:
         append_metadata(path, metadata)
-        refuse_faulty_releases(path)
+        if read_once(is_silently_wrong, path):
+            require_release(path, SHARED_BIAS)
 
-    for path in staged.glob("onnx/*.onnx"):
-        finish(path)
+    def delete(name: str) -> None:
+        for file in files_of(staged / name):
+            file.unlink()
 
-    def stage_second_choice(candidate: Candidate) -> None:
+    def judge(candidate: Candidate) -> Verdict:
+        """The verdict on the search's first choice or, if that misses, on its second."""
+        first = verifier.verdict(candidate)
+        if first.reason is None or candidate.second_choice is None or candidate.recipe is None:
+            return first
+        if first.outcome == "unproven" and not could_prove(first.figures):
+            return first
+        delete(candidate.file)
         for file in files_of(candidate.second_choice_in(made.folder)):
             shutil.copyfile(file, staged / "onnx" / file.name)
         finish(staged / candidate.file)
+        miss = Miss(recipe=candidate.recipe.name, reason=first.reason)
+        second = verifier.verdict(candidate)
+        return second.model_copy(update={"recipe": candidate.second_choice, "first_choice": miss})
 
-    verifier = Verifier(exported, staged, settings, stage_second_choice)
+    for path in staged.glob("onnx/*.onnx"):
+        finish(path)
+    verifier = Verifier(exported, staged, settings)
     verdicts = [
-        verifier.verdict(candidate, graph.variants or settings.variants or DEFAULT_VARIANTS)
+        judge(candidate)
         for graph in exported.graphs
         for candidate in (Candidate(graph=graph.name, variant="fp32"), *made.candidates)
         if candidate.graph == graph.name
@@ -80,36 +97,29 @@ def _verify(
     verdicts = with_named_limits(verdicts, exported, settings.budget)
     verdicts = list(map(verifier.with_oldest_runtime, verdicts))
     plain = {verdict.graph: verdict for verdict in verdicts if verdict.variant == "fp32"}
+    # An fp32 file stays even if it is left out, since the others are timed against it.
     for verdict in (verdict for verdict in verdicts if verdict.reason and verdict.variant != "fp32"):
         verdict.advice = advise(verdict, plain[verdict.graph], exported.evidence, exported.tested_length)
-        for file in files_of(staged / verdict.file):
-            file.unlink()
+        delete(verdict.file)
     verifier.vectors.write(staged, verdicts, settings.required_runners)
-    files = hash_folder(staged, checksum)
     return Verified(
         verdicts=verdicts,
         runtimes=settings.runtimes,
         metadata=metadata,
         changes=verifier.changes,
-        files=files,
-        together={},
+        files=hash_folder(staged, checksum),
     )
 
 
 def _refused(verdicts: list[Verdict], exported: Export, settings: VerifySettings) -> list[Verdict]:
     """A wrong fp32 file, a named variant that is left out, and all of a graph that has no file left."""
-    refused = []
-    for graph in exported.graphs:
-        own = [verdict for verdict in verdicts if verdict.graph == graph.name]
-        named = graph.variants or settings.variants
-        any_left = any(verdict.released for verdict in own)
-        refused += [
-            verdict
-            for verdict in own
-            if verdict.reason
-            and (_is_wrong_export(verdict) or (verdict.variant in named if named else not any_left))
-        ]
-    return refused
+    left = {verdict.graph for verdict in verdicts if verdict.released}
+
+    def is_needed(verdict: Verdict) -> bool:
+        named = settings.named(exported, verdict.graph)
+        return verdict.variant in named if named else verdict.graph not in left
+
+    return [it for it in verdicts if it.reason and (_is_wrong_export(it) or is_needed(it))]
 
 
 def _is_wrong_export(verdict: Verdict) -> bool:

@@ -1,5 +1,7 @@
 """The gate for a set of files of different variants, which were each judged beside other ones."""
 
+from functools import cache
+
 from onnxship.core.hashing import hash_value
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
@@ -10,7 +12,7 @@ from onnxship.verify.record import Verified, VerifySettings
 
 def verify_together(exported: Export, verified: Verified, names: list[str], settings: Settings) -> Verified:
     """Run these files, each feeding the next. With a 4-bit file among them, its budget applies."""
-    own, pipeline = VerifySettings.of(settings), exported.open_pipeline()
+    own, pipeline = VerifySettings.of(settings), cache(exported.open_pipeline)
     chain = [verdict for verdict in verified.verdicts if verdict.file in names]
     files = {it.graph: verified.folder / it.file for it in chain}
     last, title = chain[-1].graph, " with ".join(file.name for file in files.values())

@@ -18,7 +18,7 @@ from onnxship.gate.distance import MAX_TOLERANCE, WrongAnswer, masked_positions
 from onnxship.quantize.record import Candidate
 from onnxship.runtimes.runner import Runner
 from onnxship.verify.file_set import FileSet
-from onnxship.verify.vectors import Values, Vectors, replay, vectors_of
+from onnxship.verify.vectors import Values, Vector, Vectors, every_output, replay, vectors_of
 
 # Another runtime rounds differently, which moves a lossy file about as far again as it is from PyTorch.
 HEADROOM = 3
@@ -42,15 +42,15 @@ class VectorCheck:
 
     def run(self, candidate: Candidate, files: FileSet, budget: Budget) -> list[Figure]:
         """`vector_error` for each output of floats. Raises `WrongAnswer` for NaN or a wrong shape."""
-        distances = files.kept("vectors", candidate.graph, partial(self._replay, candidate.graph))
-        expected = [it for vector in self._vectors[candidate.graph] for it in vector.every_output()]
-        gaps = [(output, values, gap) for (output, values), gap in zip(expected, distances, strict=True)]
+        graph, vectors = candidate.graph, self._vectors[candidate.graph]
+        distances = files.kept("vectors", [graph], lambda: _replay(files.open(graph), vectors))
+        gaps = [(*it, gap) for it, gap in zip(every_output(vectors), distances, strict=True)]
         self._gaps[candidate.file][files.runner.key] = gaps
-        lossy, count = VARIANTS[candidate.variant].lossy, len(self._vectors[candidate.graph])
+        lossy, count = VARIANTS[candidate.variant].lossy, len(vectors)
         limit = self._limits[candidate.file] = (budget.limit("vector_error") or 0) if lossy else MAX_TOLERANCE
         figures = []
         for output, gap in _largest(gaps).items():
-            scale = self._scale(candidate.graph, output)
+            scale = self._scale(graph, output)
             value = gap / scale if scale else float(gap > 0)
             figure = Figure(name="vector_error", output=output, value=value, count=count, unit="test vectors")
             figure.at_most = limit
@@ -75,31 +75,32 @@ class VectorCheck:
         record = Vectors(vectors=vectors, tolerances=tolerances)
         (folder / VECTORS).write_text(record.model_dump_json() + "\n", encoding="utf-8")
 
-    def _replay(self, graph: str, model: Model) -> list[Array]:
-        try:
-            answers = [answer for vector in self._vectors[graph] for answer in replay(model, vector)]
-        except OnnxshipError:
-            raise
-        except Exception as error:
-            raise WrongAnswer(f"it does not run on a test vector: {first_line(error)}") from error
-        gaps = []
-        for output, expected, actual in answers:
-            if list(actual.shape) != expected.shape:
-                shapes = f"{list(actual.shape)} where PyTorch's has {expected.shape}"
-                raise WrongAnswer(f"on a test vector, {output} has shape {shapes}")
-            if not np.isfinite(gap := expected.gaps(actual)).all():
-                raise WrongAnswer(f"on a test vector, {output} holds NaN or infinity")
-            gaps.append(gap)
-        return gaps
-
     def _largest_value(self, graph: str, output: str) -> float:
         """Of PyTorch's. Vectors that happen to be near zero are held to the usual size of a real answer."""
-        own = (it for vector in self._vectors[graph] for name, it in vector.every_output() if name == output)
+        own = (it for name, it in every_output(self._vectors[graph]) if name == output)
         in_vectors = max((abs(value or 0) for it in own for value in it.values), default=0)
         rows = map(read_case, self._exported.cases(graph).paths("held-out")[:ROWS_FOR_THE_SCALE])
         answers = [row.expected[output].astype(float) for row in rows if output in row.expected]
         sizes = [np.abs(answer[~masked_positions(answer)]).max(initial=0) for answer in answers]
         return max(float(in_vectors), float(np.median(sizes or [0])))
+
+
+def _replay(model: Model, vectors: list[Vector]) -> list[Array]:
+    try:
+        answers = list(replay(model, vectors))
+    except OnnxshipError:
+        raise
+    except Exception as error:
+        raise WrongAnswer(f"it does not run on a test vector: {first_line(error)}") from error
+    gaps = []
+    for output, expected, actual in answers:
+        if list(actual.shape) != expected.shape:
+            shapes = f"{list(actual.shape)} where PyTorch's has {expected.shape}"
+            raise WrongAnswer(f"on a test vector, {output} has shape {shapes}")
+        if not np.isfinite(gap := expected.gaps(actual)).all():
+            raise WrongAnswer(f"on a test vector, {output} holds NaN or infinity")
+        gaps.append(gap)
+    return gaps
 
 
 def _largest(gaps: Gaps) -> dict[str, float]:

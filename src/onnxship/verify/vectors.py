@@ -4,6 +4,7 @@ Released files must open for ever: add fields with defaults, and never rename or
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal
@@ -22,9 +23,6 @@ from onnxship.runtimes.runner import Runner
 
 MOST_VALUES = 4096
 
-Distances = dict[str, float]
-"""For each output, the largest absolute difference from PyTorch."""
-
 
 class Values(BaseModel):
     dtype: str
@@ -38,11 +36,7 @@ class Values(BaseModel):
     """
 
     def as_input(self) -> Array:
-        return (
-            np.array(self.values, self.dtype).reshape(self.shape)
-            if self.values
-            else np.zeros(self.shape, self.dtype)
-        )
+        return np.array(self.values or np.zeros(self.shape), self.dtype).reshape(self.shape)
 
     def gaps(self, output: Array) -> Array:
         """How far `output` is from each of these values. Infinite for NaN, and for another shape."""
@@ -61,10 +55,6 @@ class Vector(BaseModel):
     expected: dict[str, Values]
     later_steps: list["Vector"] = []
     """A decoder's next calls. Each has the inputs that change, and takes `present.*` as its past."""
-
-    def every_output(self) -> list[tuple[str, Values]]:
-        """Of all its steps, in their order."""
-        return [item for step in (self, *self.later_steps) for item in step.expected.items()]
 
 
 class Vectors(BaseModel):
@@ -85,13 +75,13 @@ def check_vectors(folder: Path, runner: Runner | None = None, but: Collection[st
     for graph, files in record.tolerances.items():
         own = [vector for vector in record.vectors if vector.graph == graph]
         for file, tolerances in ((file, limits) for file, limits in files.items() if file not in but):
-            if not any(
-                value is not None for it in own for out in it.expected.values() for value in out.values
-            ):
+            if all(value is None for it in own for out in it.expected.values() for value in out.values):
                 problems.append(f"{file} has no test vector to check it with. Ship it with --share-rows")
                 continue
+            distances: dict[str, float] = defaultdict(float)
             try:
-                distances = _distances(runner.open(folder / file), own)
+                for output, expected, actual in replay(runner.open(folder / file), own):
+                    distances[output] = max(distances[output], expected.gaps(actual).max(initial=0))
             except Exception as error:
                 problems.append(f"{file} does not run: {first_line(error)}")
                 continue
@@ -103,24 +93,22 @@ def check_vectors(folder: Path, runner: Runner | None = None, but: Collection[st
     return problems
 
 
-def replay(model: Model, vector: Vector) -> Iterator[tuple[str, Values, Array]]:
+def every_output(vectors: list[Vector]) -> list[tuple[str, Values]]:
+    """Of all their steps, in the order of `replay`."""
+    return [item for it in vectors for step in (it, *it.later_steps) for item in step.expected.items()]
+
+
+def replay(model: Model, vectors: list[Vector]) -> Iterator[tuple[str, Values, Array]]:
     """For each output of each step: its name, PyTorch's values, and the model's."""
-    inputs: Tensors = {}
-    for step in (vector, *vector.later_steps):
-        inputs |= {name: values.as_input() for name, values in step.inputs.items()}
-        outputs = model(inputs)
-        yield from ((name, expected, outputs[name]) for name, expected in step.expected.items())
-        # What is cached of an encoder comes with the first step, and is empty after it.
-        cached = {name: outputs.get(present_of(name)) for name in inputs if is_cache(name)}
-        inputs |= {name: array for name, array in cached.items() if array is not None and array.size}
-
-
-def _distances(model: Model, vectors: list[Vector]) -> Distances:
-    distances: Distances = {}
     for vector in vectors:
-        for name, expected, actual in replay(model, vector):
-            distances[name] = max(distances.get(name, 0), expected.gaps(actual).max(initial=0))
-    return distances
+        inputs: Tensors = {}
+        for step in (vector, *vector.later_steps):
+            inputs |= {name: values.as_input() for name, values in step.inputs.items()}
+            outputs = model(inputs)
+            yield from ((name, expected, outputs[name]) for name, expected in step.expected.items())
+            # What is cached of an encoder comes with the first step, and is empty after it.
+            cached = {name: outputs.get(present_of(name)) for name in inputs if is_cache(name)}
+            inputs |= {name: array for name, array in cached.items() if array is not None and array.size}
 
 
 def vectors_of(graph: str, cases: Cases) -> list[Vector]:
