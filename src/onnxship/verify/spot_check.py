@@ -11,8 +11,11 @@ from functools import cache, partial
 from pathlib import Path
 
 from onnxship.core import progress
+from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import Figure
+from onnxship.core.store import remembered
 from onnxship.core.tensors import Model, Tensors
+from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.gate.cases import PROBES, Cases, read_case
 from onnxship.gate.distance import RMS_TOLERANCE, Distance, WrongAnswer
@@ -20,9 +23,6 @@ from onnxship.gate.judge import Finding, answer_of
 from onnxship.gate.misses import SPOT_CHECKED
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.verify.file_set import FileSet
-from onnxship.core.variants import VARIANTS
-from onnxship.core.store import remembered
-from onnxship.core.machine import describe_machine
 
 # Activations are rounded a little differently in each runtime.
 LEEWAY = 1.5
@@ -67,7 +67,9 @@ def check_spots(files: FileSet, graph: str, spots: Spots, variant: str, gate: li
         found = distance(files)
     except WrongAnswer as wrong:
         return Finding(reason=str(wrong))
-    return spot_check(found, distance(files.beside) if files.beside and VARIANTS[variant].lossy else None, gate)
+    return spot_check(
+        found, distance(files.beside) if files.beside and VARIANTS[variant].lossy else None, gate
+    )
 
 
 def spot_check(found: Distance, usual: Distance | None, gate: list[Figure]) -> Finding:

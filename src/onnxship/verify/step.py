@@ -9,16 +9,15 @@ from onnxship.core.errors import GateRefused
 from onnxship.core.hashing import checksum, hash_folder
 from onnxship.core.manifest import Miss, Source, Verdict
 from onnxship.core.store import run_step
-from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.gate.advice import advice_lines, advise
+from onnxship.gate.verdict import could_prove
 from onnxship.gate.wording import too_few_rows, weak_evidence
 from onnxship.optimize.record import Optimized
 from onnxship.quantize.record import Candidate, Candidates
-from onnxship.gate.verdict import could_prove
-from onnxship.verify.file_set import read_once
 from onnxship.runtimes.versions import SHARED_BIAS
 from onnxship.settings import Settings
+from onnxship.verify.file_set import read_once
 from onnxship.verify.named_limits import with_named_limits
 from onnxship.verify.oldest import can_run_now
 from onnxship.verify.record import Verified, VerifySettings

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import numpy as np

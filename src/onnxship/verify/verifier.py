@@ -1,7 +1,7 @@
 """Putting the staged files through the gate, each alone and in the chains that it belongs to."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cache, partial
@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from onnxship.core import progress
 from onnxship.core.graph_files import files_of
-from onnxship.core.manifest import Figure, Miss, OldestRuntime, Verdict
+from onnxship.core.manifest import Figure, OldestRuntime, Verdict
 from onnxship.core.tensors import Model
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
@@ -20,7 +20,6 @@ from onnxship.gate.budget import Budget
 from onnxship.gate.cases import PROBES, Cases
 from onnxship.gate.distance import WrongAnswer
 from onnxship.gate.judge import Change, Finding
-from onnxship.gate.verdict import could_prove
 from onnxship.gate.wording import why_unproven
 from onnxship.quantize.record import Candidate
 from onnxship.runtimes.activations import largest_values
@@ -151,8 +150,13 @@ class Verifier:
                 return Finding(reason=str(wrong))
         figures += files.kept("own loop", [graph], lambda: self._own_loop(files.open(graph), cases))
         if VARIANTS[variant].half and files.runner.key == self._settings.first_runner.key:
-            some, threads = cases.paths(*PROBES, "held-out")[:MOST_RANGE_CASES], self._settings.machine.threads
-            figures.append(files.kept("fp16 range", [graph], partial(range_figure, files.files[graph], some, threads)))
+            some, threads = (
+                cases.paths(*PROBES, "held-out")[:MOST_RANGE_CASES],
+                self._settings.machine.threads,
+            )
+            figures.append(
+                files.kept("fp16 range", [graph], partial(range_figure, files.files[graph], some, threads))
+            )
         for end in self._exported.pipeline.chain_ends(graph):
             if variant == "fp32" and end != graph:
                 continue  # The same files run as a chain when the verdict on its last graph is made.
