@@ -1,7 +1,11 @@
-"""The deployments of prefect.yaml, run by this process in place of a work pool."""
+"""`onnxship serve`: the deployments of prefect.yaml, run in place of a work pool, and a server for them."""
 
 import asyncio
 import os
+import signal
+import socket
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -21,17 +25,18 @@ from prefect.runner import Runner
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 from prefect.types.entrypoint import EntrypointType
 
-from onnxship.core.errors import BadInput, OnnxshipError, blaming_input
-from onnxship.core.home import CATALOG_VARIABLE
+from onnxship.core.child import Child
+from onnxship.core.errors import BadInput, OnnxshipError, OutsideFault, blaming_input
+from onnxship.core.home import CATALOG_VARIABLE, new_log
 from onnxship.core.prune import prune_if_free, store_limit
-from onnxship.deployments.connection import check_configured_server
+from onnxship.deployments.connection import STARTUP_SECONDS, check_configured_server
 from onnxship.deployments.project import PREFECT_FILE, TEMPLATES
-from onnxship.deployments.server import loopback_server
 from onnxship.flows.lost_runs import end_dead_runs, end_runs_of, watch_for_lost_runs
 
 SECONDS_BETWEEN_LOOKS = 2
 ALWAYS = ("onnxship.flows.on_demand.ship_model", "onnxship.flows.rollback.rollback")
 WITH_A_CATALOG = ("onnxship.flows.nightly.nightly",)
+HOST = "127.0.0.1"
 
 
 def serve(
@@ -117,3 +122,54 @@ def _refuse_pooled(deployments: list[RunnerDeployment]) -> None:
                         f"The work pool '{pool}' runs {deployment.full_name} here, and serving would "
                         f"replace it. Start a worker instead: prefect worker start --pool {pool} --limit 1"
                     )
+
+
+@contextmanager
+def loopback_server(port: int, allowed: Sequence[str]) -> Iterator[str]:
+    """Gives its API's address. A child restarts it if it dies, and does not let it outlive this process."""
+    _check_free(port)
+    url, log = f"http://{HOST}:{port}/api", new_log("prefect-server")
+    environment = {
+        "PREFECT_API_URL": url,
+        # The UI then asks the origin that it was loaded from, be that localhost, a tunnel or a proxy.
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        # By default the leases on slots are in memory. A restart would then end the runs that hold one.
+        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
+    }
+    with Child(log=log, environment=environment) as child:
+        child.start("the Prefect server", _run_server, port, allowed)
+        deadline = time.monotonic() + STARTUP_SECONDS
+        while not _answers(url):
+            if not child.is_alive or time.monotonic() > deadline:
+                raise OutsideFault(f"The Prefect server did not start. Its log is in {log}")
+            time.sleep(0.25)
+        yield url
+
+
+def _check_free(port: int) -> None:
+    try:
+        socket.create_server((HOST, port)).close()
+    except OSError as error:
+        cause = error.strerror.partition(" (")[0] if error.strerror else error
+        raise BadInput(
+            f"Port {port} cannot be used ({cause}). Choose another --port or, if a Prefect server is there, "
+            f"set PREFECT_API_URL=http://{HOST}:{port}/api."
+        ) from None
+
+
+def _answers(url: str) -> bool:
+    with suppress(httpx.TransportError):
+        return httpx.get(f"{url}/health", trust_env=False).is_success
+    return False
+
+
+def _run_server(port: int, allowed: Sequence[str]) -> None:
+    # Ctrl-C reaches the whole group, and the server must stay until the runs have reported their end.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    command = [sys.executable, "-m", "onnxship.deployments.webserver", HOST, str(port), *allowed]
+    while True:
+        started, code = time.monotonic(), subprocess.call(command)
+        if code >= 0 and time.monotonic() - started < STARTUP_SECONDS:  # It cannot start, and was not killed.
+            sys.exit(code)
+        time.sleep(1)

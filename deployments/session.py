@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
 from contextlib import suppress
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +21,32 @@ if TYPE_CHECKING:
     from prefect.client.orchestration import SyncPrefectClient
 
 
+@dataclass(frozen=True)
+class Caller:
+    """The user's own Prefect flow, when `ship()` is called inside one."""
+
+    flow_run: UUID | None = None
+    environment: dict[str, str] = field(default_factory=dict, repr=False)
+    """What leads another process to the same server, which may be a temporary one."""
+
+
+def current_caller() -> Caller:
+    """This runs in the user's process, where it is never the first to import Prefect."""
+    if "prefect" not in sys.modules:
+        return Caller()
+    from prefect.context import FlowRunContext, TaskRunContext
+    from prefect.runtime import flow_run
+    from prefect.settings import get_current_settings
+
+    context = FlowRunContext.get() or TaskRunContext.get()
+    if context is None or flow_run.id is None:
+        return Caller()
+    environment = get_current_settings().to_environment_variables(exclude_unset=True)
+    return Caller(
+        UUID(flow_run.id), environment | {"PREFECT_API_URL": str(context.client.api_url).rstrip("/")}
+    )
+
+
 def prepare_process(log: Path) -> None:
     """This changes the process for good, so it is meant for a child."""
     os.environ[LOG_VARIABLE] = str(log)
@@ -27,7 +55,7 @@ def prepare_process(log: Path) -> None:
 
 
 def has_token_block() -> bool:
-    from onnxship.tasks.credentials import hub_credentials
+    from onnxship.tasks.isolation import hub_credentials
 
     with suppress(Exception):
         return bool(hub_credentials())

@@ -12,8 +12,7 @@ from onnxship.release.assets import copy_to_app
 from onnxship.release.result import Release
 from onnxship.settings import Settings
 from onnxship.tasks.artifacts import show_release, tracked
-from onnxship.tasks.credentials import hub_credentials
-from onnxship.tasks.isolation import running_steps
+from onnxship.tasks.isolation import hub_credentials, running_steps
 from onnxship.tasks.steps import (
     benchmark,
     export,

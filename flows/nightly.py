@@ -1,9 +1,12 @@
 """The nightly flow: one per-model flow for each entry of the catalog."""
 
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
-from prefect import State, flow
+from prefect import State, flow, get_client
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.context import FlowRunContext
 from prefect.events import emit_event
 from prefect.exceptions import Abort
 from prefect.runtime import flow_run
@@ -14,7 +17,6 @@ from onnxship.catalog.outcome import NightFailed, Outcome, summarize
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.home import catalog_path
-from onnxship.flows.backlog import drop_backlog
 from onnxship.flows.entry import outcome_of, ship_entry
 from onnxship.flows.lost_runs import mark_alive
 from onnxship.flows.pool import is_on_a_pool, share_out
@@ -22,8 +24,7 @@ from onnxship.publish.last_words import ask_what_is_live
 from onnxship.settings.base import split_names
 from onnxship.tasks.artifacts import show_night
 from onnxship.tasks.cancellation import stop_if_cancelled
-from onnxship.tasks.credentials import hub_credentials
-from onnxship.tasks.isolation import running_steps
+from onnxship.tasks.isolation import hub_credentials, running_steps
 
 FAILURE_EVENT = "onnxship.nightly.failed"
 
@@ -38,7 +39,7 @@ def nightly(models: str = "", force: bool = False) -> State[Any]:
         force: Rebuild and publish them, changed or not.
     """
     mark_alive()
-    drop_backlog()
+    _drop_backlog()
     try:
         catalog = read_catalog(catalog_path())
         names = catalog.choose(split_names(models))
@@ -79,3 +80,22 @@ def _red(message: str, outcomes: list[Outcome]) -> State[Any]:
     }
     emit_event(FAILURE_EVENT, resource, payload={"summary": message, "failed": failed})
     return Failed(message=message, data=NightFailed(message, outcomes))
+
+
+def _drop_backlog() -> None:
+    """After an outage, the missed nights are one night's work. So cancel the overdue runs like this one.
+
+    A concurrency limit cannot: a worker with one slot asks for them one after the other.
+    """
+    context = FlowRunContext.get()
+    if not (context and (run := context.flow_run) and run.deployment_id):
+        return
+    overdue = {
+        "deployment_id": {"any_": [run.deployment_id]},
+        "state": {"type": {"any_": ["SCHEDULED"]}},
+        "expected_start_time": {"before_": datetime.now(UTC)},
+    }
+    with get_client(sync_client=True) as client:
+        for other in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(overdue)):
+            if other.parameters == run.parameters:
+                client.set_flow_run_state(other.id, Cancelled(message=f"The run {run.name} does its work."))

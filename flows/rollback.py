@@ -7,7 +7,7 @@ from onnxship.core.markdown import as_text
 from onnxship.flows.lost_runs import mark_alive
 from onnxship.hub.published import Published
 from onnxship.tasks.artifacts import key
-from onnxship.tasks.rollback import choose_release, restore_release
+from onnxship.tasks.steps import choose_release, restore_release
 
 
 @flow(name="rollback", flow_run_name="{repo}", persist_result=False)

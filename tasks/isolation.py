@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from prefect import State, Task, get_run_logger
+from prefect.blocks.system import Secret
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run, task_run
+from prefect.settings import get_current_settings
 
 from onnxship.core import progress
 from onnxship.core.child import Child, has_imported, log_to, memory_in_use
@@ -21,7 +23,6 @@ from onnxship.core.machine import take_turn
 from onnxship.core.retries import RETRY_DELAYS
 from onnxship.settings import Settings
 from onnxship.tasks.cancellation import RunCancelled, cancellable, ending_as_cancelled, stop_if_cancelled
-from onnxship.tasks.credentials import hub_credentials
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -31,6 +32,7 @@ Turn = Literal["shared", "alone"]
 MOST_MEMORY_TO_HAND_ON = 1 << 30
 _idle: ContextVar[list[Child] | None] = ContextVar("idle_child", default=None)
 latest_task_runs: deque[str] = deque(maxlen=50)
+TOKEN_BLOCK = "onnxship-hub-token"
 
 
 def step_task(name: str, subject: str = "{settings.label}") -> Callable[[Callable[P, T]], Callable[P, T]]:
@@ -110,3 +112,17 @@ def will_be_retried(error: Exception) -> bool:
 
 def _can_heal(task: Task[Any, Any], run: object, state: State[Any]) -> bool:
     return isinstance(state.data, TransientFault)
+
+
+def hub_credentials() -> dict[str, str]:
+    """The Hub token from a Prefect Secret block. It goes to children in their environment, and nowhere else.
+
+    HF_TOKEN wins over the block, and the block over the saved login.
+    """
+    if os.environ.get("HF_TOKEN") or not get_current_settings().api.url:
+        return {}
+    try:
+        secret: Any = Secret.load(TOKEN_BLOCK, _sync=True)  # type: ignore[call-arg]
+    except ValueError:
+        return {}
+    return {"HF_TOKEN": str(secret.get()).strip()}

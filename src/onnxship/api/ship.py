@@ -14,7 +14,6 @@ from onnxship.core.errors import BadInput, GateRefused, OnnxshipError, Transient
 from onnxship.core.home import new_log
 from onnxship.core.machine import take_turn
 from onnxship.deployments import session
-from onnxship.deployments.caller import current_caller
 from onnxship.publish.last_words import LastWords
 from onnxship.release.default_folder import default_folder, named_folder
 from onnxship.release.result import HandedOff, Release
@@ -53,7 +52,7 @@ def ship(
     if tokenizer is not None:
         raise BadInput("A tokenizer goes with a live model. A checkpoint folder or a Hub id has its own.")
 
-    caller = current_caller()
+    caller = session.current_caller()
     if deployment is not None:
         form = fill_form(source, options)
         with flow_process("hand-off", caller.environment) as (child, _):

@@ -7,7 +7,6 @@ from onnxship.benchmark.contenders import OnnxFiles, PyTorchModel
 from onnxship.benchmark.recommendation import recommend
 from onnxship.benchmark.record import Benchmark, BenchmarkSettings, GraphTimings
 from onnxship.benchmark.timing import time_graph, typical_input
-from onnxship.checkpoint.changes import blaming_changes
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.hashing import checksum_of_graph
 from onnxship.core.store import remembered, run_step
@@ -19,7 +18,7 @@ from onnxship.verify.record import Verified
 def benchmark(checkpoint: Checkpoint, exported: Export, verified: Verified, settings: Settings) -> Benchmark:
     # PyTorch is loaded for timing as it was for the export.
     inputs = checkpoint, ExportSettings.of(settings), exported, verified, BenchmarkSettings.of(settings)
-    with blaming_changes(checkpoint):
+    with checkpoint.blaming_changes():
         return run_step(Benchmark, _benchmark, *inputs, force=settings.force)
 
 

@@ -3,9 +3,8 @@
 import shutil
 from pathlib import Path
 
-from onnxship.checkpoint.forms.assembly import Companions, Plain, as_origin, build, fetched
+from onnxship.checkpoint.forms.assembly import Companions, Plain, fetched, rewritten
 from onnxship.checkpoint.origin import Origin, locate
-from onnxship.checkpoint.pretrained import task_and_rows
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.checkpoint.saved_model import SavedModel, named_code
 from onnxship.core.errors import BadInput
@@ -23,7 +22,7 @@ def pin(settings: Settings) -> Checkpoint:
     companions = [*origin.companions(), *named_code(origin.folder)]
     weights = [name for name in origin.files if name.startswith(ONNX_SOURCE)]
     saved = SavedModel(origin, origin.folder, weights, companions)
-    task, selection = task_and_rows(saved, settings)
+    task, selection = saved.task_and_rows(settings)
     evidence = selection.evidence.model_copy(update={"reference": "the source file"})
     checkpoint = saved.checkpoint(settings, task.name, evidence, [NOTE, *selection.notes])
     return checkpoint.model_copy(update={"kind": "onnx"})
@@ -59,5 +58,5 @@ def _with_companions(settings: Settings) -> Origin:
         return Plain()
 
     graph = {name: path.parent / name for name in external_files(path)} | {ONNX_SOURCE: path}
-    plain = build([graph, config, companions.modules | companions.files], "onnx", write, force=settings.force)
-    return as_origin(found, plain, companions.notes)
+    sources = [graph, config, companions.modules | companions.files]
+    return rewritten(found, sources, "onnx", write, force=settings.force).noting(*companions.notes)

@@ -1,11 +1,14 @@
 """What load-checkpoint hands to the later steps."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
-from onnxship.core.hashing import hash_value
+from onnxship.core.errors import BadInput
+from onnxship.core.hashing import fingerprint, hash_file, hash_value
 from onnxship.core.manifest import Evidence, Source
 from onnxship.settings.records import UserFiles
 
@@ -45,3 +48,30 @@ class Checkpoint(BaseModel):
     def _content(self, but: set[str]) -> str:
         parts = {part: digest for part, digest in self.fingerprints.items() if part not in but}
         return hash_value([self.kind, parts, self.task])
+
+    def check_unchanged(self) -> None:
+        """Refuse files that were overwritten after they were pinned, as by a training that goes on.
+
+        A result of other content must not be stored under this checkpoint's key.
+        """
+        if changed := self._what_changed():
+            raise BadInput(f"{changed} changed during the run. Run again once it is written.") from None
+
+    @contextmanager
+    def blaming_changes(self) -> Iterator[None]:
+        """If the block fails and the files have changed, that is the cause to report, and not the model."""
+        try:
+            yield
+        except Exception:
+            self.check_unchanged()
+            raise
+
+    def _what_changed(self) -> str | None:
+        for path, pinned in self.watched.items():
+            if not path.is_file() or hash_file(path) != pinned:
+                return str(path)
+        names = [*self.companions, *self.weights]
+        with suppress(FileNotFoundError):
+            if not names or fingerprint(self.folder, names) == self.source.fingerprint:
+                return None
+        return f"The checkpoint {self.files.source}"

@@ -1,4 +1,4 @@
-"""The files of a model that transformers saved, which a whole model and its parts share."""
+"""Pinning a model that transformers saved, with its task and its rows."""
 
 from __future__ import annotations
 
@@ -10,17 +10,23 @@ from pathlib import Path
 
 from onnxship.checkpoint.forms.adapter import is_adapter, merge_adapter
 from onnxship.checkpoint.forms.assembly import with_processor
-from onnxship.checkpoint.forms.quantized import refuse_quantized
 from onnxship.checkpoint.forms.state_dict import rewrite_state_dict
 from onnxship.checkpoint.forms.static_table import rewrite_static_table
 from onnxship.checkpoint.forms.trainer import choose_checkpoint
 from onnxship.checkpoint.origin import Origin, locate, untrusted_code
 from onnxship.checkpoint.record import Checkpoint
+from onnxship.checkpoint.weights import check_whole, refuse_quantized
+from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import fingerprint
 from onnxship.core.manifest import README, Evidence, Source
 from onnxship.core.model_files import CONFIGS, matching, read_json, weight_files
+from onnxship.gate.budget import check_budget
 from onnxship.hub.readme import read_front_matter
+from onnxship.pipelines.base.hub_task import HubTask
+from onnxship.pipelines.base.reader import TaskSettings
+from onnxship.pipelines.registry import choice_notes, open_task
+from onnxship.pipelines.selection import Selection, select_samples
 from onnxship.pipelines.text_embeddings import TextEmbeddings
 from onnxship.settings import Settings
 from onnxship.settings.records import UserFiles
@@ -52,6 +58,14 @@ class SavedModel:
             companions += named_code(origin.fetch(matching(origin.files, ["*.py"]) or companions))
         return cls(origin, folder, weights, companions)
 
+    def task_and_rows(self, settings: Settings) -> tuple[HubTask, Selection]:
+        """All that can be checked without the weights."""
+        task = open_task(UserFiles.of(settings, self.folder), TaskSettings.of(settings))
+        task.check_files(self.companions)
+        check_budget(settings.budget, task.measure.limits)
+        progress.report("reading the samples")
+        return task, select_samples(task)
+
     def checkpoint(
         self, settings: Settings, task: str, evidence: Evidence, notes: Sequence[str] = ()
     ) -> Checkpoint:
@@ -72,6 +86,16 @@ class SavedModel:
             },
             notes=[*origin.notes, *notes],
         )
+
+
+def pin(settings: Settings) -> Checkpoint:
+    saved = SavedModel.open(settings)
+    task, selection = saved.task_and_rows(settings)
+
+    progress.report("reading the weights" if settings.is_local else "fetching the weights")
+    saved.origin.fetch(saved.weights)
+    check_whole(saved.folder, saved.weights)
+    return saved.checkpoint(settings, task.name, selection.evidence, [*choice_notes(task), *selection.notes])
 
 
 def _needs_own_code(folder: Path, settings: Settings) -> bool:

@@ -6,7 +6,6 @@ Importing torch takes seconds, so each is made only if there is a reason, and on
 from collections import ChainMap
 from pathlib import Path
 
-from onnxship.checkpoint.changes import blaming_changes
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.checkpoint.weights import stored_tensors
 from onnxship.core import progress
@@ -29,7 +28,7 @@ class FactoryMeasures(Entry):
 
 
 def audit(checkpoint: Checkpoint, settings: Settings) -> None:
-    with blaming_changes(checkpoint):
+    with checkpoint.blaming_changes():
         _audit(checkpoint, settings)
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxship.checkpoint.changes import check_unchanged
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import BadInput
 from onnxship.core.store import cached, share
@@ -27,7 +26,7 @@ def reference_answers(
             with OneDnnLinear():
                 seen = record_answers(network, Export.cases_in(folder, network.name))
             axes[network.name] = network.name_axes(seen)
-        check_unchanged(checkpoint)
+        checkpoint.check_unchanged()
         (folder / "cases").rename(entry / "cases")
         notes = [note for network in model.networks for note in network.notes]
         return Reference(axes=axes, notes=[*notes, *model.notes()], untested=model.untested())

@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-from onnxship.checkpoint.changes import blaming_changes, check_unchanged
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core import progress
 from onnxship.core.machine import thread_count
@@ -16,7 +15,7 @@ from onnxship.settings import Settings
 
 
 def export(checkpoint: Checkpoint, settings: Settings) -> Export:
-    with blaming_changes(checkpoint):
+    with checkpoint.blaming_changes():
         exported = run_step(Export, _export, checkpoint, ExportSettings.of(settings), force=settings.force)
     # A stored export may have been made of the same content in another place.
     return exported.model_copy(update={"user_files": checkpoint.files})
@@ -40,7 +39,7 @@ def _export(folder: Path, checkpoint: Checkpoint, settings: ExportSettings) -> E
     reference = reference_answers(model, checkpoint, settings, folder)
     tracer = Tracer(model, checkpoint, settings, folder)
     graphs = [tracer.graph(network, reference.axes[network.name]) for network in model.networks]
-    check_unchanged(checkpoint)
+    checkpoint.check_unchanged()
     return Export(
         graphs=graphs,
         pipeline=model.pipeline,

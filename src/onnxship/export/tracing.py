@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from onnxship.checkpoint.changes import check_unchanged
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
@@ -60,7 +59,7 @@ class Tracer:
 
         def build(entry: Path) -> Trace:
             exporter = convert(network, example, axes, Export.graph_in(entry, name), settings.opset, fault)
-            check_unchanged(self.checkpoint)
+            self.checkpoint.check_unchanged()
             return Trace(exporter=exporter, interface=interface)
 
         def fits_these_rows(stored: Trace) -> bool:

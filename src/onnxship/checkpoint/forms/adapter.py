@@ -3,10 +3,9 @@
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from onnxship.checkpoint.forms.assembly import Companions, Plain, RewriteSettings, as_origin, build, fetched
-from onnxship.checkpoint.forms.quantized import refuse_quantized
+from onnxship.checkpoint.forms.assembly import Companions, Plain, RewriteSettings, fetched, rewritten
 from onnxship.checkpoint.origin import Origin, locate
-from onnxship.checkpoint.weights import check_whole
+from onnxship.checkpoint.weights import refuse_quantized
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import ADAPTER_CONFIG, adapter_files, matching, weight_files
@@ -35,8 +34,7 @@ def merge_adapter(found: Origin, settings: Settings) -> Origin:
         raise BadInput(
             f"{found} has no adapter_model.safetensors. Wait until it is written, or copy it again."
         )
-    adapter = fetched(found, [ADAPTER_CONFIG, *names, *matching(found.files, ["config.json"])])
-    check_whole(adapter[ADAPTER_CONFIG].parent, names)
+    adapter = fetched(found, [ADAPTER_CONFIG, *matching(found.files, ["config.json"])], names)
     try:
         peft = version("peft")
     except PackageNotFoundError:
@@ -50,8 +48,7 @@ def merge_adapter(found: Origin, settings: Settings) -> Origin:
     if "config.json" not in base.files or not weight_files(base.files):
         raise BadInput(f"{base} has no config.json and weights to merge the adapter into. {NAME_THE_BASE}")
     companions = Companions.gather(found, base, settings)
-    model = fetched(base, ["config.json", *weight_files(base.files)])
-    check_whole(model["config.json"].parent, weight_files(base.files))
+    model = fetched(base, ["config.json"], weight_files(base.files))
     options = RewriteSettings.of(settings)
 
     def write(folder: Path) -> Plain:
@@ -66,7 +63,7 @@ def merge_adapter(found: Origin, settings: Settings) -> Origin:
 
     noted = found.noting(f"The {method} adapter was merged into {base.title}.")
     sources = [adapter, model, companions.files, companions.modules]
-    return as_origin(noted, build(sources, [peft, options], write, force=settings.force), companions.notes)
+    return rewritten(noted, sources, [peft, options], write, force=settings.force).noting(*companions.notes)
 
 
 def _declared_base(found: Origin) -> Origin:

@@ -97,8 +97,7 @@ def with_processor(found: Origin, settings: Settings) -> Origin:
     companions = Companions.gather(found, None, settings)
     if not companions.notes:
         return found
-    linked = fetched(found, ["config.json", *weights])
-    check_whole(linked["config.json"].parent, weights)
+    linked = fetched(found, ["config.json"], weights)
 
     def write(folder: Path) -> Plain:
         companions.copy(folder)
@@ -109,17 +108,21 @@ def with_processor(found: Origin, settings: Settings) -> Origin:
                 shutil.copyfile(path, folder / name)
         return Plain()
 
-    plain = build([linked, companions.files], linked, write, force=settings.force)
-    return as_origin(found, plain, companions.notes)
+    plain = rewritten(found, [linked, companions.files], linked, write, force=settings.force)
+    return plain.noting(*companions.notes)
 
 
-def fetched(origin: Origin, names: Collection[str]) -> Files:
-    folder = origin.fetch(names) if names else Path()
-    return {name: folder / name for name in names}
+def fetched(origin: Origin, names: Collection[str], weights: Collection[str] = ()) -> Files:
+    """The `weights` must be whole."""
+    folder = origin.fetch([*names, *weights]) if names or weights else Path()
+    check_whole(folder, weights)
+    return {name: folder / name for name in (*names, *weights)}
 
 
-def build(sources: Sequence[Files], options: object, write: Callable[[Path], Plain], *, force: bool) -> Plain:
-    """What `write` makes of these files, once for each content."""
+def rewritten(
+    found: Origin, sources: Sequence[Files], options: object, write: Callable[[Path], Plain], *, force: bool
+) -> Origin:
+    """The plain checkpoint that `write` makes of these files, once for each content."""
 
     def contents() -> list[dict[str, str]]:
         return [{name: hash_file(path) for name, path in files.items() if path.exists()} for files in sources]
@@ -134,13 +137,8 @@ def build(sources: Sequence[Files], options: object, write: Callable[[Path], Pla
                 )
 
     before = contents()
-    return cached(Plain, [before, options], write_from_settled_files, force=force, quiet=True)
-
-
-def as_origin(found: Origin, plain: Plain, notes: Sequence[str]) -> Origin:
-    return Origin.of_folder(plain.folder, found.name, found.revision).noting(
-        *found.notes, *plain.notes, *notes
-    )
+    plain = cached(Plain, [before, options], write_from_settled_files, force=force, quiet=True)
+    return Origin.of_folder(plain.folder, found.name, found.revision).noting(*found.notes, *plain.notes)
 
 
 def _of_kind(kind: str, names: Collection[str]) -> list[str]:

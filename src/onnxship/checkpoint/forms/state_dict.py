@@ -3,11 +3,10 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from onnxship.checkpoint.forms.assembly import Companions, Plain, RewriteSettings, as_origin, build, fetched
+from onnxship.checkpoint.forms.assembly import Companions, Plain, RewriteSettings, fetched, rewritten
 from onnxship.checkpoint.forms.keys import looks_wrapped
-from onnxship.checkpoint.forms.quantized import refuse_low_precision
 from onnxship.checkpoint.origin import Origin, locate
-from onnxship.checkpoint.weights import check_whole, intact_tensors
+from onnxship.checkpoint.weights import intact_tensors, refuse_low_precision
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import matching, weight_files
@@ -34,9 +33,7 @@ def rewrite_state_dict(found: Origin, settings: Settings) -> Origin | None:
             "that was fine-tuned, or its config, with --base. For a network of your own, use --factory."
         )
     companions = Companions.gather(found, base, settings)
-    weights, config_path = fetched(found, names), fetched(owner, [config])[config]
-    source = weights[names[0]].parent
-    check_whole(source, names)
+    weights, config_path = fetched(found, [], names), fetched(owner, [config])[config]
     options = RewriteSettings.of(settings)
 
     def write(folder: Path) -> Plain:
@@ -44,13 +41,12 @@ def rewrite_state_dict(found: Origin, settings: Settings) -> Origin | None:
         progress.report("reading the state dict")
         from onnxship.checkpoint.forms.tensors import read_weights, write_weights
 
-        stored = read_weights(source, names, trust_pickle=options.trust_pickle)
+        stored = read_weights(weights[names[0]].parent, names, trust_pickle=options.trust_pickle)
         refuse_low_precision(found, stored.weights)
         if in_place and stored.bare and not _wrapped(found, stored.weights):
             return Plain()
 
-        from onnxship.checkpoint.forms.architecture import Architecture
-        from onnxship.checkpoint.forms.placement import own_tensors
+        from onnxship.checkpoint.forms.architecture import Architecture, own_tensors
 
         architecture = Architecture.of(config_path, owner, options.task, options)
         tensors, renamed = own_tensors(stored.weights, architecture, found)
@@ -68,11 +64,9 @@ def rewrite_state_dict(found: Origin, settings: Settings) -> Origin | None:
         return Plain(notes=[*stored.notes, *renamed, *architecture.notes])
 
     sources = [weights, {"config.json": config_path}, companions.files, companions.modules]
-    plain = build(sources, [in_place, options], write, force=settings.force)
-    if not (plain.folder / "config.json").exists():
-        return None
+    plain = rewritten(found, sources, [in_place, options], write, force=settings.force)
     borrowed = [f"The config was taken from {base.title}."] if base else []
-    return as_origin(found, plain, [*borrowed, *companions.notes])
+    return plain.noting(*borrowed, *companions.notes) if "config.json" in plain.files else None
 
 
 def _weight_names(found: Origin) -> list[str]:

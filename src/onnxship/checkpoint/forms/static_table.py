@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxship.checkpoint.forms.assembly import Files, Plain, as_origin, build, fetched
+from onnxship.checkpoint.forms.assembly import Files, Plain, fetched, rewritten
 from onnxship.checkpoint.origin import Origin
-from onnxship.checkpoint.weights import check_whole
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import (
     LICENSE_FILES,
@@ -46,10 +45,9 @@ def rewrite_static_table(found: Origin, settings: Settings) -> Origin | None:
     if missing := [name for name in inner if name not in found.files]:
         raise BadInput(f"{found} is a static embedder without its {missing[0]}. Copy the whole folder.")
     beside = matching(found.files, ["config.json", *KEPT_AS_THEY_ARE])
-    files = {Path(name).name: path for name, path in fetched(found, [*inner, *beside]).items()}
-    check_whole(files["model.safetensors"].parent, ["model.safetensors"])
+    files = {Path(name).name: path for name, path in fetched(found, [*inner, *beside], inner[:1]).items()}
     write = partial(_write, files=files, normalises="Normalize" in kinds, found=found)
-    return as_origin(found, build([files], kinds, write, force=settings.force), [NOTE])
+    return rewritten(found, [files], kinds, write, force=settings.force).noting(NOTE)
 
 
 def _write(folder: Path, files: Files, normalises: bool, found: Origin) -> Plain:
