@@ -4,7 +4,9 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -137,6 +139,25 @@ def test_a_remembered_hash_is_dropped_when_the_file_changes(tmp_path, monkeypatc
         path.write_text("two")
         os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     assert hashing.hash_file(path) != before
+
+
+@pytest.mark.parametrize("method", [hashing.hash_file, hashing.checksum])
+def test_a_file_that_is_rewritten_within_one_tick_is_read_again(method, tmp_path, monkeypatch):
+    monkeypatch.setattr(hashing, "WORTH_REMEMBERING", 0)
+    (path := tmp_path / "weights").write_text("one")
+    stat, real_stat = path.stat(), type(path).stat
+    monkeypatch.setattr(type(path), "stat", lambda it, **how: stat if it == path else real_stat(it, **how))
+    monkeypatch.setattr(hashing, "time", SimpleNamespace(time=lambda: stat.st_ctime))
+    before = method(path)
+    path.write_text("two")
+    assert method(path) != before
+
+
+def test_two_functions_with_equal_inputs_are_remembered_apart(tmp_path):
+    def remembered(function, *given):
+        return store.remembered(str(tmp_path), partial(function, *given), force=False)
+
+    assert [remembered(min, 1, 2), remembered(max, 1, 2), remembered(min, 3, 4)] == [1, 2, 1]
 
 
 @pytest.mark.parametrize("damage", [b"\xff" * 64, bytes(64)])

@@ -38,6 +38,6 @@ def _benchmark(
         shapes = {name: array.shape for name, array in typical_input(exported, graph).items()}
         inputs = [timed, checkpoint.model_digest, shapes, settings.key_of(runner), settings.machine.threads]
         measure = partial(time_graph, exported, graph, contenders, pytorch)
-        return remembered(GraphTimings, inputs, measure, force=settings.force)
+        return remembered(inputs, measure, force=settings.force)
 
     return recommend(exported, verified, settings, time)

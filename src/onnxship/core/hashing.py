@@ -28,10 +28,9 @@ def hash_value(value: object) -> str:
 
 def hash_file(path: Path) -> str:
     """The file's SHA-256. Like git, it trusts an earlier reading while the inode and its times stand."""
-    stat = path.stat()
-    if stat.st_size < WORTH_REMEMBERING or time.time() - stat.st_ctime < SETTLED_SECONDS:
+    if (identity := _identity(path)) is None:
         return _read_hash(path)
-    memo = home() / "hashes" / _identity(stat)
+    memo = home() / "hashes" / identity
     with suppress(OSError, UnicodeError):
         if re.fullmatch(r"[0-9a-f]{64}", remembered := memo.read_text()):
             return remembered
@@ -47,8 +46,7 @@ def checksum(path: Path) -> str:
 
     One process reads a large file once, for as long as the file's size and times stand.
     """
-    identity = _identity(stat := path.stat())
-    if stat.st_size < WORTH_REMEMBERING:
+    if (identity := _identity(path)) is None:
         return _read_hash(path, xxhash.xxh3_128)
     if identity not in _checksums:
         _checksums[identity] = _read_hash(path, xxhash.xxh3_128)
@@ -81,7 +79,11 @@ def _read_hash(path: Path, algorithm: Any = "sha256") -> str:
         return hashlib.file_digest(file, algorithm).hexdigest()
 
 
-def _identity(stat: os.stat_result) -> str:
+def _identity(path: Path) -> str | None:
+    """What stands for the file's bytes. None if it is too small to be worth a memo, or too new for one."""
+    stat = path.stat()
+    if stat.st_size < WORTH_REMEMBERING or time.time() - stat.st_ctime < SETTLED_SECONDS:
+        return None
     return hash_value((stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
 
 

@@ -8,7 +8,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -88,15 +88,20 @@ def stored(kind: type[E], inputs: object) -> E | None:
     return _entry(kind, folder, index) if index else None
 
 
-def remembered(kind: type[T], inputs: object, measure: Callable[[], T], *, force: bool) -> T:
-    """`measure()`, or what it gave before for these `inputs`. If it raises, nothing is kept."""
+def remembered(inputs: object, measure: Callable[[], T], *, force: bool) -> T:
+    """`measure()`, or what it gave before for these `inputs`. If it raises, nothing is kept.
+
+    The function's full name is in the key, so that two callers with equal inputs never share a result.
+    """
+    function = measure.func if isinstance(measure, partial) else measure
+    key = [function.__module__, function.__qualname__, inputs]
 
     def build(folder: Path) -> Measurement:
         (folder / "value.pickle").write_bytes(pickle.dumps(measure()))
         return Measurement()
 
     with in_use():
-        entry = cached(Measurement, [repr(kind), inputs], build, force=force, quiet=True)
+        entry = cached(Measurement, key, build, force=force, quiet=True)
         return pickle.loads((entry.folder / "value.pickle").read_bytes())
 
 

@@ -55,7 +55,7 @@ class Workbench:
     def remembered(self, inputs: object, measure: Callable[[], T]) -> T:
         """`measure()`, or what it gave before for this graph and these `inputs`. They never hold a budget."""
         if (key := hash_value([self.key, inputs])) not in self._known:
-            self._known[key] = remembered(object, key, measure, force=self.force)
+            self._known[key] = remembered(key, measure, force=self.force)
         return self._known[key]
 
     def ask(self, question: Callable[..., T], *arguments: object) -> T:

@@ -26,9 +26,8 @@ T = TypeVar("T")
 
 def read_once(read: Callable[..., T], path: Path, *given: object) -> T:
     """`read(path, *given)`, kept by the file's bytes, since loading a large graph takes seconds."""
-    kind: Any = Path
-    inputs = [read.__name__, checksum_of_graph(path), repr(given)]
-    return remembered(kind, inputs, partial(read, path, *given), force=False)
+    inputs = [checksum_of_graph(path), repr(given)]
+    return remembered(inputs, partial(read, path, *given), force=False)
 
 
 @dataclass
@@ -83,8 +82,7 @@ class FileSet:
         """`measure()`, which runs the files of these `graphs`, or what it gave before."""
         files = {graph: checksum_of_graph(self.files[graph]) for graph in graphs}
         inputs = [what, files, self.exported.digest, self.settings.key_of(self.runner), bool(self.beside)]
-        kind: Any = FileSet
-        return remembered(kind, inputs, measure, force=self.settings.force)
+        return remembered(inputs, measure, force=self.settings.force)
 
     def answering(self, graph: str) -> Model:
         return self.pipeline().answering(graph, self.open(graph), (self.beside or self).open)

@@ -137,4 +137,4 @@ def _timer(exported: Export, graph: str) -> Callable[[Path], float]:
         return sum(calls)
 
     key = [exported.digest, graph, describe_machine(1)]
-    return lambda path: remembered(float, [key, path.name], partial(seconds, path), force=False)
+    return lambda path: remembered([key, path.name], partial(seconds, path), force=False)
