@@ -21,7 +21,7 @@ from onnxship.flows.entry import outcome_of, ship_entry
 from onnxship.flows.lost_runs import mark_alive
 from onnxship.flows.pool import is_on_a_pool, share_out
 from onnxship.publish.last_words import ask_what_is_live
-from onnxship.settings.base import split_names
+from onnxship.settings.values import split_names
 from onnxship.tasks.artifacts import show_night
 from onnxship.tasks.cancellation import stop_if_cancelled
 from onnxship.tasks.isolation import hub_credentials, running_steps

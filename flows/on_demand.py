@@ -16,8 +16,8 @@ from onnxship.flows.model import FLOW_NAME, release_model
 from onnxship.release.default_folder import default_folder, named_folder
 from onnxship.release.result import Release
 from onnxship.settings import Settings
-from onnxship.settings.base import split_names
 from onnxship.settings.source import label_of
+from onnxship.settings.values import split_names
 
 
 @flow(

@@ -32,4 +32,4 @@ def test_only_a_targets_own_file_and_the_options_default_name_it():
         for node in ast.walk(tree)
         if isinstance(node, ast.Constant) and node.value in TARGETS
     }
-    assert naming == {(f"{name}.py", name) for name in TARGETS} | {("target.py", "server")}
+    assert naming == {(f"{name}.py", name) for name in TARGETS} | {("__init__.py", "server")}

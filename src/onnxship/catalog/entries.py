@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from onnxship.catalog.document import Item, read_document
 from onnxship.core.errors import BadInput, did_you_mean, explained
-from onnxship.settings import Settings
-from onnxship.settings.base import FILE_STEM, read_pairs
+from onnxship.settings import Settings, first_wrong_option
+from onnxship.settings.values import FILE_STEM, read_pairs
 
 SECTIONS = ("defaults", "models")
 PLACEHOLDER = "{model}"
@@ -79,9 +79,10 @@ def _settings(name: str, entry: Item, defaults: dict[str, Item]) -> Settings:
         raise entry.error(f"'{name}' has no source. Add `source:` with a checkpoint folder or a Hub id.")
     values.setdefault("out", f"releases/{name}")
     try:
-        return Settings.parse(values)
-    except BadInput as error:
-        raise (defaults | own).get(_wrong_key(values), entry).error(str(error)) from None
+        return Settings.model_validate(values)
+    except ValidationError as invalid:
+        key, problem = first_wrong_option(invalid)
+        raise (defaults | own).get(key, entry).error(problem) from None
 
 
 def _merged(inherited: object, own: object) -> object:
@@ -97,14 +98,6 @@ def _fill_in(value: Any, name: str) -> Any:
     if isinstance(value, list):
         return [_fill_in(inner, name) for inner in value]
     return value and value.replace(PLACEHOLDER, name)
-
-
-def _wrong_key(values: dict[str, Any]) -> str:
-    try:
-        Settings.model_validate(values)
-    except ValidationError as invalid:
-        return str(next(iter(invalid.errors()[0]["loc"]), ""))
-    return ""
 
 
 def _check_names(entries: dict[str, Item]) -> None:

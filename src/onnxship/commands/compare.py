@@ -10,12 +10,12 @@ from onnxship.commands.run import given, json_flag, options_for
 from onnxship.core.errors import GateRefused
 from onnxship.core.paths import expanded
 from onnxship.settings import Settings
-from onnxship.settings.inputs import SampleOptions
-from onnxship.settings.source import SourceOptions
 
+OF_THE_MODEL = ("task", "revision", "base", "processor", "trust_remote_code", "trust_pickle")
+OF_THE_ROWS = ("data", "columns", "max_samples", "seed")
 OF_THE_GATE = ("preprocess", "budget", "max_length", "batch")
 OF_THE_RUNTIME = ("target", "oldest_runtime", "runner", "provider", "threads")
-OPTIONS = (*SourceOptions.model_fields, *SampleOptions.model_fields, *OF_THE_GATE, *OF_THE_RUNTIME)
+OPTIONS = (*OF_THE_MODEL, *OF_THE_ROWS, *OF_THE_GATE, *OF_THE_RUNTIME)
 
 
 @click.command(params=list(options_for(OPTIONS)))

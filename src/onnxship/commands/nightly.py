@@ -8,7 +8,7 @@ import click
 from onnxship.commands.run import json_flag
 from onnxship.core.home import CATALOG, CATALOG_VARIABLE, catalog_path
 from onnxship.core.paths import expanded
-from onnxship.settings.base import split_names
+from onnxship.settings.values import split_names
 
 catalog_option = click.option(
     "--catalog",

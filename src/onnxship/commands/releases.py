@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from onnxship.commands.run import json_flag
-from onnxship.settings.base import split_names
+from onnxship.settings.values import split_names
 
 
 @click.command()

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from onnxship.settings import Settings
-from onnxship.settings.base import trait
+from onnxship.settings.values import trait
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print only JSON on stdout.")
 

@@ -11,7 +11,7 @@ from pydantic import ByteSize
 from onnxship.commands.nightly import catalog_option
 from onnxship.core.errors import BadInput, explained
 from onnxship.core.home import CATALOG_VARIABLE, catalog_path, home, output_root
-from onnxship.settings.base import split_names
+from onnxship.settings.values import split_names
 
 
 @click.command()

@@ -1,14 +1,14 @@
-"""Which checkpoint to take."""
+"""The name of a checkpoint, as the user gives it: a path, a Hub id or the address of a model's page."""
 
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 from urllib.parse import unquote, urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field
 
-from onnxship.settings.base import Options, could_be_hub_id, option
+from onnxship.settings.values import REPO_ID
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin", ".ckpt", ".pt", ".pth.tar", ".pth")
 MODEL_SUFFIXES = (*WEIGHT_SUFFIXES, ".onnx")
@@ -22,43 +22,9 @@ SNAPSHOT = re.compile(r"(?:^|/)models--(?P<repo>[^/]+)(?:/snapshots/(?P<commit>[
 """A model's folder in the Hub cache."""
 
 
-class SourceOptions(Options):
-    source: str = Field(min_length=1, description="A checkpoint folder or file, or a Hub model id.")
-    task: str | None = option(
-        None, "A Hub pipeline tag. Default: detected from the checkpoint.", recorded=True
-    )
-    revision: str | None = option(None, "A branch, tag or commit of a Hub source.")
-    base: str | None = option(
-        None, "The config or base model of a state dict or an adapter.", metavar="PATH|ID", min_length=1
-    )
-    processor: str | None = option(
-        None, "Where to take the tokenizer or processor from.", metavar="PATH|ID", min_length=1
-    )
-    trust_remote_code: bool = option(False, "Run the Python code that comes with the checkpoint.")
-    trust_pickle: bool = option(False, "Let a pickled checkpoint run code as it is read.")
-
-    @property
-    def is_local(self) -> bool:
-        return Path(self.source).is_absolute()
-
-    @property
-    def label(self) -> str:
-        return label_of(self.source)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _revision_in_address(cls, options: Any) -> Any:
-        source = options.get("source") if isinstance(options, dict) else None
-        with suppress(ValueError):  # The field's own validator reports it.
-            if isinstance(source, str) and not Path(named := place(source)).is_absolute() and "@" in named:
-                repo, revision = named.split("@", 1)
-                return options | {"source": repo, "revision": options.get("revision") or revision}
-        return options
-
-    @field_validator("source", "base", "processor", mode="before")
-    @classmethod
-    def _pin_place(cls, given: object) -> object:
-        return place(given) if isinstance(given, str | Path) and given != "" else given
+def could_be_hub_id(name: str) -> bool:
+    """The oldest models, such as gpt2, have no namespace."""
+    return bool(REPO_ID.fullmatch(name if "/" in name else f"namespace/{name}"))
 
 
 def place(given: str | Path) -> str:
@@ -79,6 +45,13 @@ def place(given: str | Path) -> str:
         raise ValueError(
             f"it cannot be read ({error.strerror}); check the path and its permissions"
         ) from None
+
+
+def _read_place(given: object) -> object:
+    return place(given) if isinstance(given, str | Path) and given != "" else given
+
+
+Place = Annotated[str, Field(min_length=1), BeforeValidator(_read_place)]
 
 
 def label_of(source: str) -> str:

@@ -10,8 +10,7 @@ from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import ADAPTER_CONFIG, adapter_files, matching, weight_files
 from onnxship.settings import Settings
-from onnxship.settings.base import could_be_hub_id
-from onnxship.settings.source import SNAPSHOT, place
+from onnxship.settings.source import SNAPSHOT, could_be_hub_id, place
 
 NAME_THE_BASE = "Name the base model with --base."
 

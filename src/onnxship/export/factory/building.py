@@ -13,8 +13,8 @@ from onnxship.export.factory.graph import Graph, Metric
 from onnxship.gate.budget import COMMON
 from onnxship.gate.measures.outputs import Outputs, OwnMetric
 from onnxship.pipelines.user_code import UserFunction, users_fault
-from onnxship.settings.base import FILE_STEM
 from onnxship.settings.records import UserFiles
+from onnxship.settings.values import FILE_STEM
 
 
 def build_graphs(files: UserFiles) -> dict[str, Graph]:
