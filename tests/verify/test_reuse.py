@@ -1,15 +1,19 @@
 """Each piece of work is done once: a change redoes only what depends on it."""
 
+import numpy as np
 import pytest
+from PIL import Image
+from safetensors.numpy import load_file, save_file
 
 from onnxship.benchmark.step import benchmark
+from onnxship.checkpoint import rows as stored_rows
 from onnxship.core.manifest import Timing
 from onnxship.data import builtin
 from onnxship.export import reference, tracing
 from onnxship.runtimes.onnx_runtime import Session
 from onnxship.verify import file_set
 from support import checkpoints
-from support.steps import Steps, write_rows
+from support.steps import Steps, task_of, write_rows
 
 
 @pytest.fixture
@@ -35,6 +39,30 @@ def first(tiny, counted_time):
 
 def rows(tmp_path, count):
     return write_rows(tmp_path / f"{count}.jsonl", [{"text": text} for text in builtin.sentences()[:count]])
+
+
+def test_rows_are_parsed_once_for_all_steps_and_for_retrained_weights(first, tiny, copy_of, tmp_path, calls):
+    parsed, data = calls(stored_rows, "select_samples"), rows(tmp_path, 9)
+    assert Steps.of(tiny("classifier"), data=data).exported.evidence.rows == 9
+    weights = load_file(path := copy_of("classifier") / "model.safetensors")
+    save_file({name: weight * 2 for name, weight in weights.items()}, path)
+
+    assert Steps.of(path.parent, data=data).checkpoint.evidence.rows == 9 and len(parsed) == 1
+    data.write_text(data.read_text() + '{"text": "one more"}\n')
+    assert Steps.of(path.parent, data=data).checkpoint.evidence.rows == 10
+
+
+@pytest.mark.parametrize("as_folder", [False, True])
+def test_stored_rows_are_drawn_again_when_a_picture_changes(tiny, tmp_path, as_folder):
+    def fingerprint_with(name, seed):
+        pixels = np.random.default_rng(seed).integers(0, 255, (32, 32, 3), np.uint8)
+        Image.fromarray(pixels).save(pictures / name)
+        return stored_rows.rows_of(task_of(tiny("image_classifier"), data=data)).evidence.fingerprint
+
+    (pictures := tmp_path / "pictures").mkdir()
+    data = pictures if as_folder else write_rows(tmp_path / "rows.jsonl", [{"image": "pictures/a.png"}])
+    first, changed, added = (fingerprint_with(*it) for it in (("a.png", 0), ("a.png", 1), ("b.png", 2)))
+    assert first != changed and (added != changed) == as_folder
 
 
 def test_other_rows_seeds_and_threads_trace_nothing(first, tiny, tmp_path, calls):

@@ -15,6 +15,7 @@ from onnxship.checkpoint.forms.static_table import rewrite_static_table
 from onnxship.checkpoint.forms.trainer import choose_checkpoint
 from onnxship.checkpoint.origin import Origin, locate, untrusted_code
 from onnxship.checkpoint.record import Checkpoint
+from onnxship.checkpoint.rows import rows_of
 from onnxship.checkpoint.weights import check_whole, refuse_quantized
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
@@ -26,7 +27,7 @@ from onnxship.hub.readme import read_front_matter
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.base.reader import TaskSettings
 from onnxship.pipelines.registry import choice_notes, open_task
-from onnxship.pipelines.selection import Selection, select_samples
+from onnxship.pipelines.selection import Selection
 from onnxship.pipelines.text_embeddings import TextEmbeddings
 from onnxship.settings import Settings
 from onnxship.settings.records import UserFiles
@@ -64,7 +65,7 @@ class SavedModel:
         task.check_files(self.companions)
         check_budget(settings.budget, task.measure.limits)
         progress.report("reading the samples")
-        return task, select_samples(task)
+        return task, rows_of(task)
 
     def checkpoint(
         self, settings: Settings, task: str, evidence: Evidence, notes: Sequence[str] = ()

@@ -7,6 +7,7 @@ from collections import ChainMap
 from pathlib import Path
 
 from onnxship.checkpoint.record import Checkpoint
+from onnxship.checkpoint.rows import rows_of
 from onnxship.checkpoint.weights import stored_tensors
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
@@ -15,7 +16,6 @@ from onnxship.gate.budget import check_budget
 from onnxship.gate.measures.outputs import Outputs
 from onnxship.pipelines.base.reader import TaskSettings
 from onnxship.pipelines.registry import open_task
-from onnxship.pipelines.selection import select_samples
 from onnxship.settings import Settings
 
 
@@ -55,7 +55,7 @@ def _check_weights(folder: Path, checkpoint: Checkpoint, settings: TaskSettings)
         progress.report("checking which weights reach the outputs")
         from onnxship.export.whole_model import graphs_of
 
-        graphs_of(task).load(task, select_samples(task), folder)
+        graphs_of(task).load(task, rows_of(task), folder)
     return Audit()
 
 

@@ -8,6 +8,7 @@ from typing import Protocol
 import transformers
 
 from onnxship.checkpoint.record import Checkpoint
+from onnxship.checkpoint.rows import rows_of
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import saved_class
 from onnxship.core.tensors import Models
@@ -21,7 +22,7 @@ from onnxship.export.record import Export, ExportSettings, Usage
 from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.registry import open_task
-from onnxship.pipelines.selection import Selection, select_samples
+from onnxship.pipelines.selection import Selection
 
 FACTS = {"vocab_size": ("vocab_size",), "hidden_size": ("hidden_size", "dim", "n_embd", "d_model")}
 """What a file's metadata takes from the config, and the keys under which configs have it."""
@@ -50,7 +51,7 @@ def load(checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Expo
 
 
 def read_samples(task: HubTask, checkpoint: Checkpoint) -> Selection:
-    selection, pinned = select_samples(task), checkpoint.evidence
+    selection, pinned = rows_of(task), checkpoint.evidence
     if pinned is None or selection.evidence.model_copy(update={"reference": pinned.reference}) != pinned:
         raise BadInput("The data changed during the run. Run again once it is written.")
     return selection

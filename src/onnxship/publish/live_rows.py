@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from onnxship.checkpoint.rows import rows_of
 from onnxship.core.errors import OutsideFault
 from onnxship.core.tensors import Model, Models, Tensors
 from onnxship.export.record import Export
@@ -16,7 +17,7 @@ from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.pipelines.base.reader import TaskSettings
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.pipelines.registry import open_task
-from onnxship.pipelines.selection import Selection, select_samples, without_repeats
+from onnxship.pipelines.selection import Selection, without_repeats
 from onnxship.publish.answers import labels_in
 from onnxship.publish.live_model import LiveFile, LiveModel, Metrics
 from onnxship.settings import Settings
@@ -116,11 +117,11 @@ class Rows:
 
         live, exported = self._live, self._exported
         today = open_task(exported.user_files, TaskSettings.of(self._settings))
-        selection = select_samples(today)
+        selection = rows_of(today)
         if selection.evidence.fingerprint != exported.evidence.fingerprint:
             raise OutsideFault("The data changed during the run. Run again once it is written.")
         if today.graphs[graph] is not today:
-            selection = select_samples(today.graphs[graph])
+            selection = rows_of(today.graphs[graph])
         selection = without_repeats(selection, today.graphs[graph].encode_row)
         folder = live.folder if live.other_companions else live.new.folder
         recorded = live.tree.manifest.settings if live.tree.manifest else {}

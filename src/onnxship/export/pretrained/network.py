@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from onnxship.checkpoint.rows import rows_of
 from onnxship.core.errors import BadInput, OnnxshipError, first_line
 from onnxship.core.tensors import Model, Models, Tensors
 from onnxship.export.loading import load_model, trusted_outputs
@@ -20,14 +21,14 @@ from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.pipelines.readers.sentence_text import SentenceReader
-from onnxship.pipelines.selection import Selection, select_samples
+from onnxship.pipelines.selection import Selection
 from onnxship.pipelines.text_embeddings import POOLING_MASK
 
 
 def load(task: HubTask, selection: Selection, folder: Path) -> Exportable:
     model, unfilled = load_model(task)
     networks = [
-        _network(name, own, selection if own is task else select_samples(own), model, unfilled)
+        _network(name, own, selection if own is task else rows_of(own), model, unfilled)
         for name, own in task.graphs.items()
     ]
     return Exportable(Pipeline(measures={name: own.measure for name, own in task.graphs.items()}), networks)
