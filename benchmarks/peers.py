@@ -24,7 +24,7 @@ from onnxship.gate.cases import Cases
 from onnxship.gate.judge import FOR_LOSSY_FILES, judge
 from onnxship.release.tables import describe_recipe
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
-from onnxship.runtimes.openvino import OpenVino
+from onnxship.runtimes.targets.openvino import OpenVino
 from support.steps import Steps
 
 MACHINE = describe_machine(None)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnxship.core.manifest import Figure
-from onnxship.gate.label_checks import label_warnings
+from onnxship.gate.measures.base import label_warnings
 from support.checkpoints import edit_json
 from support.data_files import class_label, lines, pairs, parquet, table
 

@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onnxship.gate.budget import Budget
-from onnxship.gate.measures.classes import ClassScores, TokenScores
+from onnxship.gate.measures.classes import ClassScores, LabelSets, TokenScores
 from onnxship.gate.measures.embeddings import Embeddings
-from onnxship.gate.measures.label_sets import LabelSets
 from onnxship.gate.measures.next_tokens import NextTokens
 from onnxship.gate.measures.scores import Scores
 from onnxship.gate.measures.spans import Spans

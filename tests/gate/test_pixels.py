@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from onnxship.gate.measures.forecasts import Forecasts
 from onnxship.gate.measures.pixels import Depths, Keypoints, PixelClasses, Segments
-from onnxship.gate.measures.sounds import Sounds
+from onnxship.gate.measures.signals import Forecasts, Sounds
 
 
 def values(measure, expected, actual):

@@ -10,8 +10,7 @@ from onnxship.gate.budget import Budget, Limit
 from onnxship.gate.measures.base import Measure
 from onnxship.gate.measures.classes import ClassScores
 from onnxship.gate.measures.embeddings import Embeddings
-from onnxship.gate.misses import in_a_sentence
-from onnxship.gate.wording import limit, measured, too_few_rows
+from onnxship.gate.wording import in_a_sentence, limit, measured, too_few_rows
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import Case
 from onnxship.gate.measures.classes import ClassScores
-from onnxship.gate.measures.generated_words import GeneratedWords
+from onnxship.gate.measures.transcripts import GeneratedWords
 from onnxship.quantize.search.forecast import Tally, forecast
 from support import checkpoints
 

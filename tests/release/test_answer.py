@@ -10,8 +10,8 @@ from PIL import Image
 from onnxship.core.errors import GateRefused
 from onnxship.core.manifest import Evidence, Figure, Recipe, Search, Verdict
 from onnxship.gate.advice import advise, as_flags
-from onnxship.gate.misses import SPOT_CHECKED, in_a_sentence
-from onnxship.gate.thumbnails import thumbnail
+from onnxship.gate.judge import thumbnail
+from onnxship.gate.wording import SPOT_CHECKED, in_a_sentence
 from onnxship.release import answer, chart
 from support.steps import Steps
 

@@ -13,10 +13,9 @@ from huggingface_hub import snapshot_download
 
 from onnxship.core.errors import BadInput, GateRefused
 from onnxship.gate.judge import probe
-from onnxship.runtimes import genai
-from onnxship.runtimes.genai import Genai
 from onnxship.runtimes.genai_config import CONFIG, genai_config
-from onnxship.runtimes.targets.genai import GenaiCpu
+from onnxship.runtimes.targets import genai
+from onnxship.runtimes.targets.genai import Genai, GenaiCpu
 from onnxship.verify.vectors import check_vectors
 from support.checkpoints import SMALL, edit_json, lively
 from support.steps import Steps, run_card_example

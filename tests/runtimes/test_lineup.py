@@ -101,7 +101,6 @@ def test_files_are_written_for_an_old_runtime_that_is_demanded(options, oldest):
 
 def test_compare_names_the_browsers_that_it_does_not_run(browsers_with, for_web, monkeypatch):
     browsers_with("webgpu-3", "model.onnx", 0.01)
-    monkeypatch.setattr("onnxship.runtimes.lineup.browsers", web.browsers)
     timing = Timing(p50_ms=1, p95_ms=1, samples_per_second=1, runs=1, load_ms=1, peak_memory_bytes=1)
     monkeypatch.setattr(
         "onnxship.benchmark.timing.time_in_turns", lambda names, *_: dict.fromkeys(names, timing)
@@ -156,6 +155,8 @@ def test_runners_are_named_as_users_type_them():
     named = Steps.of("a/b", runner=["WebGPU, wasm-3", "onnxruntime-1.20.1 webgpu-4"]).settings.runner
     keys = [runner.key for runner in runners_named(named, describe_machine(1))]
     assert keys == ["webgpu-4", "webgpu-3", "wasm-3", "onnxruntime-1.20"]
+    named = runners_named(["genai", "openvino", "onnxruntime"], describe_machine(1))
+    assert [runner.key for runner in named] == ["genai", "openvino", "openvino-f32", "onnxruntime"]
 
 
 def test_a_release_is_built_again_once_its_missing_runtime_can_run(tiny, tmp_path, monkeypatch):
@@ -235,9 +236,8 @@ def test_a_file_that_fails_only_on_webgpu_ships_and_users_are_steered_away(brows
     assert told["device_config"]["webgpu"] == {"dtype": {"model": "q8"}} and told["dtype"] == {"model": "q8"}
 
 
-def test_a_demanded_runtime_gets_the_whole_gate_and_must_pass(browsers_with, for_web, monkeypatch):
+def test_a_demanded_runtime_gets_the_whole_gate_and_must_pass(browsers_with, for_web):
     browsers_with("webgpu-3", "quantized.onnx", -5)
-    monkeypatch.setattr("onnxship.runtimes.lineup.browsers", web.browsers)
     assert for_web(runner="webgpu").verdict("int8").reason.startswith("in webgpu-3, agreement")
     with pytest.raises(BadInput, match="cannot run fp16 here"):
         for_web(runner="webgpu", variants="fp16").checkpoint  # noqa: B018
@@ -291,8 +291,8 @@ def test_an_fp32_file_that_only_the_browser_gets_wrong_is_no_wrong_export(browse
 def test_verify_runs_the_vectors_in_the_named_runtime(for_web, offline, monkeypatch, tmp_path):
     folder = shutil.copytree(for_web().release().folder, tmp_path / "copy")
     faulty = Faulty(1, key="wasm-4", ending="model.onnx", error=0.1)
-    monkeypatch.setattr("onnxship.runtimes.lineup.browsers", lambda threads: [faulty, *runners[1:]])
-    runners = web.browsers(1)
+    others = web.browsers(1)[1:]
+    monkeypatch.setattr(web, "browsers", lambda threads: [faulty, *others])
     with pytest.raises(GateRefused, match=r"in wasm-4, onnx/model\.onnx is .* from PyTorch"):
         recheck(str(folder), None, ["wasm-4"])
 

@@ -15,7 +15,7 @@ from onnxship.optimize.passes.fusion import FuseAttention
 from onnxship.optimize.record import Optimized
 from onnxship.publish.recheck import recheck
 from onnxship.runtimes.old_runtime import OldRuntime
-from onnxship.runtimes.openvino import OpenVino
+from onnxship.runtimes.targets.openvino import OpenVino
 from support.graphs import graph
 from support.steps import Steps, run_card_example
 

@@ -11,7 +11,7 @@ from onnxship.core.manifest import Evidence
 from onnxship.core.model_files import read_json
 from onnxship.core.store import Entry, cached
 from onnxship.gate.budget import check_budget
-from onnxship.gate.measures.table_rows import TableRows
+from onnxship.gate.measures.embeddings import TableRows
 from onnxship.settings import Settings
 from onnxship.settings.records import UserFiles
 

@@ -3,16 +3,20 @@
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from numpy.typing import NDArray
+if TYPE_CHECKING:  # The command line imports this file, and should start without NumPy.
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
+else:
+    Array = Any
 
 PAST, PRESENT = "past_key_values", "present"
 MASK = "attention_mask"
 LOGITS_TO_KEEP = "logits_to_keep"
 IMAGE_FEATURES, EMBEDDINGS = "image_features", "inputs_embeds"
 
-Array = NDArray[Any]
 Tensors = dict[str, Array]
 Model = Callable[[Tensors], Tensors]
 """One graph, ready to run: a session of some runtime, or a PyTorch module."""

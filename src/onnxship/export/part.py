@@ -15,7 +15,7 @@ from onnxship.export.network import Batch, Exportable, Network, answer
 from onnxship.export.private_values import clean_files
 from onnxship.export.record import Export, ExportSettings
 from onnxship.gate.cases import Group
-from onnxship.gate.measures.table_rows import TableRows
+from onnxship.gate.measures.embeddings import TableRows
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.pipelines.readers.text import STATIC_BY_DEFAULT
 

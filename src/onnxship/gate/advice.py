@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from onnxship.core.manifest import Advice, Evidence, Figure, Verdict
 from onnxship.core.variants import VARIANTS
-from onnxship.gate import wording
-from onnxship.gate.misses import MEANINGS, SPOT_CHECKED
 from onnxship.gate.verdict import lacking_proof, rows_needed
+from onnxship.gate.wording import MEANINGS, SPOT_CHECKED, decimals, too_few_rows
 
 NOT_IN_THE_BUDGET = ("rms_error", "max_error", "fp16_range", "picked_tokens")
 
@@ -74,7 +73,7 @@ def _for_a_better_file(
         yield Advice(options={"max_length": max(max_length // 2, 8)}, effect=effect)
     elif evidence.builtin:
         yield Advice(options={"data": "FILE"}, effect="tunes and judges the file on your own rows")
-    elif not (evidence.exhaustive or evidence.capped) and wording.too_few_rows(verdict, evidence):
+    elif not (evidence.exhaustive or evidence.capped) and too_few_rows(verdict, evidence):
         effect = "judges the file on more rows, since on so few it may have missed by chance"
         yield _more_rows(evidence, 4 * (evidence.tuning + evidence.held_out), effect)
 
@@ -100,5 +99,5 @@ def _budget_can_allow(figure: Figure) -> bool:
 
 def _limit_met_by(figure: Figure) -> float:
     assert figure.value is not None
-    scale = 10.0 ** wording.decimals(figure)
+    scale = 10.0 ** decimals(figure)
     return (math.ceil if figure.at_least is None else math.floor)(figure.value * scale) / scale

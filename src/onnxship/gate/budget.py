@@ -110,13 +110,11 @@ def check_budget(chosen: Mapping[str, float], limits: Limits) -> None:
             raise BadInput(f"The budget {key}={value:g} is not between 0 and 1. Write 98% as 0.98 or 98%.")
 
 
-def metric_drop(before: float, after: float, *, higher_is_better: bool) -> float:
-    """A point is a hundredth of the scale, and a metric above 1 is its own scale."""
-    return (before - after if higher_is_better else after - before) / max(abs(before), 1)
-
-
 def drop_figure(metric: Figure, before: float | None) -> Figure:
-    """How far a metric on labels fell from `before`, which is PyTorch's value or the live release's."""
+    """How far a metric on labels fell from `before`, which is PyTorch's value or the live release's.
+
+    A point is a hundredth of the scale, and a metric above 1 is its own scale.
+    """
     assert before is not None and metric.value is not None
-    fall = metric_drop(before, metric.value, higher_is_better=metric.higher_is_better)
+    fall = (before - metric.value if metric.higher_is_better else metric.value - before) / max(abs(before), 1)
     return Figure(name="metric_drop", output=metric.name, value=fall, count=metric.count, unit=metric.unit)

@@ -2,31 +2,47 @@
 
 from __future__ import annotations
 
+from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from io import BytesIO
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from PIL import Image
 from pydantic import BaseModel
 
 from onnxship.core import progress
 from onnxship.core.errors import OnnxshipError, first_line
-from onnxship.core.manifest import Figure, Outcome
+from onnxship.core.manifest import Feeding, Figure, Outcome
 from onnxship.core.tensors import Model, Tensors
 from onnxship.gate.budget import Budget, drop_figure
 from onnxship.gate.cases import MODES, PROBES, Case, Cases, Group, read_case
 from onnxship.gate.distance import Distance, WrongAnswer
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
-from onnxship.gate.observations import IN_MODES, Observations
-from onnxship.gate.thumbnails import thumbnail
 from onnxship.gate.verdict import decide, main_figure, proof_of
 from onnxship.gate.wording import describe
 
 MOST_REASONS = 2
-MOST_CHANGES = 200
+MOST_CHANGES, THUMBNAIL_SIDE = 200, 160
 FOR_LOSSY_FILES: tuple[Group, ...] = ("held-out-batch", "held-out-long")
 FOR_EXACT_FILES: tuple[Group, ...] = ("tuning", "beyond")
+FEEDINGS: dict[Group, Feeding] = {
+    "held-out": "alone",
+    "held-out-batch": "in batches",
+    "held-out-long": "at full length",
+    "tuning": "alone",
+    "tuning-batch": "in batches",
+    "tuning-long": "at full length",
+    "beams": "with beam search",
+    "timestamps": "with timestamps",
+    "long-audio": "on long audio",
+}
+IN_MODES = tuple(FEEDINGS[group] for group in MODES)
+ON_FEW_INPUTS: tuple[Feeding, ...] = ("at full length", *IN_MODES)
 
 
 class Change(BaseModel):
@@ -71,15 +87,45 @@ class Finding:
         return "failed" if self.reason else decide(self.figures)
 
 
+class Observations:
+    """Takes the answers case by case. The rows in the batches must come in the order of the rows alone."""
+
+    def __init__(self, measure: Measure) -> None:
+        self._measure = measure
+        self._seen: dict[Feeding, list[Any]] = defaultdict(list)
+
+    def add(self, case: Case, actual: Tensors) -> None:
+        """`actual` is without padding. A probe is no row, and is passed over."""
+        if feeding := FEEDINGS.get(case.header.group):
+            self._seen[feeding] += [self._measure.observe(*row) for row in case.by_row(actual)]
+
+    def figures(self) -> list[Figure]:
+        """Those of the rows alone come first."""
+        alone = self._seen["alone"]
+        found: dict[Feeding, list[Figure]] = {"alone": self._measure.figures(alone)}
+        if batched := self._seen["in batches"]:
+            found["in batches"] = self._measure.in_batches(batched, alone)
+        for few in filter(self._seen.get, ON_FEW_INPUTS):
+            measured = self._measure.on_few_inputs(self._seen[few], alone)
+            found[few] = [figure for figure in measured if figure.value is not None]
+        return [it.model_copy(update={"feeding": feeding}) for feeding, own in found.items() for it in own]
+
+
 def probe(model: Model, cases: Cases) -> Finding:
     """A quick look at a float graph, on the untraced shapes only."""
-    distance = Distance()
     try:
-        for case in map(read_case, cases.paths(*PROBES, "beyond")):
-            distance.add(case, answer_of(model, case))
+        return Finding.of(distance_on(model, cases.paths(*PROBES, "beyond")).float_errors())
     except WrongAnswer as wrong:
         return Finding(reason=str(wrong))
-    return Finding.of(distance.float_errors())
+
+
+def distance_on(model: Model, paths: Iterable[Path]) -> Distance:
+    """The cases count as one group, since a single answer may have too few values to measure."""
+    distance = Distance()
+    for case in map(read_case, paths):
+        case.header.group = "held-out"
+        distance.add(case, answer_of(model, case))
+    return distance
 
 
 def judge(model: Model, cases: Cases, measure: Measure, budget: Budget | None) -> Finding:
@@ -102,7 +148,8 @@ def hold_to(
     else:
         drops = [drop_figure(metric, metric.reference) for metric in found.on_labels]
         figures = budget.checks([*found.fidelity, *found.errors, *found.on_labels, *drops])
-        _add_proof(figures, budget, cases)
+        if (main := main_figure(figures)) and main.passed:
+            main.proof = proof_of(main, budget, cases)
     return replace(Finding.of(figures), changes=found.changes)
 
 
@@ -139,14 +186,15 @@ def measure_model(
             ours = measure.scores(actual, truth)
             for metric, theirs in measure.scores(case.expected, truth).items():
                 scores[metric].append((theirs, ours[metric]))
-    return Measured(
-        fidelity=observations.figures(),
-        errors=distance.relative_errors() if lossy else distance.float_errors(),
-        on_labels=[
-            it for metric, rows in scores.items() for it in label_figures(metric, rows, measure.output)
-        ],
-        changes=changes,
-    )
+    on_labels = []
+    for metric, rows in scores.items():
+        pytorchs, files = np.array(rows, dtype=float).swapaxes(0, 1)
+        if metric.count(files):
+            figure = metric.figure(files, measure.output)
+            figure.reference, figure.interval = metric.compute(pytorchs), metric.interval(files)
+            on_labels.append(figure)
+    errors = distance.relative_errors() if lossy else distance.float_errors()
+    return Measured(observations.figures(), errors, on_labels, changes)
 
 
 def answer_of(model: Model, case: Case) -> Tensors:
@@ -158,27 +206,13 @@ def answer_of(model: Model, case: Case) -> Tensors:
         raise WrongAnswer(f"it does not run on {case.shape}: {first_line(error)}") from error
 
 
-def _add_proof(figures: list[Figure], budget: Budget, cases: Cases) -> None:
-    """A whole embedding table needs none: there are no other inputs."""
-    main, evidence = main_figure(figures), cases.evidence
-    if main and main.passed and not (evidence and evidence.exhaustive):
-        synthetic = bool(evidence and evidence.synthetic)
-        main.proof = proof_of(main, budget, len(cases.paths("held-out")), synthetic=synthetic)
-
-
-def label_figures(metric: LabelMetric, rows: list[tuple[Counts, Counts]], output: str) -> list[Figure]:
-    """A metric on labels, if the rows allow it. Each row has the reference's counts, and then the file's."""
-    theirs, ours = np.array(rows, dtype=float).swapaxes(0, 1)
-    if not (count := metric.count(ours)):
-        return []
-    figure = Figure(
-        name=metric.name,
-        output=output,
-        value=metric.compute(ours),
-        reference=metric.compute(theirs),
-        higher_is_better=metric.higher_is_better,
-        interval=metric.interval(ours),
-        count=count,
-        unit=metric.unit,
-    )
-    return [figure]
+def thumbnail(inputs: Tensors) -> str:
+    """A JPEG in base64, or nothing for other inputs. Normalised pixels are stretched over 0 to 255."""
+    pixels = inputs.get("pixel_values", inputs.get("source/pixel_values"))
+    if pixels is None or pixels.ndim != 4 or pixels.shape[1] != 3:
+        return ""
+    stretched = np.interp(pixels[0], (pixels[0].min(), pixels[0].max()), (0, 255))
+    picture = Image.fromarray(stretched.astype(np.uint8).transpose(1, 2, 0))
+    picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    picture.save(file := BytesIO(), "JPEG")
+    return b64encode(file.getvalue()).decode()

@@ -11,9 +11,6 @@ from onnxship.core.tensors import Array
 DRAWS = 1000
 Z = 1.959964
 
-Metric = Callable[[Array], float]
-"""From a matrix with one line of counts a row, to one number."""
-
 
 def ratio(counts: Array) -> float:
     """The first column's sum over the second's."""
@@ -57,7 +54,8 @@ def upper_bound(rate: float, units: Array) -> Array:
     return betaincinv(rate * units + 1, (1 - rate) * units, 0.95) if rate < 1 else np.ones(units.shape)
 
 
-def bootstrap_interval(metric: Metric, counts: Array) -> tuple[float, float]:
+def bootstrap_interval(metric: Callable[[Array], float], counts: Array) -> tuple[float, float]:
+    """`metric` takes a matrix with one line of counts a row."""
     return middle_of(np.array([metric(counts[rows]) for rows in _resampled_rows(len(counts))]))
 
 

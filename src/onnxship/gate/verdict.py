@@ -12,7 +12,7 @@ import numpy as np
 
 from onnxship.core.manifest import Figure, Outcome, Proof
 from onnxship.gate.budget import Budget
-from onnxship.gate.cases import MOST_TUNING_ROWS, TUNING_SHARE
+from onnxship.gate.cases import MOST_TUNING_ROWS, TUNING_SHARE, Cases
 from onnxship.gate.statistics import upper_bound
 
 BUDGETS_TO_RULE_OUT = 3
@@ -42,9 +42,12 @@ def main_figure(figures: Sequence[Figure]) -> Figure | None:
     return next((figure for figure in figures if figure.is_check), None)
 
 
-def proof_of(main: Figure, budget: Budget, inputs: int, *, synthetic: bool) -> Proof:
-    """`main` is within its limit, and was measured on so many distinct `inputs`, each fed alone."""
-    real = 0 if synthetic else inputs
+def proof_of(main: Figure, budget: Budget, cases: Cases) -> Proof | None:
+    """`main` is within its limit on the held-out rows, which are distinct and were each fed alone."""
+    if cases.evidence and cases.evidence.exhaustive:
+        return None  # As for a whole embedding table: there are no other inputs.
+    inputs = len(cases.paths("held-out"))
+    real = 0 if cases.evidence and cases.evidence.synthetic else inputs
     default = budget.default(main.name)
     if default is None or not budget.limits[main.name].counted:
         return Proof(inputs=real, inputs_needed=LEAST_INPUTS)

@@ -16,8 +16,7 @@ from onnxship.optimize.passes.packing import SkipPadding
 from onnxship.optimize.passes.residual_norms import FuseResidualNorms
 from onnxship.optimize.passes.rotation import FuseRotation
 from onnxship.optimize.passes.separate_norms import SeparateNorms
-from onnxship.runtimes.needs import Needs
-from onnxship.runtimes.target import Target
+from onnxship.runtimes.target import Needs, Target
 from onnxship.runtimes.versions import SHARED_BIAS
 
 QUICK = (

@@ -1,6 +1,6 @@
 """The speakers or sounds that are heard in each frame of a clip, as in diarization."""
 
-from onnxship.gate.measures.label_sets import FrameLabels
+from onnxship.gate.measures.classes import FrameLabels
 from onnxship.pipelines.base.classification import WithClasses
 from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.readers.sound import SoundReader

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Array
-from onnxship.gate.measures.spoken_words import SpokenWords
+from onnxship.gate.measures.transcripts import SpokenWords
 from onnxship.pipelines.base.generative import Transcribing
 from onnxship.pipelines.base.reader import Sample
 from onnxship.pipelines.generation.decoding import Feed

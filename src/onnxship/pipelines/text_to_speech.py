@@ -6,7 +6,7 @@ from typing import Any
 from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Array
 from onnxship.data.row import Row, Unusable
-from onnxship.gate.measures.sounds import Sounds
+from onnxship.gate.measures.signals import Sounds
 from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Lengths

@@ -11,7 +11,7 @@ from onnxship.core.model_files import saved_class
 from onnxship.core.tensors import Array
 from onnxship.data import builtin
 from onnxship.data.row import Row
-from onnxship.gate.measures.forecasts import Forecasts
+from onnxship.gate.measures.signals import Forecasts
 from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Reader, Sample

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from onnxship.core.manifest import Evidence, Figure, GraphRecord, Manifest, Verdict
 from onnxship.core.variants import VARIANTS
-from onnxship.gate import misses, wording
+from onnxship.gate import wording
 from onnxship.gate.verdict import main_figure
 from onnxship.release.tables import describe_timing, first_on_labels, megabytes, milliseconds
 
@@ -71,7 +71,7 @@ def why_left_out(verdict: Verdict, manifest: Manifest) -> str:
     """Where and by how much the file missed, and what it would have gained."""
     failed = [it.name for it in manifest.runtimes if verdict.failed_in(it.runner)]
     where = [f"It failed in {' and '.join(failed)}."] if failed and len(manifest.runtimes) > 1 else []
-    return " ".join([*where, *misses.what_missed(verdict, manifest.evidence.reference), *_promise(verdict)])
+    return " ".join([*where, *wording.what_missed(verdict, manifest.evidence.reference), *_promise(verdict)])
 
 
 def against_the_last(manifest: Manifest, last: Manifest | None) -> dict[str, str]:
@@ -100,7 +100,7 @@ def _loss(graph: GraphRecord, reference: str) -> str:
     found = [figure for figure in figures if figure.name == "neighbours_kept"]
     told = [main, *found[:1]] if main else []
     sentences = [] if main else [f"It gives {reference}'s answers, up to the rounding of floats."]
-    sentences += [misses.in_a_sentence(figure, reference) for figure in (*told, *first_on_labels(figures))]
+    sentences += [wording.in_a_sentence(figure, reference) for figure in (*told, *first_on_labels(figures))]
     if graph.together:
         sentences.append("This is together with the recommended files that feed it.")
     return " ".join(sentences)

@@ -12,7 +12,7 @@ from onnxship.core.home import home
 from onnxship.core.manifest import Manifest, Verdict
 from onnxship.core.markdown import as_code, as_text
 from onnxship.export.record import Usage
-from onnxship.gate import misses, wording
+from onnxship.gate import wording
 from onnxship.gate.advice import as_flags
 from onnxship.gate.judge import MOST_CHANGES, Change
 from onnxship.hub.readme import compose_readme
@@ -20,7 +20,7 @@ from onnxship.pipelines.registry import PIPELINE_NAMES
 from onnxship.release import answer, chart, runtime_table, tables
 from onnxship.release.remarks import remarks
 from onnxship.release.result import Release
-from onnxship.runtimes.transformers_js import default_dtypes
+from onnxship.runtimes.targets.web import default_dtypes
 from onnxship.settings import Settings
 
 OWN_INPUTS = {"bbox", "pooling_mask"}
@@ -39,7 +39,7 @@ def _template(name: str) -> Template:
         finalize=_escaped if ".md" in name else None,
     )
     templates.filters |= {"markdown": _markdown, "code": _code, "flags": as_flags}
-    modules = {"answer": answer, "chart": chart, "misses": misses, "tables": tables, "wording": wording}
+    modules = {"answer": answer, "chart": chart, "tables": tables, "wording": wording}
     return templates.get_template(name, globals={**modules, "remarks": remarks, "runtimes": runtime_table})
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import onnx
 import onnx_ir as ir
@@ -11,12 +10,6 @@ from onnxship.core.graph_editing import ATTENTION_BIAS, CONTRIB, input_at
 from onnxship.core.graph_files import amend, files_of, sidecar_of
 from onnxship.runtimes import versions
 from onnxship.runtimes.target import Target
-
-
-class Need(NamedTuple):
-    feature: str
-    release: int | None
-    """The first release that has it, if that is known."""
 
 
 def misfit(path: Path, target: Target, max_size: float | None = None) -> str | None:
@@ -38,7 +31,7 @@ def oldest_release(path: Path) -> int:
         if model.ir_version <= formats.ir_version and model.opset_imports[""] <= formats.opset
     )
     installed = versions.installed_release()
-    return max([next(loading, installed), *(need.release or installed for need in _needs(model))])
+    return max([next(loading, installed), *(release or installed for _, release in _needs(model))])
 
 
 def is_silently_wrong(path: Path) -> bool:
@@ -48,12 +41,6 @@ def is_silently_wrong(path: Path) -> bool:
     return loads_there and any(map(_shares_its_bias, model.graph.all_nodes()))
 
 
-def refuse_faulty_releases(path: Path) -> None:
-    """Make the releases that are known to get the file wrong refuse to load it."""
-    if is_silently_wrong(path):
-        require_release(path, versions.SHARED_BIAS)
-
-
 def require_release(path: Path, release: int) -> None:
     """Give the file the newest IR version that `release` reads, so that older ones refuse to load it."""
     amend(path, onnx.ModelProto(ir_version=versions.FORMATS[release].ir_version))
@@ -61,9 +48,9 @@ def require_release(path: Path, release: int) -> None:
 
 def _problems(model: ir.Model, target: Target) -> Iterator[str]:
     runtime, formats = f"ONNX Runtime {target.oldest_runtime}", target.formats
-    for need in _needs(model):
-        if need.release is None or not target.has_release(need.release):
-            yield f"it uses {need.feature}, which {runtime} lacks"
+    for feature, release in _needs(model):
+        if release is None or not target.has_release(release):
+            yield f"it uses {feature}, which {runtime} lacks"
     if model.ir_version > formats.ir_version:
         yield f"it has IR version {model.ir_version}, and {runtime} stops at {formats.ir_version}"
     if model.opset_imports[""] > formats.opset:
@@ -73,7 +60,8 @@ def _problems(model: ir.Model, target: Target) -> Iterator[str]:
             yield f"its input {value.name} has the shape {value.shape}, and the target takes only fixed ones"
 
 
-def _needs(model: ir.Model) -> Iterator[Need]:
+def _needs(model: ir.Model) -> Iterator[tuple[str, int | None]]:
+    """What the model uses that some releases lack, with the first that has it, if that is known."""
     for node in model.graph.all_nodes():
         if node.domain:
             release = versions.OWN_OPERATORS.get(node.op_type) if node.domain == CONTRIB else None
@@ -81,12 +69,12 @@ def _needs(model: ir.Model) -> Iterator[Need]:
                 release = versions.EIGHT_BIT_BLOCKS
             if _shares_its_bias(node):
                 release = versions.SHARED_BIAS
-            yield Need(f"{node.domain}.{node.op_type}", release)
+            yield f"{node.domain}.{node.op_type}", release
             continue
         data = node.inputs[1:] if node.op_type == "Where" else node.inputs[:1]
         for dtype in (value.dtype.numpy().name for value in data if value is not None and value.dtype):
             if release := versions.LATE_KERNELS.get((node.op_type, dtype)):
-                yield Need(f"{node.op_type} on {dtype}", release)
+                yield f"{node.op_type} on {dtype}", release
 
 
 def _shares_its_bias(node: ir.Node) -> bool:

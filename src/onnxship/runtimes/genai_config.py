@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxship.core.model_files import read_json
+from onnxship.core.tensors import is_cache
 
 CONFIG = "genai_config.json"
 ASSUMED_CONTEXT = 32768
@@ -61,7 +62,6 @@ def genai_config(release: Path, file: str) -> dict[str, Any]:
     import onnx_ir as ir
 
     from onnxship.core.graph_files import describe_tensor
-    from onnxship.core.tensors import is_cache
 
     graph = ir.load(release / file).graph
     inputs, outputs = (list(map(describe_tensor, values)) for values in (graph.inputs, graph.outputs))

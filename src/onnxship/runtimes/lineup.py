@@ -6,11 +6,7 @@ from collections.abc import Collection, Iterable
 from onnxship.core.errors import BadInput, did_you_mean
 from onnxship.core.libraries import MissingExtra
 from onnxship.core.manifest import Machine, Runtime
-from onnxship.runtimes.browser.runner import BUILDS, browsers
-from onnxship.runtimes.genai import Genai
 from onnxship.runtimes.old_runtime import OldRuntime
-from onnxship.runtimes.onnx_runtime import OnnxRuntime
-from onnxship.runtimes.openvino import OpenVino, openvinos
 from onnxship.runtimes.runner import Runner
 from onnxship.runtimes.target import Target
 from onnxship.runtimes.targets import TARGETS
@@ -19,20 +15,19 @@ OLD_RUNTIME = re.compile(r"onnxruntime-(1\.(1[7-9]|[2-9]\d))(\.\d+)?")
 
 
 def runners_named(names: Iterable[str], machine: Machine) -> list[Runner]:
-    """`wasm` and `webgpu` stand for both versions of transformers.js, and `openvino` for both precisions.
+    """A runner's key, or the start of some: `wasm` stands for both versions of transformers.js.
 
-    Any other target stands for all its runners.
+    The name of a target that has no such runner stands for all its runners.
     """
-    threads = machine.threads
-    found: list[Runner] = []
-    single = [OnnxRuntime(threads, machine.provider), *openvinos(threads), Genai(threads), *browsers(threads)]
     known = {name: kind().runners(machine) for name, kind in TARGETS.items()}
-    known |= {runner.key: [runner] for runner in single}
-    known |= {it: [known[f"{it}-{library}"][0] for library in BUILDS] for it in ("wasm", "webgpu")}
-    known[OpenVino(threads).key] = openvinos(threads)
+    every = [runner for own in known.values() for runner in own if not isinstance(runner, OldRuntime)]
+    known |= {runner.key: [runner] for runner in every}
+    for start in (runner.key.partition("-")[0] for runner in every):
+        known[start] = [runner for runner in every if runner.key.partition("-")[0] == start]
+    found: list[Runner] = []
     for name in map(str.lower, names):
         if old := OLD_RUNTIME.fullmatch(name):
-            found.append(OldRuntime(old[1], threads))
+            found.append(OldRuntime(old[1], machine.threads))
         elif name in known:
             found += known[name]
         else:

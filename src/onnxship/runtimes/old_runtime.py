@@ -1,21 +1,16 @@
 """Another release of ONNX Runtime, in an environment of its own."""
 
-from __future__ import annotations
-
 import shutil
 import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from onnxship.core.errors import BadInput, first_line
 from onnxship.core.manifest import Runtime
-from onnxship.runtimes.downloads import cached_runtime, download, fetch_once
+from onnxship.runtimes import worker
+from onnxship.runtimes.remote import RemoteSession, cached_runtime, download, fetch_once
 from onnxship.runtimes.runner import Runner
-
-if TYPE_CHECKING:
-    from onnxship.runtimes.remote import RemoteSession
 
 NEEDS_NUMPY_1 = ("1.17", "1.18")
 # The newest Python for which every release from 1.17 on has a wheel.
@@ -87,8 +82,4 @@ def _version_in(environment: Path) -> str:
 
 
 def _session(environment: Path, path: str | None, threads: int) -> RemoteSession:
-    from onnxship.runtimes import remote, worker
-
-    return remote.RemoteSession(
-        [environment / "bin/python", "-I", worker.__file__], path=path, threads=threads
-    )
+    return RemoteSession([environment / "bin/python", "-I", worker.__file__], path=path, threads=threads)

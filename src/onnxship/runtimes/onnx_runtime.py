@@ -1,21 +1,16 @@
 """The ONNX Runtime of this environment. No other module opens its sessions here."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.manifest import Runtime
 from onnxship.core.store import library_versions
+from onnxship.core.tensors import Array, Model, Tensors
 from onnxship.runtimes.runner import Runner
-
-if TYPE_CHECKING:
-    from onnxship.core.tensors import Array, Tensors
 
 LOCAL = "onnxruntime"
 """This runner's key."""
@@ -41,10 +36,10 @@ class OnnxRuntime(Runner):
     def describe(self) -> Runtime:
         return Runtime(runner=self.key, name=self.name, version=library_versions()["onnxruntime"])
 
-    def open(self, path: Path, *, brief: bool = False) -> Session:
+    def open(self, path: Path, *, brief: bool = False) -> Model:
         return Session(path, self.threads, self.provider, brief=brief)
 
-    def open_for_comparing(self, path: Path) -> Session:
+    def open_for_comparing(self, path: Path) -> Model:
         """On one thread, which is the caller's own. Several would wait for each other on a busy machine."""
         return Session(path, 1, self.provider)
 

@@ -1,17 +1,28 @@
-"""A file that is open in a runtime which cannot share our process. `worker.py` is the other side."""
+"""Runtimes that cannot share our process: fetching one with a package manager, and opening a file in it.
 
+`worker.py` is the other side of a session.
+"""
+
+import os
+import shutil
 import subprocess
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from onnxship.core import clock, progress
 from onnxship.core.child import GRACE_SECONDS, child_environment
+from onnxship.core.errors import BadInput
+from onnxship.core.home import home
 from onnxship.core.tensors import Array, Tensors
 from onnxship.runtimes.worker import pack, unpack
+
+LONGEST_DOWNLOAD = 600
 
 
 class RemoteSession:
@@ -55,3 +66,37 @@ def _close(connection: Connection, process: subprocess.Popen[bytes]) -> None:
     except subprocess.TimeoutExpired:
         process.kill()
         process.wait()
+
+
+def cached_runtime(name: str) -> Path:
+    return home() / "runtimes" / name
+
+
+def fetch_once(folder: Path, fill: Callable[[Path], None]) -> None:
+    """The folder appears whole or not at all."""
+    aside = folder.with_name(f"{folder.name}.partial")
+    with FileLock(folder.with_name(f"{folder.name}.lock")):
+        if folder.exists():
+            return
+        progress.report(f"fetching {folder.name}")
+        shutil.rmtree(aside, ignore_errors=True)
+        aside.mkdir()
+        try:
+            fill(aside)
+            aside.rename(folder)
+        finally:
+            shutil.rmtree(aside, ignore_errors=True)
+
+
+def download(command: list[str | Path], failure: str, defaults: Mapping[str, str] | None = None) -> None:
+    """Run a package manager. Its output, which may name a private registry, goes only to the log.
+
+    `defaults` are environment variables that the user's own override.
+    """
+    environment = {**(defaults or {}), **os.environ}
+    try:
+        subprocess.run(
+            command, check=True, env=environment, stdin=subprocess.DEVNULL, timeout=LONGEST_DOWNLOAD
+        )
+    except subprocess.SubprocessError:
+        raise BadInput(failure) from None

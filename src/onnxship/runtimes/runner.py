@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Protocol, runtime_checkable
+from typing import ClassVar, Protocol, runtime_checkable
 
 from onnxship.core import clock
 from onnxship.core.manifest import Runtime
-
-if TYPE_CHECKING:
-    from onnxship.core.tensors import Model, Tensors
+from onnxship.core.tensors import Model, Tensors
 
 
 @runtime_checkable

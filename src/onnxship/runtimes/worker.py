@@ -12,8 +12,6 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-import numpy as np
-
 Packed = dict[str, tuple[str, tuple[int, ...], bytes]]
 """Each tensor's NumPy type, shape and bytes."""
 Opened = tuple[dict[str, Any], Callable[[Packed], tuple[Packed, float]]]
@@ -25,6 +23,8 @@ def pack(tensors: Mapping[str, Any]) -> Packed:
 
 
 def unpack(packed: Packed) -> dict[str, Any]:
+    import numpy as np
+
     return {name: np.frombuffer(data, dtype).reshape(shape) for name, (dtype, shape, data) in packed.items()}
 
 

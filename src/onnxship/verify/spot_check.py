@@ -20,7 +20,7 @@ from onnxship.export.record import Export
 from onnxship.gate.cases import PROBES, Cases, read_case
 from onnxship.gate.distance import RMS_TOLERANCE, Distance, WrongAnswer
 from onnxship.gate.judge import Finding, answer_of
-from onnxship.gate.misses import SPOT_CHECKED
+from onnxship.gate.wording import SPOT_CHECKED
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.verify.file_set import FileSet
 

@@ -13,7 +13,7 @@ from onnxship.export.generation.loaded import GeneratingModel, Start
 from onnxship.export.generation.speech import speech_batches
 from onnxship.export.network import Batch
 from onnxship.gate.cases import Group
-from onnxship.gate.measures.generated_words import TRANSCRIPT
+from onnxship.gate.measures.transcripts import TRANSCRIPT
 from onnxship.pipelines.base.reader import Encoded, Sample
 from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS, ForcedTokens, transcript_of
 from onnxship.pipelines.selection import Selection, builtin_samples, raw_texts

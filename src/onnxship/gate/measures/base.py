@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -14,10 +15,11 @@ from pydantic import BaseModel
 from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
-from onnxship.gate.label_checks import label_warnings
-from onnxship.gate.statistics import Metric, bootstrap_interval, effective_count, mean, rate_interval, ratio
+from onnxship.gate.statistics import Z, bootstrap_interval, effective_count, mean, rate_interval, ratio
 
 Counts = Sequence[float]
+FEWEST_TO_JUDGE = 20
+CHECK_LABELS = "Check that the labels mean what the model's do, and that the right columns were read."
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class LabelMetric:
     """The task's own metric, computed from what `Measure.score` gives for each labelled row."""
 
     name: str
-    compute: Metric = ratio
+    compute: Callable[[Array], float] = ratio
     higher_is_better: bool = True
     unit: str = "rows"
 
@@ -163,3 +165,21 @@ class Calls(Measure):
             share = worst / usual if usual else float(worst > 0)
             figures.append(self.figure("overturned_lead", share, len(observations), "rows"))
         return figures
+
+
+def label_warnings(figure: Figure, classes: int | None) -> list[str]:
+    """A note if PyTorch's own score on the labels is one that guessing could reach."""
+    score, rows = figure.reference, figure.count
+    if score is None or rows < FEWEST_TO_JUDGE:
+        return []
+    if figure.name == "accuracy" and classes:
+        chance = 1 / classes
+        poor = score <= chance + Z * math.sqrt(chance * (1 - chance) / rows)
+    elif figure.name == "spearman":
+        poor = score <= Z / math.sqrt(rows - 1)
+    elif figure.name in ("wer", "token_error_rate"):
+        poor = score >= 0.9
+    else:
+        poor = figure.higher_is_better and score <= 0.1
+    found = f"PyTorch's own {figure.name} on {rows} labelled rows is {score:.2f}"
+    return [f"{found}, which is near chance or worse. {CHECK_LABELS}"] if poor else []

@@ -1,18 +1,88 @@
-"""A detector's answer: boxes, each with a class and a score."""
+"""A detector's boxes, each with a class and a score: their agreement, and COCO's mean average precision.
+
+That takes two steps, so that an interval can resample the pictures. pycocotools matches each picture's boxes.
+Its own summing up is too slow to repeat a thousand times.
+"""
 
 from collections import Counter
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from io import StringIO
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from onnxship.core.libraries import import_extra
-from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Array, Tensors
-from onnxship.gate.average_precision import MOST_BOXES, Detections, mean_average_precision, outcomes
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 
 LEAST_IOU, MOST_SCORE_GAP = 0.75, 0.25
+MOST_BOXES, IOU_LEVELS = 100, 10
+RECALLS = np.linspace(0, 1, 101)
+WIDTH = 2 + 2 * IOU_LEVELS
+"""A detection's class and score, whether it is right at each level of IoU, and whether it counts there."""
+
+LabelledBox = tuple[Sequence[float], int, bool]
+"""A box, its class, and whether it marks a crowd."""
+
+
+class Detections(NamedTuple):
+    boxes: Array
+    """Left, top, width and height, as shares of the picture's size."""
+    classes: Array
+    scores: Array
+
+
+def outcomes(found: Detections, truth: Sequence[LabelledBox], classes: int) -> list[float]:
+    """One picture as a row of fixed length: its detections, and then its count of objects in each class."""
+    from pycocotools.cocoeval import COCOeval
+
+    real = [{"bbox": box, "category_id": label, "iscrowd": crowd} for box, label, crowd in truth]
+    given = [
+        {"bbox": box, "category_id": label, "score": score}
+        for box, label, score in zip(*(part.tolist() for part in found), strict=True)
+    ]
+    with redirect_stdout(StringIO()):
+        evaluation = COCOeval(_picture(real, classes), _picture(given, classes), "bbox")
+        evaluation.params.areaRng = evaluation.params.areaRng[:1]
+        evaluation.evaluate()
+    detections, objects = [], np.zeros(classes)
+    for one in filter(None, evaluation.evalImgs):
+        label = one["category_id"]
+        objects[label] = np.sum(one["gtIgnore"] == 0)
+        for score, match, ignored in zip(one["dtScores"], one["dtMatches"].T, one["dtIgnore"].T, strict=True):
+            detections += [label, score, *((match > 0) & ~ignored), *~ignored]
+    return np.r_[detections, np.zeros(MOST_BOXES * WIDTH - len(detections)), objects].tolist()
+
+
+def mean_average_precision(pictures: Array) -> float:
+    """Over the classes that have objects, and over IoU from 0.5 to 0.95."""
+    detections = pictures[:, : MOST_BOXES * WIDTH].reshape(-1, WIDTH)
+    objects = pictures[:, MOST_BOXES * WIDTH :].sum(axis=0)
+    precisions = []
+    for label in np.flatnonzero(objects):
+        own = detections[detections[:, 0] == label]
+        own = own[np.argsort(-own[:, 1], kind="stable")]
+        for right, counted in own[:, 2:].cumsum(axis=0).T.reshape(2, IOU_LEVELS, -1).swapaxes(0, 1):
+            best_from_here = np.maximum.accumulate((right / counted.clip(min=1))[::-1])[::-1]
+            precisions.append(np.r_[best_from_here, 0][np.searchsorted(right / objects[label], RECALLS)])
+    return float(np.mean(precisions)) if precisions else 0.0
+
+
+def _picture(boxes: list[dict[str, Any]], classes: int) -> Any:
+    from pycocotools.coco import COCO
+
+    coco = COCO()
+    coco.dataset = {
+        "images": [{"id": 0}],
+        "categories": [{"id": label} for label in range(classes)],
+        "annotations": [
+            box | {"id": number, "image_id": 0, "area": 1} for number, box in enumerate(boxes, 1)
+        ],
+    }
+    coco.createIndex()
+    return coco
 
 
 class MeanAveragePrecision(LabelMetric):
@@ -23,9 +93,10 @@ class MeanAveragePrecision(LabelMetric):
 
 
 class Boxes(Measure):
-    """The truth is a list of `average_precision.LabelledBox`."""
+    """The truth is a list of `LabelledBox`."""
 
     labels: tuple[str, ...]
+    unit: str = "boxes"
     confident: float = 0.5
     label_metric: ClassVar[LabelMetric] = MeanAveragePrecision("map", mean_average_precision, unit="pictures")
 
@@ -55,9 +126,6 @@ class Boxes(Measure):
             pairs, unmatched = pairs + 1, unmatched - confident[row, column]
         return pairs, pairs + unmatched
 
-    def figures(self, observations: list[Counts]) -> list[Figure]:
-        return [self.rate("agreement", observations, "boxes")]
-
     def score(self, answer: Tensors, truth: Any) -> Counts | None:
         return None if truth is None else outcomes(self._detections(answer), truth, len(self.labels))
 
@@ -76,10 +144,5 @@ class Boxes(Measure):
             scores, best = np.exp(-np.logaddexp(0, -logits)), np.arange(logits.size)
         best = best[np.argsort(-scores.ravel()[best], kind="stable")[:MOST_BOXES]]
         queries, classes = np.divmod(best, scores.shape[1])
-        return Detections(
-            _from_centres(answer["pred_boxes"].reshape(-1, 4)[queries]), classes, scores.flat[best]
-        )
-
-
-def _from_centres(boxes: Array) -> Array:
-    return np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, 2:]], dtype=float)
+        centres, sizes = np.hsplit(answer["pred_boxes"].reshape(-1, 4)[queries], 2)
+        return Detections(np.hstack([centres - sizes / 2, sizes], dtype=float), classes, scores.flat[best])

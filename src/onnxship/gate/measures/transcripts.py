@@ -1,11 +1,14 @@
-"""Answers to speech, compared as the transcripts that they decode to."""
+"""Answers to speech or to a picture, compared as the words that they decode to."""
 
 import re
 from abc import abstractmethod
 from itertools import groupby
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import jiwer
+import numpy as np
+from pydantic import PrivateAttr
 
 from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Tensors
@@ -17,6 +20,13 @@ PUNCTUATION = re.compile(
 )
 # Thai and Lao, Myanmar, Khmer, kana, and Han.
 UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+TRANSCRIPT = "transcript"
+WORDS_A_CHANGE = 2
+"""A changed token spoils its own word, and leads the decoder astray for about one more."""
+LANGUAGE, TIMES = "language", "times"
+# Whisper's own timestamps are often this far from the speech.
+CLOSE_SECONDS = 0.5
+UNITS = {"language_agreement": "clips", "timestamp_agreement": "timestamps"}
 
 
 class WordErrors(Measure):
@@ -78,3 +88,74 @@ def _errors(reference: list[str], given: list[str]) -> Counts:
         return len(given), 0
     alignment = jiwer.process_words(" ".join(reference), " ".join(given))
     return alignment.substitutions + alignment.deletions + alignment.insertions, len(reference)
+
+
+class GeneratedWords(WordErrors):
+    """The tokens that a model writes. Case and punctuation are left out, as word error usually has it."""
+
+    output: str = TRANSCRIPT
+    _tokenizer: Any = PrivateAttr(None)
+
+    def with_companions(self, folder: Path) -> Self:
+        from tokenizers import Tokenizer
+
+        live = self.model_copy()
+        live._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        return live
+
+    def for_made_up_answers(self) -> Measure:
+        made_up = ChangedTokens()
+        made_up._tokenizer = self._tokenizer
+        return made_up
+
+    def decode(self, answer: Tensors) -> list[str]:
+        return plain_words(" ".join(self._tokenizer.decode_batch(answer[TRANSCRIPT].tolist())))
+
+
+class ChangedTokens(GeneratedWords):
+    """The word errors to expect, told from the scores along PyTorch's transcript.
+
+    Unlike a transcript, those can be magnified, which a forecast on few clips depends on.
+    """
+
+    output: str = "log_probs"
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Counts:
+        theirs, ours = (answer[self.output][..., :-1].argmax(axis=-1) for answer in (expected, actual))
+        return WORDS_A_CHANGE * int((theirs != ours).sum()), len(self.decode(expected))
+
+
+class SpokenWords(GeneratedWords):
+    """A speech model's words and, where it gives them, the language that it heard and its timestamps.
+
+    The words in the other modes have a limit of their own, for a user who has no need of those.
+    """
+
+    @property
+    def limits(self) -> Limits:
+        return super().limits | {
+            "mode_word_error": super().limits[self.error_name],
+            "language_agreement": Limit(0.98, 0.95, counted=True, needs="this model detects no language"),
+            "timestamp_agreement": Limit(0.9, 0.8, counted=True, needs="this model gave no timestamps"),
+        }
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Any:
+        """Each figure's counts. A timestamp on either side agrees if the other side has one close to it."""
+        errors, words = super().observe(expected, actual, truth)
+        if "log_probs" in expected:  # Only the plain transcript is also scored token by token.
+            return {self.error_name: (errors, words)}
+        counts = {"mode_word_error": (min(errors, words), words)}
+        if LANGUAGE in expected:
+            counts["language_agreement"] = int(np.array_equal(expected[LANGUAGE], actual[LANGUAGE])), 1
+        if TIMES in expected:
+            close = np.abs(expected[TIMES][:, None] - actual[TIMES]) <= CLOSE_SECONDS
+            agreeing = int(close.any(axis=0).sum() + close.any(axis=1).sum())
+            counts["timestamp_agreement"] = agreeing, sum(close.shape)
+        return counts
+
+    def figures(self, observations: list[Any]) -> list[Figure]:
+        names = observations[0] if observations else [self.error_name]
+        return [self.rate(it, [row[it] for row in observations], UNITS.get(it, "words")) for it in names]
+
+    def on_few_inputs(self, observations: list[Any], alone: list[Any]) -> list[Figure]:
+        return self.figures(observations)

@@ -24,7 +24,7 @@ from onnxship.core.graph_editing import (
 )
 from onnxship.core.tensors import MASK, PAST
 from onnxship.optimize.passes.exact_pass import ExactPass, Gain
-from onnxship.runtimes.needs import Needs, Trait
+from onnxship.runtimes.target import Needs, Trait
 
 LENGTH = 2
 """The axis along which a cache grows."""

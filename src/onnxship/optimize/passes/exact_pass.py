@@ -7,7 +7,7 @@ from typing import ClassVar
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import tidy
-from onnxship.runtimes.needs import Needs
+from onnxship.runtimes.target import Needs
 
 
 class Gain(Enum):

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnxship.core.graph_editing import ATTENTION_BIAS, QUERY, Writer, append_to, has_rank, input_at
 from onnxship.optimize.passes.exact_pass import ExactPass, Gain
 from onnxship.optimize.passes.provenance import remove_provenance
-from onnxship.runtimes.needs import Needs, Trait
+from onnxship.runtimes.target import Needs, Trait
 
 
 class FuseAttention(ExactPass):

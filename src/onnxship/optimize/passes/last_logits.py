@@ -11,7 +11,7 @@ from onnxship.core.graph_editing import END, Writer, inputs_of
 from onnxship.core.tensors import LOGITS_TO_KEEP, MASK, PAST
 from onnxship.optimize.passes.exact_pass import ExactPass, Gain
 from onnxship.optimize.passes.rowwise import token_inputs
-from onnxship.runtimes.needs import Needs, Trait
+from onnxship.runtimes.target import Needs, Trait
 
 
 class KeepLastLogits(ExactPass):

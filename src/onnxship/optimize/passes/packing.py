@@ -10,7 +10,7 @@ from onnxship.core.graph_editing import END, Writer, has_rank, replace_value
 from onnxship.core.tensors import MASK
 from onnxship.optimize.passes.exact_pass import ExactPass
 from onnxship.optimize.passes.rowwise import token_inputs
-from onnxship.runtimes.needs import Needs, Trait
+from onnxship.runtimes.target import Needs, Trait
 
 
 class SkipPadding(ExactPass):

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxship.core.graph_editing import CONTRIB, Writer, array_of, constant_of, has_rank, replace_value
 from onnxship.optimize.passes.exact_pass import ExactPass, Gain
-from onnxship.runtimes.needs import Needs, Trait
+from onnxship.runtimes.target import Needs, Trait
 
 
 class FuseResidualNorms(ExactPass):

@@ -17,7 +17,7 @@ from onnxship.core.graph_editing import (
     swaps_heads,
 )
 from onnxship.optimize.passes.exact_pass import ExactPass
-from onnxship.runtimes.needs import Needs
+from onnxship.runtimes.target import Needs
 
 
 class FuseRotation(ExactPass):

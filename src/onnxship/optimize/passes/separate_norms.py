@@ -7,7 +7,7 @@ takes twice as long as the two. It leaves Sum alone.
 import onnx_ir as ir
 
 from onnxship.optimize.passes.exact_pass import ExactPass
-from onnxship.runtimes.needs import Needs, Trait
+from onnxship.runtimes.target import Needs, Trait
 
 
 class SeparateNorms(ExactPass):

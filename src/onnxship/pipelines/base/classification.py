@@ -7,8 +7,7 @@ from typing import Any, ClassVar
 
 from onnxship.data.labels import Declared, LabelMatcher
 from onnxship.data.row import Row
-from onnxship.gate.measures.classes import ClassScores
-from onnxship.gate.measures.label_sets import LabelSets
+from onnxship.gate.measures.classes import ClassScores, LabelSets
 from onnxship.gate.measures.scores import Scores
 from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head

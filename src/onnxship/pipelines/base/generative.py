@@ -12,8 +12,8 @@ from onnxship.core.tensors import Array
 from onnxship.data.labels import LabelMatcher
 from onnxship.data.row import Row
 from onnxship.gate.measures.base import Measure
-from onnxship.gate.measures.generated_words import GeneratedWords
 from onnxship.gate.measures.next_tokens import NextTokens
+from onnxship.gate.measures.transcripts import GeneratedWords
 from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Reader, Sample

@@ -14,7 +14,7 @@ from onnxship.core.manifest import NEW_TOKENS, Figure, Timing
 from onnxship.core.tensors import EMBEDDINGS, Model, Models, Tensors, graph_inputs
 from onnxship.gate.cases import Cases
 from onnxship.gate.measures.base import Measure
-from onnxship.gate.measures.generated_words import TRANSCRIPT
+from onnxship.gate.measures.transcripts import TRANSCRIPT
 from onnxship.pipelines.generation.decoding import Decoding, Stream, context_in, with_embeddings
 from onnxship.pipelines.generation.own_loop import picked_tokens
 from onnxship.pipelines.generation.speech_modes import Transcriber

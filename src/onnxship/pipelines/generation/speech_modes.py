@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxship.core.tensors import Array, Model, Tensors
-from onnxship.gate.measures.generated_words import TRANSCRIPT
-from onnxship.gate.measures.spoken_words import LANGUAGE, TIMES
+from onnxship.gate.measures.transcripts import LANGUAGE, TIMES, TRANSCRIPT
 from onnxship.pipelines.generation.beam_search import BEAMS, BeamFeed, beam_search
 from onnxship.pipelines.generation.decoding import Decoding, Feed
 from onnxship.pipelines.generation.rules import Speech, TimestampRules

@@ -1,6 +1,6 @@
 """The forms in which a quantized layer can be written, and what each needs. All compute nearly the same."""
 
-from onnxship.runtimes.needs import Needs, Trait
+from onnxship.runtimes.target import Needs, Trait
 
 QDQ = Needs(traits=(Trait.QDQ_ONLY,))
 """A float product between QuantizeLinear and DequantizeLinear, which the runtime fuses."""

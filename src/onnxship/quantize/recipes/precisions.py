@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from onnxship.runtimes.needs import Needs, Trait
-from onnxship.runtimes.target import Target
+from onnxship.runtimes.target import Needs, Target, Trait
 from onnxship.runtimes.versions import EIGHT_BIT_BLOCKS
 
 if TYPE_CHECKING:

@@ -19,8 +19,8 @@ from onnxship.core.tensors import Tensors
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import Case
 from onnxship.gate.distance import Distance, masked_positions
+from onnxship.gate.judge import Observations
 from onnxship.gate.measures.base import Measure
-from onnxship.gate.observations import Observations
 
 MAGNIFICATIONS = (1, -1, 2, -2, 4, -4)
 # One-sided, about nine chances in ten that the held-out rows agree.

@@ -1,1 +1,1 @@
-"""ONNX Runtime Web in a real Chromium: `runner` starts a `worker`, which opens a `page`."""
+"""ONNX Runtime Web in a real Chromium: `runner` starts the process in `page`."""

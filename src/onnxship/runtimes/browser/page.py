@@ -1,4 +1,7 @@
-"""A page in headless Chromium that can reach the files it is given, over loopback, and nothing else."""
+"""A page in headless Chromium that can reach the files it is given, over loopback, and nothing else.
+
+Run as a module, this is the process between a `RemoteSession` and `session.js`. Tensors travel as raw bytes.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +13,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
+
+from onnxship.runtimes.worker import Opened, Packed, serve
 
 if TYPE_CHECKING:
     from playwright.sync_api import Page
@@ -35,6 +40,7 @@ ISOLATED = {"Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-
 
 Site = dict[str, Path | bytes]
 """The content at each address, relative to the page. What the page sends with PUT is added."""
+CALL = "async ([name, argument]) => (await import('./session.js')).call(name, argument)"
 
 
 def find_chromium() -> str | None:
@@ -97,3 +103,34 @@ def _serving(site: Site) -> Iterator[str]:
             yield f"http://127.0.0.1:{server.server_port}{root}"
         finally:
             server.shutdown()
+
+
+@contextmanager
+def _browser(chromium: str | None, files: Site, options: dict[str, Any] | None) -> Iterator[Opened]:
+    """Without `options` no model is opened, and the facts are about the browser."""
+    site = files | {"session.js": Path(__file__).with_name("session.js")}
+
+    def call(function: str, argument: object = None) -> Any:
+        answer = page.evaluate(CALL, [function, argument])
+        if "error" in answer:
+            raise RuntimeError(answer["error"])
+        return answer
+
+    def run(feed: Packed) -> tuple[Packed, float]:
+        site["inputs"] = b"".join(data for _, _, data in feed.values())
+        described = [[name, dtype, list(shape), len(data)] for name, (dtype, shape, data) in feed.items()]
+        answer = call("run", described)
+        sent, start, outputs = site.pop("outputs"), 0, {}
+        assert isinstance(sent, bytes)
+        for name, dtype, shape, size in answer["outputs"]:
+            outputs[name], start = (dtype, tuple(shape), sent[start : start + size]), start + size
+        return outputs, answer["seconds"]
+
+    with open_page(chromium, site) as page:
+        assert page.context.browser
+        facts = call("open", options) if options else call("describe")
+        yield facts | {"version": page.context.browser.version}, run
+
+
+if __name__ == "__main__":
+    serve(_browser)

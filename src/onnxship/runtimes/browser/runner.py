@@ -1,25 +1,20 @@
 """The builds of ONNX Runtime Web that transformers.js comes with, on WebAssembly and on WebGPU."""
 
-from __future__ import annotations
-
 import shutil
 import sys
 import tarfile
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from onnxship.core.errors import BadInput, first_line
 from onnxship.core.libraries import import_extra
 from onnxship.core.manifest import Runtime
 from onnxship.runtimes.browser.page import CHROMIUM_VARIABLE, find_chromium
-from onnxship.runtimes.downloads import cached_runtime, download, fetch_once
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
+from onnxship.runtimes.remote import RemoteSession, cached_runtime, download, fetch_once
 from onnxship.runtimes.runner import Runner
-
-if TYPE_CHECKING:
-    from onnxship.runtimes.remote import RemoteSession
 
 
 class Build(NamedTuple):
@@ -33,6 +28,7 @@ BUILDS = {
     4: Build("1.31.0-dev.20260914-8d85527a0", "ort.webgpu.min.mjs", "ort-wasm-simd-threaded.asyncify"),
     3: Build("1.22.0-dev.20250409-89f8206ba4", "ort.min.mjs", "ort-wasm-simd-threaded.jsep"),
 }
+PAGE = sys.executable, "-P", "-m", "onnxship.runtimes.browser.page"
 ANOTHER_CHROMIUM = f"Update it, or name another in {CHROMIUM_VARIABLE}."
 INSTALL_NPM = "brew install node" if sys.platform == "darwin" else "sudo apt-get install npm"
 
@@ -93,7 +89,7 @@ class Browser(Runner):
         build, weights = BUILDS[self.library], external_files(path)
         files = self.scripts | {"model.onnx": path} | {f"weights/{it}": path.parent / it for it in weights}
         options = {"script": build.script, "device": self.device, "threads": self.threads, "weights": weights}
-        return _session(chromium=find_chromium(), files=files, options=options)
+        return RemoteSession(PAGE, chromium=find_chromium(), files=files, options=options)
 
     @property
     def scripts(self) -> dict[str, Path]:
@@ -110,13 +106,10 @@ class Browser(Runner):
         pack = ["npm", "pack", "--loglevel=error", "--fetch-retries=0", "--no-update-notifier"]
         download([*pack, "--pack-destination", folder, f"onnxruntime-web@{build.version}"], self._not_fetched)
         (archive,) = folder.iterdir()
-        wanted = {
-            f"package/dist/{name}" for name in (build.script, f"{build.wasm}.mjs", f"{build.wasm}.wasm")
-        }
         with tarfile.open(archive) as package:
-            for member in package:
-                if member.name in wanted and (content := package.extractfile(member)):
-                    (folder / Path(member.name).name).write_bytes(content.read())
+            for name in (build.script, f"{build.wasm}.mjs", f"{build.wasm}.wasm"):
+                if content := package.extractfile(f"package/dist/{name}"):
+                    (folder / name).write_bytes(content.read())
         archive.unlink()
 
     @property
@@ -136,10 +129,4 @@ def _require_playwright() -> None:
 
 @cache
 def _chromium_facts(chromium: str | None) -> dict[str, Any]:
-    return _session(chromium=chromium, files={}, options=None).facts
-
-
-def _session(**options: object) -> RemoteSession:
-    from onnxship.runtimes.remote import RemoteSession
-
-    return RemoteSession([sys.executable, "-P", "-m", "onnxship.runtimes.browser.worker"], **options)
+    return RemoteSession(PAGE, chromium=chromium, files={}, options=None).facts

@@ -1,4 +1,4 @@
-// One session of ONNX Runtime Web, driven by worker.py. A tensor is described as [name, type, shape, bytes].
+// One session of ONNX Runtime Web, driven by page.py. A tensor is described as [name, type, shape, bytes].
 
 const ARRAYS = {
   bool: Uint8Array, uint8: Uint8Array, int8: Int8Array, uint16: Uint16Array, int16: Int16Array,

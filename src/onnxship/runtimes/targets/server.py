@@ -1,7 +1,6 @@
 """ONNX Runtime on a machine like this one."""
 
-from onnxship.runtimes.needs import Trait
-from onnxship.runtimes.target import Target
+from onnxship.runtimes.target import Target, Trait
 
 
 class Server(Target):
