@@ -1,7 +1,5 @@
 """How large data may be. The limits turn a wrong file into a quick refusal; docs/inputs.md states them."""
 
-from pathlib import Path
-
 from onnxship.core.errors import BadInput
 
 FILE_BYTES = 16 << 30
@@ -12,14 +10,6 @@ TEXT_LENGTH = 1_000_000
 PIXELS = 70_000_000
 WORKBOOK_BYTES = 128 << 20
 NESTING = 32
-
-
-def check_size(path: Path) -> None:
-    if (size := path.stat().st_size) > FILE_BYTES:
-        raise BadInput(
-            f"{path} has {size / 2**30:.1f} GiB, and a data file may have {FILE_BYTES >> 30} GiB. "
-            "Save a few thousand of its rows in a file of their own."
-        )
 
 
 def too_long(where: str) -> BadInput:

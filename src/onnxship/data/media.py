@@ -1,26 +1,59 @@
 """Decoding audio and pictures into what a processor takes."""
 
 import hashlib
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import soundfile
 import soxr
 from PIL import Image, ImageOps
+from PIL.ImageFile import _Tile as Tile
 
 from onnxship.core.errors import BadInput, blaming_input
 from onnxship.core.hashing import hash_file
 from onnxship.core.tensors import Array
 from onnxship.data import limits
-from onnxship.data.bit_depth import Span, deep_samples
 from onnxship.data.row import Row
 
 File = Path | bytes
 """A media file's path, or its bytes if the data embeds the file."""
+SOUNDS = "WAV, FLAC, OGG or MP3"
+PICTURES = "JPEG, PNG or WebP"
+FAILURES = (OSError, ValueError, SyntaxError, soundfile.SoundFileError)
+NATIVE_ORDER = "16L" if sys.byteorder == "little" else "16B"
+OTHER_ORDER = {"16B": "16L", "16L": "16B"}
+
+
+@dataclass(frozen=True)
+class Span:
+    """The lowest and highest sample of a picture or a set. Sensors often use fewer bits than are stored."""
+
+    lowest: int
+    highest: int
+
+    @classmethod
+    def of(cls, samples: Array) -> Self:
+        """A sample with all its bits set is a saturated or missing pixel, and says nothing of the depth."""
+        measured = samples[~np.isin(samples, [2**16 - 1, np.iinfo(samples.dtype).max])]
+        return cls(int(measured.min(initial=0)), int(measured.max(initial=0)))
+
+    def __or__(self, other: Self) -> Self:
+        return type(self)(min(self.lowest, other.lowest), max(self.highest, other.highest))
+
+    @property
+    def bits(self) -> int:
+        """Rounded up to 8, 10, 12 and so on, as sensors have them. A set need not reach its white."""
+        used = (self.highest - self.lowest).bit_length()
+        return max(8, used + used % 2)
+
+    def to_8_bits(self, samples: Array) -> Array:
+        return ((samples.astype(np.int64) - self.lowest) >> (self.bits - 8)).clip(max=255).astype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -29,11 +62,6 @@ class DeepPicture:
 
     file: File
     span: Span
-
-
-SOUNDS = "WAV, FLAC, OGG or MP3"
-PICTURES = "JPEG, PNG or WebP"
-FAILURES = (OSError, ValueError, SyntaxError, soundfile.SoundFileError)
 
 
 def audio_in(row: Row) -> File:
@@ -110,7 +138,7 @@ def check_image(file: File, where: str) -> None:
 def stored_depth(file: File, where: str) -> tuple[int, Span] | None:
     """The bits in which a sample is stored, and the samples' span. None for a picture of 8 bits."""
     with _decoding(file, where, PICTURES) as stream:
-        samples = deep_samples(stream)
+        samples = _deep_samples(stream)
     return None if samples is None else (8 * samples.itemsize, Span.of(samples))
 
 
@@ -120,7 +148,7 @@ def read_image(picture: File | DeepPicture, where: str) -> Image.Image:
     with _decoding(file, where, PICTURES) as stream:
         with Image.open(stream) as stored:
             image = ImageOps.exif_transpose(stored)
-        if (samples := deep_samples(stream)) is not None:
+        if (samples := _deep_samples(stream)) is not None:
             scaled = Image.fromarray((span or Span.of(samples)).to_8_bits(samples))
             if image.mode == "RGBA":
                 scaled.putalpha(image.getchannel("A"))
@@ -143,3 +171,33 @@ def _decoding(file: File, where: str, formats: str) -> Iterator[Path | BytesIO]:
                 f"{subject} has more than the {limits.PIXELS // 10**6} million pixels that a picture may "
                 "have. Scale it down, or remove it."
             ) from None
+
+
+def _deep_samples(file: Path | BytesIO) -> Array | None:
+    """The upright picture's grey or RGB samples as they are stored. None if they have only 8 bits."""
+    with Image.open(file) as image:
+        if image.mode.startswith("I"):
+            return np.asarray(ImageOps.exif_transpose(image))
+        if not image.mode.startswith("RGB") or not any(map(_byte_order, image.tile)):
+            return None
+        high = np.asarray(ImageOps.exif_transpose(image))
+    # Pillow keeps only the high byte of 16-bit colour. Decoding in the other byte order gives the low one.
+    with Image.open(file) as image:
+        image.tile = list(map(_in_other_order, image.tile))
+        low = np.asarray(ImageOps.exif_transpose(image))
+    return (high.astype(np.uint16) << 8 | low)[..., :3]
+
+
+def _raw_mode(tile: Tile) -> str:
+    """Pillow's name for how the file stores a pixel, as in RGB;16B."""
+    return str(tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args)
+
+
+def _byte_order(tile: Tile) -> str | None:
+    channels, _, order = _raw_mode(tile).replace("16N", NATIVE_ORDER).partition(";")
+    return order if channels in ("RGB", "RGBA", "RGBX") and order in OTHER_ORDER else None
+
+
+def _in_other_order(tile: Tile) -> Tile:
+    swapped = f"{_raw_mode(tile).partition(';')[0]};{OTHER_ORDER[str(_byte_order(tile))]}"
+    return tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)

@@ -1,7 +1,9 @@
-"""One row of the user's data, and its values in the types that tasks ask for."""
+"""One row of the user's data, and its values in the types that tasks ask for, also if stored as text."""
 
+import ast
 import json
 import math
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +13,12 @@ from typing import Any
 
 from onnxship.core.errors import BadInput
 from onnxship.core.paths import expanded
-from onnxship.data import cells, limits
+from onnxship.data import limits
+
+NO_NUMBER = frozenset({"na", "n/a", "#n/a", "<na>", "null", "none", "-"})
+DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+(e[-+]?\d+)?", re.IGNORECASE)
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+ITEM = re.compile(r"""\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s,'"\[\]{}]+)\s*,?""", re.DOTALL)
 
 
 class Unusable(BadInput):
@@ -55,7 +62,7 @@ class Row:
     def optional_number(self, column: str) -> float | None:
         value = self.get(column)
         try:
-            number = None if value is None else cells.number(str(value))
+            number = None if value is None else _number(str(value))
         except ValueError:
             raise self.wrong(column, "a number such as 1234.5") from None
         return number if number is not None and math.isfinite(number) else None
@@ -64,7 +71,7 @@ class Row:
         """The value as a list, also if written as text in brackets. None if the value is anything else."""
         value = self.get(column)
         if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
-            if (items := cells.listed(value)) is None:
+            if (items := _listed(value)) is None:
                 raise self.wrong(column, 'a whole, flat list such as ["a", "b"]')
             return items
         return value if isinstance(value, list) else None
@@ -124,3 +131,37 @@ class Row:
         if not isinstance(value, str):
             raise self.wrong(column, "a text in quotes")
         return value
+
+
+def _number(text: str) -> float | None:
+    """None for a placeholder such as n/a. A ValueError for a word, and for the ambiguous 1,234."""
+    text = unicodedata.normalize("NFKC", text)
+    if text.casefold() in NO_NUMBER:
+        return None
+    if DECIMAL_COMMA.fullmatch(text) and not THOUSANDS.fullmatch(text):
+        text = text.replace(",", ".")
+    return float(text)
+
+
+def _listed(text: str) -> list[Any] | None:
+    """The items between the brackets, as JSON, Python or NumPy prints a flat list. None for anything else.
+
+    NumPy prints no commas: `ast.literal_eval` reads ['a' 'b'] as ['ab'], and refuses [1 2].
+    """
+    inside, items, position = text[1:-1].strip(), [], 0
+    while position < len(inside):
+        item = ITEM.match(inside, position)
+        if item is None or item[1] == "...":
+            return None
+        items.append(_unquoted(item[1]) if item[1][0] in "'\"" else item[1])
+        position = item.end()
+    return None if None in items else items
+
+
+def _unquoted(item: str) -> str | None:
+    if "\\" not in item:
+        return item[1:-1]
+    with suppress(SyntaxError, ValueError):
+        # JSON writes a character beyond U+FFFF as two escapes, and may escape a slash.
+        return ast.literal_eval(item.replace("\\/", "/")).encode("utf-16", "surrogatepass").decode("utf-16")
+    return None

@@ -8,8 +8,7 @@ import numpy as np
 
 from onnxship.core.errors import BadInput
 from onnxship.data import media
-from onnxship.data.bit_depth import Span
-from onnxship.data.media import DeepPicture, File
+from onnxship.data.media import DeepPicture, File, Span
 from onnxship.data.reading import Reading
 from onnxship.pipelines.base.reader import Sample
 
@@ -19,7 +18,7 @@ BLANK_WITHIN = 3
 
 def settle_pictures(samples: Sequence[Sample[Any]], reading: Reading) -> list[Sample[Any]]:
     """The samples, with the span of their set on each deep picture. A set of blank pictures is refused."""
-    if "image" not in reading.matcher.columns.inputs:
+    if "image" not in reading.inputs:
         return list(samples)
     stored = {file: media.stored_depth(file, it.where) for it in samples for file in _pictures_in(it.input)}
     depths = {file: depth for file, depth in stored.items() if depth}

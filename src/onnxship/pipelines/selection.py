@@ -15,7 +15,6 @@ from onnxship.core.hashing import hash_value
 from onnxship.core.manifest import Evidence
 from onnxship.core.tensors import Tensors
 from onnxship.data import builtin
-from onnxship.data.columns import Columns
 from onnxship.data.labels import LabelMatcher
 from onnxship.data.loading import read_rows
 from onnxship.data.reading import Reading
@@ -50,8 +49,8 @@ class Selection:
 def select_samples(task: HubTask) -> Selection:
     """The same rows for the same content and seed, in whatever order the data has them."""
     settings, data, reader, head = task.settings, task.files.data, task.reader, task.head
-    columns, classes = Columns(reader.columns, head.truths), task.new_matcher()
-    reading = Reading(columns, settings.columns, whole_rows=task.files.preprocess is not None)
+    classes = task.new_matcher()
+    reading = Reading(reader.columns, head.truths, settings.columns, whole_rows=bool(task.files.preprocess))
     rows = read_rows(data, reading) if data else reader.builtin_rows()
     most = min(settings.max_samples, head.most_samples or sys.maxsize)
     draw = Draw(most, settings.seed, data or builtin.SAMPLES)

@@ -1,29 +1,56 @@
-"""CSV and TSV, as spreadsheets and scripts write them, parsed by the `csv` module.
+"""CSV and TSV, parsed by the `csv` module, and plain text, which is a table or has a sample on each line.
 
 `pyarrow.csv` lets an unclosed quote swallow the following rows without an error. `csv.Sniffer` finds no
 delimiter in a table of one column, or in one with a title above its header.
 """
 
 import csv
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
 from onnxship.core.errors import BadInput
 from onnxship.data import limits
-from onnxship.data.formats.header import TOP_LINES, Header, Top, find_header, first_filled_row
-from onnxship.data.formats.tables import Records, read_table
+from onnxship.data.formats.tables import (
+    TOP_LINES,
+    Header,
+    Records,
+    Top,
+    find_header,
+    first_filled_row,
+    read_table,
+)
 from onnxship.data.formats.text_file import TextFile
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
 
+TAGGED_WORD = re.compile(r"\S+(\s+\S+){0,3}\s+(O|[BIES]-\w+)")
+
 
 def read_csv(file: TextFile, reading: Reading) -> Iterator[Row]:
-    delimiter, top = split_top(file, reading)
+    delimiter, top = _split_top(file, reading)
     return read_table(file.path, top, lambda header: _records(file, delimiter, header, reading), reading)
 
 
-def split_top(file: TextFile, reading: Reading) -> tuple[str, Top]:
+def read_lines(file: TextFile, reading: Reading) -> Iterator[Row]:
+    """A .txt file with a header is read as a table, because Excel saves "Unicode Text" that way."""
+    delimiter, top = _split_top(file, reading)
+    header = find_header(top, reading)
+    # A sentence such as "Review, please" has a comma and a column name, but is not a header.
+    if header and len(header.cells) > 1 and (delimiter == "\t" or len(reading.candidates(header.cells)) > 1):
+        yield from read_csv(file, reading)
+        return
+    _refuse_columns(file)
+    base = file.path.parent
+    for number, line in enumerate(file.lines(), start=1):
+        if number == 1 and line.strip().casefold() == reading.main_input:
+            reading.skip("lines that only name the column")
+        elif line.strip():
+            yield Row({reading.main_input: line.strip()}, file.line(number), base)
+
+
+def _split_top(file: TextFile, reading: Reading) -> tuple[str, Top]:
     """The delimiter that gives the best header, or else the widest first row, and the rows that it gives."""
     csv.field_size_limit(limits.ROW_LENGTH)
     lines = list(islice(file.lines(), TOP_LINES))
@@ -31,7 +58,7 @@ def split_top(file: TextFile, reading: Reading) -> tuple[str, Top]:
     tops = {delimiter: dict(_split(lines, delimiter)) for delimiter in by_preference}
 
     def merit(delimiter: str) -> tuple[float, int]:
-        if header := find_header(tops[delimiter], reading.matcher):
+        if header := find_header(tops[delimiter], reading):
             return header.fit, -header.line
         first = first_filled_row(tops[delimiter])
         return -1, len(first.cells) if first else 0
@@ -89,3 +116,17 @@ def _quotes_are_text(file: TextFile, header: Header) -> bool:
             except csv.Error:
                 unbalanced = True
     return unbalanced
+
+
+def _refuse_columns(file: TextFile) -> None:
+    lines = list(islice(filter(None, map(str.strip, file.lines())), 20))
+    if len(lines) > 1 and all("\t" in line for line in lines):
+        raise BadInput(
+            f"{file.path} has columns with tabs between them, and no header that says which is which. "
+            "Add a header line, or keep only the samples."
+        )
+    if len(lines) > 1 and all(TAGGED_WORD.fullmatch(line) for line in lines):
+        raise BadInput(
+            f"{file.path} has one tagged word on each line, as CoNLL files do. "
+            "Save it as JSON Lines, with 'tokens' and 'tags' for each sentence."
+        )

@@ -6,9 +6,8 @@ from pathlib import Path
 from onnxship.core.errors import BadInput
 from onnxship.data import limits
 from onnxship.data.formats.coco import read_coco
-from onnxship.data.formats.csv_files import read_csv
+from onnxship.data.formats.csv_files import read_csv, read_lines
 from onnxship.data.formats.json_files import read_json_rows
-from onnxship.data.formats.lines import read_lines
 from onnxship.data.formats.npz import read_npz
 from onnxship.data.formats.text_file import GZIP, TextFile, unpacked
 from onnxship.data.reading import Reading
@@ -32,7 +31,11 @@ NOT_READ = {
 
 
 def read_file(path: Path, reading: Reading) -> Iterator[Row]:
-    limits.check_size(path)
+    if (size := path.stat().st_size) > limits.FILE_BYTES:
+        raise BadInput(
+            f"{path} has {size / 2**30:.1f} GiB, and a data file may have {limits.FILE_BYTES >> 30} GiB. "
+            "Save a few thousand of its rows in a file of their own."
+        )
     with path.open("rb") as file:
         start = file.read(64)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix

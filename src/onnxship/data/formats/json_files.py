@@ -6,7 +6,8 @@ both ids and names. `ijson.items` needs the key of the rows in advance, and does
 
 import json
 from collections.abc import Iterator
-from typing import Any, TextIO
+from itertools import takewhile
+from typing import Any
 
 import ijson
 
@@ -20,12 +21,12 @@ ROW_LISTS = frozenset({"data", "rows", "records", "items", "examples", "samples"
 """The keys under which a document keeps its rows."""
 FIX = 'Write one object on each line, such as {"text": "..."}, or one list of such objects.'
 DECODER = json.JSONDecoder(strict=False)  # Scripts that join strings leave unescaped tabs.
-Events = Iterator[tuple[str, Any]]
+Event = tuple[str, Any]
 
 
 def read_json_rows(file: TextFile, reading: Reading) -> Iterator[Row]:
     base, is_document = file.path.parent, _is_document(file)
-    for where, value in _documents(file) if is_document else _lines(file):
+    for where, value in _Document(file) if is_document else _lines(file):
         if isinstance(value, dict):
             yield reading.row(value, where, base)
         elif isinstance(value, str) and is_document:
@@ -72,31 +73,26 @@ def _depth(value: object) -> int:
     return depth
 
 
-def _documents(file: TextFile) -> Iterator[tuple[str, Any]]:
-    with file.open() as text:
-        document = _Document(text, file)
-        try:
-            for value in document.rows():
-                yield document.where, value
-                document.next_row()
-        except ijson.JSONError as error:
-            raise BadInput(f"{document.where} is not valid JSON ({first_line(error)}). {FIX}") from None
-
-
 class _Document:
     """Streams the rows of a JSON document, and checks each row's length and nesting."""
 
-    def __init__(self, text: TextIO, file: TextFile) -> None:
-        self._text, self._path = text, file.path
+    def __init__(self, file: TextFile) -> None:
+        self._file = file
         self._rows = self._length = 0
-        self._events: Events = ijson.basic_parse(self, multiple_values=True, use_float=True)
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        try:
+            with self._file.open() as self._text:
+                self._events: Iterator[Event] = ijson.basic_parse(self, multiple_values=True, use_float=True)
+                for value in self._values():
+                    yield self.where, value
+                    self._rows, self._length = self._rows + 1, 0
+        except ijson.JSONError as error:
+            raise BadInput(f"{self.where} is not valid JSON ({first_line(error)}). {FIX}") from None
 
     @property
     def where(self) -> str:
-        return f"Item {self._rows + 1} of {self._path}"
-
-    def next_row(self) -> None:
-        self._rows, self._length = self._rows + 1, 0
+        return f"Item {self._rows + 1} of {self._file.path}"
 
     def read(self, size: int) -> bytes:
         """ijson reads the file through this method, which stops a row that is too long."""
@@ -106,7 +102,7 @@ class _Document:
             raise limits.too_long(self.where)
         return chunk.encode()
 
-    def rows(self) -> Iterator[Any]:
+    def _values(self) -> Iterator[Any]:
         for event, _ in self._events:
             if event == "start_map":
                 yield from self._object()
@@ -115,19 +111,17 @@ class _Document:
             else:
                 raise BadInput(f"{self.where} is not a JSON object. {FIX}")
 
+    def _until(self, end: str) -> Iterator[Event]:
+        return takewhile(lambda event: event[0] != end, self._events)
+
     def _items(self) -> Iterator[Any]:
-        for event, value in self._events:
-            if event == "end_array":
-                return
-            yield self._value(event, value, depth=0)
+        return (self._value(event, value, depth=0) for event, value in self._until("end_array"))
 
     def _object(self) -> Iterator[Any]:
         """A row, a wrapper around the rows, or whole columns as pandas writes them by default."""
         members: dict[str, Any] = {}
         before = self._rows
-        for event, key in self._events:
-            if event == "end_map":
-                break
+        for _, key in self._until("end_map"):
             event, value = next(self._events)
             if key in ROW_LISTS and event == "start_array" and not self._rows:
                 yield from (_named(members.get("columns"), item) for item in self._items())
@@ -162,15 +156,12 @@ def _from_columns(members: dict[str, Any]) -> list[dict[str, Any]] | None:
     columns = list(members.values())
     if columns and all(key.isdigit() and isinstance(row, dict) for key, row in members.items()):
         return columns  # pandas' orient="index"
-    if not columns or ("tokens" in members and _are_words(members["tokens"])):
+    # One sentence's tokens and tags are lists of equal length, and must not be taken for columns.
+    tokens = members.get("tokens")
+    if not columns or (isinstance(tokens, list) and all(isinstance(token, str) for token in tokens[:1])):
         return None
     if all(isinstance(column, dict) and list(column) == list(columns[0]) for column in columns):
         columns = [list(column.values()) for column in columns]
     if not all(isinstance(column, list) and len(column) == len(columns[0]) for column in columns):
         return None
     return [dict(zip(members, values, strict=True)) for values in zip(*columns, strict=True)]
-
-
-def _are_words(tokens: object) -> bool:
-    """One sentence's tokens and tags are lists of equal length, and must not be taken for columns."""
-    return isinstance(tokens, list) and all(isinstance(token, str) for token in tokens[:1])

@@ -32,26 +32,21 @@ def read_npz(path: Path, reading: Reading) -> Iterator[Row]:
             array: _column(members.enter_context(archive.open(f"{array}.npy")), f"'{array}' in {path}")
             for array in reading.wanted(header, str(path))
         }
-        yield from _rows(columns, header, path, reading)
-
-
-def _rows(
-    columns: dict[str, tuple[int | None, Iterator[Any]]], header: list[str], path: Path, reading: Reading
-) -> Iterator[Row]:
-    roles = {array: name for name, array in reading.matcher.bound.items()}
-    if not (reading.whole_rows or set(roles.values()) & set(reading.matcher.columns.inputs)):
-        name = reading.main_input
-        raise BadInput(
-            f"{path} has no array '{name}', only: {', '.join(header) or 'none'}. Save the samples as "
-            f"they are before the tokenizer or processor, pass --columns {name}=ARRAY, or use --preprocess."
-        )
-    counts = {name: count for name, (count, _) in columns.items() if count is not None}
-    if len(set(counts.values())) > 1:
-        lengths = ", ".join(f"{name} has {count}" for name, count in counts.items())
-        raise BadInput(f"The arrays of {path} differ in length: {lengths}. Give each one entry a sample.")
-    for number in range(1, max(counts.values(), default=1) + 1):
-        values = {array: _plain(next(entries), roles.get(array)) for array, (_, entries) in columns.items()}
-        yield reading.row(values, f"Row {number} of {path}", path.parent, header)
+        roles = {array: name for name, array in reading.bound.items()}
+        if not reading.whole_rows and reading.bound.keys().isdisjoint(reading.inputs):
+            name = reading.main_input
+            raise BadInput(
+                f"{path} has no array '{name}', only: {', '.join(header) or 'none'}. Save the samples as "
+                f"they are before the tokenizer or processor, pass --columns {name}=ARRAY, or use "
+                "--preprocess."
+            )
+        counts = {name: count for name, (count, _) in columns.items() if count is not None}
+        if len(set(counts.values())) > 1:
+            lengths = ", ".join(f"{name} has {count}" for name, count in counts.items())
+            raise BadInput(f"The arrays of {path} differ in length: {lengths}. Give each one entry a sample.")
+        for number in range(1, max(counts.values(), default=1) + 1):
+            values = {array: _plain(next(rest), roles.get(array)) for array, (_, rest) in columns.items()}
+            yield reading.row(values, f"Row {number} of {path}", path.parent, header)
 
 
 def _column(file: IO[bytes], where: str) -> tuple[int | None, Iterator[Any]]:

@@ -12,8 +12,7 @@ from openpyxl.utils.escape import unescape
 
 from onnxship.core.errors import BadInput, blaming_input
 from onnxship.data import limits
-from onnxship.data.formats.header import TOP_LINES, Header, find_header
-from onnxship.data.formats.tables import Records, read_table
+from onnxship.data.formats.tables import TOP_LINES, Header, Records, find_header, read_table
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
 
@@ -28,7 +27,7 @@ def read_workbook(path: Path, reading: Reading) -> Iterator[Row]:
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         sheets = {it.title: _cells(it, path) for it in book.worksheets if it.sheet_state == "visible"}
     tops = {title: dict(enumerate(rows[:TOP_LINES], start=1)) for title, rows in sheets.items()}
-    fitting = [title for title, top in tops.items() if find_header(top, reading.matcher)]
+    fitting = [title for title, top in tops.items() if find_header(top, reading)]
     if len(fitting) > 1:
         raise BadInput(
             f"The sheets '{fitting[0]}' and '{fitting[1]}' of {path} both hold rows. "
@@ -53,9 +52,8 @@ def _cells(sheet: Any, path: Path) -> list[list[str]]:
         widest, length = max(widest, len(cells)), length + sum(map(len, cells))
         if max(length, widest * len(rows)) > limits.WORKBOOK_BYTES:
             raise _too_large(path)
-    return [
-        [*cells, *[""] * (widest - len(cells))] for cells in rows
-    ]  # A row ends with its last filled cell.
+    # A stored row ends with its last filled cell.
+    return [[*cells, *[""] * (widest - len(cells))] for cells in rows]
 
 
 def _too_large(path: Path) -> BadInput:
