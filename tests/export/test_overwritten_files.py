@@ -31,7 +31,7 @@ def test_a_checkpoint_that_no_longer_loads(spoil, copy_of):
 
 def test_a_checkpoint_that_the_benchmark_cannot_load_again(copy_of, monkeypatch):
     """The timing is done in this process, which has imported torch already."""
-    monkeypatch.setattr("onnxship.benchmark.step.time_graph", lambda _, graph, __, it: it.prepare()(graph))
+    monkeypatch.setattr("onnxship.benchmark.step.time_graph", lambda _, graph, __, it: it()(graph))
     steps = Steps.of(folder := copy_of("classifier"), variants="fp32")
     inputs = steps.checkpoint, steps.exported, steps.verified
     cut_off(folder / "model.safetensors")

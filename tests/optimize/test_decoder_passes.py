@@ -119,7 +119,7 @@ def decoder_with(tiny, tmp_path):
     def make(*passes, **options):
         steps = Steps.of(tiny("windowed_writer"), max_samples=24, threads=1, **options)
         assert set(passes) <= set(steps.optimized.graphs["model"].passes)
-        model = load_with(steps.optimized.working_in(steps.optimized.folder, "model"), passes)
+        model = load_with(steps.optimized.working("model"), passes)
         save_graph(model, path := tmp_path / f"{len(passes)}.onnx")
         return path, read_case(steps.exported.cases("model").paths("ragged")[0]).inputs
 

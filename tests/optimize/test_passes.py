@@ -10,7 +10,6 @@ from onnxship.optimize.passes.fusion import FuseAttention
 from onnxship.optimize.passes.head_rows import KeepHeadRow
 from onnxship.optimize.passes.packing import SkipPadding
 from onnxship.optimize.passes.separate_norms import SeparateNorms
-from onnxship.optimize.record import Optimized
 from onnxship.optimize.step import graph_optimize
 from onnxship.quantize.recipes.layers import find_layers
 from support.graphs import as_loaded, graph, normal, operators, run
@@ -52,7 +51,7 @@ def test_cleaning_gives_each_expert_a_weight_of_its_own(tmp_path):
 
 
 def with_passes(steps, passes):
-    return load_with(Optimized.working_in(steps.optimized.folder, "model"), passes)
+    return load_with(steps.optimized.working("model"), passes)
 
 
 def product_rows(model):

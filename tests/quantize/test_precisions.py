@@ -12,7 +12,7 @@ from onnxship.core.graph_files import save_graph, weight_bytes
 from onnxship.quantize.recipes.half import to_half
 from onnxship.quantize.recipes.precisions import Plan, Precision
 from onnxship.quantize.recipes.quantizer import Quantizer
-from onnxship.quantize.search.starting_plans import (
+from onnxship.quantize.search.rungs import (
     BLOCKWISE,
     FOUR_BIT,
     INT8,

@@ -19,15 +19,14 @@ from onnxship.gate.budget import Budget
 from onnxship.gate.judge import judge
 from onnxship.gate.measures.embeddings import Embeddings
 from onnxship.pipelines.pipeline import Pipeline
-from onnxship.quantize.candidates import make_variant
 from onnxship.quantize.recipes import quantizer as quantizer
 from onnxship.quantize.recipes.layers import find_blocks
 from onnxship.quantize.recipes.precisions import Precision
 from onnxship.quantize.record import NotApplicable, QuantizeSettings
-from onnxship.quantize.search import starting_plans
-from onnxship.quantize.search.mixed_precision import mixed_plans
-from onnxship.quantize.search.starting_plans import BLOCKWISE, INT8, WEIGHT_ONLY
-from onnxship.quantize.search.trials import OutOfTime, SearchedGraph, Trials
+from onnxship.quantize.search import rungs
+from onnxship.quantize.search.rungs import BLOCKWISE, INT8, WEIGHT_ONLY, mixed_plans
+from onnxship.quantize.search.trials import OutOfTime, Trials
+from onnxship.quantize.step import make_variant
 from onnxship.quantize.workbench import Workbench
 from onnxship.runtimes.onnx_runtime import Session
 from onnxship.settings import Settings
@@ -80,7 +79,7 @@ def choices(recipe):
 def search(tmp_path):
     """Searches with the same `origin` share what they measure."""
 
-    def run(model, variant="int8", tuning=16, passes=(), shape=(8, 64), origin=None, force=False, **options):
+    def run(model, variant="int8", tuning=16, passes=(), shape=(8, 64), origin=None, **options):
         folder, rows = (
             Path(tempfile.mkdtemp(dir=tmp_path)),
             [normal(*shape, seed=seed) for seed in range(100, 140)],
@@ -91,9 +90,12 @@ def search(tmp_path):
         for path in cases.paths("held-out"):  # The search may count them, and no more.
             path.rename(unseen / path.name)
             path.touch()
-        bench = Workbench(working, folder, cases, settings, [str(tmp_path), origin or folder.name], force)
-        searched = SearchedGraph("model", PIPELINE, lambda: PIPELINE, None, passes=passes)
-        built = next(make_variant(variant, bench, searched))
+        digest, graphs = f"{tmp_path} {origin or folder.name}", {"model": SimpleNamespace(passes=passes)}
+        exported = SimpleNamespace(
+            digest=digest, pipeline=PIPELINE, open_pipeline=lambda: PIPELINE, cases=lambda _: cases
+        )
+        optimized = SimpleNamespace(digest=digest, graphs=graphs, working=lambda _: working)
+        built = next(make_variant(Workbench(exported, optimized, "model", settings, folder), variant, {}))
         for path in unseen.iterdir():
             path.replace(cases.folder / path.name)
         made = shutil.copyfile(built.folder / VARIANTS[variant].file("model"), folder / "made.onnx")
@@ -317,8 +319,8 @@ def test_a_clear_miss_is_scored_on_few_rows_until_a_looser_budget_needs_more(sea
 def test_the_goal_of_size_takes_the_smaller_of_two_that_pass(search, monkeypatch):
     """Floats in front are fast here, and make the file larger."""
     large = INT8[0].overriding({"first": Precision.FLOAT})
-    rungs = [starting_plans.Rung(plan) for plan in (large, WEIGHT_ONLY)]
-    monkeypatch.setattr(starting_plans, "int8_rungs", lambda *_: rungs)
+    ladder = [rungs.Rung(plan) for plan in (large, WEIGHT_ONLY)]
+    monkeypatch.setattr(rungs, "int8_rungs", lambda *_: ladder)
     names = [search(stack(gain=1), goal=goal)[0].name for goal in ("latency", "size")]
     assert names == ["dynamic", "weight-only"]
 

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from onnxship.quantize.search.stopwatch import Stopwatch
+from onnxship.quantize.search.trials import Stopwatch
 
 
 def test_the_stopwatch_is_not_misled_by_runs_that_were_held_up():

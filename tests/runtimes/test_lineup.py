@@ -13,7 +13,7 @@ from onnxship.core.errors import BadInput, GateRefused
 from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import Runtime, Timing
 from onnxship.publish.recheck import recheck
-from onnxship.quantize.search import starting_plans
+from onnxship.quantize.search import rungs
 from onnxship.release.runtime_table import runtime_remarks
 from onnxship.runtimes.lineup import runners_named
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
@@ -56,9 +56,7 @@ def test_without_a_network_a_web_release_says_what_was_not_run_and_how_to_run_it
 
 @pytest.mark.parametrize("opset", [18, 20])
 def test_only_the_int8_file_for_the_web_approximates_gelu(opset, offline, for_web, monkeypatch):
-    monkeypatch.setattr(
-        starting_plans, "int8_rungs", lambda *_: [starting_plans.Rung(starting_plans.INT8[0])]
-    )
+    monkeypatch.setattr(rungs, "int8_rungs", lambda *_: [rungs.Rung(rungs.INT8[0])])
     steps = for_web(opset=opset, variants="fp32,int8")
     fp32, int8 = (set(operators(ir.load(steps.verified.folder / it.file))) for it in steps.verified.verdicts)
     assert fp32 & {"Erf", "Gelu"} and "FastGelu" not in fp32

@@ -12,7 +12,6 @@ from onnxship.gate.cases import read_case
 from onnxship.gate.judge import probe
 from onnxship.optimize.exact import graph_file
 from onnxship.optimize.passes.fusion import FuseAttention
-from onnxship.optimize.record import Optimized
 from onnxship.publish.recheck import recheck
 from onnxship.runtimes.old_runtime import OldRuntime
 from onnxship.runtimes.targets.openvino import OpenVino
@@ -29,7 +28,7 @@ def old():
 def test_fused_attention_is_wrong_in_1_21_unless_it_is_written_for_that_release(old, tiny):
     def fault(**options):
         steps = Steps.of(tiny("sentence_encoder"), **options)
-        fused = graph_file(Optimized.working_in(steps.optimized.folder, "model"), [FuseAttention.name])
+        fused = graph_file(steps.optimized.working("model"), [FuseAttention.name])
         return probe(old.open(fused), steps.exported.cases("model")).reason
 
     assert "worst on input_ids [3, " in fault()

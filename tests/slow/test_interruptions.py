@@ -66,7 +66,7 @@ def test_a_quantize_step_that_is_killed_costs_only_its_variant(server, tmp_path)
     code = """
         import os, sys
         def own(ours, theirs):
-            return os.kill(os.getpid(), 9) if "onnxship.quantize.candidates" in sys.modules else 1
+            return os.kill(os.getpid(), 9) if "onnxship.quantize.recipes.layers" in sys.modules else 1
     """
     settings = factory_steps(tmp_path, "[graph(metrics=[Metric('own', own, limit=0.5)])]", code).settings
 

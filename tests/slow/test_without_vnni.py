@@ -12,7 +12,7 @@ import pytest
 from onnxship.core.graph_files import save_graph
 from onnxship.quantize.recipes import rounding
 from onnxship.quantize.recipes.quantizer import Quantizer
-from onnxship.quantize.search.starting_plans import INT8, PER_TOKEN
+from onnxship.quantize.search.rungs import INT8, PER_TOKEN
 from onnxship.runtimes.targets.server import Server
 from support.graphs import graph, normal, relative_error, saved_with_cases
 

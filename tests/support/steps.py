@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-from onnxship.benchmark.recommendation import recommend
 from onnxship.benchmark.record import BenchmarkSettings, GraphTimings
+from onnxship.benchmark.step import recommend
 from onnxship.checkpoint.step import load_checkpoint
 from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import Timing

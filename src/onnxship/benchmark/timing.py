@@ -7,7 +7,7 @@ import re
 import resource
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,20 +15,22 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from onnxship.benchmark.contenders import Contender
 from onnxship.benchmark.record import GraphTimings
+from onnxship.checkpoint.record import Checkpoint
 from onnxship.core import clock, progress
 from onnxship.core.child import Child
+from onnxship.core.machine import thread_count
 from onnxship.core.manifest import Timing
 from onnxship.core.tensors import Model, Models, Tensors
-from onnxship.export.record import Export
+from onnxship.export.record import Export, ExportSettings
+from onnxship.export.subjects import subject_of
 from onnxship.gate.cases import read_case
 from onnxship.pipelines.pipeline import FIRST_TOKEN_SECONDS, Pipeline
+from onnxship.runtimes.runner import Runner
 
 WARM_UP_RUNS = 2
 RUNS_A_TURN, FEWEST_RUNS_A_TURN, SLOW_SECONDS = 5, 3, 0.15
-FEWEST_TURNS = 4
-MOST_TURNS = 20
+FEWEST_TURNS, MOST_TURNS = 4, 20
 ENOUGH_SECONDS = 6
 # A slow model gets fewer than the fewest turns, once it has taken this many times ENOUGH_SECONDS.
 PATIENCE = 5
@@ -36,6 +38,9 @@ PATIENCE = 5
 MOST_PARAMETERS_TOGETHER = 500_000_000
 AS_USERS_RUN_IT = {"GLIBC_TUNABLES": ""}
 """The steps' own processes take huge pages, which would flatter a model's time."""
+
+Contender = Callable[[], Models]
+"""Called in its own process, untimed: it imports its libraries, and gives the function that loads a graph."""
 
 # The state of a contender's process.
 _models: Models
@@ -45,6 +50,18 @@ _loaded: tuple[Model, Tensors]
 class Run(NamedTuple):
     seconds: float
     first_token: float | None
+
+
+def onnx_files(runner: Runner, files: Mapping[str, Path]) -> Models:
+    runner.prepare()
+    return lambda graph: runner.open(files[graph])
+
+
+def pytorch_model(checkpoint: Checkpoint, settings: ExportSettings) -> Models:
+    import torch
+
+    torch.set_num_threads(thread_count(settings.threads))
+    return subject_of(checkpoint).pytorch_models(checkpoint, settings)
 
 
 def typical_input(exported: Export, graph: str) -> Tensors:
@@ -112,7 +129,7 @@ def peak_memory() -> int:
 
 def _prepare(contender: Contender) -> None:
     global _models
-    _models = contender.prepare()
+    _models = contender()
 
 
 def _load(pipeline: Pipeline, graph: str, inputs: Tensors) -> float:

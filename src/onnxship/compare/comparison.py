@@ -7,8 +7,7 @@ from pathlib import Path
 import onnx_ir as ir
 from pydantic import BaseModel
 
-from onnxship.benchmark.contenders import PyTorchModel
-from onnxship.benchmark.timing import time_graph
+from onnxship.benchmark.timing import pytorch_model, time_graph
 from onnxship.checkpoint.step import load_checkpoint
 from onnxship.compare.adapter import Adapter
 from onnxship.core.errors import tolerated
@@ -83,7 +82,7 @@ def compare(settings: Settings, paths: list[Path]) -> Comparison:
         exported = export(checkpoint, settings)
         ours = graph_optimize(exported, settings.model_copy(update={"variants": ("fp32",)}))
         own, graphs = VerifySettings.of(settings), []
-        pytorch = PyTorchModel(checkpoint, ExportSettings.of(settings))
+        pytorch = partial(pytorch_model, checkpoint, ExportSettings.of(settings))
         entrants = {
             str(path): _entrant(path, exported, ours, scratch / f"{number}.onnx", own.first_runner)
             for number, path in enumerate(paths)
@@ -93,7 +92,7 @@ def compare(settings: Settings, paths: list[Path]) -> Comparison:
             field |= {name: entrant for name, entrant in entrants.items() if entrant.graph == graph}
             verdicts = [_verdict(name, entrant, exported, own) for name, entrant in field.items()]
             verdicts = with_named_limits(verdicts, exported, own.budget)
-            contenders = {it.file: field[it.file] for it in verdicts if it.figures}
+            contenders = {it.file: field[it.file].prepare for it in verdicts if it.figures}
             with take_turn(alone=True):
                 timed = time_graph(exported, graph, contenders, pytorch)
             files = [it.model_copy(update={"timing": timed.variants.get(it.file)}) for it in verdicts]

@@ -84,6 +84,15 @@ def tidy(model: ir.Model) -> None:
     )(model)
 
 
+def remove_provenance(model: ir.Model) -> None:
+    """Remove the stack traces, and with them the local paths, that exporters leave all over a graph."""
+    common.ClearMetadataAndDocStringPass()(model)
+    for graph in model.graphs():  # That pass leaves those on the values.
+        made = (value for node in graph for value in node.outputs)
+        for value in (*graph.inputs, *graph.initializers.values(), *made):
+            value.metadata_props.clear()
+
+
 def producer_of(value: ir.Value | None, operator: str) -> ir.Node | None:
     """The node that makes `value`, if it is such an operator."""
     node = None if value is None else value.producer()

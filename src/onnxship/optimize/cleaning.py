@@ -10,11 +10,10 @@ import onnxscript.optimizer
 from onnx_ir.passes import common
 from onnxscript.rewriter import RewritePass
 
-from onnxship.core.graph_editing import Writer, array_of, inputs_of
+from onnxship.core.graph_editing import Writer, array_of, inputs_of, remove_provenance
 from onnxship.optimize.passes.experts import unstack_experts
 from onnxship.optimize.passes.gelu_order import ReorderGelu
 from onnxship.optimize.passes.grouped_attention import StackQueryHeads
-from onnxship.optimize.passes.provenance import remove_provenance
 from onnxship.optimize.passes.rms_norm import DivideByRoot
 from onnxship.optimize.passes.spare_state import DropSpareState
 from onnxship.optimize.passes.split_attention import SplitCrossAttention

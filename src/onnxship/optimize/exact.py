@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from onnxship.core import progress
 from onnxship.core.errors import tolerated
+from onnxship.core.graph_editing import remove_provenance
 from onnxship.optimize.passes.cached_attention import FuseCachedAttention
 from onnxship.optimize.passes.exact_pass import ExactPass
 from onnxship.optimize.passes.fusion import FuseAttention
@@ -55,20 +56,16 @@ def matching_passes(folder: Path, target: Target) -> list[str]:
     progress.report("trying the graph passes")
     fusion = FuseAttention(whole_bias=not target.meets(Needs(release=SHARED_BIAS)))
     matching: list[str] = []
-    if suits(fusion.name, target) and _changes(fusion, model := load_with(folder, matching)):
-        ir.save(model, graph_file(folder, [fusion.name]))
-        matching.append(fusion.name)
+    with tolerated("Fusing the attention"):
+        if suits(fusion.name, target) and fusion(model := load_with(folder, matching)).modified:
+            remove_provenance(model)
+            ir.save(model, graph_file(folder, [fusion.name]))
+            matching.append(fusion.name)
     model = load_with(folder, matching)
-    for kind in (kind for kind in QUICK if suits(kind.name, target)):
-        if changed := _changes(kind(), model):
-            matching.append(kind.name)
-        elif changed is None:
+    for kind in QUICK:
+        with tolerated("A graph pass") as outcome:
+            if suits(kind.name, target) and kind()(model).modified:
+                matching.append(kind.name)
+        if outcome.error:  # It may have left the model half changed.
             model = load_with(folder, matching)
     return matching
-
-
-def _changes(change: ExactPass, model: ir.Model) -> bool | None:
-    """None if the pass fails, which may leave the model half changed."""
-    with tolerated("A graph pass"):
-        return change(model).modified
-    return None

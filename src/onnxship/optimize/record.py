@@ -23,21 +23,14 @@ class OptimizedGraph(BaseModel):
     passes: list[str]
 
 
-class Cleaned(Entry):
-    """The files, which depend on no rows. Each graph lists the exact passes that match it."""
-
-    graphs: dict[str, OptimizedGraph]
-
-
 class Optimized(Entry):
-    """Each graph lists the passes that hold on the rows. The `folder` is that of `Cleaned`."""
+    """The files, which depend on no rows. Each graph lists its exact passes."""
 
     graphs: dict[str, OptimizedGraph]
 
-    @staticmethod
-    def working_in(folder: Path, name: str) -> Path:
+    def working(self, name: str) -> Path:
         """The graph with its weights beside it, which later steps can change without reading those."""
-        return folder / "working" / name
+        return self.folder / "working" / name
 
     def plain(self, name: str) -> Path:
         return self.folder / VARIANTS["fp32"].file(name)

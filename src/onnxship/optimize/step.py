@@ -10,13 +10,11 @@ from pathlib import Path
 from onnxship.core import progress
 from onnxship.core.errors import tolerated
 from onnxship.core.machine import thread_count
-from onnxship.core.manifest import Duration
 from onnxship.core.store import cached, run_step
 from onnxship.core.tensors import MASK
-from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.gate.cases import PROBES, read_case
-from onnxship.optimize.record import Cleaned, Optimized, OptimizedGraph, OptimizeSettings
+from onnxship.optimize.record import Optimized, OptimizedGraph, OptimizeSettings
 from onnxship.runtimes.onnx_runtime import Session
 from onnxship.settings import Settings
 
@@ -26,46 +24,44 @@ logger = logging.getLogger(__name__)
 def graph_optimize(exported: Export, settings: Settings) -> Optimized:
     own = OptimizeSettings.of(settings)
     traced = [(graph.name, graph.digest, graph.variants) for graph in exported.graphs]
-    cleaned = cached(Cleaned, [traced, own], partial(_clean, exported, own), force=own.force, quiet=True)
+    cleaned = cached(Optimized, [traced, own], partial(_clean, exported, own), force=own.force, quiet=True)
     checked = run_step(Optimized, _check, exported, cleaned, own, force=own.force)
-    duration = Duration(
-        seconds=round(cleaned.duration.seconds + checked.duration.seconds, 2),
-        in_models=checked.duration.in_models,
-    )
-    return checked.model_copy(update={"folder": cleaned.folder, "duration": duration})
+    checked.folder = cleaned.folder
+    checked.duration.seconds = round(cleaned.duration.seconds + checked.duration.seconds, 2)
+    return checked
 
 
-def _clean(exported: Export, settings: OptimizeSettings, folder: Path) -> Cleaned:
+def _clean(exported: Export, settings: OptimizeSettings, folder: Path) -> Optimized:
     import onnx_ir as ir
 
     from onnxship.core.graph_files import describe_tensor, save_graph
     from onnxship.optimize.cleaning import clean
     from onnxship.optimize.exact import graph_file, matching_passes
 
-    graphs = {}
+    cleaned = Optimized(folder=folder, graphs={})
     for graph in exported.graphs:
         progress.report("cleaning")
-        working = Optimized.working_in(folder, graph.name)
+        working = cleaned.working(graph.name)
         clean(model := ir.load(exported.graph(graph.name)))
         save_graph(model, graph_file(working), sidecar=True)
         model = ir.load(graph_file(working))
-        save_graph(model, folder / VARIANTS["fp32"].file(graph.name))
+        save_graph(model, cleaned.plain(graph.name))
         # The passes serve the other variants. The fp32 file stays plain, for every runtime.
         fp32_only = graph.variants == ("fp32",) if graph.variants else settings.fp32_only
-        graphs[graph.name] = OptimizedGraph(
+        cleaned.graphs[graph.name] = OptimizedGraph(
             inputs=[describe_tensor(value) for value in model.graph.inputs],
             outputs=[describe_tensor(value) for value in model.graph.outputs],
             passes=[] if fp32_only else matching_passes(working, settings.target),
         )
-    return Cleaned(graphs=graphs)
+    return cleaned
 
 
-def _check(folder: Path, exported: Export, cleaned: Cleaned, settings: OptimizeSettings) -> Optimized:
+def _check(folder: Path, exported: Export, cleaned: Optimized, settings: OptimizeSettings) -> Optimized:
     """A pass that changes the answers is dropped. Whether the others pay is measured later."""
     progress.report("checking the graph passes")
     checked = Optimized(graphs=cleaned.model_copy(deep=True).graphs)
     for name, graph in checked.graphs.items():
-        holds = partial(_holds, Optimized.working_in(cleaned.folder, name), name, exported, settings)
+        holds = partial(_holds, name, exported, cleaned.working(name), thread_count(settings.threads))
         if graph.passes and not holds(graph.passes):
             suspects, graph.passes = graph.passes, []
             for suspect in suspects if len(suspects) > 1 else ():
@@ -74,9 +70,7 @@ def _check(folder: Path, exported: Export, cleaned: Cleaned, settings: OptimizeS
     return checked
 
 
-def _holds(
-    working: Path, graph: str, exported: Export, settings: OptimizeSettings, passes: list[str]
-) -> bool:
+def _holds(graph: str, exported: Export, working: Path, threads: int, passes: list[str]) -> bool:
     import onnx_ir as ir
 
     from onnxship.core.graph_files import is_large
@@ -88,9 +82,7 @@ def _holds(
     masks = (read_case(path).inputs.get(MASK) for path in cases.paths(*PROBES))
     if SkipPadding.name in passes and all(mask is None or mask.all() for mask in masks):
         return False  # Without padding, nothing can show that the model does not read it.
-    load = partial(
-        Session, threads=thread_count(settings.threads), brief=pipeline.single_call or is_large(plain)
-    )
+    load = partial(Session, threads=threads, brief=pipeline.single_call or is_large(plain))
     with tolerated("A graph pass"):
         # In memory, since other runs may be reading the folder, and would take a new file for damage.
         session = load(plain, changed=ir.to_proto(load_with(working, passes)).SerializeToString())

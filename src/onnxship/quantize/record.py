@@ -22,6 +22,12 @@ class NotApplicable(Exception):
     """The variant cannot be made of this graph."""
 
 
+class Built(Entry):
+    """One file, at the path that it has in a release. The store keeps it by how it is made."""
+
+    recipe: Recipe
+
+
 class Candidate(BaseModel):
     """One variant of one graph, not yet verified."""
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from onnxship.core.hashing import hash_value
-from onnxship.core.store import remembered
-from onnxship.gate.cases import Cases, split_tuning
-from onnxship.quantize.record import QuantizeSettings
+from onnxship.core.store import cached, remembered
+from onnxship.core.variants import VARIANTS
+from onnxship.export.record import Export
+from onnxship.gate.cases import split_tuning
+from onnxship.optimize.record import Optimized
+from onnxship.quantize.recipes.precisions import Plan
+from onnxship.quantize.record import Built, QuantizeSettings
 
 if TYPE_CHECKING:
     from onnxship.quantize.recipes.quantizer import Quantizer
@@ -19,50 +22,63 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@dataclass
 class Workbench:
-    working: Path
-    scratch: Path
-    cases: Cases
-    settings: QuantizeSettings
-    origin: Sequence[str]
-    """What stands for the graph and its cases in a key."""
-    force: bool = False
-    check_time: Callable[[], None] = lambda: None
-    """The quantizer calls it between slow steps."""
-    _known: dict[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self, exported: Export, optimized: Optimized, graph: str, settings: QuantizeSettings, scratch: Path
+    ) -> None:
+        self.graph, self.optimized, self.settings, self._scratch = graph, optimized, settings, scratch
+        self.pipeline, self.open_pipeline = exported.pipeline, cache(exported.open_pipeline)
+        self.cases = exported.cases(graph)
         calibrating, self.scoring_rows = split_tuning(self.cases.paths("tuning"))
-        self.calibration_rows: Sequence[Path] = [*calibrating, *self.cases.paths("calibration")]
+        self._rows = [*calibrating, *self.cases.paths("calibration")]
+        self._origin = [exported.digest, optimized.digest, graph, settings.model_dump(include={"target"})]
+        self._known: dict[str, Any] = {}
+        self.check_time: Callable[[], None] = lambda: None
+        """The quantizer calls it between slow steps."""
 
     @cached_property
     def quantizer(self) -> Quantizer:
         from onnxship.quantize.recipes.quantizer import Quantizer
 
-        threads, target = self.settings.machine.threads, self.settings.target
-        quantizer = Quantizer(
-            self.working, self.scratch / "quantizer", self.calibration_rows, threads, target
-        )
+        working, threads = self.optimized.working(self.graph), self.settings.machine.threads
+        quantizer = Quantizer(working, self._scratch / "quantizer", self._rows, threads, self.settings.target)
         quantizer.check_time = lambda: self.check_time()
         return quantizer
 
     @property
-    def key(self) -> list[object]:
+    def _key(self) -> list[object]:
         """All that a file depends on, apart from its plan."""
-        return [self.origin, len(self.calibration_rows), self.settings.model_dump(include={"target"})]
+        return [self._origin, len(self._rows)]
 
     def remembered(self, inputs: object, measure: Callable[[], T]) -> T:
         """`measure()`, or what it gave before for this graph and these `inputs`. They never hold a budget."""
-        if (key := hash_value([self.key, inputs])) not in self._known:
-            self._known[key] = remembered(key, measure, force=self.force)
+        if (key := hash_value([self._key, inputs])) not in self._known:
+            self._known[key] = remembered(key, measure, force=self.settings.force)
         return self._known[key]
 
     def ask(self, question: Callable[..., T], *arguments: object) -> T:
         """`question(quantizer, *arguments)`, remembered."""
         return self.remembered([question.__name__, arguments], lambda: question(self.quantizer, *arguments))
 
+    def passes(self, variant: str) -> dict[str, float]:
+        """The exact passes that hold for the graph and suit the target, each with its least speed-up."""
+
+        def suiting() -> dict[str, float]:
+            from onnxship.optimize.exact import PASSES, suits
+
+            holding, target = self.optimized.graphs[self.graph].passes, self.settings.target
+            return {name: PASSES[name].least_speedup for name in holding if suits(name, target, variant)}
+
+        return self.remembered(["passes", variant], suiting)
+
+    def built(self, variant: str, how: Plan | str) -> Built:
+        def build(folder: Path) -> Built:
+            path, typical = folder / VARIANTS[variant].file(self.graph), self.cases.paths("typical")
+            return Built(recipe=self.quantizer.write(VARIANTS[variant], how, path, typical))
+
+        return cached(Built, [self._key, variant, how], build, force=self.settings.force, quiet=True)
+
     def stop_calibrating(self) -> None:
         """Do without calibration, unless it has already finished."""
-        self.quantizer.stop_calibrating()
-        self.calibration_rows = self.quantizer.rows
+        if "calibration" not in vars(self.quantizer):
+            self.quantizer.rows = self._rows = []

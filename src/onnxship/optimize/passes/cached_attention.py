@@ -23,7 +23,7 @@ from onnxship.core.graph_editing import (
     swaps_heads,
 )
 from onnxship.core.tensors import MASK, PAST
-from onnxship.optimize.passes.exact_pass import ExactPass, Gain
+from onnxship.optimize.passes.exact_pass import ExactPass
 from onnxship.runtimes.target import Needs, Trait
 
 LENGTH = 2
@@ -50,7 +50,7 @@ class FuseCachedAttention(ExactPass):
 
     name = "fused cached attention"
     needs = Needs(operators=("GroupQueryAttention",), traits=(Trait.RUNTIME_DECODES,))
-    gain = Gain.UNSEEN  # The search's own loop still copies the cache for each token.
+    least_speedup = 0  # The search's own loop still copies the cache for each token.
 
     def apply(self, model: ir.Model) -> bool:
         graph = model.graph
@@ -124,12 +124,8 @@ class _Fuser:
         query, heads, width = attention.query, fixed_size(attention.query, 1), fixed_size(attention.query, 3)
         of_query, of_keys = (producer_of(value, "RotaryEmbedding") for value in (query, keys))
         cos = sin = positions = None
-        if (
-            of_query
-            and of_keys
-            and of_query.inputs[1:] == of_keys.inputs[1:]
-            and not width % ROTATED_MULTIPLE
-        ):
+        can_rotate = width % ROTATED_MULTIPLE == 0
+        if can_rotate and of_query and of_keys and of_query.inputs[1:] == of_keys.inputs[1:]:
             (query, positions, *tables), keys = inputs_of(of_query), inputs_of(of_keys)[0]
             cos, sin = (self._padded(writer, table) for table in tables)
         bias, *others = attention.biases

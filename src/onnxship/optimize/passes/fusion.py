@@ -6,8 +6,7 @@ Norms and activations need no pass: ONNX Runtime fuses them when it loads a file
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import ATTENTION_BIAS, QUERY, Writer, append_to, has_rank, input_at
-from onnxship.optimize.passes.exact_pass import ExactPass, Gain
-from onnxship.optimize.passes.provenance import remove_provenance
+from onnxship.optimize.passes.exact_pass import UNDERRATED, ExactPass
 from onnxship.runtimes.target import Needs, Trait
 
 
@@ -18,7 +17,7 @@ class FuseAttention(ExactPass):
     # From 32 queries on, MultiHeadAttention gives wrong answers on the WebGPU of transformers.js 4, at
     # least on Chromium's software adapter.
     needs = Needs(operators=("MultiHeadAttention",), without=(Trait.WEBGPU,))
-    gain = Gain.UNDERRATED
+    least_speedup = UNDERRATED
 
     def __init__(self, *, whole_bias: bool = False) -> None:
         """`whole_bias` is for a runtime that cannot broadcast the attention's bias."""
@@ -39,7 +38,6 @@ class FuseAttention(ExactPass):
             _keep_flat(node)
         if self._whole_bias:
             _expand_biases(fused)
-        remove_provenance(model)
         return bool(fused)
 
 

@@ -33,12 +33,8 @@ def _narrow(graph: ir.Graph, pick: ir.Node, row: int) -> bool:
     region = []
     for node in reversed(graph):
         output = node.outputs[0]
-        needed = (
-            output.uses()
-            and all(uses.get(use) == 1 for use in output.uses())
-            and not output.is_graph_output()
-        )
-        if needed and (axes := _token_axes(node)):
+        one_row_is_read = {uses.get(use) for use in output.uses()} == {1}
+        if one_row_is_read and not output.is_graph_output() and (axes := _token_axes(node)):
             region.append(node)
             uses |= {(node, place): axis for place, axis in axes.items()}
     if not any(node.op_type == "MatMul" for node in region):

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnxship.core.graph_editing import END, Writer, inputs_of
 from onnxship.core.tensors import LOGITS_TO_KEEP, MASK, PAST
-from onnxship.optimize.passes.exact_pass import ExactPass, Gain
+from onnxship.optimize.passes.exact_pass import UNDERRATED, ExactPass
 from onnxship.optimize.passes.rowwise import token_inputs
 from onnxship.runtimes.target import Needs, Trait
 
@@ -19,7 +19,7 @@ class KeepLastLogits(ExactPass):
 
     name = "last logits on request"
     needs = Needs(traits=(Trait.CALLER_DECODES,))
-    gain = Gain.UNDERRATED
+    least_speedup = UNDERRATED
 
     def apply(self, model: ir.Model) -> bool:
         graph = model.graph

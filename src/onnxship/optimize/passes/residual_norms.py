@@ -9,14 +9,14 @@ from typing import Any
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import CONTRIB, Writer, array_of, constant_of, has_rank, replace_value
-from onnxship.optimize.passes.exact_pass import ExactPass, Gain
+from onnxship.optimize.passes.exact_pass import UNDERRATED, ExactPass
 from onnxship.runtimes.target import Needs, Trait
 
 
 class FuseResidualNorms(ExactPass):
     name = "fused residual norms"
     needs = Needs(operators=("SkipSimplifiedLayerNormalization",), traits=(Trait.RUNTIME_DECODES,))
-    gain = Gain.UNDERRATED
+    least_speedup = UNDERRATED
 
     def apply(self, model: ir.Model) -> bool:
         from onnxscript.rewriter.pattern import Pattern

@@ -23,8 +23,5 @@ class SeparateNorms(ExactPass):
 
 def _is_normalised_residual(node: ir.Node) -> bool:
     computed = all(value is not None and not value.is_initializer() for value in node.inputs)
-    return (
-        node.op_type == "Add"
-        and computed
-        and any(after.op_type == "LayerNormalization" for after in node.successors())
-    )
+    normalised = any(after.op_type == "LayerNormalization" for after in node.successors())
+    return node.op_type == "Add" and computed and normalised

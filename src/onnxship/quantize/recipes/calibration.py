@@ -3,22 +3,23 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 from numpy.lib.stride_tricks import sliding_window_view
 
 from onnxship.core.tensors import Array
-from onnxship.quantize.recipes.layers import Block, Layer
+from onnxship.quantize.recipes.layers import Layer, find_blocks, find_layers
 from onnxship.runtimes.activations import watch
 
-MOST_INPUTS = 4096
-MOST_VALUES = 200_000
+MOST_INPUTS, MOST_VALUES = 4096, 200_000
+Ranges = dict[str, tuple[float, float]]
+"""For each value's name, the clipping range with the least error in 8 bits."""
 
 
-@dataclass(frozen=True)
-class Activations:
+class Activations(NamedTuple):
     """Statistics of a block's inputs."""
 
     low: Array
@@ -35,25 +36,19 @@ class Activations:
         return np.fromfile(self.sample_file, np.float32).reshape(-1, features)
 
 
-@dataclass(frozen=True)
-class Calibration:
+class Calibration(NamedTuple):
     blocks: dict[str, Activations]
-    ranges: dict[str, tuple[float, float]]
-    """For each value's name, the clipping range with the least error in 8 bits."""
+    ranges: Ranges
 
 
-def calibrate(
-    source: Path,
-    blocks: Collection[Block],
-    ranged: Collection[str],
-    cases: Sequence[Path],
-    threads: int,
-    check_time: Callable[[], None],
-) -> Calibration:
+def calibrate(source: Path, cases: Sequence[Path], threads: int, on_case: Callable[[], None]) -> Calibration:
     """Each case is summarized as it is run and the samples go to disk, so memory does not grow."""
+    graph = ir.load(source).graph
+    convolutions = [layer for layer in find_layers(graph) if layer.kind == "convolution"]
+    ranged = sorted({str(value.name) for value in integer_values(graph, convolutions)})
     layers = {
-        block.name: list({layer.input: layer for layer in block.layers if layer.kind != "table"}.values())
-        for block in blocks
+        name: list({layer.input: layer for layer in block.layers if layer.kind != "table"}.values())
+        for name, block in find_blocks(graph).items()
         if block.kind != "table"
     }
     names = {*ranged, *(str(layer.input.name) for own in layers.values() for layer in own)}
@@ -63,7 +58,7 @@ def calibrate(
     for file in files.values():
         file.write_bytes(b"")
     for seen in watch(source, sorted(names), cases, threads):
-        check_time()
+        on_case()
         for name, own in layers.items():
             for layer in (layer for layer in own if seen[str(layer.input.name)].size):
                 summaries[name].append(_summary(layer, given := seen[str(layer.input.name)]))
@@ -80,6 +75,26 @@ def calibrate(
         blocks={name: _joined(summaries[name], len(cases), files[name]) for name in summaries},
         ranges={name: best_range(np.concatenate(parts)) for name, parts in values.items()},
     )
+
+
+def integer_values(graph: ir.Graph, layers: Collection[Layer]) -> dict[ir.Value, ir.Value]:
+    """The values to hold in 8 bits, each mapped to the value whose calibrated range it uses."""
+    convolutions = {layer.node for layer in layers}
+    held = {layer.input: layer.input for layer in layers}
+    for node in graph:
+        if node in convolutions or (node.op_type == "Add" and all(value in held for value in node.inputs)):
+            activated = _activated(node.outputs[0])
+            held[activated] = activated
+        elif node.op_type == "MaxPool" and node.inputs[0] in held and node.inputs[0] is not None:
+            held[node.outputs[0]] = held[node.inputs[0]]
+    return held
+
+
+def _activated(value: ir.Value) -> ir.Value:
+    """The output of the ReLU or Clip after `value`, if any. Quantizing to its range does the clipping."""
+    following = value.consumers()
+    clipped = len(following) == 1 and following[0].op_type in ("Relu", "Clip") and not value.is_graph_output()
+    return following[0].outputs[0] if clipped else value
 
 
 def best_range(values: Array) -> tuple[float, float]:

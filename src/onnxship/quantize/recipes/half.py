@@ -63,9 +63,7 @@ def to_half(source: Path, cases: Sequence[Path], threads: int) -> tuple[ir.Model
 def _carrying_activations(graph: ir.Graph) -> list[ir.Node]:
     """The nodes downstream of float inputs and weights. The rest, masks and position angles, need fp32."""
     carried = {value for value in graph.inputs if value.dtype == ir.DataType.FLOAT}
-    carried |= {
-        value for value in graph.initializers.values() if sum(size != 1 for size in value.shape or ()) >= 2
-    }
+    carried |= {it for it in graph.initializers.values() if sum(size != 1 for size in it.shape or ()) >= 2}
     nodes = []
     for node in graph:
         if carried.intersection(node.inputs):
@@ -87,13 +85,8 @@ def _holding_masks(graph: ir.Graph) -> set[str]:
 
 def _has_huge_scalar(node: ir.Node) -> bool:
     fills = [field.value for field in node.attributes.values() if field.type == ir.AttributeType.TENSOR]
-    return any(
-        tensor.size == 1
-        and tensor.dtype == ir.DataType.FLOAT
-        and abs(tensor.numpy().item()) > float(HALF.max)
-        for tensor in (*map(constant_of, node.inputs), *fills)
-        if tensor is not None
-    )
+    scalars = (it for it in (*map(constant_of, node.inputs), *fills) if it is not None and it.size == 1)
+    return any(it.dtype == ir.DataType.FLOAT and abs(it.numpy().item()) > float(HALF.max) for it in scalars)
 
 
 def _half_places(node: ir.Node, opset: int) -> list[int]:

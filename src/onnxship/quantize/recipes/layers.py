@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import array_of, constant_of, input_at, producer_of
+from onnxship.core.graph_editing import array_of, constant_of, input_at, inputs_of, producer_of
 from onnxship.core.graph_files import bytes_of
 from onnxship.core.tensors import Array
 
@@ -36,9 +36,7 @@ class Layer:
 
     @property
     def input(self) -> ir.Value:
-        given = self.node.inputs[1 if self.kind == "table" else 0]
-        assert given is not None
-        return given
+        return inputs_of(self.node)[1 if self.kind == "table" else 0]
 
     @property
     def rows(self) -> Array:
@@ -155,7 +153,9 @@ def _readable(layers: list[Layer]) -> str:
 def _as_layer(node: ir.Node) -> Layer | None:
     if node.op_type == "Gather" and node.attributes.get_int("axis", 0) == 0:
         return Layer("table", node, table) if (table := _weight(node.inputs[0], 2)) else None
-    if node.op_type not in ("Conv", "MatMul", "Gemm") or not _has_fixed_bias(node):
+    if node.op_type not in ("Conv", "MatMul", "Gemm"):
+        return None
+    if (bias := input_at(node, 2)) and ((fixed := constant_of(bias)) is None or len(fixed.shape) > 1):
         return None
     return _as_convolution(node) if node.op_type == "Conv" else _as_linear(node)
 
@@ -179,11 +179,6 @@ def _as_linear(node: ir.Node) -> Layer | None:
     if transpose and list(transpose.attributes.get_ints("perm", [1, 0])) == [1, 0]:
         given, transposed = transpose.inputs[0], not transposed
     return Layer("linear", node, weight, transposed) if (weight := _weight(given, 2)) else None
-
-
-def _has_fixed_bias(node: ir.Node) -> bool:
-    bias = input_at(node, 2)
-    return bias is None or ((tensor := constant_of(bias)) is not None and len(tensor.shape) <= 1)
 
 
 def _weight(value: ir.Value | None, *ranks: int) -> ir.Value | None:

@@ -9,15 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import (
-    Writer,
-    array_of,
-    constant_of,
-    inputs_of,
-    producer_of,
-    replace_value,
-    tidy,
-)
+from onnxship.core.graph_editing import Writer, array_of, inputs_of, producer_of, replace_value, tidy
 from onnxship.core.tensors import Array
 from onnxship.quantize.recipes.layers import Layer, find_layers
 from onnxship.quantize.recipes.rounding import PAIR_LIMIT
@@ -32,9 +24,8 @@ def keep_learned_scales(model: ir.Model, *, activations: bool) -> None:
         writer, zero = Writer(end), np.uint8(-low)
         if high - low < 255:  # QuantizeLinear itself stops only at 255.
             given = writer.Clip(given, low * scale, high * scale)
-        replace_value(
-            end.outputs[0], writer.DequantizeLinear(writer.QuantizeLinear(given, scale, zero), scale, zero)
-        )
+        integers = writer.QuantizeLinear(given, scale, zero)
+        replace_value(end.outputs[0], writer.DequantizeLinear(integers, scale, zero))
     # Without VNNI, x86 overflows where signed weights meet activations of all 8 bits.
     offset = 128 if any(high - low >= PAIR_LIMIT for *_, low, high in grids) else 0
     for layer in find_layers(model.graph):
@@ -47,8 +38,9 @@ def _activation_grids(graph: ir.Graph) -> Iterator[tuple[ir.Node, ir.Value, Arra
     for node in [node for node in graph if node.op_type == "Mul"]:
         clip = producer_of(node.inputs[0], "Clip")
         divide = producer_of(clip.inputs[0], "Div") if clip else None
-        if clip and divide and all(constant_of(it) is not None for it in (node.inputs[1], *clip.inputs[1:])):
-            scale, low, high = (array_of(it).reshape(()) for it in (inputs_of(node)[1], *inputs_of(clip)[1:]))
+        grid = [inputs_of(node)[1], *inputs_of(clip)[1:]] if clip else []
+        if divide and len(grid) == 3 and all(value.is_initializer() for value in grid):
+            scale, low, high = (array_of(value).reshape(()) for value in grid)
             if low <= 0 < high <= low + 255 and not low % 1:
                 yield node, inputs_of(divide)[0], scale, low, high
 
@@ -75,8 +67,7 @@ def _store_weight(layer: Layer, scales: Array, offset: int | None) -> None:
     if offset is None:
         restored = writer.Mul(writer.to_float(integers), spread)
     else:
-        restored = writer.DequantizeLinear(
-            integers, scales, np.full(len(scales), offset, integers.dtype), axis=axis
-        )
+        zeros = np.full(len(scales), offset, integers.dtype)
+        restored = writer.DequantizeLinear(integers, scales, zeros, axis=axis)
     layer.weight.replace_all_uses_with(restored)
     writer.graph.sort()

@@ -1,32 +1,106 @@
-"""Keeping the outlier directions of a tied head's input in floats.
+"""Four ways to keep the outliers in a layer's input from magnifying its rounding errors."""
 
-A head that is also the embedding table can use neither SmoothQuant nor GPTQ, since the lookups read the same
-integers. But most of its input lies along a few directions, which multiply every rounding error. Those get a
-thin float product of their own, and the integers see only the rest.
-"""
-
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import Writer, append_to
 from onnxship.core.tensors import Array
+from onnxship.quantize.recipes.calibration import Activations
 from onnxship.quantize.recipes.layers import Layer
+from onnxship.quantize.recipes.rounding import SAFE_PEAK
 
-MOST_DIRECTIONS, FEATURES_PER_DIRECTION = 16, 32
-LEAST_ENERGY = 0.3
+# The percentile of the channels' peaks above which they are scaled down, and by how much of the excess.
+SMOOTHINGS = ((50, 0.5), (95, 0.5), (95, 0.8), (99.5, 1.0))
+AWQ_STRENGTH = 0.4
+# A channel that is quiet on the few calibration rows may not be on others.
+AWQ_FLOOR = 0.1
+# Each costs a pass over the activations, so it must cut the noise, the error or a token's peak to this share.
+WORTH_SMOOTHING, WORTH_AWQ, WORTH_ROTATING = 0.6, 0.98, 0.7
+MOST_ROWS, MOST_TOKENS = 256, 512
+GROUP = 32
+# Symmetric and orthonormal, so it is its own inverse.
+HADAMARD = (reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 5) / np.sqrt(GROUP)).astype(np.float32)
+MOST_DIRECTIONS, FEATURES_PER_DIRECTION, LEAST_ENERGY = 16, 32, 0.3
 
 
-@dataclass(frozen=True)
-class Outliers:
-    directions: Array
+def smoothquant_divisors(seen: Activations, weights: Sequence[Array]) -> Array | None:
+    """SmoothQuant (Xiao et al., 2023): s in x W = (x / s) (s W). None if it would gain little.
+
+    The paper has one strength for all layers, which loses accuracy. Here s = (peak / percentile of the peaks)
+    ** power, and each block takes the pair with the least rounding noise. That of a step d grows with d^2.
+    """
+    rows = np.abs(np.concatenate([weight[:: len(weight) // MOST_ROWS + 1] for weight in weights]))
+    rows = rows.reshape(len(rows), -1, len(seen.mean))
+    energy, largest = np.square(rows).sum(axis=(0, 1)), rows.max(axis=1)
+
+    def noise(divisors: Array) -> float:
+        spans = (seen.high / divisors).max(axis=1).clip(min=0) - (seen.low / divisors).min(axis=1).clip(max=0)
+        of_inputs = np.square(spans / 255).mean() * (energy @ np.square(divisors))
+        steps = (largest * divisors).max(axis=1) / SAFE_PEAK
+        of_weights = np.square(steps).sum() * rows.shape[1] * (seen.variance / np.square(divisors)).sum()
+        return float(of_inputs + of_weights)
+
+    peaks = np.sqrt(np.square(np.maximum(seen.high, -seen.low)).mean(axis=0)) + np.float32(1e-20)
+    options = [(peaks / np.percentile(peaks, share)).clip(1, 1e4) ** power for share, power in SMOOTHINGS]
+    best = min(options, key=noise)
+    return best.astype(np.float32) if noise(best) < WORTH_SMOOTHING * noise(np.ones_like(best)) else None
+
+
+def awq_divisors(variance: Array, weights: Sequence[Array]) -> Array | None:
+    """Activation-aware scales for 4-bit weights, after AWQ (Lin et al., 2023). None if they gain little.
+
+    The weights of a block share one step. A channel whose inputs have a large `variance` gets larger weights,
+    and so relatively finer steps, and its input is divided to match. The expected error is least when the
+    divisor is the root of the input's size over the weights', so no strength has to be searched for. The
+    power is taken a little lower, since GPTQ also favours those channels.
+    """
+    energy = sum(np.einsum("rk,rk->k", rows, rows) for rows in weights)
+    sizes = np.sqrt(variance), np.sqrt(energy)
+    of_inputs, of_weights = (size + AWQ_FLOOR * np.median(size) + 1e-12 for size in sizes)
+    divisors = (of_inputs / of_weights) ** AWQ_STRENGTH
+    before, after = (np.linalg.norm(of_inputs / it) * np.linalg.norm(of_weights * it) for it in (1, divisors))
+    return (divisors / np.median(divisors)).astype(np.float32) if after < WORTH_AWQ * before else None
+
+
+def rotate(rows: Array) -> Array:
+    """A Hadamard rotation, as in QuaRot (Ashkboos et al., 2024): x W = (x H) (H W).
+
+    SmoothQuant helps where the same channels are always large. After a gate or a GELU, each token has large
+    values in channels of its own. The rotation spreads each of them over a group of channels.
+    """
+    return (rows.reshape(-1, GROUP) @ HADAMARD).reshape(rows.shape)
+
+
+def is_worth_rotating(inputs: Array) -> bool:
+    if inputs.shape[1] % GROUP:
+        return False
+    some = inputs[:: len(inputs) // MOST_TOKENS + 1]
+    before, after = (np.median(np.abs(tokens).max(axis=1)) for tokens in (some, rotate(some)))
+    return bool(after < WORTH_ROTATING * before)
+
+
+def write_rotation(writer: Writer, given: ir.Value) -> ir.Value:
+    return writer.Reshape(writer.MatMul(writer.Reshape(given, [-1, GROUP]), HADAMARD), writer.Shape(given))
+
+
+class Directions(NamedTuple):
+    """The few directions along which most of a tied head's input lies. They multiply every rounding error.
+
+    A head that is also the embedding table can use neither SmoothQuant nor GPTQ, since the lookups read the
+    same integers. So these directions get a thin float product, and the integers see only the rest.
+    """
+
+    axes: Array
     """[input features, directions], orthonormal."""
     weights: ir.TensorProtocol
     """[directions, output features], in fp16."""
 
 
-def outlier_directions(inputs: Array) -> Array | None:
+def main_axes(inputs: Array) -> Array | None:
     """The main directions of `inputs`. None if they hold too little of the energy to be worth a product."""
     count = min(MOST_DIRECTIONS, inputs.shape[1] // FEATURES_PER_DIRECTION)
     energies, directions = np.linalg.eigh(inputs.T.astype(float) @ inputs)
@@ -35,11 +109,11 @@ def outlier_directions(inputs: Array) -> Array | None:
     return np.ascontiguousarray(directions[:, -count:], np.float32)
 
 
-def split_off(layer: Layer, outliers: Outliers) -> None:
+def split_off(layer: Layer, directions: Directions) -> None:
     """Take the outlier directions out of the layer's input, and add their float product to its output."""
     writer, end = Writer(layer.node), layer.end
-    along = writer.MatMul(layer.input, outliers.directions)
-    rest = writer.Sub(layer.input, writer.MatMul(along, np.ascontiguousarray(outliers.directions.T)))
+    along = writer.MatMul(layer.input, directions.axes)
+    rest = writer.Sub(layer.input, writer.MatMul(along, np.ascontiguousarray(directions.axes.T)))
     layer.node.replace_input_with(0, rest)
-    exact = writer.MatMul(along, writer.to_float(outliers.weights))
+    exact = writer.MatMul(along, writer.to_float(directions.weights))
     append_to(end, "Add", exact)

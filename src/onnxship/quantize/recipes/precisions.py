@@ -90,5 +90,6 @@ class Plan:
         return replace(self, overrides={**self.overrides, **blocks})
 
 
-def stored_bytes(block: Block, precision: Precision) -> float:
-    return block.size * BITS.get(precision, 8) / 32
+def growth(block: Block, base: Plan, toward: Plan) -> float:
+    """The bytes that the block gains from one plan to the other."""
+    return block.size * (BITS.get(toward.of(block), 8) - BITS.get(base.of(block), 8)) / 32

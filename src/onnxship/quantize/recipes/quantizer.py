@@ -1,4 +1,4 @@
-"""Building the graph for a plan. The calibration and the quantized weights are kept for later plans."""
+"""Building the file for a plan. The calibration and the quantized weights are kept for later plans."""
 
 import math
 import shutil
@@ -8,27 +8,28 @@ from functools import cached_property
 from pathlib import Path
 
 import onnx_ir as ir
+from onnx_ir.passes.common import ShapeInferencePass
 
 from onnxship.core.graph_editing import tidy
+from onnxship.core.graph_files import save_graph, weight_bytes
+from onnxship.core.manifest import Recipe
+from onnxship.core.variants import Variant
 from onnxship.optimize.exact import graph_file, load_with
-from onnxship.quantize.recipes import forms, weight_only
+from onnxship.quantize.recipes import integer_products, weight_only
 from onnxship.quantize.recipes.calibration import Calibration, calibrate
-from onnxship.quantize.recipes.integer_products import (
-    Quantize,
-    dynamically,
-    per_token,
-    statically,
-    write_products,
-)
+from onnxship.quantize.recipes.half import to_half
+from onnxship.quantize.recipes.integer_products import FEW_TRANSFERS, QDQ, TANH_GELU, write_products
 from onnxship.quantize.recipes.layers import Block, Layer, find_blocks, find_layers, float_bytes
+from onnxship.quantize.recipes.learned_scales import keep_learned_scales
 from onnxship.quantize.recipes.outliers import split_off
 from onnxship.quantize.recipes.precisions import Plan, Precision
-from onnxship.quantize.recipes.static_convolutions import integer_values, write_convolutions
 from onnxship.quantize.recipes.stored import Stored, store_block
-from onnxship.quantize.recipes.tanh_gelu import approximate_gelu
+from onnxship.quantize.record import NotApplicable
 from onnxship.runtimes.target import Target
 
 SAME_WEIGHTS = {Precision.STATIC: Precision.DYNAMIC, Precision.OUTLIER_AWARE: Precision.PER_TOKEN}
+# Below this share of converted weights, a file is a float file under a quantized name.
+LEAST_CONVERTED = 0.05
 
 
 class Quantizer:
@@ -37,11 +38,9 @@ class Quantizer:
     def __init__(
         self, working: Path, folder: Path, rows: Sequence[Path], threads: int, target: Target
     ) -> None:
-        self._target = target
         self.folder, self.rows, self._threads = shutil.copytree(working, folder), rows, threads
-        self._graph = ir.load(graph_file(folder)).graph
-        self.blocks = find_blocks(self._graph)
-        self.float_bytes = float_bytes(self._graph)
+        graph, self._target = ir.load(graph_file(folder)).graph, target
+        self.blocks, self.float_bytes = find_blocks(graph), float_bytes(graph)
         self.check_time: Callable[[], None] = lambda: None
         """Called between slow steps. It raises an exception to stop them when time is up."""
         self._block_of = {name: block for block in self.blocks.values() for name in block.weights}
@@ -52,18 +51,7 @@ class Quantizer:
     def calibration(self) -> Calibration:
         if not self.rows:
             return Calibration({}, {})
-        convolutions = [layer for layer in find_layers(self._graph) if layer.kind == "convolution"]
-        ranged = {str(value.name) for value in integer_values(self._graph, convolutions)}
-        source = graph_file(self.folder)
-        return calibrate(
-            source, self.blocks.values(), sorted(ranged), self.rows, self._threads, self.check_time
-        )
-
-    def stop_calibrating(self) -> None:
-        """Stop checking the time, and skip calibration unless it has already finished."""
-        self.check_time = lambda: None
-        if "calibration" not in vars(self):
-            self.rows = ()
+        return calibrate(graph_file(self.folder), self.rows, self._threads, self.check_time)
 
     def with_large_tokens(self) -> Iterator[str]:
         """The blocks whose inputs have a few tokens that are far larger than the rest."""
@@ -77,9 +65,45 @@ class Quantizer:
             self._last = plan, self._apply(plan)
         return self._last[1]
 
+    def size(self, plan: Plan) -> int:
+        return weight_bytes(self.build(plan))
+
+    def saved(self, plan: Plan) -> Path:
+        """A file to try. The next one takes its place."""
+        self.check_time()
+        ir.save(self.build(plan), path := self.folder / "trial.onnx")
+        return path
+
+    def write(self, variant: Variant, how: Plan | str, path: Path, typical: Sequence[Path]) -> Recipe:
+        """A file to release. `how` is a plan, or the name of a recipe that needs none."""
+        source = graph_file(self.folder)
+        if isinstance(how, Plan):
+            model = self.build(how)
+            recipe = Recipe(
+                name=f"{how.name} in fp16" if variant.half else how.name,
+                passes=list(how.passes),
+                raised={block: str(precision) for block, precision in how.overrides.items()},
+                details={"compensated": how.gptq and bool(self.rows), "calibration_rows": len(self.rows)},
+            )
+            if variant.half:
+                source = self.folder / "whole.onnx"
+                ir.save(ShapeInferencePass(strict_mode=False)(model).model, source)
+        else:
+            model, recipe = ir.load(source), Recipe(name=how)
+            if how.startswith("learned scales"):
+                keep_learned_scales(model, activations=how == "learned scales")
+        if variant.half:
+            model, recipe.details["nodes_out_of_range"] = to_half(source, self.rows or typical, self._threads)
+        share = 1 - float_bytes(model.graph) / self.float_bytes if self.float_bytes else 0.0
+        if variant.lossy and share < LEAST_CONVERTED:
+            raise NotApplicable(f"there is next to nothing to quantize: {max(share, 0):.0%} of the weights")
+        recipe.converted = share if variant.lossy else None
+        save_graph(model, path)
+        return recipe
+
     def _apply(self, plan: Plan) -> ir.Model:
         model = load_with(self.folder, plan.passes)
-        qdq, few_transfers = self._target.meets(forms.QDQ), self._target.meets(forms.FEW_TRANSFERS)
+        qdq, few_transfers = self._target.meets(QDQ), self._target.meets(FEW_TRANSFERS)
         convolutions: dict[Layer, Stored] = {}
         products: dict[tuple[Block, object], dict[Layer, Stored]] = defaultdict(dict)
         every = find_layers(model.graph)
@@ -92,8 +116,8 @@ class Quantizer:
             if qdq and block.is_tied and precision.multiplies:
                 precision = Precision.WEIGHTS  # It would need its activations quantized on the fly.
             stored = self._store(block, precision, plan.gptq)[layer.name]
-            if stored.outliers and layer.kind == "linear":
-                split_off(layer, stored.outliers)
+            if stored.directions and layer.kind == "linear":
+                split_off(layer, stored.directions)
             if layer.kind == "table" and few_transfers and layer.name != largest_table:
                 weight_only.write_restored_table(layer, stored)
             elif layer.kind == "table":
@@ -108,21 +132,13 @@ class Quantizer:
             if plan.of(block).in_blocks:
                 weight_only.write_blocks(layers)
             else:
-                quantize = self._inputs_of(block, plan.of(block), next(iter(layers.values())))
-                write_products(layers, quantize, self._target)
-        if any(plan.of(block).multiplies for block, _ in products) and self._target.meets(forms.TANH_GELU):
-            approximate_gelu(model)
+                write_products(layers, plan.of(block), self.calibration.blocks.get(block.name), self._target)
+        if any(plan.of(block).multiplies for block, _ in products) and self._target.meets(TANH_GELU):
+            integer_products.approximate_gelu(model)
         if convolutions:
-            write_convolutions(model.graph, convolutions, self.calibration.ranges)
+            integer_products.write_convolutions(model.graph, convolutions, self.calibration.ranges)
         tidy(model)
         return model
-
-    def _inputs_of(self, block: Block, precision: Precision, stored: Stored) -> Quantize:
-        # The calibrated range includes the outliers, so it is far too wide once they are split off.
-        if precision is Precision.STATIC and not stored.outliers and block.name in self.calibration.blocks:
-            return statically(self.calibration.blocks[block.name], stored)
-        needs_it = precision is Precision.OUTLIER_AWARE and stored.has_large_tokens
-        return per_token if needs_it or precision is Precision.PER_TOKEN else dynamically
 
     def _store(self, block: Block, precision: Precision, gptq: bool) -> dict[str, Stored]:
         """Plain int8 weights need no calibration, so they can still be made when time is up."""

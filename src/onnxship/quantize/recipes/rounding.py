@@ -14,6 +14,8 @@ DAMPING = 0.4
 # x86 without VNNI adds the uint8 x int8 products of inputs 0 and 1, 2 and 3, and so on in 16 bits, which
 # hold 255 * 128. Two large weights are seldom neighbours, so a limit on each pair's sum leaves almost 8 bits.
 PAIR_LIMIT = 128
+# A convolution's kernel reorders the weights, so any two of them may form a pair.
+SAFE_PEAK, FULL_PEAK = PAIR_LIMIT // 2, 127
 
 
 def row_scales(rows: Array, peak: int) -> Array:
@@ -64,13 +66,15 @@ def _best_fit(blocks: Array, plain: Array, emphasis: Array) -> Array:
     return _as_half(best)
 
 
-def round_nearest(rows: Array, scales: Array, low: int, high: int) -> Array:
-    """`scales` has one column, or one for each block."""
+def to_integers(rows: Array, scales: Array, low: int, high: int, inputs: Array | None) -> Array:
+    """Round to the nearest or, given `inputs`, with GPTQ. `scales` has one column, or one for each block."""
+    if inputs is not None:
+        return _gptq(rows, scales, low, high, inputs)
     scaled = rows.reshape(*scales.shape, -1) / scales[..., None]
     return np.rint(scaled, out=scaled).clip(low, high, out=scaled).astype(np.int8).reshape(rows.shape)
 
 
-def round_gptq(rows: Array, scales: Array, low: int, high: int, inputs: Array) -> Array:
+def _gptq(rows: Array, scales: Array, low: int, high: int, inputs: Array) -> Array:
     """GPTQ (Frantar et al., 2022): round column by column, and let the later ones make up for the error.
 
     It lowers |X (W - Q)'|^2 for the `inputs` X. With X'X = L L', a column is rounded from its weights plus

@@ -9,18 +9,11 @@ import onnx_ir as ir
 
 from onnxship.core.graph_editing import array_of
 from onnxship.core.tensors import Array
-from onnxship.quantize.recipes import rounding
-from onnxship.quantize.recipes.awq import awq_divisors
+from onnxship.quantize.recipes import outliers, rounding
 from onnxship.quantize.recipes.calibration import Activations
-from onnxship.quantize.recipes.hadamard import is_worth_rotating, rotate
 from onnxship.quantize.recipes.layers import Block, Layer
-from onnxship.quantize.recipes.outliers import Outliers, outlier_directions
 from onnxship.quantize.recipes.precisions import Precision
-from onnxship.quantize.recipes.smoothquant import smoothquant_divisors
 
-# A convolution's kernel reorders the weights, so any two of them may form a pair.
-SAFE_PEAK = rounding.PAIR_LIMIT // 2
-FULL_PEAK = 127
 SMALLEST_ON_DISK = 4096
 # A token of this many times the usual size costs the others more than one of their eight bits.
 LARGE_TOKEN = 2.5
@@ -36,7 +29,7 @@ class Stored:
     """SmoothQuant's or AWQ's divisor for each input channel."""
     by_row: bool = True
     """Whether the integers have a row for each output feature. Otherwise they have a column."""
-    outliers: Outliers | None = None
+    directions: outliers.Directions | None = None
     rotated: bool = False
     """Whether the input needs the Hadamard rotation, after SmoothQuant."""
     has_large_tokens: bool = False
@@ -55,22 +48,19 @@ def store_block(
     block: Block, precision: Precision, seen: Activations | None, gptq: bool, folder: Path
 ) -> dict[str, Stored]:
     """Quantize the block's weights, and give each under its name."""
-    weights = {name: layer.rows for name, layer in block.weights.items()}
     if block.is_tied:
-        return {
-            name: _store_tied(layer, weights[name], precision, seen, folder)
-            for name, layer in block.weights.items()
-        }
+        return {name: _store_tied(layer, precision, seen, folder) for name, layer in block.weights.items()}
+    weights = {name: layer.rows for name, layer in block.weights.items()}
     multiplies, divisors = precision.multiplies, None
     if seen and multiplies and block.kind != "convolution":
-        divisors = smoothquant_divisors(seen, list(weights.values()), SAFE_PEAK)
+        divisors = outliers.smoothquant_divisors(seen, list(weights.values()))
     if seen and precision is Precision.BLOCKS_4:
-        divisors = awq_divisors(seen.variance, list(weights.values()))
+        divisors = outliers.awq_divisors(seen.variance, list(weights.values()))
     rotated = large_tokens = False
     if seen and precision is Precision.PER_TOKEN and block.kind == "linear":
         tokens = _transformed(seen.sample(len(seen.mean)), divisors, rotated=False)
-        rotated = is_worth_rotating(tokens)
-        peaks = np.abs(rotate(tokens) if rotated else tokens).max(axis=1)
+        rotated = outliers.is_worth_rotating(tokens)
+        peaks = np.abs(outliers.rotate(tokens) if rotated else tokens).max(axis=1)
         large_tokens = bool(peaks.max() > LARGE_TOKEN * np.median(peaks))
     stored = {}
     for name, layer in block.weights.items():
@@ -96,25 +86,23 @@ def store_block(
 
 def _transformed(vectors: Array, divisors: Array | None, rotated: bool) -> Array:
     smoothed = vectors if divisors is None else vectors / np.resize(divisors, vectors.shape[-1])
-    return rotate(smoothed) if rotated else smoothed
+    return outliers.rotate(smoothed) if rotated else smoothed
 
 
-def _store_tied(
-    layer: Layer, rows: Array, precision: Precision, seen: Activations | None, folder: Path
-) -> Stored:
+def _store_tied(layer: Layer, precision: Precision, seen: Activations | None, folder: Path) -> Stored:
     """A tied table is rounded to the nearest and laid out by row, as its lookups need."""
-    outliers = divisors = None
+    rows, directions, divisors = layer.rows, None, None
     if seen:
         inputs = seen.sample(rows.shape[1])
-        if (directions := outlier_directions(inputs)) is not None:
-            weights = on_disk(folder, f"{layer.name}.outliers", (rows @ directions).T.astype(np.float16))
-            outliers, inputs = Outliers(directions, weights), inputs - inputs @ directions @ directions.T
+        if (axes := outliers.main_axes(inputs)) is not None:
+            weights = on_disk(folder, f"{layer.name}.outliers", (rows @ axes).T.astype(np.float16))
+            directions, inputs = outliers.Directions(axes, weights), inputs - inputs @ axes @ axes.T
         if precision is Precision.BLOCKS_4:
-            divisors = awq_divisors(np.square(inputs).mean(axis=0), [rows])
+            divisors = outliers.awq_divisors(np.square(inputs).mean(axis=0), [rows])
             rows = rows if divisors is None else rows * divisors
     _, scales, laid_out = _rounded(layer, rows, precision, None)
     integers = on_disk(folder, f"{layer.name}.{precision.name.lower()}", laid_out)
-    return Stored(integers, scales, shift=None, divisors=divisors, outliers=outliers)
+    return Stored(integers, scales, shift=None, divisors=divisors, directions=directions)
 
 
 def corrected_bias(layer: Layer, stored: Stored) -> Array | None:
@@ -129,18 +117,12 @@ def _rounded(
     if precision.in_blocks:
         return _in_blocks(rows, 4 if precision is Precision.BLOCKS_4 else 8, inputs)
     in_pairs = precision.multiplies and layer.kind != "convolution"
-    peak = SAFE_PEAK if precision.multiplies and not in_pairs else FULL_PEAK
+    peak = rounding.SAFE_PEAK if precision.multiplies and not in_pairs else rounding.FULL_PEAK
     scales = (rounding.pair_scales(rows) if in_pairs else rounding.row_scales(rows, peak))[:, None]
-    integers = _round(rows, scales, -peak, peak, inputs)
+    integers = rounding.to_integers(rows, scales, -peak, peak, inputs)
     if in_pairs:
         rounding.limit_pairs(integers)
     return integers, scales, integers
-
-
-def _round(rows: Array, scales: Array, low: int, high: int, inputs: Array | None) -> Array:
-    if inputs is None:
-        return rounding.round_nearest(rows, scales, low, high)
-    return rounding.round_gptq(rows, scales, low, high, inputs)
 
 
 def _in_blocks(rows: Array, bits: int, inputs: Array | None) -> tuple[Array, Array, Array]:
@@ -151,7 +133,7 @@ def _in_blocks(rows: Array, bits: int, inputs: Array | None) -> tuple[Array, Arr
     if inputs is not None:
         importance = np.sqrt(np.square(inputs).mean(axis=0))
     scales = rounding.block_scales(rows, bits, importance + importance.mean())
-    integers = _round(rows, scales, -half, half - 1, inputs)
+    integers = rounding.to_integers(rows, scales, -half, half - 1, inputs)
     unsigned = (integers.astype(np.uint8) + np.uint8(half)).reshape(*scales.shape, rounding.BLOCK)
     return integers, scales, unsigned[..., ::2] | unsigned[..., 1::2] << 4 if bits == 4 else unsigned
 

@@ -54,10 +54,8 @@ class Tally:
 
     def __init__(self, measure: Measure, held_out: int) -> None:
         self._measure, self._made_up, self._held_out = measure, measure.for_made_up_answers(), held_out
-        self._distance, self._observations = (
-            Distance(),
-            {0: Observations(self._made_up), 1: Observations(measure)},
-        )
+        self._distance = Distance()
+        self._observations = {0: Observations(self._made_up), 1: Observations(measure)}
         self.cases = self._rows = 0
 
     def add(self, case: Case, answer: Tensors) -> None:
@@ -142,8 +140,7 @@ def _magnified(expected: Tensors, actual: Tensors, factor: int) -> Tensors:
     answer = dict(actual)
     for name, theirs in expected.items():
         if theirs.dtype.kind == "f":
-            error = np.subtract(
-                actual[name], theirs, where=~masked_positions(theirs), out=np.zeros_like(theirs)
-            )
+            unmasked = ~masked_positions(theirs)
+            error = np.subtract(actual[name], theirs, where=unmasked, out=np.zeros_like(theirs))
             answer[name] = theirs + factor * error
     return answer

@@ -1,19 +1,28 @@
-"""Each variant's rungs. One is worked out only when the search asks for it, so most are never built."""
+"""The search for one variant of one graph. It climbs a ladder of recipes, from fast to faithful.
+
+A rung's score is its `Forecast`: the share of the budget that it will use, as a range. It *may pass* if the
+better end is within the budget, and is *safe* if both are. The first choice is the fastest rung that may
+pass. The climb stops at a safe rung above that one, which is the second choice.
+
+A rung is worked out only when the climb asks for it, so most are never built.
+"""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
+from operator import attrgetter
 
-from onnxship.core.manifest import Sensitivity
+from onnxship.core.manifest import Search, Sensitivity, Trial
 from onnxship.quantize.recipes.precisions import Plan
-from onnxship.quantize.search import starting_plans
-from onnxship.quantize.search.mixed_precision import mixed_plans, sensitivities
-from onnxship.quantize.search.starting_plans import EIGHT_BIT, FLOAT, FOUR_BIT, WEIGHT_ONLY
-from onnxship.quantize.search.trials import Attempt, Trials
+from onnxship.quantize.search import rungs
+from onnxship.quantize.search.rungs import EIGHT_BIT, FLOAT, FOUR_BIT, WEIGHT_ONLY, mixed_plans, sensitivities
+from onnxship.quantize.search.trials import Attempt, OutOfTime, Trials
 
+# A rung that only may pass must be this much faster or smaller than a safe one, to be the first choice.
+WORTH_A_RISK = {"latency": 1.1, "size": 1.04}
 # Timings move by a per cent or two, which must not decide anything.
-CLEARLY_FASTER, WORTH_A_PASS = 1.05, 1.02
+CLEARLY_FASTER = 1.05
 # Scores within this factor are near each other. Under half of the budget, a rung needs no more care.
 NEAR = 2
 # As shares of fp32's size. Beyond a fifth, a 4-bit file has little over an 8-bit one.
@@ -22,14 +31,81 @@ LARGEST_INT8, LARGEST_Q4, ROOM_FOR_Q4 = 0.75, 0.199, 0.03
 LARGEST_TIMED_FP32 = 2e9
 
 
+def search(trials: Trials) -> tuple[list[Plan], Search]:
+    """The first choice and, if there is one, the second. Then the record of the search."""
+    ladder, timed_out = LADDERS[trials.variant](trials), False
+    chosen: list[Attempt] = []
+    try:
+        for plan in ladder.plans():
+            if (rung := _rounded_best(trials, plan, ladder.climbed)).looks:
+                ladder.climbed.append(rung)
+            chosen = _choices(ladder.climbed, ladder.goal)
+            if len(chosen) == 2 and chosen[1].is_safe:
+                break
+        if ladder.climbed and not chosen:  # The gate will say by how much it misses.
+            chosen = [ladder.most_faithful()]
+            trials.timed(chosen[0])
+    except OutOfTime:
+        timed_out = True
+    trials.finish()
+    if timed_out or not chosen:
+        chosen = chosen or [trials.attempt(ladder.default)]
+        if len(chosen) == 1 and (safer := ladder.last_resort(chosen[0].plan)):
+            chosen.append(trials.attempt(safer))
+    shown = [attempt for attempt in trials.attempts if attempt.plan.passes == trials.passes]
+    return [attempt.plan for attempt in chosen], Search(
+        seconds=round(trials.seconds, 1),
+        timed_out=timed_out,
+        trials=[_record(attempt, ladder.fp32_seconds, chosen) for attempt in shown],
+        pass_speedups=ladder.pass_speedups,
+        sensitivities=ladder.sensitivities,
+    )
+
+
+def _rounded_best(trials: Trials, plan: Plan, below: list[Attempt]) -> Attempt:
+    """The rung, scored. GPTQ takes time, so it starts only once a rung has used over half the budget."""
+    if plan.multiplies and any(it.plan.gptq or it.forecast.most > 1 / NEAR for it in below):
+        plan = replace(plan, gptq=True)
+    rung = trials.scored(plan)
+    near_the_limit = rung.forecast.most > 1 / NEAR and rung.forecast.least < NEAR
+    if near_the_limit and not plan.gptq and not any(it.may_pass for it in below):
+        twin = trials.scored(replace(plan, gptq=True))
+        rung = twin if twin.forecast.least <= rung.forecast.most else rung
+    if rung.may_pass:
+        trials.timed(rung)
+    return rung
+
+
+def _choices(climbed: list[Attempt], goal: str) -> list[Attempt]:
+    """Among equals, `min` takes the lowest rung. One that gives the first's answers is no second choice."""
+    cost = attrgetter("size" if goal == "size" else "seconds")
+    if not (hopeful := [rung for rung in climbed if rung.may_pass]):
+        return []
+    nearly_best = [rung for rung in hopeful if cost(rung) <= WORTH_A_RISK[goal] * min(map(cost, hopeful))]
+    first = min(nearly_best, key=lambda rung: not rung.is_safe)
+    above = [rung for rung in hopeful[hopeful.index(first) + 1 :] if rung.losses != first.losses]
+    return [first, min(above, key=lambda rung: max(rung.forecast.most, 1))] if above else [first]
+
+
+def _record(attempt: Attempt, fp32_seconds: float, chosen: list[Attempt]) -> Trial:
+    was_timed = max(attempt.seconds, fp32_seconds) < math.inf
+    return Trial(
+        name=attempt.plan.title,
+        speedup=round(fp32_seconds / attempt.seconds, 3) if was_timed else None,
+        size_bytes=attempt.size,
+        figure=attempt.forecast.figure,
+        budget_used=round(min(attempt.forecast.most, 1e6), 3) if attempt.looks else None,
+        chosen=attempt is chosen[0],
+        second_choice=attempt in chosen[1:],
+    )
+
+
 class Ladder:
     """That of an exact file, which has no rungs: only its passes are chosen."""
 
     def __init__(self, trials: Trials) -> None:
         self._trials, self._bench = trials, trials.bench
         self._float_bytes = self._bench.remembered("float bytes", lambda: self._bench.quantizer.float_bytes)
-        self._least_speedups = self._bench.remembered([trials.passes, trials.variant], self._must_gain)
-        trials.passes = tuple(self._least_speedups)
         self.goal: str = self._bench.settings.goal
         self.default = FLOAT
         """The first choice if there are no tuning rows, or time runs out before any rung may pass."""
@@ -54,26 +130,15 @@ class Ladder:
         best = min(rung.forecast.most for rung in peers)
         return min(peers, key=lambda rung: max(rung.forecast.most, leeway * best))
 
-    def _must_gain(self) -> dict[str, float]:
-        """For each exact pass that suits the target, the least speed-up with which it is kept."""
-        from onnxship.optimize.exact import PASSES, suits
-        from onnxship.optimize.passes.exact_pass import Gain
-
-        least = {Gain.MEASURED: WORTH_A_PASS, Gain.UNDERRATED: 1 / CLEARLY_FASTER, Gain.UNSEEN: 0}
-        target, variant = self._bench.settings.target, self._trials.variant
-        return {
-            name: least[PASSES[name].gain] for name in self._trials.passes if suits(name, target, variant)
-        }
-
     def _choose_passes(self, usual: Plan) -> None:
         """Drop the exact passes that do not pay in the usual recipe, and time fp32 against it."""
-        trials = self._trials
+        trials, least_speedups = self._trials, self._bench.passes(self._trials.variant)
         seconds = trials.timed(trials.attempt(usual))
-        for name in [name for name, least in self._least_speedups.items() if least and seconds < math.inf]:
+        for name in [name for name, least in least_speedups.items() if least and seconds < math.inf]:
             others = tuple(other for other in trials.passes if other != name)
             without = trials.timed(trials.attempt(usual, others))
             self.pass_speedups[name] = round(min(without / seconds, 1e6), 3)
-            if self.pass_speedups[name] < self._least_speedups[name]:
+            if self.pass_speedups[name] < least_speedups[name]:
                 trials.passes, seconds = others, without
         if self._float_bytes <= LARGEST_TIMED_FP32:
             self.fp32_seconds = trials.timed(Attempt(FLOAT, self._float_bytes))
@@ -92,17 +157,16 @@ class Int8Ladder(Ladder):
 
     def plans(self) -> Iterator[Plan]:
         bench, settings, climbed = self._bench, self._bench.settings, self.climbed
-        self.default = self._in_floats = bench.ask(starting_plans.weight_only)
+        self.default = self._in_floats = bench.ask(rungs.weight_only)
         # Static convolutions can be wrong on WebGPU, so they need a browser that would show it.
         gpu_unchecked = any(it.missing and not it.required for it in settings.runtimes)
         may_be_static = bool(bench.scoring_rows) and not gpu_unchecked
-        one_call = self._trials.graph.pipeline.single_call
-        rungs = bench.ask(starting_plans.int8_rungs, settings.target, may_be_static, one_call)
-        self._choose_passes(usual := starting_plans.usual_recipe(rungs))
+        recipes = bench.ask(rungs.int8_rungs, settings.target, may_be_static, bench.pipeline.single_call)
+        self._choose_passes(usual := rungs.usual_recipe(recipes))
         if not bench.scoring_rows:
             self.default = usual
             return
-        for plan in (plan for plan, rival in rungs if rival is None or self._is_faster(plan, rival)):
+        for plan in (plan for plan, rival in recipes if rival is None or self._is_faster(plan, rival)):
             leaves_integers = climbed and climbed[-1].plan.multiplies and not plan.multiplies
             # A mix with floats can seem faster than a safe recipe in integers, and be slower.
             if leaves_integers and not any(rung.is_safe for rung in climbed):
@@ -131,7 +195,7 @@ class FourBitLadder(Ladder):
         toward = EIGHT_BIT if EIGHT_BIT.suits(self._bench.settings.target) else WEIGHT_ONLY
         room = LARGEST_Q4 * whole - base.size if base.size < LARGEST_Q4 * whole else ROOM_FOR_Q4 * whole
         self.default = FOUR_BIT
-        self._tied_head = self._bench.ask(starting_plans.with_tied_head_raised, FOUR_BIT, toward, room)
+        self._tied_head = self._bench.ask(rungs.with_tied_head_raised, FOUR_BIT, toward, room)
         self._choose_passes(FOUR_BIT)
         if self._bench.scoring_rows:
             yield FOUR_BIT

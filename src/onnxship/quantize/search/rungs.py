@@ -1,16 +1,23 @@
-"""The whole-model recipes, and the ladder of those that suit a graph."""
+"""Working out a graph's rungs: the whole-model recipes that suit it, and the mixes between two of them."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnxship.core.errors import tolerated
+from onnxship.core.manifest import Sensitivity
 from onnxship.core.variants import VARIANTS
-from onnxship.quantize.recipes.precisions import BLOCK_KINDS, Plan, Precision, stored_bytes
+from onnxship.gate.distance import Distance
+from onnxship.gate.judge import answer_of
+from onnxship.quantize.recipes.precisions import BLOCK_KINDS, Plan, Precision, growth
 from onnxship.quantize.record import NotApplicable
-from onnxship.quantize.search.trials import OutOfTime
+from onnxship.quantize.search.trials import Attempt, OutOfTime, Trials
 from onnxship.runtimes.target import Target
 
 if TYPE_CHECKING:
@@ -32,6 +39,10 @@ PER_TOKEN = Plan("per-token", {"linear": Precision.PER_TOKEN, "frames": DYNAMIC}
 BLOCKWISE = Plan("8-bit blocks", {"linear": Precision.BLOCKS_8})
 EIGHT_BIT = Plan(BLOCKWISE.name, dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_8))
 FOUR_BIT = Plan("4-bit blocks", dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_4), gptq=True)
+# The model's size and not the clock bounds the sensitivities' work, so a busy machine finds the same blocks.
+MOST_MEASUREMENTS, MOST_ROWS, MULTIPLICATIONS_FOR_ONE = 64, 8, 1.5e10
+# A mixed rung leaves at most this share of the squared error of the one below it.
+STEP = 0.6
 
 
 class Rung(NamedTuple):
@@ -55,9 +66,7 @@ def int8_rungs(quantizer: Quantizer, target: Target, may_be_static: bool, one_ca
     """
     blocks = quantizer.blocks.values()
     size = {kind: sum(block.size for block in blocks if block.kind == kind) for kind in FLOAT.kinds}
-    products = (
-        sum(block.size for block in blocks if block.layers[0].node.op_type == "MatMul") + size["frames"]
-    )
+    products = size["frames"] + sum(it.size for it in blocks if it.layers[0].node.op_type == "MatMul")
     dynamic, static, mixed = INT8
     if not dynamic.suits(target):
         plans = [static]
@@ -97,10 +106,8 @@ def usual_recipe(rungs: Sequence[Rung]) -> Plan:
 def with_tied_head_raised(quantizer: Quantizer, base: Plan, toward: Plan, room: float) -> Plan | None:
     """If that adds at most `room` bytes. GPTQ cannot help a tied head, whose errors reach the output."""
     tied = [block for block in quantizer.blocks.values() if block.is_tied]
-    growth = sum(
-        stored_bytes(block, toward.of(block)) - stored_bytes(block, base.of(block)) for block in tied
-    )
-    return base.overriding({it.name: toward.of(it) for it in tied}) if tied and growth <= room else None
+    fits = sum(growth(block, base, toward) for block in tied) <= room
+    return base.overriding({it.name: toward.of(it) for it in tied}) if tied and fits else None
 
 
 def weight_only(quantizer: Quantizer) -> Plan:
@@ -129,3 +136,72 @@ def _audio_front_end(blocks: Collection[Block], size: Mapping[Kind, int]) -> dic
 
 def _is_static(plan: Plan) -> bool:
     return STATIC in plan.kinds.values()
+
+
+def sensitivities(trials: Trials, base: Attempt, toward: Plan, *, by_size: bool) -> list[Sensitivity]:
+    """The blocks that the two plans differ in, those with the most error for the least saving first.
+
+    Padding can make other blocks sensitive, so a recipe that misses in batches is measured on one.
+    """
+    in_batches = base.forecast.figure is not None and base.forecast.figure.feeding == "in batches"
+
+    def ranked() -> list[Sensitivity]:
+        quantizer, rows = trials.bench.quantizer, trials.bench.scoring_rows
+        uses = {name: seen.positions for name, seen in quantizer.calibration.blocks.items()}
+        work = {name: block.size / 4 * uses.get(name, 1) for name, block in quantizer.blocks.items()}
+        count = max(2, min(int(MULTIPLICATIONS_FOR_ONE / sum(work.values())), MOST_ROWS))
+        cases = trials.bench.cases.paths("tuning-batch")[:1] if in_batches else rows[:count]
+        blocks = [block for block in quantizer.blocks.values() if base.plan.of(block) != toward.of(block)]
+        errors = dict(_errors(trials, base.plan, blocks, cases))
+        savings = {block.name: block.size if by_size else work[block.name] for block in blocks}
+        error, saving = sum(errors.values()) or 1, sum(savings.values())
+        each = [Sensitivity(block=it, harm=errors[it] / error, saving=savings[it] / saving) for it in savings]
+        return sorted(each, key=lambda entry: entry.harm / entry.saving, reverse=True)
+
+    inputs = [toward, by_size, in_batches, trials.behind]
+    return trials.measured("sensitivities", base.plan, inputs, ranked) or []
+
+
+def mixed_plans(
+    quantizer: Quantizer, base: Plan, toward: Plan, ranked: list[Sensitivity], room: float
+) -> list[Plan]:
+    """Plans with ever more of the `ranked` blocks raised, but never all, which would be `toward` itself.
+
+    They grow by at most `room` bytes: a block that is too large leaves the room to those after it.
+    """
+    plans, plan, error, error_below = [], base, 1.0, 1.0
+    for entry in ranked[:-1]:
+        block = quantizer.blocks[entry.block]
+        if entry.harm and (more := growth(block, base, toward)) <= room:
+            plan = plan.overriding({block.name: toward.of(block)})
+            room, error = room - more, error - entry.harm
+            if error <= STEP * error_below:
+                plans.append(plan)
+                error_below = error
+    return plans if plan in (base, *plans) else [*plans, plan]
+
+
+def _errors(
+    trials: Trials, plan: Plan, blocks: list[Block], cases: Sequence[Path]
+) -> Iterator[tuple[str, float]]:
+    """Each block's error when it alone is quantized. Among very many, neighbours share a measurement."""
+    floats = replace(FLOAT, gptq=plan.gptq, passes=plan.passes)
+    together = math.ceil(len(blocks) / MOST_MEASUREMENTS)
+    alike: dict[object, list[Block]] = defaultdict(list)
+    for block in blocks:
+        alike[block.kind, tuple(layer.features for layer in block.layers)].append(block)
+    for own in alike.values():
+        for group in (own[start : start + together] for start in range(0, len(own), together)):
+            trials.report(f"measuring the sensitivity of {len(blocks)} blocks of layers")
+            error = _squared_error(trials, floats.overriding({it.name: plan.of(it) for it in group}), cases)
+            yield from ((block.name, error / len(group)) for block in group)
+
+
+def _squared_error(trials: Trials, plan: Plan, cases: Sequence[Path]) -> float:
+    """Relative, and summed over the outputs. The errors of separate layers add up in it."""
+    with tolerated("Measuring a block's sensitivity", but=(OutOfTime,)):
+        model, distance = trials.answering(plan, brief=True), Distance()
+        for case in trials.read(cases):
+            distance.add(case, answer_of(model, case))
+        return sum((figure.value or 0) ** 2 for figure in distance.relative_errors())
+    return 1e9  # A block that breaks the file is raised before any other.
