@@ -17,10 +17,9 @@ from prefect.settings import get_current_settings
 
 from onnxship.core import progress
 from onnxship.core.child import Child, has_imported, log_to, memory_in_use
-from onnxship.core.errors import TransientFault
+from onnxship.core.errors import RETRY_DELAYS, TransientFault
 from onnxship.core.home import LOG_VARIABLE, home
 from onnxship.core.machine import take_turn
-from onnxship.core.retries import RETRY_DELAYS
 from onnxship.settings import Settings
 from onnxship.tasks.cancellation import RunCancelled, cancellable, ending_as_cancelled, stop_if_cancelled
 

@@ -8,11 +8,9 @@ from typing import Any, NoReturn
 
 import click
 
-from onnxship.commands.compare import compare
-from onnxship.commands.nightly import nightly
-from onnxship.commands.releases import releases, rollback, verify
+from onnxship.commands.releases import compare, releases, rollback, verify
 from onnxship.commands.run import run
-from onnxship.commands.upkeep import init, prune, serve, setup
+from onnxship.commands.unattended import init, nightly, prune, serve, setup
 from onnxship.core.errors import GateRefused, OnnxshipError
 
 COMMANDS = [run, nightly, compare, verify, releases, rollback, init, setup, serve, prune]

@@ -7,8 +7,7 @@ import transformers
 
 from onnxship.compare import comparison
 from onnxship.core.errors import BadInput
-from onnxship.core.foreign_files import read_foreign, variant_of
-from onnxship.core.graph_files import append_metadata
+from onnxship.core.graph_files import append_metadata, read_foreign, variant_of
 from onnxship.core.manifest import Timing
 from onnxship.settings import Settings
 from support.foreign import export_text_model, quantized

@@ -4,7 +4,7 @@ import pytest
 import yaml
 from prefect.flows import load_flow_from_entrypoint
 
-from onnxship.api.form import FIELDS, fill_form
+from onnxship.api.ship import FIELDS, fill_form
 from onnxship.core.errors import BadInput
 from onnxship.deployments.project import TEMPLATES, write_project
 from onnxship.deployments.serving import read_deployments

@@ -8,8 +8,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from onnxship.api.form import fill_form
-from onnxship.api.ship import ship
+from onnxship.api.ship import fill_form, ship
 from onnxship.api.snapshot import Saveable, check_forward, save_model, snapshot
 from onnxship.checkpoint.forms.trainer import is_finished
 from onnxship.core.errors import BadInput

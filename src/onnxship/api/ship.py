@@ -1,4 +1,4 @@
-"""`onnxship.ship()`."""
+"""`onnxship.ship()`: run the flow in a child process, or hand its options to a deployment."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, overload
 
-from onnxship.api.form import fill_form
 from onnxship.api.snapshot import Saveable, live_model
 from onnxship.core import progress
 from onnxship.core.child import Child
@@ -18,6 +17,13 @@ from onnxship.publish.last_words import LastWords
 from onnxship.release.default_folder import default_folder, named_folder
 from onnxship.release.result import HandedOff, Release
 from onnxship.settings import Settings
+
+NUMBERS_AS_TEXT = ("max_samples", "max_length", "search_seconds")
+"""A form cannot leave a number empty, so these fields take text."""
+OF_THE_FILES = ("task", "revision", "data", "target", "variants", "budget", "opset")
+OF_THE_RELEASE = ("out", "push", "public", "allow", "force")
+FIELDS = (*OF_THE_FILES, *OF_THE_RELEASE, *NUMBERS_AS_TEXT)
+"""The options that the on-demand deployment's form has."""
 
 
 @overload
@@ -112,3 +118,27 @@ def _preflight(settings: Settings, flow: Child, log: Path) -> None:
             raise
         return
     flow.result()
+
+
+def fill_form(source: str | Path, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options as the on-demand deployment takes them: flat, with no lists or mappings."""
+    settings = Settings.parse({"source": source, **options})
+    given = [name for name, value in options.items() if value is not None]
+    if others := [name for name in given if name not in FIELDS]:
+        raise BadInput(
+            f"A deployment does not take {', '.join(others)}, only {', '.join(FIELDS)}. "
+            "Leave out deployment=, or give the model an entry in the catalog."
+        )
+    if settings.revision:  # The revision may have come as a part of the source.
+        given.append("revision")
+    form = {name: _flat(value) for name, value in settings.pick("source", *given).items()}
+    form |= {name: str(form[name]) for name in NUMBERS_AS_TEXT if name in form}
+    if "out" in given:  # The worker finds this one under its own output root.
+        form["out"] = str(options["out"])
+    return form
+
+
+def _flat(value: object) -> object:
+    if isinstance(value, dict):
+        return ",".join(f"{name}={number!r}" for name, number in value.items())
+    return ",".join(value) if isinstance(value, list) else value

@@ -8,13 +8,14 @@ drops the line numbers. Here values stay text, as on the command line, and `Sett
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from onnxship.core.errors import BadInput
+from onnxship.core.errors import BadInput, did_you_mean
 
 MOST_BYTES = 1 << 20
 MOST_NESTED_MERGES = 32
@@ -32,9 +33,13 @@ class Item:
     def error(self, message: str) -> BadInput:
         return BadInput(f"{self.path}, line {self.line}: {message}")
 
-    def mapping(self, what: str) -> dict[str, Item]:
-        """The items under this one. `what` is this item's name in error messages."""
-        return self._merged(what, within=(), seen=set())
+    def mapping(self, what: str, known: Collection[str] = ()) -> dict[str, Item]:
+        """The items under this one, called `what` in messages. With `known`, other keys are refused."""
+        items = self._merged(what, within=(), seen=set())
+        for key, item in items.items():
+            if known and key not in known:
+                raise item.error(f"there is no key '{key}'. {did_you_mean(key.lower(), known)}")
+        return items
 
     def _merged(self, what: str, within: tuple[yaml.Node, ...], seen: set[yaml.Node]) -> dict[str, Item]:
         """Its own items, over those that `<<` merges in. Of two merged ones with one key, the earlier counts.
@@ -66,22 +71,22 @@ class Item:
             own = item._merged("`<<`", (*within, self.node), seen) | own
         return own
 
-    def value(self, name: str) -> Any:
-        """Text, None, or a list or a mapping of texts."""
+    def value(self, name: str, model: str) -> Any:
+        """Text, None, or a list or a mapping of texts. `{model}` in a text becomes the `model`."""
         if isinstance(self.node, yaml.MappingNode):
-            return {key: item._text(name) for key, item in self.mapping(name).items()}
+            return {key: item._text(name, model) for key, item in self.mapping(name).items()}
         if isinstance(self.node, yaml.SequenceNode):
-            return [Item(node, self.path, self.line)._text(name) for node in self.node.value]
-        return None if self.node.tag == NULL else self.node.value
+            return [Item(node, self.path, self.line)._text(name, model) for node in self.node.value]
+        return None if self.node.tag == NULL else self._text(name, model)
 
-    def _text(self, name: str) -> str:
+    def _text(self, name: str, model: str) -> str:
         if self.node.tag == NULL and not self.node.value:
             raise self.error(f"a value in {name} is missing. Give it, or quote one that starts with {{.")
         if not isinstance(self.node, yaml.ScalarNode):
             raise self.error(
                 f"{name} takes only plain values. Put quotes around one that starts with {{ or [."
             )
-        return self.node.value
+        return self.node.value.replace("{model}", model)
 
 
 def read_document(path: Path) -> Item:

@@ -1,6 +1,6 @@
 """`models.yaml`: the options of `onnxship run` for each model, checked whole before any work."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import chdir, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +14,8 @@ from onnxship.settings import Settings, first_wrong_option
 from onnxship.settings.values import FILE_STEM, read_pairs
 
 SECTIONS = ("defaults", "models")
-PLACEHOLDER = "{model}"
-MAPPINGS = {name for name, field in Settings.model_fields.items() if get_origin(field.annotation) is dict}
+OPTIONS = Settings.model_fields
+MAPPINGS = {name for name, field in OPTIONS.items() if get_origin(field.annotation) is dict}
 
 
 @dataclass(frozen=True)
@@ -38,39 +38,27 @@ class Catalog:
 def read_catalog(path: Path) -> Catalog:
     with explained("reading the catalog"):
         document = read_document(path)
-    sections = _known(document.mapping("the catalog"), SECTIONS)
+    sections = document.mapping("the catalog", SECTIONS)
     entries = sections["models"].mapping("models") if "models" in sections else {}
     if not entries:
         raise sections.get("models", document).error(
             "there are no models. Add `models:`, and under it one such as `sentiment: {source: path/to/it}`."
         )
-    defaults = _options(sections["defaults"], "defaults") if "defaults" in sections else {}
+    defaults = sections["defaults"].mapping("defaults", OPTIONS) if "defaults" in sections else {}
     # Each option makes its own paths absolute, so none can be missed by a list kept here.
     with chdir(path.parent):
         models = {name: _settings(name, entry, defaults) for name, entry in entries.items()}
-    _check_names(entries)
-    _check_destinations(models, entries)
+    _check_apart(models, entries)
     return Catalog(path, models)
-
-
-def _known(items: dict[str, Item], keys: Collection[str]) -> dict[str, Item]:
-    for key, item in items.items():
-        if key not in keys:
-            raise item.error(f"there is no key '{key}'. {did_you_mean(key.lower(), keys)}")
-    return items
-
-
-def _options(item: Item, what: str) -> dict[str, Item]:
-    return _known(item.mapping(what), Settings.model_fields)
 
 
 def _settings(name: str, entry: Item, defaults: dict[str, Item]) -> Settings:
     if not FILE_STEM.fullmatch(name):
         raise entry.error(f"'{name}' cannot be a model's name. Use letters, digits, '.', '_' and '-'.")
-    own = _options(entry, f"the entry '{name}'")
+    own = entry.mapping(f"the entry '{name}'", OPTIONS)
     values: dict[str, Any] = {}
     for key, item in (*defaults.items(), *own.items()):
-        value, inherited = _fill_in(item.value(key), name), values.pop(key, None)
+        value, inherited = item.value(key, model=name), values.pop(key, None)
         if key in MAPPINGS:
             value = _merged(inherited, value)
         if value is not None:
@@ -92,28 +80,16 @@ def _merged(inherited: object, own: object) -> object:
     return inherited | own if isinstance(inherited, dict) and isinstance(own, dict) else own
 
 
-def _fill_in(value: Any, name: str) -> Any:
-    if isinstance(value, dict):
-        return {key: _fill_in(inner, name) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_fill_in(inner, name) for inner in value]
-    return value and value.replace(PLACEHOLDER, name)
-
-
-def _check_names(entries: dict[str, Item]) -> None:
-    first: dict[str, str] = {}
-    for name, entry in entries.items():
-        if (other := first.setdefault(name.casefold(), name)) != name:
-            raise entry.error(f"'{name}' and '{other}' differ only in case. Rename one.")
-
-
-def _check_destinations(models: dict[str, Settings], entries: dict[str, Item]) -> None:
-    """Two models with one destination would replace each other every night."""
+def _check_apart(models: dict[str, Settings], entries: dict[str, Item]) -> None:
+    """Two models with one name or destination would replace each other every night."""
     owners: dict[str, str] = {}
     for name, settings in models.items():
-        for key, place in _destinations(settings).items():
-            # The Hub ignores case, and so do the usual file systems of macOS.
-            if (other := owners.setdefault(f"{key} {place}".casefold(), name)) != name:
+        # The Hub ignores case, and so do the usual file systems of macOS.
+        if (other := owners.setdefault(name.casefold(), name)) != name:
+            raise entries[name].error(f"'{name}' and '{other}' differ only in case. Rename one.")
+        in_app = settings.copy_to and f"{settings.copy_to} with the name {settings.name}"
+        for key, place in {"out": settings.folder, "push": settings.push, "copy_to": in_app}.items():
+            if place and (other := owners.setdefault(f"{key} {place}".casefold(), name)) != name:
                 raise entries[name].error(
                     f"'{name}' and '{other}' (line {entries[other].line}) both have {key}: {place}. "
                     "Give each its own."
@@ -125,9 +101,3 @@ def _check_destinations(models: dict[str, Settings], entries: dict[str, Item]) -
                     f"the release of '{name}' would lie inside that of '{outer}' "
                     f"(line {entries[outer].line}), which is replaced whole. Give them separate folders."
                 )
-
-
-def _destinations(settings: Settings) -> dict[str, object]:
-    in_app = settings.copy_to and f"{settings.copy_to} with the name {settings.name}"
-    places: dict[str, object] = {"out": settings.folder, "push": settings.push, "copy_to": in_app}
-    return {key: place for key, place in places.items() if place}

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from onnxship.catalog.entries import SECTIONS
 from onnxship.settings import Settings
 
+NULL = {"type": "null"}
 SCALAR = ["string", "number", "boolean"]
 
 
@@ -16,21 +16,20 @@ def catalog_schema() -> dict[str, Any]:
         "additionalProperties": False,
     }
     entry = {"$ref": "#/$defs/options"}
-    defaults, models = SECTIONS
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "onnxship catalog",
         "type": "object",
         "properties": {
-            defaults: {"description": "Options for every model. {model} stands for its name.", **entry},
-            models: {
+            "defaults": {"description": "Options for every model. {model} stands for its name.", **entry},
+            "models": {
                 "description": "The options of `onnxship run` for each model, by name.",
                 "type": "object",
                 "minProperties": 1,
                 "additionalProperties": entry,
             },
         },
-        "required": [models],
+        "required": ["models"],
         "additionalProperties": False,
         "$defs": {**settings.get("$defs", {}), "options": options},
     }
@@ -39,13 +38,10 @@ def catalog_schema() -> dict[str, Any]:
 def _as_written(field: dict[str, Any]) -> dict[str, Any]:
     """A value may also be spelt as on the command line, and null takes a default back."""
     about = {key: field[key] for key in ("description", "default") if key in field}
-    checks = {
-        key: value for key, value in field.items() if key not in (*about, "title", "metavar", "recorded")
-    }
-    forms = [form for form in checks.get("anyOf", [checks]) if form.get("type") != "null"]
-    return about | {
-        "anyOf": [*(spelling for form in forms for spelling in _spellings(form)), {"type": "null"}]
-    }
+    no_checks = (*about, "title", "metavar", "recorded")
+    checks = {key: value for key, value in field.items() if key not in no_checks}
+    spellings = [spelling for form in checks.get("anyOf", [checks]) for spelling in _spellings(form)]
+    return about | {"anyOf": spellings if NULL in spellings else [*spellings, NULL]}
 
 
 def _spellings(form: dict[str, Any]) -> list[dict[str, Any]]:

@@ -30,8 +30,7 @@ def pin(settings: Settings) -> Checkpoint:
 
 def _with_companions(settings: Settings) -> Origin:
     """A folder in the store with the graph, and the config and tokenizer from beside it or `--base`."""
-    from onnxship.core.foreign_files import read_foreign, variant_of
-    from onnxship.core.graph_files import external_files, save_graph
+    from onnxship.core.graph_files import external_files, read_foreign, save_graph, variant_of
 
     found, path = locate(settings.source, settings.revision), Path(settings.source)
     model = read_foreign(path)

@@ -1,1 +1,1 @@
-"""The subcommands of `onnxship`. Each imports what it needs only when it runs."""
+"""The subcommands of `onnxship`. Each imports what is slow to load only when it runs."""

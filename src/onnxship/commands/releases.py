@@ -1,33 +1,60 @@
-"""`onnxship verify`, `releases` and `rollback`. They need no torch, and work while Prefect is down."""
+"""Commands on files that exist already. They work while Prefect is down, and only `compare` needs torch."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
-from onnxship.commands.run import json_flag
+from onnxship.commands.run import given, json_flag, options_for
+from onnxship.core import progress
+from onnxship.core.child import Child
+from onnxship.core.errors import RETRY_DELAYS, GateRefused, TransientFault, explained
+from onnxship.core.home import new_log
+from onnxship.core.paths import expanded
+from onnxship.settings import Settings
 from onnxship.settings.values import split_names
+
+T = TypeVar("T")
+
+OF_THE_MODEL = ("task", "revision", "base", "processor", "trust_remote_code", "trust_pickle")
+OF_THE_ROWS = ("data", "columns", "max_samples", "seed")
+OF_THE_GATE = ("preprocess", "budget", "max_length", "batch")
+OF_THE_RUNTIME = ("target", "oldest_runtime", "runner", "provider", "threads")
+OPTIONS = (*OF_THE_MODEL, *OF_THE_ROWS, *OF_THE_GATE, *OF_THE_RUNTIME)
+
+
+@click.command(params=list(options_for(OPTIONS)))
+@click.argument("source", metavar="MODEL")
+@click.argument("files", metavar="FILE.onnx...", nargs=-1, required=True, type=Path)
+@json_flag
+def compare(source: str, files: tuple[Path, ...], as_json: bool, **options: Any) -> int:
+    """Put other tools' ONNX files of MODEL through the gate and the benchmark."""
+    from onnxship.commands.terminal import print_comparison
+    from onnxship.compare import comparison
+
+    settings = Settings.parse({"source": source, **given(options)})
+    found = _call("compare", comparison.compare, settings, [expanded(file) for file in files])
+    if as_json:
+        click.echo(found.model_dump_json(indent=2))
+    else:
+        print_comparison(found)
+    return 0 if all(verdict.passed for verdict in found.verdicts) else GateRefused.exit_code
 
 
 @click.command()
 @click.argument("release", metavar="DIR|REPO")
 @click.option("--revision", help="A tag, branch or commit of the repo. Default: main.")
 @click.option(
-    "--runner",
-    "runners",
-    multiple=True,
-    metavar="NAME",
-    help="Where to run it, such as webgpu. Default: onnxruntime.",
+    "--runner", multiple=True, metavar="NAME", help="Where to run it, such as webgpu. Default: onnxruntime."
 )
-def verify(release: str, revision: str | None, runners: tuple[str, ...]) -> None:
+def verify(release: str, revision: str | None, runner: tuple[str, ...]) -> None:
     """Check a release's hashes and test vectors, in a folder or in a clean download."""
     from onnxship.publish.recheck import recheck
 
-    with calling("verify") as call:
-        found = call(recheck, release, revision, split_names(",".join(runners)))
-    click.echo(found)
+    click.echo(_call("verify", recheck, release, revision, split_names(*runner)))
 
 
 @click.command()
@@ -39,8 +66,7 @@ def releases(repo: str, last: int, as_json: bool) -> None:
     from onnxship.commands.terminal import print_table
     from onnxship.publish.history import history_table, list_releases
 
-    with calling("releases") as call:
-        found = call(list_releases, repo, last)
+    found = _call("releases", list_releases, repo, last)
     if as_json:
         click.echo(json.dumps([release.model_dump(mode="json") for release in found], indent=2))
     else:
@@ -54,28 +80,32 @@ def rollback(repo: str, to: str | None) -> None:
     """Make an earlier release of REPO the live one, and put a hold on the present one."""
     from onnxship.publish.rollback import choose_release, restore_release
 
-    with calling("rollback") as call:
-        published = call(restore_release, repo, call(choose_release, repo, to))
+    chosen = _call("rollback", choose_release, repo, to)
+    published = _call("rollback", restore_release, repo, chosen)
     state = "live again" if published.changed else "live"
     for warning in published.warnings:
         click.echo(f"Warning: {warning}")
     click.echo(f"{published.version} is {state}: {published.url}")
 
 
-@contextmanager
-def calling(command: str) -> Iterator[Callable[..., Any]]:
-    """Run functions in a child, which keeps the libraries' noise in the log, and retry what may heal."""
+def _call(command: str, function: Callable[..., T], *args: object) -> T:
+    """Call it in a child, which keeps the libraries' noise in the log, and retry what may heal.
+
+    Prefect's own retries would need its server.
+    """
     from onnxship.commands.terminal import showing_progress
-    from onnxship.core.child import Child
-    from onnxship.core.errors import explained
-    from onnxship.core.home import new_log
-    from onnxship.core.retries import retrying
 
     log = new_log(command)
 
-    def call(function: Callable[..., object], *args: object) -> object:
+    def attempt() -> T:
         with Child(log=log) as child:
             return child.call(command, function, *args)
 
     with showing_progress(), explained(command):
-        yield lambda *work: retrying(call, *work)
+        for delay in RETRY_DELAYS:
+            try:
+                return attempt()
+            except TransientFault as fault:
+                progress.report(f"trying again in {delay:g} s. {fault}")
+                time.sleep(delay)
+        return attempt()

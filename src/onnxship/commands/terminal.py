@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.table import Table
 
 from onnxship.core import progress
-from onnxship.core.manifest import Runtime, Verdict
+from onnxship.core.manifest import Manifest
 from onnxship.gate.advice import advice_lines
 from onnxship.gate.wording import describe_evidence, too_few_rows, why_unproven
 from onnxship.hub.published import Published
@@ -42,10 +42,8 @@ def print_release(release: Release) -> None:
     console, manifest = _console(), release.manifest
     console.print(f"{manifest.source.name} ({manifest.task})\n", style="bold")
     print_table(tables.summary_table(manifest))
-    _print_runtimes(manifest.verdicts, manifest.runtimes)
+    _print_conditions(manifest)
     lines = [
-        describe_evidence(manifest.evidence),
-        tables.describe_timing(manifest.graphs[0].timed_shapes, manifest.machine, manifest.runtimes),
         *remarks(manifest),
         *advice_lines(manifest.verdicts),
         "",
@@ -62,12 +60,8 @@ def print_release(release: Release) -> None:
 
 def print_comparison(found: Comparison) -> None:
     print_table(tables.file_table(((it.files, it.pytorch) for it in found.graphs), found.evidence.reference))
-    _print_runtimes(found.verdicts, found.runtimes)
-    lines = [
-        describe_evidence(found.evidence),
-        tables.describe_timing(found.graphs[0].timed_shapes, found.machine, found.runtimes),
-        *runtime_remarks(found.verdicts, found.runtimes),
-    ]
+    _print_conditions(found)
+    lines = list(runtime_remarks(found.verdicts, found.runtimes))
     for verdict in found.verdicts:
         limits = "the float tolerance" if verdict.variant == "fp32" else f"the budget for {verdict.variant}"
         outcome = f"misses {limits}: {verdict.reason}" if verdict.reason else f"is within {limits}"
@@ -77,9 +71,12 @@ def print_comparison(found: Comparison) -> None:
     _console().print("\n".join(lines), soft_wrap=True)
 
 
-def _print_runtimes(verdicts: list[Verdict], runtimes: list[Runtime]) -> None:
-    if len(runtimes) > 1:
-        print_table(runtime_table(verdicts, runtimes))
+def _print_conditions(run: Manifest | Comparison) -> None:
+    """In which runtimes, on which rows and on which machine the files were measured."""
+    if len(run.runtimes) > 1:
+        print_table(runtime_table(run.verdicts, run.runtimes))
+    timing = tables.describe_timing(run.graphs[0].timed_shapes, run.machine, run.runtimes)
+    _console().print(describe_evidence(run.evidence), timing, sep="\n", soft_wrap=True)
 
 
 def print_table(rows: tables.Table) -> None:

@@ -11,8 +11,7 @@ from onnxship.benchmark.timing import pytorch_model, time_graph
 from onnxship.checkpoint.step import load_checkpoint
 from onnxship.compare.adapter import Adapter
 from onnxship.core.errors import tolerated
-from onnxship.core.foreign_files import read_foreign, variant_of
-from onnxship.core.graph_files import external_files
+from onnxship.core.graph_files import external_files, read_foreign, variant_of
 from onnxship.core.machine import take_turn
 from onnxship.core.manifest import Evidence, Machine, Proof, Runtime, Timing, Verdict
 from onnxship.core.store import scratch_folder

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from onnxship.core.manifest import Verdict
 
 
+RETRY_DELAYS = [1.0, 4.0, 16.0]
+"""The seconds before each retry of a `TransientFault`, in Prefect's tasks and in plain commands."""
+
+
 class OnnxshipError(Exception):
     """The base of all errors that onnxship raises. `exit_code` is what the command exits with."""
 

@@ -1,15 +1,20 @@
-"""Reading and writing ONNX files, with or without a sidecar for the weights."""
+"""Reading and writing ONNX files, ours and other tools', with or without a sidecar for the weights."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
+from google.protobuf.message import DecodeError
 
+from onnxship.core.errors import BadInput
 from onnxship.core.manifest import Tensor
 
 # Protobuf stops at 2 GiB; the rest is room for the graph itself.
 LARGEST_INLINE = 2_100_000_000
+# Below this share of the weights' bytes, narrow numbers are indices or masks.
+LEAST_SHARE = 0.02
 
 
 def sidecar_of(path: Path) -> Path:
@@ -37,6 +42,39 @@ def bytes_of(value: ir.Value) -> int:
 
 def weight_bytes(model: ir.Model) -> int:
     return sum(map(bytes_of, model.graph.initializers.values()))
+
+
+def read_foreign(path: Path) -> ir.Model:
+    if not path.is_file():
+        raise BadInput(f"There is no file {path}. Give the path of an ONNX file.")
+    try:
+        model = ir.load(path, format="protobuf")
+    except DecodeError:
+        model = None
+    if model is None or not model.graph.outputs:
+        raise BadInput(f"{path} is no ONNX file, or is cut off. Copy it again; in a clone, run git lfs pull.")
+    for tensor in (value.const_value for value in model.graph.initializers.values()):
+        if isinstance(tensor, ir.ExternalTensor) and not Path(tensor.path).is_file():
+            raise BadInput(
+                f"{path} keeps its weights in {tensor.location}, which is missing. Put that beside it."
+            )
+    return model
+
+
+def variant_of(model: ir.Model) -> str:
+    """The variant whose budget the file is held to, told from its weights."""
+    nodes = list(model.graph.all_nodes())
+    tensors = [it.const_value for graph in model.graphs() for it in graph.initializers.values()]
+    tensors += [node.attributes.get_tensor("value") for node in nodes if node.op_type == "Constant"]
+    sizes: Counter[int] = Counter()
+    for tensor in tensors:
+        if tensor is not None and tensor.dtype not in (ir.DataType.BOOL, ir.DataType.STRING):
+            sizes[tensor.dtype.bitwidth] += tensor.nbytes
+    widths = {width for width, size in sizes.items() if size > LEAST_SHARE * sizes.total()}
+    packed = (node for node in nodes if node.op_type in ("MatMulNBits", "MatMulBnb4"))
+    if 4 in widths or any(node.attributes.get_int("bits", 4) < 8 for node in packed):
+        return "q4"
+    return "int8" if 8 in widths else "fp16" if 16 in widths else "fp32"
 
 
 def save_graph(model: ir.Model, path: Path, *, sidecar: bool = False) -> None:

@@ -12,24 +12,11 @@ from typing import Any
 
 from onnxship.core.errors import BadInput, blaming_input
 
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "vocab.txt",
-    "vocab.json",
-    "*.model",
-    "*.spm",
-    "tekken.json",
-    "*.tiktoken",
-)
+MAIN_VOCABULARIES = ("vocab.txt", "vocab.json", "*.model", "*.spm", "tekken.json", "*.tiktoken")
+TOKENIZER_FILES = ("tokenizer.json", *MAIN_VOCABULARIES)
 """A checkpoint has a tokenizer only if it has one of these."""
-VOCABULARIES = (
-    *TOKENIZER_FILES[1:],
-    "normalizer.json",
-    "merges.txt",
-    "bpe.codes",
-    "dict.txt",
-    "entity_vocab.json",
-)
+SIDE_VOCABULARIES = ("normalizer.json", "merges.txt", "bpe.codes", "dict.txt", "entity_vocab.json")
+VOCABULARIES = (*MAIN_VOCABULARIES, *SIDE_VOCABULARIES)
 """Only some tokenizers read each of these, and a training folder may have other files of such names."""
 TOKENIZER_SETTINGS = (
     "tokenizer_config.json",
@@ -52,14 +39,8 @@ ENCODER_SETTINGS = tuple(
     for kind in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
 )
 """sentence-transformers reads the first of these that it finds."""
-COMPANION_FILES = (
-    *CONFIGS,
-    *LICENSE_FILES,
-    "generation_config.json",
-    MODULES,
-    SENTENCE_SETTINGS,
-    *ENCODER_SETTINGS,
-)
+SENTENCE_FILES = (MODULES, SENTENCE_SETTINGS, *ENCODER_SETTINGS)
+COMPANION_FILES = (*CONFIGS, *LICENSE_FILES, "generation_config.json", *SENTENCE_FILES)
 CHAT_TEMPLATES, LANGUAGE_MODEL = "additional_chat_templates", "language_model"
 STOCK_MODULES = ("sentence_transformers.", "pylate.models.Dense.")
 SAFETENSORS = ("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json")
@@ -98,13 +79,10 @@ def inside(names: Collection[str], folder: str) -> list[str]:
 
 def language_model_files(names: Collection[str]) -> list[str]:
     """What pyctcdecode saves beside a CTC model: its alphabet, and an n-gram model."""
-    own = matching(
-        inside(names, LANGUAGE_MODEL), ["attrs.json", "unigrams.txt", "*.arpa", "*.bin", "*.binary"]
-    )
-    return [
-        *matching(names, ["alphabet.json"]),
-        *(f"{LANGUAGE_MODEL}/{name}" for name in own if "attrs.json" in own),
-    ]
+    patterns = ["attrs.json", "unigrams.txt", "*.arpa", "*.bin", "*.binary"]
+    own = matching(inside(names, LANGUAGE_MODEL), patterns)
+    model = [f"{LANGUAGE_MODEL}/{name}" for name in own] if "attrs.json" in own else []
+    return matching(names, ["alphabet.json"]) + model
 
 
 def tokenizer_files(names: Collection[str]) -> list[str]:

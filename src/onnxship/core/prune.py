@@ -23,15 +23,15 @@ class Pruned(NamedTuple):
     kept_bytes: int
 
 
-def parse_size(text: str, option: str) -> int:
+def store_limit(keep: str | None = None) -> int:
+    """In bytes: what --keep says, or else the environment."""
+    option, text = "--keep", keep
+    if text is None:
+        option, text = LIMIT_VARIABLE, os.environ.get(LIMIT_VARIABLE) or DEFAULT_LIMIT
     try:
         return TypeAdapter(ByteSize).validate_python(text)
     except ValueError:
         raise BadInput(f"{option} '{text}' is not a size. Write it as 500MB or 20GB.") from None
-
-
-def store_limit() -> int:
-    return parse_size(os.environ.get(LIMIT_VARIABLE) or DEFAULT_LIMIT, LIMIT_VARIABLE)
 
 
 @contextmanager

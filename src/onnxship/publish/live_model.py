@@ -13,8 +13,7 @@ from google.protobuf.message import DecodeError
 from onnxship.compare.adapter import Adapter
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
-from onnxship.core.foreign_files import read_foreign, variant_of
-from onnxship.core.graph_files import describe_tensor, external_files
+from onnxship.core.graph_files import describe_tensor, external_files, read_foreign, variant_of
 from onnxship.core.manifest import Figure, GraphRecord, Tensor
 from onnxship.core.model_files import EXTRACTOR_FILES, LICENSE_FILES, TOKENIZER_FILES, matching
 from onnxship.core.tensors import Model, Models, Tensors
