@@ -8,7 +8,7 @@ from onnxship.flows.lost_runs import mark_alive
 from onnxship.publish.last_words import LastWords
 from onnxship.publish.plan import ReleasePlan
 from onnxship.release.assembly import Results, staged_release
-from onnxship.release.assets import copy_to_app
+from onnxship.release.folder import copy_to_app
 from onnxship.release.result import Release
 from onnxship.settings import Settings
 from onnxship.tasks.artifacts import show_release, tracked
@@ -60,7 +60,7 @@ def _build(checkpoint: Checkpoint, plan: ReleasePlan, settings: Settings, last_w
         verified = verify_together(exported, verified, timed.unjudged, settings)
         timed = benchmark(checkpoint, exported, verified, settings)
     results = Results(checkpoint, exported, optimized, candidates, verified, timed)
-    with staged_release(results, settings) as staged:
+    with staged_release(results, settings) as (folder, release):
         if plan.publish:
-            last_words.published = hub_upload(staged.folder, exported, settings)
-    return plan.explain(staged.release(last_words.published))
+            last_words.published = hub_upload(folder, exported, settings)
+    return plan.explain(release, last_words.published)

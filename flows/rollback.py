@@ -5,7 +5,7 @@ from prefect.artifacts import create_link_artifact
 
 from onnxship.core.markdown import as_text
 from onnxship.flows.lost_runs import mark_alive
-from onnxship.hub.published import Published
+from onnxship.release.result import Published
 from onnxship.tasks.artifacts import key
 from onnxship.tasks.steps import choose_release, restore_release
 

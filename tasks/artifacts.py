@@ -21,9 +21,9 @@ from onnxship.core.errors import GateRefused, OnnxshipError
 from onnxship.core.hashing import hash_value
 from onnxship.core.manifest import Verdict
 from onnxship.core.markdown import as_text
-from onnxship.release.answer import in_a_line
 from onnxship.release.pages import no_release_page, verdict_page
 from onnxship.release.result import Release
+from onnxship.release.sentences import in_a_line
 
 STEPS = (
     "load-checkpoint",

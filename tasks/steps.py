@@ -13,15 +13,15 @@ from onnxship.core.child import Child
 from onnxship.core.errors import OutsideFault
 from onnxship.export import step as export_step
 from onnxship.export.record import Export
-from onnxship.hub.published import Published
 from onnxship.optimize import step as optimize_step
 from onnxship.optimize.record import Optimized
-from onnxship.publish import rollback
+from onnxship.publish import history
 from onnxship.publish import step as publish_step
 from onnxship.publish.plan import ReleasePlan, make_plan
 from onnxship.publish.preflight import load_and_plan
 from onnxship.quantize import step as quantize_step
 from onnxship.quantize.record import Candidates
+from onnxship.release.result import Published
 from onnxship.settings import Settings
 from onnxship.tasks.isolation import hub_credentials, isolated, step_task, will_be_retried
 from onnxship.verify import step as verify_step
@@ -119,13 +119,13 @@ def hub_upload(folder: Path, exported: Export, settings: Settings) -> Published:
 def choose_release(repo: str, to: str | None) -> str:
     """Unlike the seven steps, a rollback never waits for a benchmark to end."""
     with Child(environment=hub_credentials()) as child:
-        return child.call("choosing the release", rollback.choose_release, repo, to)
+        return child.call("choosing the release", history.choose_release, repo, to)
 
 
 @step_task("restore-release", subject="{repo}")
 def restore_release(repo: str, commit: str) -> Published:
     with Child(environment=hub_credentials()) as child:
-        return child.call("the rollback", rollback.restore_release, repo, commit)
+        return child.call("the rollback", history.restore_release, repo, commit)
 
 
 def _log(findings: Iterable[str]) -> None:

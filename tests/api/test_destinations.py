@@ -16,9 +16,10 @@ from onnxship.checkpoint.step import load_checkpoint
 from onnxship.core.home import home, output_root
 from onnxship.core.integrity import read_manifest
 from onnxship.flows import entry
+from onnxship.release.default_folder import find_default_folder
 from onnxship.settings import Settings
 from support import checkpoints
-from support.steps import Steps
+from support.steps import Steps, contents
 
 
 @pytest.fixture(scope="module")
@@ -151,3 +152,14 @@ def test_no_way_in_makes_a_folder_of_an_address(ship, bert, tmp_path, monkeypatc
         with pytest.raises(onnxship.BadInput, match=f"{variable} is the address"):
             folder()
     assert not Path("s3:").exists() and list(tmp_path.glob("onnxship-checkpoints/*/*/model.safetensors"))
+
+
+def test_looking_for_the_default_folder_claims_and_writes_nothing(ship, bert):
+    root, first, second = (Path(it).resolve() for it in ("releases", bert(1, "a/bert"), bert(2, "b/bert")))
+    assert [find_default_folder(root, str(it)).name for it in (first, second)] == ["bert", "bert"]
+    assert not root.exists() and not home().exists()
+
+    ship(first)
+    before = contents(Path.cwd())
+    assert [find_default_folder(root, str(it)).name for it in (first, second)] == ["bert", "b-bert"]
+    assert contents(Path.cwd()) == before and ship(second) == "b-bert"

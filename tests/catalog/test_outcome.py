@@ -14,7 +14,7 @@ from onnxship.catalog.outcome import Outcome
 from onnxship.core.integrity import parse_manifest
 from onnxship.flows import entry
 from onnxship.flows.nightly import nightly
-from onnxship.release.answer import against_the_last
+from onnxship.release.sentences import against_the_last
 from support.nights import write_catalog
 from support.prefect_server import wait_for
 

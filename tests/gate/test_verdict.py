@@ -19,7 +19,6 @@ from onnxship.gate.measures.pixels import PixelClasses
 from onnxship.gate.verdict import lacking_proof, rows_needed
 from onnxship.release import tables
 from onnxship.release.pages import no_release_page
-from onnxship.release.runtime_table import runtime_table
 from onnxship.verify.findings import Findings
 
 CLASSES, TOKENS = ClassScores(classes=2), TokenScores()
@@ -161,7 +160,7 @@ def views_of(finding):
         runtimes=by_runtime,
     )
     verdict = Verdict.model_validate_json(verdict.model_dump_json())
-    return verdict, tables.verdict_table([verdict]), runtime_table([verdict], runtimes)[0]
+    return verdict, tables.verdict_table([verdict]), tables.runtime_table([verdict], runtimes)[0]
 
 
 LIMITS = st.sampled_from([0.5, 0.9, 0.95, 0.97, 0.98, 0.99, 1])

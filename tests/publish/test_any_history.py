@@ -22,8 +22,8 @@ from hypothesis.stateful import (
 
 from onnxship.core.errors import BadInput, GateRefused, OutsideFault, TransientFault
 from onnxship.gate.cases import read_case
+from onnxship.publish.history import choose_release, restore_release
 from onnxship.publish.plan import make_plan
-from onnxship.publish.rollback import choose_release, restore_release
 from onnxship.publish.step import hub_upload
 from support.graded import answers
 from support.steps import Steps

@@ -2,7 +2,7 @@
 
 import pytest
 
-from onnxship.publish.comparison import compare_records
+from onnxship.publish.review import compare_records
 from support.steps import Steps
 
 

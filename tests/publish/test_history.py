@@ -7,10 +7,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from onnxship.core.errors import BadInput, GateRefused, TransientFault
-from onnxship.publish.history import history_table, list_releases
+from onnxship.publish.history import choose_release, history_row, list_releases, restore_release
 from onnxship.publish.holds import HOLDS
 from onnxship.publish.recheck import recheck
-from onnxship.publish.rollback import choose_release, restore_release
 from onnxship.publish.step import hub_upload
 from support import checkpoints
 from support.hub import READ_TOKEN
@@ -55,7 +54,7 @@ def test_a_rollback_is_byte_for_byte_and_holds_the_bad_checkpoint(hub, publish, 
     assert released(hub) == before and len(repo.commits) == 3 and "lfs_put" not in hub.requests
     assert restored.tag == first.published.tag
     assert repo.tags == {release.published.tag: release.published.commit for release in (first, second)}
-    rows = history_table(list_releases(REPO, 30))
+    rows = [history_row(release) for release in list_releases(REPO, 30)]
     assert [(row["Tag"], row["State"]) for row in rows] == [
         (second.published.tag, "held"),
         (restored.tag, "live"),

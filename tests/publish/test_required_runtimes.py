@@ -5,7 +5,7 @@ import pytest
 from onnxship.core.errors import BadInput, GateRefused
 from onnxship.core.manifest import Runtime
 from onnxship.publish.preflight import load_and_plan
-from onnxship.publish.required_runtimes import files_not_run
+from onnxship.publish.review import files_not_run
 from onnxship.publish.step import hub_upload
 from support.steps import Steps
 

@@ -266,7 +266,7 @@ def test_a_silent_hub_times_out(hub, release, monkeypatch, route):
 def test_a_child_process_needs_only_the_environment(hub, release):
     script = (
         "import pathlib, sys\n"
-        "import onnxship.hub.published, onnxship.hub.readme\n"
+        "import onnxship.release.result, onnxship.hub.readme\n"
         "assert 'huggingface_hub' not in sys.modules\n"
         "from onnxship.publish.upload import upload_release\n"
         "upload_release(pathlib.Path(sys.argv[1]), sys.argv[2], public=False, message='Release')\n"

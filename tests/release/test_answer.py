@@ -12,7 +12,7 @@ from onnxship.core.manifest import Evidence, Figure, Recipe, Search, Verdict
 from onnxship.gate.advice import advise, as_flags
 from onnxship.gate.judge import thumbnail
 from onnxship.gate.wording import SPOT_CHECKED, in_a_sentence
-from onnxship.release import answer, chart
+from onnxship.release import chart, sentences
 from support.steps import Steps
 
 OWN_ROWS = Evidence(builtin=False, fingerprint="", rows=900, tuning=100, held_out=800)
@@ -90,8 +90,8 @@ def test_a_float_decoder_behind_a_quantized_encoder_is_not_called_exact(tiny, tm
         "onnx/encoder_model_quantized.onnx",
         "onnx/decoder_model_merged.onnx",
     ]
-    assert "rise in perplexity" in answer.facts(manifest.graphs[1], manifest)["Accuracy"]
-    assert "exact" not in answer.against_the_last(manifest, None)["Accuracy"]
+    assert "rise in perplexity" in sentences.facts(manifest.graphs[1], manifest)["Accuracy"]
+    assert "exact" not in sentences.against_the_last(manifest, None)["Accuracy"]
 
 
 def test_the_budget_that_a_refusal_names_is_one_that_the_file_meets(tiny, counted_time):
@@ -110,7 +110,7 @@ def test_the_budget_that_a_refusal_names_is_one_that_the_file_meets(tiny, counte
 
 def test_the_answer_names_each_figures_baseline(tiny, tmp_path):
     manifest = Steps.of(tiny("sentence_encoder"), out=tmp_path / "out").release(int8=4).manifest
-    facts = answer.facts(manifest.graphs[0], manifest)
+    facts = sentences.facts(manifest.graphs[0], manifest)
 
     assert facts["Speed"].startswith(
         "4 ms, which is 2.50x the speed of the fp32 file (10 ms) and 5.00x the speed of PyTorch (20 ms)."
@@ -126,7 +126,7 @@ def test_a_night_shows_what_moved_since_the_last_release(tiny, tmp_path):
     steps = Steps.of(tiny("sentence_encoder"), out=tmp_path / "out")
     last, now = steps.release(int8=4).manifest, steps.release(int8=5).manifest
 
-    cells = answer.against_the_last(now, last)
+    cells = sentences.against_the_last(now, last)
 
     assert cells["Speed over fp32"] == "2.0x (was 2.5x)"
     assert re.fullmatch(r"cosine (0\.99\d\d|1\.0000)", cells["Accuracy"]) and cells["Size"].endswith(" MB")
@@ -134,16 +134,16 @@ def test_a_night_shows_what_moved_since_the_last_release(tiny, tmp_path):
 
 def test_the_shortest_summary_keeps_a_doubt_and_drops_a_speed_that_says_nothing(tiny, tmp_path):
     manifest = Steps.of(tiny("sentence_encoder"), out=tmp_path / "out").release(int8=4).manifest
-    assert answer.in_a_line(manifest).endswith("The evidence is weak.")
+    assert sentences.in_a_line(manifest).endswith("The evidence is weak.")
 
     graph, manifest.evidence = manifest.graphs[0], OWN_ROWS
-    answer.recommended(graph).figures = [agreement(0.99, interval=(0.97, 0.995))]
-    assert answer.in_a_line(manifest).endswith(
+    sentences.recommended(graph).figures = [agreement(0.99, interval=(0.97, 0.995))]
+    assert sentences.in_a_line(manifest).endswith(
         "2.5x the speed of fp32, agreement 99.00%. On only 800 rows, it may have passed by chance."
     )
 
     graph.recommended = graph.variants[0].file
-    assert re.fullmatch(r"Use onnx/model.onnx: [\d.]+ MB, exact\.", answer.in_a_line(manifest))
+    assert re.fullmatch(r"Use onnx/model.onnx: [\d.]+ MB, exact\.", sentences.in_a_line(manifest))
 
 
 def test_a_changed_picture_is_shown_in_its_own_colours():

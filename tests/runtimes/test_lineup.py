@@ -14,7 +14,7 @@ from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import Runtime, Timing
 from onnxship.publish.recheck import recheck
 from onnxship.quantize.search import rungs
-from onnxship.release.runtime_table import runtime_remarks
+from onnxship.release.sentences import runtime_remarks
 from onnxship.runtimes.lineup import runners_named
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.runtimes.targets import web

@@ -7,7 +7,7 @@ import pytest
 
 from onnxship.core.errors import BadInput, GateRefused
 from onnxship.core.graph_files import save_graph
-from onnxship.release.assets import copy_to_app
+from onnxship.release.folder import copy_to_app
 from onnxship.runtimes.fit import misfit
 from onnxship.runtimes.onnx_runtime import Session
 from onnxship.runtimes.targets.android import Android

@@ -24,9 +24,9 @@ def night(source, **options):
     if plan.standing:
         return plan.standing
     steps.kept = plan.kept
-    with steps.stage() as staged:
-        published = hub_upload(staged.folder, steps.exported, steps.settings) if plan.publish else None
-    return plan.explain(staged.release(published))
+    with steps.stage() as (folder, release):
+        published = hub_upload(folder, steps.exported, steps.settings) if plan.publish else None
+    return plan.explain(release, published)
 
 
 def retrain(folder, tensor="classifier.weight", factor=-1):

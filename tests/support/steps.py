@@ -81,8 +81,8 @@ class Steps:
         return staged_release(results, self.settings)
 
     def release(self, **p50_ms):
-        with self.stage(**p50_ms) as staged:
-            return staged.release(None)
+        with self.stage(**p50_ms) as (_, release):
+            return release
 
     def verdict(self, variant):
         return next(verdict for verdict in self.verified.verdicts if verdict.variant == variant)

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from onnxship.core.errors import OnnxshipError
 from onnxship.core.manifest import Manifest
-from onnxship.release.answer import IN_BRIEF, against_the_last, name_left_out, what_to_use
 from onnxship.release.result import Release
+from onnxship.release.sentences import IN_BRIEF, against_the_last, name_left_out, what_to_use
 
 
 class Outcome(BaseModel):

@@ -64,13 +64,13 @@ def verify(release: str, revision: str | None, runner: tuple[str, ...]) -> None:
 def releases(repo: str, last: int, as_json: bool) -> None:
     """List the releases of REPO, the newest first."""
     from onnxship.commands.terminal import print_table
-    from onnxship.publish.history import history_table, list_releases
+    from onnxship.publish.history import history_row, list_releases
 
     found = _call("releases", list_releases, repo, last)
     if as_json:
         click.echo(json.dumps([release.model_dump(mode="json") for release in found], indent=2))
     else:
-        print_table(history_table(found))
+        print_table([history_row(release) for release in found])
 
 
 @click.command()
@@ -78,7 +78,7 @@ def releases(repo: str, last: int, as_json: bool) -> None:
 @click.option("--to", metavar="REV", help="A tag or commit. Default: the release before the live one.")
 def rollback(repo: str, to: str | None) -> None:
     """Make an earlier release of REPO the live one, and put a hold on the present one."""
-    from onnxship.publish.rollback import choose_release, restore_release
+    from onnxship.publish.history import choose_release, restore_release
 
     chosen = _call("rollback", choose_release, repo, to)
     published = _call("rollback", restore_release, repo, chosen)

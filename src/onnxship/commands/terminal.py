@@ -16,12 +16,9 @@ from onnxship.core import progress
 from onnxship.core.manifest import Manifest
 from onnxship.gate.advice import advice_lines
 from onnxship.gate.wording import describe_evidence, too_few_rows, why_unproven
-from onnxship.hub.published import Published
 from onnxship.release import tables
-from onnxship.release.answer import unproven_recommendations
-from onnxship.release.remarks import remarks
-from onnxship.release.result import Release
-from onnxship.release.runtime_table import runtime_remarks, runtime_table
+from onnxship.release.result import Published, Release
+from onnxship.release.sentences import describe_timing, remarks, runtime_remarks, unproven_recommendations
 
 if TYPE_CHECKING:
     from onnxship.compare.comparison import Comparison
@@ -74,8 +71,8 @@ def print_comparison(found: Comparison) -> None:
 def _print_conditions(run: Manifest | Comparison) -> None:
     """In which runtimes, on which rows and on which machine the files were measured."""
     if len(run.runtimes) > 1:
-        print_table(runtime_table(run.verdicts, run.runtimes))
-    timing = tables.describe_timing(run.graphs[0].timed_shapes, run.machine, run.runtimes)
+        print_table(tables.runtime_table(run.verdicts, run.runtimes))
+    timing = describe_timing(run.graphs[0].timed_shapes, run.machine, run.runtimes)
     _console().print(describe_evidence(run.evidence), timing, sep="\n", soft_wrap=True)
 
 

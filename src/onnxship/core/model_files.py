@@ -41,6 +41,8 @@ ENCODER_SETTINGS = tuple(
 """sentence-transformers reads the first of these that it finds."""
 SENTENCE_FILES = (MODULES, SENTENCE_SETTINGS, *ENCODER_SETTINGS)
 COMPANION_FILES = (*CONFIGS, *LICENSE_FILES, "generation_config.json", *SENTENCE_FILES)
+OVERRIDING = (*CONFIGS, *TOKENIZER_SETTINGS, "tokenizer.json", "generation_config.json", MODULES)
+"""Libraries obey each of these if it is there, whatever the other files say."""
 CHAT_TEMPLATES, LANGUAGE_MODEL = "additional_chat_templates", "language_model"
 STOCK_MODULES = ("sentence_transformers.", "pylate.models.Dense.")
 SAFETENSORS = ("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json")

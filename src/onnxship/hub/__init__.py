@@ -1,1 +1,1 @@
-"""The Hugging Face Hub's client, its faults, and the format of its README files."""
+"""The Hugging Face Hub's client, a repo's files, and the format of its README files."""

@@ -8,8 +8,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from onnxship.core.errors import BadInput
-from onnxship.hub.client import hub_api
-from onnxship.hub.faults import DENIED, translated_errors
+from onnxship.hub.client import DENIED, hub_client
 
 _NEW_TOKEN = "Set HF_TOKEN to a token that may write, or unset it and run `hf auth login`."
 
@@ -20,8 +19,7 @@ _NAMED_ENTITIES = frozenset({"user", "org", "model", "dataset", "space", "collec
 def check_destination(repo: str, *, public: bool, pull_request: bool = False) -> None:
     """Raise BadInput if publishing to `repo` is known to fail, or its visibility is not the one asked."""
     _check_name(repo)
-    with translated_errors(f"check access to {repo}", denied=f"The Hub rejected the token. {_NEW_TOKEN}"):
-        api = hub_api()
+    with hub_client(f"check access to {repo}", denied=f"The Hub rejected the token. {_NEW_TOKEN}") as api:
         if get_token() is None:
             raise BadInput(
                 f"Publishing to {repo} needs a Hub token, and there is none. "

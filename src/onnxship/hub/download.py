@@ -9,8 +9,7 @@ from huggingface_hub import HfApi, get_cached_repo_tree, is_offline_mode
 from huggingface_hub.errors import CachedRepoTreeNotFoundError, LocalEntryNotFoundError
 
 from onnxship.core.errors import BadInput
-from onnxship.hub.client import hub_api
-from onnxship.hub.faults import translated_errors
+from onnxship.hub.client import hub_client
 
 _LOG_IN = "For a private model, set HF_TOKEN or run `hf auth login`."
 
@@ -31,8 +30,7 @@ def pin(repo: str, revision: str | None) -> Pinned:
         f"'{repo}' is neither a local folder nor a readable Hub model{at_revision}. "
         f"Check the spelling. {_LOG_IN}"
     )
-    with translated_errors(f"read {repo}{at_revision}", denied=denied):
-        api = hub_api()
+    with hub_client(f"read {repo}{at_revision}", denied=denied) as api:
         if is_offline_mode():
             return _pin_cached(api, repo, revision)
         info = api.model_info(repo, revision=revision)
@@ -59,8 +57,7 @@ def fetch(pinned: Pinned, files: Iterable[str]) -> Path:
             "Add what is missing to the repo, or choose another --revision."
         )
     denied = f"The files of {pinned.repo} at commit {pinned.commit[:8]} cannot be read. {_LOG_IN}"
-    with translated_errors(f"download {pinned.repo}", denied=denied):
-        api = hub_api()
+    with hub_client(f"download {pinned.repo}", denied=denied) as api:
         patterns = [glob.escape(name) for name in names]
         folder = Path(api.snapshot_download(pinned.repo, revision=pinned.commit, allow_patterns=patterns))
         for name in names:

@@ -72,18 +72,20 @@ def merge_readme(existing: str | None, generated: str) -> str:
     return header + before + block + after
 
 
-def carry_over(existing: str | None, released: str) -> str:
+def carry_over(existing: bytes | None, released: bytes) -> bytes:
     """As `merge_readme`, where `released` may have text of the user's too. That of `existing` wins.
 
-    If `released` has no card, the result has none.
+    If `released` has no card, the result has none. Bytes that are not UTF-8 are kept as they are.
     """
     if existing is None:
         return released
-    old_card, new_card = _generated_part(existing), _generated_part(released)
-    if old_card is None:
-        return existing if new_card is None else merge_readme(existing, new_card)
-    is_unedited = merge_readme(released, old_card) == existing
-    return released if is_unedited else merge_readme(existing, new_card or "") or released
+    old, new = (text.decode(errors="surrogateescape") for text in (existing, released))
+    old_card, new_card = _generated_part(old), _generated_part(new)
+    if not (old_card or new_card):
+        return existing
+    if old_card and merge_readme(new, old_card) == old:  # Nobody has written around the card.
+        return released
+    return merge_readme(old, new_card).encode(errors="surrogateescape") or released
 
 
 def read_front_matter(readme: str) -> Metadata:
@@ -91,9 +93,9 @@ def read_front_matter(readme: str) -> Metadata:
     return metadata
 
 
-def _generated_part(readme: str) -> str | None:
+def _generated_part(readme: str) -> str:
     block = _BLOCK.search(readme)
-    return f"---\n{_dump(_recorded(block[0]))}---\n\n{block[0]}\n" if block else None
+    return f"---\n{_dump(_recorded(block[0]))}---\n\n{block[0]}\n" if block else ""
 
 
 def _split(readme: str) -> tuple[str, Metadata, str]:

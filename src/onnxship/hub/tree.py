@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from huggingface_hub import CommitInfo, CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub.errors import RevisionNotFoundError
 from huggingface_hub.hf_api import GitCommitInfo, RepoFile
 
 
@@ -47,9 +48,12 @@ class Tree:
     def at(self, commit: str | None) -> Self:
         return type(self)(self.api, self.repo, commit)
 
-    def named(self, revision: str) -> Self:
-        """The commit that a tag, a branch or a pull request's ref names now."""
-        return self.at(self.api.model_info(self.repo, revision=revision).sha)
+    def named(self, revision: str | None) -> Self | None:
+        """The commit that a tag, a branch or a pull request's ref names now, if there is such a name."""
+        try:
+            return self.at(self.api.model_info(self.repo, revision=revision).sha)
+        except RevisionNotFoundError:
+            return None
 
     def history(self) -> list[GitCommitInfo]:
         """This commit and those before it, the newest first."""
@@ -73,19 +77,16 @@ class Tree:
             if Content.of(target).is_stored_as(self.files[path]):
                 return
         with TemporaryDirectory(dir=folder) as cache:
-            Path(self.api.hf_hub_download(self.repo, path, revision=self.commit, local_dir=cache)).rename(
-                target
-            )
+            copy = self.api.hf_hub_download(self.repo, path, revision=self.commit, local_dir=cache)
+            Path(copy).rename(target)
 
-    def has(self, path: str, sha256: str) -> bool:
-        """Whether the file is here with this hash. One outside LFS is read to tell."""
+    def has(self, path: str, sha256: str, copy_in: Path | None = None) -> bool:
+        """Whether the file is here with this hash. One outside LFS is read, from `copy_in` if it is given."""
         if (file := self.files.get(path)) is None:
             return False
+        if copy_in:
+            return Content(copy_in / path, sha256).is_stored_as(file)
         return (file.lfs.sha256 if file.lfs else Content.of(self.read(path) or b"").sha256) == sha256
-
-    def holds(self, folder: Path, path: str, sha256: str) -> bool:
-        """As `has`, with a copy in `folder` that saves the reading."""
-        return not self.lacks({path: Content(folder / path, sha256)})
 
     def shares(self, path: str, other: Self) -> bool:
         """Whether both commits have the same file there."""

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from typing import Literal
 
-from huggingface_hub.errors import RevisionNotFoundError
 from pydantic import BaseModel, ValidationError
 
 from onnxship.core.errors import BadInput
 from onnxship.core.integrity import refuse_newer_format
 from onnxship.hub.tree import Content, Tree
-from onnxship.publish.answers import Answers
-from onnxship.publish.ingredients import CHECKPOINT, Ingredients, differing
+from onnxship.publish.identity import CHECKPOINT, Answers, Ingredients, differing
 
 HOLDS = "onnxship-holds.json"
 
@@ -49,9 +47,7 @@ class Hold(BaseModel):
         if any(ingredients.get(name, "") != value for name, value in blamed.items()):
             return False
         ours = answers()
-        try:
-            held = live.named(self.commit or self.release)
-        except RevisionNotFoundError:
+        if (held := live.named(self.commit or self.release)) is None:
             return False
         # Answers that the live release gives too are not what was wrong with the held one.
         is_same = ours.are_those_of(Answers.of(held.read))

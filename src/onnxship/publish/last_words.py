@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from onnxship.core import progress
 from onnxship.core.child import Child
 from onnxship.core.errors import GateRefused, OnnxshipError
 from onnxship.core.home import new_log
-from onnxship.hub.published import Published
+from onnxship.release.result import Published
 
 UPLOAD = "hub-upload"
 SECONDS_TO_ASK = 20
@@ -21,26 +21,23 @@ class LastWords:
     before: str = ""
     """What was live when the run began, once that is known."""
     published: Published | None = None
-    _upload_began: bool = False
+    _steps: set[str] = field(default_factory=set)
 
     @contextmanager
     def on_failure(self) -> Iterator[None]:
         """Add them to whatever ends the block, unless a block inside it has."""
         try:
-            with progress.observed(self._watch):
+            with progress.observed(lambda update: self._steps.add(update.step)):
                 yield
         except OnnxshipError as error:
             if self.repo and not error.live:
-                error.may_have_published = self._upload_began and not isinstance(error, GateRefused)
+                error.may_have_published = UPLOAD in self._steps and not isinstance(error, GateRefused)
                 error.live = self._words(self.repo, error.may_have_published)
             raise
         except BaseException as error:
             if self.repo:
-                error.add_note(self._words(self.repo, self._upload_began))
+                error.add_note(self._words(self.repo, UPLOAD in self._steps))
             raise
-
-    def _watch(self, update: progress.Update) -> None:
-        self._upload_began = self._upload_began or update.step == UPLOAD
 
     def _words(self, repo: str, may_have_published: bool) -> str:
         before = self.before or f"What is live in {repo} is unchanged."

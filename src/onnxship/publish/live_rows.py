@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,15 +11,12 @@ import numpy as np
 from onnxship.checkpoint.rows import rows_of
 from onnxship.core.errors import OutsideFault
 from onnxship.core.tensors import Model, Models, Tensors
-from onnxship.export.record import Export
 from onnxship.gate.cases import Case, read_case
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.pipelines.base.reader import TaskSettings
-from onnxship.pipelines.pipeline import Pipeline
 from onnxship.pipelines.registry import open_task
 from onnxship.pipelines.selection import Selection, without_repeats
-from onnxship.publish.answers import labels_in
-from onnxship.publish.live_model import LiveFile, LiveModel, Metrics
+from onnxship.publish.pair import Metrics, ReleasePair
 from onnxship.settings import Settings
 
 if TYPE_CHECKING:
@@ -51,80 +48,74 @@ class Run:
         if not self._scores:
             raise ValueError("none of the labels can be scored with it")
         tables = {metric: np.array(counts, dtype=float) for metric, counts in self._scores.items()}
-        return {
-            it.name: it.figure(rows, self._measure.output) for it, rows in tables.items() if it.count(rows)
-        }
+        output = self._measure.output
+        return {it.name: it.figure(rows, output) for it, rows in tables.items() if it.count(rows)}
 
 
 class Rows:
-    def __init__(self, live: LiveModel, exported: Export, settings: Settings) -> None:
-        self._live, self._exported, self._settings = live, exported, settings
-        # Not so where the user's code makes the tensors, nor where they hold tokens that PyTorch generated.
-        self._can_encode = exported.usage is not None and exported.pipeline.single_call
-        self._encoded = cache(self._encode)
+    """The rows of one graph."""
 
-    @cached_property
-    def pipeline(self) -> Pipeline:
-        return self._exported.open_pipeline()
+    def __init__(self, pair: ReleasePair, graph: str) -> None:
+        self.pair, self._graph = pair, graph
+        # Not so where the user's code makes the tensors, nor where they hold tokens that PyTorch generated.
+        self._can_encode = pair.exported.usage is not None and pair.exported.pipeline.single_call
+
+    @property
+    def measure(self) -> Measure:
+        return self.pair.pipeline.measures[self._graph]
 
     @property
     def may_misfeed_live(self) -> bool:
         """Whether the live files may do badly only because they are fed the new model's tensors."""
-        live = self._live
-        other_processor = set(live.other_companions) - {"config.json", "generation_config.json"}
-        return not self._can_encode and bool(
-            other_processor or live.new.differs_from(live.tree, "code", "files")
-        )
+        other_processor = set(self.pair.other_companions) - {"config.json", "generation_config.json"}
+        return not self._can_encode and bool(other_processor or self.pair.differ_in("code", "files"))
 
-    def answers_of_pytorch(self, graph: str) -> Iterator[Answer]:
+    def answers_of_pytorch(self) -> Iterator[Answer]:
         """For the new checkpoint."""
-        return (Answer(case.expected, case.header.truth) for case in self._cases(graph))
+        return (Answer(case.expected, case.header.truth) for case in self._cases())
 
-    def run_successor(self, file: LiveFile) -> Run:
-        graph = file.graph.name
-        model = self._answering(graph, self._live.successors(file))
-        return Run(self._on_recorded_tensors(graph, model), self.pipeline.measures[graph])
+    def run_new(self, models: Models) -> Run:
+        return Run(self._on_recorded_tensors(self._answering(models)), self.measure)
 
-    def run_live(self, graph: str, models: Models) -> Run:
-        live, measure = self._live, self.pipeline.measures[graph]
-        model = with_classes(
-            self._answering(graph, models), labels_in(live.tree.read), labels_in(live.new.read)
-        )
-        other_shapes = live.new.differs_from(live.tree, "target", "max_length")
-        if self._can_encode and (live.other_companions or other_shapes):
-            batches, measure = self._encoded(graph)
+    def run_live(self, models: Models) -> Run:
+        pair, measure = self.pair, self.measure
+        model = with_classes(self._answering(models), *pair.labels)
+        if self._can_encode and (pair.other_companions or pair.differ_in("target", "max_length")):
+            batches, measure = self._encoded
             rows = next(rows for group, rows in groupby(batches, lambda it: it.group) if group == "held-out")
             return Run((_answer(model, batch) for batch in rows), measure)
-        if "tokenizer.json" in live.other_companions and "tokenizer.json" in live.tree.files:
-            measure = measure.with_companions(live.folder)
-        return Run(self._on_recorded_tensors(graph, model), measure)
+        if "tokenizer.json" in pair.other_companions and "tokenizer.json" in pair.live.files:
+            measure = measure.with_companions(pair.live_folder)
+        return Run(self._on_recorded_tensors(model), measure)
 
-    def _answering(self, graph: str, models: Models) -> Model:
-        if graph in self.pipeline.chain_ends(graph):
-            return self.pipeline.end_to_end(graph, models)
-        return self.pipeline.answering(graph, models(graph), models)
+    def _answering(self, models: Models) -> Model:
+        pipeline, graph = self.pair.pipeline, self._graph
+        if graph in pipeline.chain_ends(graph):
+            return pipeline.end_to_end(graph, models)
+        return pipeline.answering(graph, models(graph), models)
 
-    def _cases(self, graph: str) -> Iterator[Case]:
-        return map(read_case, self._exported.cases(graph).paths("held-out"))
+    def _cases(self) -> Iterator[Case]:
+        return map(read_case, self.pair.exported.cases(self._graph).paths("held-out"))
 
-    def _on_recorded_tensors(self, graph: str, model: Model) -> Iterator[Answer]:
-        for case in self._cases(graph):
+    def _on_recorded_tensors(self, model: Model) -> Iterator[Answer]:
+        for case in self._cases():
             yield Answer(case.without_padding(model(case.inputs | case.origin)), case.header.truth)
 
-    def _encode(self, graph: str) -> tuple[Iterable["Batch"], Measure]:
+    @cached_property
+    def _encoded(self) -> tuple[Iterable["Batch"], Measure]:
         """Through the live release's tokenizer or processor, at its length and shapes."""
         from onnxship.export.pretrained.batches import Batches
 
-        live, exported = self._live, self._exported
-        today = open_task(exported.user_files, TaskSettings.of(self._settings))
+        pair, graph = self.pair, self._graph
+        today = open_task(pair.exported.user_files, TaskSettings.of(pair.settings))
         selection = rows_of(today)
-        if selection.evidence.fingerprint != exported.evidence.fingerprint:
+        if selection.evidence.fingerprint != pair.exported.evidence.fingerprint:
             raise OutsideFault("The data changed during the run. Run again once it is written.")
         if today.graphs[graph] is not today:
             selection = rows_of(today.graphs[graph])
         selection = without_repeats(selection, today.graphs[graph].encode_row)
-        folder = live.folder if live.other_companions else live.new.folder
-        recorded = live.tree.manifest.settings if live.tree.manifest else {}
+        folder = pair.live_folder if pair.other_companions else pair.new_folder
+        recorded = pair.live.manifest.settings if pair.live.manifest else {}
         shapes = {name: recorded[name] for name in recorded.keys() & {"target", "max_length"}}
         then = Settings.parse({"source": folder, **shapes})
         as_it_was = {"max_length": then.max_length, "batch_shape": None, "fixed_shapes": then.fixed_shapes}

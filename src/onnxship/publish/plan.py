@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,29 +11,26 @@ from pydantic import BaseModel
 
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core import progress
-from onnxship.core.errors import OutsideFault
-from onnxship.core.integrity import altered_files, read_manifest
+from onnxship.core.errors import BadInput, OutsideFault
+from onnxship.core.integrity import altered_files, fixed_files, read_manifest, same_release
 from onnxship.core.manifest import README, Manifest
 from onnxship.core.store import library_versions, scratch_folder
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
-from onnxship.hub.published import nothing_live
-from onnxship.hub.readme import decode_readme, read_readme
-from onnxship.publish.answers import Answers
-from onnxship.publish.ingredients import ingredients
-from onnxship.publish.mirror import mirror
-from onnxship.publish.reasons import NOT_URGENT, reasons_to_build
-from onnxship.publish.step import commit_title
-from onnxship.release.result import Release, Status
+from onnxship.hub.readme import carry_over, decode_readme, read_readme
+from onnxship.publish.identity import Answers, commit_title, differing, ingredients, ingredients_of
+from onnxship.release.folder import replacing
+from onnxship.release.result import Published, Release
 from onnxship.settings import Settings
 from onnxship.verify.again import Judgment, judge_again, known_judgment
+from onnxship.verify.oldest import can_run_now
 from onnxship.verify.record import VerifySettings
 
 if TYPE_CHECKING:
     from onnxship.publish.revision import Revision
 
-Copy = Callable[[Path], object]
-"""Puts a release into an empty folder."""
+NOT_URGENT = {"libraries", "runtimes", "incomplete"}
+"""The reasons to build that find nothing wrong with the last release's files."""
 UPGRADE_ALONE = (
     "Only the libraries differ from the live release, so this one is verified but not published. "
     "Pass --publish-upgrades to publish it."
@@ -50,20 +46,20 @@ class ReleasePlan(BaseModel):
     needs_export: bool = False
     """Whether the plan must be made again, with PyTorch's answers at hand."""
     held: bool = False
-    """Whether a rollback to another tool's files took this model down, so that only the folder gets it."""
+    """Whether a rollback took this model down. If that was to another tool's files, the folder gets it."""
     kept: tuple[str, ...] = ()
     """The last release's lossy files, if it was made of the same model, data and settings."""
     live: str = ""
     """What was live in the repo when the plan was made, as a sentence."""
 
-    def explain(self, release: Release) -> Release:
-        """The release with why it was built and, unless it is the live one, with what is."""
-        published = release.published
-        warnings = [*release.warnings, *self.warnings, *(published.warnings if published else ())]
+    def explain(self, release: Release, published: Published | None) -> Release:
+        """The release with where it went, why it was built and, unless it is the live one, with what is."""
+        warnings = [*self.warnings, *(published.warnings if published else ())]
         if self.live and (published is None or published.pull_request):
             warnings.append(self.live)
-        outcome = {"status": "held"} if self.held else {"reasons": self.reasons}
-        return release.model_copy(update={**outcome, "warnings": warnings})
+        status = "released" if published and published.changed else release.status
+        outcome = {"status": "held"} if self.held else {"status": status, "reasons": self.reasons}
+        return release.model_copy(update={**outcome, "published": published, "warnings": warnings})
 
 
 def make_plan(checkpoint: Checkpoint, exported: Export | None, settings: Settings) -> ReleasePlan:
@@ -75,19 +71,21 @@ def make_plan(checkpoint: Checkpoint, exported: Export | None, settings: Setting
         return ReleasePlan(reasons=planner.reasons, needs_export=True, live=planner.live)
     plan.live, plan.kept = planner.live, planner.kept
     if plan.standing:
-        plan.standing = plan.explain(plan.standing)
+        plan.standing = plan.explain(plan.standing, plan.standing.published)
         return plan
     # What would stop the release after the export is refused before it.
     read_readme(settings.folder)
     if plan.publish:
-        from onnxship.publish.required_runtimes import check_runtimes
-
-        check_runtimes(settings)
+        _check_runtimes(settings)
     return plan
 
 
 class _NeedsExport(Exception):
     """The plan depends on PyTorch's answers."""
+
+
+class _Damaged(Exception):
+    """A download is not the release of its manifest, so the folder is left as it was."""
 
 
 class _Planner:
@@ -101,80 +99,74 @@ class _Planner:
         self.kept: tuple[str, ...] = ()
 
     def against_folder(self) -> ReleasePlan:
-        folder = self._settings.folder
-        self._compare_with(last := read_manifest(folder))
-        if last is None:
-            return ReleasePlan(reasons=self.reasons)
-        copy_into = partial(shutil.copytree, folder, dirs_exist_ok=True)
-        return self._against(last, lambda: not altered_files(folder, last), copy_into)
+        return self._against(read_manifest(self._settings.folder), None)
 
     def against_repo(self, name: str) -> ReleasePlan:
         from onnxship.hub.access import cannot_write, find_repo
-        from onnxship.hub.client import hub_api
-        from onnxship.hub.faults import translated_errors
+        from onnxship.hub.client import hub_client
         from onnxship.publish.revision import Revision
 
         progress.report(f"comparing with {name}")
-        with translated_errors(f"compare with {name}", denied=cannot_write(name)):
-            if (repo := find_repo(api := hub_api(), name)) is None:
-                self.live = nothing_live(name)
-                return ReleasePlan(reasons=["new"], publish=True)
-            live = Revision(api, name, repo.sha)
+        with hub_client(f"compare with {name}", denied=cannot_write(name)) as api:
+            repo = find_repo(api, name)
+            live = Revision(api, name, repo.sha if repo else None)
             self.live = live.describe_as_live()
+            if repo is None:
+                return ReleasePlan(reasons=["new"], publish=True)
             if (plan := self._against_live(live)).publish:
                 decode_readme(live.read(README), name)
             return plan
 
     def _against_live(self, live: Revision) -> ReleasePlan:
         settings = self._settings
-        self._compare_with(live.manifest)
-        plan = ReleasePlan(reasons=self.reasons)
-        upgraded = self.reasons == ["libraries"] and not (settings.publish_upgrades or settings.force)
-        if live.manifest:
-            into_folder = partial(mirror, live, settings.folder)
-            copy_into = partial(live.download_release, near=settings.folder)
-            plan = self._against(live.manifest, into_folder, copy_into, judge_anyway=upgraded)
-        if plan.standing:
-            plan.standing.published = live.tagged(changed=False)
+        if (plan := self._against(live.manifest, live)).standing:
             return plan
         if held := self._held(live):
-            return held
-        if upgraded and plan.reasons != ["gate"]:
+            return held.model_copy(update={"held": True})
+        if self._is_upgrade_alone(plan.reasons):
             return self._only_in_folder(plan.reasons, UPGRADE_ALONE)
         waiting = settings.pull_request and not settings.force and self._proposed_before(live, plan.reasons)
         return waiting or plan.model_copy(update={"publish": True})
 
-    def _compare_with(self, last: Manifest | None) -> None:
-        self.reasons = reasons_to_build(last, self._checkpoint, self._settings)
+    def _against(self, last: Manifest | None, tree: Revision | None) -> ReleasePlan:
+        """Whether the last release stands. It lies at `tree` in the repo, or else in the folder."""
+        settings = self._settings
+        self.reasons = reasons = _reasons_to_build(last, self._checkpoint, settings)
         if last and self._checkpoint.fingerprints == last.fingerprints:
             lossy = (it for it in last.verdicts if it.released and VARIANTS[it.variant].lossy)
-            self.kept = tuple(it.file for it in lossy if it.variant not in (self._settings.variants or ()))
-
-    def _against(
-        self, last: Manifest, is_in_folder: Callable[[], bool], copy_into: Copy, *, judge_anyway: bool = False
-    ) -> ReleasePlan:
-        """Whether the last release stands. `is_in_folder` may first have to bring it there."""
-        reasons = self.reasons
+            self.kept = tuple(it.file for it in lossy if it.variant not in (settings.variants or ()))
         # A new release could not prove an unproven file either, and would recommend another in its place.
-        may_stand = bool(self.kept) and set(reasons) <= NOT_URGENT and not self._settings.force
-        if reasons and not (may_stand or judge_anyway):
+        may_stand = bool(self.kept) and set(reasons) <= NOT_URGENT and not settings.force
+        stays_live = tree and self._is_upgrade_alone(reasons)
+        if last is None or (reasons and not (may_stand or stays_live)):
             return ReleasePlan(reasons=reasons)
-        if not reasons and not is_in_folder():
+        if not reasons and not self._is_in_folder(last, tree):
             return ReleasePlan(reasons=["damaged"])
-        today = self._judged(last, copy_into)
+        today = self._judged(last, tree)
         if today.faults:
             return ReleasePlan(reasons=["gate"], warnings=_findings(today))
-        if reasons and not (today.unproven and is_in_folder()):
+        if reasons and not (today.unproven and self._is_in_folder(last, tree)):
             return ReleasePlan(reasons=reasons)
-        return self._stands(last, warnings=_findings(today))
+        return self._stands(last, _findings(today), tree.tagged(changed=False) if tree else None)
 
-    def _judged(self, manifest: Manifest, copy_into: Copy) -> Judgment:
+    def _is_upgrade_alone(self, reasons: list[str]) -> bool:
+        return reasons == ["libraries"] and not (self._settings.publish_upgrades or self._settings.force)
+
+    def _is_in_folder(self, manifest: Manifest, tree: Revision | None) -> bool:
+        """Whether the folder has the whole release, once it was fetched from `tree` if there is one."""
+        folder = self._settings.folder
+        return _mirror(tree, folder) if tree else not altered_files(folder, manifest)
+
+    def _judged(self, manifest: Manifest, tree: Revision | None) -> Judgment:
         """What today's gate finds of a release that an earlier one may have passed."""
         if judgment := known_judgment(manifest):
             return judgment
         exported = self._export()
         with scratch_folder() as copy:
-            copy_into(copy)
+            if tree:
+                tree.download_release(copy, near=self._settings.folder)
+            else:
+                shutil.copytree(self._settings.folder, copy, dirs_exist_ok=True)
             if damaged := altered_files(copy, manifest):  # A judgment would be remembered for the true files.
                 return Judgment(faults=[f"{damaged[0]} is damaged"])
             return judge_again(manifest, copy, exported, VerifySettings.of(self._settings))
@@ -188,43 +180,34 @@ class _Planner:
         if (hold := next(holds, None)) is None:
             return None
         if live.manifest is None:
-            warning = f"{hold.explanation} The folder has the held model."
-            return self._only_in_folder(self.reasons, warning).model_copy(update={"held": True})
-        if not mirror(live, self._settings.folder):
+            return self._only_in_folder(self.reasons, f"{hold.explanation} The folder has the held model.")
+        if not _mirror(live, self._settings.folder):
             raise OutsideFault(
                 f"The files in {live.repo} are not those of its manifest, and this checkpoint is held. "
                 f"Restore them with `onnxship rollback {live.repo} --to TAG`."
             )
-        return self._stands(
-            live.manifest, "held", published=live.tagged(changed=False), warnings=[hold.explanation]
-        )
+        return self._stands(live.manifest, [hold.explanation], live.tagged(changed=False))
 
     def _proposed_before(self, live: Revision, reasons: list[str]) -> ReleasePlan | None:
         """A closed pull request counts too: opening it again each night would overrule its reviewer."""
-        from huggingface_hub.errors import RevisionNotFoundError
-
-        from onnxship.publish.pull_requests import find_pull_request, proposed
-
         title = commit_title(self._checkpoint.source, self._wanted, self._settings)
-        if (found := find_pull_request(live, title, "open", "draft", "closed")) is None:
+        if (found := live.find_pull_request(title, "open", "draft", "closed")) is None:
             return None
         warning = f"This release is not live: its pull request is {found.status}."
-        try:
-            published = proposed(live, found.num, changed=False)
-        except RevisionNotFoundError:  # The Hub lets a closed one's files be deleted, to free their storage.
+        if (tree := live.named(f"refs/pr/{found.num}")) is None:
+            # The Hub lets a closed one's files be deleted, to free their storage.
             return self._only_in_folder(reasons, warning)
-        tree = live.at(published.commit)
-        if not (tree.manifest and mirror(tree, self._settings.folder)):
+        if not (tree.manifest and _mirror(tree, self._settings.folder)):
             return None
-        today = self._judged(tree.manifest, partial(tree.download_release, near=self._settings.folder))
+        today = self._judged(tree.manifest, tree)
         warnings = [warning, *_findings(today)]
         if today.faults or tree.manifest.incomplete:
             warnings.append("It should be built again: close its pull request, and pass --force.")
-        return self._stands(tree.manifest, published=published, warnings=warnings)
+        return self._stands(tree.manifest, warnings, tree.proposed(found.num, changed=False))
 
     def _only_in_folder(self, reasons: list[str], warning: str) -> ReleasePlan:
-        if verified := self.against_folder().standing:
-            return self._stands(verified.manifest, warnings=[warning, *verified.warnings])
+        if (plan := self.against_folder()).standing:
+            return plan.model_copy(update={"warnings": [warning, *plan.warnings]})
         return ReleasePlan(reasons=reasons, warnings=[warning])
 
     def _export(self) -> Export:
@@ -232,8 +215,56 @@ class _Planner:
             raise _NeedsExport
         return self._exported
 
-    def _stands(self, manifest: Manifest, status: Status = "unchanged", **fields: object) -> ReleasePlan:
-        return ReleasePlan(standing=Release.of(manifest, self._settings.folder, status, **fields))
+    def _stands(self, manifest: Manifest, warnings: list[str], published: Published | None) -> ReleasePlan:
+        standing = Release.of(manifest, self._settings.folder, "unchanged", published=published)
+        return ReleasePlan(standing=standing, warnings=warnings)
+
+
+def _reasons_to_build(last: Manifest | None, checkpoint: Checkpoint, settings: Settings) -> list[str]:
+    if last is None:
+        return ["new"]
+    # A library that the last release did not record is no reason to rebuild, only to judge again.
+    libraries = {name: library_versions().get(name, "") for name in last.libraries}
+    wanted = ingredients(checkpoint.source, checkpoint.fingerprints, libraries)
+    reasons = differing(wanted, ingredients_of(last))
+    if settings.threads not in (None, last.machine.threads) and "settings" not in reasons:
+        reasons.append("settings")  # The timings, and so the recommended file, depend on it.
+    were_missing = {runtime.runner for runtime in last.runtimes if runtime.missing}
+    here_now = {it.runner for it in settings.runtimes if not it.missing} if were_missing else set()
+    if were_missing & here_now or can_run_now(last.verdicts):
+        reasons.append("runtimes")
+    if last.incomplete:
+        reasons.append("incomplete")
+    return reasons or (["forced"] if settings.force else [])
+
+
+def _check_runtimes(settings: Settings) -> None:
+    """Refuse to publish from a machine that lacks a runtime that the target requires."""
+    missing = [runtime for runtime in settings.runtimes if runtime.required and runtime.missing]
+    if missing and "runtimes" not in settings.allow:
+        listed = "".join(f"- {runtime.missing}\n" for runtime in missing)
+        raise BadInput(
+            f"Files are published only after they ran in {' and '.join(it.name for it in missing)}, "
+            f"which cannot run here:\n{listed}To publish them untested, pass --allow "
+            f"{','.join([*settings.allow, 'runtimes'])}. Without --push, they are released as not run there."
+        )
+
+
+def _mirror(tree: Revision, folder: Path) -> bool:
+    """Make `folder` hold the release at `tree`. False if the repo's files are not those of its manifest."""
+    manifest, local = tree.manifest, read_manifest(folder)
+    assert manifest
+    if local and same_release(local, manifest) and not altered_files(folder, local):
+        return all(tree.has(name, sha256, folder) for name, sha256 in fixed_files(local).items())
+    with suppress(_Damaged), replacing(folder) as staging:
+        tree.download_release(staging, near=folder)
+        if altered_files(staging, manifest):
+            raise _Damaged
+        if (existing := read_readme(folder)) is not None:
+            readme = staging / README
+            readme.write_bytes(carry_over(existing.encode(), readme.read_bytes() if readme.exists() else b""))
+        return True
+    return False
 
 
 def _findings(today: Judgment) -> list[str]:

@@ -2,16 +2,21 @@
 
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.checkpoint.step import load_checkpoint
+from onnxship.core import progress
 from onnxship.export.audit import audit
 from onnxship.publish.plan import ReleasePlan, make_plan
-from onnxship.publish.step import check_push
 from onnxship.release.folder import check_folder
 from onnxship.settings import Settings
 
 
 def preflight(settings: Settings) -> Checkpoint:
+    """Refuse now what would stop the run later. It creates neither the folder nor the repo."""
     check_folder(settings.folder)
-    check_push(settings)
+    if settings.push:
+        from onnxship.hub.access import check_destination
+
+        progress.report(f"checking access to {settings.push}")
+        check_destination(settings.push, public=settings.public, pull_request=settings.pull_request)
     checkpoint = load_checkpoint(settings)
     audit(checkpoint, settings)
     return checkpoint

@@ -1,43 +1,41 @@
 """The last look before a commit: would this release hurt those who use the live one?"""
 
-from dataclasses import dataclass, field
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 
 from onnxship.core.errors import GateRefused
-from onnxship.core.integrity import read_manifest
+from onnxship.core.graph_files import describe_tensor
+from onnxship.core.manifest import MANIFEST, README, REPORT, VECTORS, GraphRecord, Manifest, Tensor
+from onnxship.core.model_files import LICENSE_FILES, OVERRIDING, inside, matching, model_files
 from onnxship.core.store import scratch_folder
 from onnxship.export.record import Export
 from onnxship.hub.tree import Content
-from onnxship.publish.answers import Answers
-from onnxship.publish.comparison import Change, NewRelease, compare_files, compare_records
 from onnxship.publish.holds import Holds
-from onnxship.publish.ingredients import ingredients_of
-from onnxship.publish.live_model import LiveModel
-from onnxship.publish.required_runtimes import files_not_run
-from onnxship.publish.revision import Revision
-from onnxship.publish.trial import Trial
+from onnxship.publish.identity import CHECKPOINT, Answers, files_in, ingredients_of
+from onnxship.publish.pair import Change, ReleasePair
+from onnxship.publish.revision import Revision, companions
+from onnxship.publish.trial import changed_answers
 from onnxship.settings import Settings
 
 
-@dataclass(frozen=True)
-class Review:
-    warnings: list[str] = field(default_factory=list)
-    """The changes that the user allowed."""
-    files: dict[str, Content] = field(default_factory=dict)
-    """What the commit must change beside the release."""
+def review_release(
+    folder: Path, new: Manifest, exported: Export, settings: Settings, live: Revision
+) -> tuple[list[str], dict[str, Content]]:
+    """The changes that the user allowed, and the holds' file if one is lifted. Other changes are refused."""
+    holds = Holds.at(live)
+    met = list(holds.against(ingredients_of(new), lambda: Answers.of(files_in(folder)), live))
+    if met and "held" not in settings.allow:
+        raise GateRefused(f"{met[0].explanation} Nothing was replaced or published.")
 
-
-def review_release(folder: Path, exported: Export, settings: Settings, live: Revision) -> Review:
-    """Raises `GateRefused` for a change that `settings` does not allow."""
-    manifest = read_manifest(folder)
-    assert manifest
-    new, holds, files = NewRelease(folder, manifest), Holds.at(live), {}
-    if met := list(holds.against(ingredients_of(manifest), lambda: Answers.of(new.read), live)):
-        if "held" not in settings.allow:
-            raise GateRefused(f"{met[0].explanation} Nothing was replaced or published.")
-        files = holds.without(met).file
-
-    changes = _changes(live, new, exported, settings)
+    with scratch_folder() as scratch:
+        pair = ReleasePair(live, scratch, new, folder, exported, settings)
+        changes = [*files_not_run(new), *(compare_records(live.manifest, new) if live.manifest else ())]
+        for find in (_label_order, _stale_files, _overwritten_files, _edits_by_hand, _foreign_interfaces):
+            changes += find(pair)
+        changes += changed_answers(pair)
     if blocking := [change for change in changes if change.kind not in settings.allow]:
         kinds = ",".join(dict.fromkeys([*settings.allow, *(change.kind for change in blocking)]))
         listed = "".join(f"- {change.text} {change.cause}".rstrip() + "\n" for change in blocking)
@@ -45,17 +43,133 @@ def review_release(folder: Path, exported: Export, settings: Settings, live: Rev
             f"This release could break those who use {live.repo}:\n{listed}"
             f"If that is intended, pass --allow {kinds}. Nothing was replaced or published."
         )
-    return Review([change.text for change in changes], files)
+    return [change.text for change in changes], holds.without(met).file if met else {}
 
 
-def _changes(live: Revision, new: NewRelease, exported: Export, settings: Settings) -> list[Change]:
-    with scratch_folder() as scratch:
-        model = LiveModel(live, new, exported.pipeline, settings, scratch)
-        return [
-            *files_not_run(new.manifest),
-            *(compare_records(live.manifest, new.manifest) if live.manifest else ()),
-            *compare_files(live, new, exported.user_files.folder),
-            *model.edits_by_hand(),
-            *model.foreign_interfaces(),
-            *Trial(model, exported, settings).changes(),
-        ]
+def files_not_run(manifest: Manifest) -> Iterator[Change]:
+    """A required runtime may be lost after the check before the export, or may not take a file."""
+    released = [verdict for verdict in manifest.verdicts if verdict.released]
+    for runtime in (runtime for runtime in manifest.runtimes if runtime.required):
+        found = {verdict.file: verdict.runtimes.get(runtime.runner) for verdict in released}
+        if files := [file for file, there in found.items() if there is None or there.outcome == "not run"]:
+            why = f" {runtime.missing}" if runtime.missing else ""
+            yield Change("runtimes", f"{', '.join(files)} never ran in {runtime.name}.{why}")
+
+
+def compare_records(live: Manifest, new: Manifest) -> Iterator[Change]:
+    graphs = {graph.name: graph for graph in new.graphs}
+    for was in live.graphs:
+        if now := graphs.get(was.name):
+            yield from _compare_interface(was.name, was.inputs, was.outputs, now)
+    reasons = {verdict.file: verdict.reason for verdict in new.verdicts}
+    for verdict in live.verdicts:
+        if verdict.released and verdict.file not in new.files:
+            why = f": {reason}" if (reason := reasons.get(verdict.file)) else ""
+            yield Change("variants", f"{verdict.file} would disappear{why}.")
+
+
+def _compare_interface(
+    name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], now: GraphRecord
+) -> Iterator[Change]:
+    """Inputs are fed by name, but outputs are often taken by position."""
+    for kind, before, after in (
+        ("inputs", sorted(map(_signature, inputs)), sorted(map(_signature, now.inputs))),
+        ("outputs", list(map(_signature, outputs)), list(map(_signature, now.outputs))),
+    ):
+        if before != after:
+            was, is_now = ", ".join(before), ", ".join(after)
+            yield Change(kind, f"The {kind} of {name} were {was} and are now {is_now}.")
+
+
+def _signature(tensor: Tensor) -> str:
+    """What an axis is called does not matter to a caller, only that it may vary."""
+    sizes = ", ".join(str(size) if isinstance(size, int) else "any" for size in tensor.shape)
+    return f"{tensor.name} ({tensor.dtype} [{sizes}])"
+
+
+def _foreign_interfaces(pair: ReleasePair) -> Iterator[Change]:
+    """How the inputs and outputs change where another tool's file is replaced."""
+    for file in pair.files:
+        if file.record is None and file.path == file.successor and (model := pair.read_graph(file.path)):
+            inputs = [describe_tensor(it) for it in model.graph.inputs if not it.is_initializer()]
+            outputs = [_with_known_sizes(describe_tensor(it), file.graph) for it in model.graph.outputs]
+            yield from _compare_interface(file.path, inputs, outputs, file.graph)
+
+
+def _with_known_sizes(theirs: Tensor, graph: GraphRecord) -> Tensor:
+    """Exporters often leave an output's sizes open, though they are fixed."""
+    ours = next((tensor for tensor in graph.outputs if tensor.name == theirs.name), None)
+    if ours is None or len(theirs.shape) not in (0, len(ours.shape)):
+        return theirs
+    sizes = zip(theirs.shape or ours.shape, ours.shape, strict=True)
+    shape = [size if isinstance(size, int) else own for size, own in sizes]
+    return theirs.model_copy(update={"shape": shape})
+
+
+def _label_order(pair: ReleasePair) -> Iterator[Change]:
+    before, after = pair.labels
+    if not (pair.live.manifest or (before and after)):  # Another tool's files need not name their labels.
+        return
+    quoted = ([f"'{label}'" for label in labels] for labels in (before, after))
+    pairs = enumerate(zip_longest(*quoted, fillvalue="absent"))
+    if moved := [f"{index} was {was} and is now {now}" for index, (was, now) in pairs if was != now]:
+        more = f"; and {len(moved) - 3} more" if len(moved) > 3 else ""
+        yield Change("labels", f"The labels changed: {'; '.join(moved[:3])}{more}.")
+
+
+def _stale_files(pair: ReleasePair) -> Iterator[Change]:
+    """Someone else's ONNX file was made of an earlier model, and would be loaded with the new tokenizer."""
+    if not pair.differ_in(*CHECKPOINT):
+        return
+    for path in (*pair.live.foreign_graphs, *(() if pair.live.listed else _overriding_files(pair))):
+        if path not in pair.new.files:
+            yield Change(
+                "stale",
+                f"{path} is not onnxship's, so it would stay as it is beside the new model's files. "
+                "Delete it from the repo if it is out of date.",
+            )
+
+
+def _overriding_files(pair: ReleasePair) -> Iterator[str]:
+    """Optimum also leaves copies beside its ONNX files, which `subfolder="onnx"` would load."""
+    live, new = pair.live, pair.new
+    yield from matching(live.files, OVERRIDING)
+    for name in matching(inside(live.files, "onnx"), OVERRIDING):
+        if not (name in new.files and live.has(f"onnx/{name}", new.files[name])):
+            yield f"onnx/{name}"
+
+
+def _overwritten_files(pair: ReleasePair) -> Iterator[Change]:
+    """Someone else's files, but for those whose effect is compared by running the live ONNX files.
+
+    A config or a tokenizer matters here only to PyTorch weights in the repo, unless it is the checkpoint's.
+    """
+    live = pair.live
+    shared = {README, *live.listed, *live.graph_files}
+    shared |= {f"{path}_data" for path in live.graph_files}
+    if MANIFEST in live.files:
+        shared |= {REPORT, VECTORS}
+    if not model_files(live.files):
+        shared |= set(companions(live.files)) - set(matching(live.files, LICENSE_FILES))
+    for path in sorted(pair.new.files.keys() & live.files.keys() - shared):
+        own = pair.exported.user_files.folder / path
+        if not (pair.both_have(path) or (own.is_file() and Content.of(own).is_stored_as(live.files[path]))):
+            yield Change("files", f"{path} is not onnxship's, and would be replaced by another file.")
+
+
+def _edits_by_hand(pair: ReleasePair) -> Iterator[Change]:
+    """Our files that someone has since replaced, and that the release would replace again."""
+    live = pair.live
+    for path in sorted(live.listed.keys() & live.files.keys() & pair.new.files.keys()):
+        if not (live.is_ours(path) or pair.both_have(path)) and _is_usable(pair, path):
+            yield Change("files", f"{path} was changed by hand, and would be replaced.")
+
+
+def _is_usable(pair: ReleasePair, path: str) -> bool:
+    """A graph or a config that cannot be read is damage, and is simply put back."""
+    if path.endswith(".onnx"):
+        return pair.read_graph(path) is not None
+    with suppress(ValueError):
+        if path.endswith(".json"):
+            return bool(json.loads(pair.live.read(path) or b""))
+    return bool(matching([path], LICENSE_FILES))

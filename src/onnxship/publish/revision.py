@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
+from huggingface_hub import Discussion
 from huggingface_hub.errors import HfHubHTTPError
 
 from onnxship.core import progress
@@ -15,8 +16,9 @@ from onnxship.core.hashing import hash_value
 from onnxship.core.integrity import parse_manifest
 from onnxship.core.manifest import MANIFEST, README, Manifest
 from onnxship.core.model_files import companion_files
-from onnxship.hub.published import RELEASE_TITLE, Published, made_of, nothing_live
 from onnxship.hub.tree import Tree
+from onnxship.publish.identity import RELEASE_TITLE, made_of
+from onnxship.release.result import Published
 
 TAG_PREFIX = "release-"
 GRAPH_ENDINGS = (".onnx", ".ort")
@@ -31,8 +33,7 @@ class Revision(Tree):
 
     @cached_property
     def record(self) -> Record | None:
-        record = parse_record(self.read(MANIFEST))
-        return without_readme(record) if record else None
+        return without_readme(record) if (record := parse_record(self.read(MANIFEST))) else None
 
     @property
     def tag(self) -> str:
@@ -41,9 +42,8 @@ class Revision(Tree):
         return f"{TAG_PREFIX}{str(self.record.get('created'))[:10]}-{hash_value(self.record)[:8]}"
 
     def release_tags(self) -> list[str]:
-        return [
-            tag.name for tag in self.api.list_repo_refs(self.repo).tags if tag.name.startswith(TAG_PREFIX)
-        ]
+        tags = self.api.list_repo_refs(self.repo).tags
+        return [tag.name for tag in tags if tag.name.startswith(TAG_PREFIX)]
 
     def tagged(self, *, changed: bool, warnings: Sequence[str] = ()) -> Published:
         """This release, which gets its tag if it has none and the token may write."""
@@ -59,14 +59,27 @@ class Revision(Tree):
         url = f"{self.api.endpoint}/{repo}/tree/{self.commit}"
         return Published(repo=repo, commit=self.commit, url=url, changed=changed, tag=tag, warnings=warnings)
 
+    def proposed(self, number: int, *, changed: bool, warnings: Sequence[str] = ()) -> Published:
+        """This release, as that of a pull request."""
+        url = f"{self.api.endpoint}/{self.repo}/discussions/{number}"
+        fields = {"changed": changed, "pull_request": number, "warnings": warnings}
+        return Published(repo=self.repo, commit=self.commit, url=url, **fields)
+
+    def find_pull_request(self, title: str, *statuses: str) -> Discussion | None:
+        """Only one of this account's counts: in a public repo, anyone can open one under any title."""
+        every = self.api.get_repo_discussions(self.repo, discussion_type="pull_request")
+        alike = [found for found in every if found.title == title and found.status in statuses]
+        account = self.api.whoami().get("name") if alike else None
+        ours = [found for found in alike if found.author == account]
+        return max(ours, key=lambda found: found.num, default=None)
+
     def describe_as_live(self) -> str:
+        lead = f"Live in {self.repo} now:"
         if self.manifest:
-            return f"Live in {self.repo} now: {self.tag}, made of {made_of(self.manifest.source)}."
+            return f"{lead} {self.tag}, made of {made_of(self.manifest.source)}."
         if self.graph_files and self.commit:
-            return (
-                f"Live in {self.repo} now: ONNX files that are not onnxship's, at commit {self.commit[:8]}."
-            )
-        return nothing_live(self.repo)
+            return f"{lead} ONNX files that are not onnxship's, at commit {self.commit[:8]}."
+        return f"No release is live in {self.repo}."
 
     def download_release(self, folder: Path, near: Path | None = None) -> None:
         """Into the empty `folder`. A file that the repo lacks is left for the caller's check to find."""

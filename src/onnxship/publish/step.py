@@ -4,22 +4,11 @@ from functools import partial
 from pathlib import Path
 
 from onnxship.core import progress
-from onnxship.core.hashing import hash_value
 from onnxship.core.integrity import read_manifest
-from onnxship.core.manifest import Source
 from onnxship.export.record import Export
-from onnxship.hub.published import RELEASE_TITLE, Published, made_of
-from onnxship.publish.ingredients import Ingredients, ingredients_of
+from onnxship.publish.identity import commit_title, ingredients_of
+from onnxship.release.result import Published
 from onnxship.settings import Settings
-
-
-def check_push(settings: Settings) -> None:
-    """Say before the export what would stop the upload after it."""
-    if settings.push:
-        from onnxship.hub.access import check_destination
-
-        progress.report(f"checking access to {settings.push}")
-        check_destination(settings.push, public=settings.public, pull_request=settings.pull_request)
 
 
 def hub_upload(folder: Path, exported: Export, settings: Settings) -> Published:
@@ -35,13 +24,5 @@ def hub_upload(folder: Path, exported: Export, settings: Settings) -> Published:
         public=settings.public,
         message=commit_title(manifest.source, ingredients_of(manifest), settings),
         pull_request=settings.pull_request,
-        review=partial(review_release, folder, exported, settings),
+        review=partial(review_release, folder, manifest, exported, settings),
     )
-
-
-def commit_title(source: Source, ingredients: Ingredients, settings: Settings) -> str:
-    """A pull request is found again by its title, which therefore holds a hash of the ingredients."""
-    if not settings.pull_request:
-        return f"{RELEASE_TITLE} {made_of(source)}"
-    counted = ingredients if settings.publish_upgrades else ingredients | {"libraries": ""}
-    return f"{RELEASE_TITLE} {source.name} ({hash_value(counted)[:12]})"

@@ -12,14 +12,11 @@ from onnxship.core.hashing import hash_file
 from onnxship.core.integrity import refuse_newer_format
 from onnxship.core.manifest import MANIFEST, README
 from onnxship.hub.access import cannot_write, check_destination, check_visibility, find_repo
-from onnxship.hub.client import hub_api
-from onnxship.hub.faults import translated_errors
-from onnxship.hub.published import Published
+from onnxship.hub.client import hub_client
 from onnxship.hub.readme import carry_over, decode_readme
 from onnxship.hub.tree import Content
-from onnxship.publish.pull_requests import find_pull_request, proposed
-from onnxship.publish.review import Review
 from onnxship.publish.revision import Record, Revision, parse_record, without_readme
+from onnxship.release.result import Published
 
 
 def upload_release(
@@ -29,29 +26,36 @@ def upload_release(
     public: bool,
     message: str,
     pull_request: bool = False,
-    review: Callable[[Revision], Review] = lambda live: Review(),
+    review: Callable[[Revision], tuple[list[str], dict[str, Content]]] = lambda live: ([], {}),
 ) -> Published:
     """Make the main branch of `repo` hold the release in `folder`, read its hashes back, and tag it.
 
-    `review` sees the very commit that ours will follow, so nothing can slip in between.
+    `review` sees the very commit that ours will follow, so nothing can slip in between. It gives the
+    commit's warnings, and the files that it must write beside the release.
     """
     manifest, release = _read_release(folder)
     check_destination(repo, public=public, pull_request=pull_request)
-    with translated_errors(f"publish to {repo}", denied=cannot_write(repo)):
-        live = _open_repo(repo, public=public)
+    with hub_client(f"publish to {repo}", denied=cannot_write(repo)) as api:
+        if (info := find_repo(api, repo)) is None:
+            api.create_repo(repo, private=not public, exist_ok=True)
+            info = api.model_info(repo)
+        # Someone may have created the repo first, and then it keeps the visibility that they chose.
+        check_visibility(repo, info, public=public)
+        live = Revision(api, repo, info.sha)
         refuse_newer_format(live.read(MANIFEST), MANIFEST)
         wanted = release | _keep_users_text(folder, manifest, live)
 
         if set(live.lacks(wanted)) <= {MANIFEST} and live.record == without_readme(manifest):
             return live.tagged(changed=False)
-        if pull_request and (waiting := find_pull_request(live, message, "open", "draft")):
-            return proposed(live, waiting.num, changed=False)
+        waiting = live.find_pull_request(message, "open", "draft") if pull_request else None
+        if waiting and (proposal := live.named(f"refs/pr/{waiting.num}")):
+            return proposal.proposed(waiting.num, changed=False)
 
-        found = review(live)
+        warnings, beside = review(live)
         if live.manifest:  # A merged pull request, or a run that died after its commit, left no tag.
             live.tagged(changed=False)
-        wanted |= found.files
-        retired, description = live.retired_files(wanted), "\n".join(found.warnings)
+        wanted |= beside
+        retired, description = live.retired_files(wanted), "\n".join(warnings)
         commit = live.commit_on_top(
             retired, wanted, commit_message=message, commit_description=description, create_pr=pull_request
         )
@@ -64,8 +68,8 @@ def upload_release(
                 "them, then run again to replace them."
             )
         if commit.pr_num:
-            return proposed(live, commit.pr_num, changed=True, warnings=found.warnings)
-        return stored.tagged(changed=True, warnings=found.warnings)
+            return stored.proposed(commit.pr_num, changed=True, warnings=warnings)
+        return stored.tagged(changed=True, warnings=warnings)
 
 
 def _read_release(folder: Path) -> tuple[Record, dict[str, Content]]:
@@ -83,23 +87,11 @@ def _read_release(folder: Path) -> tuple[Record, dict[str, Content]]:
     return manifest, release | {MANIFEST: Content.of(path)}
 
 
-def _open_repo(repo: str, *, public: bool) -> Revision:
-    """Create the repo if need be, and return its head."""
-    api = hub_api()
-    if (info := find_repo(api, repo)) is None:
-        api.create_repo(repo, private=not public, exist_ok=True)
-        info = api.model_info(repo)
-    # Someone may have created the repo first, and then it keeps the visibility that they chose.
-    check_visibility(repo, info, public=public)
-    return Revision(api, repo, info.sha)
-
-
 def _keep_users_text(folder: Path, manifest: Record, live: Revision) -> dict[str, Content]:
     """The README and the manifest to publish in place of the folder's, if the user wrote anything."""
-    released = (folder / README).read_bytes().decode()
-    merged = carry_over(decode_readme(live.read(README), live.repo), released)
-    if merged == released:
+    decode_readme(existing := live.read(README), live.repo)
+    readme = Content.of(carry_over(existing, (folder / README).read_bytes()))
+    if readme.sha256 == manifest["files"][README]:
         return {}
-    readme = Content.of(merged.encode())
     amended = json.dumps(manifest | {"files": manifest["files"] | {README: readme.sha256}}, indent=2) + "\n"
     return {README: readme, MANIFEST: Content.of(amended.encode())}

@@ -10,18 +10,17 @@ from typing import Any
 from onnxship.benchmark.record import Benchmark
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import OutsideFault, explained
-from onnxship.core.hashing import checksum, hash_folder
+from onnxship.core.hashing import checksum, hash_folder, hash_value
 from onnxship.core.home import home
 from onnxship.core.manifest import MANIFEST, README, REPORT, GraphRecord, Manifest, Verdict
 from onnxship.core.paths import LOCAL_PATH
 from onnxship.core.store import library_versions, own_code
 from onnxship.export.record import Export, ExportedGraph
-from onnxship.hub.published import Published
 from onnxship.hub.readme import merge_readme, read_readme
 from onnxship.optimize.record import Optimized
 from onnxship.quantize.record import Candidates
 from onnxship.release.folder import check_folder, replacing
-from onnxship.release.pages import html_report, local_report, model_card
+from onnxship.release.pages import html_report, model_card
 from onnxship.release.result import Release, Status
 from onnxship.settings import Settings
 from onnxship.verify.record import Verified
@@ -37,22 +36,9 @@ class Results:
     timed: Benchmark
 
 
-@dataclass(frozen=True)
-class Staged:
-    folder: Path
-    destination: Path
-    manifest: Manifest
-    changed: bool
-
-    def release(self, published: Published | None) -> Release:
-        status: Status = "released" if self.changed or (published and published.changed) else "unchanged"
-        report = local_report(self.destination)
-        return Release.of(self.manifest, self.destination, status, published=published, report=report)
-
-
 @contextmanager
-def staged_release(results: Results, settings: Settings) -> Iterator[Staged]:
-    """The whole release, beside its folder. It moves in only if the block, and so the upload, ends well."""
+def staged_release(results: Results, settings: Settings) -> Iterator[tuple[Path, Release]]:
+    """The release, and where it lies for now. It moves in only if the block, and so the upload, ends well."""
     destination = settings.folder
     with explained("writing the release"), replacing(destination) as staging:
         manifest = Manifest.model_validate(_without_paths(_manifest(results, settings).model_dump()))
@@ -64,11 +50,13 @@ def staged_release(results: Results, settings: Settings) -> Iterator[Staged]:
         (staging / REPORT).write_text(html_report(manifest), encoding="utf-8")
         manifest.files = hash_folder(staging)
         (staging / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        changed = not _alike(destination, staging)
-        (report := local_report(destination)).parent.mkdir(parents=True, exist_ok=True)
+        # The copy with the changed rows lies outside the release, where no upload of the folder takes it.
+        report = home() / "reports" / f"{destination.name}-{hash_value(destination)[:8]}.html"
+        report.parent.mkdir(parents=True, exist_ok=True)
         report.write_text(html_report(manifest, results.verified.changes), encoding="utf-8")
         check_folder(destination)  # What would keep the folder from moving in must also stop the upload.
-        yield Staged(staging, destination, manifest, changed)
+        status: Status = "unchanged" if _alike(destination, staging) else "released"
+        yield staging, Release.of(manifest, destination, status, report=report)
 
 
 def _copy_verified(verified: Verified, verdicts: list[Verdict], staging: Path, last: Path) -> None:
@@ -93,7 +81,8 @@ def _linked(link: Path, file: Path, wanted: str) -> bool:
 
 
 def _manifest(results: Results, settings: Settings) -> Manifest:
-    exported = results.exported
+    exported, fp32 = results.exported, results.verified.verdicts[0]
+    measure = exported.pipeline.measures[fp32.graph]
     graphs = [_graph_record(graph, results, settings) for graph in exported.graphs]
     steps = {
         "export": exported,
@@ -117,7 +106,7 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
         notes=[
             *results.checkpoint.notes,
             *exported.notes,
-            *_label_warnings(results),
+            *(warning for figure in fp32.figures for warning in measure.label_warnings(figure)),
             *_renamed(results, settings),
         ],
         untested=exported.untested,
@@ -140,12 +129,6 @@ def _without_paths(value: Any, key: str = "") -> Any:
     if isinstance(value, str) and key in ("reason", "missing"):
         return LOCAL_PATH.sub(lambda path: PureWindowsPath(path[0]).name, value.replace(str(home()), "~"))
     return value
-
-
-def _label_warnings(results: Results) -> list[str]:
-    fp32 = results.verified.verdicts[0]
-    measure = results.exported.pipeline.measures[fp32.graph]
-    return [warning for figure in fp32.figures for warning in measure.label_warnings(figure)]
 
 
 def _renamed(results: Results, settings: Settings) -> list[str]:

@@ -6,7 +6,7 @@ manifest is published and so holds no local path.
 
 import fcntl
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock
@@ -23,29 +23,40 @@ from onnxship.settings.source import label_of
 CHOOSING = "choosing the release's folder"
 
 
-@contextmanager
-def default_folder(root: Path, source: str) -> Iterator[Path]:
-    """`root/bert` for the first model called bert, and `root/lab-bert` if lab/bert then asks.
-
-    It is the model's own during the block, and afterwards if the folder was made.
-    """
+def find_default_folder(root: Path, source: str) -> Path:
+    """`root/bert` for the first model called bert, and `root/lab-bert` for lab/bert. It claims nothing."""
     model, label = _identity(source), label_of(source)
     parent = Path(model).parent.name
     longer = f"{label}-{parent}" if _is_live(model) else f"{parent}-{label}".lstrip("-")
     folders = [root / name for name in (label, longer, f"{longer}-{hash_value(model)[:8]}")]
+    with explained(CHOOSING):
+        own = (folder for folder in folders if _belongs_to(model, folder))
+        free = (folder for folder in folders if _owner(folder) is None and read_manifest(folder) is None)
+        return next(own, None) or next(free, folders[-1])
+
+
+@contextmanager
+def default_folder(root: Path, source: str) -> Iterator[Path]:
+    """Claim that folder. It is the model's own during the block, and afterwards if the folder was made."""
     with ExitStack() as claim:
         with explained(CHOOSING), FileLock(home() / "owners" / "all.lock"):
-            own = (folder for folder in folders if _belongs_to(model, folder))
-            folder = next(own, None) or next(filter(_is_free, folders), folders[-1])
-            _set_owner(folder, model, by_default=True)
+            folder = find_default_folder(root, source)
+            _set_owner(folder, source, by_default=True)
             fcntl.flock(claim.enter_context(_record(folder).open()), fcntl.LOCK_SH)
-        with _recording_owner(folder, model, by_default=True):
-            yield folder
+        yield claim.enter_context(named_folder(folder, source, by_default=True))
 
 
-def named_folder(folder: Path, source: str) -> AbstractContextManager[Path]:
-    """A folder that the user chose. If the block puts a release there, it becomes this model's."""
-    return _recording_owner(folder, _identity(source), by_default=False)
+@contextmanager
+def named_folder(folder: Path, source: str, *, by_default: bool = False) -> Iterator[Path]:
+    """If the block puts a release into the folder, it becomes this model's."""
+    with explained(CHOOSING):
+        before = _content(folder)
+    try:
+        yield folder
+    finally:
+        with explained(CHOOSING), FileLock(home() / "owners" / "all.lock"):
+            if _content(folder) != before:
+                _set_owner(folder, source, by_default=by_default)
 
 
 def refuse_if_taken(folder: Path, source: str) -> None:
@@ -57,18 +68,6 @@ def refuse_if_taken(folder: Path, source: str) -> None:
                 f"{folder} holds the release of {owner}, which this entry would replace. "
                 "Move that release away, or give the entry another `out`."
             )
-
-
-@contextmanager
-def _recording_owner(folder: Path, model: str, *, by_default: bool) -> Iterator[Path]:
-    with explained(CHOOSING):
-        before = _content(folder)
-    try:
-        yield folder
-    finally:
-        with explained(CHOOSING), FileLock(home() / "owners" / "all.lock"):
-            if _content(folder) != before:
-                _set_owner(folder, model, by_default=by_default)
 
 
 def _identity(source: str) -> str:
@@ -99,10 +98,6 @@ def _was_made_from(source: str, manifest: Manifest) -> bool:
     return fingerprint(Path(source), weights) == manifest.fingerprints.get("weights")
 
 
-def _is_free(folder: Path) -> bool:
-    return _owner(folder) is None and read_manifest(folder) is None
-
-
 def _owner(folder: Path) -> str | None:
     """The model that is working in the folder, or whose release lies there. None if that is not known."""
     record = _record(folder)
@@ -115,8 +110,8 @@ def _owner(folder: Path) -> str | None:
     return None
 
 
-def _set_owner(folder: Path, model: str, *, by_default: bool) -> None:
-    _record(folder).write_text(model, encoding="utf-8", errors="surrogateescape")
+def _set_owner(folder: Path, source: str, *, by_default: bool) -> None:
+    _record(folder).write_text(_identity(source), encoding="utf-8", errors="surrogateescape")
     _record(folder).with_suffix(".content").write_bytes(_content(folder))
     if by_default:
         _record(folder).with_suffix(".default").touch()

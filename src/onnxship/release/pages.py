@@ -2,13 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
-from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
-from onnxship.core.hashing import hash_value
-from onnxship.core.home import home
 from onnxship.core.manifest import Manifest, Verdict
 from onnxship.core.markdown import as_code, as_text
 from onnxship.export.record import Usage
@@ -17,8 +14,7 @@ from onnxship.gate.advice import as_flags
 from onnxship.gate.judge import MOST_CHANGES, Change
 from onnxship.hub.readme import compose_readme
 from onnxship.pipelines.registry import PIPELINE_NAMES
-from onnxship.release import answer, chart, runtime_table, tables
-from onnxship.release.remarks import remarks
+from onnxship.release import chart, sentences, tables
 from onnxship.release.result import Release
 from onnxship.runtimes.targets.web import default_dtypes
 from onnxship.settings import Settings
@@ -39,8 +35,8 @@ def _template(name: str) -> Template:
         finalize=_escaped if ".md" in name else None,
     )
     templates.filters |= {"markdown": _markdown, "code": _code, "flags": as_flags}
-    modules = {"answer": answer, "chart": chart, "tables": tables, "wording": wording}
-    return templates.get_template(name, globals={**modules, "remarks": remarks, "runtimes": runtime_table})
+    views = {"chart": chart, "sentences": sentences, "tables": tables, "wording": wording}
+    return templates.get_template(name, globals=views)
 
 
 def model_card(manifest: Manifest, usage: Usage | None, files: Collection[str], settings: Settings) -> str:
@@ -97,9 +93,7 @@ def _markdown(table: tables.Table) -> Markup:
 
 def html_report(manifest: Manifest, changes: Mapping[str, list[Change]] | None = None) -> str:
     """It has no script and nothing to fetch. With `changes`, it quotes the user's rows."""
-    return _template("report.html.jinja").render(
-        manifest=manifest, most_changes=MOST_CHANGES, changes=changes
-    )
+    return _template("report.html.jinja").render(manifest=manifest, changes=changes, most=MOST_CHANGES)
 
 
 def verdict_page(release: Release) -> str:
@@ -114,8 +108,3 @@ def verdict_page(release: Release) -> str:
 
 def no_release_page(model: str, remarks: Sequence[str], verdicts: Sequence[Verdict] = ()) -> str:
     return _template("verdict.md.jinja").render(manifest=None, model=model, verdicts=verdicts, why=remarks)
-
-
-def local_report(folder: Path) -> Path:
-    """The copy with the changed rows lies outside the release, where no upload of the folder takes it."""
-    return home() / "reports" / f"{folder.name}-{hash_value(folder)[:8]}.html"

@@ -4,12 +4,32 @@ from pathlib import Path
 from typing import Any, Literal, Self
 from uuid import UUID
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from onnxship.core.manifest import Manifest
-from onnxship.hub.published import Published
 
 Status = Literal["released", "unchanged", "held"]
+
+
+class Published(BaseModel):
+    """The commit that holds a release. `changed` is false if the repo had the release already."""
+
+    model_config = ConfigDict(frozen=True)
+
+    repo: str
+    commit: str
+    url: str
+    changed: bool
+    tag: str | None = None
+    """A release in a pull request gets its tag once it is merged. Another tool's files get none."""
+    pull_request: int | None = None
+    warnings: tuple[str, ...] = ()
+    """What differs from the release before it in a way that its users must hear of."""
+
+    @property
+    def version(self) -> str:
+        """The tag, or else the commit: a token that may only open pull requests cannot tag."""
+        return self.tag or self.commit[:8]
 
 
 class Release(BaseModel):

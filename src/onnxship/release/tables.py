@@ -2,21 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from onnxship.core.manifest import (
-    NEW_TOKENS,
-    Figure,
-    Machine,
-    Manifest,
-    Recipe,
-    Runtime,
-    Search,
-    Timing,
-    Trial,
-    Verdict,
-)
+from onnxship.core.manifest import Figure, Manifest, Recipe, Runtime, Search, Timing, Trial, Verdict
 from onnxship.gate import wording
 from onnxship.gate.verdict import main_figure
-from onnxship.runtimes.onnx_runtime import LOCAL
 
 Table = list[dict[str, str]]
 FIGURE_COLUMNS = ("Figure", "Measured", "Limit", "Samples", "Note")
@@ -87,6 +75,21 @@ def trial_table(search: Search) -> Table:
     ]
 
 
+def runtime_table(verdicts: Sequence[Verdict], runtimes: Sequence[Runtime]) -> Table:
+    """One line a file, and one column a runtime."""
+    rows = []
+    for verdict in verdicts:
+        row, oldest = {"File": verdict.file.removeprefix("onnx/")}, verdict.oldest_runtime
+        for runtime in runtimes:
+            outcome = verdict.runtimes[runtime.runner].outcome
+            is_spot_check = outcome == "passed" and runtime.spot_check
+            row[runtime.name] = "passed (spot check)" if is_spot_check else outcome
+        if any(it.oldest_runtime for it in verdicts):
+            row["Oldest ONNX Runtime"] = f"{oldest.release}: {oldest.outcome}" if oldest else ""
+        rows.append(row)
+    return rows
+
+
 def first_on_labels(figures: Sequence[Figure]) -> list[Figure]:
     """The task's main metric, if there are labels."""
     return [figure for figure in figures if figure.reference is not None][:1]
@@ -104,21 +107,6 @@ def describe_recipe(recipe: Recipe) -> str:
 
 def field_table(fields: Mapping[str, object]) -> Table:
     return [{"Field": name, "Value": " ".join(str(value).split())} for name, value in fields.items()]
-
-
-def describe_timing(shapes: dict[str, list[int]], machine: Machine, runtimes: Sequence[Runtime]) -> str:
-    name, shape = next(iter(shapes.items()))
-    more = f" and {shapes[NEW_TOKENS][0]} new tokens" if NEW_TOKENS in shapes else ""
-    given = f"an input {name} of shape {shape}"
-    if name == "input_ids" and len(shape) == 2:
-        given = f"{'one text' if shape[0] == 1 else f'{shape[0]} texts'} of {shape[1]} tokens"
-    threads = "one thread" if machine.threads == 1 else f"{machine.threads} threads"
-    text = f"Timed with {given}{more}, on {threads} of the CPU {machine.cpu}."
-    if (first := next((it for it in runtimes if not it.missing), None)) and first.runner != LOCAL:
-        return f"{text} ONNX files ran in {first.name}."
-    if machine.provider != "CPU":
-        return f"{text} ONNX files ran on {machine.provider}, PyTorch on the CPU."
-    return text
 
 
 def milliseconds(time: float) -> str:

@@ -1,12 +1,14 @@
-"""What a reader asks first: which file to use, what it gains and loses, and what to do about a miss."""
+"""The manifest in sentences: which file to use, what it gains and loses, and what else a reader must know."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
-from onnxship.core.manifest import Evidence, Figure, GraphRecord, Manifest, Verdict
+from onnxship.core.manifest import NEW_TOKENS, Figure, GraphRecord, Machine, Manifest, Runtime, Verdict
 from onnxship.core.variants import VARIANTS
 from onnxship.gate import wording
-from onnxship.gate.verdict import main_figure
-from onnxship.release.tables import describe_timing, first_on_labels, megabytes, milliseconds
+from onnxship.gate.verdict import decide, main_figure
+from onnxship.release.tables import first_on_labels, megabytes, milliseconds
+from onnxship.runtimes.onnx_runtime import LOCAL
 
 IN_BRIEF = ("Size", "Speed over fp32", "Accuracy")
 
@@ -17,15 +19,15 @@ def recommended(graph: GraphRecord) -> Verdict:
 
 def facts(graph: GraphRecord, manifest: Manifest) -> dict[str, str]:
     """About the graph's recommended file, under their headings."""
-    verdict, evidence = recommended(graph), manifest.evidence
+    verdict = recommended(graph)
     runtimes = [it.name for it in manifest.runtimes if verdict.runtimes[it.runner].outcome == verdict.outcome]
     found = "passed its checks" if verdict.passed else "is unproven, though within its limits"
     return {
         "Speed": _speed(verdict, graph, manifest),
         "Size": _size(verdict, graph.variants[0]),
-        "Accuracy": _loss(graph, evidence.reference),
+        "Accuracy": _loss(graph, manifest.evidence.reference),
         "Runtime": f"It {found} in {', '.join(runtimes) or 'ONNX Runtime'}.",
-        "Evidence": _evidence(graph, evidence),
+        "Evidence": _evidence(graph, manifest),
     }
 
 
@@ -82,6 +84,73 @@ def against_the_last(manifest: Manifest, last: Manifest | None) -> dict[str, str
     }
 
 
+def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
+    """What a reader must know beside the figures. The report has its own place for the files that missed."""
+    lines = []
+    for graph in manifest.graphs:
+        if graph.together:
+            found = "pass" if decide(graph.together) == "passed" else "are unproven, and within their limits"
+            lines.append(f"The recommended files {found} together: {wording.describe(graph.together[0])}.")
+        for verdict in graph.variants:
+            if missed := verdict.first_choice:
+                lines.append(
+                    f"Two candidates were judged for {verdict.file}. "
+                    f"The search's first choice, {missed.recipe}, missed: {missed.reason}."
+                )
+            if verdict.reason and with_misses:
+                lines.append(f"{verdict.file} was left out: {verdict.reason}.")
+            if with_misses or verdict.file != graph.recommended:
+                lines += wording.too_few_rows(verdict, manifest.evidence)
+            if not verdict.reason:
+                lines += _of_a_kept_file(verdict, graph.variants[0])
+    lines += runtime_remarks(manifest.verdicts, manifest.runtimes)
+    if (tested := manifest.tested_length) and tested != manifest.max_length:
+        taken = f"up to {manifest.max_length:,} tokens" if manifest.max_length else "any length"
+        lines.append(f"The release takes texts of {taken}. The gate tested up to {tested:,}.")
+    return [*lines, *manifest.notes, f"Not tested: {'; '.join(manifest.untested)}."]
+
+
+def runtime_remarks(verdicts: Sequence[Verdict], runtimes: Sequence[Runtime]) -> Iterator[str]:
+    yield from _oldest_runtimes(verdicts)
+    missing, not_run = defaultdict(list), defaultdict(list)
+    for runtime in runtimes:
+        if runtime.missing:
+            missing[runtime.missing].append(runtime.name)
+            continue
+        for verdict in (verdict for verdict in verdicts if verdict.released):
+            there = verdict.runtimes[runtime.runner]
+            if there.outcome == "failed":
+                yield f"Do not use {verdict.file} in {runtime.name}: {there.reason}."
+            elif there.outcome == "not run":
+                not_run[verdict.file, there.reason].append(runtime.name)
+    yield from (f"{file} was not run in {_listed(names)}: {why}." for (file, why), names in not_run.items())
+    yield from (f"No file was run in {_listed(names)}. {why}" for why, names in missing.items())
+    if short := [runtime.name for runtime in runtimes if runtime.spot_check]:
+        yield (
+            f"With no GPU here, {_listed(short)} had a spot check: on a long input and a few others, a file "
+            "must be as close to the reference as it is where it went through the whole gate."
+        )
+
+
+def describe_versions(runtimes: Sequence[Runtime]) -> str:
+    return "; ".join(f"{it.name}: {it.version}".removesuffix(": ") for it in runtimes if not it.missing)
+
+
+def describe_timing(shapes: dict[str, list[int]], machine: Machine, runtimes: Sequence[Runtime]) -> str:
+    name, shape = next(iter(shapes.items()))
+    more = f" and {shapes[NEW_TOKENS][0]} new tokens" if NEW_TOKENS in shapes else ""
+    given = f"an input {name} of shape {shape}"
+    if name == "input_ids" and len(shape) == 2:
+        given = f"{'one text' if shape[0] == 1 else f'{shape[0]} texts'} of {shape[1]} tokens"
+    threads = "one thread" if machine.threads == 1 else f"{machine.threads} threads"
+    text = f"Timed with {given}{more}, on {threads} of the CPU {machine.cpu}."
+    if (first := next((it for it in runtimes if not it.missing), None)) and first.runner != LOCAL:
+        return f"{text} ONNX files ran in {first.name}."
+    if machine.provider != "CPU":
+        return f"{text} ONNX files ran on {machine.provider}, PyTorch on the CPU."
+    return text
+
+
 def _in_brief(manifest: Manifest) -> dict[str, str]:
     """The size of all recommended files, and the speed and the main figure of each."""
     speeds, figures = [], []
@@ -106,8 +175,9 @@ def _loss(graph: GraphRecord, reference: str) -> str:
     return " ".join(sentences)
 
 
-def _evidence(graph: GraphRecord, evidence: Evidence) -> str:
+def _evidence(graph: GraphRecord, manifest: Manifest) -> str:
     """A figure may count other things than rows, such as their tokens or both texts of a pair."""
+    evidence = manifest.evidence
     mains = (main_figure(it.figures) for it in graph.variants if VARIANTS[it.variant].lossy)
     others = [it for it in mains if it and it.unit != "rows" and it.count != evidence.held_out]
     counts = [f"The checked rows give {wording.samples(it)} to compare." for it in others[:1]]
@@ -151,3 +221,34 @@ def _size(verdict: Verdict, plain: Verdict) -> str:
         return f"{megabytes(verdict.size_bytes)}."
     own, whole = megabytes(verdict.size_bytes), megabytes(plain.size_bytes)
     return f"{own}, which is {verdict.size_bytes / plain.size_bytes:.0%} of the fp32 file's {whole}."
+
+
+def _of_a_kept_file(verdict: Verdict, plain: Verdict) -> Iterator[str]:
+    file, recipe, timing = verdict.file, verdict.recipe, verdict.timing
+    if recipe and recipe.search and recipe.search.timed_out:
+        yield f"The search for {file} ran out of time. --search-seconds gives it more."
+    if recipe and recipe.converted and timing and plain.timing and timing.p50_ms > plain.timing.p50_ms:
+        yield f"{file} is smaller but slower than fp32 on this CPU."
+    for figure in verdict.figures:
+        if figure.value is None and VARIANTS[verdict.variant].lossy:
+            yield f"The limit on {figure.name} was not applied to {file}: {figure.note}."
+    if verdict.outcome == "unproven":
+        why = wording.why_unproven(verdict.figures)
+        yield f"{file} ships as it was named, or released before. It is unproven, since {why}."
+
+
+def _oldest_runtimes(verdicts: Sequence[Verdict]) -> Iterator[str]:
+    needing, untried = defaultdict(list), defaultdict(list)
+    for verdict in verdicts:
+        if verdict.released and (oldest := verdict.oldest_runtime):
+            needing[oldest.release].append(verdict.file)
+            if oldest.reason:
+                untried[oldest.release, oldest.reason].append(verdict.file)
+    for release, files in needing.items():
+        yield f"{_listed(files)} {'needs' if len(files) == 1 else 'need'} ONNX Runtime {release} or later."
+    for (release, why), files in untried.items():
+        yield f"Not run in ONNX Runtime {release}: {_listed(files)}. {why}"
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
