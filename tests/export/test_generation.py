@@ -10,8 +10,7 @@ from onnxship.benchmark.step import benchmark
 from onnxship.data import builtin
 from onnxship.gate.cases import read_case
 from onnxship.gate.judge import judge
-from onnxship.pipelines.generation.decoding import Stream, context_of
-from onnxship.pipelines.generation.rules import Rules
+from onnxship.pipelines.generation.decoding import Rules, Stream, context_of
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
 from onnxship.runtimes.fit import misfit
 from onnxship.runtimes.onnx_runtime import Session

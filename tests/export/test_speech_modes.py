@@ -7,7 +7,7 @@ import transformers
 
 from onnxship.gate.cases import read_case
 from onnxship.gate.judge import judge
-from onnxship.pipelines.generation.beam_search import BEAMS
+from onnxship.pipelines.generation.speech_modes import BEAMS
 from onnxship.runtimes.onnx_runtime import Session
 from support.speech import assert_speech_modes_as
 from support.steps import Steps, assert_card_generates_as, run_card_example

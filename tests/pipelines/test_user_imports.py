@@ -16,7 +16,7 @@ def write(path, text):
 @pytest.fixture
 def fingerprint(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
-    return UserFunction(tmp_path / "ship/factory.py", "build").fingerprint
+    return lambda: UserFunction(f"{tmp_path}/ship/factory.py:build").fingerprint()
 
 
 @pytest.mark.parametrize("sets_the_path", [False, True])

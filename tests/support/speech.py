@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from onnxship.pipelines.generation.beam_search import BEAMS
+from onnxship.pipelines.generation.speech_modes import BEAMS
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
 
 

@@ -23,7 +23,7 @@ def load_checkpoint(settings: Settings) -> Checkpoint:
     fingerprints = {"settings": hash_value(settings.recorded)}
     own_files = list(settings.include)
     if reference := settings.factory or settings.preprocess:
-        function = UserFunction.of(reference)
+        function = UserFunction(reference)
         fingerprints["code"] = function.fingerprint()
         own_files.append(function.file)
     if settings.include:

@@ -12,8 +12,7 @@ from onnxship.core.store import Entry
 from onnxship.core.subclasses import AnySubclass
 from onnxship.export.axes import Axes
 from onnxship.gate.cases import Cases
-from onnxship.pipelines.base.example import Example
-from onnxship.pipelines.base.reader import TaskSettings
+from onnxship.pipelines.base.reader import Example, TaskSettings
 from onnxship.pipelines.generation.decoding import Decoding
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.runtimes.target import Target

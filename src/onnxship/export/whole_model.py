@@ -68,7 +68,7 @@ def completed(
     usage = None
     if not checkpoint.files.preprocess:
         check_companions(task, companions, selection.held_out[:8])
-        usage = (model.usage or Usage()) | task.example
+        usage = (model.usage or Usage()) | task.head.example
     return replace(
         model,
         usage=usage,

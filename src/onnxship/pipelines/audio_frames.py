@@ -2,10 +2,7 @@
 
 from onnxship.gate.measures.classes import FrameLabels
 from onnxship.pipelines.base.classification import WithClasses
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.readers.sound import SoundReader
-
-SHOW_ANSWER = 'print(outputs["logits"][0] > 0)  # For each frame, which classes are heard.'
 
 
 class AudioFrames(WithClasses):
@@ -15,4 +12,4 @@ class AudioFrames(WithClasses):
     auto_model = "AutoModelForAudioFrameClassification"
     has_pipeline = False
     measure = FrameLabels()
-    example = Example(show_answer=SHOW_ANSWER)
+    show_answer = 'print(outputs["logits"][0] > 0)  # For each frame, which classes are heard.'

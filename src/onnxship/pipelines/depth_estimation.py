@@ -1,11 +1,8 @@
 """A depth for each pixel."""
 
 from onnxship.gate.measures.pixels import Depths
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.readers.picture import PictureReader
-
-SHOW_ANSWER = 'print(outputs["predicted_depth"][0].shape)  # This map may be smaller than the picture.'
 
 
 class DepthEstimation(Head):
@@ -15,4 +12,4 @@ class DepthEstimation(Head):
     auto_model = "AutoModelForDepthEstimation"
     outputs = ("predicted_depth",)
     measure = Depths()
-    example = Example(show_answer=SHOW_ANSWER)
+    show_answer = 'print(outputs["predicted_depth"][0].shape)  # This map may be smaller than the picture.'

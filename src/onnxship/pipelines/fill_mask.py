@@ -1,15 +1,15 @@
 """The token behind a mask."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Array
 from onnxship.gate.measures.classes import ClassScores
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Sample
+from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.text import Text, TextReader
 
 MASK_EVERY = 7
@@ -36,6 +36,10 @@ class MaskingReader(TextReader):
                 ids[words[len(words) // 2 % MASK_EVERY :: MASK_EVERY]] = mask
         return batch
 
+    def scored_positions(self, batch: Encoded, output: Array) -> Array:
+        """Only the masked ones: on the others a model copies its input, which any file can."""
+        return batch.tensors["input_ids"] == self.processor.mask_token_id
+
 
 class FillMask(Head):
     name = "fill-mask"
@@ -43,12 +47,8 @@ class FillMask(Head):
     architectures = ("ForMaskedLM",)
     auto_model = "AutoModelForMaskedLM"
     weight_names = ("predictions", "lm_head", "vocab_", "decoder")
-    example = Example(show_answer=SHOW_ANSWER)
+    show_answer = SHOW_ANSWER
 
-    @property
+    @cached_property
     def measure(self) -> ClassScores:
         return ClassScores(classes=self.config.get("vocab_size", 1000), unit="masks")
-
-    def scored_positions(self, batch: Encoded, output: Array) -> Array:
-        """Only the masked ones: on the others a model copies its input, which any file can."""
-        return batch.tensors["input_ids"] == self.reader.processor.mask_token_id

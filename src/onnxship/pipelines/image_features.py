@@ -14,8 +14,7 @@ class ImageFeatures(Head):
     outputs, optional_outputs = ("last_hidden_state",), ("pooler_output",)
     measure = Embeddings(output="last_hidden_state", pooled=False)
 
-    @property
-    def untested(self) -> list[str]:
-        if hidden := self.config.get("mask_ratio"):
-            return [f"the {hidden:.0%} of the patches that it hides: set mask_ratio to 0 to keep all"]
-        return []
+    def __init__(self, reader: PictureReader) -> None:
+        super().__init__(reader)
+        if share := self.config.get("mask_ratio"):
+            self.untested = [f"the {share:.0%} of the patches that it hides: set mask_ratio to 0 to keep all"]

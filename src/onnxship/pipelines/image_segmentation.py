@@ -1,13 +1,17 @@
-"""A class for each pixel."""
+"""The regions of a picture: a class for each pixel, or a mask and a class for each thing."""
 
-from onnxship.gate.measures.pixels import PixelClasses
-from onnxship.pipelines.base.example import Example
+from onnxship.core.model_files import saved_class
+from onnxship.gate.measures.pixels import PixelClasses, Segments
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.readers.picture import CostlyPictureReader
 
-SHOW_ANSWER = """\
+SHOW_CLASSES = """\
 classes = outputs["logits"][0].argmax(axis=0)  # This map may be smaller than the picture.
 print([config.id2label[label] for label in np.unique(classes)])"""
+SHOW_SEGMENTS = """\
+classes, masks = outputs["{classes}"][0].argmax(axis=-1), outputs["{masks}"][0] > 0
+# The last class is "nothing". The masks are smaller than the picture.
+print([(config.id2label[it], mask.mean()) for it, mask in zip(classes, masks) if it in config.id2label])"""
 
 
 class ImageSegmentation(Head):
@@ -18,4 +22,25 @@ class ImageSegmentation(Head):
     # Each picture has thousands of answers, and its scores can take a hundred megabytes of disk.
     most_samples = 64
     measure = PixelClasses()
-    example = Example(show_answer=SHOW_ANSWER)
+    show_answer = SHOW_CLASSES
+
+
+class InstanceSegmentation(Head):
+    """Instance and panoptic segmentation."""
+
+    name = "image-segmentation"
+    reads = CostlyPictureReader
+    architectures = ("ForSegmentation", "ForInstanceSegmentation", "ForUniversalSegmentation")
+    goes_first = True
+    auto_model = "AutoModelForUniversalSegmentation"
+    weight_names = ("class_labels_classifier", "class_predictor")
+    optional_outputs = ("pred_boxes",)
+    most_samples = 64
+
+    def __init__(self, reader: CostlyPictureReader) -> None:
+        super().__init__(reader)
+        classes, masks = "class_queries_logits", "masks_queries_logits"
+        if saved_class(self.config).endswith("ForSegmentation"):  # A detector with a head for masks.
+            classes, masks = "logits", "pred_masks"
+        self.outputs, self.measure = (classes, masks), Segments(classes=classes, output=masks)
+        self.show_answer = SHOW_SEGMENTS.format(classes=classes, masks=masks)

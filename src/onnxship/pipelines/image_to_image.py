@@ -8,7 +8,6 @@ import numpy as np
 
 from onnxship.core.model_files import read_json, update_json
 from onnxship.gate.measures.pixels import Pictures
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Lengths, Sample
 from onnxship.pipelines.readers.picture import CostlyPictureReader, Picture, pixels_of
@@ -50,4 +49,4 @@ class ImageToImage(Head):
     outputs = ("reconstruction",)
     takes_fixed_shapes = False
     measure = Pictures()
-    example = Example(show_answer=SHOW_ANSWER)
+    show_answer = SHOW_ANSWER

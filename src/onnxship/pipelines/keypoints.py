@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxship.gate.measures.pixels import Keypoints
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Sample
+from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.picture import MAKE_IMAGE, Picture, PictureReader, pixels_of
 
 MAKE_INPUTS = 'inputs = processor(image, boxes=[[[0, 0, *image.size]]], return_tensors="np")'
-SHOW_ANSWER = 'print([np.unravel_index(it.argmax(), it.shape) for it in outputs["heatmaps"][0]])'
 
 
 class PersonReader(PictureReader):
+    example = Example(make_inputs=MAKE_IMAGE + MAKE_INPUTS)
+
     def encode(self, samples: Sequence[Sample[Picture]]) -> Encoded:
         pictures = list(map(pixels_of, samples))
         boxes = [[[0, 0, *picture.size]] for picture in pictures]
@@ -30,4 +30,4 @@ class PoseEstimation(Head):
     has_pipeline = False
     outputs = ("heatmaps",)
     measure = Keypoints()
-    example = Example(make_inputs=MAKE_IMAGE + MAKE_INPUTS, show_answer=SHOW_ANSWER)
+    show_answer = 'print([np.unravel_index(it.argmax(), it.shape) for it in outputs["heatmaps"][0]])'

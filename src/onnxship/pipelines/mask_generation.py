@@ -1,21 +1,18 @@
 """The masks of whatever lies under given points of a picture, as SAM finds them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from onnxship.gate.measures.pixels import Masks
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Sample
+from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.picture import INPUTS, MAKE_IMAGE, CostlyPictureReader, Picture
 
 POINTS = np.array([[0.5, 0.5], [0.25, 0.3], [0.7, 0.8], [0.8, 0.2]], np.float32)
 MAKE_INPUTS = f"""{MAKE_IMAGE}{INPUTS}
 inputs["input_points"] = [[[[20, 10]]]]  # x and y in the resized picture."""
-SHOW_ANSWER = 'print((outputs["pred_masks"][0, 0, outputs["iou_scores"][0, 0].argmax()] > 0).mean())'
 
 
 class PointsReader(CostlyPictureReader):
@@ -23,6 +20,7 @@ class PointsReader(CostlyPictureReader):
 
     input_axes = ("num_prompts", "num_points")
     untested = ("boxes and background points as prompts: the file takes only points on an object",)
+    example = Example(make_inputs=MAKE_INPUTS)
 
     def encode(self, samples: Sequence[Sample[Picture]]) -> Encoded:
         """The points are spread over each picture. A batch gets more of them, so that their number varies."""
@@ -38,14 +36,11 @@ class PointsReader(CostlyPictureReader):
 class MaskGeneration(Head):
     name = "mask-generation"
     reads = PointsReader
+    config_key = "prompt_encoder_config"
     auto_model = "AutoModelForMaskGeneration"
     has_pipeline = takes_fixed_shapes = False
     weight_names = ("mask_decoder",)
     outputs = ("pred_masks", "iou_scores")
     most_samples = 64
     measure = Masks(output="pred_masks")
-    example = Example(make_inputs=MAKE_INPUTS, show_answer=SHOW_ANSWER)
-
-    @classmethod
-    def claims(cls, architecture: str, config: Mapping[str, Any]) -> bool:
-        return "prompt_encoder_config" in config
+    show_answer = 'print((outputs["pred_masks"][0, 0, outputs["iou_scores"][0, 0].argmax()] > 0).mean())'

@@ -7,14 +7,11 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from onnxship.core.tensors import Array
-from onnxship.data import builtin
-from onnxship.data.labels import LabelMatcher, whole_number
+from onnxship.data.labels import whole_number
 from onnxship.data.row import Row
 from onnxship.gate.measures.classes import ClassScores
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Sample
+from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.text import Text, TextReader
 
 MAKE_INPUTS = """\
@@ -28,13 +25,15 @@ class ChoicesReader(TextReader):
 
     columns = ("text", "choices")
     input_axes = ("num_choices", "sequence_length")
-    takes_pairs = True
+    takes_pairs = needs_more_rows = True
+    example = Example(make_inputs=MAKE_INPUTS)
 
-    def builtin_rows(self) -> Iterator[Row]:
-        return _rows_of(builtin.sentences())
-
-    def more_builtin_rows(self) -> Iterator[Row]:
-        return _rows_of(builtin.more_sentences())
+    def rows_of(self, sentences: list[str]) -> Iterator[dict[str, object]]:
+        """The first half of a sentence, with its own second half and those of the two before it."""
+        halves = [(words[: len(words) // 2], words[len(words) // 2 :]) for words in map(str.split, sentences)]
+        for index, (start, _) in enumerate(halves):
+            endings = sorted(" ".join(halves[index - back][1]) for back in range(3))
+            yield {"text": " ".join(start), "choices": endings}
 
     def read(self, row: Row) -> Text:
         row.required("choices")
@@ -59,9 +58,6 @@ class ChoicesReader(TextReader):
         longest = np.reshape(flat.lengths, (len(samples), -1)).max(axis=1)
         return Encoded(tensors, longest.tolist(), flat.cut, real=np.arange(max(counts)) < np.c_[counts])
 
-    def real_positions(self, batch: Encoded, output: Array) -> Array | None:
-        return batch.real
-
 
 class MultipleChoice(Head):
     name = "multiple-choice"
@@ -71,39 +67,29 @@ class MultipleChoice(Head):
     has_pipeline = takes_fixed_shapes = takes_preprocess = False
     truths = ("label",)
     measure = ClassScores(classes=None)
-    example = Example(make_inputs=MAKE_INPUTS, show_answer='print(choices[outputs["logits"][0].argmax()])')
+    show_answer = 'print(choices[outputs["logits"][0].argmax()])'
 
-    def label_of(self, row: Row, given: Text, classes: LabelMatcher) -> int | None:
-        return _right_choice(row, (given.second or "").split("\n"))
-
-
-def _rows_of(texts: list[str]) -> Iterator[Row]:
-    """The first half of a sentence, with its own second half and those of the two before it."""
-    halves = [(words[: len(words) // 2], words[len(words) // 2 :]) for words in map(str.split, texts)]
-    for index, (start, _) in enumerate(halves):
-        endings = sorted(" ".join(halves[index - back][1]) for back in range(3))
-        yield Row({"text": " ".join(start), "choices": endings}, builtin.WHERE)
+    def label_of(self, row: Row, given: Text) -> int | None:
+        """By its index, its letter or its text. Data sets give -1 to the rows whose answer they withhold."""
+        label, choices = str(row.get("label")).casefold(), (given.second or "").split("\n")
+        spells_a_choice = label in ("true", "false") and label in (it.strip().casefold() for it in choices)
+        number = None if spells_a_choice else whole_number(label)
+        if row.get("label") is None or number == -1:
+            return None
+        if isinstance(row.get("label"), int) and number in range(len(choices)):
+            return number
+        meant = {
+            index
+            for index, choice in enumerate(choices)
+            if number == index or label in (ascii_lowercase[index : index + 1], choice.strip().casefold())
+        }
+        if len({choices[index] for index in meant}) != 1:
+            raise row.wrong(
+                "label", "one choice and no other: its index from 0, its letter from A, or its text"
+            )
+        return min(meant)
 
 
 def _pairs(sample: Sample[Text]) -> list[Sample[Text]]:
     choices = (sample.input.second or "").split("\n")
     return [Sample(sample.input._replace(second=choice or None), sample.where) for choice in choices]
-
-
-def _right_choice(row: Row, choices: list[str]) -> int | None:
-    """By its index, its letter or its text. Data sets give -1 to the rows whose answer they withhold."""
-    label = str(row.get("label")).casefold()
-    spells_a_choice = label in ("true", "false") and label in (it.strip().casefold() for it in choices)
-    number = None if spells_a_choice else whole_number(label)
-    if row.get("label") is None or number == -1:
-        return None
-    if isinstance(row.get("label"), int) and number in range(len(choices)):
-        return number
-    meant = {
-        index
-        for index, choice in enumerate(choices)
-        if number == index or label in (ascii_lowercase[index : index + 1], choice.strip().casefold())
-    }
-    if len({choices[index] for index in meant}) != 1:
-        raise row.wrong("label", "one choice and no other: its index from 0, its letter from A, or its text")
-    return min(meant)

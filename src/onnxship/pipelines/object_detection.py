@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from onnxship.data import media
-from onnxship.data.labels import LabelMatcher
 from onnxship.data.objects import Objects, objects_in
 from onnxship.data.row import Row
 from onnxship.gate.measures.boxes import Boxes
 from onnxship.pipelines.base.classification import WithClasses
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.reader import Encoded, Sample
 from onnxship.pipelines.readers.picture import CostlyPictureReader
 
@@ -32,16 +30,16 @@ class ObjectDetection(WithClasses):
     weight_names = ("class_labels_classifier", "class_embed")
     outputs = ("logits", "pred_boxes")
     truths = ("objects",)
-    example = Example(show_answer=SHOW_ANSWER)
+    show_answer = SHOW_ANSWER
 
     @cached_property
     def measure(self) -> Boxes:
         return Boxes(labels=tuple(self.labels))
 
-    def label_of(self, row: Row, given: Any, classes: LabelMatcher) -> Objects | None:
+    def label_of(self, row: Row, given: Any) -> Objects | None:
         if (objects := objects_in(row)) is None:
             return None
-        known = [(one, classes.class_id(one.category)) for one in objects.listed]
+        known = [(one, self.classes.class_id(one.category)) for one in objects.listed]
         listed = [one.model_copy(update={"category": index}) for one, index in known if index is not None]
         # A picture whose labels are all unknown is not one without objects.
         return replace(objects, listed=listed) if listed or not known else None

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_value
 from onnxship.core.tensors import Array, Tensors
-from onnxship.data.labels import IGNORED, LabelMatcher
+from onnxship.data.labels import IGNORED
 from onnxship.data.row import Row
 from onnxship.pipelines.base.classification import Classification
 from onnxship.pipelines.base.head import Head
@@ -26,11 +25,8 @@ from onnxship.pipelines.user_code import UserFunction, users_fault
 MEDIA = ("audio", "image")
 
 
-@dataclass(frozen=True)
-class Resized:
+class Resized(dict[str, Array]):
     """Tensors that were brought to a length on purpose."""
-
-    tensors: Tensors
 
 
 class PreprocessedTask(HubTask):
@@ -41,9 +37,9 @@ class PreprocessedTask(HubTask):
         usual = head.reader
         self.reader = FunctionTextReader(usual) if isinstance(usual, TextReader) else FunctionReader(usual)
 
-    def read(self, row: Row, classes: LabelMatcher | None = None) -> Sample[Any]:
+    def read(self, row: Row) -> Sample[Any]:
         if isinstance(self.head, Classification):
-            return super().read(row, classes)
+            return super().read(row)
         return Sample(self.reader.read(row), row.where)
 
     def encode_row(self, sample: Sample[Any]) -> tuple[Encoded, Any]:
@@ -54,9 +50,6 @@ class PreprocessedTask(HubTask):
             return batch, sample.label
         return batch, [(token, int(tag)) for token, tag in enumerate(tags[0]) if tag != IGNORED]
 
-    def scored_positions(self, batch: Encoded, output: Array) -> Array | None:
-        return self.reader.real_positions(batch, output)
-
     def save_files(self, folder: Path) -> None:
         """The files that the user's function needs are shipped by `--include`."""
 
@@ -64,24 +57,22 @@ class PreprocessedTask(HubTask):
 class FunctionReader(Reader[Any]):
     """A sample's input is the row itself. The function gives its tensors without a batch axis."""
 
+    inner: Reader[Any]
+    """The reader whose place it takes."""
+
     def __init__(self, usual: Reader[Any]) -> None:
-        """`usual` is the reader whose place it takes."""
         super().__init__(usual.files, usual.settings)
-        self.usual, self.modality, self.columns = usual, usual.modality, usual.columns
+        self.inner, self.modality, self.columns = usual, usual.modality, usual.columns
         self.input_axes, self.output_axes = usual.input_axes, usual.output_axes
 
     def builtin_rows(self) -> Iterator[Row]:
-        return self.usual.builtin_rows()
+        return self.inner.builtin_rows()
 
     def more_builtin_rows(self) -> Iterator[Row]:
-        return self.usual.more_builtin_rows()
+        return self.inner.more_builtin_rows()
 
     def real_positions(self, batch: Encoded, output: Array) -> Array | None:
-        return self.usual.real_positions(batch, output)
-
-    @property
-    def untested(self) -> Sequence[str]:
-        return self.usual.untested
+        return self.inner.real_positions(batch, output)
 
     def read(self, row: Row) -> dict[str, Any]:
         # A column that the task does not need may hold addresses, which stay as they are.
@@ -99,7 +90,7 @@ class FunctionReader(Reader[Any]):
 
     def tensors(self, sample: Sample[Any]) -> Tensors:
         if isinstance(sample.input, Resized):
-            return sample.input.tensors
+            return sample.input
         with users_fault(f"{sample.where}: --preprocess"):
             given = self._function(dict(sample.input))
         arrays: Tensors = {}
@@ -116,7 +107,7 @@ class FunctionReader(Reader[Any]):
     @cached_property
     def _function(self) -> Callable[[dict[str, Any]], object]:
         assert self.files.preprocess
-        function = UserFunction.of(self.files.preprocess).load()
+        function = UserFunction(self.files.preprocess).load()
         wants_folder = "checkpoint" in inspect.signature(function).parameters
         return partial(function, checkpoint=self.folder) if wants_folder else function
 
@@ -124,31 +115,23 @@ class FunctionReader(Reader[Any]):
 class FunctionTextReader(FunctionReader):
     """Texts are cut and padded here, so the function need do neither."""
 
-    usual: TextReader
+    inner: TextReader
 
     @property
     def lengths(self) -> Lengths:
-        return self.usual.lengths_from(3)
-
-    @property
-    def max_length(self) -> int | None:
-        return self.usual.max_length
-
-    @property
-    def tested_length(self) -> int:
-        return self.usual.tested_length
+        return self.inner.lengths_from(3)
 
     @property
     def long_inputs(self) -> int:
-        return self.usual.long_inputs
+        return self.inner.long_inputs
 
     def inspect(self, model: Any, task: str) -> None:
-        self.usual.inspect(model, task)
+        self.inner.inspect(model, task)
 
     def of_length(self, samples: Sequence[Sample[Any]], length: int) -> Sample[Any]:
         def resize(row: Array) -> Array:
-            inner = np.resize(row[1:-1] if len(row) > 2 else row, length - 2)
-            return np.concatenate([row[:1], inner, row[-1:]])
+            middle = np.resize(row[1:-1] if len(row) > 2 else row, length - 2)
+            return np.concatenate([row[:1], middle, row[-1:]])
 
         resized = {name: resize(row) for name, row in self.tensors(samples[0]).items()}
         return Sample(Resized(resized), f"A text of {length} tokens")
@@ -178,14 +161,14 @@ class FunctionTextReader(FunctionReader):
         lengths = [len(row["input_ids"]) for row in rows]
         fills = {"input_ids": self.config.get("pad_token_id") or 0, "labels": IGNORED}
         tensors = {
-            name: _stack([row[name] for row in rows], fills.get(name, 0), self.usual.padded_length or 0)
+            name: _stack([row[name] for row in rows], fills.get(name, 0), self.inner.padded_length or 0)
             for name in rows[0]
         }
-        return Encoded(tensors, lengths, any(len(row["input_ids"]) > self.tested_length for row in whole))
+        return Encoded(tensors, lengths, cut=lengths != [len(row["input_ids"]) for row in whole])
 
     def _cut(self, row: Array) -> Array:
         """The last token closes the text, and stays."""
-        most = self.tested_length
+        most = self.inner.tested_length
         return row if len(row) <= most else np.concatenate([row[: most - 1], row[-1:]])
 
 

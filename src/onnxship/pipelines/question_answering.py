@@ -4,13 +4,10 @@ import ast
 from collections.abc import Iterator
 
 from onnxship.core.tensors import Array
-from onnxship.data import builtin
-from onnxship.data.labels import LabelMatcher
 from onnxship.data.row import Row
 from onnxship.gate.measures.spans import Passage, Spans
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Sample
+from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.text import PairReader, Text
 
 ASKED = '"Where does it start?", "The train runs from Lisbon to Madrid."'
@@ -23,11 +20,10 @@ class QuestionReader(PairReader):
     columns = ("question", "context")
     example = Example(make_inputs=f'inputs = processor({ASKED}, return_tensors="np")', js_arguments=ASKED)
 
-    def builtin_rows(self) -> Iterator[Row]:
-        texts = builtin.sentences()
-        for index, text in enumerate(texts):
+    def rows_of(self, sentences: list[str]) -> Iterator[dict[str, str]]:
+        for index, text in enumerate(sentences):
             question = f"What is said about {' '.join(text.split()[:3])}?"
-            yield Row({"question": question, "context": f"{texts[index - 1]} {text}"}, builtin.WHERE)
+            yield {"question": question, "context": f"{sentences[index - 1]} {text}"}
 
     def real_positions(self, batch: Encoded, output: Array) -> Array:
         return batch.tensors["attention_mask"].astype(bool)
@@ -43,7 +39,7 @@ class QuestionAnswering(Head):
     outputs = ("start_logits", "end_logits")
     truths = ("answers",)
     measure = Spans()
-    example = Example(show_answer=SHOW_ANSWER)
+    show_answer = SHOW_ANSWER
 
     def truth(self, sample: Sample[Text], batch: Encoded) -> Passage | None:
         if not self.reader.processor.is_fast:
@@ -55,7 +51,7 @@ class QuestionAnswering(Head):
         offsets, text = [tokens["offset_mapping"][index] for index in context], sample.input.second or ""
         return Passage(first_token=context[0], offsets=offsets, text=text, answers=sample.label)
 
-    def label_of(self, row: Row, given: Text, classes: LabelMatcher) -> list[str]:
+    def label_of(self, row: Row, given: Text) -> list[str]:
         """From one text, a list, or either of SQuAD's layouts, any of which a table holds as text."""
         answers = row.get("answers") or []
         if isinstance(answers, str) and answers.startswith(("{", "[{")):

@@ -1,9 +1,7 @@
 """Finding a checkpoint's task among the files of this package."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from onnxship.core.errors import BadInput, did_you_mean
 from onnxship.core.manifest import README
@@ -12,7 +10,7 @@ from onnxship.core.subclasses import subclasses_in
 from onnxship.hub.readme import read_front_matter
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.hub_task import HubTask
-from onnxship.pipelines.base.reader import TaskSettings, is_timm
+from onnxship.pipelines.base.reader import Config, TaskSettings, is_timm
 from onnxship.pipelines.image_classification import ImageClassification
 from onnxship.pipelines.image_features import ImageFeatures
 from onnxship.pipelines.preprocess import PreprocessedTask
@@ -36,7 +34,7 @@ def open_task(files: UserFiles, settings: TaskSettings) -> HubTask:
     return PreprocessedTask(head) if files.preprocess else HubTask(head)
 
 
-def task_named(name: str, config: Mapping[str, Any]) -> type[Head]:
+def task_named(name: str, config: Config) -> type[Head]:
     named = [kind for kind in TASKS if name == kind.name] + [kind for kind in TASKS if name in kind.aliases]
     if not named:
         raise BadInput(f"onnxship has no task '{name}'. {did_you_mean(name, TASK_NAMES)} {OTHERWISE}")
@@ -55,7 +53,7 @@ def choice_notes(task: HubTask) -> list[str]:
     return [f"The task {task.name} was chosen by the architecture. The model card says {tag}."]
 
 
-def _detect(folder: Path, config: Mapping[str, Any]) -> type[Head]:
+def _detect(folder: Path, config: Config) -> type[Head]:
     """The card can refine what the architecture says, or stand in for it. Cards are often wrong."""
     by_architecture, tag = _by_architecture(folder, config), _tag_of(folder)
     by_card = task_named(tag, config) if tag in TASK_NAMES else None
@@ -74,7 +72,7 @@ def _detect(folder: Path, config: Mapping[str, Any]) -> type[Head]:
     )
 
 
-def _by_architecture(folder: Path, config: Mapping[str, Any]) -> type[Head] | None:
+def _by_architecture(folder: Path, config: Config) -> type[Head] | None:
     sentence = SentenceFolder(folder)
     if sentence.followers or any(kind not in ENCODERS for kind, _ in sentence.modules):
         return TextClassification if sentence.is_cross_encoder else TextEmbeddings

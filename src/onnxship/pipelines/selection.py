@@ -1,13 +1,16 @@
 """Choosing rows, and keeping those that tune a recipe apart from those that judge it."""
 
+import posixpath
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import xxhash
+from pydantic_core import to_json
 
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
@@ -15,15 +18,13 @@ from onnxship.core.hashing import hash_value
 from onnxship.core.manifest import Evidence
 from onnxship.core.tensors import Tensors
 from onnxship.data import builtin
-from onnxship.data.labels import LabelMatcher
 from onnxship.data.loading import read_rows
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row, Unusable
 from onnxship.gate.cases import MOST_TUNING_ROWS, TUNING_SHARE
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.base.reader import Encoded, Sample
-from onnxship.pipelines.draw import Draw, preferred
-from onnxship.pipelines.picture_set import settle_pictures
+from onnxship.pipelines.readers.picture import settle_pictures
 from onnxship.pipelines.readers.text import Text
 
 FEWEST_TO_SPLIT = 8
@@ -49,23 +50,21 @@ class Selection:
 def select_samples(task: HubTask) -> Selection:
     """The same rows for the same content and seed, in whatever order the data has them."""
     settings, data, reader, head = task.settings, task.files.data, task.reader, task.head
-    classes = task.new_matcher()
     reading = Reading(reader.columns, head.truths, settings.columns, whole_rows=bool(task.files.preprocess))
     rows = read_rows(data, reading) if data else reader.builtin_rows()
     most = min(settings.max_samples, head.most_samples or sys.maxsize)
-    draw = Draw(most, settings.seed, data or builtin.SAMPLES)
-    for sample in _usable(task, rows, reading, classes):
-        draw.offer(sample)
-    if not draw.offered:
+    drawn, offered = _draw(_usable(task, rows, reading), most, settings.seed, data or builtin.SAMPLES)
+    if not offered:
         raise BadInput(f"{data} has no rows. Put samples in it, or leave out --data.")
+    classes = head.classes
     classes.check_numbering(data)
 
     by_content: dict[str, Sample[Any]] = {}
     copies = 0
-    for sample, count in draw.result():
+    for sample, count in drawn:
         content = reader.content_hash(sample)
         head.check_label(sample)
-        by_content[content] = preferred(by_content.get(content, sample), sample)
+        by_content[content] = _preferred(by_content.get(content, sample), sample)
         copies += count
     reading.skip("duplicates of the rows that were used", copies - len(by_content))
     ordered = sorted(by_content.items())
@@ -73,21 +72,22 @@ def select_samples(task: HubTask) -> Selection:
         ordered.sort(key=lambda item: hash_value([settings.seed, item[0]]))
 
     tuning, held_out = _split(settle_pictures([sample for _, sample in ordered], reading), reading)
-    more = [] if data else list(_usable(task, reader.more_builtin_rows(), reading, classes))
+    more = [] if data else list(_usable(task, reader.more_builtin_rows(), reading))
     more.sort(key=lambda sample: hash_value([settings.seed, raw_texts(sample)]))
-    more_tuning, more_held_out = _split(more[: draw.most - len(ordered)], reading)
+    more_tuning, more_held_out = _split(more[: most - len(ordered)], reading)
     tuning, held_out = tuning + more_tuning, held_out + more_held_out
     evidence = Evidence(
         builtin=data is None,
         fingerprint=hash_value([(content, sample.label) for content, sample in ordered]),
-        rows=draw.offered + len(more),
+        rows=offered + len(more),
         tuning=len(tuning),
         held_out=len(held_out),
         synthetic=data is None and reader.modality != "text",
-        has_more=draw.offered > copies,
-        capped=draw.most == head.most_samples and draw.offered >= draw.most,
+        has_more=offered > copies,
+        capped=most == head.most_samples and offered >= most,
     )
     notes = (*reading.notes, *sorted(classes.notes)) if data else ()
+    del head.classes  # Another pass counts anew.
     return Selection(tuning, held_out, evidence, notes, held_out, classes.unknown.total())
 
 
@@ -102,7 +102,7 @@ def without_repeats(
     by_input: dict[str, Sample[Any]] = {}
     for sample in progress.track(samples, "preparing the samples"):
         digest = input_digest(encode_row(sample)[0].tensors)
-        by_input[digest] = preferred(by_input.get(digest, sample), sample)
+        by_input[digest] = _preferred(by_input.get(digest, sample), sample)
     if len(by_input) == len(samples):
         return replace(selection, notes=())
     reading = Reading()
@@ -175,13 +175,11 @@ def _linked_by_texts(samples: Samples) -> Iterator[set[int]]:
         yield group
 
 
-def _usable(
-    task: HubTask, rows: Iterable[Row], reading: Reading, classes: LabelMatcher
-) -> Iterator[Sample[Any]]:
+def _usable(task: HubTask, rows: Iterable[Row], reading: Reading) -> Iterator[Sample[Any]]:
     first_skipped, any_usable = None, False
     for row in rows:
         try:
-            sample = task.read(row, classes)
+            sample = task.read(row)
         except Unusable as unusable:
             first_skipped = first_skipped or unusable
             reading.skip("rows whose input is empty or is not valid text")
@@ -190,3 +188,41 @@ def _usable(
             yield sample
     if first_skipped and not any_usable:
         raise BadInput(f"{first_skipped} No other row can be used either. Check the data, and --columns.")
+
+
+def _draw(
+    samples: Iterable[Sample[Any]], most: int, seed: int, data: Path
+) -> tuple[list[tuple[Sample[Any], int]], int]:
+    """The inputs with the lowest hashes, each with how often the data has it, and the number of all rows.
+
+    That is a fair draw in flat memory, and the same one whatever the data's order and its place.
+    """
+    root = data if data.is_dir() else data.parent
+    kept: dict[int, tuple[Sample[Any], int]] = {}
+    offered, highest = 0, float("inf")
+    for sample in samples:
+        offered += 1
+        if (key := xxhash.xxh3_128_intdigest(_drawn_by(sample.input, root), seed)) <= highest:
+            earlier, copies = kept.get(key, (sample, 0))
+            kept[key] = _preferred(earlier, sample), copies + 1
+            if len(kept) > 2 * most:
+                kept = dict(sorted(kept.items())[:most])
+                highest = max(kept)
+    return [kept[key] for key in sorted(kept)[:most]], offered
+
+
+def _drawn_by(given: object, root: Path) -> bytes:
+    """Files are drawn by name, so that only the chosen ones are read."""
+    if isinstance(given, Path):
+        name = (given.relative_to(root) if given.is_relative_to(root) else given).as_posix()
+        return posixpath.normpath(name).encode(errors="backslashreplace")
+    if isinstance(given, bytes):
+        return given
+    # Any other input may name files too, and the draw must not depend on where the data lies.
+    written = to_json(given, bytes_mode="base64", fallback=lambda array: array.tobytes())
+    return written if isinstance(given, Text) else written.replace(f"{root.absolute()}/".encode(), b"")
+
+
+def _preferred(first: Sample[Any], second: Sample[Any]) -> Sample[Any]:
+    """Of two rows with one input, the labelled one, and the same one whichever came first."""
+    return min(first, second, key=lambda sample: (sample.label is None, repr(sample.label)))

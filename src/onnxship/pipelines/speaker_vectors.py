@@ -4,12 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from onnxship.gate.measures.embeddings import Embeddings
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Sample
 from onnxship.pipelines.readers.sound import Clip, SoundReader
-
-SHOW_ANSWER = 'print(outputs["embeddings"].shape)  # Compare two voices by the cosine of their vectors.'
 
 
 class VoiceReader(SoundReader):
@@ -31,4 +28,4 @@ class SpeakerVectors(Head):
     outputs, optional_outputs = ("embeddings",), ("logits",)
     measure = Embeddings(output="embeddings")
     untested = ("padding under a mask: the file takes none, so batch clips of one length",)
-    example = Example(show_answer=SHOW_ANSWER)
+    show_answer = 'print(outputs["embeddings"].shape)  # Compare two voices by the cosine of their vectors.'

@@ -1,20 +1,25 @@
-"""CTC transcripts. The vocabulary is read from its file, so phoneme models need no phonemizer."""
+"""What is said in a clip: by CTC, as wav2vec2 tells it, or by an encoder-decoder such as Whisper."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import LANGUAGE_MODEL, read_json
-from onnxship.data.labels import LabelMatcher, count_unknown
+from onnxship.core.tensors import Array
+from onnxship.data.labels import count_unknown
 from onnxship.data.row import Row
-from onnxship.gate.measures.transcripts import Transcripts
-from onnxship.pipelines.base.example import Example
+from onnxship.gate.measures.transcripts import SpokenWords, Transcripts
+from onnxship.pipelines.base.generative import Transcribing
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Sample
-from onnxship.pipelines.readers.sound import SpeechReader
+from onnxship.pipelines.base.reader import Config, Encoded, Reader, Sample
+from onnxship.pipelines.generation.decoding import Feed, Speech
+from onnxship.pipelines.generation.speech_modes import heard_language
+from onnxship.pipelines.readers.sound import Clip, SpeechReader
 
 SPECIAL = re.compile(r"</?s>|<pad>|\[PAD\]|<blank>")
 GREEDY = """\
@@ -35,6 +40,8 @@ print(" ".join(tokens.get(i, "?") for i in ids))"""
 
 
 class SpeechRecognition(Head):
+    """CTC. The vocabulary is read from its file, so phoneme models need no phonemizer."""
+
     name = "automatic-speech-recognition"
     reads = SpeechReader
     architectures = ("ForCTC",)
@@ -42,8 +49,18 @@ class SpeechRecognition(Head):
     weight_names = ("lm_head", "ctc_head")
     truths = ("text",)
 
+    def __init__(self, reader: Reader[Any]) -> None:
+        super().__init__(reader)
+        self._tokenizer_config = read_json(self.folder / "tokenizer_config.json")
+        delimiter = self._tokenizer_config.get("word_delimiter_token", "|")
+        self._delimiter = delimiter["content"] if isinstance(delimiter, dict) else delimiter
+        needed = ("alphabet.json", f"{LANGUAGE_MODEL}/attrs.json")
+        self._has_language_model = all((self.folder / name).exists() for name in needed)
+        if self._has_language_model:
+            self.untested = ["decoding with its n-gram model: the figures are of greedy transcripts"]
+
     @classmethod
-    def suits(cls, config: Mapping[str, Any]) -> bool:
+    def suits(cls, config: Config) -> bool:
         return not config.get("is_encoder_decoder")
 
     def check_files(self, names: Collection[str]) -> None:
@@ -62,18 +79,12 @@ class SpeechRecognition(Head):
         phonemes = "Phoneme" in (self._tokenizer_config.get("tokenizer_class") or "")
         return Transcripts(pieces=pieces, has_words=not phonemes and any(" " in piece for piece in pieces))
 
-    @property
-    def example(self) -> Example:
+    @cached_property
+    def show_answer(self) -> str:
         words = GREEDY + WITH_LANGUAGE_MODEL if self._has_language_model else GREEDY
-        return Example(show_answer=words if self.measure.has_words else TOKENS)
+        return words if self.measure.has_words else TOKENS
 
-    @property
-    def untested(self) -> list[str]:
-        if self._has_language_model:
-            return ["decoding with its n-gram model: the figures are of greedy transcripts"]
-        return []
-
-    def label_of(self, row: Row, given: Any, classes: LabelMatcher) -> str | None:
+    def label_of(self, row: Row, given: Any) -> str | None:
         """For a model without words, a label is scored only if it is written in the model's own tokens."""
         text = row.optional_text("text")
         if text is None or self.measure.has_words:
@@ -81,7 +92,7 @@ class SpeechRecognition(Head):
         for tokens in (text.split(), list("".join(text.split()))):
             if all(token in self._vocabulary for token in tokens):
                 return " ".join(tokens)
-        count_unknown(classes.unknown, text)
+        count_unknown(self.classes.unknown, text)
         return None
 
     def truth(self, sample: Sample[Any], batch: Encoded) -> Any:
@@ -99,20 +110,6 @@ class SpeechRecognition(Head):
             tokenizer.decoder = decoders.CTC(blank, self._delimiter or "|")
             tokenizer.save(str(path))
 
-    @property
-    def _has_language_model(self) -> bool:
-        needed = ("alphabet.json", f"{LANGUAGE_MODEL}/attrs.json")
-        return all((self.folder / name).exists() for name in needed)
-
-    @cached_property
-    def _delimiter(self) -> str | None:
-        token = self._tokenizer_config.get("word_delimiter_token", "|")
-        return token["content"] if isinstance(token, dict) else token
-
-    @cached_property
-    def _tokenizer_config(self) -> dict[str, Any]:
-        return read_json(self.folder / "tokenizer_config.json")
-
     @cached_property
     def _vocabulary(self) -> dict[str, int]:
         vocabulary = read_json(self.folder / "vocab.json")
@@ -122,3 +119,82 @@ class SpeechRecognition(Head):
         if any(isinstance(entry, dict) for entry in vocabulary.values()):  # One vocabulary a language.
             return vocabulary.get(self._tokenizer_config.get("target_lang"), {})
         return vocabulary
+
+
+class WindowReader(SpeechReader):
+    has_windows = False
+    """Whether the model takes long audio in windows, which it moves on by its own timestamps."""
+
+    def inspect(self, model: Any, task: str) -> None:
+        timed = getattr(model.generation_config, "no_timestamps_token_id", None) is not None
+        self.has_windows = timed and hasattr(self.processor, "chunk_length")
+
+    @property
+    def untested(self) -> list[str]:
+        return [f"clips shorter than {self.shortest_seconds} s"] if self.has_windows else super().untested
+
+    def long_recording(self, samples: Sequence[Sample[Clip]]) -> Array:
+        """The features of these clips, joined to one and a half windows."""
+        waveform = self.of_length(samples, self.processor.n_samples * 3 // 2).input
+        whole = {"truncation": False, "padding": "longest", "return_tensors": "np"}
+        return self.processor(waveform, sampling_rate=self.processor.sampling_rate, **whole).input_features
+
+
+class SpeechToText(Transcribing):
+    name = SpeechRecognition.name
+    reads = WindowReader
+    reader: WindowReader
+    architectures = ("ForConditionalGeneration",)
+    auto_model = "AutoModelForSpeechSeq2Seq"
+    measure = SpokenWords()
+
+    def learn(self, *, attention_window: int, takes_mask: bool) -> None:
+        times = "times for single words" if self.reader.has_windows else "timestamps"
+        modes = f"sampling, {times}, and beam search outside ONNX Runtime"
+        padding = "padding: the encoder takes no mask, so batch clips of one length"
+        self.untested = [modes] if takes_mask else [padding, modes]
+
+    def prompt(self, model: Any, new_stream: Callable[[], Feed], rows: int) -> Array:
+        """Whisper is also told a language, a task, and to give no timestamps, as `generate()` tells it."""
+        prompt, settings = super().prompt(model, new_stream, rows), model.generation_config
+        if _is_multilingual(settings):
+            language, task = self._language_and_task(settings)
+            if language is None:
+                language = heard_language(new_stream(), prompt, list(settings.lang_to_id.values()))
+            prompt = np.column_stack([prompt, np.full(rows, language), np.full(rows, task)])
+        if (plain := getattr(settings, "no_timestamps_token_id", None)) is not None:
+            prompt = np.column_stack([prompt, np.full(rows, plain)])
+        return prompt
+
+    def speech(self, model: Any) -> Speech:
+        settings, speech = model.generation_config, Speech(most_tokens=self.most_new_tokens)
+        if _is_multilingual(settings) and self._language_and_task(settings)[0] is None:
+            speech.languages = list(settings.lang_to_id.values())
+        if self.reader.has_windows:
+            speech.first_timestamp = settings.no_timestamps_token_id + 1
+            speech.max_initial_timestamp_index = getattr(settings, "max_initial_timestamp_index", None)
+            speech.frame_seconds = self.reader.processor.hop_length / self.reader.processor.sampling_rate
+        return speech
+
+    def _language_and_task(self, settings: Any) -> tuple[Any, int]:
+        """The tokens that a fine-tune fixes, by name or in the older way. No language means the one heard."""
+        from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+        language, task = (getattr(settings, name, None) for name in ("language", "task"))
+        if language is None and task is None:
+            pairs = getattr(settings, "forced_decoder_ids", None) or self.config.get("forced_decoder_ids")
+            forced = dict(pairs or ())
+            return forced.get(1), forced.get(2, settings.task_to_id["transcribe"])
+        try:
+            name = language and language.lower().strip("<|>")
+            token = name and settings.lang_to_id[f"<|{TO_LANGUAGE_CODE.get(name, name)}|>"]
+            return token, settings.task_to_id[task or "transcribe"]
+        except KeyError as unknown:
+            raise BadInput(
+                f"{self.files.source} has no token for {unknown}. "
+                "Correct `language` and `task` in its generation_config.json."
+            ) from None
+
+
+def _is_multilingual(settings: Any) -> bool:
+    return bool(getattr(settings, "is_multilingual", False) and getattr(settings, "lang_to_id", None))

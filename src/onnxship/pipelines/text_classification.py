@@ -1,18 +1,17 @@
 """One class, several labels or one score, for a text or a pair of texts."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, ClassVar
 
 import xxhash
 
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import ONNX_INTERFACE, read_json
-from onnxship.data import builtin
 from onnxship.data.row import Row
 from onnxship.gate.measures.scores import Scores
 from onnxship.pipelines.base.classification import Classification, class_names, numbered_classes
-from onnxship.pipelines.base.example import Example
-from onnxship.pipelines.base.reader import Encoded, Sample
+from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.sentence_folder import unsupported
 from onnxship.pipelines.readers.sentence_text import SentenceReader
 from onnxship.pipelines.readers.text import EXAMPLE_TEXT, Text
@@ -27,7 +26,7 @@ ACTIVATIONS = {"Sigmoid": '1 / (1 + np.exp(-outputs["logits"][0]))', "Tanh": 'np
 
 class TextOrPairReader(SentenceReader):
     columns: tuple[str, ...] = ("text", "text_pair")
-    takes_pairs = is_cross_encoder = True
+    takes_pairs = needs_more_rows = is_cross_encoder = True
 
     @property
     def gives_one_score(self) -> bool:
@@ -41,21 +40,14 @@ class TextOrPairReader(SentenceReader):
         lines = pair.make_inputs.replace(f'"{QUERY}"', "query").replace(f'"{PASSAGE}"', "text")
         return pair | Example(make_inputs=OF_A_PAIR + lines, js_model=TextClassification.auto_model)
 
-    def builtin_rows(self) -> Iterator[Row]:
-        return self._rows_of(builtin.sentences())
-
-    def more_builtin_rows(self) -> Iterator[Row]:
-        """A text has one answer, so that among few, a single close call would miss a limit of 98%."""
-        return self._rows_of(builtin.more_sentences())
+    def rows_of(self, sentences: list[str]) -> Iterator[dict[str, Any]]:
+        only_pairs = self.gives_one_score or self.sentence.chat
+        for index, text in enumerate(sentences):
+            second = sentences[index // 2 * 2] if only_pairs or index % 4 == 3 else None
+            yield {"text": text, "text_pair": second}
 
     def read(self, row: Row) -> Text:
         return Text(row.text("text"), row.optional_text("text_pair"))
-
-    def _rows_of(self, texts: list[str]) -> Iterator[Row]:
-        only_pairs = self.gives_one_score or self.sentence.chat
-        for index, text in enumerate(texts):
-            second = texts[index // 2 * 2] if only_pairs or index % 4 == 3 else None
-            yield Row({"text": text, "text_pair": second}, builtin.WHERE)
 
 
 class TextClassification(Classification):
@@ -80,18 +72,17 @@ class TextClassification(Classification):
         elif self.sentence.followers:
             raise unsupported("modules that give no scores")
 
-    @property
-    def example(self) -> Example:
+    @cached_property
+    def show_answer(self) -> str:
         """The graph gives logits, and a CrossEncoder's predict() puts them through its activation."""
         if not self.sentence.modules:
-            return super().example
+            return super().show_answer
         usual = "Sigmoid" if len(self.labels) == 1 else "Identity"
         activation = (self.sentence.settings.get("activation_fn") or usual).rpartition(".")[2]
         scores = ACTIVATIONS.get(activation, 'outputs["logits"][0]')
         if activation in (*ACTIVATIONS, "Identity"):
-            return Example(show_answer=f"scores = {scores}\nprint(scores)")
-        advice = "Put these through the activation_fn of config_sentence_transformers.json."
-        return Example(show_answer=f"print({scores})  # {advice}")
+            return f"scores = {scores}\nprint(scores)"
+        return f"print({scores})  # Put these through the activation_fn of config_sentence_transformers.json."
 
     def inspect(self, model: Any) -> None:
         """A decoder classifies at the last token that is not padding, and its config may not say which is.

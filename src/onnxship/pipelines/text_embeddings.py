@@ -7,12 +7,10 @@ from typing import Any
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import ONNX_INTERFACE, read_json
 from onnxship.core.tensors import Array
-from onnxship.data.labels import LabelMatcher
 from onnxship.data.row import Row
 from onnxship.gate.measures.embeddings import Embeddings
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Lengths, Sample
+from onnxship.pipelines.base.reader import Encoded, Example, Lengths, Sample
 from onnxship.pipelines.readers.sentence_folder import SENTENCE, TOKENS
 from onnxship.pipelines.readers.sentence_text import SentenceReader
 from onnxship.pipelines.readers.text import EXAMPLE_TEXT, Text
@@ -39,6 +37,10 @@ class EmbeddedTextReader(SentenceReader):
     def pools_without_prompt(self) -> bool:
         configs = (read_json(folder / "config.json") for _, folder in self.sentence.modules)
         return self.sentence.has_plain_prompts and any(it.get("include_prompt") is False for it in configs)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.sentence.auto_model not in (None, "AutoModel")
 
     @property
     def example(self) -> Example:
@@ -68,6 +70,13 @@ inputs["{POOLING_MASK}"] = mask * (mask.cumsum(axis=1) > prompt_length)"""
             batch.tensors[POOLING_MASK] = mask * (mask.cumsum(axis=1) > self._prompt_length)
         return batch
 
+    def scored_positions(self, batch: Encoded, output: Array) -> Array | None:
+        """Every token's scores over a vocabulary would fill the disk, and the pooled vector sums them up."""
+        real = self.real_positions(batch, output)
+        if real is not None and self.is_sparse and self.modules_output == SENTENCE:
+            return real & (real.cumsum(axis=1) == 1)
+        return real
+
     @property
     def lengths(self) -> Lengths:
         left_out = self._prompt_length if self.pools_without_prompt else 0
@@ -84,7 +93,6 @@ class TextEmbeddings(Head):
     name = "feature-extraction"
     aliases = ("sentence-similarity",)
     reads = EmbeddedTextReader
-    reader: EmbeddedTextReader
     architectures = ("Model",)
     other_architectures = ("HeadModel", "HeadsModel", "MTModel", "EncoderDecoderModel")
     auto_model = "AutoModel"
@@ -94,32 +102,15 @@ class TextEmbeddings(Head):
     def __init__(self, reader: EmbeddedTextReader) -> None:
         super().__init__(reader)
         self.auto_model = reader.sentence.auto_model or self.auto_model
-        self._sparse, self._pooled = self.auto_model != "AutoModel", reader.modules_output == SENTENCE
+        own, last = "logits" if reader.is_sparse else "last_hidden_state", reader.modules_output
+        self.outputs = (own, last) if last else (own,)
+        self.measure = Embeddings(output=self.outputs[-1], pooled=last == SENTENCE)
+        advice = f"  # {OF_COLBERT}" if "query_prefix" in reader.sentence.settings else ""
+        self.show_answer = f'print(outputs["{self.outputs[-1]}"].shape){advice}'
         if reader.pools_without_prompt and self.files.preprocess:
             raise BadInput(
                 "This model leaves its prompt out of the pooling, which --preprocess cannot. Leave it out."
             )
 
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        own = "logits" if self._sparse else "last_hidden_state"
-        return (own, self.reader.modules_output) if self.reader.modules_output else (own,)
-
-    @property
-    def measure(self) -> Embeddings:
-        return Embeddings(output=self.outputs[-1], pooled=self._pooled)
-
-    @property
-    def example(self) -> Example:
-        advice = f"  # {OF_COLBERT}" if "query_prefix" in self.reader.sentence.settings else ""
-        return Example(show_answer=f'print(outputs["{self.outputs[-1]}"].shape){advice}')
-
-    def label_of(self, row: Row, given: Text, classes: LabelMatcher) -> float | None:
+    def label_of(self, row: Row, given: Text) -> float | None:
         return row.optional_number("score") if given.second else None
-
-    def scored_positions(self, batch: Encoded, output: Array) -> Array | None:
-        """Every token's scores over a vocabulary would fill the disk, and the pooled vector sums them up."""
-        real = self.reader.real_positions(batch, output)
-        if real is not None and self._sparse and self._pooled:
-            return real & (real.cumsum(axis=1) == 1)
-        return real

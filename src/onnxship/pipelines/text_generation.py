@@ -6,15 +6,14 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from onnxship.core.errors import BadInput, first_line
+from onnxship.core.errors import blaming_input
 from onnxship.data import limits
 from onnxship.data.row import Row
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.generative import Generative
-from onnxship.pipelines.base.reader import Encoded, Lengths, Sample
+from onnxship.pipelines.base.reader import Encoded, Example, Lengths, Sample
 from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS
-from onnxship.pipelines.readers.text import PromptReader, Text
-from onnxship.pipelines.text_to_text import TextToText
+from onnxship.pipelines.readers.text import Text
+from onnxship.pipelines.text_to_text import PromptReader, TextToText
 
 LONGEST_TESTED = 1024
 WIDEST_WINDOW_TRIED = 8192
@@ -69,13 +68,10 @@ class ChatReader(PromptReader):
     def tokenize(self, text: Text, **options: Any) -> Any:
         if not isinstance(text, Chat):
             return super().tokenize(text, **options)
-        try:
+        problem = f"The chat template of {self.files.source} cannot write '{text.first[:60]}'"
+        fix = "Correct the messages, or give the rows as `text`."
+        with blaming_input(problem, fix, (ValueError, TemplateError)):
             chat = self.processor.apply_chat_template(json.loads(text.second or ""), tokenize=False)
-        except (ValueError, TemplateError) as error:
-            raise BadInput(
-                f"The chat template of {self.files.source} cannot write '{text.first[:60]}' "
-                f"({first_line(error)[:150]}). Correct the messages, or give the rows as `text`."
-            ) from None
         return super().tokenize(Text(chat, None, text.length), add_special_tokens=False, **options)
 
     def encode_rows(self, samples: Sequence[Sample[Text]]) -> Encoded:

@@ -1,15 +1,12 @@
 """A waveform for a text, in one call, as VITS and MMS give it."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection
 
 from onnxship.core.errors import BadInput
-from onnxship.core.tensors import Array
 from onnxship.data.row import Row, Unusable
 from onnxship.gate.measures.signals import Sounds
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Lengths
+from onnxship.pipelines.base.reader import Lengths
 from onnxship.pipelines.readers.text import Text, TextReader
 
 
@@ -35,13 +32,11 @@ class SpokenTextReader(TextReader):
         """The tokenizer drops what it cannot speak, so one word may leave no token."""
         return self.lengths_from(5)
 
-    def real_positions(self, batch: Encoded, output: Array) -> Array | None:
-        return None
-
 
 class TextToSpeech(Head):
     name, aliases = "text-to-speech", ("text-to-audio",)
     reads = SpokenTextReader
+    config_key = "speaking_rate"
     auto_model = "AutoModelForTextToWaveform"
     takes_fixed_shapes = False
     weight_names = ()
@@ -49,8 +44,4 @@ class TextToSpeech(Head):
     measure = Sounds()
     # Durations are rounded up to whole frames. Among many, two runtimes would round one differently.
     most_samples = 64
-    example = Example(show_answer='print(outputs["waveform"].shape[1] / config.sampling_rate, "seconds")')
-
-    @classmethod
-    def claims(cls, architecture: str, config: Mapping[str, Any]) -> bool:
-        return "speaking_rate" in config
+    show_answer = 'print(outputs["waveform"].shape[1] / config.sampling_rate, "seconds")'

@@ -1,13 +1,29 @@
 """An encoder-decoder that turns one text into another, as in translation and summaries."""
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
 
-from onnxship.pipelines.base.example import Example
-from onnxship.pipelines.base.generative import SHOW_TOKENS, Generative
-from onnxship.pipelines.readers.text import PromptReader
+from onnxship.core.tensors import MASK
+from onnxship.pipelines.base.generative import Generative
+from onnxship.pipelines.base.reader import Config, Encoded, Example
+from onnxship.pipelines.readers.text import EXAMPLE_TEXT, TextReader, complete_tokenizer_files
 
 MAKE_SOURCE = 'source = processor("translate English to German: The train was late.", return_tensors="np")'
+
+
+class PromptReader(TextReader):
+    """Texts for a model that generates."""
+
+    example = Example(make_inputs=MAKE_SOURCE, js_arguments=f'"{EXAMPLE_TEXT}"')
+
+    def pad(self, rows: list[dict[str, list[int]]], *, cut: bool) -> Encoded:
+        batch = super().pad(rows, cut=cut)
+        return replace(batch, tensors={name: batch.tensors[name] for name in ("input_ids", MASK)})
+
+    def save_files(self, folder: Path) -> None:
+        """A prompt's end holds the question, so it is never cut unless that is asked for."""
+        always_cuts = bool(self.settings.max_length)
+        complete_tokenizer_files(self.processor, folder, self.max_length, always_cuts=always_cuts)
 
 
 class TextToText(Generative):
@@ -19,9 +35,8 @@ class TextToText(Generative):
     architectures = ("ForConditionalGeneration", "MTModel", "T5WithLMHeadModel", "EncoderDecoderModel")
     auto_model = "AutoModelForSeq2SeqLM"
     untested = ("sampling and beam search",)
-    example = Example(make_inputs=MAKE_SOURCE, show_answer=SHOW_TOKENS)
 
     @classmethod
-    def suits(cls, config: Mapping[str, Any]) -> bool:
+    def suits(cls, config: Config) -> bool:
         """MusicGen's class has such a name too, and generates sound."""
         return "audio_encoder" not in config

@@ -12,9 +12,8 @@ from onnxship.core.tensors import Array
 from onnxship.data import builtin
 from onnxship.data.row import Row
 from onnxship.gate.measures.signals import Forecasts
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Reader, Sample
+from onnxship.pipelines.base.reader import Encoded, Example, Reader, Sample
 
 BUILTIN_SERIES = 48
 MAKE_INPUTS = """\
@@ -29,6 +28,7 @@ class SeriesReader(Reader[Array]):
     auto_processor = "AutoConfig"
     columns = ("past_values",)
     untested = ("gaps in a series: the file takes no mask",)
+    example = Example(make_inputs=MAKE_INPUTS)
 
     def builtin_rows(self) -> Iterator[Row]:
         """Each has a season, and a random walk."""
@@ -73,7 +73,7 @@ class TimeSeries(Head):
     has_pipeline = takes_preprocess = False
     outputs = ("prediction_outputs",)
     measure = Forecasts()
-    example = Example(make_inputs=MAKE_INPUTS, show_answer='print(outputs["prediction_outputs"][0])')
+    show_answer = 'print(outputs["prediction_outputs"][0])'
 
     def check_files(self, names: Collection[str]) -> None:
         if not self.fits(saved_class(self.config)) or "num_input_channels" not in self.config:

@@ -1,25 +1,27 @@
-"""Loading a function from the user's file, and showing its failures in the user's own terms."""
+"""A function in the user's file: loading it, hashing the code it may run, and showing where it fails."""
 
-from __future__ import annotations
-
-import importlib.util
+import ast
+import importlib
 import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from importlib.machinery import PathFinder
+from importlib.metadata import packages_distributions, version
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any, TypeVar
 
 from onnxship.core.errors import BadInput, OnnxshipError, did_you_mean
 from onnxship.core.hashing import hash_file, hash_value, walk
 from onnxship.core.manifest import MANIFEST
-from onnxship.pipelines.user_imports import imported_elsewhere
+from onnxship.core.store import library_versions
 
 T = TypeVar("T")
 MODULE = "onnxship_user_code"
-NOT_THE_USERS = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
+INSTALLED = {"site-packages", "dist-packages"}
+NOT_THE_USERS = {"__pycache__", "node_modules", *INSTALLED}
 MARKS_OF_OTHER_FOLDERS = {"pyvenv.cfg", "conda-meta", MANIFEST}
 LIBRARIES = (Path(__file__).parents[1], Path(os.__file__).parent)
 
@@ -27,17 +29,12 @@ LIBRARIES = (Path(__file__).parents[1], Path(os.__file__).parent)
 _last_load: tuple[Path, set[str]] | None = None
 
 
-@dataclass(frozen=True)
 class UserFunction:
-    file: Path
-    name: str
-
-    @classmethod
-    def of(cls, reference: str) -> UserFunction:
-        file, _, name = reference.rpartition(":")
-        if not Path(file).is_file():
-            raise BadInput(f"There is no file {file}. Check the path in front of ':{name}'.")
-        return cls(Path(file), name)
+    def __init__(self, reference: str) -> None:
+        file, _, self.name = reference.rpartition(":")
+        self.file = Path(file)
+        if not self.file.is_file():
+            raise BadInput(f"There is no file {file}. Check the path in front of ':{self.name}'.")
 
     def __str__(self) -> str:
         return f"{self.file.name}:{self.name}"
@@ -47,14 +44,18 @@ class UserFunction:
         root = self.file.parent
         files = (path for path in walk(root, _holds_no_own_code) if path.suffix == ".py")
         found = {path.relative_to(root).as_posix(): hash_file(path) for path in files}
-        return hash_value([str(self), found | imported_elsewhere(self.file, self.load)])
+        elsewhere, lost = _imported_elsewhere(self.file)
+        if lost:  # The file may extend the import path itself, which shows only once it has run.
+            self.load()
+            elsewhere, _ = _imported_elsewhere(self.file)
+        return hash_value([str(self), found | elsewhere])
 
     def load(self) -> Callable[..., Any]:
         """Run the file afresh, with its folder on the import path as if it were a script."""
         _switch_to(self.file.parent)
-        spec = importlib.util.spec_from_file_location(MODULE, self.file)
+        spec = spec_from_file_location(MODULE, self.file)
         assert spec and spec.loader
-        module = sys.modules[MODULE] = importlib.util.module_from_spec(spec)
+        module = sys.modules[MODULE] = module_from_spec(spec)
         with users_fault(self.file.name):
             exec(compile(self.file.read_bytes(), self.file, "exec", dont_inherit=True), vars(module))
         if not callable(function := getattr(module, self.name, None)):
@@ -111,3 +112,49 @@ def _switch_to(folder: Path) -> None:
     sys.path.insert(0, str(folder))
     sys.dont_write_bytecode = True  # A cached copy would hide an edit made within the same second.
     importlib.invalidate_caches()
+
+
+def _imported_elsewhere(file: Path) -> tuple[dict[str, str], bool]:
+    """What the file imports from outside its folder, and whether any import was not found.
+
+    A package of the user's is given by its hash, and an installed one by its version.
+    """
+    found, lost, waiting = {}, False, [file]
+    seen = {*sys.stdlib_module_names, *library_versions()}
+    while waiting:
+        for name in sorted(set(_imports(waiting.pop())) - seen):
+            seen.add(name)
+            places = _places(name, file.parent)
+            lost = lost or not places
+            if any(INSTALLED.intersection(place.parts) for place in places):
+                found[name] = " ".join(map(version, sorted(packages_distributions().get(name, ()))))
+                continue
+            sources = sorted(path for place in places for path in _sources(place))
+            waiting += sources
+            if outside := [path for path in sources if not path.is_relative_to(file.parent)]:
+                found[name] = hash_value([hash_file(path) for path in outside])
+    return found, lost
+
+
+def _imports(file: Path) -> Iterator[str]:
+    """The top-level names, also of those imports that lie in a function."""
+    with suppress(SyntaxError, ValueError):  # If the file is ever run, that is reported with its line.
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module.partition(".")[0]
+
+
+def _places(name: str, folder: Path) -> list[Path]:
+    with suppress(ValueError):
+        beside = PathFinder.find_spec(name, [str(folder)])
+        # A folder without __init__.py yields to any other package of its name.
+        if spec := beside if beside and beside.origin else find_spec(name) or beside:
+            return [Path(place) for place in spec.submodule_search_locations or [spec.origin or ""] if place]
+    return []
+
+
+def _sources(place: Path) -> list[Path]:
+    files = walk(place, lambda folder: folder.name in INSTALLED) if place.is_dir() else [place]
+    return [path for path in files if path.suffix == ".py"]

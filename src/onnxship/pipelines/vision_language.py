@@ -1,7 +1,7 @@
 """A language model that answers a chat with pictures in it."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,16 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from jinja2 import TemplateError
 
-from onnxship.core.errors import BadInput, first_line
+from onnxship.core.errors import blaming_input
 from onnxship.core.hashing import hash_value
 from onnxship.core.model_files import WITHOUT_A_LIMIT
 from onnxship.data import builtin
 from onnxship.data.row import Row
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.generative import Generative
-from onnxship.pipelines.base.reader import Encoded, Lengths, Reader, Sample
+from onnxship.pipelines.base.reader import Config, Encoded, Example, Lengths, Reader, Sample
 from onnxship.pipelines.readers.picture import MAKE_IMAGE, Picture, picture_hash, picture_in, pixels_of
-from onnxship.pipelines.readers.tokenizer_files import complete_tokenizer_files
+from onnxship.pipelines.readers.text import complete_tokenizer_files
 
 QUESTION = "Describe this picture."
 BUILTIN_ROWS = 12
@@ -78,19 +77,15 @@ class PictureChatReader(Reader[Chat]):
     def encode(self, samples: Sequence[Sample[Chat]]) -> Encoded:
         """transformers.js gives the pixels' mask as booleans."""
         pictures = [[pixels_of(Sample(one, it.where)) for one in it.input.pictures] for it in samples]
-        try:
+        problem = f"The processor of {self.files.source} cannot read {samples[0].where}"
+        fix = "Take any image token out of the text, and see that the processor has its chat template."
+        with blaming_input(problem, fix, (ValueError, TemplateError)):
             chats = [json.loads(sample.input.messages) for sample in samples]
             prompts = self.processor.apply_chat_template(chats, add_generation_prompt=True)
             start = self.processor.tokenizer.bos_token  # As in transformers, a template may write it itself.
             has_start = start and prompts[0].startswith(start)
             options = {"padding": True, "padding_side": "left", "add_special_tokens": not has_start}
             given = self.processor(text=prompts, images=pictures, return_tensors="np", **options)
-        except (ValueError, TemplateError) as error:
-            raise BadInput(
-                f"The processor of {self.files.source} cannot read {samples[0].where} "
-                f"({first_line(error)[:150]}). Take any image token out of the text, and see that the "
-                "processor has its chat template."
-            ) from None
         tensors = {
             name: np.asarray(a, bool if name == "pixel_attention_mask" else None) for name, a in given.items()
         }
@@ -116,7 +111,7 @@ class VisionLanguage(Generative):
     untested = ("sampling, and chats of more than two pictures unless the data has them",)
 
     @classmethod
-    def suits(cls, config: Mapping[str, Any]) -> bool:
+    def suits(cls, config: Config) -> bool:
         return any("image_token" in key for key in config) and not config.get("is_encoder_decoder")
 
 

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from onnxship.gate.measures.boxes import Boxes
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Sample
+from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.picture import MAKE_IMAGE, Picture, PictureReader, pixels_of
 
 QUERIES = ("a person", "a car", "an animal", "a chair", "a bottle", "a tree")
@@ -50,14 +48,11 @@ class ZeroShotObjects(Head):
     name = "zero-shot-object-detection"
     reads = QueriedPictureReader
     architectures = ("ForObjectDetection",)
+    config_key = "text_config"
     auto_model = "AutoModelForZeroShotObjectDetection"
     takes_fixed_shapes = takes_preprocess = False
     weight_names = ("class_head",)
     outputs = ("logits", "pred_boxes")
     # Its scores are low, and transformers' pipeline keeps the boxes above this one.
     measure = Boxes(labels=QUERIES, confident=0.1)
-    example = Example(show_answer=SHOW_ANSWER)
-
-    @classmethod
-    def claims(cls, architecture: str, config: Any) -> bool:
-        return cls.fits(architecture) and "text_config" in config
+    show_answer = SHOW_ANSWER

@@ -1,16 +1,14 @@
 """Which of several labels fits a text, as a model of entailment tells. It was trained on none of them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from onnxship.core.errors import BadInput
-from onnxship.data.labels import LabelMatcher
 from onnxship.data.row import Row
 from onnxship.gate.measures.classes import Entailments
-from onnxship.pipelines.base.example import Example
-from onnxship.pipelines.base.reader import Encoded, Sample
+from onnxship.pipelines.base.reader import Config, Encoded, Example, Sample
 from onnxship.pipelines.readers.text import EXAMPLE_TEXT, Text
 from onnxship.pipelines.text_classification import TextClassification, TextOrPairReader
 
@@ -73,7 +71,7 @@ class ZeroShotText(TextClassification):
             )
 
     @classmethod
-    def suits(cls, config: Mapping[str, Any]) -> bool:
+    def suits(cls, config: Config) -> bool:
         return any(map(_entails, (config.get("id2label") or {}).values()))
 
     @cached_property
@@ -81,13 +79,13 @@ class ZeroShotText(TextClassification):
         entailment = list(map(_entails, self.labels)).index(True)
         return Entailments(classes=len(self.labels), labels=tuple(self.labels), entailment=entailment)
 
-    @property
-    def example(self) -> Example:
-        return Example(show_answer=f'print(labels[outputs["logits"][:, {self.measure.entailment}].argmax()])')
+    @cached_property
+    def show_answer(self) -> str:
+        return f'print(labels[outputs["logits"][:, {self.measure.entailment}].argmax()])'
 
-    def label_of(self, row: Row, given: Any, classes: LabelMatcher) -> int | float | list[int] | None:
+    def label_of(self, row: Row, given: Any) -> int | float | list[int] | None:
         if not isinstance(given, Candidates) or row.get("label") is None:
-            return super().label_of(row, given, classes)
+            return super().label_of(row, given)
         names, label = (given.second or "").casefold().split("\n"), str(row.get("label")).casefold()
         if label not in names:
             raise row.wrong("label", "one of the row's candidate_labels")

@@ -4,11 +4,9 @@ from typing import Any, ClassVar
 
 from scipy.special import softmax
 
-from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Tensors
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.measures.base import Measure
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.readers.text import PairReader
 
@@ -16,14 +14,11 @@ from onnxship.pipelines.readers.text import PairReader
 class Chances(Measure):
     """How far the chance that the second text follows has moved."""
 
-    limits: ClassVar[Limits] = {"chance_moved": Limit(0.02, 0.05, floor=False)}
+    limits: ClassVar[Limits] = {"chance_moved": Limit(0.02, four_bit=0.05, floor=False)}
 
     def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> float:
         before, after = (softmax(answer[self.output], axis=-1)[:, 0] for answer in (expected, actual))
         return float(abs(after - before).mean())
-
-    def figures(self, observations: list[float]) -> list[Figure]:
-        return [self.mean("chance_moved", observations, "pairs")]
 
 
 class NextSentence(Head):
@@ -33,7 +28,5 @@ class NextSentence(Head):
     architectures = ("ForNextSentencePrediction",)
     auto_model = "AutoModelForNextSentencePrediction"
     weight_names = ("seq_relationship",)
-    measure = Chances()
-    example = Example(
-        show_answer='print("It follows." if outputs["logits"][0].argmax() == 0 else "It does not.")'
-    )
+    measure = Chances(unit="pairs")
+    show_answer = 'print("It follows." if outputs["logits"][0].argmax() == 0 else "It does not.")'

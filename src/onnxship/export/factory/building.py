@@ -20,7 +20,7 @@ from onnxship.settings.values import FILE_STEM
 def build_graphs(files: UserFiles) -> dict[str, Graph]:
     """The factory's graphs by name. The random generators are seeded, since several steps call it."""
     assert files.factory
-    factory = UserFunction.of(files.factory)
+    factory = UserFunction(files.factory)
     build = factory.load()
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(0)

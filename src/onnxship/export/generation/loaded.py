@@ -13,8 +13,7 @@ from onnxship.export.loading import load_model, trusted_outputs
 from onnxship.export.network import answer
 from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.hub_task import HubTask
-from onnxship.pipelines.generation.decoding import Decoding, Feed, context_of
-from onnxship.pipelines.generation.rules import Rules
+from onnxship.pipelines.generation.decoding import Decoding, Feed, Rules, context_of
 from onnxship.pipelines.selection import Selection
 
 

@@ -11,10 +11,10 @@ from onnxship.export.generation.modules import NativeStream
 from onnxship.export.network import Batch
 from onnxship.gate.cases import Group
 from onnxship.pipelines.base.reader import Encoded, Sample
-from onnxship.pipelines.generation.speech_modes import FEATURES, Transcriber
+from onnxship.pipelines.generation.speech_modes import FEATURES, transcribe
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
 from onnxship.pipelines.readers.sound import SECONDS_FOR_A_RATE
-from onnxship.pipelines.speech_to_text import WindowReader
+from onnxship.pipelines.speech_recognition import WindowReader
 
 MOST_CLIPS, RECORDINGS = 48, 3
 
@@ -32,8 +32,8 @@ def speech_batches(loaded: GeneratingModel, samples: Sequence[Sample[Any]]) -> I
         def encode(window: Tensors) -> Tensors:
             return context if window is source else loaded.context_of(window)
 
-        transcribe = Transcriber(loaded.decoding, speech, encode, partial(NativeStream, loaded.model))
-        return Batch(group, case.as_inputs(), where, origin=context, answer=transcribe(case))
+        answer = transcribe(case, loaded.decoding, encode, partial(NativeStream, loaded.model))
+        return Batch(group, case.as_inputs(), where, origin=context, answer=answer)
 
     clips = list(_enough_for_a_rate(reader, samples))
     for where, clip in progress.track(clips, "running PyTorch with beams and timestamps"):

@@ -147,7 +147,9 @@ class Batches(Feeding):
         return self._scored(group, sample, self.calls_for(whole)[0], truth)
 
     def _scored(self, group: Group, first: Sample[Any], encoded: Encoded, truth: Any = None) -> Batch:
-        return Batch(group, encoded.tensors, first.where, truth, partial(self.task.scored_positions, encoded))
+        return Batch(
+            group, encoded.tensors, first.where, truth, partial(self.reader.scored_positions, encoded)
+        )
 
     def _batch(self, group: Group, samples: Sequence[Sample[Any]]) -> Batch:
         encoded = self._encode(samples)

@@ -1,22 +1,20 @@
 """The heads whose answers are the model's classes."""
 
 import re
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
-from onnxship.data.labels import Declared, LabelMatcher
+from onnxship.data.labels import Declared
 from onnxship.data.row import Row
 from onnxship.gate.measures.classes import ClassScores, LabelSets
 from onnxship.gate.measures.scores import Scores
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Reader, is_timm
+from onnxship.pipelines.base.reader import Config, Reader, is_timm
 
 FLAGS = dict.fromkeys(("0", "0.", "0.0", "false"), False) | dict.fromkeys(("1", "1.", "1.0", "true"), True)
 
 
-def class_names(config: Mapping[str, Any]) -> list[str]:
+def class_names(config: Config) -> list[str]:
     if is_timm(config):
         return config.get("label_names") or numbered_classes(config.get("num_classes", 0))
     names = config.get("id2label") or dict(enumerate(numbered_classes(config.get("num_labels", 2))))
@@ -47,16 +45,15 @@ class Classification(WithClasses):
             return Scores()
         return ClassScores(classes=len(self.labels), labels=tuple(self.labels))
 
-    @property
-    def example(self) -> Example:
-        shown = 'config.id2label[int(outputs["logits"][0].argmax())]'
+    @cached_property
+    def show_answer(self) -> str:
         if isinstance(self.measure, LabelSets):
-            shown = '[config.id2label[i] for i, logit in enumerate(outputs["logits"][0]) if logit > 0]'
-        elif isinstance(self.measure, Scores):
-            shown = 'outputs["logits"][0]'
-        return Example(show_answer=f"print({shown})")
+            return 'print([config.id2label[i] for i, logit in enumerate(outputs["logits"][0]) if logit > 0])'
+        if isinstance(self.measure, Scores):
+            return 'print(outputs["logits"][0])'
+        return 'print(config.id2label[int(outputs["logits"][0].argmax())])'
 
-    def label_of(self, row: Row, given: Any, classes: LabelMatcher) -> int | float | list[int] | None:
+    def label_of(self, row: Row, given: Any) -> int | float | list[int] | None:
         label = row.get("label")
         is_name = isinstance(label, str) and label in self.labels
         several = None if is_name else row.items("label")
@@ -67,16 +64,16 @@ class Classification(WithClasses):
             if several is None and isinstance(label, str) and not is_name:
                 several = re.split(r"\s*[,;|]\s*|(?<=\d)\s+(?=\d)", label)
             listed = [label] if several is None else several
-            return None if label is None else self._label_set(listed, classes)
+            return None if label is None else self._label_set(listed)
         if several is not None or isinstance(label, dict):
             raise row.wrong("label", "one class id or name, since this model gives one class")
-        return classes.class_id(label)
+        return self.classes.class_id(label)
 
-    def _label_set(self, labels: list[object], classes: LabelMatcher) -> list[int] | None:
+    def _label_set(self, labels: list[object]) -> list[int] | None:
         """From names or ids, or from a 0 or 1 for each class."""
         flags = [None if isinstance(one, Declared) else FLAGS.get(str(one).casefold()) for one in labels]
         # With two classes, [0, 1] could be either; transformers trains on flags.
         if len(labels) == len(self.labels) and None not in flags:
             return [index for index, flag in enumerate(flags) if flag]
-        ids = [classes.class_id(label) for label in labels]
+        ids = [self.classes.class_id(label) for label in labels]
         return None if None in ids else sorted({index for index in ids if index is not None})

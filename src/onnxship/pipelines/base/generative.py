@@ -1,6 +1,7 @@
 """The heads that generate, and among them those that write down a sound or a picture."""
 
 from collections.abc import Callable, Collection
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -9,25 +10,22 @@ import numpy as np
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import ONNX_INTERFACE, TOKENIZER_FILES, matching
 from onnxship.core.tensors import Array
-from onnxship.data.labels import LabelMatcher
 from onnxship.data.row import Row
 from onnxship.gate.measures.base import Measure
 from onnxship.gate.measures.next_tokens import NextTokens
 from onnxship.gate.measures.transcripts import GeneratedWords
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Reader, Sample
-from onnxship.pipelines.generation.decoding import Feed
-from onnxship.pipelines.generation.rules import Speech
+from onnxship.pipelines.base.reader import Config, Encoded, Example, Reader, Sample
+from onnxship.pipelines.generation.decoding import Feed, Speech
 
 LONGEST_TRANSCRIPT = 200
-SHOW_TOKENS = (
-    "print(transformers.AutoTokenizer.from_pretrained(folder).decode(tokens, skip_special_tokens=True))"
-)
+SHOW_TOKENS = """\
+print(transformers.AutoTokenizer.from_pretrained(folder).decode(tokens, skip_special_tokens=True))"""
 
 
 class Generative(Head):
     weight_names = ()
+    show_answer = SHOW_TOKENS
     has_encoder: ClassVar[bool] = True
     transcribes: ClassVar[bool] = False
     sees_pictures: ClassVar[bool] = False
@@ -46,14 +44,14 @@ class Generative(Head):
                 "Give that as the source."
             )
 
-    @property
+    @cached_property
     def measure(self) -> Measure:
         return NextTokens(on_own_output=self.has_encoder or self.sees_pictures)
 
     @property
     def example(self) -> Example:
         make_source = self.reader.example.make_inputs.replace("inputs =", "source =")
-        return Example(make_inputs=make_source, show_answer=SHOW_TOKENS)
+        return super().example | Example(make_inputs=make_source)
 
     @property
     def most_new_tokens(self) -> int:
@@ -101,15 +99,18 @@ class Transcribing(Generative):
     truths = ("text",)
     measure = GeneratedWords()
 
-    @property
-    def decoder_positions(self) -> int | None:
-        return self.config.get("max_target_positions")
+    @classmethod
+    def suits(cls, config: Config) -> bool:
+        return bool(config.get("is_encoder_decoder"))
 
     @property
     def most_new_tokens(self) -> int:
-        return min(LONGEST_TRANSCRIPT, (self.decoder_positions or 2 * LONGEST_TRANSCRIPT) // 2)
+        decoder = self.config.get("decoder", {})
+        nested = decoder.get("max_position_embeddings") or decoder.get("n_positions")
+        positions = self.config.get("max_target_positions") or nested or 2 * LONGEST_TRANSCRIPT
+        return min(LONGEST_TRANSCRIPT, positions // 2)
 
-    def label_of(self, row: Row, given: Any, classes: LabelMatcher) -> str | None:
+    def label_of(self, row: Row, given: Any) -> str | None:
         return row.optional_text("text")
 
     def truth(self, sample: Sample[Any], batch: Encoded) -> Any:

@@ -1,16 +1,16 @@
 """A head says which class loads and what it gives, and what the right answer to a row is."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 from onnxship.core.errors import BadInput
-from onnxship.core.tensors import Array
 from onnxship.data.labels import LabelMatcher
 from onnxship.data.row import Row
 from onnxship.gate.measures.base import Measure
-from onnxship.pipelines.base.example import Example
-from onnxship.pipelines.base.reader import Encoded, Reader, Sample
+from onnxship.pipelines.base.reader import Config, Encoded, Example, Reader, Sample
 
 
 class Head:
@@ -44,20 +44,23 @@ class Head:
     """Longer endings that would fit those, and belong to other tasks."""
     goes_first: ClassVar[bool] = False
     """Whether it takes every checkpoint that it fits and suits, whatever modality the config suggests."""
+    config_key: ClassVar[str] = ""
+    """It also goes first where config.json has this key. If it names no `architectures`, any will do."""
 
     @classmethod
     def fits(cls, architecture: str) -> bool:
         return architecture.endswith(cls.architectures) and not architecture.endswith(cls.other_architectures)
 
     @classmethod
-    def suits(cls, config: Mapping[str, Any]) -> bool:
+    def suits(cls, config: Config) -> bool:
         """Tells apart the tasks that have one name on the Hub."""
         return True
 
     @classmethod
-    def claims(cls, architecture: str, config: Mapping[str, Any]) -> bool:
+    def claims(cls, architecture: str, config: Config) -> bool:
         """Whether the config shows this task, though the architecture's name may point elsewhere."""
-        return cls.goes_first and cls.fits(architecture) and cls.suits(config)
+        first = cls.goes_first or cls.config_key in config
+        return first and (cls.fits(architecture) or not cls.architectures) and cls.suits(config)
 
     # The model
 
@@ -65,14 +68,11 @@ class Head:
     weight_names: tuple[str, ...] = ("classifier", "score", "head")
     """Words in the names of the head's weights. A checkpoint with none of them is loaded before the run, to
     see whether its head was trained. Any other is checked during the export."""
+    outputs: tuple[str, ...] = ("logits",)
     optional_outputs: ClassVar[tuple[str, ...]] = ()
     """Outputs that are exported if the model has them and their weights were trained."""
     method: ClassVar[str] = ""
     """For a tower, the model's method whose pooled output is the graph's."""
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        return ("logits",)
 
     @property
     def towers(self) -> dict[str, "Head"]:
@@ -94,8 +94,15 @@ class Head:
     """The columns that `label_of` reads."""
     labels: Sequence[str] = ()
     """The names of the model's classes."""
+    untested: Sequence[str] = ()
+    """The uses of the model that the gate does not try, for the release to name."""
 
-    def label_of(self, row: Row, given: Any, classes: LabelMatcher) -> Any:
+    @cached_property
+    def classes(self) -> LabelMatcher:
+        """Finds the data's labels among `labels`, and counts those that the model lacks."""
+        return LabelMatcher(self.labels, Counter(), set())
+
+    def label_of(self, row: Row, given: Any) -> Any:
         """The right answer, if the row has one. `given` is what the reader made of the row."""
         return None
 
@@ -106,19 +113,16 @@ class Head:
         """The label as the measure needs it, such as by tokens. `batch` holds this sample alone."""
         return sample.label
 
-    def scored_positions(self, batch: Encoded, output: Array) -> Array | None:
-        """The positions of an output that count in a row's figures."""
-        return self.reader.real_positions(batch, output)
-
-    @property
+    @cached_property
     def measure(self) -> Measure:
         raise NotImplementedError(f"The task {self.name} names no measure.")
 
-    @property
-    def untested(self) -> Sequence[str]:
-        """The uses of the model that the gate does not try, for the release to name."""
-        return ()
+    @cached_property
+    def show_answer(self) -> str:
+        """The card's lines that print the answer in `outputs`."""
+        return f'print(outputs["{self.outputs[0]}"].shape)'
 
     @property
     def example(self) -> Example:
-        return Example(show_answer=f'print(outputs["{self.outputs[0]}"].shape)')
+        reader = self.reader
+        return Example(processor=reader.auto_processor, show_answer=self.show_answer) | reader.example

@@ -1,18 +1,12 @@
 """A task on one checkpoint: a reader makes the tensors, a head names the answer, and a measure judges it."""
 
-from __future__ import annotations
-
-from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from onnxship.core.tensors import Array
-from onnxship.data.labels import LabelMatcher
 from onnxship.data.row import Row
 from onnxship.gate.measures.base import Measure
-from onnxship.pipelines.base.example import Example
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Sample, TaskSettings
 from onnxship.settings.records import UserFiles
@@ -34,26 +28,19 @@ class HubTask:
         return self.head.measure
 
     @cached_property
-    def graphs(self) -> dict[str, HubTask]:
+    def graphs(self) -> dict[str, "HubTask"]:
         """The task of each graph that answers on its own. Each draws its own samples from the data."""
         name = self.settings.name
         return {name: self} | {f"{prefix}_{name}": HubTask(it) for prefix, it in self.head.towers.items()}
 
-    def new_matcher(self) -> LabelMatcher:
-        """For one pass over the data. It counts the labels that the model lacks."""
-        return LabelMatcher(self.head.labels, Counter(), set())
-
-    def read(self, row: Row, classes: LabelMatcher | None = None) -> Sample[Any]:
+    def read(self, row: Row) -> Sample[Any]:
         given = self.reader.read(row)
-        return Sample(given, row.where, self.head.label_of(row, given, classes or self.new_matcher()))
+        return Sample(given, row.where, self.head.label_of(row, given))
 
     def encode_row(self, sample: Sample[Any]) -> tuple[Encoded, Any]:
         """One row as a batch, with the truth that the measure needs."""
         batch = self.reader.encode_rows([sample])
         return batch, self.head.truth(sample, batch)
-
-    def scored_positions(self, batch: Encoded, output: Array) -> Array | None:
-        return self.head.scored_positions(batch, output)
 
     def check_files(self, names: Collection[str]) -> None:
         self.reader.check_files(names)
@@ -70,7 +57,3 @@ class HubTask:
     @property
     def untested(self) -> list[str]:
         return [*self.reader.untested, *self.head.untested]
-
-    @property
-    def example(self) -> Example:
-        return Example(processor=self.reader.auto_processor) | self.reader.example | self.head.example

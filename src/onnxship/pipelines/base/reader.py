@@ -8,19 +8,20 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
+from pydantic import BaseModel
 
-from onnxship.core.errors import BadInput, first_line
+from onnxship.core.errors import BadInput, blaming_input
 from onnxship.core.hashing import hash_value
 from onnxship.core.model_files import EXTRACTOR_FILES, matching, read_json
 from onnxship.core.tensors import Array, Tensors
 from onnxship.data.row import Row
-from onnxship.pipelines.base.example import Example
 from onnxship.settings.records import StepSettings, UserFiles
 
 Input = TypeVar("Input")
+Config = Mapping[str, Any]
 
 
 class TaskSettings(StepSettings):
@@ -73,6 +74,26 @@ class Lengths(NamedTuple):
     longest: int
 
 
+class Example(BaseModel):
+    """The task's lines in the model card's examples. A reader gives all but `show_answer`."""
+
+    processor: str = ""
+    """The class of transformers that loads `processor`."""
+    make_inputs: str = ""
+    """Lines that make `inputs`. For a model that generates they make `source` and, unless an encoder takes
+    that, `tokens` too."""
+    show_answer: str = ""
+    js_arguments: str = ""
+    """What is passed to the pipeline of transformers.js, which is called `run`."""
+    js_model: str = ""
+    """Where that pipeline would answer otherwise, a model class. The tokenizer then takes the arguments."""
+    in_sentence_transformers: bool = False
+
+    def __or__(self, other: "Example") -> Self:
+        """This one, with the fields that `other` was given."""
+        return self.model_copy(update=other.model_dump(exclude_unset=True))
+
+
 class Reader(ABC, Generic[Input]):
     modality: str
     columns: tuple[str, ...]
@@ -82,6 +103,8 @@ class Reader(ABC, Generic[Input]):
     """Names for the input axes that vary, after the batch."""
     output_axes: tuple[str, ...] = ()
     """Names for the output axes that vary and follow no input axis."""
+    inner: "Reader[Any] | None" = None
+    """A reader that this one is built on, and whose limits are also its own."""
 
     def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
         self.files, self.folder, self.settings = files, files.folder, settings
@@ -118,6 +141,10 @@ class Reader(ABC, Generic[Input]):
         """A mask over the output's leading axes that leaves out padding. None if it has none."""
         return batch.real
 
+    def scored_positions(self, batch: Encoded, output: Array) -> Array | None:
+        """Those positions of an output that count in a row's figures."""
+        return self.real_positions(batch, output)
+
     # Lengths
 
     @property
@@ -132,12 +159,12 @@ class Reader(ABC, Generic[Input]):
     @property
     def max_length(self) -> int | None:
         """The most tokens that the release takes of a text. None if nothing limits them."""
-        return None
+        return self.inner.max_length if self.inner else None
 
     @property
     def tested_length(self) -> int | None:
         """The most tokens that the gate feeds."""
-        return None
+        return self.inner.tested_length if self.inner else None
 
     @property
     def long_inputs(self) -> int:
@@ -147,7 +174,7 @@ class Reader(ABC, Generic[Input]):
     @property
     def untested(self) -> Sequence[str]:
         """The inputs that the gate does not try, for the release to name."""
-        return ()
+        return self.inner.untested if self.inner else ()
 
     # The processor and its files
 
@@ -158,18 +185,10 @@ class Reader(ABC, Generic[Input]):
     def load_processor(self, **options: Any) -> Any:
         import transformers
 
-        try:
-            return getattr(transformers, self.auto_processor).from_pretrained(
-                self.folder,
-                trust_remote_code=self.settings.trust_remote_code,
-                local_files_only=True,
-                **options,
-            )
-        except Exception as error:
-            raise BadInput(
-                f"{self.auto_processor} cannot load {self.folder} ({first_line(error)}). "
-                "Save the tokenizer or processor there again with save_pretrained()."
-            ) from None
+        options |= {"trust_remote_code": self.settings.trust_remote_code, "local_files_only": True}
+        fix = "Save the tokenizer or processor there again with save_pretrained()."
+        with blaming_input(f"{self.auto_processor} cannot load {self.folder}", fix):
+            return getattr(transformers, self.auto_processor).from_pretrained(self.folder, **options)
 
     def check_files(self, names: Collection[str]) -> None:
         """Refuse a checkpoint that could not take raw input."""
@@ -192,7 +211,7 @@ class Reader(ABC, Generic[Input]):
         return Example()
 
 
-def is_timm(config: Mapping[str, Any]) -> bool:
+def is_timm(config: Config) -> bool:
     """transformers wraps such a model, and takes its preprocessing and its classes from this config."""
     return "pretrained_cfg" in config
 

@@ -1,7 +1,8 @@
-"""Driving a decoder through its cache, token by token. It needs no torch."""
+"""Driving a decoder through its cache, token by token, as its generation config says. It needs no torch."""
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import count, islice
+from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -17,13 +18,62 @@ from onnxship.core.tensors import (
     is_encoder_cache,
     present_of,
 )
-from onnxship.pipelines.generation.rules import Rules, Speech
 
 Feed = Callable[[Array, Array, int], Array]
 """Takes the next tokens of a batch, their mask and a count, and gives the logits of so many last tokens."""
 
 # Two logits this close are a tie: float noise may put either first.
 TIE = 1e-3
+
+
+class Rules(BaseModel):
+    """A generation config's rules, by its names, as greedy search applies them. No default has an effect."""
+
+    eos_token_id: list[int] = []
+    suppress_tokens: list[int] = []
+    begin_suppress_tokens: list[int] = []
+    bad_words_ids: list[list[int]] = []
+    repetition_penalty: float = 1
+    no_repeat_ngram_size: int = 0
+    min_length: int = 0
+    min_new_tokens: int = 0
+
+    @classmethod
+    def of(cls, config: Any) -> Self:
+        given = {name: value for name in cls.model_fields if (value := getattr(config, name)) is not None}
+        ends = np.ravel(given.pop("eos_token_id", [])).tolist()
+        # transformers lets a number of new tokens replace the length, and never bans the end as a bad word.
+        if "min_new_tokens" in given:
+            given.pop("min_length", None)
+        bad = [word for word in given.pop("bad_words_ids", []) if word not in ([end] for end in ends)]
+        return cls(eos_token_id=ends, bad_words_ids=bad, **given)
+
+    def apply(self, scores: Array, tokens: list[int], step: int) -> None:
+        """Change one row's `scores` for the token after `tokens`, of which `step` were generated."""
+        if self.repetition_penalty != 1:
+            scores[tokens] *= self.repetition_penalty ** -np.sign(scores[tokens])
+        scores[self.suppress_tokens] = -np.inf
+        if step == 0:
+            scores[self.begin_suppress_tokens] = -np.inf
+        if len(tokens) < self.min_length or step < self.min_new_tokens:
+            scores[self.eos_token_id] = -np.inf
+        size = self.no_repeat_ngram_size
+        seen = [tokens[start : start + size] for start in range(len(tokens) - size + 1)] if size else []
+        for *before, last in (*self.bad_words_ids, *seen):
+            if tokens[len(tokens) - len(before) :] == before:
+                scores[last] = -np.inf
+
+
+class Speech(BaseModel):
+    """What a speech model's other modes need. Only Whisper has languages and timestamps."""
+
+    most_tokens: int
+    languages: list[int] = []
+    """The tokens that the second one of the prompt is chosen from. Empty if the config fixes it."""
+    first_timestamp: int | None = None
+    """The token for 0 s. All later tokens are timestamps too, and the one before it is <|notimestamps|>."""
+    max_initial_timestamp_index: int | None = None
+    frame_seconds: float = 0
 
 
 class Decoding(BaseModel):

@@ -1,26 +1,24 @@
 """A decoder in a loop, behind an encoder and a graph of embeddings if the model has them."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
 from functools import partial
 from itertools import islice, pairwise
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
 from onnxship.core import clock
 from onnxship.core.manifest import NEW_TOKENS, Figure, Timing
 from onnxship.core.tensors import EMBEDDINGS, Model, Models, Tensors, graph_inputs
-from onnxship.gate.cases import Cases
+from onnxship.gate.cases import Cases, read_case
 from onnxship.gate.measures.base import Measure
 from onnxship.gate.measures.transcripts import TRANSCRIPT
 from onnxship.pipelines.generation.decoding import Decoding, Stream, context_in, with_embeddings
-from onnxship.pipelines.generation.own_loop import picked_tokens
-from onnxship.pipelines.generation.speech_modes import Transcriber
-from onnxship.pipelines.generation.teacher_forcing import ForcedTokens, transcript_of
+from onnxship.pipelines.generation.speech_modes import transcribe
+from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS, ForcedTokens, transcript_of
 from onnxship.pipelines.pipeline import FIRST_TOKEN_SECONDS, Pipeline
 from onnxship.runtimes.runner import Generating
+
+REAL_PROMPTS = 4
 
 
 class GenerationPipeline(Pipeline):
@@ -30,7 +28,7 @@ class GenerationPipeline(Pipeline):
     single_call: ClassVar[bool] = False
 
     @classmethod
-    def of(cls, decoding: Decoding, measure: Measure) -> GenerationPipeline:
+    def of(cls, decoding: Decoding, measure: Measure) -> Self:
         fed_by = {later: earlier for earlier, later in pairwise(decoding.graphs)}
         return cls(measures=dict.fromkeys(decoding.graphs, measure), fed_by=fed_by, decoding=decoding)
 
@@ -42,10 +40,25 @@ class GenerationPipeline(Pipeline):
         return self.decoding.graphs
 
     def answering(self, graph: str, model: Model, others: Models) -> Model:
-        return partial(self._answer, self._models(graph, model, others))
+        return partial(self._answer, *self._halves(graph, model, others))
 
     def check_loop(self, model: Generating, cases: Cases) -> list[Figure]:
-        return [picked_tokens(model, self.decoding, cases)]
+        """The share of the prompts that the runtime continues, and ends, as the generation config says.
+
+        The gate has compared the logits. Here both sides pick from the file's, so a lossy one must agree too.
+        """
+        prompts = self._loop_prompts(cases, model.pad_token)
+        wrong = [prompt for prompt in prompts if not self._continues_rightly(model, prompt)]
+        figure = Figure(
+            name="picked_tokens",
+            output="its own loop",
+            value=1 - len(wrong) / max(len(prompts), 1),
+            count=len(prompts),
+            unit="prompts",
+            at_least=1,
+            note=f"it goes wrong on a prompt that ends in token {wrong[0][-1]}" if wrong else None,
+        )
+        return [figure]
 
     def budget_share(self, graph: str) -> float:
         return 1 if graph == self.decoding.decoder else 0.5
@@ -53,8 +66,7 @@ class GenerationPipeline(Pipeline):
     def timed(self, graph: str, model: Model, others: Models) -> Model:
         if graph != self.decoding.decoder:
             return lambda inputs: model(graph_inputs(inputs))
-        models = self._models(graph, model, others)
-        decoder, encode = self._decoder(models), partial(self._encode, models)
+        encode, decoder = self._halves(graph, model, others)
         return partial(self._generate, decoder, lambda case: encode(ForcedTokens.of(case).source))
 
     def timed_alone(self, graph: str, model: Model) -> Model:
@@ -86,16 +98,27 @@ class GenerationPipeline(Pipeline):
             rates["real_time_factor"] = round(timing.p50_ms / 1000 / forced.seconds, 4)
         return timing.model_copy(update=rates)
 
-    def _models(self, graph: str, model: Model, others: Models) -> dict[str, Model]:
-        return {name: model if name == graph else others(name) for name in self.decoding.graphs}
+    def _halves(self, graph: str, model: Model, others: Models) -> tuple[Model, Model]:
+        """What turns a source into the decoder's context, and the decoder as a model that takes tokens."""
+        decoding = self.decoding
+        models = {name: model if name == graph else others(name) for name in decoding.graphs}
 
-    def _answer(self, models: Mapping[str, Model], inputs: Tensors) -> Tensors:
+        def encode(source: Tensors) -> Tensors:
+            return decoding.context(source, models[decoding.encoder](source)) if decoding.encoder else {}
+
+        def decoder(inputs: Tensors) -> Tensors:
+            if decoding.embedder:
+                inputs = with_embeddings(inputs, models[decoding.embedder], decoding)
+            return models[decoding.decoder](inputs)
+
+        return encode, decoder
+
+    def _answer(self, encode: Model, decoder: Model, inputs: Tensors) -> Tensors:
         forced, decoding = ForcedTokens.of(inputs), self.decoding
-        stream_behind = partial(Stream, self._decoder(models), decoding)
-        if forced.runs_free and decoding.speech:
-            transcribe = Transcriber(decoding, decoding.speech, partial(self._encode, models), stream_behind)
-            return transcribe(forced)
-        new_stream = partial(stream_behind, self._encode(models, forced.source))
+        stream_behind = partial(Stream, decoder, decoding)
+        if forced.runs_free:
+            return transcribe(forced, decoding, encode, stream_behind)
+        new_stream = partial(stream_behind, encode(forced.source))
         answer, _ = forced.follow(new_stream())
         if forced.transcript is not None:
             most = forced.transcript.shape[1]
@@ -112,15 +135,16 @@ class GenerationPipeline(Pipeline):
         list(islice(tokens, forced.timed_tokens - 1))
         return {FIRST_TOKEN_SECONDS: np.array(first)}
 
-    def _encode(self, models: Mapping[str, Model], source: Tensors) -> Tensors:
-        """What the decoder takes of the encoder, if there is one."""
-        if self.decoding.encoder is None:
-            return {}
-        return self.decoding.context(source, models[self.decoding.encoder](source))
+    def _loop_prompts(self, cases: Cases, pad_token: int | None) -> list[list[int]]:
+        """Real ones, and some that end in a token which a runtime may take for padding."""
+        forced = (ForcedTokens.of(read_case(it).inputs) for it in cases.paths("held-out")[:REAL_PROMPTS])
+        # The typical case shows that a prompt of its length leaves room for the new tokens.
+        room = ForcedTokens.of(read_case(cases.paths("typical")[0]).inputs).prompt
+        real = [it.tokens[0, : min(it.prompt, room)].tolist() for it in forced]
+        made = [[*max(real, key=len)[:-1], token] for token in dict.fromkeys([0, *self.decoding.ends])]
+        return [it for it in real + made if it[-1] != pad_token or it[-1] in self.decoding.ends]
 
-    def _decoder(self, models: Mapping[str, Model]) -> Model:
-        """The decoder as a model that takes tokens, which for a vision-language model is two graphs."""
-        decoder, embedder = models[self.decoding.decoder], models.get(self.decoding.embedder or "")
-        if embedder is None:
-            return decoder
-        return lambda inputs: decoder(with_embeddings(inputs, embedder, self.decoding))
+    def _continues_rightly(self, model: Generating, prompt: list[int]) -> bool:
+        picked, tokens = np.array([model.generate(prompt, TIMED_TOKENS)]), np.array([prompt])
+        wanted = self.decoding.greedy(Stream(model, self.decoding, {}), tokens, np.ones_like(tokens), picked)
+        return np.array_equal(picked, self.decoding.until_end(wanted, TIMED_TOKENS))

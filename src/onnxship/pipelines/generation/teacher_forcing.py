@@ -7,12 +7,10 @@ The decoder is fed PyTorch's own greedy tokens. Its best token is compared at ev
 the generation config, and a tie does not end the comparison.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -54,7 +52,7 @@ class ForcedTokens:
         }
 
     @classmethod
-    def of(cls, inputs: Tensors) -> ForcedTokens:
+    def of(cls, inputs: Tensors) -> Self:
         def part(prefix: str) -> dict[str, Any]:
             return {
                 name.removeprefix(prefix): a if a.ndim else a.item()

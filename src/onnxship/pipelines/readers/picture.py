@@ -1,4 +1,4 @@
-"""Pictures through the checkpoint's image processor."""
+"""Pictures: checked as a set once they are drawn, and then put through the checkpoint's image processor."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -13,12 +13,15 @@ from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_value
 from onnxship.core.model_files import read_json, update_json
 from onnxship.data import builtin, media
+from onnxship.data.media import DeepPicture, File, Span
+from onnxship.data.reading import Reading
 from onnxship.data.row import Row
-from onnxship.pipelines.base.example import Example
-from onnxship.pipelines.base.reader import Encoded, Lengths, Reader, Sample, is_timm
+from onnxship.pipelines.base.reader import Encoded, Example, Lengths, Reader, Sample, is_timm
 
-Picture = Path | bytes | media.DeepPicture | Image | int
+Picture = File | DeepPicture | Image | int
 """A file, its pixels, or the seed of a built-in picture."""
+BLANK_WITHIN = 3
+"""In levels of 255. Compression leaves this much noise in a picture of one shade."""
 
 MAKE_IMAGE = """\
 from PIL import Image
@@ -70,7 +73,8 @@ class PictureReader(Reader[Picture]):
         """A processor may keep each picture's shape. Unless it pads under a mask, all get the first's."""
         pictures = list(map(pixels_of, samples))
         sizes = [picture.size for picture in pictures]
-        if not self._pads_under_a_mask:
+        has_mask = "pixel_mask" in getattr(self.processor, "model_input_names", ())
+        if not (has_mask and getattr(self.processor, "do_pad", False)):
             pictures = [picture.resize(sizes[0]) for picture in pictures]
         if self.config.get("num_channels") == 1:
             pictures = [picture.convert("L") for picture in pictures]
@@ -82,11 +86,6 @@ class PictureReader(Reader[Picture]):
         stored = read_json(path := folder / "preprocessor_config.json")
         if bare := [key for key in ("size", "crop_size") if isinstance(stored.get(key), int | list)]:
             update_json(path, {key: self.processor.to_dict().get(key, stored[key]) for key in bare})
-
-    @property
-    def _pads_under_a_mask(self) -> bool:
-        has_mask = "pixel_mask" in getattr(self.processor, "model_input_names", ())
-        return has_mask and bool(getattr(self.processor, "do_pad", False))
 
 
 class CostlyPictureReader(PictureReader):
@@ -102,13 +101,67 @@ def picture_in(row: Row) -> Picture:
 
 
 def picture_hash(picture: Picture, where: str) -> str:
-    if not isinstance(picture, Path | bytes):
+    if not isinstance(picture, File):
         return hash_value(picture)
     media.check_image(picture, where)
     return media.content_hash(picture)
 
 
 def pixels_of(sample: Sample[Picture]) -> Image:
-    if isinstance(sample.input, Path | bytes | media.DeepPicture):
+    if isinstance(sample.input, File | DeepPicture):
         return media.read_image(sample.input, sample.where)
     return builtin.picture(sample.input) if isinstance(sample.input, int) else sample.input
+
+
+def settle_pictures(samples: Sequence[Sample[Any]], reading: Reading) -> list[Sample[Any]]:
+    """The samples, each deep picture with the span of the whole set. A set of blank pictures is refused."""
+    if "image" not in reading.inputs:
+        return list(samples)
+    stored = {file: media.stored_depth(file, it.where) for it in samples for file in _pictures_in(it.input)}
+    depths = {file: depth for file, depth in stored.items() if depth}
+    spans: dict[int, Span] = {}  # Files of 16 and of 32 bits are unlikely to come from one source.
+    for bits, span in depths.values():
+        spans[bits] = spans.get(bits, span) | span
+    for bits, span in sorted(spans.items()):
+        reading.note(
+            f"The {bits}-bit pictures use {span.bits} bits, so {span.lowest} was read as black and "
+            f"{span.lowest + 2**span.bits - 1} as white. Your code must scale them to 8 bits in the same way."
+        )
+    deep = {file: DeepPicture(file, spans[bits]) for file, (bits, _) in depths.items()}
+    settled = [replace(sample, input=_replaced(sample.input, deep)) for sample in samples]
+    if stored and reading.main_input == "image":
+        _refuse_if_all_blank(settled)
+    return settled
+
+
+def _refuse_if_all_blank(samples: Sequence[Sample[Any]]) -> None:
+    """Blank is black, white, or one grey for all. A model may well be meant to tell plain colours apart."""
+    shades = []
+    for sample in samples:
+        for picture in _pictures_in(sample.input):
+            levels = np.asarray(media.read_image(picture, sample.where))
+            if np.ptp(levels) > BLANK_WITHIN:
+                return
+            shades.append(int(levels.min()))
+    greys = [shade for shade in shades if BLANK_WITHIN < shade < 255 - BLANK_WITHIN]
+    if not greys or max(greys) - min(greys) <= BLANK_WITHIN:
+        raise BadInput(
+            f"{samples[0].where} has a blank picture, and so has every other row that was drawn. Check "
+            "how the pictures were saved, and that --data names them and not their masks."
+        )
+
+
+def _pictures_in(given: object) -> Iterator[Any]:
+    """An input is a picture, or a tuple that holds pictures beside words."""
+    if isinstance(given, File | DeepPicture):
+        yield given
+    elif isinstance(given, tuple):
+        for part in given:
+            yield from _pictures_in(part)
+
+
+def _replaced(given: object, deep: dict[File, DeepPicture]) -> object:
+    if isinstance(given, tuple):
+        rebuild = getattr(given, "_make", tuple)
+        return rebuild(_replaced(part, deep) for part in given)
+    return deep.get(given, given) if isinstance(given, File) else given

@@ -53,17 +53,20 @@ class SentenceFolder:
         self.settings: dict[str, Any] = read_json(self.folder / SENTENCE_SETTINGS) if listed else {}
         self._file = next((it for it in ENCODER_SETTINGS if listed and read_json(self.folder / it)), None)
         self.encoder: dict[str, Any] = read_json(self.folder / self._file) if self._file else {}
-
-    @property
-    def followers(self) -> list[str]:
+        self.followers = [kind for kind, _ in self.modules[1:]]
         """The kinds of the modules after the encoder."""
-        return [kind for kind, _ in self.modules[1:]]
-
-    @property
-    def task(self) -> str:
         usual = "fill-mask" if "SpladePooling" in self.followers else "feature-extraction"
         usual = "text-generation" if "LogitScore" in self.followers else usual
-        return self.encoder.get("transformer_task", usual)
+        self.task: str = self.encoder.get("transformer_task", usual)
+        self.chat: dict[str, Any] | None = self.encoder.get("modality_config", {}).get("message")
+        """Where this is set, every text goes through the chat template as a message."""
+        self.keeps_suffix = bool(self.chat and self._processing("chat_template").get("restore_suffix", True))
+        """Whether a chat that is cut still ends as the template ends."""
+        prompts = self.settings.get("prompts") or {}
+        self.prompt: str = prompts.get(self.settings.get("default_prompt_name", "")) or ""
+        """What goes before every text, unless the caller asks for another prompt."""
+        self.has_plain_prompts = any(prompts.values()) and not self.chat
+        """Only such a prompt can be left out of the pooling: the library does not look for one in a chat."""
 
     @property
     def auto_model(self) -> str | None:
@@ -85,33 +88,9 @@ class SentenceFolder:
         return named or bool(self.score_count)
 
     @property
-    def prompts(self) -> dict[str, str]:
-        return self.settings.get("prompts") or {}
-
-    @property
-    def has_plain_prompts(self) -> bool:
-        """Only such a prompt can be left out of the pooling: the library does not look for one in a chat."""
-        return any(self.prompts.values()) and not self.chat
-
-    @property
-    def prompt(self) -> str:
-        """What goes before every text, unless the caller asks for another prompt."""
-        return self.prompts.get(self.settings.get("default_prompt_name", "")) or ""
-
-    @property
-    def chat(self) -> dict[str, Any] | None:
-        """Where this is set, every text goes through the chat template as a message."""
-        return self.encoder.get("modality_config", {}).get("message")
-
-    @property
     def template_options(self) -> dict[str, Any]:
         ours = {*LENGTH_OPTIONS, "restore_suffix", *WITHOUT_EFFECT}
         return {name: value for name, value in self._processing("chat_template").items() if name not in ours}
-
-    @property
-    def keeps_suffix(self) -> bool:
-        """Whether a chat that is cut still ends as the template ends."""
-        return bool(self.chat and self._processing("chat_template").get("restore_suffix", True))
 
     @property
     def call_options(self) -> dict[str, Any]:

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from jinja2 import TemplateError
+from tokenizers import normalizers
 
-from onnxship.core.errors import BadInput, first_line
-from onnxship.pipelines.base.example import Example
-from onnxship.pipelines.base.reader import TaskSettings
+from onnxship.core.errors import BadInput, blaming_input
+from onnxship.core.model_files import update_json
+from onnxship.pipelines.base.reader import Example, TaskSettings
 from onnxship.pipelines.readers.sentence_folder import SentenceFolder
 from onnxship.pipelines.readers.text import Text, TextReader, shortest
-from onnxship.pipelines.readers.tokenizer_files import lower_case, save_as_built
 from onnxship.settings.records import UserFiles
 
 ONE_SIDED = ("only_first", "only_second")
@@ -39,7 +39,7 @@ class SentenceReader(TextReader):
     @cached_property
     def processor(self) -> Any:
         tokenizer = self.load_processor(**self.sentence.tokenizer_options)
-        self._changed_case = bool(self.sentence.encoder.get("do_lower_case")) and lower_case(tokenizer)
+        self._changed_case = bool(self.sentence.encoder.get("do_lower_case")) and _lower_case(tokenizer)
         return tokenizer
 
     @property
@@ -60,8 +60,14 @@ class SentenceReader(TextReader):
 
     def save_files(self, folder: Path) -> None:
         tokenizer, options = self.processor, self.sentence.tokenizer_options
-        if options or self._changed_case:
-            save_as_built(tokenizer, folder, options, keeps_class=not self._changed_case)
+        if self._changed_case:
+            # Most classes build their own normalizer as they load. The plain one takes the saved one.
+            options |= {name: getattr(tokenizer, name) for name in ("model_input_names", "padding_side")}
+            options["tokenizer_class"] = "PreTrainedTokenizerFast"
+        if options:
+            update_json(folder / "tokenizer_config.json", options)
+            if tokenizer.is_fast:
+                tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
         super().save_files(folder)
         if self.sentence.modules:
             self.sentence.save(folder, self.max_length)
@@ -124,14 +130,11 @@ class SentenceReader(TextReader):
         ]
 
     def _as_chat(self, text: Text) -> str:
-        try:
+        problem = f"{self.files.source} sends its texts through a chat template, which fails"
+        fix = "Save the model again with sentence-transformers."
+        with blaming_input(problem, fix, (ValueError, TypeError, TemplateError)):
             options = self.sentence.template_options
             return self.processor.apply_chat_template(self._messages(text), tokenize=False, **options)
-        except (ValueError, TypeError, TemplateError) as error:
-            raise BadInput(
-                f"{self.files.source} sends its texts through a chat template, which fails "
-                f"({first_line(error)[:150]}). Save the model again with sentence-transformers."
-            ) from None
 
     def _suffix(self, text: Text) -> list[int]:
         """The tokens that the template puts after the last text: those that two different chats end in."""
@@ -142,6 +145,23 @@ class SentenceReader(TextReader):
             differing = (place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
             self._suffixes[paired] = one[: next(differing, 0)][::-1]
         return self._suffixes.get(paired, [])
+
+
+def _lower_case(tokenizer: Any) -> bool:
+    """Make it put every text in lower case first. False if it does so already."""
+    if not tokenizer.is_fast:
+        if tokenizer.tokenize("The TRAIN") == tokenizer.tokenize("the train"):
+            return False
+        raise BadInput(
+            f"The model sets do_lower_case, which the files of a {type(tokenizer).__name__} cannot hold. "
+            "Save the tokenizer with do_lower_case=True, or lower the texts in --preprocess."
+        )
+    backend = tokenizer.backend_tokenizer
+    own = [backend.normalizer] if backend.normalizer else []
+    if own and own[0].normalize_str("TRAIN") == own[0].normalize_str("train"):
+        return False
+    backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
+    return True
 
 
 def _quoted(value: object) -> str:

@@ -9,8 +9,7 @@ import numpy as np
 from onnxship.core.tensors import Array
 from onnxship.data import builtin, media
 from onnxship.data.row import Row
-from onnxship.pipelines.base.example import Example
-from onnxship.pipelines.base.reader import Encoded, Lengths, Reader, Sample, in_model_types
+from onnxship.pipelines.base.reader import Encoded, Example, Lengths, Reader, Sample, in_model_types
 
 Clip = Path | bytes | Array
 """A file, or samples at the model's rate."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from inspect import signature
 from itertools import cycle, islice, pairwise
 from pathlib import Path
@@ -11,13 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxship.core.errors import BadInput
-from onnxship.core.model_files import TOKENIZER_FILES, WITHOUT_A_LIMIT, matching
+from onnxship.core.model_files import TOKENIZER_FILES, WITHOUT_A_LIMIT, matching, read_json, update_json
 from onnxship.core.tensors import MASK, Array
 from onnxship.data import builtin
 from onnxship.data.row import Row
-from onnxship.pipelines.base.example import Example
-from onnxship.pipelines.base.reader import Encoded, Lengths, Reader, Sample
-from onnxship.pipelines.readers.tokenizer_files import complete_tokenizer_files
+from onnxship.pipelines.base.reader import Encoded, Example, Lengths, Reader, Sample
 
 # Attention's memory grows with the square of the length, so testing further is the user's call.
 LONGEST_TESTED = 2048
@@ -48,41 +45,35 @@ class TextReader(Reader[Text]):
     columns: tuple[str, ...] = ("text",)
     input_axes: tuple[str, ...] = ("sequence_length",)
     takes_pairs = False
+    needs_more_rows = False
+    """True where a row has one answer, so that among few a single close call would miss a limit of 98%."""
     gives: tuple[str, ...] = ()
     """Those of `BESIDE_THE_TEXT` that it makes."""
     _reserved_positions = 0
 
     @property
     def example(self) -> Example:
-        return Example(
-            make_inputs=f'inputs = processor("{EXAMPLE_TEXT}", truncation=True, return_tensors="np")',
-            js_arguments=f'"{EXAMPLE_TEXT}"',
-        )
-
-    def check_files(self, names: Collection[str]) -> None:
-        if not matching(names, TOKENIZER_FILES) and "tokenizer_config.json" not in names:
-            raise self._no_tokenizer()
-        if "tokenizer_config.json" in names and not matching(names, TOKENIZER_FILES):
-            self._check_vocabulary()
-        self._check_max_length()
+        inputs = f'inputs = processor("{EXAMPLE_TEXT}", truncation=True, return_tensors="np")'
+        return Example(make_inputs=inputs, js_arguments=f'"{EXAMPLE_TEXT}"')
 
     def builtin_rows(self) -> Iterator[Row]:
-        return (Row({"text": text}, builtin.WHERE) for text in builtin.sentences())
+        return (Row(values, builtin.WHERE) for values in self.rows_of(builtin.sentences()))
+
+    def more_builtin_rows(self) -> Iterator[Row]:
+        sentences = builtin.more_sentences() if self.needs_more_rows else []
+        return (Row(values, builtin.WHERE) for values in self.rows_of(sentences))
+
+    def rows_of(self, sentences: list[str]) -> Iterator[dict[str, Any]]:
+        """The values of the built-in rows."""
+        return ({"text": text} for text in sentences)
 
     def read(self, row: Row) -> Text:
         return Text(row.text("text"))
 
-    def _check_tokenizer(self, model: Any) -> None:
-        self._check_vocabulary()
-        table = None
-        if "vocab_size" in self.config:
-            with suppress(NotImplementedError):
-                table = getattr(model.get_input_embeddings(), "num_embeddings", None)
-        if table is not None and (tokens := max(self.processor.get_vocab().values()) + 1) > table:
-            raise BadInput(
-                f"The tokenizer has {tokens} tokens, but the model's embedding table has {table} rows. "
-                "Use the tokenizer it was trained with, or call resize_token_embeddings() before saving."
-            )
+    def check_files(self, names: Collection[str]) -> None:
+        if not matching(names, TOKENIZER_FILES):
+            self._check_vocabulary(has_files="tokenizer_config.json" in names)
+        self._check_max_length()
 
     def inspect(self, model: Any, task: str) -> None:
         taken = signature(model.forward).parameters.keys() - self.gives
@@ -92,7 +83,8 @@ class TextReader(Reader[Text]):
                 "Ship it as your own network, with --factory."
             )
         if not self.files.preprocess:
-            self._check_tokenizer(model)
+            self._check_vocabulary()
+            self._check_table(model)
         for name, module in model.named_modules():
             if name.endswith("position_embeddings") and getattr(module, "padding_idx", None) is not None:
                 self._reserved_positions = module.padding_idx + 1
@@ -165,14 +157,19 @@ class TextReader(Reader[Text]):
 
     def pad(self, rows: list[dict[str, list[int]]], *, cut: bool) -> Encoded:
         if self.processor.pad_token is None:
-            self.processor.pad_token = self._pad_token()
+            if (pad_id := self.config.get("pad_token_id")) is None:
+                raise BadInput(
+                    "Neither the tokenizer nor config.json has a padding token, so texts cannot be batched. "
+                    "Set tokenizer.pad_token and model.config.pad_token_id, and save both again."
+                )
+            self.processor.pad_token = self.processor.convert_ids_to_tokens(pad_id)
         fixed = {"padding": "max_length", "max_length": self.padded_length} if self.padded_length else {}
         padded = self.processor.pad(rows, **fixed, return_attention_mask=True, return_tensors="np")
         tensors = {name: array.astype(np.int64) for name, array in padded.items()}
         return Encoded(tensors, [len(row["input_ids"]) for row in rows], cut)
 
     def real_positions(self, batch: Encoded, output: Array) -> Array | None:
-        return batch.tensors[MASK].astype(bool) if output.ndim > 2 else None
+        return batch.tensors[MASK].astype(bool) if output.ndim > 2 else batch.real
 
     def save_files(self, folder: Path) -> None:
         complete_tokenizer_files(self.processor, folder, self.max_length, always_cuts=True)
@@ -218,25 +215,24 @@ class TextReader(Reader[Text]):
                 f"Use {self._positions} or less."
             )
 
-    def _check_vocabulary(self) -> None:
+    def _check_vocabulary(self, *, has_files: bool = True) -> None:
         """Without its vocabulary file, transformers builds a tokenizer that knows only the special tokens."""
-        if not set(self.processor.get_vocab()) - set(self.processor.get_added_vocab()):
-            raise self._no_tokenizer()
-
-    def _no_tokenizer(self) -> BadInput:
-        return BadInput(
-            f"{self.files.source} has no tokenizer vocabulary (tokenizer.json, vocab.txt or the like). "
-            "Name it with --processor, or save it there with tokenizer.save_pretrained()."
-        )
-
-    def _pad_token(self) -> str:
-        pad_id = self.config.get("pad_token_id")
-        if pad_id is None:
+        if not (has_files and set(self.processor.get_vocab()) - set(self.processor.get_added_vocab())):
             raise BadInput(
-                "Neither the tokenizer nor config.json has a padding token, so texts cannot be batched. "
-                "Set tokenizer.pad_token and model.config.pad_token_id, and save both again."
+                f"{self.files.source} has no tokenizer vocabulary (tokenizer.json, vocab.txt or the like). "
+                "Name it with --processor, or save it there with tokenizer.save_pretrained()."
             )
-        return self.processor.convert_ids_to_tokens(pad_id)
+
+    def _check_table(self, model: Any) -> None:
+        table = None
+        if "vocab_size" in self.config:
+            with suppress(NotImplementedError):
+                table = getattr(model.get_input_embeddings(), "num_embeddings", None)
+        if table is not None and (tokens := max(self.processor.get_vocab().values()) + 1) > table:
+            raise BadInput(
+                f"The tokenizer has {tokens} tokens, but the model's embedding table has {table} rows. "
+                "Use the tokenizer it was trained with, or call resize_token_embeddings() before saving."
+            )
 
 
 class PairReader(TextReader):
@@ -245,28 +241,45 @@ class PairReader(TextReader):
     columns = ("text", "text_pair")
     takes_pairs = True
 
-    def builtin_rows(self) -> Iterator[Row]:
-        for pair in pairwise(builtin.sentences()):
-            yield Row(dict(zip(self.columns, pair, strict=True)), builtin.WHERE)
+    def rows_of(self, sentences: list[str]) -> Iterator[dict[str, Any]]:
+        return (dict(zip(self.columns, pair, strict=True)) for pair in pairwise(sentences))
 
     def read(self, row: Row) -> Text:
         first, second = map(row.text, self.columns)
         return Text(first, second)
 
 
-class PromptReader(TextReader):
-    """Texts for a model that generates."""
-
-    def pad(self, rows: list[dict[str, list[int]]], *, cut: bool) -> Encoded:
-        batch = super().pad(rows, cut=cut)
-        return replace(batch, tensors={name: batch.tensors[name] for name in ("input_ids", MASK)})
-
-    def save_files(self, folder: Path) -> None:
-        """A prompt's end holds the question, so it is never cut unless that is asked for."""
-        always_cuts = bool(self.settings.max_length)
-        complete_tokenizer_files(self.processor, folder, self.max_length, always_cuts=always_cuts)
-
-
 def shortest(*limits: int | None) -> int | None:
     """transformers writes 1e30 for a tokenizer without a limit."""
     return min((int(limit) for limit in limits if limit and 0 < limit < WITHOUT_A_LIMIT), default=None)
+
+
+def complete_tokenizer_files(
+    tokenizer: Any, folder: Path, max_length: int | None, *, always_cuts: bool
+) -> None:
+    """Make the tokenizer's files say the same to every library. transformers 5 writes fewer than they read.
+
+    Each cuts texts where another file says. transformers.js goes by tokenizer_config.json, when it is asked
+    to cut. The tokenizers library goes by tokenizer.json, and cuts without being asked if `always_cuts`.
+    """
+    path, special = folder / "tokenizer_config.json", tokenizer.special_tokens_map
+    config = special | read_json(path) | {"model_max_length": max_length or WITHOUT_A_LIMIT}
+    if "max_length" in config:
+        config["max_length"] = config["model_max_length"]
+    if tokenizer.truncation_side != "right":
+        config["truncation_side"] = tokenizer.truncation_side
+    if isinstance(tokenizer.chat_template, str):
+        config["chat_template"] = tokenizer.chat_template
+    update_json(path, config)
+    if not (path := folder / "special_tokens_map.json").exists():
+        update_json(path, special)
+    if not tokenizer.is_fast:
+        return
+    # The checkpoint's own file is kept, but for the lengths that the last call before saving left in it.
+    if not (path := folder / "tokenizer.json").exists():
+        tokenizer.backend_tokenizer.save(str(path))
+    cut = {"direction": tokenizer.truncation_side.title(), "strategy": "LongestFirst", "stride": 0}
+    changes = {"truncation": cut | {"max_length": max_length} if max_length and always_cuts else None}
+    if padding := read_json(path).get("padding"):
+        changes["padding"] = padding | {"strategy": "BatchLongest"}
+    update_json(path, changes)
