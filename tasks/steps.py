@@ -25,7 +25,6 @@ from onnxship.release.result import Published
 from onnxship.settings import Settings
 from onnxship.tasks.isolation import hub_credentials, isolated, step_task, will_be_retried
 from onnxship.verify import step as verify_step
-from onnxship.verify import together
 from onnxship.verify.record import Verified
 
 
@@ -94,7 +93,7 @@ def verify(
 @step_task("verify")
 def verify_together(exported: Export, verified: Verified, files: list[str], settings: Settings) -> Verified:
     """The gate again, for files of different variants that would be recommended as a set."""
-    return isolated(together.verify_together, exported, verified, files, settings=settings)
+    return isolated(verify_step.verify_together, exported, verified, files, settings=settings)
 
 
 @step_task("benchmark")

@@ -6,11 +6,12 @@ import pytest
 import transformers as hf
 
 from onnxship.core.errors import BadInput
+from onnxship.gate.judge import distance_on
 from onnxship.runtimes.old_runtime import OldRuntime
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.runtimes.versions import installed_release
 from onnxship.verify.oldest import SKIP_VARIABLE
-from onnxship.verify.spot_check import Spots, distance_on, spot_check
+from onnxship.verify.spot_check import spot_check
 from support import checkpoints
 from support.steps import Steps
 
@@ -63,7 +64,7 @@ def test_a_default_file_is_right_or_does_not_load(kind, release, shipped, counte
             )
             for model in (there, here.open(path))
         )
-        ragged = Spots(steps.exported.cases(verdict.graph).paths("ragged"))
+        ragged = steps.exported.cases(verdict.graph).paths("ragged")
         here_too = distance_on(usual, ragged) if verdict.variant == "int8" else None
         found = spot_check(distance_on(there, ragged), here_too, verdict.figures)
-        assert ragged.paths and found.reason is None, verdict.file
+        assert ragged and found.reason is None, verdict.file

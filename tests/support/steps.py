@@ -21,8 +21,7 @@ from onnxship.quantize.step import quantize
 from onnxship.release.assembly import Results, staged_release
 from onnxship.settings import Settings
 from onnxship.settings.records import UserFiles
-from onnxship.verify.step import verify
-from onnxship.verify.together import verify_together
+from onnxship.verify.step import verify, verify_together
 
 
 @dataclass

@@ -103,8 +103,8 @@ def verdict_on(shipped, tmp_path):
         elif damage:
             damage(model)
         onnx.save(model, staged / candidate.file)
-        verifier = Verifier(steps.exported, staged, VerifySettings.of(steps.settings), stage=None)
-        return verifier.verdict(candidate, [variant])
+        verifier = Verifier(steps.exported, staged, VerifySettings.of(steps.settings))
+        return verifier.verdict(candidate)
 
     return run
 

@@ -48,9 +48,7 @@ def test_a_file_that_is_wrong_only_on_a_test_vector_fails(short_rows, tmp_path, 
     )
     onnx.save(model, staged / candidate.file)
 
-    verdict = Verifier(exported, staged, VerifySettings.of(short_rows.settings), None).verdict(
-        candidate, [variant]
-    )
+    verdict = Verifier(exported, staged, VerifySettings.of(short_rows.settings)).verdict(candidate)
 
     assert verdict.outcome == "failed" and re.search(reason, verdict.reason)
 

@@ -25,11 +25,11 @@ from onnxship.optimize.record import Optimized
 from onnxship.optimize.step import graph_optimize
 from onnxship.runtimes.runner import Runner
 from onnxship.settings import Settings
-from onnxship.verify.findings import Findings, judge_variant
-from onnxship.verify.named_limits import with_named_limits
+from onnxship.verify.findings import Findings, insist_on_named_limits, judge_variant
 from onnxship.verify.record import VerifySettings
 
 OURS = "onnxship's fp32"
+NOT_RUN = "name it with --runner to have it run"
 
 
 class ComparedGraph(BaseModel):
@@ -90,7 +90,7 @@ def compare(settings: Settings, paths: list[Path]) -> Comparison:
             field = {OURS: Entrant(graph, ours.plain(graph), "fp32", None, ours, own.first_runner)}
             field |= {name: entrant for name, entrant in entrants.items() if entrant.graph == graph}
             verdicts = [_verdict(name, entrant, exported, own) for name, entrant in field.items()]
-            verdicts = with_named_limits(verdicts, exported, own.budget)
+            insist_on_named_limits(verdicts, exported, own.budget)
             contenders = {it.file: field[it.file].prepare for it in verdicts if it.figures}
             with take_turn(alone=True):
                 timed = time_graph(exported, graph, contenders, pytorch)
@@ -114,13 +114,11 @@ def _entrant(path: Path, exported: Export, ours: Optimized, rest: Path, runner: 
 
 
 def _verdict(name: str, entrant: Entrant, exported: Export, settings: VerifySettings) -> Verdict:
-    advisory = {
-        it.runner: "name it with --runner to have it run" for it in settings.runtimes if not it.required
-    }
-    findings = Findings(settings.runtimes, not_run=advisory)
+    advisory = [it.runner for it in settings.runtimes if not it.required]
+    findings = Findings(settings.runtimes, not_run=dict.fromkeys(advisory, NOT_RUN))
     for runner in settings.required_runners:
         findings.found[runner.key] = _judge(name, entrant, runner, exported, settings)
-    finding = findings.overall
+    finding, first = findings.overall, findings.found[settings.first_runner.key]
     files = [entrant.path, *(entrant.path.parent / it for it in external_files(entrant.path))]
     return Verdict(
         graph=entrant.graph,
@@ -129,9 +127,7 @@ def _verdict(name: str, entrant: Entrant, exported: Export, settings: VerifySett
         outcome=finding.outcome,
         released=finding.reason is None,
         reason=finding.reason,
-        figures=(
-            finding if finding.outcome == "unproven" else findings.found[settings.first_runner.key]
-        ).figures,
+        figures=(finding if finding.outcome == "unproven" else first).figures,
         runtimes=findings.by_runtime,
         size_bytes=sum(file.stat().st_size for file in files),
     )
@@ -154,8 +150,6 @@ def _judge(
         return finding
     figures = [figure for figure in finding.figures if figure.output not in adapter.unjudged]
     # Unlike our own float file, this one may hold other weights, and a text meets few rows of a table.
-    if not VARIANTS[entrant.variant].lossy and not (
-        exported.evidence.synthetic or exported.evidence.exhaustive
-    ):
+    if not (VARIANTS[entrant.variant].lossy or exported.evidence.synthetic or exported.evidence.exhaustive):
         figures[0].proof = Proof(inputs=len(cases.paths("held-out", "tuning")), inputs_needed=LEAST_INPUTS)
     return Finding.of(figures)

@@ -1,22 +1,24 @@
-"""Running files, one for each graph, in one runtime.
+"""Running a file, with the other graphs' files beside it, in one runtime.
 
 What a run shows is kept in the store by the files' bytes, the rows and the runner, and never by the budget.
 So another budget runs nothing, and a gate that was interrupted goes on with the file at which it stopped.
+A failure to load or to answer is not kept, since the machine may have caused it.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from onnxship.core.errors import tolerated
-from onnxship.core.hashing import checksum_of_graph
+from onnxship.core.hashing import checksum, checksum_of_graph
 from onnxship.core.store import remembered
 from onnxship.core.tensors import Model
 from onnxship.export.record import Export
 from onnxship.gate.judge import Finding, Measured, measure_model
 from onnxship.pipelines.pipeline import Pipeline
+from onnxship.runtimes.onnx_runtime import LOCAL, OnnxRuntime
 from onnxship.runtimes.runner import Runner
 from onnxship.verify.findings import judge_variant
 from onnxship.verify.record import VerifySettings
@@ -26,69 +28,81 @@ T = TypeVar("T")
 
 def read_once(read: Callable[..., T], path: Path, *given: object) -> T:
     """`read(path, *given)`, kept by the file's bytes, since loading a large graph takes seconds."""
-    inputs = [checksum_of_graph(path), repr(given)]
-    return remembered(inputs, partial(read, path, *given), force=False)
+    return remembered([checksum_of_graph(path), repr(given)], partial(read, path, *given), force=False)
 
 
 @dataclass
 class FileSet:
-    """A file, and the pipeline, are opened only for what has not been measured yet."""
+    """One file for each graph, of which `graph`'s is judged. Each is opened only when it must run."""
 
+    graph: str
+    variant: str
     files: Mapping[str, Path]
     runner: Runner
     exported: Export
     pipeline: Callable[[], Pipeline]
     settings: VerifySettings
-    beside: "FileSet | None" = None
-    """The same files in another runtime, which then runs all graphs but the one that is measured."""
+    beside_ours: bool = False
+    """Whether the other graphs' files run in this machine's ONNX Runtime, and not in `runner`."""
     before_opening: Callable[[Runner], None] = lambda runner: None
-    _models: dict[str, Model] = field(default_factory=dict)
+    opened: dict[tuple[str, str], Model] = field(default_factory=dict)
 
-    def why_not_loading(self, graph: str) -> str | None:
-        path, is_first = self.files[graph], self.runner.key == self.settings.first_runner.key
+    def in_ours(self) -> "FileSet":
+        return replace(self, runner=OnnxRuntime(self.settings.machine.threads))
+
+    def naming(self, doing: str) -> str:
+        """Progress names every runtime but the usual one."""
+        return doing if self.runner.key == LOCAL else f"{doing} in {self.runner.name}"
+
+    def why_not_loading(self) -> str | None:
+        path, is_first = self.files[self.graph], self.runner.key == self.settings.first_runner.key
 
         def load() -> None:
             import onnx
 
             if is_first:
                 onnx.checker.check_model(path)
-            self.open(graph)
+            self.open(self.graph)
 
         with tolerated(f"Loading {path.name} in {self.runner.name}") as outcome:
-            self.kept(["loads", is_first], [graph], load)
-        return (
-            f"it does not load: {outcome.cause.replace(f'{path.parents[1]}/', '')}" if outcome.error else None
-        )
+            self.kept(load, is_first)
+        if not outcome.error:
+            return None
+        return f"it does not load: {outcome.cause.replace(f'{path.parents[1]}/', '')}"
 
-    def judge(self, graph: str, variant: str, title: str, *, end_to_end: bool = False) -> Finding:
-        """The graph on its cases: fed by PyTorch's outputs or, `end_to_end`, by the files before it.
+    def judge(self, title: str, end: str | None = None) -> Finding:
+        """The graph's cases, fed by PyTorch's outputs, or those of a chain's `end`, fed by the files before.
 
         Graphs that answer the same cases together, as an encoder and its decoder do, are measured once.
         """
-        stored, cases = self.exported.pipeline, self.exported.cases(graph)
-        graphs = [*stored.graphs_for(graph), *(stored.chain_to(graph) if end_to_end else ())]
-        measure = stored.measures[graph]
+        graph, stored = end or self.graph, self.exported.pipeline
+        graphs = [*stored.graphs_for(graph), *(stored.chain_to(end) if end else ())]
+        cases, measure, title = self.exported.cases(graph), stored.measures[graph], self.naming(title)
 
         def measured(**how: Any) -> Measured:
-            model = self.pipeline().end_to_end(graph, self.open) if end_to_end else self.answering(graph)
+            model = self.pipeline().end_to_end(end, self.open) if end else self.answering()
             return measure_model(model, cases, self.pipeline().measures[graph], title=title, **how)
 
         def measuring(**how: Any) -> Measured:
-            return self.kept([type(measure).__name__, measure, how], graphs, partial(measured, **how))
+            return self.kept(partial(measured, **how), [type(measure).__name__, measure, how], graphs)
 
-        return judge_variant(measuring, cases, measure, variant, self.settings.budget, self.runner)
+        return judge_variant(measuring, cases, measure, self.variant, self.settings.budget, self.runner)
 
-    def kept(self, what: object, graphs: Iterable[str], measure: Callable[[], T]) -> T:
-        """`measure()`, which runs the files of these `graphs`, or what it gave before."""
-        files = {graph: checksum_of_graph(self.files[graph]) for graph in graphs}
-        inputs = [what, files, self.exported.digest, self.settings.key_of(self.runner), bool(self.beside)]
-        return remembered(inputs, measure, force=self.settings.force)
+    def kept(self, measure: Callable[[], T], what: object, graphs: Iterable[str] = ()) -> T:
+        """`measure()`, or what it gave before. It runs the files of `graphs`, or else the judged one."""
+        files = {graph: checksum_of_graph(self.files[graph]) for graph in graphs or [self.graph]}
+        # onnxruntime-genai also reads these, and an earlier release may have other ones.
+        configs = [checksum(it) for it in sorted(self.files[self.graph].parents[1].glob("*.json"))]
+        where = [self.settings.key_of(self.runner), self.runner.name, self.beside_ours and self.graph]
+        key = [what, files, configs, self.exported.digest, where]
+        return remembered(key, measure, force=self.settings.force)
 
-    def answering(self, graph: str) -> Model:
-        return self.pipeline().answering(graph, self.open(graph), (self.beside or self).open)
+    def answering(self) -> Model:
+        return self.pipeline().answering(self.graph, self.open(self.graph), self.open)
 
     def open(self, graph: str) -> Model:
-        if graph not in self._models:
-            self.before_opening(self.runner)
-            self._models[graph] = self.runner.open(self.files[graph])
-        return self._models[graph]
+        runner = self.in_ours().runner if self.beside_ours and graph != self.graph else self.runner
+        if (graph, runner.key) not in self.opened:
+            self.before_opening(runner)
+            self.opened[graph, runner.key] = runner.open(self.files[graph])
+        return self.opened[graph, runner.key]

@@ -1,11 +1,13 @@
 """What each runtime found of one file, and what that comes to."""
 
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from onnxship.core.manifest import Runtime, RuntimeVerdict
+from onnxship.core.manifest import Runtime, RuntimeVerdict, Verdict
 from onnxship.core.variants import VARIANTS
+from onnxship.export.record import Export
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import MODES, Cases
 from onnxship.gate.judge import Finding, Measured, hold_to
@@ -29,10 +31,8 @@ class Findings:
         ran = [runtime for runtime in self.runtimes if runtime.runner in self.found]
         for runtime in ran:
             if runtime.required and (finding := self.found[runtime.runner]).reason:
-                is_usual = runtime is ran[0] and runtime.runner == LOCAL
-                return (
-                    finding if is_usual else replace(finding, reason=f"in {runtime.name}, {finding.reason}")
-                )
+                where = "" if runtime is ran[0] and runtime.runner == LOCAL else f"in {runtime.name}, "
+                return replace(finding, reason=f"{where}{finding.reason}")
         required = (self.found[runtime.runner] for runtime in ran if runtime.required)
         return next((it for it in required if it.outcome == "unproven"), self.found[ran[0].runner])
 
@@ -72,3 +72,19 @@ def judge_variant(
     for figure in () if lossy else finding.figures:
         figure.proof = None
     return finding
+
+
+def insist_on_named_limits(verdicts: list[Verdict], exported: Export, chosen: Mapping[str, float]) -> None:
+    """Fail a lossy variant's files if no graph measured a limit that the user named. It would be ignored."""
+    limits = dict(ChainMap(*(measure.limits for measure in exported.pipeline.measures.values())))
+    for variant in {it.variant for it in verdicts if VARIANTS[it.variant].lossy}:
+        alike = [it for it in verdicts if it.variant == variant]
+        if not all(it.figures for it in alike):
+            continue  # A file without figures might have measured it.
+        lacking = Budget(limits, chosen, variant).unmeasured(figure for it in alike for figure in it.figures)
+        for verdict in (it for it in alike if lacking and it.outcome != "failed"):
+            verdict.figures = [*verdict.figures, *lacking]
+            if reason := Finding.of(verdict.figures).reason:
+                verdict.outcome, verdict.reason, verdict.released = "failed", reason, False
+                for there in (it for it in verdict.runtimes.values() if it.outcome != "not run"):
+                    there.outcome, there.reason, there.figures = "failed", reason, lacking

@@ -6,16 +6,18 @@ wrong is given an IR version which that release refuses.
 
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 from onnxship.core.errors import BadInput
 from onnxship.core.manifest import OldestRuntime, Verdict
+from onnxship.core.variants import VARIANTS
 from onnxship.gate.judge import Finding
 from onnxship.runtimes import versions
 from onnxship.runtimes.old_runtime import OldRuntime
 from onnxship.runtimes.runner import Runner
-from onnxship.verify.file_set import read_once
+from onnxship.verify.file_set import FileSet, read_once
+from onnxship.verify.spot_check import check_every_shape
 
 SKIP_VARIABLE = "ONNXSHIP_SKIP_OLDEST_RUNTIME"
 
@@ -24,41 +26,61 @@ class Missing(BadInput):
     """The old release cannot be had here."""
 
 
-class OldReleases:
-    """Asks the package index once for each release, however many files need it."""
+def try_oldest_runtimes(verdicts: list[Verdict], files_of: Callable[[Verdict], FileSet]) -> None:
+    """Each released file states the target's oldest runtime or, if there is none, the one that it needs."""
+    why_missing = cache(_why_missing)  # The package index is asked once, however many files need a release.
 
-    def __init__(self, threads: int) -> None:
-        self._threads, self._why_missing = threads, cache(_why_missing)
-
-    def require(self, runner: Runner) -> None:
-        """A trial calls this before it opens a file, so that one which the store has starts no runtime."""
-        if reason := self._why_missing(runner):
+    def require(runner: Runner) -> None:
+        """Just before a file is opened, so that a trial which the store has starts no runtime."""
+        if isinstance(runner, OldRuntime) and (reason := why_missing(runner)):
             raise Missing(reason)
 
-    def first_right(self, path: Path, trial: Callable[[Runner], Finding | None]) -> OldestRuntime:
-        """The first that loads the file and gets it right. The gate has run it in the installed one.
+    for verdict in (it for it in verdicts if it.released):
+        files = replace(files_of(verdict), beside_ours=True, before_opening=require)
+        if release := files.settings.target.oldest_runtime:
+            outcome = verdict.runtimes[f"onnxruntime-{release}"].outcome
+            oldest = OldestRuntime(release=release, outcome=outcome)
+        else:
+            oldest = _first_right(files, verdict)
+        verdict.oldest_runtime = oldest
+        if oldest.outcome == "passed":
+            oldest.outcome = verdict.outcome
+        if oldest.outcome == "failed":
+            verdict.released, verdict.reason = False, f"in ONNX Runtime {oldest.release}, {oldest.reason}"
+            if verdict.variant != "fp32":
+                verdict.outcome = "failed"
 
-        `trial` runs the file in a runner, and gives None if it does not load there.
-        """
-        from onnxship.runtimes.fit import oldest_release, require_release
 
-        release, installed = read_once(oldest_release, path), versions.installed_release()
-        while release < installed:
-            runner = OldRuntime(f"1.{release}", self._threads)
-            try:
-                found = trial(runner)
-            except Missing as missing:
-                return OldestRuntime(release=runner.release, outcome="not run", reason=str(missing))
-            if found is None:
-                # Each try is a download, so only the releases with new formats are tried.
-                release = min((it for it in versions.FORMATS if it > release), default=installed)
-            elif not found.reason:
-                return OldestRuntime(release=runner.release, outcome="passed")
-            elif (later := versions.next_format(release)) and later < installed:
-                require_release(path, release := later)
-            else:
-                return OldestRuntime(release=runner.release, outcome="failed", reason=found.reason)
-        return OldestRuntime(release=f"1.{installed}", outcome="passed")
+def _first_right(files: FileSet, verdict: Verdict) -> OldestRuntime:
+    """The first release that loads the file and gets it right. The gate has run it in the installed one."""
+    from onnxship.runtimes.fit import oldest_release, require_release
+
+    path = files.files[files.graph]
+    release, installed = read_once(oldest_release, path), versions.installed_release()
+    while release < installed:
+        runner = OldRuntime(f"1.{release}", files.settings.machine.threads)
+        try:
+            found = _trial(replace(files, runner=runner, opened={}), verdict)
+        except Missing as missing:
+            return OldestRuntime(release=runner.release, outcome="not run", reason=str(missing))
+        if found is None:
+            # Each try is a download, so only the releases with new formats are tried.
+            release = min((it for it in versions.FORMATS if it > release), default=installed)
+        elif not found.reason:
+            return OldestRuntime(release=runner.release, outcome="passed")
+        elif (later := versions.next_format(release)) and later < installed:
+            require_release(path, release := later)
+        else:
+            return OldestRuntime(release=runner.release, outcome="failed", reason=found.reason)
+    return OldestRuntime(release=f"1.{installed}", outcome="passed")
+
+
+def _trial(files: FileSet, verdict: Verdict) -> Finding | None:
+    """None if it does not load. A lossy file can miss a spot check by chance, so the gate decides."""
+    if files.why_not_loading():
+        return None
+    found = check_every_shape(files, verdict.figures)
+    return files.judge(verdict.file) if found.reason and VARIANTS[verdict.variant].lossy else found
 
 
 def can_run_now(verdicts: Iterable[Verdict]) -> bool:

@@ -6,7 +6,6 @@ this machine's ONNX Runtime, where it went through the whole gate. An exact file
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -14,12 +13,12 @@ from onnxship.core import progress
 from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import Figure
 from onnxship.core.store import remembered
-from onnxship.core.tensors import Model, Tensors
+from onnxship.core.tensors import Tensors
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.gate.cases import PROBES, Cases, read_case
 from onnxship.gate.distance import RMS_TOLERANCE, Distance, WrongAnswer
-from onnxship.gate.judge import Finding, answer_of
+from onnxship.gate.judge import Finding, answer_of, distance_on
 from onnxship.gate.wording import SPOT_CHECKED
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.verify.file_set import FileSet
@@ -33,43 +32,39 @@ LONG = 128
 REAL_ROWS = 3
 
 
-@dataclass(frozen=True)
-class Spots:
-    paths: list[Path]
-    has_long: bool = True
+def check_every_shape(files: FileSet, gate: list[Figure]) -> Finding:
+    """For a runtime that is as quick as this machine's, where the gate gave these figures."""
+    cases = files.exported.cases(files.graph)
+    return _check(files, [*cases.paths(*PROBES), *cases.paths("held-out")[:REAL_ROWS]], gate)
 
 
-def every_shape(cases: Cases) -> Spots:
-    """For a runtime that is as quick as this machine's."""
-    return Spots([*cases.paths(*PROBES), *cases.paths("held-out")[:REAL_ROWS]])
+def check_affordably(files: FileSet, gate: list[Figure]) -> Finding | None:
+    """For an emulated GPU: a long input if one is quick enough, and as many others as take about a minute.
 
-
-def affordable(exported: Export, graph: str) -> Spots:
-    """For an emulated GPU: a long input if one is quick enough, and as many others as take about a minute."""
-    cases, work = exported.cases(graph), _timer(exported, graph)
+    None if that shows nothing: short inputs can show a fault, but not that there is none.
+    """
+    cases, work = files.exported.cases(files.graph), _timer(files.exported, files.graph)
     long = next((path for path in _long_inputs(cases) if work(path) <= MOST_WORK), None)
     chosen, spent = [long] if long else [], 0.0
     padded = sorted(cases.paths("ragged"), key=_size)[:1]
     for path in (*padded, *cases.paths("shortest"), *cases.paths("held-out")[:REAL_ROWS]):
         if path not in chosen and spent + work(path) <= (USUAL_WORK if chosen else MOST_WORK):
             chosen, spent = [*chosen, path], spent + work(path)
-    return Spots(chosen, has_long=long is not None)
+    found = _check(files, chosen, gate)
+    return found if chosen and (long or found.reason) else None
 
 
-def check_spots(files: FileSet, graph: str, spots: Spots, variant: str, gate: list[Figure]) -> Finding:
-    """`files` has this machine's runtime `beside` it, where the gate gave these figures."""
-
+def _check(files: FileSet, paths: list[Path], gate: list[Figure]) -> Finding:
     def distance(there: FileSet) -> Distance:
-        what, graphs = [graph, [path.name for path in spots.paths]], files.exported.pipeline.graphs_for(graph)
-        return there.kept(what, graphs, lambda: distance_on(there.answering(graph), spots))
+        what, graphs = [path.name for path in paths], files.exported.pipeline.graphs_for(files.graph)
+        tracked = progress.track(paths, there.naming("spot check"))
+        return there.kept(lambda: distance_on(there.answering(), tracked), [files.graph, what], graphs)
 
     try:
         found = distance(files)
     except WrongAnswer as wrong:
         return Finding(reason=str(wrong))
-    return spot_check(
-        found, distance(files.beside) if files.beside and VARIANTS[variant].lossy else None, gate
-    )
+    return spot_check(found, distance(files.in_ours()) if VARIANTS[files.variant].lossy else None, gate)
 
 
 def spot_check(found: Distance, usual: Distance | None, gate: list[Figure]) -> Finding:
@@ -84,15 +79,6 @@ def spot_check(found: Distance, usual: Distance | None, gate: list[Figure]) -> F
         figure.at_most = max(LEEWAY * max(known), RMS_TOLERANCE)
         figure.unit, figure.group = SPOT_CHECKED, None
     return Finding.of(figures)
-
-
-def distance_on(model: Model, spots: Spots) -> Distance:
-    """The cases count as one group, since a single answer may have too few values to measure."""
-    distance = Distance()
-    for case in map(read_case, progress.track(spots.paths, "spot check")):
-        pooled = replace(case, header=case.header.model_copy(update={"group": "held-out"}))
-        distance.add(pooled, answer_of(model, case))
-    return distance
 
 
 def _about_as_often(there: Figure, here: Figure) -> Figure:

@@ -1,14 +1,15 @@
 """Lay the files out as a release, and put each through the gate."""
 
 import shutil
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import GateRefused
-from onnxship.core.hashing import checksum, hash_folder
+from onnxship.core.hashing import checksum, hash_folder, hash_value
 from onnxship.core.manifest import Miss, Source, Verdict
 from onnxship.core.store import run_step
+from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.gate.advice import advice_lines, advise
 from onnxship.gate.verdict import could_prove
@@ -17,9 +18,9 @@ from onnxship.optimize.record import Optimized
 from onnxship.quantize.record import Candidate, Candidates
 from onnxship.runtimes.versions import SHARED_BIAS
 from onnxship.settings import Settings
-from onnxship.verify.file_set import read_once
-from onnxship.verify.named_limits import with_named_limits
-from onnxship.verify.oldest import can_run_now
+from onnxship.verify.file_set import FileSet, read_once
+from onnxship.verify.findings import insist_on_named_limits
+from onnxship.verify.oldest import can_run_now, try_oldest_runtimes
 from onnxship.verify.record import Verified, VerifySettings
 
 
@@ -40,6 +41,27 @@ def verify(
     if refused := _refused(verified.verdicts, exported, own):
         raise _refusal(refused, verified.verdicts, exported)
     return verified
+
+
+def verify_together(exported: Export, verified: Verified, names: list[str], settings: Settings) -> Verified:
+    """The gate for a set of files of different variants, which were each judged beside other ones.
+
+    Each feeds the next. With a 4-bit file among them, its budget applies.
+    """
+    own, pipeline = VerifySettings.of(settings), cache(exported.open_pipeline)
+    chain = [verdict for verdict in verified.verdicts if verdict.file in names]
+    files = {it.graph: verified.folder / it.file for it in chain}
+    last, title = chain[-1].graph, " with ".join(file.name for file in files.values())
+    variants = [it.variant for it in reversed(chain)]
+    lossiest = max(variants, key=lambda name: (VARIANTS[name].lossy, VARIANTS[name].four_bit))
+    findings = (
+        FileSet(last, lossiest, files, runner, exported, pipeline, own).judge(title, end=last)
+        for runner in own.required_runners
+    )
+    worst = min(findings, key=lambda finding: ("failed", "unproven", "passed").index(finding.outcome))
+    is_worse = worst.outcome == "unproven" and all(verdict.passed for verdict in chain)
+    together = verified.together | {" ".join(names): None if worst.reason or is_worse else worst.figures}
+    return verified.model_copy(update={"together": together, "digest": hash_value([verified.digest, names])})
 
 
 def _verify(
@@ -93,8 +115,8 @@ def _verify(
         for candidate in (Candidate(graph=graph.name, variant="fp32"), *made.candidates)
         if candidate.graph == graph.name
     ]
-    verdicts = with_named_limits(verdicts, exported, settings.budget)
-    verdicts = list(map(verifier.with_oldest_runtime, verdicts))
+    insist_on_named_limits(verdicts, exported, settings.budget)
+    try_oldest_runtimes(verdicts, verifier.files)
     plain = {verdict.graph: verdict for verdict in verdicts if verdict.variant == "fp32"}
     # An fp32 file stays even if it is left out, since the others are timed against it.
     for verdict in (verdict for verdict in verdicts if verdict.reason and verdict.variant != "fp32"):

@@ -15,7 +15,6 @@ from onnxship.export.record import Export
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import read_case
 from onnxship.gate.distance import MAX_TOLERANCE, WrongAnswer, masked_positions
-from onnxship.quantize.record import Candidate
 from onnxship.runtimes.runner import Runner
 from onnxship.verify.file_set import FileSet
 from onnxship.verify.vectors import Values, Vector, Vectors, every_output, replay, vectors_of
@@ -40,15 +39,15 @@ class VectorCheck:
         self._limits: dict[str, float] = {}
         self._scale = cache(self._largest_value)
 
-    def run(self, candidate: Candidate, files: FileSet, budget: Budget) -> list[Figure]:
+    def run(self, files: FileSet) -> list[Figure]:
         """`vector_error` for each output of floats. Raises `WrongAnswer` for NaN or a wrong shape."""
-        graph, vectors = candidate.graph, self._vectors[candidate.graph]
-        distances = files.kept("vectors", [graph], lambda: _replay(files.open(graph), vectors))
+        graph, vectors, variant = files.graph, self._vectors[files.graph], VARIANTS[files.variant]
+        distances = files.kept(lambda: _replay(files.open(graph), vectors), "vectors")
         gaps = [(*it, gap) for it, gap in zip(every_output(vectors), distances, strict=True)]
-        self._gaps[candidate.file][files.runner.key] = gaps
-        lossy, count = VARIANTS[candidate.variant].lossy, len(vectors)
-        limit = self._limits[candidate.file] = (budget.limit("vector_error") or 0) if lossy else MAX_TOLERANCE
-        figures = []
+        file, budget = variant.file(graph), Budget({}, files.settings.budget, files.variant)
+        self._gaps[file][files.runner.key] = gaps
+        limit = self._limits[file] = (budget.limit("vector_error") or 0) if variant.lossy else MAX_TOLERANCE
+        figures, count = [], len(vectors)
         for output, gap in _largest(gaps).items():
             scale = self._scale(graph, output)
             value = gap / scale if scale else float(gap > 0)
