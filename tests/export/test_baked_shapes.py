@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from onnxship.core.errors import ExportFailed, GateRefused
-from onnxship.export import conversion, routes
+from onnxship.export import routes, tracing
 from onnxship.export.network import Batch, Exportable, Network
 from onnxship.export.reference import record_answers
 from onnxship.gate.cases import Cases
 from onnxship.gate.measures.embeddings import Embeddings
 from onnxship.pipelines.pipeline import Pipeline
-from onnxship.runtimes.onnx_runtime import OnnxRuntime, Session
+from onnxship.runtimes.onnx_runtime import Session
 from support import checkpoints
 from support.steps import Steps
 
@@ -41,8 +41,8 @@ def convert(function, tmp_path, traced=(2, 8)):
     model = Exportable(Pipeline(measures={"model": Embeddings()}), [network])
     cases = Cases(tmp_path / "cases")
     record_answers(network, cases)
-    fault = partial(conversion.fault_of, model=model, name="model", cases=cases, runner=OnnxRuntime(1))
-    return conversion.convert(network, network.example, AXES, tmp_path / "model.onnx", 18, fault)
+    fault = partial(tracing.fault_of, model=model, name="model", cases=cases, threads=1)
+    return tracing.convert(routes.Request(network, network.example, AXES, 18), tmp_path / "model.onnx", fault)
 
 
 def test_dividing_by_an_int_of_the_length_takes_the_route_that_keeps_it_symbolic(tmp_path):
@@ -78,7 +78,7 @@ def test_the_next_route_takes_over_from_one_that_is_wrong(tmp_path):
 
 
 def test_the_transformers_route_exports_a_real_architecture(tiny, monkeypatch):
-    monkeypatch.setattr(conversion, "routes_for", lambda opset: {"transformers": routes.transformers_export})
+    monkeypatch.setattr(tracing, "routes_for", lambda opset: {"transformers": routes.transformers_export})
     steps = Steps.of(tiny("classifier"), max_length=20, variants="fp32")
     assert steps.exported.graphs[0].exporter == "transformers"
     assert steps.verdict("fp32").passed

@@ -12,8 +12,7 @@ import transformers
 
 from onnxship.core.manifest import Runtime, RuntimeVerdict
 from onnxship.data import builtin
-from onnxship.export.companions import copy_companions
-from onnxship.export.private_values import cleaned
+from onnxship.export.companions import cleaned, copy_companions
 from support import checkpoints
 from support.steps import Steps, card_example, contents, run_card_example, write_rows
 

@@ -7,8 +7,8 @@ from safetensors.torch import load_file, save_file
 
 from onnxship.core.errors import OutsideFault
 from onnxship.core.graph_files import save_graph, sidecar_of
-from onnxship.export import room
-from onnxship.export.paging import page_out
+from onnxship.export import audit
+from onnxship.export.tracing import page_out
 from support.steps import Steps
 
 
@@ -23,11 +23,11 @@ def halved(copy_of):
 
 def test_a_model_beyond_the_containers_memory_is_refused_with_the_amount(halved, tmp_path, monkeypatch):
     steps, size = halved
-    monkeypatch.setattr(room, "CONTAINER_LIMIT", limit := tmp_path / "memory.max")
+    monkeypatch.setattr(audit, "CONTAINER_LIMIT", limit := tmp_path / "memory.max")
     monkeypatch.setattr(psutil, "swap_memory", lambda real=psutil.swap_memory: real()._replace(total=0))
     for enough in ("max\n", f"{size * 11 // 10 + 1}\n"):
         limit.write_text(enough)
-        room.check_room(steps.checkpoint)
+        audit.check_room(steps.checkpoint)
 
     limit.write_text(f"{size}\n")
     with pytest.raises(OutsideFault, match=f"needs at least {1.1 * size / 1e9:.3g} GB of memory"):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from onnxship.export.pretrained import row_answers
-from onnxship.export.pretrained.row_answers import RowAnswers
+from onnxship.export.pretrained import batches
+from onnxship.export.pretrained.batches import RowAnswers
 from onnxship.gate.cases import read_case
 from onnxship.runtimes.onnx_runtime import Session
 from support.steps import Steps
@@ -72,7 +72,7 @@ def test_a_model_that_reads_other_rows_answers_each_alone():
 
 
 def test_rows_beyond_the_memory_limit_are_left_to_the_model(monkeypatch):
-    monkeypatch.setattr(row_answers, "MOST_BYTES", 1)
+    monkeypatch.setattr(batches, "MOST_BYTES", 1)
     answers, _ = learnt(plain)
     assert [answer(answers, batch(text)) is not None for text in TEXTS] == [True, False, True, False, False]
     assert answer(answers, batch(*TEXTS[:2])) is None

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
+from onnxship.export.generation.batches import speech_batches
 from onnxship.export.generation.loaded import GeneratingModel
-from onnxship.export.generation.speech import speech_batches
 from onnxship.pipelines.selection import select_samples
 from support.evaluation import GENERATING
 from support.speech import assert_speech_modes_as

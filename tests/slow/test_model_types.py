@@ -9,7 +9,7 @@ import torch
 from transformers import CONFIG_MAPPING
 
 from onnxship.core.errors import BadInput, ExportFailed
-from onnxship.export.pretrained.fixed_noise import FixedNoise
+from onnxship.export.whole_model import FixedNoise
 from support.consumers import run
 from support.model_types import MARK, PAGE, REFUSED, TASKS, build, listing
 from support.steps import Steps, assert_card_generates_as, run_card_example

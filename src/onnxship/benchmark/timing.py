@@ -23,7 +23,7 @@ from onnxship.core.machine import thread_count
 from onnxship.core.manifest import Timing
 from onnxship.core.tensors import Model, Models, Tensors
 from onnxship.export.record import Export, ExportSettings
-from onnxship.export.subjects import subject_of
+from onnxship.export.step import subject_of
 from onnxship.gate.cases import read_case
 from onnxship.pipelines.pipeline import FIRST_TOKEN_SECONDS, Pipeline
 from onnxship.runtimes.runner import Runner

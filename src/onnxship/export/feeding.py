@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from onnxship.core import progress
 from onnxship.gate.cases import BatchedRow, Group, split_tuning
 from onnxship.pipelines.base.hub_task import HubTask
@@ -41,8 +43,19 @@ class Feeding:
         return batch, truth
 
     def calls_for(self, batch: Encoded) -> list[Encoded]:
-        """The batch as the graph takes it, which may be in several calls."""
-        return [batch]
+        """A static target takes one row at a time, and clips of one length. Texts are padded already."""
+        if not self.task.settings.fixed_shapes:
+            return [batch]
+        tensors, lengths, cut = batch.tensors, batch.lengths, batch.cut
+        width = next(iter(tensors.values())).shape[1] if self.reader.modality == "audio" else None
+        if width and width == max(lengths):
+            length = self.task.settings.max_length or self.reader.lengths.typical
+            tensors = {name: np.pad(a, ((0, 0), (0, length)))[:, :length] for name, a in tensors.items()}
+            lengths, cut = [length] * len(lengths), cut or width > length
+        return [
+            Encoded({name: a[[row]] for name, a in tensors.items()}, lengths[row : row + 1], cut)
+            for row in range(batch.size)
+        ]
 
     def rows(self) -> Iterator[tuple[Group, Sample[Any], Encoded, Any]]:
         """Every row alone, with its truth."""

@@ -16,30 +16,28 @@ from torch import Tensor, nn
 
 from onnxship.checkpoint.forms.keys import unwrap
 from onnxship.checkpoint.forms.leftovers import listed, refuse_leftovers
-from onnxship.core.errors import BadInput, first_line
+from onnxship.core.errors import BadInput, blaming_input
 from onnxship.core.model_files import saved_class
 from onnxship.core.tensors import Tensors
 from onnxship.export.network import answer
 from onnxship.pipelines.base.hub_task import HubTask
 
+Weights = Mapping[str, Tensor]
 
-def load_model(task: HubTask) -> tuple[Any, dict[str, Tensor]]:
+
+def load_model(task: HubTask) -> tuple[Any, Weights]:
     """The model in fp32, and those of its tensors that the checkpoint did not fill."""
-    try:
-        with mock.patch("transformers.modeling_utils.safe_open", _open_weights):
-            model, report = model_class(task).from_pretrained(
-                task.files.folder,
-                dtype=torch.float32,
-                local_files_only=True,
-                trust_remote_code=task.settings.trust_remote_code,
-                ignore_mismatched_sizes=True,
-                output_loading_info=True,
-            )
-    except Exception as error:
-        raise BadInput(
-            f"transformers cannot load {task.files.source} for {task.name} ({first_line(error)}). "
-            "Check --task, and that from_pretrained() loads this checkpoint."
-        ) from None
+    problem = f"transformers cannot load {task.files.source} for {task.name}"
+    fix = "Check --task, and that from_pretrained() loads this checkpoint."
+    with blaming_input(problem, fix), mock.patch("transformers.modeling_utils.safe_open", _open_weights):
+        model, report = model_class(task).from_pretrained(
+            task.files.folder,
+            dtype=torch.float32,
+            local_files_only=True,
+            trust_remote_code=task.settings.trust_remote_code,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
     model.config.use_cache = False
     model.config.return_dict = True
     unfilled = {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}
@@ -70,9 +68,7 @@ def _open_weights(file: str, **options: Any) -> Any:
     return safe_open(file, **options | {"backend": "pread"}) if readable and has_halves else mapped
 
 
-def trusted_outputs(
-    module: nn.Module, example: Tensors, task: HubTask, unfilled: Mapping[str, Tensor]
-) -> list[str]:
+def trusted_outputs(module: nn.Module, example: Tensors, task: HubTask, unfilled: Weights) -> list[str]:
     """The outputs to export. Unfilled weights that reach none of them are harmless."""
     needed = task.head.outputs
     broken = {
@@ -80,21 +76,18 @@ def trusted_outputs(
         for name, tensor in module.state_dict().items()
         if tensor.is_floating_point() and not tensor.sum().isfinite() and not tensor.isfinite().all()
     }
-    for suspects, problem in (
-        (
-            broken,
-            "holds NaN or infinite values in {}. Training probably diverged: use an earlier checkpoint.",
-        ),
-        (
-            unfilled,
-            f"has no fitting weights for {{}}, so its {task.name} answers would be random. "
-            "Use a checkpoint that was trained for this task, or pass the right --task.",
-        ),
-    ):
-        with _filled(broken.values(), 0.0):
-            if _reached(module, example, suspects.values(), needed):
-                guilty = [name for name in suspects if _reached(module, example, [suspects[name]], needed)]
-                raise BadInput(f"{task.files.source} {problem.format(listed(guilty))}")
+    with _filled(broken.values(), 0.0):
+        if guilty := _reaching(module, example, broken, needed):
+            raise BadInput(
+                f"{task.files.source} holds NaN or infinite values in {listed(guilty)}. "
+                "Training probably diverged: use an earlier checkpoint."
+            )
+        if guilty := _reaching(module, example, unfilled, needed):
+            raise BadInput(
+                f"{task.files.source} has no fitting weights for {listed(guilty)}, so its {task.name} "
+                "answers would be random. Use a checkpoint that was trained for this task, or pass the right "
+                "--task."
+            )
     with _filled([*broken.values(), *unfilled.values()], float("nan")):
         given = answer(module, example, (*needed, *task.head.optional_outputs))
     if absent := [name for name in needed if name not in given]:
@@ -110,14 +103,16 @@ def model_class(task: HubTask) -> Any:
     return getattr(transformers, task.head.auto_model)
 
 
-def _reached(
-    module: nn.Module, example: Tensors, tensors: Collection[Tensor], outputs: Collection[str]
-) -> bool:
-    """Whether the outputs depend on `tensors`. These are filled with NaN, which spreads to all that does."""
-    if not tensors:
-        return False
-    with _filled(tensors, float("nan")):
-        return any(np.isnan(output).any() for output in answer(module, example, outputs).values())
+def _reaching(module: nn.Module, example: Tensors, suspects: Weights, outputs: Collection[str]) -> list[str]:
+    """The suspects that the outputs depend on. They are filled with NaN, which spreads to all that does."""
+
+    def spreads(*tensors: Tensor) -> bool:
+        with _filled(tensors, float("nan")):
+            return any(np.isnan(output).any() for output in answer(module, example, outputs).values())
+
+    if not (suspects and spreads(*suspects.values())):
+        return []
+    return [name for name, tensor in suspects.items() if spreads(tensor)]
 
 
 @contextmanager

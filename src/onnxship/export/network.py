@@ -1,23 +1,29 @@
 """Modules with all that is needed to export them. From here on, no code asks where they came from."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
 
 from onnxship.core import progress
-from onnxship.core.errors import BadInput, OnnxshipError, first_line
+from onnxship.core.errors import blaming_input
 from onnxship.core.manifest import Evidence
 from onnxship.core.tensors import Array, Tensors
-from onnxship.export.axes import Axes, Shapes
-from onnxship.export.record import Usage
+from onnxship.export.record import Axes, Usage
 from onnxship.gate.cases import BatchedRow, Group
 from onnxship.pipelines.pipeline import Pipeline
+
+Shapes = dict[str, tuple[int, ...]]
+Sizes = tuple[int, ...]
+"""An axis's size in every sample."""
 
 
 @dataclass(frozen=True)
@@ -39,17 +45,9 @@ class Batch:
     """Whether to drop the batch if the module cannot answer it."""
 
 
-@contextmanager
-def _rows_fault(where: str) -> Iterator[None]:
-    try:
-        yield
-    except (OnnxshipError, MemoryError):
-        raise
-    except Exception as error:
-        raise BadInput(
-            f"{where} makes the model fail in PyTorch ({first_line(error)}). "
-            "Remove such rows, or lower --max-length if the input is too long."
-        ) from None
+def _rows_fault(where: str) -> AbstractContextManager[None]:
+    fix = "Remove such rows, or lower --max-length if the input is too long."
+    return blaming_input(f"{where} makes the model fail in PyTorch", fix)
 
 
 @dataclass
@@ -99,12 +97,29 @@ class Exportable:
     facts: dict[str, str] = field(default_factory=dict)
     max_length: int | None = None
     tested_length: int | None = None
-    notes: Callable[[], list[str]] = list
-    """To be called once the networks have run, as is `untested`."""
-    untested: Callable[[], list[str]] = list
+    notes: Sequence[str] = ()
+    untested: Sequence[str] = ()
+    """May be filled while the networks' batches are made."""
 
     def network(self, name: str) -> Network:
         return next(network for network in self.networks if network.name == name)
+
+
+class OneOutput(nn.Module):
+    """A layer of a model, or one of its methods, as a module that gives one named tensor."""
+
+    def __init__(self, module: nn.Module, output: str, compute: Callable[..., torch.Tensor]) -> None:
+        """`compute` takes the module, and the inputs by name."""
+        super().__init__()
+        self.module, self.output, self._compute = module, output, compute
+        self.eval()
+
+    def forward(self, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {self.output: self._compute(self.module, **inputs)}
+
+
+def token_embeddings(table: nn.Module, output: str) -> OneOutput:
+    return OneOutput(table, output, lambda layer, input_ids: layer(input_ids))
 
 
 def answer(module: nn.Module, inputs: Tensors, outputs: Iterable[str]) -> Tensors:
@@ -123,3 +138,41 @@ def source_globals(module: nn.Module) -> list[dict[str, Any]]:
     """The globals of the files that hold its layers' code, other than torch's, for patching while tracing."""
     sources = {inspect.getmodule(type(part).forward) for part in module.modules()}
     return [vars(source) for source in sources if source and source.__name__.partition(".")[0] != "torch"]
+
+
+@contextmanager
+def patching(sources: Iterable[dict[str, Any]], replacements: Mapping[str, Any]) -> Iterator[None]:
+    with ExitStack() as patches:
+        for source in sources:
+            patches.enter_context(mock.patch.dict(source, replacements))
+        yield
+
+
+def infer_axes(
+    seen: Sequence[Shapes], inputs: Collection[str], input_names: Sequence[str], output_names: Sequence[str]
+) -> Axes:
+    """Name the axes that are seen to vary, so that no architecture needs a table of them.
+
+    Axes whose sizes always agree share a name. In `seen`, inputs come first and lead with the batch.
+    """
+    spare = (f"axis_{number}" for number in count(1))
+    for_inputs, for_outputs = chain(["batch_size"], input_names, spare), chain(output_names, spare)
+    batch_sizes = tuple(next(iter(shapes.values()))[0] for shapes in seen)
+    names = {batch_sizes: next(for_inputs)}
+    axes: Axes = {tensor: {} for tensor in seen[0]}
+    for sizes, places in varying_together(seen).items():
+        label = names.get(sizes) or next(for_inputs if places[0][0] in inputs else for_outputs)
+        for tensor, axis in places:
+            axes[tensor][axis] = label
+    return axes
+
+
+def varying_together(seen: Sequence[Shapes]) -> dict[Sizes, list[tuple[str, int]]]:
+    """The `(tensor, axis)` pairs whose size varies, grouped by the sizes that they have."""
+    groups = defaultdict(list)
+    for tensor, first in seen[0].items():
+        for axis in range(len(first)):
+            sizes = tuple(shapes[tensor][axis] for shapes in seen)
+            if len(set(sizes)) > 1:
+                groups[sizes].append((tensor, axis))
+    return groups

@@ -1,7 +1,6 @@
 """An ONNX file in the place of a checkpoint: nothing is traced, and the file gives the reference answers."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,20 +10,20 @@ from onnxscript.version_converter import convert_version
 from torch import nn
 
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.core.errors import BadInput, first_line, tolerated
+from onnxship.core.errors import BadInput, blaming_input, tolerated
 from onnxship.core.graph_editing import tidy
 from onnxship.core.graph_files import save_graph, weight_bytes
 from onnxship.core.machine import thread_count
 from onnxship.core.model_files import ONNX_SOURCE
 from onnxship.core.tensors import Model, Models, Tensors
+from onnxship.export import whole_model
+from onnxship.export.companions import cleaned
 from onnxship.export.network import Exportable, Network
 from onnxship.export.pretrained.batches import Batches
-from onnxship.export.private_values import cleaned
 from onnxship.export.record import ExportSettings
-from onnxship.export.whole_model import completed, read_samples
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.pipeline import Pipeline
-from onnxship.pipelines.registry import open_task
+from onnxship.pipelines.selection import Selection
 from onnxship.runtimes.onnx_runtime import Session
 
 
@@ -55,15 +54,13 @@ class StoredNetwork(Network):
         return "none: the source is an ONNX file"
 
 
-def load(checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Exportable:
-    task = open_task(checkpoint.files, settings)
-    selection = read_samples(task, checkpoint)
+def _load_network(task: HubTask, selection: Selection, folder: Path) -> Exportable:
     batches = Batches(task, selection)
     batches.drop_repeats()
-    model, reference = _with_our_names(checkpoint, task, batches.traced(), settings)
+    model, reference = _with_our_names(task, batches.traced())
     types = {str(value.name): value.dtype.numpy() for value in model.graph.inputs if value.dtype}
     network = StoredNetwork(
-        name=settings.name,
+        name=task.settings.name,
         graph=model,
         reference=reference,
         outputs=[str(value.name) for value in model.graph.outputs],
@@ -77,13 +74,14 @@ def load(checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Expo
         notes=batches.notes,
         evidence=batches.selection.evidence,
     )
-    pipeline = Pipeline(measures={settings.name: task.measure})
-    made = completed(Exportable(pipeline, [network]), task, checkpoint, selection, folder)
     # The file's own metadata is written back with ours, since ONNX allows no key twice.
-    facts = cleaned(model.metadata_props) | made.facts
+    facts = cleaned(model.metadata_props)
     model.metadata_props.clear()
     model.doc_string = cleaned({"text": model.doc_string}).get("text")
-    return replace(made, facts=facts)
+    return Exportable(Pipeline(measures={network.name: task.measure}), [network], facts=facts)
+
+
+load = partial(whole_model.load, networks=_load_network)
 
 
 def pytorch_models(checkpoint: Checkpoint, settings: ExportSettings) -> Models:
@@ -94,13 +92,11 @@ def pytorch_models(checkpoint: Checkpoint, settings: ExportSettings) -> Models:
     return load_graph
 
 
-def _with_our_names(
-    checkpoint: Checkpoint, task: HubTask, example: Tensors, settings: ExportSettings
-) -> tuple[ir.Model, Model]:
+def _with_our_names(task: HubTask, example: Tensors) -> tuple[ir.Model, Model]:
     """A lone input and the first output may have any name. Outputs that the task lacks are dropped."""
-    path, source, head = checkpoint.folder / ONNX_SOURCE, checkpoint.files.source, task.head
+    path, source, head = task.files.folder / ONNX_SOURCE, task.files.source, task.head
     with _blaming("Loading it"):
-        session = Session(path, thread_count(settings.threads))
+        session = Session(path, thread_count(task.settings.threads))
     model = ir.load(path)
     graph = model.graph
     for weight in [value for value in graph.inputs if value.is_initializer()]:
@@ -132,12 +128,9 @@ def _with_our_names(
     return model, reference
 
 
-@contextmanager
-def _blaming(where: str) -> Iterator[None]:
-    with tolerated(where) as outcome:
-        yield
-    if outcome.error:
-        raise BadInput(
-            f"{where} makes the source file fail ({first_line(outcome.error)}). It must run in ONNX Runtime "
-            "on batches of any size and length; if it takes only short texts, lower --max-length."
-        )
+def _blaming(where: str) -> AbstractContextManager[None]:
+    return blaming_input(
+        f"{where} makes the source file fail",
+        "It must run in ONNX Runtime on batches of any size and length; "
+        "if it takes only short texts, lower --max-length.",
+    )

@@ -1,18 +1,16 @@
 """One part of a model: its input embedding layer, which is verified on every row."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
-from torch import Tensor, nn
+from torch import nn
 
 from onnxship.checkpoint.embedding_layer import EmbeddingLayer
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.tensors import Array, Models, Tensors
-from onnxship.export.companions import copy_companions
-from onnxship.export.network import Batch, Exportable, Network, answer
-from onnxship.export.private_values import clean_files
+from onnxship.export.companions import clean_files, copy_companions
+from onnxship.export.network import Batch, Exportable, Network, token_embeddings
 from onnxship.export.record import Export, ExportSettings
 from onnxship.gate.cases import Group
 from onnxship.gate.measures.embeddings import TableRows
@@ -20,16 +18,6 @@ from onnxship.pipelines.pipeline import Pipeline
 from onnxship.pipelines.readers.text import STATIC_BY_DEFAULT
 
 IDS_A_BATCH = 2048
-
-
-class InputEmbeddings(nn.Module):
-    def __init__(self, layer: nn.Embedding) -> None:
-        super().__init__()
-        self.layer = layer
-        self.eval()
-
-    def forward(self, input_ids: Tensor) -> dict[str, Tensor]:
-        return {"embeddings": self.layer(input_ids)}
 
 
 def load(checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Exportable:
@@ -40,20 +28,18 @@ def load(checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Expo
     rows, width = layer.weight.shape
     return Exportable(
         pipeline=Pipeline(measures={settings.name: TableRows()}),
-        networks=[_network(InputEmbeddings(layer), settings)],
+        networks=[_network(layer, settings)],
         facts={"part": "embeddings", "vocab_size": str(rows), "hidden_size": str(width)},
     )
 
 
 def pytorch_models(checkpoint: Checkpoint, settings: ExportSettings) -> Models:
     table = EmbeddingLayer(checkpoint.files, settings.trust_remote_code)
-    return lambda graph: partial(
-        answer, InputEmbeddings(table.filled(checkpoint.weights)), outputs=["embeddings"]
-    )
+    return lambda graph: _network(table.filled(checkpoint.weights), settings)
 
 
-def _network(module: InputEmbeddings, settings: ExportSettings) -> Network:
-    rows = module.layer.num_embeddings
+def _network(layer: nn.Embedding, settings: ExportSettings) -> Network:
+    rows = layer.num_embeddings
     length = (settings.max_length or STATIC_BY_DEFAULT) if settings.fixed_shapes else None
     batch, tokens = settings.batch_shape or (1, None)
     shapes: dict[Group, tuple[int, int]] = {
@@ -78,7 +64,7 @@ def _network(module: InputEmbeddings, settings: ExportSettings) -> Network:
     axes = {} if length else {0: "batch_size", 1: "sequence_length"}
     return Network(
         name=settings.name,
-        module=module,
+        module=token_embeddings(layer, "embeddings"),
         outputs=["embeddings"],
         example=ids(2, 9),
         batches=batches,

@@ -10,13 +10,15 @@ from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.manifest import Evidence
 from onnxship.core.store import Entry
 from onnxship.core.subclasses import AnySubclass
-from onnxship.export.axes import Axes
 from onnxship.gate.cases import Cases
 from onnxship.pipelines.base.reader import Example, TaskSettings
 from onnxship.pipelines.generation.decoding import Decoding
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.runtimes.target import Target
 from onnxship.settings.records import UserFiles
+
+Axes = dict[str, dict[int, str]]
+"""`{tensor: {axis: name}}`"""
 
 
 class ExportSettings(TaskSettings):

@@ -1,18 +1,23 @@
 """PyTorch's answers, which every file is later held to. They depend on the checkpoint and the rows."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import BadInput
 from onnxship.core.store import cached, share
-from onnxship.export.axes import Shapes
-from onnxship.export.kernels import OneDnnLinear
-from onnxship.export.network import Batch, Exportable, Network
+from onnxship.export.network import Batch, Exportable, Network, Shapes
 from onnxship.export.record import Export, ExportSettings, Reference
 from onnxship.gate.cases import Case, Cases
+
+# oneDNN lays the weights out anew for each call, which a few rows do not repay.
+FEWEST_ROWS = 32
 
 
 def reference_answers(
@@ -29,7 +34,7 @@ def reference_answers(
         checkpoint.check_unchanged()
         (folder / "cases").rename(entry / "cases")
         notes = [note for network in model.networks for note in network.notes]
-        return Reference(axes=axes, notes=[*notes, *model.notes()], untested=model.untested())
+        return Reference(axes=axes, notes=[*notes, *model.notes], untested=list(model.untested))
 
     reference = cached(
         Reference, settings.reference_key(checkpoint), record, force=settings.force, quiet=True
@@ -77,3 +82,25 @@ def _answered(network: Network, batch: Batch) -> Case:
         )
     header = case.header.model_copy(update={"where": batch.where, "raw": batch.raw, "rows": batch.rows})
     return replace(case, header=header, origin=batch.origin)
+
+
+class OneDnnLinear(torch.overrides.TorchFunctionMode):
+    """Sends linear layers to oneDNN, since PyTorch's answers are most of an export's time.
+
+    By default they go to MKL, which uses AVX-512 only on Intel's CPUs and so has half the speed on AMD's.
+    """
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if function is torch.nn.functional.linear and len(args) == 3 and _suits(*args[:2]):
+            return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
+        return function(*args, **kwargs or {})
+
+
+def _suits(given: Tensor, weight: Tensor) -> bool:
+    if torch.is_grad_enabled() or not (given.is_cpu and torch.backends.mkl.is_available()):
+        return False
+    if any(type(it) not in (Tensor, nn.Parameter) or it.dtype != torch.float32 for it in (given, weight)):
+        return False
+    return weight.ndim == 2 and weight.numel() > 1 << 16 and given.numel() >= FEWEST_ROWS * weight.shape[1]

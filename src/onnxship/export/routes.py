@@ -1,11 +1,11 @@
 """The ways from a module to a graph. Each can be silently wrong, so none is trusted until probed."""
 
+import re
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import onnx_ir as ir
 import torch
@@ -14,26 +14,48 @@ from torch import Tensor, nn
 
 from onnxship.core.errors import causes, first_line
 from onnxship.core.tensors import Tensors
-from onnxship.export.axes import Axes
-from onnxship.export.network import Network, as_torch, source_globals
-
-Route = Callable[[Network, Tensors, Axes, int, Path], ir.Model]
-"""Takes the network, the inputs to trace, the axes, the opset and a scratch folder."""
+from onnxship.export.network import Network, as_torch, patching, source_globals
+from onnxship.export.record import Axes
 
 OLDEST_NATIVE_OPSET = 18
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is asked of an exporter."""
+
+    network: Network
+    example: Tensors
+    axes: Axes
+    opset: int
+
+    def export(self, *file: Path, **options: Any) -> Any:
+        return torch.onnx.export(
+            Positional(self.network, list(self.example)),
+            tuple(as_torch(self.example).values()),
+            *file,
+            input_names=list(self.example),
+            output_names=list(self.network.outputs),
+            opset_version=self.opset,
+            **options,
+        )
 
 
 class Positional(nn.Module):
     """Exporters bind by position. This turns their positions back into the names that we chose."""
 
-    def __init__(self, module: nn.Module, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    def __init__(self, network: Network, inputs: Sequence[str]) -> None:
         super().__init__()
-        self.module, self.inputs, self.outputs = module, inputs, outputs
+        self.module, self.inputs, self.outputs = network.module, inputs, network.outputs
         self.eval()
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         given = self.module(**dict(zip(self.inputs, tensors, strict=True)))
         return tuple(given[name] for name in self.outputs)
+
+
+Route = Callable[[Request, Path], ir.Model]
+"""The path is a scratch folder, which lasts until the graph is saved."""
 
 
 def routes_for(opset: int) -> dict[str, Route]:
@@ -44,36 +66,20 @@ def routes_for(opset: int) -> dict[str, Route]:
     return usual | {"symbolic sizes": symbolic_sizes_export}
 
 
-def torch_export(
-    network: Network, example: Tensors, axes: Axes, opset: int, scratch: Path, operators: Any = None
-) -> ir.Model:
-    names = list(example)
-    program = torch.onnx.export(
-        Positional(network.module, names, network.outputs),
-        tuple(as_torch(example).values()),
-        dynamo=True,
-        input_names=names,
-        output_names=list(network.outputs),
-        dynamic_shapes=(tuple(_dynamic(axes[name]) for name in names),),
-        opset_version=opset,
-        custom_translation_table=operators,
-        optimize=False,
-        verbose=False,
-    )
-    assert program is not None
-    return program.model
+def torch_export(request: Request, scratch: Path, operators: Any = None) -> ir.Model:
+    shapes = tuple(dict.fromkeys(request.axes[name], torch.export.Dim.DYNAMIC) for name in request.example)
+    options = {"dynamic_shapes": (shapes,), "custom_translation_table": operators}
+    return request.export(dynamo=True, optimize=False, verbose=False, **options).model
 
 
-def transformers_export(
-    network: Network, example: Tensors, axes: Axes, opset: int, scratch: Path
-) -> ir.Model:
+def transformers_export(request: Request, scratch: Path) -> ir.Model:
     """torch.export again, with the patches by which transformers makes its own models traceable."""
     from transformers.exporters import exporter_onnx
     from transformers.exporters.utils import apply_patches
 
     operators = getattr(exporter_onnx, "_ONNX_TRANSLATION_TABLE", None)  # Mixtures of experts need these.
     with apply_patches("dynamo"), apply_patches("onnx"):
-        return torch_export(network, example, axes, opset, scratch, operators)
+        return torch_export(request, scratch, operators)
 
 
 class _LikeInt(type):
@@ -86,33 +92,15 @@ class _LikeInt(type):
         return torch.sym_int(value) if isinstance(value, torch.SymInt | torch.SymFloat) else int(value, *base)
 
 
-def symbolic_sizes_export(
-    network: Network, example: Tensors, axes: Axes, opset: int, scratch: Path
-) -> ir.Model:
+def symbolic_sizes_export(request: Request, scratch: Path) -> ir.Model:
     """torch.export again, for code that calls int() on a size, which would fix it at the traced one."""
-    with ExitStack() as patches:
-        for source in source_globals(network.module):
-            patches.enter_context(mock.patch.dict(source, int=_LikeInt("int", (), {})))
-        return torch_export(network, example, axes, opset, scratch)
+    with patching(source_globals(request.network.module), {"int": _LikeInt("int", (), {})}):
+        return torch_export(request, scratch)
 
 
-def torchscript_export(network: Network, example: Tensors, axes: Axes, opset: int, scratch: Path) -> ir.Model:
-    names, path = list(example), scratch / "traced.onnx"
-    torch.onnx.export(
-        Positional(network.module, names, network.outputs),
-        tuple(as_torch(example).values()),
-        str(path),
-        dynamo=False,
-        input_names=names,
-        output_names=list(network.outputs),
-        dynamic_axes=axes,
-        opset_version=opset,
-    )
-    return ir.load(path)
-
-
-def _dynamic(axes: dict[int, str]) -> dict[int, object]:
-    return dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
+def torchscript_export(request: Request, scratch: Path) -> ir.Model:
+    request.export(scratch / "traced.onnx", dynamo=False, dynamic_axes=request.axes)
+    return ir.load(scratch / "traced.onnx")
 
 
 def explain_failure(error: BaseException) -> str:
@@ -127,12 +115,8 @@ def explain_failure(error: BaseException) -> str:
     if not nodes:
         return first_line(chain[-1])
     path, kind = list(nodes[-1].meta["nn_module_stack"].values())[-1]
-    holder = ".".join(_without_wrappers(path.split("."))) or "the top module"
+    holder = re.sub(r"^(module(\.|$))+", "", path) or "the top module"  # Less our own wrappers.
     return (
         f"the operator {nodes[-1].target} in {holder} ({str(kind).rpartition('.')[2]}) cannot be exported: "
         f"{first_line(chain[-1])[:120]}"
     )
-
-
-def _without_wrappers(path: list[str]) -> list[str]:
-    return _without_wrappers(path[1:]) if path[:1] == ["module"] else path

@@ -1,17 +1,20 @@
 """Record PyTorch's answers, and trace the fp32 graphs."""
 
 import shutil
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core import progress
 from onnxship.core.machine import thread_count
 from onnxship.core.manifest import Evidence
 from onnxship.core.store import run_step
+from onnxship.export.audit import check_room
 from onnxship.export.record import Export, ExportedGraph, ExportSettings
-from onnxship.export.room import check_room
-from onnxship.export.subjects import subject_of
 from onnxship.settings import Settings
+
+SUBJECTS = {"pretrained": "whole_model", "part": "part", "onnx": "onnx_file", "factory": "factory.networks"}
 
 
 def export(checkpoint: Checkpoint, settings: Settings) -> Export:
@@ -28,7 +31,7 @@ def _export(folder: Path, checkpoint: Checkpoint, settings: ExportSettings) -> E
     import torch
 
     from onnxship.export.reference import reference_answers
-    from onnxship.export.tracing import Tracer
+    from onnxship.export.tracing import trace
 
     torch.set_num_threads(thread_count(settings.threads))
     (companions := Export.companions_in(folder)).mkdir()
@@ -37,8 +40,7 @@ def _export(folder: Path, checkpoint: Checkpoint, settings: ExportSettings) -> E
     for path in checkpoint.files.include:
         shutil.copyfile(path, companions / path.name)
     reference = reference_answers(model, checkpoint, settings, folder)
-    tracer = Tracer(model, checkpoint, settings, folder)
-    graphs = [tracer.graph(network, reference.axes[network.name]) for network in model.networks]
+    graphs = [trace(model, name, axes, checkpoint, settings, folder) for name, axes in reference.axes.items()]
     checkpoint.check_unchanged()
     return Export(
         graphs=graphs,
@@ -86,3 +88,12 @@ def _evidence(checkpoint: Checkpoint, graphs: list[ExportedGraph], folder: Path)
         tuning=tuning,
         held_out=held_out,
     )
+
+
+def subject_of(checkpoint: Checkpoint) -> ModuleType:
+    """The module for this kind of checkpoint. Importing it imports torch. It has two functions.
+
+    `load` gives the networks, and writes the files that ship with them into the export's folder.
+    `pytorch_models` is for the benchmark: it reads no weights until a graph is asked for, which is timed.
+    """
+    return import_module(f"onnxship.export.{SUBJECTS[checkpoint.kind]}")

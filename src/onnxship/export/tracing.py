@@ -1,75 +1,80 @@
 """The traced graphs. They depend on the checkpoint, the opset and the shapes, and not on the rows."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from torch import nn
 
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core import progress
-from onnxship.core.errors import BadInput
+from onnxship.core.errors import BadInput, ExportFailed, tolerated
+from onnxship.core.graph_files import is_large, save_graph, sidecar_of
 from onnxship.core.hashing import checksum_of_graph, hash_value
 from onnxship.core.machine import thread_count
 from onnxship.core.store import cached, share
 from onnxship.core.tensors import Tensors
-from onnxship.export.axes import Axes
-from onnxship.export.conversion import convert, fault_of
 from onnxship.export.network import Exportable, Network
-from onnxship.export.record import Export, ExportedGraph, ExportSettings, Trace
+from onnxship.export.record import Axes, Export, ExportedGraph, ExportSettings, Trace
+from onnxship.export.routes import Request, Route, explain_failure, routes_for
 from onnxship.gate.cases import Cases, read_case
+from onnxship.gate.judge import probe
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 
+SMALLEST_TO_PAGE_OUT = 1 << 20
 
-@dataclass(frozen=True)
-class Tracer:
-    model: Exportable
-    checkpoint: Checkpoint
-    settings: ExportSettings
-    folder: Path
-    """That of the export. It holds the cases already, and gets the graphs."""
 
-    def graph(self, network: Network, axes: Axes) -> ExportedGraph:
-        varying = [
-            (name, label) for name in axes.keys() - set(network.outputs) for label in axes[name].values()
-        ]
-        if varying and self.settings.fixed_shapes:
-            name, axis = min(varying)
-            raise BadInput(
-                f"--target {self.settings.target.name} takes fixed shapes, and the input {name} has the axis "
-                f"'{axis}'. Give every sample the same shape and no axes, or choose another target."
-            )
-        path = Export.graph_in(self.folder, network.name)
-        return ExportedGraph(
-            name=network.name,
-            exporter=network.write(path, self.settings.opset) or self._trace(network, axes),
-            digest=checksum_of_graph(path),
-            parameters=network.parameters,
-            evidence=network.evidence,
-            variants=network.variants,
-            report=network.report,
-            learned_scales=network.learned_scales,
-        )
-
-    def _trace(self, network: Network, axes: Axes) -> str:
-        """Gives the name of the route that made the graph."""
-        settings, name = self.settings, network.name
-        cases, runner = Export.cases_in(self.folder, name), OnnxRuntime(thread_count(settings.threads))
-        example = network.example or _telling_sample(cases, axes)
-        fault = partial(fault_of, model=self.model, name=name, cases=cases, runner=runner)
-        interface = hash_value([name, list(example), network.outputs, axes])
+def trace(
+    model: Exportable, name: str, axes: Axes, checkpoint: Checkpoint, settings: ExportSettings, folder: Path
+) -> ExportedGraph:
+    """Put one network's graph into the export's `folder`, which holds its cases already."""
+    network, cases, path = model.network(name), Export.cases_in(folder, name), Export.graph_in(folder, name)
+    if settings.fixed_shapes:
+        _check_fixed(network, axes, settings.target.name)
+    if not (exporter := network.write(path, settings.opset)):
+        request = Request(network, network.example or _telling_sample(cases, axes), axes, settings.opset)
+        fault = partial(fault_of, model=model, name=name, cases=cases, threads=thread_count(settings.threads))
+        interface = hash_value([name, list(request.example), network.outputs, axes])
 
         def build(entry: Path) -> Trace:
-            exporter = convert(network, example, axes, Export.graph_in(entry, name), settings.opset, fault)
-            self.checkpoint.check_unchanged()
-            return Trace(exporter=exporter, interface=interface)
+            route = convert(request, Export.graph_in(entry, name), fault)
+            checkpoint.check_unchanged()
+            return Trace(exporter=route, interface=interface)
 
         def fits_these_rows(stored: Trace) -> bool:
             progress.report("probing the graph that was traced before")
             return stored.interface == interface and not fault(Export.graph_in(stored.folder, name))
 
-        inputs = settings.trace_key(self.checkpoint, [it.name for it in self.model.networks].index(name))
+        inputs = settings.trace_key(checkpoint, [it.name for it in model.networks].index(name))
         traced = cached(Trace, inputs, build, force=settings.force, quiet=True, holds=fits_these_rows)
-        share(traced.folder / "graphs", self.folder / "graphs")
-        return traced.exporter
+        share(traced.folder / "graphs", path.parent)
+        exporter = traced.exporter
+    return ExportedGraph(
+        name=name,
+        exporter=exporter,
+        digest=checksum_of_graph(path),
+        parameters=network.parameters,
+        evidence=network.evidence,
+        variants=network.variants,
+        report=network.report,
+        learned_scales=network.learned_scales,
+    )
+
+
+def _check_fixed(network: Network, axes: Axes, target: str) -> None:
+    varying = [(name, label) for name in axes.keys() - set(network.outputs) for label in axes[name].values()]
+    if varying:
+        name, axis = min(varying)
+        raise BadInput(
+            f"--target {target} takes fixed shapes, and the input {name} has the axis '{axis}'. "
+            "Give every sample the same shape and no axes, or choose another target."
+        )
 
 
 def _telling_sample(cases: Cases, axes: Axes) -> Tensors:
@@ -80,3 +85,94 @@ def _telling_sample(cases: Cases, axes: Axes) -> Tensors:
         return sum(size > 1 for size in sizes.values()), len(set(sizes.values())), -sum(sizes.values())
 
     return max((read_case(path).inputs for path in cases.paths("tuning", "held-out")), key=clarity)
+
+
+def convert(request: Request, path: Path, fault: Callable[[Path], str | None]) -> str:
+    """Try the routes until one writes a graph without a `fault` to `path`, and give that route's name."""
+    path.parent.mkdir(exist_ok=True)
+    failures = []
+    for name, route in routes_for(request.opset).items():
+        progress.report(f"tracing with {name}")
+        with tolerated(f"The {name} route") as outcome:
+            _write(route, request, path)
+            problem = fault(path)
+        if outcome.error:
+            problem = explain_failure(outcome.error)
+        if problem is None:
+            return name
+        failures.append(f"\n  {name}: {problem}")
+    traced = ", ".join(f"{name} {list(array.shape)}" for name, array in request.example.items())
+    raise ExportFailed(
+        f"No exporter gave a graph of '{request.network.name}' that answers as PyTorch does "
+        f"(traced with {traced}).{''.join(failures)}\nIf a shape is named, the model turns a size into a "
+        "Python number or branches on it: rewrite that with tensor operations. "
+        "If an operator is named, replace it or try another --opset."
+    )
+
+
+def fault_of(path: Path, model: Exportable, name: str, cases: Cases, threads: int) -> str | None:
+    """What is wrong with the graph on shapes that were not traced. PyTorch stands in for any other graph."""
+    session = OnnxRuntime(threads).open(path, brief=model.pipeline.single_call or is_large(path))
+    return probe(model.pipeline.answering(name, session, model.network), cases).reason
+
+
+def _write(route: Route, request: Request, path: Path) -> None:
+    with TemporaryDirectory(dir=path.parent) as scratch, _plain_attention(request.network.module):
+        graph = route(request, Path(scratch))
+        # When torch fails to convert a graph to an older opset, it only logs that.
+        if (written := graph.opset_imports[""]) != request.opset:
+            raise ValueError(f"it wrote opset {written}, not {request.opset}")
+        _name_axes(graph.graph, request.axes)
+        save_graph(graph, path, sidecar=True)
+        page_out(request.network.module, graph, path)
+
+
+@contextmanager
+def _plain_attention(module: nn.Module) -> Iterator[None]:
+    """Eager attention exports as the few operators that the fusions look for, without guards against NaN."""
+    model: Any = next((part for part in module.modules() if hasattr(part, "set_attn_implementation")), None)
+    if model is None:
+        yield
+        return
+    # A backbone may have another implementation than the model around it.
+    configs = {"": model.config} | {key: getattr(model.config, key) for key in model.config.sub_configs}
+    before = {key: config._attn_implementation for key, config in configs.items() if config is not None}
+    with suppress(ValueError):
+        model.set_attn_implementation("eager")
+    try:
+        yield
+    finally:
+        model.set_attn_implementation(before)
+
+
+def _name_axes(graph: ir.Graph, axes: Axes) -> None:
+    """Replace the exporter's symbols, such as `s72`, by readable names."""
+    renamed: dict[str | None, str] = {}
+    for value in (*graph.inputs, *graph.outputs):
+        if value.shape is not None:
+            sizes = list(value.shape)
+            for axis, name in axes.get(str(value.name), {}).items():
+                if isinstance(symbol := sizes[axis], ir.SymbolicDim) and symbol.value:
+                    renamed.setdefault(symbol.value, name)
+                sizes[axis] = ir.SymbolicDim(name)
+            value.shape = ir.Shape(sizes)
+    for node in graph.all_nodes():
+        for value in node.outputs:
+            if value.shape is not None:
+                named = [it if isinstance(it, int) else renamed.get(it.value, it) for it in value.shape]
+                value.shape = ir.Shape(named)
+
+
+def page_out(module: nn.Module, traced: ir.Model, path: Path) -> None:
+    """Let the module read its weights from the file that `traced` was saved in, so memory holds them once."""
+    parameters = {it.data_ptr(): it for it in module.parameters() if it.nbytes > SMALLEST_TO_PAGE_OUT}
+    if not parameters:
+        return
+    stored, content = ir.load(path).graph.initializers, np.memmap(sidecar_of(path), mode="c")
+    for name, value in traced.graph.initializers.items():
+        source, tensor = getattr(value.const_value, "raw", None), stored[name].const_value
+        if not (isinstance(source, torch.Tensor) and isinstance(tensor, ir.ExternalTensor)):
+            continue
+        if (own := parameters.get(source.data_ptr())) is not None and own.is_set_to(source):
+            mapped = torch.frombuffer(content, dtype=own.dtype, count=own.numel(), offset=tensor.offset or 0)
+            own.data = mapped.view(own.shape)

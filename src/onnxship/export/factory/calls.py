@@ -4,7 +4,7 @@ import base64
 import inspect
 import math
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from weakref import WeakSet
 
@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Tensors
-from onnxship.export.factory.fake_quantization import freeze_fake_quantization
 from onnxship.export.factory.graph import Graph, Metric
 from onnxship.export.network import as_torch
 from onnxship.gate.measures.outputs import Scorer
@@ -24,6 +23,11 @@ LARGEST_SCORE = 1e30
 HALF = (torch.float16, torch.bfloat16)
 _widened: WeakSet[nn.Module] = WeakSet()
 """The layers that came in half precision. `float()` works in place, and a layer may be wrapped again."""
+FAKE_QUANTIZATION_NOTE = (
+    "The network was trained with fake quantization. The fp32 file and the reference answers have its "
+    "rounded weights, and clip its activations without rounding them. "
+    "The int8 file keeps the learned scales."
+)
 
 
 class Named(nn.Module):
@@ -36,7 +40,7 @@ class Named(nn.Module):
         _widened.update(it for it in layers if any(own.dtype in HALF for own in it.parameters(recurse=False)))
         self.widened = any(layer in _widened for layer in layers)
         self.module = (graph.module.float() if self.widened else graph.module).cpu()
-        self.learned_scales = freeze_fake_quantization(self.module)
+        self.learned_scales = _freeze_fake_quantization(self.module)
         self.eval()
 
     def forward(self, /, **inputs: Tensor) -> dict[str, Tensor]:
@@ -88,15 +92,14 @@ class Named(nn.Module):
                 f"The graph '{self.name}' has '{shared.pop()}' as an input and an output. Rename the output."
             )
 
-
-def fed_inputs(graph: Graph, module: Named, sample: Tensors, outputs: Tensors) -> Tensors:
-    """The inputs of a graph that comes after another, given that one's `outputs`."""
-    if graph.feed is None:
-        parameters = inspect.signature(graph.module.forward).parameters
-        return {name: array for name, array in (sample | outputs).items() if name in parameters}
-    with users_fault(f"The feed of '{graph.name}'"), torch.no_grad():
-        made = graph.feed(as_torch(sample), as_torch(outputs))
-    return module.arrays(made, f"What the feed of '{graph.name}' returns")
+    def fed_inputs(self, feed: Callable[..., object] | None, sample: Tensors, outputs: Tensors) -> Tensors:
+        """The inputs of a graph that comes after another, given that one's `outputs`."""
+        if feed is None:
+            parameters = inspect.signature(self.module.forward).parameters
+            return {name: array for name, array in (sample | outputs).items() if name in parameters}
+        with users_fault(f"The feed of '{self.name}'"), torch.no_grad():
+            made = feed(as_torch(sample), as_torch(outputs))
+        return self.arrays(made, f"What the feed of '{self.name}' returns")
 
 
 def pack_label(label: object) -> str:
@@ -116,3 +119,48 @@ def scorer(metric: Metric) -> Scorer:
         return min(max(value, -LARGEST_SCORE), LARGEST_SCORE)
 
     return score
+
+
+def _freeze_fake_quantization(network: nn.Module) -> bool:
+    """Turn torch.ao's fake quantization into arithmetic that keeps its scales. Gives whether there was any.
+
+    Weights stay rounded. Activations are clipped as in training, but not rounded: at the edge of a step the
+    order of a sum decides a value, and no two runtimes would agree. The int8 file rounds them again.
+    """
+    # Not named_children(), which leaves out the repeats of a module that several layers share.
+    found: list[tuple[nn.Module, str, Any]] = [
+        (owner, name, child)
+        for owner in network.modules()
+        for name, child in owner._modules.items()
+        if hasattr(child, "fake_quant_enabled")
+    ]
+    for owner, name, child in found:
+        observer = getattr(child, "activation_post_process", None)
+        learned = child.fake_quant_enabled[0] and not getattr(observer, "is_dynamic", False)
+        setattr(owner, name, _Frozen(child, rounds="weight" in name) if learned else nn.Identity())
+    return bool(found) or any(isinstance(module, _Frozen) for module in network.modules())
+
+
+class _Frozen(nn.Module):
+    """Its observer would go on moving the scale with every input, even outside training."""
+
+    scale: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, learned: Any, *, rounds: bool) -> None:
+        super().__init__()
+        self.rounds, self.axis = rounds, max(getattr(learned, "ch_axis", 0), 0)
+        zero = learned.zero_point.detach().float()
+        self.register_buffer("scale", learned.scale.detach().clone())
+        self.register_buffer("low", learned.quant_min - zero)
+        self.register_buffer("high", learned.quant_max - zero)
+        self.bounds = float(self.low.min()), float(self.high.max())
+
+    def forward(self, given: Tensor) -> Tensor:
+        if not self.rounds and len(self.scale) == 1:
+            return (given / self.scale[0]).clamp(*self.bounds) * self.scale[0]
+        shape = [-1 if axis == self.axis else 1 for axis in range(given.ndim)]
+        scale, low, high = (value.reshape(shape) for value in (self.scale, self.low, self.high))
+        steps = given * (1 / scale)
+        return torch.minimum(torch.maximum(steps.round() if self.rounds else steps, low), high) * scale

@@ -1,139 +1,147 @@
 """A factory's graphs and their samples, as networks."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from onnxship.checkpoint.record import Checkpoint
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
-from onnxship.core.tensors import Tensors
+from onnxship.core.tensors import Model, Models, Tensors
 from onnxship.core.variants import VARIANTS
-from onnxship.export.axes import varying_together
-from onnxship.export.factory import fake_quantization
-from onnxship.export.factory.axes import declared_axes
-from onnxship.export.factory.calls import Named, fed_inputs, pack_label
+from onnxship.export.factory.building import build_graphs, declared_axes, measure_of
+from onnxship.export.factory.calls import FAKE_QUANTIZATION_NOTE, Named, pack_label
 from onnxship.export.factory.graph import Graph
-from onnxship.export.network import Batch, Network
-from onnxship.export.record import ExportSettings
+from onnxship.export.factory.pipeline import FactoryPipeline
+from onnxship.export.network import Batch, Exportable, Network, answer, varying_together
+from onnxship.export.record import Export, ExportSettings
 from onnxship.gate.cases import MOST_TUNING_ROWS, TUNING_SHARE, Cases, Group, read_case
 from onnxship.pipelines.selection import FEWEST_TO_SPLIT, input_digest
 from onnxship.pipelines.user_code import guarded, users_fault
 
-
-@dataclass(frozen=True)
-class _Row:
-    number: int
-    """The row's place among the samples of the chain's first graph."""
-    group: Group
-    inputs: Tensors
-    origin: Tensors
+Row = tuple[int, Group, Tensors, Tensors]
+"""A sample's number, its group, the graph's inputs, and the samples of the whole chain."""
 
 
-class Networks:
-    """Record each network's answers before making the next one's batches, which may come from them."""
+def load(checkpoint: Checkpoint, settings: ExportSettings, folder: Path) -> Exportable:
+    graphs = build_graphs(checkpoint.files)
+    samples: dict[str | None, _Samples] = {}
+    for name, graph in graphs.items():
+        samples[name] = _Samples(graph, samples.get(graph.after), Export.cases_in(folder, name), settings)
+    pipeline = FactoryPipeline(
+        measures={name: measure_of(graph) for name, graph in graphs.items()},
+        fed_by={name: graph.after for name, graph in graphs.items() if graph.after},
+    )
+    untested: list[str] = []
+    return Exportable(pipeline, [own.network(untested) for own in samples.values()], untested=untested)
 
-    def __init__(
-        self, graphs: Mapping[str, Graph], cases_of: Callable[[str], Cases], settings: ExportSettings
-    ) -> None:
-        self._graphs, self._cases_of, self._settings = graphs, cases_of, settings
-        self._numbers: dict[str, list[int]] = {name: [] for name in graphs}
-        self.untested: list[str] = []
 
-    def __iter__(self) -> Iterator[Network]:
-        for graph in self._graphs.values():
-            module = Named(graph)
-            yield Network(
-                name=graph.name,
-                module=module,
-                outputs=graph.outputs,
-                example=None,
-                batches=partial(self._batches, graph, module),
-                name_axes=partial(declared_axes, graph, self.untested),
-                blame=lambda where: users_fault(f"{where}: forward"),
-                variants=tuple(name for name in VARIANTS if name in (graph.variants or ())) or None,
-                report=dict(graph.report),
-                learned_scales=module.learned_scales,
-                notes=[fake_quantization.NOTE] if module.learned_scales else [],
-            )
+def pytorch_models(checkpoint: Checkpoint, settings: ExportSettings) -> Models:
+    def load_graph(name: str) -> Model:
+        module = Named(build_graphs(checkpoint.files)[name])
+        return partial(answer, module, outputs=module.outputs)
 
-    def _batches(self, graph: Graph, module: Named) -> Iterator[Batch]:
-        rows = self._fed_rows(graph, module) if graph.after else self._own_rows(graph, module)
-        label_at = _Cursor(graph.labels, f"The labels of '{graph.name}'")
+    return load_graph
+
+
+class _Samples:
+    """One graph's batches. Its answers are recorded before the next graph's are made from them."""
+
+    def __init__(self, graph: Graph, earlier: Self | None, cases: Cases, settings: ExportSettings) -> None:
+        self._graph, self._earlier, self._cases, self._settings = graph, earlier, cases, settings
+        self._name, self._module = graph.name, Named(graph)
+        self._numbers: list[int] = []
+        """Each row's place among the samples of the chain's first graph."""
+
+    def network(self, untested: list[str]) -> Network:
+        graph, module = self._graph, self._module
+        return Network(
+            name=graph.name,
+            module=module,
+            outputs=graph.outputs,
+            example=None,
+            batches=lambda: chain(self._rows(untested), self._probes(), self._beyond()),
+            name_axes=partial(declared_axes, graph, untested),
+            blame=lambda where: users_fault(f"{where}: forward"),
+            variants=tuple(name for name in VARIANTS if name in (graph.variants or ())) or None,
+            report=dict(graph.report),
+            learned_scales=module.learned_scales,
+            notes=[FAKE_QUANTIZATION_NOTE] if module.learned_scales else [],
+        )
+
+    def _rows(self, untested: list[str]) -> Iterator[Batch]:
+        name, labels = self._name, self._graph.labels
+        rows = self._fed_rows(self._earlier) if self._earlier else self._own_rows(untested)
+        label_at = _Cursor(labels, f"The labels of '{name}'")
         first: Tensors | None = None
-        progress.report(f"running PyTorch on the samples of {graph.name}")
-        for row in rows:
-            where = f"Sample {row.number + 1} of '{graph.name}'"
-            module.check_fit(row.inputs, where)
-            first = first or row.inputs
-            _check_alike(row.inputs, first, where)
-            self._numbers[graph.name].append(row.number)
-            truth = None if graph.labels is None else pack_label(label_at(row.number))
-            yield Batch(row.group, row.inputs, where, truth, origin=row.origin)
+        progress.report(f"running PyTorch on the samples of {name}")
+        for number, group, inputs, origin in rows:
+            where = f"Sample {number + 1} of '{name}'"
+            self._module.check_fit(inputs, where)
+            first = first or inputs
+            _check_alike(inputs, first, where)
+            self._numbers.append(number)
+            truth = None if labels is None else pack_label(label_at(number))
+            yield Batch(group, inputs, where, truth, origin=origin)
         if first is None:
-            raise BadInput(
-                f"The graph '{graph.name}' has no samples. Give it real ones, the more the better."
-            )
-        yield from self._probes(graph.name)
-        yield from self._beyond(graph)
+            raise BadInput(f"The graph '{name}' has no samples. Give it real ones, the more the better.")
 
-    def _own_rows(self, graph: Graph, module: Named) -> Iterator[_Row]:
+    def _own_rows(self, untested: list[str]) -> Iterator[Row]:
         """One sample in four tunes. A repeated one is dropped, so that none both tunes and judges."""
-        every = guarded(() if graph.samples is None else graph.samples, f"The samples of '{graph.name}'")
-        most, seed = self._settings.max_samples, self._settings.seed
-        samples = islice(every, most)
-        distinct = _distinct(module.arrays(sample, f"A sample of '{graph.name}'") for sample in samples)
+        given, most, seed = self._graph.samples, self._settings.max_samples, self._settings.seed
+        every = guarded(() if given is None else given, f"The samples of '{self._name}'")
+        distinct = _distinct(map(self._arrays, islice(every, most)))
         head = list(islice(distinct, FEWEST_TO_SPLIT))
         splits = len(head) == FEWEST_TO_SPLIT
         for count, (number, inputs) in enumerate(chain(head, distinct)):
             four, place = divmod(count, TUNING_SHARE)
             drawn = random.Random(f"{seed} {four}").randrange(TUNING_SHARE) if seed else TUNING_SHARE - 1
             tunes = splits and place == drawn and four < MOST_TUNING_ROWS
-            yield _Row(number, "tuning" if tunes else "held-out", inputs, {})
+            yield number, "tuning" if tunes else "held-out", inputs, {}
         if next(every, None) is not None:
-            self.untested.append(f"the samples of {graph.name} after the first {most}")
+            untested.append(f"the samples of {self._name} after the first {most}")
 
-    def _fed_rows(self, graph: Graph, module: Named) -> Iterator[_Row]:
-        assert graph.after
-        earlier = self._cases_of(graph.after).in_order("tuning", "held-out")
-        sample_at = _Cursor(
-            repeat({}) if graph.samples is None else graph.samples, f"The samples of '{graph.name}'"
-        )
-        for number, case in zip(self._numbers[graph.after], map(read_case, earlier), strict=True):
-            own = module.arrays(sample_at(number), f"A sample of '{graph.name}'")
-            origin = (case.origin or _prefixed(graph.after, case.inputs)) | _prefixed(graph.name, own)
+    def _fed_rows(self, earlier: Self) -> Iterator[Row]:
+        given, cases = self._graph.samples, map(read_case, earlier._cases.in_order("tuning", "held-out"))
+        sample_at = _Cursor(repeat({}) if given is None else given, f"The samples of '{self._name}'")
+        for number, case in zip(earlier._numbers, cases, strict=True):
+            own = _prefixed(self._name, self._arrays(sample_at(number)))
+            origin = (case.origin or _prefixed(earlier._name, case.inputs)) | own
             sample = {key.partition("/")[2]: array for key, array in origin.items()}
-            yield _Row(number, case.header.group, fed_inputs(graph, module, sample, case.expected), origin)
+            inputs = self._module.fed_inputs(self._graph.feed, sample, case.expected)
+            yield number, case.header.group, inputs, origin
 
-    def _probes(self, name: str) -> Iterator[Batch]:
+    def _arrays(self, sample: object) -> Tensors:
+        return self._module.arrays(sample, f"A sample of '{self._name}'")
+
+    def _probes(self) -> Iterator[Batch]:
         """The held-out samples of the least, the usual and the greatest size, and the test vectors."""
-        held_out = self._cases_of(name).paths("held-out")
+        held_out = self._cases.paths("held-out")
         ordered = sorted(held_out, key=_size)
         chosen: dict[Group, int] = {"shortest": 0, "typical": len(ordered) // 2, "longest": -1}
         for group, place in chosen.items():
             case = read_case(ordered[place])
-            yield Batch(group, case.inputs, f"A sample of '{name}'", origin=case.origin)
+            yield Batch(group, case.inputs, f"A sample of '{self._name}'", origin=case.origin)
         made_up = Batch("vector", _made_up(read_case(ordered[0]).inputs), "A made-up sample", optional=True)
         yield made_up
         for path in held_out[: self._settings.share_rows]:
             yield replace(made_up, inputs=read_case(path).inputs)
 
-    def _beyond(self, graph: Graph) -> Iterator[Batch]:
+    def _beyond(self) -> Iterator[Batch]:
         """The largest sample, and the same with each axis doubled, to show a branch that tracing froze."""
-        paths = self._cases_of(graph.name).paths("tuning", "held-out")
+        paths, declared = self._cases.paths("tuning", "held-out"), self._graph.axes.values()
         largest = read_case(max(paths, key=_size))
         batch = Batch("beyond", largest.inputs, "The largest sample", origin=largest.origin, optional=True)
         yield batch
-        labels = [
-            label for axes in graph.axes.values() if isinstance(axes, Mapping) for label in axes.values()
-        ]
+        labels = [label for axes in declared if isinstance(axes, Mapping) for label in axes.values()]
         # A doubled axis would break a stated relation, or the link to the samples of the earlier graph.
-        if graph.after or not all(str(label).isidentifier() for label in labels):
+        if self._earlier or not all(str(label).isidentifier() for label in labels):
             return
         seen = [{name: array.shape for name, array in read_case(path).inputs.items()} for path in paths]
         for axes in varying_together(seen).values():

@@ -35,7 +35,7 @@ class FactoryPipeline(Pipeline):
         return [end for end in self.fed_by if graph in self.chain_to(end)]
 
     def end_to_end(self, graph: str, models: Models) -> Model:
-        from onnxship.export.factory.calls import Named, fed_inputs
+        from onnxship.export.factory.calls import Named
 
         chain = {name: models(name) for name in self.chain_to(graph)}
 
@@ -46,7 +46,7 @@ class FactoryPipeline(Pipeline):
             for name, model in chain.items():
                 own, prefix = self._graphs[name], f"{name}/"
                 sample |= {key.removeprefix(prefix): inputs[key] for key in inputs if key.startswith(prefix)}
-                outputs = model(fed_inputs(own, Named(own), sample, outputs) if own.after else sample)
+                outputs = model(Named(own).fed_inputs(own.feed, sample, outputs) if own.after else sample)
             return outputs
 
         return answer

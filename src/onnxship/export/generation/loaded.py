@@ -2,19 +2,32 @@
 
 from collections.abc import Callable
 from functools import partial
+from inspect import signature
 from typing import Any, NamedTuple, cast
+from unittest import mock
 
 import numpy as np
+import torch
 
-from onnxship.core.tensors import MASK, Array, Model, Tensors, present_of
-from onnxship.export.generation.cache import CacheLayout
-from onnxship.export.generation.modules import Decoder, Encoder, NativeStream, takes
+from onnxship.core.tensors import EMBEDDINGS, MASK, PAST, Array, Model, Tensors, is_encoder_cache, present_of
+from onnxship.export.generation.modules import (
+    CacheLayout,
+    Decoder,
+    Encoder,
+    NativeStream,
+    VisionEncoder,
+    flat_features,
+    takes,
+)
 from onnxship.export.loading import load_model, trusted_outputs
-from onnxship.export.network import answer
+from onnxship.export.network import answer, as_torch, token_embeddings
+from onnxship.export.record import Axes
 from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.hub_task import HubTask
-from onnxship.pipelines.generation.decoding import Decoding, Feed, Rules, context_of
+from onnxship.pipelines.generation.decoding import Decoding, Feed, Rules, context_of, with_embeddings
 from onnxship.pipelines.selection import Selection
+
+TRACED_PAST, TRACED_KNOWN_STATES = 5, 4
 
 
 class Start(NamedTuple):
@@ -109,3 +122,76 @@ class GeneratingModel:
         own = ["attention_mask", "position_ids"] if takes(self.model, "position_ids") else ["attention_mask"]
         names = ["input_ids", *(self.context or own), *self.decoding.cache]
         return {name: inputs[name] for name in names}
+
+    def decoder_example(self) -> Tensors:
+        """Every length differs from the others, and is above 1, so that the tracer fixes none."""
+        tokens, mask = np.ones((2, 3), np.int64), np.ones((2, 3 + TRACED_PAST), np.int64)
+        past = {}
+        for name, shape in self.decoding.cache.items():
+            length = TRACED_KNOWN_STATES if is_encoder_cache(name) else TRACED_PAST
+            past[name] = np.zeros((2, *(size or length for size in shape)), np.float32)
+        own = {"input_ids": tokens, "attention_mask": mask, "position_ids": tokens.cumsum(axis=1)}
+        return self.decoder_inputs(own | self.context | past)
+
+    def decoder_axes(self) -> Axes:
+        side = "decoder_" if self.context else ""
+        new, past, total = (f"{when}{side}sequence_length" for when in ("", "past_", "total_"))
+        lengths = {"input_ids": new, EMBEDDINGS: new, "position_ids": new, "logits": new, MASK: total}
+        lengths |= dict.fromkeys(self.context, "encoder_sequence_length")
+        axes = {name: {0: "batch_size", 1: length} for name, length in lengths.items()}
+        for name in self.decoding.cache:
+            axes[name], axes[present_of(name)] = {0: "batch_size"}, {0: "batch_size"}
+            if name.startswith(PAST):
+                of_encoder = is_encoder_cache(name)
+                axes[name][2] = "past_encoder_sequence_length" if of_encoder else past
+                axes[present_of(name)][2] = "new_encoder_sequence_length" if of_encoder else total
+        return axes
+
+
+class SeeingModel(GeneratingModel):
+    """A vision-language model, as a vision encoder, the token embeddings, and the decoder."""
+
+    def __init__(self, task: HubTask, selection: Selection | None = None) -> None:
+        super().__init__(task, selection)
+        self.source = self._pictures_in(self.source)
+        self.encoder = VisionEncoder(self.model, self.source)
+        self.embedder = token_embeddings(self.model.get_input_embeddings(), EMBEDDINGS)
+        own = "" if task.settings.name == "model" else f"_{task.settings.name}"
+        self.decoding = self.decoding.model_copy(
+            update={
+                "encoder": f"vision_encoder{own}",
+                "embedder": f"embed_tokens{own}",
+                "decoder": f"decoder_{task.settings.name}_merged",
+                "image_token": self.model.config.image_token_id,
+            }
+        )
+
+    @torch.no_grad()
+    def start(self, tensors: Tensors) -> Start:
+        """The original model gets all that the processor gave, and looks at the pictures only once."""
+        source = self._pictures_in(tensors)
+        seen = self.model.base_model.get_image_features(**as_torch(source), return_dict=True)
+        beside = {name: array for name, array in tensors.items() if name not in ("input_ids", MASK)}
+        as_seen = mock.patch.object(self.model.base_model, "get_image_features", mock.Mock(return_value=seen))
+
+        def new_stream() -> Feed:
+            return as_seen(NativeStream(self.model, beside).__call__)
+
+        context = {VisionEncoder.output: flat_features(seen).numpy()}
+        return Start(source, context, tensors["input_ids"], tensors[MASK], new_stream)
+
+    def embed(self, inputs: Tensors) -> Tensors:
+        return answer(self.embedder, {"input_ids": inputs["input_ids"]}, [EMBEDDINGS])
+
+    def with_own_cache(self, name: str) -> Model:
+        return self.embed if name == self.decoding.embedder else super().with_own_cache(name)
+
+    def decoder_inputs(self, inputs: Tensors) -> Tensors:
+        embedded = with_embeddings(inputs, self.embed, self.decoding)
+        own = super().decoder_inputs(inputs)
+        del own["input_ids"]
+        return {EMBEDDINGS: embedded[EMBEDDINGS]} | own
+
+    def _pictures_in(self, tensors: Tensors) -> Tensors:
+        taken = signature(self.model.get_image_features).parameters
+        return {name: array for name, array in tensors.items() if name in taken}

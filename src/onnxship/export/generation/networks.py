@@ -9,22 +9,10 @@ from typing import cast
 
 import numpy as np
 
-from onnxship.core.tensors import (
-    EMBEDDINGS,
-    MASK,
-    PAST,
-    Array,
-    Models,
-    Tensors,
-    is_cache,
-    is_encoder_cache,
-    present_of,
-)
-from onnxship.export.axes import Axes, Shapes, infer_axes
+from onnxship.core.tensors import EMBEDDINGS, MASK, Array, Models, Tensors, is_cache
 from onnxship.export.generation.batches import GeneratedBatches
-from onnxship.export.generation.loaded import GeneratingModel
-from onnxship.export.generation.pictures import SeeingModel
-from onnxship.export.network import Batch, Exportable, Network
+from onnxship.export.generation.loaded import GeneratingModel, SeeingModel
+from onnxship.export.network import Batch, Exportable, Network, Shapes, infer_axes
 from onnxship.export.record import Export, Usage
 from onnxship.gate.cases import Case, Cases, read_case
 from onnxship.pipelines.base.generative import Generative
@@ -35,7 +23,6 @@ from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
 from onnxship.pipelines.selection import Selection
 
 STATES_IN_A_VECTOR, LATER_STEPS_IN_A_VECTOR = 8, 3
-TRACED_PAST, TRACED_KNOWN_STATES = 5, 4
 
 
 def load(task: HubTask, selection: Selection, folder: Path) -> Exportable:
@@ -63,9 +50,9 @@ def load(task: HubTask, selection: Selection, folder: Path) -> Exportable:
         name=decoding.decoder,
         module=loaded.decoder,
         outputs=["logits", *loaded.presents],
-        example=_decoder_example(loaded),
+        example=loaded.decoder_example(),
         batches=lambda: _for_decoder(loaded, batches()),
-        name_axes=lambda seen: _decoder_axes(loaded),
+        name_axes=lambda seen: loaded.decoder_axes(),
         notes=generated.notes,
         idle_parameters=loaded.encoder.own_parameters if loaded.encoder else 0,
     )
@@ -132,17 +119,9 @@ def _for_embedder(batch: Batch) -> Batch:
 def _read(cases: Cases) -> Iterator[Batch]:
     for case in map(read_case, cases.in_order()):
         header = case.header
-        yield Batch(
-            header.group,
-            case.inputs | case.origin,
-            header.where,
-            header.truth,
-            raw=header.raw,
-            origin=case.origin,
-            answer=case.with_padding(),
-            real=partial(_real_positions, case),
-            rows=header.rows,
-        )
+        batch = Batch(header.group, case.inputs | case.origin, header.where, header.truth, origin=case.origin)
+        real = partial(_real_positions, case)
+        yield replace(batch, answer=case.with_padding(), real=real, raw=header.raw, rows=header.rows)
 
 
 def _real_positions(case: Case, output: Array) -> Array | None:
@@ -186,29 +165,3 @@ def _vector_steps(
     tokens = loaded.decoding.greedy(Stream(recorded, loaded.decoding, context), prompt, mask)
     list(islice(tokens, 1 + LATER_STEPS_IN_A_VECTOR))
     return steps
-
-
-def _decoder_example(loaded: GeneratingModel) -> Tensors:
-    """Every length differs from the others, and is above 1, so that the tracer fixes none."""
-    tokens, mask = np.ones((2, 3), np.int64), np.ones((2, 3 + TRACED_PAST), np.int64)
-    past = {}
-    for name, shape in loaded.decoding.cache.items():
-        length = TRACED_KNOWN_STATES if is_encoder_cache(name) else TRACED_PAST
-        past[name] = np.zeros((2, *(size or length for size in shape)), np.float32)
-    own = {"input_ids": tokens, "attention_mask": mask, "position_ids": tokens.cumsum(axis=1)}
-    return loaded.decoder_inputs(own | loaded.context | past)
-
-
-def _decoder_axes(loaded: GeneratingModel) -> Axes:
-    side = "decoder_" if loaded.context else ""
-    new, past, total = (f"{when}{side}sequence_length" for when in ("", "past_", "total_"))
-    lengths = {"input_ids": new, EMBEDDINGS: new, "position_ids": new, "logits": new, "attention_mask": total}
-    lengths |= dict.fromkeys(loaded.context, "encoder_sequence_length")
-    axes = {name: {0: "batch_size", 1: length} for name, length in lengths.items()}
-    for name in loaded.decoding.cache:
-        axes[name], axes[present_of(name)] = {0: "batch_size"}, {0: "batch_size"}
-        if name.startswith(PAST):
-            of_encoder = is_encoder_cache(name)
-            axes[name][2] = "past_encoder_sequence_length" if of_encoder else past
-            axes[present_of(name)][2] = "new_encoder_sequence_length" if of_encoder else total
-    return axes

@@ -5,25 +5,22 @@ is a scan over the tokens, which becomes ONNX's Scan. They take the place of tra
 same names, which all of its models with such layers share.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
-from unittest import mock
 
 from torch import Tensor, nn
 from torch._higher_order_ops import scan
 from torch.nn.functional import softplus
 
-from onnxship.export.network import source_globals
+from onnxship.export.network import patching, source_globals
+
+StateAndOutput = tuple[Tensor, Tensor]
 
 
-@contextmanager
-def as_scans(model: nn.Module) -> Iterator[None]:
-    with ExitStack() as patches:
-        for source in source_globals(model):
-            own = {function.__name__: function for function in SCANS if function.__name__ in source}
-            patches.enter_context(mock.patch.dict(source, own))
-        yield
+def as_scans(model: nn.Module) -> AbstractContextManager[None]:
+    scans = mamba_scan_forward, mamba2_scan_forward, torch_chunk_gated_delta_rule
+    return patching(source_globals(model), {function.__name__: function for function in scans})
 
 
 def has_delta_rule(model: nn.Module) -> bool:
@@ -36,7 +33,7 @@ def mamba_scan_forward(
     """Mamba's selective scan. `x`, `dt` and `gate` are [batch, channels, tokens]."""
     rates = -module.A_log.detach().exp()
 
-    def step(state: Tensor, x: Tensor, dt: Tensor, b: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    def step(state: Tensor, x: Tensor, dt: Tensor, b: Tensor, c: Tensor) -> StateAndOutput:
         state = state * (dt * rates).exp() + x * b
         return state, state @ c
 
@@ -53,7 +50,7 @@ def mamba2_scan_forward(
 ) -> Tensor:
     """Mamba-2's. Its state is [batch, heads, features, state size], and groups of heads share `b` and `c`."""
 
-    def step(state: Tensor, x: Tensor, decay: Tensor, b: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+    def step(state: Tensor, x: Tensor, decay: Tensor, b: Tensor, c: Tensor) -> StateAndOutput:
         state = state * decay + x * b
         return state, state @ c
 
@@ -81,9 +78,7 @@ def torch_chunk_gated_delta_rule(
 ) -> tuple[Tensor, Tensor]:
     """The gated delta rule. Its state is [batch, heads, key features, value features]."""
 
-    def step(
-        state: Tensor, q: Tensor, k: Tensor, v: Tensor, decay: Tensor, rate: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def step(state: Tensor, q: Tensor, k: Tensor, v: Tensor, decay: Tensor, rate: Tensor) -> StateAndOutput:
         state = state * decay
         state = state + k.transpose(2, 3) * ((v - k @ state) * rate)
         return state, q @ state
@@ -96,12 +91,7 @@ def torch_chunk_gated_delta_rule(
     return y[..., 0, :], after
 
 
-SCANS = (mamba_scan_forward, mamba2_scan_forward, torch_chunk_gated_delta_rule)
-
-
-def _over_tokens(
-    step: Callable[..., tuple[Tensor, Tensor]], state: Tensor, *inputs: Tensor
-) -> tuple[Tensor, Tensor]:
+def _over_tokens(step: Callable[..., StateAndOutput], state: Tensor, *inputs: Tensor) -> StateAndOutput:
     """The last state, and the outputs. Those and the inputs are [batch, tokens, ...]."""
     # The exporter cannot trace the gradient of a scan whose length varies.
     by_token = [it.detach().transpose(0, 1).contiguous() for it in inputs]

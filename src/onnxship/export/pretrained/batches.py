@@ -1,6 +1,7 @@
 """A task's samples as the batches that PyTorch answers: probes of untraced shapes, rows and test vectors."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, cycle, islice
@@ -8,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from onnxship.core.errors import BadInput
-from onnxship.core.tensors import Model, Tensors
-from onnxship.export.axes import Axes, Shapes, infer_axes
+from onnxship.core import progress
+from onnxship.core.errors import BadInput, tolerated
+from onnxship.core.tensors import MASK, Array, Model, Tensors
 from onnxship.export.feeding import Feeding
-from onnxship.export.network import Batch
-from onnxship.export.pretrained.row_answers import RowAnswers
+from onnxship.export.network import Batch, Shapes, infer_axes
+from onnxship.export.record import Axes
 from onnxship.gate.cases import Group, split_tuning
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.base.reader import Encoded, Sample
@@ -25,6 +26,12 @@ SHORTEST_TEXTS = 8
 """A single word may get scores so near zero that even a negated answer is close to them."""
 TEXT_VECTORS = 3
 USUAL_BATCH = 8
+TOKENS_AT_ONCE = 512
+MOST_BYTES = 64 << 20
+# A tenth of what the gate allows an exact file, as a share of the answer's largest value.
+ROUNDING = 1e-4
+
+RealPositions = Callable[[Array], Array | None]
 
 
 class Batches(Feeding):
@@ -159,21 +166,6 @@ class Batches(Feeding):
     def _encode(self, samples: Sequence[Sample[Any]]) -> Encoded:
         return self.calls_for(self.reader.encode(samples))[0]
 
-    def calls_for(self, batch: Encoded) -> list[Encoded]:
-        """A static target takes one row at a time, and clips of one length. Texts are padded already."""
-        if not self._static:
-            return [batch]
-        tensors, lengths, cut = batch.tensors, batch.lengths, batch.cut
-        width = next(iter(tensors.values())).shape[1] if self.reader.modality == "audio" else None
-        if width and width == max(lengths):
-            length = self.task.settings.max_length or self.reader.lengths.typical
-            tensors = {name: np.pad(a, ((0, 0), (0, length)))[:, :length] for name, a in tensors.items()}
-            lengths, cut = [length] * len(lengths), cut or width > length
-        return [
-            Encoded({name: a[[row]] for name, a in tensors.items()}, lengths[row : row + 1], cut)
-            for row in range(batch.size)
-        ]
-
 
 def _too_long(sample: Sample[Any], tokens: int) -> Sample[Any]:
     """So that an app can test how it cuts a text."""
@@ -184,3 +176,97 @@ def _too_long(sample: Sample[Any], tokens: int) -> Sample[Any]:
     if isinstance(given := sample.input, Text):
         return Sample(given._replace(first=repeated(given.first)), sample.where)
     return Sample(given | {name: repeated(text) for name, text in raw_texts(sample).items()}, sample.where)
+
+
+class RowAnswers:
+    """PyTorch's answers to rows of text, without running each alone and again in a batch.
+
+    A short text leaves a CPU waiting for the weights, so texts of one length run together, without padding.
+    The answer to a padded batch is then put together from those of its rows. Both shortcuts are tried against
+    the model first, since a model may let a row's neighbours or its padding change its answer.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._known: dict[bytes, Tensors] = {}
+        self._ignores_padding, self._widest_checked = True, 0
+
+    def learn(self, batches: Iterable[Tensors]) -> None:
+        """Run these rows, as far as their answers fit in memory. A row that fails is left to be run alone."""
+        held, checked = 0, False
+        with tolerated("Running rows of one length together"):
+            for stack in progress.track(_stacks(batches), "running PyTorch on the samples"):
+                together = self._model(_stacked(stack))
+                answers = [{name: out[row] for name, out in together.items()} for row in range(len(stack))]
+                if len(stack) > 1 and not checked:
+                    checked = _agree(self._model(_stacked(stack[-1:])), _stacked(answers[-1:]))
+                    if not checked:
+                        return
+                self._known |= {_key(row): answer for row, answer in zip(stack, answers, strict=True)}
+                if (held := held + sum(output.nbytes for output in together.values())) > MOST_BYTES:
+                    return
+
+    def answer(self, inputs: Tensors, real: RealPositions) -> Tensors | None:
+        """None if the model must be asked. `real` gives the positions of an output that count."""
+        rows = [self._known[key] for key in map(_key, _rows(inputs)) if key in self._known]
+        if not rows or len(rows) < len(inputs[MASK]):
+            return None
+        if inputs[MASK].all():
+            return _stacked(rows)
+        # Some models change their position embedding beyond a length, for every row of the batch.
+        if self._ignores_padding and (width := inputs[MASK].shape[1]) > self._widest_checked:
+            self._ignores_padding, self._widest_checked = False, width
+            with tolerated("Putting a batch together from its rows"):
+                self._ignores_padding = _agree(self._model(inputs), _padded(rows, inputs[MASK]), real)
+        return _padded(rows, inputs[MASK]) if self._ignores_padding else None
+
+
+def _rows(inputs: Tensors) -> Iterator[Tensors]:
+    """Each row without its padding. There are none unless every input has one value for each token."""
+    mask = inputs.get(MASK)
+    if mask is not None and mask.ndim == 2 and all(it.shape == mask.shape for it in inputs.values()):
+        for row, real in enumerate(mask.astype(bool)):
+            yield {name: tensor[row, real] for name, tensor in inputs.items()}
+
+
+def _key(row: Tensors) -> bytes:
+    return b"".join(tensor.tobytes() for tensor in row.values())
+
+
+def _stacks(batches: Iterable[Tensors]) -> list[list[Tensors]]:
+    by_length: dict[int, list[Tensors]] = defaultdict(list)
+    for row in (row for inputs in batches for row in _rows(inputs) if row[MASK].size):
+        by_length[len(row[MASK])].append(row)
+    stacks = []
+    for length, rows in by_length.items():
+        most = max(TOKENS_AT_ONCE // length, 1)
+        stacks += [rows[start : start + most] for start in range(0, len(rows), most)]
+    return stacks
+
+
+def _stacked(rows: list[Tensors]) -> Tensors:
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+
+
+def _padded(rows: list[Tensors], mask: Array) -> Tensors:
+    """An output whose shape differs between the rows has a value for each token, and zeros for padding."""
+    batch = {}
+    for name, first in rows[0].items():
+        parts = [row[name] for row in rows]
+        if all(part.shape == first.shape for part in parts):
+            batch[name] = np.stack(parts)
+        else:
+            batch[name] = np.zeros((*mask.shape, *first.shape[1:]), first.dtype)
+            batch[name][mask.astype(bool)] = np.concatenate(parts)
+    return batch
+
+
+def _agree(own: Tensors, other: Tensors, real: RealPositions = lambda output: None) -> bool:
+    for name, output in own.items():
+        if other[name].shape != output.shape:
+            return False
+        counted = ... if (mask := real(output)) is None else mask
+        ours, theirs = output[counted], other[name][counted]
+        if not np.allclose(ours, theirs, rtol=0, atol=ROUNDING * np.abs(ours).max(initial=0)):
+            return False
+    return True

@@ -1,5 +1,6 @@
 """The modules that a sentence-transformers checkpoint lists in modules.json, as one exportable module."""
 
+from collections import OrderedDict
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -67,7 +68,13 @@ class SentenceEncoder(nn.Module):
 class Pooling(nn.Module):
     def __init__(self, folder: Path, *, skips_a_prompt: bool) -> None:
         super().__init__()
-        self.modes = _pooling_modes(folder, skips_a_prompt)
+        config = _config(folder)
+        modes = config.get("pooling_mode") or [it for flag, it in FLAGS.items() if config.get(flag)] or "mean"
+        self.modes = [modes] if isinstance(modes, str) else modes
+        if not set(self.modes) <= set(FLAGS.values()):
+            raise unsupported(f"the pooling mode {self.modes}")
+        if "weightedmean" in self.modes and config.get("include_prompt") is False and skips_a_prompt:
+            raise unsupported("a weighted mean that leaves out a prompt")
 
     def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
         return torch.cat([_pool(mode, tokens, mask) for mode in self.modes], dim=-1)
@@ -112,15 +119,6 @@ class Dense(nn.Module):
         return projected if self.residual is None else projected + self.residual(vectors)
 
 
-class LayerNorm(nn.Module):
-    def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__()
-        self.norm = nn.LayerNorm(config["dimension"])
-
-    def forward(self, vectors: Tensor) -> Tensor:
-        return self.norm(vectors)
-
-
 class Normalize(nn.Module):
     def forward(self, vectors: Tensor) -> Tensor:
         return nn.functional.normalize(vectors, dim=-1)
@@ -154,17 +152,6 @@ def _pool(mode: str, tokens: Tensor, mask: Tensor) -> Tensor:
     return (tokens * weights).sum(dim=1)
 
 
-def _pooling_modes(folder: Path, skips_a_prompt: bool) -> list[str]:
-    config = _config(folder)
-    modes = config.get("pooling_mode") or [mode for flag, mode in FLAGS.items() if config.get(flag)] or "mean"
-    modes = [modes] if isinstance(modes, str) else modes
-    if not set(modes) <= set(FLAGS.values()):
-        raise unsupported(f"the pooling mode {modes}")
-    if "weightedmean" in modes and config.get("include_prompt") is False and skips_a_prompt:
-        raise unsupported("a weighted mean that leaves out a prompt")
-    return modes
-
-
 def _routes(listed: list[tuple[str, Path]], first: str) -> list[tuple[str, str]]:
     """The names of the tensors that each module reads and writes."""
     routes, written = [], {first}
@@ -189,7 +176,7 @@ def _module(kind: str, folder: Path, sentence: SentenceFolder) -> nn.Module:
         "Pooling": lambda: Pooling(folder, skips_a_prompt=sentence.has_plain_prompts),
         "SpladePooling": lambda: SpladePooling(folder),
         "Dense": lambda: Dense(_config(folder)),
-        "LayerNorm": lambda: LayerNorm(_config(folder)),
+        "LayerNorm": lambda: nn.Sequential(OrderedDict(norm=nn.LayerNorm(_config(folder)["dimension"]))),
         "LogitScore": lambda: LogitScore(_config(folder)),
         "Normalize": Normalize,
         "Dropout": nn.Identity,
