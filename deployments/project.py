@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from onnxship.catalog.schema import catalog_schema
+from onnxship.catalog.entries import catalog_schema
 from onnxship.core.home import CATALOG
 
 TEMPLATES = Path(__file__).parent

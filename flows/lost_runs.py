@@ -23,7 +23,7 @@ from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Crashed
 
 from onnxship.core.home import home
-from onnxship.core.locks import is_locked
+from onnxship.core.machine import is_locked
 
 NAME = "onnxship: end runs whose worker was lost"
 TAG = "onnxship"

@@ -8,8 +8,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onnxship.catalog.entries import read_catalog
-from onnxship.catalog.schema import catalog_schema
+from onnxship.catalog.entries import catalog_schema, read_catalog
 from onnxship.core.errors import BadInput
 from onnxship.deployments.project import TEMPLATES, write_project
 from onnxship.settings import Settings

@@ -1,15 +1,13 @@
 """Ship at the end of a `transformers.Trainer` run."""
 
 import logging
-import shutil
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from transformers import TrainerCallback
 
 from onnxship.api.ship import fill_form, ship
-from onnxship.api.snapshot import Saveable, check_forward, save_model, snapshot
+from onnxship.api.snapshot import Saveable, check_forward, snapshot
 from onnxship.checkpoint.forms.trainer import is_finished
 from onnxship.core.errors import BadInput
 from onnxship.core.home import OF_A_TRAINER
@@ -18,8 +16,6 @@ from onnxship.settings import Settings
 from onnxship.settings.source import label_of
 
 logger = logging.getLogger(__name__)
-
-RESUME_FILES = ("optimizer*", "scheduler*", "scaler*", "rng_state*", "trainer_state.json", "global_step*")
 
 
 class ShipCallback(TrainerCallback):  # type: ignore[misc]
@@ -66,15 +62,11 @@ class ShipCallback(TrainerCallback):  # type: ignore[misc]
                 "onnxship.ship() on the folder that trainer.save_model() writes."
             )
         # A copy even of a checkpoint: it may lack the tokenizer, and a resumed run may rotate it away.
-        save = partial(_copy_checkpoint, Path(best)) if best else partial(save_model, parts["model"])
+        model = Path(best) if best else parts["model"]
         output = Path(args.output_dir).resolve()
         tokenizer = parts.get("processing_class") if self._tokenizer is None else self._tokenizer
         name, keep = label_of(str(output)), self._deployment is not None
-        with snapshot(output, name, save, tokenizer, keep=keep, prefix=OF_A_TRAINER) as folder:
+        with snapshot(model, tokenizer, output, name, keep=keep, prefix=OF_A_TRAINER) as folder:
             if not (args.fsdp or args.deepspeed):  # One rank alone cannot run a sharded model.
                 check_forward(parts["model"], self._options)
             return ship(folder, deployment=self._deployment, **self._options)
-
-
-def _copy_checkpoint(checkpoint: Path, folder: Path) -> None:
-    shutil.copytree(checkpoint, folder, ignore=shutil.ignore_patterns(*RESUME_FILES))

@@ -1,6 +1,5 @@
 """Write a model that is still in use to disk for the other processes, and check that this loses nothing."""
 
-import copy
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ from onnxship.core.home import SNAPSHOTS
 from onnxship.core.paths import expanded, is_address
 from onnxship.settings.source import label_of
 
+RESUME_FILES = ("optimizer*", "scheduler*", "scaler*", "rng_state*", "trainer_state.json", "global_step*")
 TOLERANCE = 0.02
 """Between two forward() passes, as a share of the largest value. They may both run in 16 bits."""
 
@@ -34,29 +34,28 @@ def live_model(
     beside = expanded(out).parent if out and not (keep or is_address(out)) else Path()
     kind = getattr(getattr(model, "config", None), "model_type", None) or type(model).__name__
     destination = str(Path(out).resolve()) if out else options.get("push") or ""
-    name = label_of(destination) or kind
-    with snapshot(beside, name, lambda folder: save_model(model, folder), tokenizer, keep=keep) as folder:
+    with snapshot(model, tokenizer, beside, label_of(destination) or kind, keep=keep) as folder:
         check_forward(model, options)
         yield folder
 
 
 @contextmanager
 def snapshot(
-    beside: Path,
-    name: str,
-    save: Callable[[Path], None],
-    tokenizer: Saveable | None,
-    *,
-    keep: bool,
-    prefix: str = "",
+    model: object, tokenizer: Saveable | None, beside: Path, name: str, *, keep: bool, prefix: str = ""
 ) -> Iterator[Path]:
-    """A folder called `name` that `save` fills. If the block fails, it may be all that is left of the run."""
+    """A folder called `name` with a live model, or with a copy of a Trainer's checkpoint if given its path.
+
+    If the block fails, the folder stays: it may be all that is left of the training.
+    """
     root = beside.resolve() / SNAPSHOTS
     with explained("saving the model"):
         root.mkdir(parents=True, exist_ok=True)
         folder = Path(mkdtemp(prefix=f"{prefix}{datetime.now():%Y%m%d-%H%M%S}-", dir=root)) / name
         folder.parent.chmod(root.stat().st_mode)  # A worker may run as another user.
-        save(folder)
+        if isinstance(model, Path):
+            shutil.copytree(model, folder, ignore=shutil.ignore_patterns(*RESUME_FILES))
+        else:
+            _save(_unwrapped(model), folder)
     try:
         if tokenizer is not None:
             if not hasattr(tokenizer, "save_pretrained"):
@@ -73,15 +72,12 @@ def snapshot(
             root.rmdir()
 
 
-def save_model(model: object, folder: Path) -> None:
-    saveable = _unwrapped(model)
+def _save(model: Any, folder: Path) -> None:
     # Saving writes the class and the dtype into the configs of the model and of its parts.
-    configs = {id(part.config): part.config for part in saveable.modules() if hasattr(part, "config")}
-    before = [
-        (vars(config), copy.copy(vars(config))) for config in configs.values() if hasattr(config, "to_dict")
-    ]
+    configs = {id(part.config): part.config for part in model.modules() if hasattr(part, "config")}
+    before = [(vars(it), dict(vars(it))) for it in configs.values() if hasattr(it, "to_dict")]
     try:
-        saveable.save_pretrained(folder)
+        model.save_pretrained(folder)
     finally:
         for attributes, original in before:
             attributes.clear()

@@ -1,10 +1,8 @@
 """What a night did with each model."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
@@ -24,7 +22,7 @@ class Outcome(BaseModel):
     """Which files to use, with those figures."""
 
     @classmethod
-    def of(cls, model: str, release: Release, last: Manifest | None = None) -> Outcome:
+    def of(cls, model: str, release: Release, last: Manifest | None = None) -> Self:
         published, sentences = release.published, []
         if release.reasons:
             sentences.append(f"Reason: {', '.join(release.reasons)}.")

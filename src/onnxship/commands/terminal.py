@@ -17,7 +17,7 @@ from onnxship.core.manifest import Manifest
 from onnxship.gate.advice import advice_lines
 from onnxship.gate.wording import describe_evidence, too_few_rows, why_unproven
 from onnxship.release import tables
-from onnxship.release.result import Published, Release
+from onnxship.release.result import Release
 from onnxship.release.sentences import describe_timing, remarks, runtime_remarks, unproven_recommendations
 
 if TYPE_CHECKING:
@@ -47,8 +47,10 @@ def print_release(release: Release) -> None:
         *(f"Warning: {warning}" for warning in release.warnings),
         f"{release.status.capitalize()}: {release.folder}",
         *([f"Report, with the rows that changed: {release.report}"] if release.report else []),
-        *([describe_published(release.published)] if release.published else []),
     ]
+    if published := release.published:
+        url, version = published.url, published.version
+        lines.append(f"Pull request: {url}" if published.pull_request else f"Published: {url} ({version})")
     console.print("\n".join(lines), soft_wrap=True)
     files = " and ".join(str(release.folder / file) for file in manifest.recommended_files)
     doubt = " (unproven)" if unproven_recommendations(manifest) else ""
@@ -83,12 +85,6 @@ def print_table(rows: tables.Table) -> None:
     for row in rows:
         table.add_row(*row.values(), style="red" if "failed" in row.values() else None)
     _console().print(table, "")
-
-
-def describe_published(published: Published) -> str:
-    if published.pull_request:
-        return f"Pull request: {published.url}"
-    return f"Published: {published.url} ({published.version})"
 
 
 def _console() -> Console:

@@ -124,7 +124,7 @@ class Child:
             self.while_waiting()
             if self._connection.poll(min(left, 1)):
                 return self._connection.recv()
-            if self._process.poll() is not None and not self._connection.poll():
+            if not self.is_alive and not self._connection.poll():
                 raise EOFError
         raise TimeoutError
 
@@ -136,7 +136,7 @@ class Child:
 
     def _note_descendants(self) -> None:
         """Once a child has crashed, what it started can no longer be found through it."""
-        if self._process.poll() is None:
+        if self.is_alive:
             with suppress(psutil.Error):
                 self._descendants.update(psutil.Process(self._process.pid).children(recursive=True))
 

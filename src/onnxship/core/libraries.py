@@ -3,7 +3,6 @@
 The second are read from the declared requirements, so a new dependency counts without being listed here.
 """
 
-from collections.abc import Collection
 from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, packages_distributions, requires, version
@@ -48,7 +47,11 @@ def import_extra(module: str, extra: str, needed_by: str) -> ModuleType:
 
 
 def installed_versions() -> dict[str, str]:
-    names = {name for package, extras in EXTRAS.items() for name in (package, *_required(package, extras))}
+    names = set(EXTRAS)
+    for package, extras in EXTRAS.items():
+        for needed in map(Requirement, requires(package) or ()):
+            if not needed.marker or any(needed.marker.evaluate({"extra": extra}) for extra in extras):
+                names.add(canonicalize_name(needed.name))
     versions = {}
     for name in sorted(names - WITHOUT_EFFECT):
         with suppress(PackageNotFoundError):
@@ -56,11 +59,3 @@ def installed_versions() -> dict[str, str]:
     if "onnxruntime" not in versions:  # Another distribution gives the module, as onnxruntime-gpu does.
         versions["onnxruntime"] = version(packages_distributions()["onnxruntime"][0])
     return versions
-
-
-def _required(package: str, extras: Collection[str]) -> list[str]:
-    return [
-        canonicalize_name(requirement.name)
-        for requirement in map(Requirement, requires(package) or ())
-        if not requirement.marker or any(requirement.marker.evaluate({"extra": extra}) for extra in extras)
-    ]

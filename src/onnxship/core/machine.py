@@ -1,16 +1,18 @@
-"""The machine that we measure on, and the lock that keeps it quiet for a benchmark."""
+"""The machine that we measure on, and the locks by which its processes share it or have it alone."""
 
+import fcntl
 import os
 import platform
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 import psutil
 
-from onnxship.core.locks import acquire
+from onnxship.core import progress
 from onnxship.core.manifest import Machine
 
 # Not the store or TMPDIR: every user and every store on the machine must meet at the same files.
@@ -18,6 +20,7 @@ LOCKS = Path("/tmp")
 # In seconds. One slow or hung run must not hold up all the others.
 LONGEST_WAIT = 300
 INT8_FEATURES = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm")
+SECONDS_BETWEEN_TRIES = 0.05
 
 
 def thread_count(requested: int | None) -> int:
@@ -34,6 +37,14 @@ def describe_machine(threads: int | None) -> Machine:
         features=[feature for feature in INT8_FEATURES if feature in flags],
         threads=thread_count(threads),
     )
+
+
+def _linux_cpu_facts() -> dict[str, str]:
+    try:
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+    except OSError:
+        return {}
+    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
 
 
 @contextmanager
@@ -62,9 +73,32 @@ def _lock_file(name: str) -> Iterator[int]:
         yield file.fileno()
 
 
-def _linux_cpu_facts() -> dict[str, str]:
+def acquire(
+    descriptor: int, *, alone: bool, waiting: str, until: float, meanwhile: Callable[[], None] = lambda: None
+) -> bool:
+    """Lock the open file until it is closed. False if `time.monotonic()` reaches `until` first.
+
+    If there is a wait, `waiting` is reported. What `meanwhile` raises ends it.
+    """
+    for tries in count():
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+            return True
+        except BlockingIOError:
+            if time.monotonic() >= until:
+                break
+            if not tries:
+                progress.report(waiting)
+            meanwhile()
+            time.sleep(SECONDS_BETWEEN_TRIES)
+    return False
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a living process holds a lock on the file."""
     try:
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-    except OSError:
-        return {}
-    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+        with suppress(FileNotFoundError), path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False

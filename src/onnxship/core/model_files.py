@@ -18,15 +18,10 @@ TOKENIZER_FILES = ("tokenizer.json", *MAIN_VOCABULARIES)
 SIDE_VOCABULARIES = ("normalizer.json", "merges.txt", "bpe.codes", "dict.txt", "entity_vocab.json")
 VOCABULARIES = (*MAIN_VOCABULARIES, *SIDE_VOCABULARIES)
 """Only some tokenizers read each of these, and a training folder may have other files of such names."""
-TOKENIZER_SETTINGS = (
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "chat_template.jinja",
-    "chat_template.json",
-)
-CONFIGS = ("config.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json")
+CHAT_FILES = ("chat_template.jinja", "chat_template.json")
+TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", *CHAT_FILES)
 EXTRACTOR_FILES = ("preprocessor_config.json", "processor_config.json")
+CONFIGS = ("config.json", "tokenizer_config.json", *EXTRACTOR_FILES)
 LICENSE_FILES = tuple(
     stem + kind + suffix
     for stem in ("LICEN[CS]E", "NOTICE")

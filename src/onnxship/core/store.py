@@ -21,7 +21,7 @@ from onnxship.core import progress
 from onnxship.core.hashing import checksum, hash_folder, hash_value
 from onnxship.core.home import home
 from onnxship.core.libraries import installed_versions
-from onnxship.core.locks import acquire
+from onnxship.core.machine import acquire
 from onnxship.core.manifest import Duration
 
 INDEX = "entry.json"

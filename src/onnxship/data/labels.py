@@ -1,7 +1,5 @@
 """Matching the data's labels to the model's classes."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter
@@ -9,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Self
 
 from onnxship.core.errors import BadInput
 
@@ -32,7 +31,7 @@ class Declared(int):
     among: Classes
 
     @classmethod
-    def of(cls, index: int, among: Classes) -> Declared:
+    def of(cls, index: int, among: Classes) -> Self:
         label = cls(index)
         label.among = among
         return label

@@ -14,11 +14,30 @@ from pathlib import Path
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import read_json
 from onnxship.core.paths import similar_path
-from onnxship.data.formats.files import SUFFIXES, read_file
+from onnxship.data import limits
+from onnxship.data.formats.csv_files import read_csv, read_lines
+from onnxship.data.formats.json_files import read_coco, read_json_rows
+from onnxship.data.formats.npz import read_npz
+from onnxship.data.formats.text_file import GZIP, TextFile, unpacked
 from onnxship.data.labels import Classes, Declared
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
 
+TEXT_READERS = {
+    ".jsonl": read_json_rows,
+    ".ndjson": read_json_rows,
+    ".json": read_json_rows,
+    ".csv": read_csv,
+    ".tsv": read_csv,
+    ".txt": read_lines,
+}
+SUFFIXES = (*TEXT_READERS, ".gz", ".xlsx", ".parquet", ".arrow", ".npz")
+NOT_READ = {
+    b"PK\x03\x04": "is a zip archive, or a workbook that does not end in .xlsx. Unpack or rename it",
+    b"\xd0\xcf\x11\xe0": "is an old or encrypted Excel workbook. Save the sheet as .xlsx or CSV UTF-8",
+    b"\x28\xb5\x2f\xfd": "is compressed, and not with gzip. Unpack it",
+    b"version https://git-lfs": "is a Git LFS pointer. Run git lfs pull",
+}
 METADATA = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 MEDIA = {
     "audio": {".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".au"},
@@ -38,7 +57,7 @@ def read_rows(path: Path, reading: Reading | None = None) -> Iterator[Row]:
     if path.is_dir():
         yield from _read_folder(path, reading)
     elif path.is_file():
-        yield from read_file(path, reading)
+        yield from _read_file(path, reading)
     elif path.exists():
         raise BadInput(f"{path} is a pipe or a device, and the data is read more than once. Save it first.")
     else:
@@ -48,15 +67,58 @@ def read_rows(path: Path, reading: Reading | None = None) -> Iterator[Row]:
     reading.check_chosen(path)
 
 
+def _read_file(path: Path, reading: Reading) -> Iterator[Row]:
+    """With the reader that the file's suffix and its first bytes call for."""
+    if (size := path.stat().st_size) > limits.FILE_BYTES:
+        raise BadInput(
+            f"{path} has {size / 2**30:.1f} GiB, and a data file may have {limits.FILE_BYTES >> 30} GiB. "
+            "Save a few thousand of its rows in a file of their own."
+        )
+    with path.open("rb") as file:
+        start = file.read(64)
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if not start:
+        raise BadInput(f"{path} is empty, and so has no rows. Save it again, or leave out --data.")
+    if start.startswith(GZIP) and suffix in (".parquet", ".pq", ".arrow", ".npz", ".xlsx", ".tar", ".tgz"):
+        raise BadInput(f"{path} is compressed, and only text formats are read that way. Unpack it.")
+    if suffix == ".npz":
+        return read_npz(path, reading)
+    if suffix in (".xlsx", ".xlsm") and start.startswith(b"PK"):
+        from onnxship.data.formats.workbooks import read_workbook
+
+        return read_workbook(path, reading)
+    if problem := next((problem for mark, problem in NOT_READ.items() if start.startswith(mark)), None):
+        raise BadInput(f"{path} {problem}.")
+    if suffix in (".parquet", ".pq", ".arrow"):
+        from onnxship.data.formats.arrow import read_arrow, read_parquet
+
+        return (read_arrow if suffix == ".arrow" else read_parquet)(path, reading)
+    return _read_text(path, suffix, reading)
+
+
+def _read_text(path: Path, suffix: str, reading: Reading) -> Iterator[Row]:
+    with unpacked(path) as file:
+        is_json = file.read(64).translate(None, b"\0\xef\xbb\xbf\xff\xfe \t\r\n").startswith((b'{"', b'[{"'))
+    if not is_json and suffix not in TEXT_READERS:
+        raise BadInput(
+            f"The name of {path} does not tell its format. Give --data a folder, or a file that ends in "
+            f"one of {', '.join(SUFFIXES)}."
+        )
+    text = TextFile(path, suffix)
+    if suffix == ".json" and reading.main_input == "image" and (pictures := read_coco(text, reading)):
+        return pictures
+    return (read_json_rows if is_json else TEXT_READERS[suffix])(text, reading)
+
+
 def _read_folder(folder: Path, reading: Reading) -> Iterator[Row]:
     subfolders = sorted(entry.name for entry in _entries(folder) if entry.is_dir())
     if (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file():
         for shard in read_json(folder / "state.json").get("_data_files", []):
             if not (folder / shard["filename"]).is_file():
                 raise BadInput(f"{folder} lacks {shard['filename']}. Save or copy the data set again.")
-            yield from read_file(folder / shard["filename"], reading)
+            yield from _read_file(folder / shard["filename"], reading)
     elif metadata := next((name for name in METADATA if (folder / name).is_file()), None):
-        yield from read_file(folder / metadata, reading)
+        yield from _read_file(folder / metadata, reading)
     elif split := _split(folder, subfolders):
         reading.note(f"The data's '{split}' split was used.")
         yield from _read_folder(folder / split, reading)
@@ -64,7 +126,7 @@ def _read_folder(folder: Path, reading: Reading) -> Iterator[Row]:
         yield from _read_folder(folder / subfolders[0], reading)
     elif shards := _shards(folder, reading):
         for path in shards:
-            yield from read_file(path, reading)
+            yield from _read_file(path, reading)
     else:
         yield from _media(folder, subfolders, reading)
 

@@ -15,7 +15,7 @@ from onnxship.core.errors import BadInput, explained
 from onnxship.core.hashing import fingerprint, hash_value
 from onnxship.core.home import OF_A_TRAINER, SNAPSHOTS, home
 from onnxship.core.integrity import read_manifest
-from onnxship.core.locks import is_locked
+from onnxship.core.machine import is_locked
 from onnxship.core.manifest import Manifest
 from onnxship.core.model_files import list_folder, weight_files
 from onnxship.settings.source import label_of

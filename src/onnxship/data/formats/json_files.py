@@ -1,4 +1,4 @@
-"""JSON Lines, and JSON documents that hold rows. The content tells them apart, not the suffix.
+"""JSON Lines, JSON documents that hold rows, and COCO's JSON. The content tells them apart, not the suffix.
 
 `pyarrow.json` turns a text that looks like a date into a timestamp, and refuses a list of rows or a column of
 both ids and names. `ijson.items` needs the key of the rows in advance, and does not limit nesting.
@@ -7,9 +7,11 @@ both ids and names. `ijson.items` needs the key of the rows in advance, and does
 import json
 from collections.abc import Iterator
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import ijson
+from pydantic import BaseModel, ValidationError
 
 from onnxship.core.errors import BadInput, first_line
 from onnxship.data import limits
@@ -22,6 +24,7 @@ ROW_LISTS = frozenset({"data", "rows", "records", "items", "examples", "samples"
 FIX = 'Write one object on each line, such as {"text": "..."}, or one list of such objects.'
 DECODER = json.JSONDecoder(strict=False)  # Scripts that join strings leave unescaped tabs.
 Event = tuple[str, Any]
+Id = int | str
 
 
 def read_json_rows(file: TextFile, reading: Reading) -> Iterator[Row]:
@@ -165,3 +168,72 @@ def _from_columns(members: dict[str, Any]) -> list[dict[str, Any]] | None:
     if not all(isinstance(column, list) and len(column) == len(columns[0]) for column in columns):
         return None
     return [dict(zip(members, values, strict=True)) for values in zip(*columns, strict=True)]
+
+
+class Picture(BaseModel):
+    id: Id
+    file_name: str
+    width: float | None = None
+    height: float | None = None
+
+
+class Annotation(BaseModel):
+    image_id: Id
+    category_id: Id | None = None
+    bbox: Any = None
+    iscrowd: Any = False
+
+
+class Category(BaseModel):
+    id: Id
+    name: str
+
+
+class Coco(BaseModel):
+    """COCO lists pictures, annotations and categories apart."""
+
+    images: list[Picture]
+    annotations: list[Annotation] | None = None
+    categories: list[Category] = []
+
+
+def read_coco(file: TextFile, reading: Reading) -> Iterator[Row] | None:
+    """None if the file holds anything else."""
+    try:
+        with file.open() as text:
+            return _coco_rows(Coco.model_validate_json(text.read()), file.path, reading)
+    except ValidationError as error:
+        faults = error.errors(include_input=False)
+        if any(len(fault["loc"]) < 3 for fault in faults):  # The fault is not inside one of the items.
+            return None
+        part, index, key, *_ = faults[0]["loc"]
+        raise BadInput(
+            f"Item {int(index) + 1} of '{part}' in {file.path} has no valid '{key}'. "
+            "Export the labels again as COCO JSON."
+        ) from None
+
+
+def _coco_rows(coco: Coco, path: Path, reading: Reading) -> Iterator[Row]:
+    names: dict[Id | None, str] = {category.id: category.name for category in coco.categories}
+    objects: dict[Id, list[dict[str, Any]]] = {picture.id: [] for picture in coco.images}
+    for number, annotation in enumerate(coco.annotations or (), start=1):
+        if annotation.image_id not in objects:
+            raise BadInput(
+                f"Annotation {number} of {path} is for the image {annotation.image_id!r}, which the file "
+                "does not list. Remove it, or add its image."
+            )
+        category = names.get(annotation.category_id, annotation.category_id)
+        objects[annotation.image_id].append(annotation.model_dump() | {"category": category})
+    base = _pictures_folder(path, coco.images[0].file_name) if coco.images else path.parent
+    for number, picture in enumerate(coco.images, start=1):
+        values = picture.model_dump(include={"width", "height"})
+        values |= {"image": picture.file_name, "objects": objects[picture.id] if coco.annotations else None}
+        yield reading.row(values, f"Image {number} of {path}", base)
+
+
+def _pictures_folder(path: Path, picture: str) -> Path:
+    """COCO itself has val2017/ beside annotations/instances_val2017.json. Other tools have images/."""
+    split = path.name.partition(".")[0].rpartition("_")[2]
+    roots = (path.parent, path.parent / "..")
+    places = (root / inner for root in roots for inner in ("", split, "images", f"images/{split}"))
+    return next((place for place in places if (place / picture).is_file()), path.parent)

@@ -12,7 +12,7 @@ from openpyxl.utils.escape import unescape
 
 from onnxship.core.errors import BadInput, blaming_input
 from onnxship.data import limits
-from onnxship.data.formats.tables import TOP_LINES, Header, Records, find_header, read_table
+from onnxship.data.formats.tables import TOP_LINES, find_header, read_table
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
 
@@ -34,12 +34,8 @@ def read_workbook(path: Path, reading: Reading) -> Iterator[Row]:
             "Save the one to verify on in a file of its own."
         )
     title = next(iter(fitting or sheets), "")
-
-    def below(header: Header) -> Records:
-        for number, cells in islice(enumerate(sheets[title], start=1), header.line, None):
-            yield f"Row {number} of {path}", cells
-
-    return read_table(path, tops.get(title, {}), below, reading)
+    rows = ((f"Row {number} of {path}", cells) for number, cells in enumerate(sheets.get(title, ()), start=1))
+    return read_table(path, tops.get(title, {}), lambda header: islice(rows, header.line, None), reading)
 
 
 def _cells(sheet: Any, path: Path) -> list[list[str]]:
