@@ -38,10 +38,10 @@ class Declared(int):
 
 
 class LabelMatcher:
-    def __init__(self, names: Sequence[str], unknown: Counter[str], notes: set[str]) -> None:
+    def __init__(self, names: Sequence[str]) -> None:
         self.names = names
-        self.unknown = unknown
-        self.notes = notes
+        self.unknown: Counter[str] = Counter()
+        self.notes: set[str] = set()
         self._declared: dict[Classes, list[int | None]] = {}
         self._numbers: set[int] = set()
 

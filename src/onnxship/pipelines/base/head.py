@@ -1,6 +1,5 @@
 """A head says which class loads and what it gives, and what the right answer to a row is."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -100,7 +99,7 @@ class Head:
     @cached_property
     def classes(self) -> LabelMatcher:
         """Finds the data's labels among `labels`, and counts those that the model lacks."""
-        return LabelMatcher(self.labels, Counter(), set())
+        return LabelMatcher(self.labels)
 
     def label_of(self, row: Row, given: Any) -> Any:
         """The right answer, if the row has one. `given` is what the reader made of the row."""
