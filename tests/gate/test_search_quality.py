@@ -58,9 +58,7 @@ def test_ndcg_and_mrr_are_means_over_the_queries_that_can_be_ranked():
         for query, pairs in ranked.items()
         for score, label in pairs
     ]
-    values = {
-        metric.name: metric.compute(np.array([it[metric] for it in lines], float)) for metric in lines[0]
-    }
+    values = {metric.name: metric.value(np.array([it[metric] for it in lines], float)) for metric in lines[0]}
     second = 1 / math.log2(3)
     assert values["ndcg"] == pytest.approx((second + (1 + 2 * second) / (2 + second)) / 2)
     assert values["mrr"] == 0.5

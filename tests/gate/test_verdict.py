@@ -19,7 +19,7 @@ from onnxship.gate.measures.pixels import PixelClasses
 from onnxship.gate.verdict import lacking_proof, rows_needed
 from onnxship.release import tables
 from onnxship.release.pages import no_release_page
-from onnxship.verify.findings import Findings
+from onnxship.verify.verifier import Findings
 
 CLASSES, TOKENS = ClassScores(classes=2), TokenScores()
 RANKS = {"failed": 0, "unproven": 1, "passed": 2}

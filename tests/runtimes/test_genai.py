@@ -13,9 +13,8 @@ from huggingface_hub import snapshot_download
 
 from onnxship.core.errors import BadInput, GateRefused
 from onnxship.gate.judge import probe
-from onnxship.runtimes.genai_config import CONFIG, genai_config
 from onnxship.runtimes.targets import genai
-from onnxship.runtimes.targets.genai import Genai, GenaiCpu
+from onnxship.runtimes.targets.genai import CONFIG, Genai, GenaiCpu, genai_config
 from onnxship.verify.vectors import check_vectors
 from support.checkpoints import SMALL, edit_json, lively
 from support.steps import Steps, run_card_example

@@ -78,7 +78,7 @@ def test_files_of_different_variants_are_judged_as_a_set(tiny, tmp_path):
 @pytest.fixture
 def matched_pair(tiny, tmp_path, monkeypatch):
     """Steps whose int8 decoder works only behind the int8 encoder. Its test vectors would show that first."""
-    monkeypatch.setattr("onnxship.verify.vector_check.VectorCheck.run", lambda *given: [])
+    monkeypatch.setattr("onnxship.verify.vectors.VectorCheck.run", lambda *given: [])
     edits = {
         "onnx/encoder_model_quantized.onnx": lambda it: damage_output(it, "last_hidden_state", ON_A_GRID),
         "onnx/decoder_model_merged_quantized.onnx": lambda it: damage_input(

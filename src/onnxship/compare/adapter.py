@@ -1,10 +1,9 @@
 """Running another tool's file as if it had the inputs and outputs of our own graph."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import onnx_ir as ir
@@ -38,7 +37,7 @@ class Adapter:
     """The outputs that do not follow from the file's. Our graph gives them, so their figures say nothing."""
 
     @classmethod
-    def between(cls, theirs: ir.Model, path: Path, ours: ir.Model, rest: Path, main_output: str) -> Adapter:
+    def between(cls, theirs: ir.Model, path: Path, ours: ir.Model, rest: Path, main_output: str) -> Self:
         inputs = _match_inputs(theirs.graph, ours.graph, path)
         outputs = _match_outputs(theirs.graph, ours.graph)
         lacking = [str(value.name) for value in ours.graph.outputs if value.name not in outputs]

@@ -19,14 +19,15 @@ from onnxship.core.tensors import Model, Models
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export, ExportSettings
 from onnxship.export.step import export
-from onnxship.gate.judge import Finding, measure_model
+from onnxship.gate.judge import Finding
 from onnxship.gate.verdict import LEAST_INPUTS
 from onnxship.optimize.record import Optimized
 from onnxship.optimize.step import graph_optimize
 from onnxship.runtimes.runner import Runner
 from onnxship.settings import Settings
-from onnxship.verify.findings import Findings, insist_on_named_limits, judge_variant
+from onnxship.verify.file_set import FileSet
 from onnxship.verify.record import VerifySettings
+from onnxship.verify.verifier import Findings, insist_on_named_limits
 
 OURS = "onnxship's fp32"
 NOT_RUN = "name it with --runner to have it run"
@@ -133,19 +134,16 @@ def _verdict(name: str, entrant: Entrant, exported: Export, settings: VerifySett
     )
 
 
-def _judge(
-    name: str, entrant: Entrant, runner: Runner, exported: Export, settings: VerifySettings
-) -> Finding:
-    pipeline, graph, adapter = exported.open_pipeline(), entrant.graph, entrant.adapter
+def _judge(name: str, entrant: Entrant, runner: Runner, exported: Export, own: VerifySettings) -> Finding:
+    graph, adapter, pipeline = entrant.graph, entrant.adapter, cache(exported.open_pipeline)
     with tolerated(f"Loading {name}") as outcome:
         model = runner.open(entrant.path)
     if outcome.error:
         return Finding(reason=f"it does not load: {outcome.cause}")
-    model = adapter.completing(model, settings.machine.threads) if adapter else model
-    answering = pipeline.answering(graph, model, cache(lambda other: runner.open(entrant.ours.plain(other))))
-    cases, measure, title = exported.cases(graph), pipeline.measures[graph], f"{name} in {runner.name}"
-    measuring = partial(measure_model, answering, cases, measure, title=title)
-    finding = judge_variant(measuring, cases, measure, entrant.variant, settings.budget, runner)
+    paths = {other: entrant.ours.plain(other) for other in entrant.ours.graphs} | {graph: entrant.path}
+    files = FileSet(graph, entrant.variant, paths, runner, exported, pipeline, own, keeps=False)
+    files.opened[graph, runner.key] = adapter.completing(model, own.machine.threads) if adapter else model
+    finding, cases = files.judge(name), exported.cases(graph)
     if not (adapter and finding.figures):
         return finding
     figures = [figure for figure in finding.figures if figure.output not in adapter.unjudged]

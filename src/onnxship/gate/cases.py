@@ -1,11 +1,9 @@
 """A case is one batch of inputs with PyTorch's answer, kept on disk so that memory stays flat."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, Self, TypeVar, get_args
 
 import numpy as np
 from pydantic import BaseModel
@@ -82,7 +80,7 @@ class Case:
     """For a graph that another feeds, the samples of the whole chain, as `graph/input`."""
 
     @classmethod
-    def of(cls, group: Group, inputs: Tensors, outputs: Tensors, real: Tensors, truth: Any = None) -> Case:
+    def of(cls, group: Group, inputs: Tensors, outputs: Tensors, real: Tensors, truth: Any = None) -> Self:
         header = Header(group=group, truth=truth, shapes={name: out.shape for name, out in outputs.items()})
         return cls(header, inputs, _masked(outputs, real), real)
 

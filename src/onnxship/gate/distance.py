@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,16 +25,22 @@ class WrongAnswer(Exception):
     """An answer that cannot even be measured."""
 
 
-@dataclass(frozen=True)
 class _Gap:
-    group: Group
-    shape: str
-    elements: int
-    largest_error: float
-    largest_value: float
-    rms_error: float
-    rms_value: float
-    mean_value: float
+    """How far one output of one case is from PyTorch's, at the positions that are not masked."""
+
+    def __init__(self, case: Case, name: str, expected: Array, actual: Array) -> None:
+        expected, actual = expected.astype(float).ravel(), actual.astype(float).ravel()
+        masked = masked_positions(expected)
+        as_far = actual[masked] * np.sign(expected[masked]) >= np.abs(expected[masked]).clip(max=MASKED) / 2
+        expected, actual = expected[~masked], actual[~masked]
+        if not as_far.all() or np.isinf(actual).any():
+            raise WrongAnswer(f"on {case.shape}, {name} is infinite or masked in other places than PyTorch's")
+        error = np.abs(actual - expected)
+        self.group, self.shape, self.elements = case.header.group, case.shape, expected.size
+        self.largest_error = float(error.max(initial=0))
+        self.largest_value = float(np.abs(expected).max(initial=0))
+        self.rms_error, self.rms_value = _rms(error), _rms(expected)
+        self.mean_value = float(expected.sum() / max(expected.size, 1))
 
 
 class Distance:
@@ -60,7 +65,7 @@ class Distance:
         actual = case.without_padding(outputs)
         for name, expected in case.expected.items():
             if expected.dtype.kind == "f":
-                self._gaps[name].append(_gap(case, name, expected, actual[name]))
+                self._gaps[name].append(_Gap(case, name, expected, actual[name]))
             else:
                 wrong = int((expected != actual[name]).sum())
                 self._discrete[name].append((wrong, expected.size, case.shape))
@@ -114,26 +119,6 @@ def masked_positions(expected: Array) -> Array:
     if far.any() and not (far | masked).all() and np.abs(rest[~far]).max() * FAR < -rest.min():
         masked |= far
     return masked
-
-
-def _gap(case: Case, name: str, expected: Array, actual: Array) -> _Gap:
-    expected, actual = expected.astype(float).ravel(), actual.astype(float).ravel()
-    masked = masked_positions(expected)
-    same_mask = actual[masked] * np.sign(expected[masked]) >= np.abs(expected[masked]).clip(max=MASKED) / 2
-    expected, actual = expected[~masked], actual[~masked]
-    if not same_mask.all() or np.isinf(actual).any():
-        raise WrongAnswer(f"on {case.shape}, {name} is infinite or masked in other places than PyTorch's")
-    error = np.abs(actual - expected)
-    return _Gap(
-        group=case.header.group,
-        shape=case.shape,
-        elements=expected.size,
-        largest_error=float(error.max(initial=0)),
-        largest_value=float(np.abs(expected).max(initial=0)),
-        rms_error=_rms(error),
-        rms_value=_rms(expected),
-        mean_value=float(expected.sum() / max(expected.size, 1)),
-    )
 
 
 def _agreement(output: str, rows: list[tuple[int, int, str]]) -> Figure:

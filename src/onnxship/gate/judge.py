@@ -1,7 +1,5 @@
 """The gate: run a model on the cases, and say whether its answers are close enough."""
 
-from __future__ import annotations
-
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -9,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
@@ -76,7 +74,7 @@ class Finding:
     changes: list[Change] = field(default_factory=list)
 
     @classmethod
-    def of(cls, figures: list[Figure]) -> Finding:
+    def of(cls, figures: list[Figure]) -> Self:
         if decide(figures) != "failed":
             return cls(figures)
         missed = [describe(figure) for figure in figures if not figure.passed]
@@ -130,15 +128,16 @@ def distance_on(model: Model, paths: Iterable[Path]) -> Distance:
 
 def judge(model: Model, cases: Cases, measure: Measure, budget: Budget | None) -> Finding:
     """Measure the model, and hold it to the budget. Without one, the tolerance of floats applies."""
-    return hold_to(budget, partial(measure_model, model, cases, measure), cases, measure)
+    measuring = partial(measure_model, model, cases, measure, lossy=budget is not None)
+    return hold_to(budget, measuring, cases, measure)
 
 
 def hold_to(
-    budget: Budget | None, measuring: Callable[..., Measured], cases: Cases, measure: Measure
+    budget: Budget | None, measuring: Callable[[], Measured], cases: Cases, measure: Measure
 ) -> Finding:
-    """`measuring` is `measure_model` with its model, or gives what that found in an earlier run."""
+    """`measuring` is `measure_model` with its arguments, or gives what that found in an earlier run."""
     try:
-        found = measuring(lossy=budget is not None)
+        found = measuring()
     except WrongAnswer as wrong:
         return Finding(reason=str(wrong))
     if budget is None:
@@ -191,7 +190,7 @@ def measure_model(
         pytorchs, files = np.array(rows, dtype=float).swapaxes(0, 1)
         if metric.count(files):
             figure = metric.figure(files, measure.output)
-            figure.reference, figure.interval = metric.compute(pytorchs), metric.interval(files)
+            figure.reference, figure.interval = metric.value(pytorchs), metric.interval(files)
             on_labels.append(figure)
     errors = distance.relative_errors() if lossy else distance.float_errors()
     return Measured(observations.figures(), errors, on_labels, changes)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from onnxship.core.tensors import Array
 from onnxship.data.row import Row
-from onnxship.gate.measures.spans import Passage, Spans
+from onnxship.gate.measures.classes import Passage, Spans
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.text import PairReader, Text

@@ -48,7 +48,6 @@ def largest_values(source: Path, dtype: ir.DataType, cases: Sequence[Path], thre
         return writer.ReduceMax(writer.Abs(writer.to_float(value)), keepdims=0)
 
     for seen in watch(source, list(peaks), cases, threads, peak):
-        peaks = {
-            name: max(most, float(np.nan_to_num(seen[name], nan=np.inf))) for name, most in peaks.items()
-        }
+        for name, value in seen.items():
+            peaks[name] = max(peaks[name], float(np.nan_to_num(value, nan=np.inf)))
     return peaks

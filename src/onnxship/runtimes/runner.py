@@ -1,7 +1,5 @@
 """What the search, the gate and the benchmark know of a runtime."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import ClassVar, Protocol, runtime_checkable
@@ -71,7 +69,7 @@ class Runner(ABC):
         """
 
     @property
-    def scorer(self) -> Runner:
+    def scorer(self) -> "Runner":
         """Where the search measures its candidates' errors. A slow runtime names a quicker one like it."""
         return self
 

@@ -9,18 +9,20 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from onnxship.core.errors import tolerated
 from onnxship.core.hashing import checksum, checksum_of_graph
 from onnxship.core.store import remembered
 from onnxship.core.tensors import Model
+from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
-from onnxship.gate.judge import Finding, Measured, measure_model
+from onnxship.gate.budget import Budget
+from onnxship.gate.cases import MODES
+from onnxship.gate.judge import Finding, Measured, hold_to, measure_model
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.runtimes.onnx_runtime import LOCAL, OnnxRuntime
 from onnxship.runtimes.runner import Runner
-from onnxship.verify.findings import judge_variant
 from onnxship.verify.record import VerifySettings
 
 T = TypeVar("T")
@@ -44,6 +46,8 @@ class FileSet:
     settings: VerifySettings
     beside_ours: bool = False
     """Whether the other graphs' files run in this machine's ONNX Runtime, and not in `runner`."""
+    keeps: bool = True
+    """False for another tool's file. Its weights may lie anywhere, so its checksum does not stand for it."""
     before_opening: Callable[[Runner], None] = lambda runner: None
     opened: dict[tuple[str, str], Model] = field(default_factory=dict)
 
@@ -75,21 +79,29 @@ class FileSet:
 
         Graphs that answer the same cases together, as an encoder and its decoder do, are measured once.
         """
-        graph, stored = end or self.graph, self.exported.pipeline
+        graph, stored, lossy = end or self.graph, self.exported.pipeline, VARIANTS[self.variant].lossy
         graphs = [*stored.graphs_for(graph), *(stored.chain_to(end) if end else ())]
         cases, measure, title = self.exported.cases(graph), stored.measures[graph], self.naming(title)
+        rounds = lossy or self.runner.rounds_floats  # A runtime that rounds floats makes an exact file lossy.
+        # A runtime in another process would be sent every beam's copy of the encoder's cache for each token.
+        modes = [group for group in MODES if group != "beams" or self.runner.key == LOCAL]
 
-        def measured(**how: Any) -> Measured:
-            model = self.pipeline().end_to_end(end, self.open) if end else self.answering()
-            return measure_model(model, cases, self.pipeline().measures[graph], title=title, **how)
+        def run() -> Measured:
+            opened = self.pipeline()
+            model = opened.end_to_end(end, self.open) if end else self.answering()
+            return measure_model(model, cases, opened.measures[graph], lossy=rounds, title=title, modes=modes)
 
-        def measuring(**how: Any) -> Measured:
-            return self.kept(partial(measured, **how), [type(measure).__name__, measure, how], graphs)
-
-        return judge_variant(measuring, cases, measure, self.variant, self.settings.budget, self.runner)
+        measuring = partial(self.kept, run, [type(measure).__name__, measure, rounds, modes], graphs)
+        budget = Budget(measure.limits, self.settings.budget, self.variant) if rounds else None
+        finding = hold_to(budget, measuring, cases, measure)
+        for figure in () if lossy else finding.figures:
+            figure.proof = None  # An exact file needs none here, since another runtime shows it to be exact.
+        return finding
 
     def kept(self, measure: Callable[[], T], what: object, graphs: Iterable[str] = ()) -> T:
         """`measure()`, or what it gave before. It runs the files of `graphs`, or else the judged one."""
+        if not self.keeps:
+            return measure()
         files = {graph: checksum_of_graph(self.files[graph]) for graph in graphs or [self.graph]}
         # onnxruntime-genai also reads these, and an earlier release may have other ones.
         configs = [checksum(it) for it in sorted(self.files[self.graph].parents[1].glob("*.json"))]

@@ -1,7 +1,5 @@
 """What verify is given, and what it hands on."""
 
-from pydantic import Field
-
 from onnxship.core.manifest import Figure, Runtime, Verdict
 from onnxship.core.store import Entry
 from onnxship.export.record import Export
@@ -32,5 +30,5 @@ class Verified(Entry):
     changes: dict[str, list[Change]]
     files: dict[str, str]
     """The checksums of the bytes that were verified."""
-    together: dict[str, list[Figure] | None] = Field(default_factory=dict)
+    together: dict[str, list[Figure] | None]
     """The figures of each mixed set that was run, by its files' names. None if it must not be recommended."""

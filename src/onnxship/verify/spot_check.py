@@ -7,6 +7,7 @@ this machine's ONNX Runtime, where it went through the whole gate. An exact file
 import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from os.path import getsize
 from pathlib import Path
 
 from onnxship.core import progress
@@ -46,7 +47,7 @@ def check_affordably(files: FileSet, gate: list[Figure]) -> Finding | None:
     cases, work = files.exported.cases(files.graph), _timer(files.exported, files.graph)
     long = next((path for path in _long_inputs(cases) if work(path) <= MOST_WORK), None)
     chosen, spent = [long] if long else [], 0.0
-    padded = sorted(cases.paths("ragged"), key=_size)[:1]
+    padded = sorted(cases.paths("ragged"), key=getsize)[:1]
     for path in (*padded, *cases.paths("shortest"), *cases.paths("held-out")[:REAL_ROWS]):
         if path not in chosen and spent + work(path) <= (USUAL_WORK if chosen else MOST_WORK):
             chosen, spent = [*chosen, path], spent + work(path)
@@ -89,7 +90,7 @@ def _about_as_often(there: Figure, here: Figure) -> Figure:
 def _long_inputs(cases: Cases) -> Iterator[Path]:
     """The cheapest first. A graph without a case of its longest shape has only one shape."""
     longest = cases.paths("longest")
-    for path in (*cases.paths("typical"), *sorted(cases.paths("held-out"), key=_size)[-1:]):
+    for path in (*cases.paths("typical"), *sorted(cases.paths("held-out"), key=getsize)[-1:]):
         if not longest or _length(read_case(path).inputs) >= LONG:
             yield path
     yield from longest
@@ -100,10 +101,6 @@ def _length(inputs: Tensors) -> int:
     rows = {name: array[0] for name, array in inputs.items() if array.ndim > 1 and len(array)}
     masks = [row.shape[-1] for name, row in rows.items() if name.endswith("mask")]
     return max(masks or [row.size for row in rows.values()], default=0)
-
-
-def _size(path: Path) -> int:
-    return path.stat().st_size
 
 
 def _timer(exported: Export, graph: str) -> Callable[[Path], float]:

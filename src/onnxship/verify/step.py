@@ -19,7 +19,6 @@ from onnxship.quantize.record import Candidate, Candidates
 from onnxship.runtimes.versions import SHARED_BIAS
 from onnxship.settings import Settings
 from onnxship.verify.file_set import FileSet, read_once
-from onnxship.verify.findings import insist_on_named_limits
 from onnxship.verify.oldest import can_run_now, try_oldest_runtimes
 from onnxship.verify.record import Verified, VerifySettings
 
@@ -74,7 +73,7 @@ def _verify(
 ) -> Verified:
     from onnxship.core.graph_files import append_metadata, files_of
     from onnxship.runtimes.fit import is_silently_wrong, require_release
-    from onnxship.verify.verifier import Verifier
+    from onnxship.verify.verifier import Verifier, insist_on_named_limits
 
     shutil.copytree(Export.companions_in(exported.folder), staged, dirs_exist_ok=True)
     for folder in filter(Path.exists, (optimized.folder / "onnx", made.folder / "onnx")):
@@ -129,6 +128,7 @@ def _verify(
         metadata=metadata,
         changes=verifier.changes,
         files=hash_folder(staged, checksum),
+        together={},
     )
 
 

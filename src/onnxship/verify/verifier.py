@@ -1,8 +1,8 @@
-"""Putting the staged files through the gate, each alone and in the chains that it belongs to."""
+"""Putting the staged files through the gate: in each runtime, alone and in the chains that they belong to."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import ChainMap, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -10,10 +10,11 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxship.core.graph_files import files_of
-from onnxship.core.manifest import Figure, Verdict
+from onnxship.core.manifest import Figure, Runtime, RuntimeVerdict, Verdict
 from onnxship.core.tensors import Model
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
+from onnxship.gate.budget import Budget
 from onnxship.gate.cases import PROBES, Cases
 from onnxship.gate.distance import WrongAnswer
 from onnxship.gate.judge import Change, Finding
@@ -24,13 +25,63 @@ from onnxship.runtimes.fit import misfit
 from onnxship.runtimes.onnx_runtime import LOCAL
 from onnxship.runtimes.runner import Generating, Runner
 from onnxship.verify.file_set import FileSet, read_once
-from onnxship.verify.findings import Findings
 from onnxship.verify.record import VerifySettings
 from onnxship.verify.spot_check import check_affordably
-from onnxship.verify.vector_check import VectorCheck
+from onnxship.verify.vectors import VectorCheck
 
 MOST_RANGE_CASES = 100
 TOO_SLOW = "without a GPU, a long input would take too long. --runner webgpu runs it anyway"
+
+
+@dataclass
+class Findings:
+    """What each runtime found of one file, by the runner's key, and what that comes to."""
+
+    runtimes: list[Runtime]
+    found: dict[str, Finding] = field(default_factory=dict)
+    not_run: dict[str, str] = field(default_factory=dict)
+    """Why a runtime that is here did not run the file."""
+
+    @property
+    def overall(self) -> Finding:
+        """That of the first required runtime in which the file failed or is unproven, or else the first."""
+        ran = [runtime for runtime in self.runtimes if runtime.runner in self.found]
+        for runtime in ran:
+            if runtime.required and (finding := self.found[runtime.runner]).reason:
+                where = "" if runtime is ran[0] and runtime.runner == LOCAL else f"in {runtime.name}, "
+                return replace(finding, reason=f"{where}{finding.reason}")
+        required = (self.found[runtime.runner] for runtime in ran if runtime.required)
+        return next((it for it in required if it.outcome == "unproven"), self.found[ran[0].runner])
+
+    @property
+    def by_runtime(self) -> dict[str, RuntimeVerdict]:
+        return {runtime.runner: self._verdict_in(runtime) for runtime in self.runtimes}
+
+    def _verdict_in(self, runtime: Runtime) -> RuntimeVerdict:
+        if (finding := self.found.get(runtime.runner)) is None:
+            reason = None if runtime.missing else self.not_run.get(runtime.runner, "it was left out already")
+            return RuntimeVerdict(outcome="not run", reason=reason)
+        figures = [figure for figure in finding.figures if not figure.passed] or finding.figures[:1]
+        # A spot check only compares with the gate's own runtime, and so proves no more than that did.
+        is_unproven = finding.outcome == "passed" and self.overall.outcome == "unproven"
+        outcome = "unproven" if is_unproven else finding.outcome
+        return RuntimeVerdict(outcome=outcome, reason=finding.reason, figures=figures)
+
+
+def insist_on_named_limits(verdicts: list[Verdict], exported: Export, chosen: Mapping[str, float]) -> None:
+    """Fail a lossy variant's files if no graph measured a limit that the user named. It would be ignored."""
+    limits = dict(ChainMap(*(measure.limits for measure in exported.pipeline.measures.values())))
+    for variant in {it.variant for it in verdicts if VARIANTS[it.variant].lossy}:
+        alike = [it for it in verdicts if it.variant == variant]
+        if not all(it.figures for it in alike):
+            continue  # A file without figures might have measured it.
+        lacking = Budget(limits, chosen, variant).unmeasured(figure for it in alike for figure in it.figures)
+        for verdict in (it for it in alike if lacking and it.outcome != "failed"):
+            verdict.figures = [*verdict.figures, *lacking]
+            if reason := Finding.of(verdict.figures).reason:
+                verdict.outcome, verdict.reason, verdict.released = "failed", reason, False
+                for there in (it for it in verdict.runtimes.values() if it.outcome != "not run"):
+                    there.outcome, there.reason, there.figures = "failed", reason, lacking
 
 
 class Verifier:

@@ -1,7 +1,5 @@
 """What all measures share."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -30,17 +28,25 @@ class LabelMetric:
     compute: Callable[[Array], float] = ratio
     higher_is_better: bool = True
     unit: str = "rows"
+    units: Callable[[Array], Array] = np.asarray
+    """From a line of counts for each row to one for each `unit`, which is what `compute` takes."""
+    fewest: int = 1
 
     def count(self, counts: Array) -> int:
-        """How many units the metric rests on. With none, it is left out."""
-        return len(counts)
+        """How many units the metric rests on. It is 0 for too few, and the metric is then left out."""
+        count = len(self.units(counts))
+        return count if count >= self.fewest else 0
+
+    def value(self, counts: Array) -> float:
+        return self.compute(self.units(counts))
 
     def interval(self, counts: Array) -> tuple[float, float]:
-        return rate_interval(counts) if self.compute is ratio else bootstrap_interval(self.compute, counts)
+        units = self.units(counts)
+        return rate_interval(units) if self.compute is ratio else bootstrap_interval(self.compute, units)
 
     def figure(self, counts: Array, output: str) -> Figure:
         fields = {"name": self.name, "unit": self.unit, "higher_is_better": self.higher_is_better}
-        return Figure(output=output, value=self.compute(counts), count=self.count(counts), **fields)
+        return Figure(output=output, value=self.value(counts), count=self.count(counts), **fields)
 
 
 class Measure(BaseModel, ABC):
@@ -103,7 +109,7 @@ class Measure(BaseModel, ABC):
         """A note if PyTorch's own score in `figure` suggests that the labels are not this model's."""
         return label_warnings(figure, classes=None)
 
-    def for_made_up_answers(self) -> Measure:
+    def for_made_up_answers(self) -> "Measure":
         """The measure for the search's magnified errors. It gives this measure's first figures, in order."""
         return self
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,36 +11,20 @@ from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
-from onnxship.gate.statistics import bootstrap_interval, mean, rank_correlation
+from onnxship.gate.statistics import mean, rank_correlation
 
 DEPTH = 10
 FEWEST_QUERIES = 5
+"""In pairs that were not made for ranking, a few first texts repeat by accident."""
 NEEDS_QUERIES = f"it needs labels that differ among the pairs of {FEWEST_QUERIES} held-out queries"
 
 
-@dataclass(frozen=True)
-class RankingMetric(LabelMetric):
-    """The mean of a value for each query. A row holds a pair's score, its label and its query's number."""
-
-    unit: str = "queries"
-    of_query: Callable[[Array], float] = mean
-    """From a query's labels, in the order of their pairs' scores."""
-
-    @classmethod
-    def of(cls, name: str, of_query: Callable[[Array], float]) -> "RankingMetric":
-        return cls(name, lambda rows: mean(_by_query(rows, of_query)), of_query=of_query)
-
-    def count(self, counts: Array) -> int:
-        """In pairs that were not made for ranking, a few first texts repeat by accident."""
-        queries = len(_by_query(counts, self.of_query))
-        return queries if queries >= FEWEST_QUERIES else 0
-
-    def interval(self, counts: Array) -> tuple[float, float]:
-        return bootstrap_interval(mean, _by_query(counts, self.of_query))
-
-
 def _by_query(rows: Array, value: Callable[[Array], float]) -> Array:
-    """A query whose labels are all the same cannot be ranked, and is left out."""
+    """The `value` of each query's labels, in the order of their pairs' scores.
+
+    A row holds a pair's score, its label and its query's number. A query whose labels are all the same cannot
+    be ranked, and is left out.
+    """
     gains = defaultdict(list)
     for _, label, query in rows[np.argsort(-rows[:, 0], kind="stable")]:
         gains[query].append(max(label, 0))
@@ -59,7 +43,10 @@ def _reciprocal_rank(gains: Array) -> float:
     return 1 / rank if rank <= DEPTH else 0
 
 
-RANKING_METRICS = (RankingMetric.of("ndcg", _ndcg), RankingMetric.of("mrr", _reciprocal_rank))
+RANKING_METRICS = [
+    LabelMetric(name, mean, unit="queries", units=partial(_by_query, value=value), fewest=FEWEST_QUERIES)
+    for name, value in (("ndcg", _ndcg), ("mrr", _reciprocal_rank))
+]
 
 
 class Scores(Measure):
