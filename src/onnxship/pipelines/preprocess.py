@@ -119,7 +119,7 @@ class FunctionTextReader(FunctionReader):
 
     @property
     def lengths(self) -> Lengths:
-        return self.inner.lengths_from(3)
+        return self.inner.lengths
 
     @property
     def long_inputs(self) -> int:

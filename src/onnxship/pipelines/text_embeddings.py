@@ -10,7 +10,7 @@ from onnxship.core.tensors import Array
 from onnxship.data.row import Row
 from onnxship.gate.measures.embeddings import Embeddings
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Example, Lengths, Sample
+from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.sentence_folder import SENTENCE, TOKENS
 from onnxship.pipelines.readers.sentence_text import SentenceReader
 from onnxship.pipelines.readers.text import EXAMPLE_TEXT, Text
@@ -78,9 +78,8 @@ inputs["{POOLING_MASK}"] = mask * (mask.cumsum(axis=1) > prompt_length)"""
         return real
 
     @property
-    def lengths(self) -> Lengths:
-        left_out = self._prompt_length if self.pools_without_prompt else 0
-        return self.lengths_from(super().lengths.shortest + left_out)
+    def fewest_tokens(self) -> int:
+        return super().fewest_tokens + (self._prompt_length if self.pools_without_prompt else 0)
 
     @cached_property
     def _prompt_length(self) -> int:

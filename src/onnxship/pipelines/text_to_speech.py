@@ -6,13 +6,13 @@ from onnxship.core.errors import BadInput
 from onnxship.data.row import Row, Unusable
 from onnxship.gate.measures.signals import Sounds
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Lengths
 from onnxship.pipelines.readers.text import Text, TextReader
 
 
 class SpokenTextReader(TextReader):
     output_axes = ("num_samples",)
     long_inputs = 2
+    fewest_tokens = 5  # The tokenizer drops what it cannot speak, so one word may leave no token.
 
     def check_files(self, names: Collection[str]) -> None:
         if self.config.get("num_speakers", 1) > 1:
@@ -26,11 +26,6 @@ class SpokenTextReader(TextReader):
         if not self.processor.tokenize(row.text("text")):
             raise Unusable(f"{row.where} has no letter that this model speaks. Give --data in its language.")
         return super().read(row)
-
-    @property
-    def lengths(self) -> Lengths:
-        """The tokenizer drops what it cannot speak, so one word may leave no token."""
-        return self.lengths_from(5)
 
 
 class TextToSpeech(Head):

@@ -59,9 +59,7 @@ class UserFunction:
         with users_fault(self.file.name):
             exec(compile(self.file.read_bytes(), self.file, "exec", dont_inherit=True), vars(module))
         if not callable(function := getattr(module, self.name, None)):
-            names = [
-                name for name, value in vars(module).items() if getattr(value, "__module__", "") == MODULE
-            ]
+            names = [name for name, it in vars(module).items() if getattr(it, "__module__", "") == MODULE]
             fix = did_you_mean(self.name, names) if names else "Define it there."
             raise BadInput(f"{self.file} has no function '{self.name}'. {fix}")
         return function
@@ -87,9 +85,8 @@ def guarded(items: Iterable[T], what: str) -> Iterator[T]:
 
 
 def _holds_no_own_code(folder: Path) -> bool:
-    return folder.name in NOT_THE_USERS or any(
-        os.path.lexists(folder / mark) for mark in MARKS_OF_OTHER_FOLDERS
-    )
+    marks = (folder / name for name in MARKS_OF_OTHER_FOLDERS)
+    return folder.name in NOT_THE_USERS or any(map(os.path.lexists, marks))
 
 
 def _is_users(filename: str) -> bool:

@@ -34,7 +34,6 @@ class SentenceReader(TextReader):
         self.sentence = found if found.is_cross_encoder == self.is_cross_encoder else SentenceFolder(None)
         self.sentence.check()
         self._options = {"add_special_tokens": self.sentence.call_options.get("add_special_tokens", True)}
-        self._suffixes: dict[bool, list[int]] = {}
 
     @cached_property
     def processor(self) -> Any:
@@ -138,13 +137,12 @@ class SentenceReader(TextReader):
 
     def _suffix(self, text: Text) -> list[int]:
         """The tokens that the template puts after the last text: those that two different chats end in."""
-        paired = bool(text.second)
-        if self.sentence.keeps_suffix and paired not in self._suffixes:
-            chats = (self._as_chat(Text(it, it if paired else None)) for it in ("0", "1 2 3 4"))
-            one, other = (self.processor(chat, **self._options).input_ids[::-1] for chat in chats)
-            differing = (place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-            self._suffixes[paired] = one[: next(differing, 0)][::-1]
-        return self._suffixes.get(paired, [])
+        if not self.sentence.keeps_suffix:
+            return []
+        chats = (self._as_chat(Text(it, it if text.second else None)) for it in ("0", "1 2 3 4"))
+        one, other = (self.processor(chat, **self._options).input_ids[::-1] for chat in chats)
+        differing = (place for place, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+        return one[: next(differing, 0)][::-1]
 
 
 def _lower_case(tokenizer: Any) -> bool:

@@ -103,10 +103,7 @@ class TextReader(Reader[Text]):
     def max_length(self) -> int | None:
         if self.settings.max_length or self.settings.fixed_shapes:
             return self.tested_length
-        stated = self._stated_limit
-        if self._has_relative_positions:
-            return stated
-        return (self._has_rotary_positions and stated) or shortest(self._positions, stated)
+        return shortest(self._reach, self._stated_limit)
 
     @property
     def tested_length(self) -> int:
@@ -119,12 +116,13 @@ class TextReader(Reader[Text]):
         return self.tested_length if self.settings.fixed_shapes else None
 
     @property
-    def lengths(self) -> Lengths:
-        return self.lengths_from(self.processor.num_special_tokens_to_add(pair=False) + 1)
+    def fewest_tokens(self) -> int:
+        return self.processor.num_special_tokens_to_add(pair=False) + 1
 
-    def lengths_from(self, shortest: int) -> Lengths:
-        longest = self.tested_length
-        return Lengths(shortest, (min(13, longest - 1), min(9, longest - 2)), min(128, longest), longest)
+    @property
+    def lengths(self) -> Lengths:
+        fewest, most = 3 if self.files.preprocess else self.fewest_tokens, self.tested_length
+        return Lengths(fewest, (min(13, most - 1), min(9, most - 2)), min(128, most), most)
 
     @property
     def long_inputs(self) -> int:
@@ -190,29 +188,23 @@ class TextReader(Reader[Text]):
         return table - self._reserved_positions if isinstance(table, int) and table > 0 else None
 
     @property
-    def _has_relative_positions(self) -> bool:
-        """T5 and DeBERTa have no table of positions, and so no last one, whatever their configs say."""
-        like_t5 = (
-            "relative_attention_num_buckets" in self.config and "max_position_embeddings" not in self.config
-        )
-        return like_t5 or self.config.get("position_biased_input") is False
-
-    @property
-    def _has_rotary_positions(self) -> bool:
-        """These go on beyond the config's number, unless they are scaled anew there, as no graph can do."""
-        rotary = {
-            name: value for name, value in self._reader_config.items() if name.startswith("rope_") and value
-        }
-        return bool(rotary) and "dynamic" not in str(rotary)
+    def _reach(self) -> int | None:
+        """The most tokens that the model can take, which is not always the config's number of positions."""
+        config, positions = self.config, self._positions
+        # T5 and DeBERTa have no table of positions, and so no last one, whatever their configs say.
+        like_t5 = "relative_attention_num_buckets" in config and "max_position_embeddings" not in config
+        if like_t5 or config.get("position_biased_input") is False or not positions:
+            return None
+        # Rotary positions go on beyond that number, unless they are scaled anew there, as no graph can do.
+        rotary = [it for name, it in self._reader_config.items() if name.startswith("rope_") and it]
+        goes_on = rotary and "dynamic" not in str(rotary)
+        return max(positions, self._stated_limit or 0) if goes_on else positions
 
     def _check_max_length(self) -> None:
-        wanted = self.settings.max_length or 0
-        if not self._positions or wanted <= self._positions or self._has_relative_positions:
-            return
-        if not (self._has_rotary_positions and wanted <= (self._stated_limit or 0)):
+        wanted, positions = self.settings.max_length or 0, self._positions
+        if positions and wanted > positions and wanted > (self._reach or wanted):
             raise BadInput(
-                f"--max-length {self.settings.max_length} is beyond the model's {self._positions} positions. "
-                f"Use {self._positions} or less."
+                f"--max-length {wanted} is beyond the model's {positions} positions. Use {positions} or less."
             )
 
     def _check_vocabulary(self, *, has_files: bool = True) -> None:
