@@ -84,9 +84,8 @@ class MultipleChoice(Head):
             if number == index or label in (ascii_lowercase[index : index + 1], choice.strip().casefold())
         }
         if len({choices[index] for index in meant}) != 1:
-            raise row.wrong(
-                "label", "one choice and no other: its index from 0, its letter from A, or its text"
-            )
+            wanted = "one choice and no other: its index from 0, its letter from A, or its text"
+            raise row.wrong("label", wanted)
         return min(meant)
 
 

@@ -68,9 +68,6 @@ class FunctionReader(Reader[Any]):
     def builtin_rows(self) -> Iterator[Row]:
         return self.inner.builtin_rows()
 
-    def more_builtin_rows(self) -> Iterator[Row]:
-        return self.inner.more_builtin_rows()
-
     def real_positions(self, batch: Encoded, output: Array) -> Array | None:
         return self.inner.real_positions(batch, output)
 

@@ -2,7 +2,6 @@
 
 import posixpath
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -72,7 +71,7 @@ def select_samples(task: HubTask) -> Selection:
         ordered.sort(key=lambda item: hash_value([settings.seed, item[0]]))
 
     tuning, held_out = _split(settle_pictures([sample for _, sample in ordered], reading), reading)
-    more = [] if data else list(_usable(task, reader.more_builtin_rows(), reading))
+    more = [] if data else list(_usable(task, head.reader.more_builtin_rows(), reading))
     more.sort(key=lambda sample: hash_value([settings.seed, raw_texts(sample)]))
     more_tuning, more_held_out = _split(more[: most - len(ordered)], reading)
     tuning, held_out = tuning + more_tuning, held_out + more_held_out
@@ -142,7 +141,7 @@ def _split(samples: Samples, reading: Reading) -> tuple[Samples, Samples]:
     """The tuning and the held-out rows. Pairs that share a text go to the same side."""
     wanted = min(len(samples) // TUNING_SHARE, MOST_TUNING_ROWS) if len(samples) >= FEWEST_TO_SPLIT else 0
     chosen: set[int] = set()
-    groups = list(_linked_by_texts(samples))
+    groups = _linked_by_texts(samples)
     for group in groups:
         if len(chosen) + len(group) <= wanted:
             chosen.update(group)
@@ -158,21 +157,17 @@ def _split(samples: Samples, reading: Reading) -> tuple[Samples, Samples]:
     return [samples[number] for number in sorted(chosen)[:wanted]], held_out
 
 
-def _linked_by_texts(samples: Samples) -> Iterator[set[int]]:
+def _linked_by_texts(samples: Samples) -> list[set[int]]:
     """Groups of the samples' indices, such that no text is in two groups."""
-    texts, holders = [raw_texts(sample).values() for sample in samples], defaultdict(set)
-    for number, own in enumerate(texts):
-        for text in own:
-            holders[text].add(number)
-    left = set(range(len(samples)))
-    for first in range(len(samples)):
-        group, added = set[int](), {first} & left
-        while added:
-            group |= added
-            shared = (text for number in added for text in texts[number])
-            added = {other for text in shared for other in holders.pop(text, ())} - group
-        left -= group
-        yield group
+    group_of = {number: {number} for number in range(len(samples))}
+    first_with: dict[str, int] = {}
+    for number, sample in enumerate(samples):
+        for text in raw_texts(sample).values():
+            small, large = sorted((group_of[number], group_of[first_with.setdefault(text, number)]), key=len)
+            if small is not large:
+                large |= small
+                group_of |= dict.fromkeys(small, large)
+    return list({id(group): group for group in group_of.values()}.values())
 
 
 def _usable(task: HubTask, rows: Iterable[Row], reading: Reading) -> Iterator[Sample[Any]]:

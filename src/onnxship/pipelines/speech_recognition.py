@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tokenizers import Tokenizer, decoders, models
 
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import LANGUAGE_MODEL, read_json
@@ -19,8 +20,10 @@ from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Config, Encoded, Reader, Sample
 from onnxship.pipelines.generation.decoding import Feed, Speech
 from onnxship.pipelines.generation.speech_modes import heard_language
-from onnxship.pipelines.readers.sound import Clip, SpeechReader
+from onnxship.pipelines.readers.sound import LONGEST_SECONDS, Clip, SoundReader
 
+SECONDS_FOR_A_RATE = 120
+"""About 300 words of speech, which can tell a word error of 3% from a few slips."""
 SPECIAL = re.compile(r"</?s>|<pad>|\[PAD\]|<blank>")
 GREEDY = """\
 tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -37,6 +40,26 @@ with open(f"{folder}/vocab.json", encoding="utf-8") as file:
     tokens = {index: token for token, index in json.load(file).items()}
 ids = [i for i, _ in itertools.groupby(outputs["logits"][0].argmax(-1)) if i != config.pad_token_id]
 print(" ".join(tokens.get(i, "?") for i in ids))"""
+
+
+class SpeechReader(SoundReader):
+    long_inputs = SECONDS_FOR_A_RATE // LONGEST_SECONDS  # They must hold enough words to be judged by.
+    has_windows = False
+    """Whether the model takes long audio in windows, which it moves on by its own timestamps."""
+
+    def inspect(self, model: Any, task: str) -> None:
+        timed = getattr(getattr(model, "generation_config", None), "no_timestamps_token_id", None) is not None
+        self.has_windows = timed and hasattr(self.processor, "chunk_length")
+
+    @property
+    def untested(self) -> list[str]:
+        return [f"clips shorter than {self.shortest_seconds} s"] if self.has_windows else super().untested
+
+    def long_recording(self, samples: Sequence[Sample[Clip]]) -> Array:
+        """The features of these clips, joined to one and a half windows."""
+        waveform = self.of_length(samples, self.processor.n_samples * 3 // 2).input
+        whole = {"truncation": False, "padding": "longest", "return_tensors": "np"}
+        return self.processor(waveform, sampling_rate=self.processor.sampling_rate, **whole).input_features
 
 
 class SpeechRecognition(Head):
@@ -100,8 +123,6 @@ class SpeechRecognition(Head):
 
     def save_files(self, folder: Path) -> None:
         """wav2vec2's tokenizers save no tokenizer.json, and transformers.js loads nothing else."""
-        from tokenizers import Tokenizer, decoders, models
-
         kind, path = self._tokenizer_config.get("tokenizer_class") or "Wav2Vec2", folder / "tokenizer.json"
         if kind.startswith("Wav2Vec2") and not path.exists():
             tokens = {index: token for token, index in self._vocabulary.items()}
@@ -121,29 +142,10 @@ class SpeechRecognition(Head):
         return vocabulary
 
 
-class WindowReader(SpeechReader):
-    has_windows = False
-    """Whether the model takes long audio in windows, which it moves on by its own timestamps."""
-
-    def inspect(self, model: Any, task: str) -> None:
-        timed = getattr(model.generation_config, "no_timestamps_token_id", None) is not None
-        self.has_windows = timed and hasattr(self.processor, "chunk_length")
-
-    @property
-    def untested(self) -> list[str]:
-        return [f"clips shorter than {self.shortest_seconds} s"] if self.has_windows else super().untested
-
-    def long_recording(self, samples: Sequence[Sample[Clip]]) -> Array:
-        """The features of these clips, joined to one and a half windows."""
-        waveform = self.of_length(samples, self.processor.n_samples * 3 // 2).input
-        whole = {"truncation": False, "padding": "longest", "return_tensors": "np"}
-        return self.processor(waveform, sampling_rate=self.processor.sampling_rate, **whole).input_features
-
-
 class SpeechToText(Transcribing):
     name = SpeechRecognition.name
-    reads = WindowReader
-    reader: WindowReader
+    reads = SpeechReader
+    reader: SpeechReader
     architectures = ("ForConditionalGeneration",)
     auto_model = "AutoModelForSpeechSeq2Seq"
     measure = SpokenWords()

@@ -49,9 +49,8 @@ class SeriesReader(Reader[Array]):
             values = np.zeros(0, np.float32)
         window = (values[:, None] if values.ndim == 1 else values)[-steps:]
         if window.shape != self._shape or not np.isfinite(window).all():
-            raise row.wrong(
-                "past_values", f"a list of {steps} steps or more, with {channels} numbers in each"
-            )
+            wanted = f"a list of {steps} steps or more, with {channels} numbers in each"
+            raise row.wrong("past_values", wanted)
         return window
 
     def content_hash(self, sample: Sample[Array]) -> str:

@@ -13,21 +13,20 @@ from onnxship.data.row import Row
 from onnxship.gate.measures.classes import TokenScores
 from onnxship.pipelines.base.classification import WithClasses
 from onnxship.pipelines.base.reader import Config, Encoded, Example, Sample
-from onnxship.pipelines.readers.picture import MAKE_IMAGE, Picture, picture_hash, picture_in, pixels_of
+from onnxship.pipelines.readers import picture
 from onnxship.pipelines.readers.text import Text, TextReader
 
 SHOW_ANSWER = """\
 tokens = processor.convert_ids_to_tokens(inputs["input_ids"][0])
 print([(token, config.id2label[int(i)]) for token, i in zip(tokens, outputs["logits"][0].argmax(-1))])"""
 PAGE = 1000
-WORDS = (
-    'words, boxes = ["Total", "due"], [[100, 50, 180, 70], [190, 50, 240, 70]]  # The page is 1000 by 1000.'
-)
+WORDS = """\
+words, boxes = ["Total", "due"], [[100, 50, 180, 70], [190, 50, 240, 70]]  # The page is 1000 by 1000."""
 WITH_BOXES = 'inputs = processor(words, boxes=boxes, truncation=True, return_tensors="np")'
 WITHOUT_BOXES = """\
 inputs = processor(words, is_split_into_words=True, truncation=True, return_tensors="np")
 inputs["bbox"] = [[[0] * 4, *(boxes[word] for word in inputs.word_ids()[1:-1]), [1000] * 4]]"""
-SCAN = """\
+SCAN = f"""{picture.MAKE_IMAGE}\
 scanner = transformers.AutoImageProcessor.from_pretrained(folder, apply_ocr=False)
 inputs["pixel_values"] = scanner(image, return_tensors="np").pixel_values"""
 
@@ -82,7 +81,7 @@ class TokenClassification(WithClasses):
 class Page(NamedTuple):
     words: list[str]
     boxes: list[list[int]]
-    scan: Picture | None
+    scan: picture.Picture | None
     length: int | None = None
 
 
@@ -95,7 +94,7 @@ class PageReader(TextReader):
     @property
     def example(self) -> Example:
         lines = f"{WORDS}\n{WITH_BOXES if self._tokenizer_takes_boxes else WITHOUT_BOXES}"
-        return super().example | Example(make_inputs=f"{lines}\n{MAKE_IMAGE}{SCAN}" if self._sees else lines)
+        return super().example | Example(make_inputs=f"{lines}\n{SCAN}" if self._sees else lines)
 
     def rows_of(self, sentences: list[str]) -> Iterator[dict[str, Any]]:
         """Each sentence is one line on its page."""
@@ -107,14 +106,13 @@ class PageReader(TextReader):
     def read(self, row: Row) -> Any:
         words, boxes = row.texts("tokens"), row.nested("boxes")
         if not (isinstance(boxes, list) and len(boxes) == len(words) and all(map(_is_box, boxes))):
-            raise row.wrong(
-                "boxes", f"[left, top, right, bottom] from 0 to {PAGE} for each of the {len(words)} tokens"
-            )
-        return Page(words, np.array(boxes, int).tolist(), picture_in(row) if self._sees else None)
+            wanted = f"[left, top, right, bottom] from 0 to {PAGE} for each of the {len(words)} tokens"
+            raise row.wrong("boxes", wanted)
+        return Page(words, np.array(boxes, int).tolist(), picture.picture_in(row) if self._sees else None)
 
     def content_hash(self, sample: Sample[Any]) -> str:
         words, boxes, scan, _ = sample.input
-        return hash_value([words, boxes, None if scan is None else picture_hash(scan, sample.where)])
+        return hash_value([words, boxes, None if scan is None else picture.picture_hash(scan, sample.where)])
 
     def of_length(self, samples: Sequence[Sample[Any]], length: int) -> Sample[Any]:
         placed = (pair for it in cycle(samples) for pair in zip(it.input.words, it.input.boxes, strict=True))
@@ -127,7 +125,7 @@ class PageReader(TextReader):
         batch = self.pad(unplaced, cut=any(map(self.was_cut, samples, rows)))
         bbox = np.zeros((*batch.tensors["input_ids"].shape, 4), np.int64)
         bbox[batch.tensors["attention_mask"] > 0] = [box for row in rows for box in row["bbox"]]
-        scans = [pixels_of(replace(it, input=it.input.scan)) for it in samples if self._sees]
+        scans = [picture.pixels_of(replace(it, input=it.input.scan)) for it in samples if self._sees]
         pixels = {"pixel_values": self._scanner(scans, return_tensors="np").pixel_values} if scans else {}
         return replace(batch, tensors=batch.tensors | {"bbox": bbox} | pixels)
 
@@ -153,10 +151,9 @@ class PageReader(TextReader):
 
     @cached_property
     def _scanner(self) -> Any:
-        from transformers import AutoImageProcessor
-
-        self.require_processor_config([path.name for path in self.folder.iterdir()], "image processor")
-        return AutoImageProcessor.from_pretrained(self.folder, apply_ocr=False, local_files_only=True)
+        scans = picture.PictureReader(self.files, self.settings)
+        scans.check_files([path.name for path in self.folder.iterdir()])
+        return scans.load_processor(apply_ocr=False)
 
 
 class DocumentTokens(TokenClassification):

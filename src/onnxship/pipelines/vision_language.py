@@ -1,7 +1,7 @@
 """A language model that answers a chat with pictures in it."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,12 +38,10 @@ class Chat(NamedTuple):
 class PictureChatReader(Reader[Chat]):
     modality = "image"
     auto_processor = "AutoProcessor"
+    processor_kind = "processor"
     columns = ("image", "text", "messages")
     lengths = Lengths(shortest=64, traced=(161, 160), typical=224, longest=449)
     example = Example(make_inputs=MAKE_INPUTS)
-
-    def check_files(self, names: Collection[str]) -> None:
-        self.require_processor_config(names, "processor")
 
     def builtin_rows(self) -> Iterator[Row]:
         return (Row({"image": seed}, builtin.WHERE) for seed in range(BUILTIN_ROWS))
@@ -58,9 +56,8 @@ class PictureChatReader(Reader[Chat]):
         except (TypeError, KeyError, IndexError):
             raise row.wrong("messages", CHAT) from None
         except ValueError:
-            raise row.wrong(
-                "messages", f"a chat with a place for each of its {len(pictures)} pictures"
-            ) from None
+            wanted = f"a chat with a place for each of its {len(pictures)} pictures"
+            raise row.wrong("messages", wanted) from None
 
     def content_hash(self, sample: Sample[Chat]) -> str:
         pictures, messages = sample.input

@@ -18,9 +18,8 @@ from onnxship.gate.measures.transcripts import TRANSCRIPT
 from onnxship.pipelines.base.reader import Encoded, Sample
 from onnxship.pipelines.generation.speech_modes import FEATURES, transcribe
 from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS, ForcedTokens, transcript_of
-from onnxship.pipelines.readers.sound import SECONDS_FOR_A_RATE
 from onnxship.pipelines.selection import Selection, builtin_samples, raw_texts
-from onnxship.pipelines.speech_recognition import WindowReader
+from onnxship.pipelines.speech_recognition import SECONDS_FOR_A_RATE, SpeechReader
 
 TIMED_PROMPT = 32
 STEPS_IN_A_ROW = 4
@@ -124,7 +123,7 @@ class GeneratedBatches(Feeding):
 def speech_batches(loaded: GeneratingModel, samples: Sequence[Sample[Any]]) -> Iterator[Batch]:
     """PyTorch's transcripts in speech's other modes: by beam search, with timestamps, and of long audio."""
     speech, reader = loaded.decoding.speech, loaded.task.reader
-    assert speech is not None and isinstance(reader, WindowReader)
+    assert speech is not None and isinstance(reader, SpeechReader)
 
     def batch(group: Group, where: str, tensors: Tensors, seconds: float, recording: Array | None) -> Batch:
         source, context, prompt, mask, _ = loaded.start(tensors)
@@ -153,7 +152,7 @@ def speech_batches(loaded: GeneratingModel, samples: Sequence[Sample[Any]]) -> I
         yield batch("long-audio", "A recording of joined clips", window, seconds, recording)
 
 
-def _enough_for_a_rate(reader: WindowReader, samples: Sequence[Sample[Any]]) -> Iterator[tuple[str, Encoded]]:
+def _enough_for_a_rate(reader: SpeechReader, samples: Sequence[Sample[Any]]) -> Iterator[tuple[str, Encoded]]:
     seconds = 0.0
     for sample in samples[:MOST_CLIPS]:
         yield sample.where, (clip := reader.encode([sample]))

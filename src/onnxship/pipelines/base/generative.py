@@ -75,11 +75,8 @@ class Generative(Head):
     def prompt(self, model: Any, new_stream: Callable[[], Feed], rows: int) -> Array:
         """The tokens that the decoder of an encoder-decoder starts from."""
         settings = model.generation_config
-        starts = (
-            settings.decoder_start_token_id,
-            self.config.get("decoder_start_token_id"),
-            settings.bos_token_id,
-        )
+        in_config = self.config.get("decoder_start_token_id")
+        starts = settings.decoder_start_token_id, in_config, settings.bos_token_id
         start = next((token for token in starts if token is not None), None)
         if start is None:
             raise BadInput(

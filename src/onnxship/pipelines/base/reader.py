@@ -99,6 +99,8 @@ class Reader(ABC, Generic[Input]):
     columns: tuple[str, ...]
     """What `read` looks for in a row. The data may have other names for them."""
     auto_processor: str
+    processor_kind = ""
+    """What messages call the processor, if it needs a preprocessor_config.json."""
     input_axes: tuple[str, ...] = ()
     """Names for the input axes that vary, after the batch."""
     output_axes: tuple[str, ...] = ()
@@ -192,12 +194,10 @@ class Reader(ABC, Generic[Input]):
 
     def check_files(self, names: Collection[str]) -> None:
         """Refuse a checkpoint that could not take raw input."""
-
-    def require_processor_config(self, names: Collection[str], processor: str) -> None:
-        if not matching(names, EXTRACTOR_FILES):
+        if self.processor_kind and not matching(names, EXTRACTOR_FILES):
             raise BadInput(
                 f"{self.files.source} has no preprocessor_config.json, so it cannot take raw input. "
-                f"Name its {processor} with --processor, or save it there with save_pretrained()."
+                f"Name its {self.processor_kind} with --processor, or save it there with save_pretrained()."
             )
 
     def inspect(self, model: Any, task: str) -> None:

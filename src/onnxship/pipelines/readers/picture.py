@@ -34,6 +34,7 @@ TIMM_INPUTS = 'inputs = {"pixel_values": processor(image)["pixel_values"].numpy(
 class PictureReader(Reader[Picture]):
     modality = "image"
     auto_processor = "AutoImageProcessor"
+    processor_kind = "image processor"
     columns = ("image",)
     input_axes: tuple[str, ...] = ("height", "width")
     output_axes: tuple[str, ...] = ("feature_height", "feature_width")
@@ -46,7 +47,7 @@ class PictureReader(Reader[Picture]):
 
     def check_files(self, names: Collection[str]) -> None:
         if not is_timm(self.config):
-            self.require_processor_config(names, "image processor")
+            super().check_files(names)
         elif find_spec("timm") is None:
             raise BadInput(
                 f"{self.files.source} is a timm model. "

@@ -43,10 +43,10 @@ class SentenceReader(TextReader):
 
     @property
     def stated_length(self) -> int | None:
-        if not self.sentence.modules:
+        if self.files.preprocess or not self.sentence.modules:
             return super().stated_length
         positions = self.config.get("max_position_embeddings")
-        return self.sentence.length or shortest(super().stated_length, positions)
+        return shortest(self.sentence.length or shortest(super().stated_length, positions))
 
     def tokenize(self, text: Text, **options: Any) -> Any:
         if not self.sentence.chat:
@@ -60,7 +60,7 @@ class SentenceReader(TextReader):
     def save_files(self, folder: Path) -> None:
         tokenizer, options = self.processor, self.sentence.tokenizer_options
         if self._changed_case:
-            # Most classes build their own normalizer as they load. The plain one takes the saved one.
+            # Most classes build their own normalizer as they load. The plain class keeps the saved one.
             options |= {name: getattr(tokenizer, name) for name in ("model_input_names", "padding_side")}
             options["tokenizer_class"] = "PreTrainedTokenizerFast"
         if options:
@@ -120,9 +120,8 @@ class SentenceReader(TextReader):
         if self.sentence.prompt:
             turns = {"system": self.sentence.prompt, **turns}
         form = (self.sentence.chat or {}).get("format", "auto")
-        in_parts = form == "structured" or (
-            form == "auto" and READS_PARTS.search(str(self.processor.chat_template))
-        )
+        reads_parts = READS_PARTS.search(str(self.processor.chat_template))
+        in_parts = form == "structured" or (form == "auto" and reads_parts)
         return [
             {"role": role, "content": [{"type": "text", "text": said}] if in_parts else said}
             for role, said in turns.items()
@@ -168,6 +167,5 @@ def _quoted(value: object) -> str:
 
 
 def _as_keywords(options: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{name}={_quoted(it) if isinstance(it, str) else repr(it)}" for name, it in options.items()
-    )
+    written = {name: _quoted(it) if isinstance(it, str) else repr(it) for name, it in options.items()}
+    return ", ".join(f"{name}={value}" for name, value in written.items())

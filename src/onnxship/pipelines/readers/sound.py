@@ -1,6 +1,6 @@
 """Clips at the model's sample rate, through its feature extractor."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,6 @@ Clip = Path | bytes | Array
 """A file, or samples at the model's rate."""
 
 LONGEST_SECONDS = 30
-SECONDS_FOR_A_RATE = 120
-"""About 300 words of speech, which can tell a word error of 3% from a few slips."""
 JS_CLIP = "Float32Array.from({ length: 32000 }, (_, time) => Math.sin(time / 10))"
 MAKE_INPUTS = """\
 rate = processor.sampling_rate
@@ -27,15 +25,13 @@ inputs = processor(audio, sampling_rate=rate, return_tensors="np")"""
 class SoundReader(Reader[Clip]):
     modality = "audio"
     auto_processor = "AutoFeatureExtractor"
+    processor_kind = "feature extractor"
     input_axes = ("sequence_length",)
     output_axes = ("num_frames",)
     columns = ("audio", "sampling_rate")
     long_inputs = 2
     shortest_seconds = 0.2
     example = Example(make_inputs=MAKE_INPUTS, js_arguments=JS_CLIP)
-
-    def check_files(self, names: Collection[str]) -> None:
-        self.require_processor_config(names, "feature extractor")
 
     def builtin_rows(self) -> Iterator[Row]:
         return (Row({"audio": str(clip)}, builtin.WHERE) for clip in builtin.clips())
@@ -85,9 +81,3 @@ class SoundReader(Reader[Clip]):
         rate = self.processor.sampling_rate
         waveform, cut = media.read_audio(sample.input, sample.where, rate=rate, most_seconds=LONGEST_SECONDS)
         return np.pad(waveform, (0, max(self.lengths.shortest - len(waveform), 0))), cut
-
-
-class SpeechReader(SoundReader):
-    """For a task that is judged by words, of which its long inputs must hold enough."""
-
-    long_inputs = SECONDS_FOR_A_RATE // LONGEST_SECONDS

@@ -93,17 +93,17 @@ class TextReader(Reader[Text]):
     @property
     def stated_length(self) -> int | None:
         """Where the checkpoint's tokenizer cuts a text."""
-        return self.processor.model_max_length
+        return None if self.files.preprocess else shortest(self.processor.model_max_length)
 
     @property
     def trained_length(self) -> int:
-        return shortest(self._positions, self._stated_limit) or ASSUMED_LENGTH
+        return shortest(self._positions, self.stated_length) or ASSUMED_LENGTH
 
     @property
     def max_length(self) -> int | None:
         if self.settings.max_length or self.settings.fixed_shapes:
             return self.tested_length
-        return shortest(self._reach, self._stated_limit)
+        return shortest(self._reach, self.stated_length)
 
     @property
     def tested_length(self) -> int:
@@ -173,10 +173,6 @@ class TextReader(Reader[Text]):
         complete_tokenizer_files(self.processor, folder, self.max_length, always_cuts=True)
 
     @property
-    def _stated_limit(self) -> int | None:
-        return None if self.files.preprocess else shortest(self.stated_length)
-
-    @property
     def _reader_config(self) -> dict[str, Any]:
         """Of a model with several parts, the one that reads the text."""
         parts = (self.config.get(name) for name in ("text_config", "encoder"))
@@ -198,7 +194,7 @@ class TextReader(Reader[Text]):
         # Rotary positions go on beyond that number, unless they are scaled anew there, as no graph can do.
         rotary = [it for name, it in self._reader_config.items() if name.startswith("rope_") and it]
         goes_on = rotary and "dynamic" not in str(rotary)
-        return max(positions, self._stated_limit or 0) if goes_on else positions
+        return max(positions, self.stated_length or 0) if goes_on else positions
 
     def _check_max_length(self) -> None:
         wanted, positions = self.settings.max_length or 0, self._positions
