@@ -54,3 +54,8 @@ def test_a_task_with_its_measure_and_a_runner_are_each_added_in_one_file(server,
     opened = (tmp_path / "log").read_text().split()
     # After the search, the fp32 file is opened for the gate and the benchmark.
     assert "trial.onnx" in opened and opened.count("model.onnx") == 2
+
+
+def test_the_guide_shows_the_task_that_is_tested():
+    guide = Path(__file__).parents[1] / "docs/development.md"
+    assert (EXTENSIONS / "next_sentence.py").read_text() in guide.read_text()
