@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnxship.runtimes.browser.page import find_chromium, open_page
-from onnxship.runtimes.browser.runner import BUILDS
+from onnxship.runtimes.targets.web import BUILDS
 
 TIME = """async ({ script, threads, files, shapes, rounds }) => {
   const ort = await import(`./ort/${script}`);

@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from onnxship.gate.budget import Budget
 from onnxship.gate.measures.classes import ClassScores, LabelSets, Spans, TokenScores
 from onnxship.gate.measures.embeddings import Embeddings
-from onnxship.gate.measures.next_tokens import NextTokens
 from onnxship.gate.measures.scores import Scores
-from onnxship.gate.measures.transcripts import Transcripts, plain_words
+from onnxship.gate.measures.transcripts import NextTokens, Transcripts, plain_words
 from onnxship.gate.statistics import rank_correlation, rate_interval
 
 LETTERS = Transcripts(pieces=["", " ", "A", "B"], has_words=True)

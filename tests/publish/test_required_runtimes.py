@@ -19,7 +19,7 @@ def offline(monkeypatch, tmp_path):
     def unreachable(*_):
         raise BadInput("It could not be installed.")
 
-    for module in ("old_runtime", "browser.runner"):
+    for module in ("old_runtime", "targets.web"):
         monkeypatch.setattr(f"onnxship.runtimes.{module}.cached_runtime", lambda name: tmp_path / name)
         monkeypatch.setattr(f"onnxship.runtimes.{module}.fetch_once", unreachable)
 

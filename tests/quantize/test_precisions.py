@@ -21,10 +21,10 @@ from onnxship.quantize.search.rungs import (
     WEIGHT_ONLY,
     weight_only,
 )
+from onnxship.runtimes.activations import range_figure
 from onnxship.runtimes.targets.android import Android
 from onnxship.runtimes.targets.server import Server
 from onnxship.runtimes.targets.web import Web
-from onnxship.verify.verifier import range_figure
 from support.graphs import as_loaded, graph, normal, operators, relative_error, run, saved_with_cases
 
 DYNAMIC, STATIC, _ = INT8

@@ -98,10 +98,8 @@ class Distance:
         figures = []
         for name, gaps in self._gaps.items():
             usual = _spread([gap for gap in gaps if gap.group in REAL_ROWS] or gaps)
-            groups = defaultdict(list)
-            for gap in gaps:
-                groups[gap.group].append(gap)
-            for group, members in groups.items():
+            for group in dict.fromkeys(gap.group for gap in gaps):
+                members = [gap for gap in gaps if gap.group == group]
                 error = sum(gap.rms_error**2 * gap.elements for gap in members)
                 scale = sum(max(_spread([gap]), usual) ** 2 * gap.elements for gap in members)
                 value = _share(error, scale) ** 0.5

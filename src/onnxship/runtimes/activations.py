@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnxship.core import progress
 from onnxship.core.graph_editing import Writer
+from onnxship.core.manifest import Figure
 from onnxship.core.tensors import Tensors
 from onnxship.gate.cases import read_case
 from onnxship.runtimes.onnx_runtime import Session
@@ -51,3 +52,12 @@ def largest_values(source: Path, dtype: ir.DataType, cases: Sequence[Path], thre
         for name, value in seen.items():
             peaks[name] = max(peaks[name], float(np.nan_to_num(value, nan=np.inf)))
     return peaks
+
+
+def range_figure(file: Path, cases: Sequence[Path], threads: int) -> Figure:
+    """The largest fp16 activation on `cases`, as a share of what fp16 holds."""
+    peaks = largest_values(file, ir.DataType.FLOAT16, cases, threads)
+    share = min(max(peaks.values(), default=0) / float(np.finfo(np.float16).max), 1e9)
+    figure = Figure(name="fp16_range", output="activations", value=share, count=len(cases), unit="batches")
+    figure.at_most = 1.0
+    return figure

@@ -12,12 +12,13 @@ from functools import cache
 from onnxship.core.errors import BadInput
 from onnxship.core.manifest import OldestRuntime, Verdict
 from onnxship.core.variants import VARIANTS
+from onnxship.gate.cases import PROBES
 from onnxship.gate.judge import Finding
 from onnxship.runtimes import versions
 from onnxship.runtimes.old_runtime import OldRuntime
 from onnxship.runtimes.runner import Runner
 from onnxship.verify.file_set import FileSet, read_once
-from onnxship.verify.spot_check import check_every_shape
+from onnxship.verify.spot_check import REAL_ROWS, check_spots
 
 SKIP_VARIABLE = "ONNXSHIP_SKIP_OLDEST_RUNTIME"
 
@@ -79,7 +80,8 @@ def _trial(files: FileSet, verdict: Verdict) -> Finding | None:
     """None if it does not load. A lossy file can miss a spot check by chance, so the gate decides."""
     if files.why_not_loading():
         return None
-    found = check_every_shape(files, verdict.figures)
+    cases = files.exported.cases(files.graph)
+    found = check_spots(files, [*cases.paths(*PROBES), *cases.paths("held-out")[:REAL_ROWS]], verdict.figures)
     return files.judge(verdict.file) if found.reason and VARIANTS[verdict.variant].lossy else found
 
 

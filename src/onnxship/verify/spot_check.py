@@ -17,7 +17,7 @@ from onnxship.core.store import remembered
 from onnxship.core.tensors import Tensors
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
-from onnxship.gate.cases import PROBES, Cases, read_case
+from onnxship.gate.cases import Cases, read_case
 from onnxship.gate.distance import RMS_TOLERANCE, Distance, WrongAnswer
 from onnxship.gate.judge import Finding, answer_of, distance_on
 from onnxship.gate.wording import SPOT_CHECKED
@@ -33,12 +33,6 @@ LONG = 128
 REAL_ROWS = 3
 
 
-def check_every_shape(files: FileSet, gate: list[Figure]) -> Finding:
-    """For a runtime that is as quick as this machine's, where the gate gave these figures."""
-    cases = files.exported.cases(files.graph)
-    return _check(files, [*cases.paths(*PROBES), *cases.paths("held-out")[:REAL_ROWS]], gate)
-
-
 def check_affordably(files: FileSet, gate: list[Figure]) -> Finding | None:
     """For an emulated GPU: a long input if one is quick enough, and as many others as take about a minute.
 
@@ -51,11 +45,13 @@ def check_affordably(files: FileSet, gate: list[Figure]) -> Finding | None:
     for path in (*padded, *cases.paths("shortest"), *cases.paths("held-out")[:REAL_ROWS]):
         if path not in chosen and spent + work(path) <= (USUAL_WORK if chosen else MOST_WORK):
             chosen, spent = [*chosen, path], spent + work(path)
-    found = _check(files, chosen, gate)
+    found = check_spots(files, chosen, gate)
     return found if chosen and (long or found.reason) else None
 
 
-def _check(files: FileSet, paths: list[Path], gate: list[Figure]) -> Finding:
+def check_spots(files: FileSet, paths: list[Path], gate: list[Figure]) -> Finding:
+    """`gate` has the figures that the whole gate gave in this machine's runtime."""
+
     def distance(there: FileSet) -> Distance:
         what, graphs = [path.name for path in paths], files.exported.pipeline.graphs_for(files.graph)
         tracked = progress.track(paths, there.naming("spot check"))

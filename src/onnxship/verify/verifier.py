@@ -1,13 +1,10 @@
 """Putting the staged files through the gate: in each runtime, alone and in the chains that they belong to."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
-
-import numpy as np
-import onnx_ir as ir
 
 from onnxship.core.graph_files import files_of
 from onnxship.core.manifest import Figure, Runtime, RuntimeVerdict, Verdict
@@ -20,7 +17,7 @@ from onnxship.gate.distance import WrongAnswer
 from onnxship.gate.judge import Change, Finding
 from onnxship.gate.wording import why_unproven
 from onnxship.quantize.record import Candidate
-from onnxship.runtimes.activations import largest_values
+from onnxship.runtimes.activations import range_figure
 from onnxship.runtimes.fit import misfit
 from onnxship.runtimes.onnx_runtime import LOCAL
 from onnxship.runtimes.runner import Generating, Runner
@@ -189,12 +186,3 @@ class Verifier:
         if other == judged.graph or own in released:
             return own
         return released[0] if released and VARIANTS[judged.variant].lossy else VARIANTS["fp32"].file(other)
-
-
-def range_figure(file: Path, cases: Sequence[Path], threads: int) -> Figure:
-    """The largest fp16 activation on `cases`, as a share of what fp16 holds."""
-    peaks = largest_values(file, ir.DataType.FLOAT16, cases, threads)
-    share = min(max(peaks.values(), default=0) / float(np.finfo(np.float16).max), 1e9)
-    figure = Figure(name="fp16_range", output="activations", value=share, count=len(cases), unit="batches")
-    figure.at_most = 1.0
-    return figure

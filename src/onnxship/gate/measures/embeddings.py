@@ -10,10 +10,7 @@ from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.statistics import bootstrap_interval, mean, rank_correlation
 
-COSINE_LIMITS: Limits = {
-    "cosine": Limit(0.995, 0.97, squared=True),
-    "worst_cosine": Limit(0.98, 0.93, squared=True),
-}
+COSINE_LIMITS: Limits = {"cosine": Limit(0.995, 0.97), "worst_cosine": Limit(0.98, 0.93)}
 PICTURE, TEXT = "image_embeds", "text_embeds"
 NEIGHBOURS = 10
 # Among fewer vectors, most are neighbours anyway. More would take memory and say little new.

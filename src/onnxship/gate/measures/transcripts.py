@@ -1,4 +1,4 @@
-"""Answers to speech or to a picture, compared as the words that they decode to."""
+"""What a model writes, compared as the words that it decodes to, or by the scores of its next tokens."""
 
 import re
 from abc import abstractmethod
@@ -11,9 +11,10 @@ import numpy as np
 from pydantic import PrivateAttr
 
 from onnxship.core.manifest import Figure
-from onnxship.core.tensors import Tensors
+from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
+from onnxship.gate.statistics import middle_of, resampled_sums
 
 PUNCTUATION = re.compile(
     r"[.,;:!?\"“”()¿¡«»…\u060c\u061f\u0964\u3001-\u3003\u3008-\u3011\uff01-\uff0f\uff1a-\uff1f]"
@@ -159,3 +160,40 @@ class SpokenWords(GeneratedWords):
 
     def on_few_inputs(self, observations: list[Any], alone: list[Any]) -> list[Figure]:
         return self.figures(observations)
+
+
+class NextTokens(Measure):
+    """Scores as teacher forcing reduces them: first of PyTorch's best token, last of the one that follows."""
+
+    output: str = "log_probs"
+    on_own_output: bool = False
+    """Whether the text is PyTorch's greedy output, whose perplexity falls if an error sharpens the scores."""
+
+    @property
+    def limits(self) -> Limits:
+        return {
+            "perplexity_rise": Limit(0.03, 0.15, floor=False),
+            "agreement": Limit(0.95, 0.90, counted=True) if self.on_own_output else Limit(None, None),
+        }
+
+    def observe(self, expected: Tensors, actual: Tensors, truth: Any) -> Counts:
+        theirs, ours = expected[self.output], actual[self.output]
+        agreeing = (ours[..., :-1].argmax(axis=-1) == 0).sum()
+        their_loss, our_loss = (-side[..., -1].sum(dtype=float) for side in (theirs, ours))
+        return their_loss, our_loss, agreeing, ours[..., -1].size
+
+    def figures(self, observations: list[Counts]) -> list[Figure]:
+        counts = np.array(observations)
+        loss, _, _, tokens = sums = counts.sum(axis=0)
+        rise = self.figure("perplexity_rise", float(_rise(sums)), int(tokens), "tokens")
+        rise.interval = middle_of(_rise(resampled_sums(counts)))
+        rise.note = f"PyTorch's perplexity is {np.exp(loss / tokens):.4g}"
+        return [rise, self.rate("agreement", counts[:, 2:].tolist(), "tokens")]
+
+    def on_few_inputs(self, observations: list[Counts], alone: list[Counts]) -> list[Figure]:
+        return self.figures(observations)
+
+
+def _rise(sums: Array) -> Array:
+    theirs, ours, _, tokens = sums.T
+    return np.expm1(np.minimum((ours - theirs) / tokens, 50))

@@ -12,8 +12,7 @@ from onnxship.core.model_files import ONNX_INTERFACE, TOKENIZER_FILES, matching
 from onnxship.core.tensors import Array
 from onnxship.data.row import Row
 from onnxship.gate.measures.base import Measure
-from onnxship.gate.measures.next_tokens import NextTokens
-from onnxship.gate.measures.transcripts import GeneratedWords
+from onnxship.gate.measures.transcripts import GeneratedWords, NextTokens
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Config, Encoded, Example, Reader, Sample
 from onnxship.pipelines.generation.decoding import Feed, Speech

@@ -1,1 +1,1 @@
-"""ONNX Runtime Web in a real Chromium: `runner` starts the process in `page`."""
+"""The process in which the web target runs a file: ONNX Runtime Web in a real Chromium."""

@@ -1,11 +1,24 @@
-"""transformers.js in a browser, and which of a release's files it should load on each device."""
+"""transformers.js in a browser, and which of a release's files it should load on each device.
 
+The runners are the builds of ONNX Runtime Web that it comes with, on WebAssembly and on WebGPU.
+"""
+
+import shutil
+import sys
+import tarfile
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
-from onnxship.core.manifest import Machine, Manifest, Verdict
+from onnxship.core.errors import BadInput, first_line
+from onnxship.core.libraries import import_extra
+from onnxship.core.manifest import Machine, Manifest, Runtime, Verdict
 from onnxship.core.model_files import read_json, update_json
-from onnxship.runtimes.browser.runner import BUILDS, browsers
+from onnxship.runtimes.browser.page import CHROMIUM_VARIABLE, find_chromium
+from onnxship.runtimes.onnx_runtime import OnnxRuntime
+from onnxship.runtimes.remote import RemoteSession, cached_runtime, download, fetch_once
 from onnxship.runtimes.runner import Runner
 from onnxship.runtimes.target import Target, Trait
 
@@ -75,3 +88,118 @@ def _fails(files: list[Verdict], runners: list[str]) -> bool:
         for runner, there in verdict.runtimes.items()
         if runner in runners
     )
+
+
+class Build(NamedTuple):
+    version: str
+    script: str
+    wasm: str
+
+
+BUILDS = {
+    # Of transformers.js 4.3.2 and 3.8.1. The two have different implementations of WebGPU.
+    4: Build("1.31.0-dev.20260914-8d85527a0", "ort.webgpu.min.mjs", "ort-wasm-simd-threaded.asyncify"),
+    3: Build("1.22.0-dev.20250409-89f8206ba4", "ort.min.mjs", "ort-wasm-simd-threaded.jsep"),
+}
+PAGE = sys.executable, "-P", "-m", "onnxship.runtimes.browser.page"
+ANOTHER_CHROMIUM = f"Update it, or name another in {CHROMIUM_VARIABLE}."
+INSTALL_NPM = "brew install node" if sys.platform == "darwin" else "sudo apt-get install npm"
+
+
+@dataclass(frozen=True)
+class Browser(Runner):
+    device: Literal["wasm", "webgpu"]
+    library: int
+    """The major version of transformers.js."""
+    threads: int
+    optional, comparing_seconds = True, 5
+
+    @property
+    def name(self) -> str:
+        return f"{'WASM' if self.device == 'wasm' else 'WebGPU'} (transformers.js {self.library})"
+
+    @property
+    def key(self) -> str:
+        return f"{self.device}-{self.library}"
+
+    @property
+    def scorer(self) -> Runner:
+        return OnnxRuntime(self.threads)
+
+    def fetch(self) -> None:
+        _require_playwright()
+        if not self._folder.exists() and shutil.which("npm") is None:
+            raise BadInput(self._not_fetched)
+        fetch_once(self._folder, self._unpack)
+
+    def set_up(self) -> None:
+        self.fetch()
+        if find_chromium() is None:
+            failure = "Playwright could not fetch Chromium. Install it with your system's package manager."
+            download([sys.executable, "-m", "playwright", "install", "--no-shell", "chromium"], failure)
+
+    def describe(self) -> Runtime:
+        _require_playwright()
+        if not self._folder.exists():
+            raise BadInput(self._not_fetched)
+        try:
+            chromium = _chromium_facts(find_chromium())
+        except RuntimeError as error:
+            fix = ANOTHER_CHROMIUM if find_chromium() else "Run `onnxship setup web`."
+            raise BadInput(f"Chromium does not start: {first_line(error)}. {fix}") from None
+        version = f"ONNX Runtime Web {BUILDS[self.library].version} in Chromium {chromium['version']}"
+        runtime = Runtime(runner=self.key, name=self.name, version=version)
+        if self.device == "wasm":
+            return runtime
+        if (adapter := chromium["adapter"]) is None:
+            raise BadInput(f"Chromium finds no WebGPU adapter. {ANOTHER_CHROMIUM}")
+        runtime.version += f", on {adapter['name']}"
+        return runtime.model_copy(update={"has_fp16": adapter["fp16"], "spot_check": adapter["software"]})
+
+    def open(self, path: Path, *, brief: bool = False) -> RemoteSession:
+        from onnxship.core.graph_files import external_files
+
+        build, weights = BUILDS[self.library], external_files(path)
+        files = self.scripts | {"model.onnx": path} | {f"weights/{it}": path.parent / it for it in weights}
+        options = {"script": build.script, "device": self.device, "threads": self.threads, "weights": weights}
+        return RemoteSession(PAGE, chromium=find_chromium(), files=files, options=options)
+
+    @property
+    def scripts(self) -> dict[str, Path]:
+        """The runtime's files, by their addresses on the page."""
+        return {f"ort/{file.name}": file for file in self._folder.iterdir()}
+
+    @property
+    def _folder(self) -> Path:
+        return cached_runtime(f"onnxruntime-web-{BUILDS[self.library].version}")
+
+    def _unpack(self, folder: Path) -> None:
+        """The package has a dozen builds, and we keep the one that transformers.js loads."""
+        build = BUILDS[self.library]
+        pack = ["npm", "pack", "--loglevel=error", "--fetch-retries=0", "--no-update-notifier"]
+        download([*pack, "--pack-destination", folder, f"onnxruntime-web@{build.version}"], self._not_fetched)
+        (archive,) = folder.iterdir()
+        with tarfile.open(archive) as package:
+            for name in (build.script, f"{build.wasm}.mjs", f"{build.wasm}.wasm"):
+                if content := package.extractfile(f"package/dist/{name}"):
+                    (folder / name).write_bytes(content.read())
+        archive.unlink()
+
+    @property
+    def _not_fetched(self) -> str:
+        if shutil.which("npm") is None:
+            return f"There is no npm to fetch ONNX Runtime Web. Run `{INSTALL_NPM} && onnxship setup web`."
+        return "npm could not fetch ONNX Runtime Web. With a network, run `onnxship setup web`."
+
+
+def browsers(threads: int) -> list[Browser]:
+    return [Browser(device, library, threads) for device in ("wasm", "webgpu") for library in BUILDS]
+
+
+def _require_playwright() -> None:
+    import_extra("playwright", "web", "Running files in a browser")
+
+
+@cache
+def _chromium_facts(chromium: str | None) -> dict[str, Any]:
+    return RemoteSession(PAGE, chromium=chromium, files={}, options=None).facts
