@@ -3,6 +3,7 @@ import pytest
 
 from onnxship.core.errors import BadInput, ExportFailed, GateRefused
 from onnxship.gate.cases import read_case
+from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.verify.vectors import check_vectors, read_vectors
 from support.factories import factory_steps
 
@@ -121,7 +122,10 @@ def test_a_shared_row_that_json_cannot_hold_does_not_spoil_the_vectors(steps):
         mask = torch.tensor([-torch.inf] + 31 * [0.0])
     """
     returned = "[graph(module=Masked(), samples=[row | {'mask': mask} for row in rows(3)])]"
-    assert check_vectors(steps(returned, code, variants="fp32", share_rows=1).verified.folder) == []
+    assert (
+        check_vectors(steps(returned, code, variants="fp32", share_rows=1).verified.folder, OnnxRuntime(1))
+        == []
+    )
 
 
 CHAIN = """

@@ -13,7 +13,7 @@ from onnxship.gate.judge import judge
 from onnxship.pipelines.generation.decoding import Rules, Stream, context_of
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
 from onnxship.runtimes.fit import misfit
-from onnxship.runtimes.onnx_runtime import Session
+from onnxship.runtimes.onnx_runtime import OnnxRuntime, Session
 from onnxship.verify.vectors import check_vectors
 from support import checkpoints
 from support.steps import Steps, assert_card_generates_as
@@ -63,7 +63,7 @@ def test_a_checkpoint_becomes_a_release_that_generates(kind, task, graphs, main_
     greedy = next(figure for figure in fp32.figures if figure.output == "greedy_tokens")
     assert fp32.released and (greedy.value, greedy.at_least) == (1, 1) and greedy.count > 80
     assert int8.figures[0].name == main_figure
-    assert "generation_config.json" in manifest.files and check_vectors(release.folder) == []
+    assert "generation_config.json" in manifest.files and check_vectors(release.folder, OnnxRuntime(1)) == []
     weights = onnx.load(release.folder / fp32.file).graph.initializer
     assert sum(sorted(tensor.dims) == [32, len(checkpoints.VOCABULARY)] for tensor in weights) == 1
     assert all(
@@ -214,7 +214,7 @@ def test_the_vectors_tell_a_decoder_that_loses_its_cache(kind, steps_of):
             model.graph.outputs[place] = spoilt.outputs[0]
     ir.save(model, path)
 
-    (problem,) = check_vectors(release.folder)
+    (problem,) = check_vectors(release.folder, OnnxRuntime(1))
 
     assert problem.startswith(f"onnx/{path.name} is ") and "from PyTorch in logits" in problem
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from onnxship.pipelines.generation.decoding import Stream
-from onnxship.runtimes.onnx_runtime import Session
+from onnxship.runtimes.onnx_runtime import OnnxRuntime, Session
 from onnxship.verify.vectors import check_vectors
 from support import checkpoints
 from support.checkpoints import WITH_STATES
@@ -37,7 +37,10 @@ def test_a_model_with_states_gives_pytorchs_greedy_tokens(kind, tmp_path, counte
 
     inputs = [tensor.name for tensor in release.manifest.graphs[0].inputs]
     assert [name for name in inputs if name.startswith("past_")] == NAMES[kind]
-    assert check_vectors(release.folder) == [] and steps.verdict("int8").figures[0].name == "perplexity_rise"
+    assert (
+        check_vectors(release.folder, OnnxRuntime(1)) == []
+        and steps.verdict("int8").figures[0].name == "perplexity_rise"
+    )
     assert_card_generates_as(model, steps)
 
     batch = checkpoints.tokenizer(padding_side="left")(

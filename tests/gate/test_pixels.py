@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxship.gate.measures.pixels import Depths, Keypoints, PixelClasses, Segments
-from onnxship.gate.measures.signals import Forecasts, Sounds
+from onnxship.gate.measures.signals import Depths, Forecasts, Keypoints, PixelClasses, Segments, Sounds
 
 
 def values(measure, expected, actual):

@@ -15,7 +15,7 @@ from onnxship.gate.cases import Case, Cases
 from onnxship.gate.judge import Finding, judge
 from onnxship.gate.measures.classes import ClassScores, TokenScores
 from onnxship.gate.measures.embeddings import Embeddings, PairedEmbeddings
-from onnxship.gate.measures.pixels import PixelClasses
+from onnxship.gate.measures.signals import PixelClasses
 from onnxship.gate.verdict import lacking_proof, rows_needed
 from onnxship.release import tables
 from onnxship.release.pages import no_release_page

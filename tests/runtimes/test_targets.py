@@ -9,7 +9,7 @@ from onnxship.core.errors import BadInput, GateRefused
 from onnxship.core.graph_files import save_graph
 from onnxship.release.folder import copy_to_app
 from onnxship.runtimes.fit import misfit
-from onnxship.runtimes.onnx_runtime import Session
+from onnxship.runtimes.onnx_runtime import OnnxRuntime, Session
 from onnxship.runtimes.targets.android import Android
 from onnxship.runtimes.targets.web import Web
 from onnxship.verify.vectors import check_vectors, read_vectors
@@ -50,12 +50,12 @@ def test_an_android_release_is_static_and_carries_vectors_for_the_app(android):
 
 def test_the_vectors_tell_a_changed_file(android):
     folder = android().release().folder
-    assert check_vectors(folder) == []
+    assert check_vectors(folder, OnnxRuntime(1)) == []
     model = onnx.load(folder / "onnx/tags.onnx")
     bias = next(tensor for tensor in model.graph.initializer if tensor.dims == [3])
     bias.raw_data = (np.frombuffer(bias.raw_data, np.float32) + 0.1).tobytes()
     onnx.save(model, folder / "onnx/tags.onnx")
-    (problem,) = check_vectors(folder)
+    (problem,) = check_vectors(folder, OnnxRuntime(1))
     assert problem.startswith("onnx/tags.onnx is 0.1 from PyTorch in logits")
 
 

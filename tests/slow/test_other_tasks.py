@@ -11,7 +11,7 @@ from onnxship.data import builtin
 from onnxship.gate.cases import read_case
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
 from onnxship.pipelines.selection import select_samples
-from onnxship.runtimes.onnx_runtime import Session
+from onnxship.runtimes.onnx_runtime import OnnxRuntime, Session
 from onnxship.runtimes.targets.web import Web
 from onnxship.verify.vectors import check_vectors
 from support import checkpoints
@@ -203,7 +203,7 @@ def test_a_batch_of_chats_with_one_picture_or_two_gets_transformers_answers(
         "perplexity_rise"
     ] * 3
     assert_card_generates_as(model, steps)
-    assert check_vectors(steps.settings.folder) == []
+    assert check_vectors(steps.settings.folder, OnnxRuntime(1)) == []
     mixed = steps.release(vision_encoder_int8=1).manifest.graphs
     assert [graph.recommended for graph in mixed[:2]] == [
         "onnx/vision_encoder_quantized.onnx",

@@ -10,6 +10,7 @@ import pytest
 from onnxship.core.errors import GateRefused
 from onnxship.publish.recheck import recheck
 from onnxship.quantize.record import Candidate
+from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.verify.record import VerifySettings
 from onnxship.verify.vectors import check_vectors, read_vectors, vectors_of
 from onnxship.verify.verifier import Verifier
@@ -68,7 +69,7 @@ def test_no_tolerance_is_wider_than_the_limit_that_the_file_met(tiny):
         return files["onnx/model_fp16.onnx"]["sentence_embedding"]
 
     assert met.at_most == 0.5 and tolerances(tight) <= limit < tolerances(steps)
-    assert check_vectors(tight.verified.folder) == []
+    assert check_vectors(tight.verified.folder, OnnxRuntime(1)) == []
 
 
 @pytest.mark.parametrize(
@@ -88,14 +89,14 @@ def test_a_ragged_batch_shows_a_file_that_is_wrong_only_in_batches(tiny, tmp_pat
     vectors = read_vectors((folder / "test_vectors.json").read_bytes()).vectors
     masks = [it.inputs["attention_mask"].as_input() for it in vectors if it.graph == file]
     assert any(len(mask) > 1 and len(np.unique(mask.sum(axis=1))) > 1 for mask in masks)
-    assert check_vectors(folder) == []
+    assert check_vectors(folder, OnnxRuntime(1)) == []
 
     damage_output(
         model := onnx.load(folder / f"onnx/{file}.onnx"), output, f"{above('rows', 1)} {NEGATED_IF}"
     )
     onnx.save(model, folder / f"onnx/{file}.onnx")
 
-    assert f"from PyTorch in {output}" in check_vectors(folder)[0]
+    assert f"from PyTorch in {output}" in check_vectors(folder, OnnxRuntime(1))[0]
 
 
 def test_a_release_without_vectors_is_not_called_sound(tmp_path):
@@ -126,5 +127,5 @@ def test_made_up_inputs_refuse_no_right_file(tmp_path):
     folder = factory_steps(tmp_path, returned, ranker, variants="fp32").verified.folder
 
     (vector,) = read_vectors((folder / "test_vectors.json").read_bytes()).vectors
-    assert np.abs(vector.inputs["x"].values).max() < 0.05 and check_vectors(folder) == []
+    assert np.abs(vector.inputs["x"].values).max() < 0.05 and check_vectors(folder, OnnxRuntime(1)) == []
     assert all(it is None or 123_456_783 <= it < 123_456_792 for it in vector.expected["best"].values)

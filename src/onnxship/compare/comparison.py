@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx_ir as ir
 from pydantic import BaseModel
 
-from onnxship.benchmark.timing import pytorch_model, time_graph
+from onnxship.benchmark.timing import onnx_files, pytorch_model, time_graph
 from onnxship.checkpoint.step import load_checkpoint
 from onnxship.compare.adapter import Adapter
 from onnxship.core.errors import tolerated
@@ -15,7 +15,7 @@ from onnxship.core.graph_files import external_files, read_foreign, variant_of
 from onnxship.core.machine import take_turn
 from onnxship.core.manifest import Evidence, Machine, Proof, Runtime, Timing, Verdict
 from onnxship.core.store import scratch_folder
-from onnxship.core.tensors import Model, Models
+from onnxship.core.tensors import Models
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export, ExportSettings
 from onnxship.export.step import export
@@ -54,24 +54,17 @@ class Comparison(BaseModel):
 
 @dataclass(frozen=True)
 class Entrant:
-    """One file for one graph. Our fp32 files stand in for the model's other graphs."""
+    """One file for one graph. Among the `files`, our fp32 ones stand in for the model's other graphs."""
 
     graph: str
-    path: Path
-    variant: str
-    adapter: Adapter | None
-    ours: Optimized
-    runner: Runner
+    files: dict[str, Path]
+    variant: str = "fp32"
+    adapter: Adapter | None = None
 
-    def prepare(self) -> Models:
+    def prepare(self, runner: Runner) -> Models:
         """For the benchmark, which times the file alone."""
-        self.runner.prepare()
-
-        def load(graph: str) -> Model:
-            model = self.runner.open(self.path if graph == self.graph else self.ours.plain(graph))
-            return self.adapter.feeding(model) if self.adapter and graph == self.graph else model
-
-        return load
+        load, adapter = onnx_files(runner, self.files), self.adapter
+        return lambda graph: adapter.feeding(load(graph)) if adapter and graph == self.graph else load(graph)
 
 
 def compare(settings: Settings, paths: list[Path]) -> Comparison:
@@ -83,16 +76,17 @@ def compare(settings: Settings, paths: list[Path]) -> Comparison:
         ours = graph_optimize(exported, settings.model_copy(update={"variants": ("fp32",)}))
         own, graphs = VerifySettings.of(settings), []
         pytorch = partial(pytorch_model, checkpoint, ExportSettings.of(settings))
+        plain, runner = {graph: ours.plain(graph) for graph in ours.graphs}, own.first_runner
         entrants = {
-            str(path): _entrant(path, exported, ours, scratch / f"{number}.onnx", own.first_runner)
+            str(path): _entrant(path, exported, ours, plain, scratch / f"{number}.onnx")
             for number, path in enumerate(paths)
         }
         for graph in dict.fromkeys(entrant.graph for entrant in entrants.values()):
-            field = {OURS: Entrant(graph, ours.plain(graph), "fp32", None, ours, own.first_runner)}
+            field = {OURS: Entrant(graph, plain)}
             field |= {name: entrant for name, entrant in entrants.items() if entrant.graph == graph}
             verdicts = [_verdict(name, entrant, exported, own) for name, entrant in field.items()]
             insist_on_named_limits(verdicts, exported, own.budget)
-            contenders = {it.file: field[it.file].prepare for it in verdicts if it.figures}
+            contenders = {it.file: partial(field[it.file].prepare, runner) for it in verdicts if it.figures}
             with take_turn(alone=True):
                 timed = time_graph(exported, graph, contenders, pytorch)
             files = [it.model_copy(update={"timing": timed.variants.get(it.file)}) for it in verdicts]
@@ -103,15 +97,15 @@ def compare(settings: Settings, paths: list[Path]) -> Comparison:
     return Comparison(evidence=exported.evidence, machine=own.machine, runtimes=runtimes, graphs=graphs)
 
 
-def _entrant(path: Path, exported: Export, ours: Optimized, rest: Path, runner: Runner) -> Entrant:
+def _entrant(path: Path, exported: Export, ours: Optimized, plain: dict[str, Path], rest: Path) -> Entrant:
     """The file stands for the graph with which it shares the most names, and the smallest of those."""
     model = read_foreign(path)
     names = {value.name for value in (*model.graph.inputs, *model.graph.outputs)}
     own = {name: {it.name for it in (*graph.inputs, *graph.outputs)} for name, graph in ours.graphs.items()}
     graph = max(own, key=lambda name: (len(own[name] & names), -len(own[name])))
     main_output = exported.pipeline.measures[graph].output
-    adapter = Adapter.between(model, path, ir.load(ours.plain(graph)), rest, main_output)
-    return Entrant(graph, path, variant_of(model), adapter, ours, runner)
+    adapter = Adapter.between(model, path, ir.load(plain[graph]), rest, main_output)
+    return Entrant(graph, plain | {graph: path}, variant_of(model), adapter)
 
 
 def _verdict(name: str, entrant: Entrant, exported: Export, settings: VerifySettings) -> Verdict:
@@ -120,7 +114,8 @@ def _verdict(name: str, entrant: Entrant, exported: Export, settings: VerifySett
     for runner in settings.required_runners:
         findings.found[runner.key] = _judge(name, entrant, runner, exported, settings)
     finding, first = findings.overall, findings.found[settings.first_runner.key]
-    files = [entrant.path, *(entrant.path.parent / it for it in external_files(entrant.path))]
+    path = entrant.files[entrant.graph]
+    files = [path, *(path.parent / it for it in external_files(path))]
     return Verdict(
         graph=entrant.graph,
         variant=entrant.variant,
@@ -137,11 +132,10 @@ def _verdict(name: str, entrant: Entrant, exported: Export, settings: VerifySett
 def _judge(name: str, entrant: Entrant, runner: Runner, exported: Export, own: VerifySettings) -> Finding:
     graph, adapter, pipeline = entrant.graph, entrant.adapter, cache(exported.open_pipeline)
     with tolerated(f"Loading {name}") as outcome:
-        model = runner.open(entrant.path)
+        model = runner.open(entrant.files[graph])
     if outcome.error:
         return Finding(reason=f"it does not load: {outcome.cause}")
-    paths = {other: entrant.ours.plain(other) for other in entrant.ours.graphs} | {graph: entrant.path}
-    files = FileSet(graph, entrant.variant, paths, runner, exported, pipeline, own, keeps=False)
+    files = FileSet(graph, entrant.variant, entrant.files, runner, exported, pipeline, own, keeps=False)
     files.opened[graph, runner.key] = adapter.completing(model, own.machine.threads) if adapter else model
     finding, cases = files.judge(name), exported.cases(graph)
     if not (adapter and finding.figures):

@@ -1,6 +1,6 @@
 """A depth for each pixel."""
 
-from onnxship.gate.measures.pixels import Depths
+from onnxship.gate.measures.signals import Depths
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.readers.picture import PictureReader
 

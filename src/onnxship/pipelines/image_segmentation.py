@@ -1,7 +1,7 @@
 """The regions of a picture: a class for each pixel, or a mask and a class for each thing."""
 
 from onnxship.core.model_files import saved_class
-from onnxship.gate.measures.pixels import PixelClasses, Segments
+from onnxship.gate.measures.signals import PixelClasses, Segments
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.readers.picture import CostlyPictureReader
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from onnxship.core.model_files import read_json, update_json
-from onnxship.gate.measures.pixels import Pictures
+from onnxship.gate.measures.signals import Pictures
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Lengths, Sample
 from onnxship.pipelines.readers.picture import CostlyPictureReader, Picture, pixels_of

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxship.gate.measures.pixels import Keypoints
+from onnxship.gate.measures.signals import Keypoints
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.picture import MAKE_IMAGE, Picture, PictureReader, pixels_of

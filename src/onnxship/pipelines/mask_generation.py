@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxship.gate.measures.pixels import Masks
+from onnxship.gate.measures.signals import Masks
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.picture import INPUTS, MAKE_IMAGE, CostlyPictureReader, Picture

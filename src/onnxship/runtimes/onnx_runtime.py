@@ -77,9 +77,8 @@ class Session:
             enable_fallback=False,
             disabled_optimizers=NOT_WHEN_BRIEF if brief else None,
         )
-        if elsewhere and provider not in {
-            part.ep_name for part in self._session.get_provider_graph_assignment_info()
-        }:
+        parts = self._session.get_provider_graph_assignment_info() if elsewhere else ()
+        if elsewhere and all(part.ep_name != provider for part in parts):
             raise BadInput(
                 f"{provider} took no part of {path.name}, which would run on the CPU alone. "
                 "Check its driver and libraries, or leave out --provider."

@@ -87,11 +87,8 @@ def _trial(files: FileSet, verdict: Verdict) -> Finding | None:
 
 def can_run_now(verdicts: Iterable[Verdict]) -> bool:
     """Whether a released file was not tried on its oldest runtime, and that runtime can now be had."""
-    untried = {
-        it.oldest_runtime.release
-        for it in verdicts
-        if it.released and it.oldest_runtime and it.oldest_runtime.outcome == "not run"
-    }
+    stated = [verdict.oldest_runtime for verdict in verdicts if verdict.released]
+    untried = {oldest.release for oldest in stated if oldest and oldest.outcome == "not run"}
     return any(_why_missing(OldRuntime(release, threads=1)) is None for release in untried)
 
 

@@ -37,8 +37,7 @@ def verify(
     verified = step(force=settings.force)
     if can_run_now(verified.verdicts):
         verified = step(force=True)
-    if refused := _refused(verified.verdicts, exported, own):
-        raise _refusal(refused, verified.verdicts, exported)
+    _refuse_if_needed(verified.verdicts, exported, own)
     return verified
 
 
@@ -132,24 +131,19 @@ def _verify(
     )
 
 
-def _refused(verdicts: list[Verdict], exported: Export, settings: VerifySettings) -> list[Verdict]:
-    """A wrong fp32 file, a named variant that is left out, and all of a graph that has no file left."""
-    left = {verdict.graph for verdict in verdicts if verdict.released}
+def _refuse_if_needed(every: list[Verdict], exported: Export, settings: VerifySettings) -> None:
+    """A run ends at a wrong fp32 file, at a named variant that is left out, and at a graph without a file."""
+    left = {verdict.graph for verdict in every if verdict.released}
+    wrong_exports = [it for it in every if it.reason and it.variant == "fp32" and not it.passed]
 
     def is_needed(verdict: Verdict) -> bool:
         named = settings.named(exported, verdict.graph)
         return verdict.variant in named if named else verdict.graph not in left
 
-    return [it for it in verdicts if it.reason and (_is_wrong_export(it) or is_needed(it))]
-
-
-def _is_wrong_export(verdict: Verdict) -> bool:
-    return verdict.variant == "fp32" and not verdict.passed
-
-
-def _refusal(refused: list[Verdict], every: list[Verdict], exported: Export) -> GateRefused:
+    if not (refused := [it for it in every if it.reason and (it in wrong_exports or is_needed(it))]):
+        return
     remarks = []
-    if any(map(_is_wrong_export, refused)):
+    if wrong_exports:
         remarks.append("The export itself is wrong for this model. Another --opset may give a right one.")
     else:
         if not any(verdict.advice for verdict in every):
@@ -161,4 +155,4 @@ def _refusal(refused: list[Verdict], every: list[Verdict], exported: Export) -> 
     remarks += [line for verdict in refused for line in too_few_rows(verdict, exported.evidence)]
     remarks += [*weak_evidence(exported.evidence), "Nothing was replaced or published."]
     lines = [f"The gate refused {verdict.file}: {verdict.reason}." for verdict in refused]
-    return GateRefused("\n".join([*lines, *advice_lines(every), *remarks]), tuple(every), tuple(remarks))
+    raise GateRefused("\n".join([*lines, *advice_lines(every), *remarks]), tuple(every), tuple(remarks))

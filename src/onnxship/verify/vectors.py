@@ -15,7 +15,6 @@ import numpy as np
 from pydantic import BaseModel
 
 from onnxship.core.errors import OnnxshipError, first_line
-from onnxship.core.machine import thread_count
 from onnxship.core.manifest import VECTORS, Figure, Verdict
 from onnxship.core.tensors import Array, Model, Tensors, is_cache, present_of
 from onnxship.core.variants import VARIANTS
@@ -23,7 +22,6 @@ from onnxship.export.record import Export
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import Case, Cases, read_case
 from onnxship.gate.distance import MAX_TOLERANCE, WrongAnswer, masked_positions
-from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.runtimes.runner import Runner
 from onnxship.verify.file_set import FileSet
 
@@ -55,9 +53,8 @@ class Values(BaseModel):
         """How far `output` is from each of these values. Infinite for NaN, and for another shape."""
         expected = np.array(self.values, float)
         actual = output.ravel()[:: self.every] if list(output.shape) == self.shape else np.nan
-        return np.where(
-            np.isnan(expected), 0, np.nan_to_num(np.abs(actual - expected), nan=np.inf, posinf=np.inf)
-        )
+        gaps = np.nan_to_num(np.abs(actual - expected), nan=np.inf, posinf=np.inf)
+        return np.where(np.isnan(expected), 0, gaps)
 
 
 class Vector(BaseModel):
@@ -81,9 +78,8 @@ def read_vectors(text: bytes) -> Vectors:
     return Vectors.model_validate_json(text)
 
 
-def check_vectors(folder: Path, runner: Runner | None = None, but: Collection[str] = ()) -> list[str]:
+def check_vectors(folder: Path, runner: Runner, but: Collection[str] = ()) -> list[str]:
     """Run every released file on its vectors, `but` those named, and say what is wrong."""
-    runner = runner or OnnxRuntime(thread_count(None))
     record, problems = read_vectors((folder / VECTORS).read_bytes()), []
     for graph, files in record.tolerances.items():
         own = [vector for vector in record.vectors if vector.graph == graph]
@@ -106,7 +102,7 @@ def check_vectors(folder: Path, runner: Runner | None = None, but: Collection[st
     return problems
 
 
-def every_output(vectors: list[Vector]) -> list[tuple[str, Values]]:
+def _every_output(vectors: list[Vector]) -> list[tuple[str, Values]]:
     """Of all their steps, in the order of `replay`."""
     return [item for it in vectors for step in (it, *it.later_steps) for item in step.expected.items()]
 
@@ -127,7 +123,8 @@ def replay(model: Model, vectors: list[Vector]) -> Iterator[tuple[str, Values, A
 def vectors_of(graph: str, cases: Cases) -> list[Vector]:
     vectors: list[Vector] = []
     for case in filter(_fits_json, map(read_case, cases.in_order("vector", "vector-step"))):
-        (vectors if case.header.group == "vector" else vectors[-1].later_steps).append(vector_of(graph, case))
+        vector = _vector_of(graph, case)
+        (vectors if case.header.group == "vector" else vectors[-1].later_steps).append(vector)
     return vectors
 
 
@@ -136,7 +133,7 @@ def _fits_json(case: Case) -> bool:
     return not any(np.isinf(array).any() for array in case.inputs.values())
 
 
-def vector_of(graph: str, case: Case) -> Vector:
+def _vector_of(graph: str, case: Case) -> Vector:
     inputs = {
         name: Values(dtype=array.dtype.name, shape=array.shape, values=_listed(name, array))
         for name, array in case.inputs.items()
@@ -175,8 +172,8 @@ class VectorCheck:
     def run(self, files: FileSet) -> list[Figure]:
         """`vector_error` for each output of floats. Raises `WrongAnswer` for NaN or a wrong shape."""
         graph, vectors, variant = files.graph, self._vectors[files.graph], VARIANTS[files.variant]
-        distances = files.kept(lambda: _replay(files.open(graph), vectors), "vectors")
-        gaps = [(*it, gap) for it, gap in zip(every_output(vectors), distances, strict=True)]
+        distances = files.kept(lambda: _gaps_of(files.open(graph), vectors), "vectors")
+        gaps = [(*it, gap) for it, gap in zip(_every_output(vectors), distances, strict=True)]
         file, budget = variant.file(graph), Budget({}, files.settings.budget, files.variant)
         self._gaps[file][files.runner.key] = gaps
         limit = self._limits[file] = (budget.limit("vector_error") or 0) if variant.lossy else MAX_TOLERANCE
@@ -209,7 +206,7 @@ class VectorCheck:
 
     def _largest_value(self, graph: str, output: str) -> float:
         """Of PyTorch's. Vectors that happen to be near zero are held to the usual size of a real answer."""
-        own = (it for name, it in every_output(self._vectors[graph]) if name == output)
+        own = (it for name, it in _every_output(self._vectors[graph]) if name == output)
         in_vectors = max((abs(value or 0) for it in own for value in it.values), default=0)
         rows = map(read_case, self._exported.cases(graph).paths("held-out")[:ROWS_FOR_THE_SCALE])
         answers = [row.expected[output].astype(float) for row in rows if output in row.expected]
@@ -217,7 +214,7 @@ class VectorCheck:
         return max(float(in_vectors), float(np.median(sizes or [0])))
 
 
-def _replay(model: Model, vectors: list[Vector]) -> list[Array]:
+def _gaps_of(model: Model, vectors: list[Vector]) -> list[Array]:
     try:
         answers = list(replay(model, vectors))
     except OnnxshipError:
@@ -250,6 +247,5 @@ def _blank_changed_choices(gaps: Gaps) -> None:
     A file may change a few, as where a made-up input ties two scores. The gate judges that on real rows.
     """
     for _, expected, gap in gaps:
-        expected.values = [
-            None if changed else it for it, changed in zip(expected.values, gap > 0, strict=True)
-        ]
+        for place in np.flatnonzero(gap > 0):
+            expected.values[place] = None

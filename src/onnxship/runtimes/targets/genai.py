@@ -81,7 +81,8 @@ class GenaiCpu(Target):
     def add_companions(self, folder: Path) -> None:
         """Its config needs the recommended file. Until then, refuse what that config could not say."""
         generation = generation_settings(folder)
-        if lost := lost_settings(generation):
+        lacking = LACKING | LACKING_IN_SAMPLING if generation.get("do_sample") else LACKING
+        if lost := [name for name, idle in lacking.items() if generation.get(name, idle) != idle]:
             raise BadInput(
                 f"onnxruntime-genai cannot follow {', '.join(lost)} in this generation config, and would "
                 "write other texts than PyTorch. Remove that from generation_config.json, "
@@ -206,12 +207,6 @@ def genai_config(release: Path, file: str) -> dict[str, Any]:
 def generation_settings(release: Path) -> dict[str, Any]:
     """What the generation config sets."""
     return {name: it for name, it in read_json(release / "generation_config.json").items() if it is not None}
-
-
-def lost_settings(generation: dict[str, Any]) -> list[str]:
-    """The settings with which onnxruntime-genai would write another text than transformers."""
-    lacking = LACKING | LACKING_IN_SAMPLING if generation.get("do_sample") else LACKING
-    return [name for name, idle in lacking.items() if generation.get(name, idle) != idle]
 
 
 def _special_tokens(generation: dict[str, Any], tokenizer: dict[str, Any]) -> dict[str, Any]:
