@@ -134,7 +134,9 @@ def test_a_file_whose_loop_picks_other_tokens_is_left_out(tiny, monkeypatch, cou
         return config | {"search": config["search"] | {"repetition_penalty": 0.1}}
 
     monkeypatch.setattr(genai, "genai_config", penalising)
-    steps = Steps.of(tiny("windowed_writer"), target="genai", max_samples=24, threads=1, variants="fp32")
+    # With bytes of its own, since the store does not know what the test does to the config.
+    options = {"max_samples": 24, "threads": 1, "variants": "fp32", "metadata": {"test": "penalised"}}
+    steps = Steps.of(tiny("windowed_writer"), target="genai", **options)
     with pytest.raises(GateRefused, match="in onnxruntime-genai, picked_tokens"):
         steps.verified  # noqa: B018
 

@@ -3,7 +3,7 @@
 import shutil
 import socket
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
 import pytest
@@ -14,6 +14,7 @@ from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.verify import oldest
 from onnxship.verify.again import judge_again
 from onnxship.verify.record import VerifySettings
+from onnxship.verify.verifier import Verifier
 from support.nights import night
 from support.steps import Steps
 
@@ -106,6 +107,37 @@ def test_a_file_fails_if_no_format_keeps_it_from_a_release_that_gets_it_wrong(st
     assert (int8.outcome, int8.released) == ("failed", False)
     assert int8.reason.startswith("in ONNX Runtime 1.24, cosine")
     assert not (steps.verified.folder / int8.file).exists()
+
+
+def test_another_budget_starts_no_old_runtime(steps, monkeypatch):
+    def never(*_):
+        raise AssertionError("an old runtime was started")
+
+    old_releases(monkeypatch)
+    first = steps.verdict("fp32")
+    for method in ("fetch", "describe", "open"):
+        monkeypatch.setattr(oldest.OldRuntime, method, never)
+    again = Steps(steps.settings.model_copy(update={"budget": {"cosine": 0.9949}}))
+    again.candidates = steps.candidates
+
+    assert again.verified.folder != steps.verified.folder
+    assert stated([again.verdict("fp32")]) == stated([first]) == [("1.17", "passed")]
+
+
+def test_an_encoders_trial_does_not_stand_for_its_decoders(tiny, monkeypatch):
+    """Each runs in the old release beside the other in ours, on the same cases."""
+    steps = Steps.of(tiny("translator"), variants="fp32", max_samples=24, threads=1)
+    verifier = Verifier(steps.exported, steps.verified.folder, VerifySettings.of(steps.settings))
+    old_releases(monkeypatch)
+    runner, right = oldest.OldRuntime("1.19", threads=1), oldest.OldRuntime.open
+
+    def wrong_in_decoders(self, path):
+        model, sign = right(self, path), -1 if "decoder" in path.name else 1
+        return lambda inputs: {name: sign * it for name, it in model(inputs).items()}
+
+    monkeypatch.setattr(oldest.OldRuntime, "open", wrong_in_decoders)
+    sets = [replace(verifier.files(it, runner), beside_ours=True) for it in steps.verified.verdicts]
+    assert [files.judge("trial").outcome for files in sets] == ["passed", "failed"]
 
 
 def test_a_run_fails_if_no_file_is_left(steps, monkeypatch):

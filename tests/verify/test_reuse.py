@@ -1,17 +1,25 @@
 """Each piece of work is done once: a change redoes only what depends on it."""
 
+import shutil
+
 import numpy as np
+import onnx_ir as ir
 import pytest
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 from onnxship.benchmark.step import benchmark
 from onnxship.checkpoint import rows as stored_rows
+from onnxship.core.graph_files import append_metadata
 from onnxship.core.manifest import Timing
 from onnxship.data import builtin
 from onnxship.export import reference, tracing
+from onnxship.export.record import Export
+from onnxship.runtimes.old_runtime import OldRuntime
 from onnxship.runtimes.onnx_runtime import Session
 from onnxship.verify import file_set
+from onnxship.verify.record import VerifySettings
+from onnxship.verify.verifier import Verifier
 from support import checkpoints
 from support.steps import Steps, task_of, write_rows
 
@@ -91,12 +99,34 @@ def test_a_stored_graph_that_new_rows_show_to_be_wrong_is_traced_again(tmp_path,
     assert Steps.of(model, data=rows(tmp_path, 5), **options).exported and len(traced) == 1
 
 
-def test_a_budget_that_picks_the_same_file_runs_nothing_and_is_still_applied(first, tiny, calls):
-    opened = calls(Session, "__init__")
-    again = Steps.of(tiny("classifier"), budget={"agreement": 0.9791})
+def test_a_budget_that_picks_the_same_file_runs_nothing_and_is_still_applied(tiny, counted_time, calls):
+    own_search = {"search_seconds": 298}  # Another test may have left one that went by the real clock.
+    (first := Steps.of(tiny("classifier"), **own_search)).verdict("int8")
+    opened = [calls(Session, "__init__"), calls(Export, "open_pipeline")]
+    again = Steps.of(tiny("classifier"), budget={"agreement": 0.9791}, **own_search)
+    assert again.candidates
+    opened.append(calls(ir, "load"))  # Only now, since `counted_time` itself reads the graph.
 
-    assert again.verified.files == first.verified.files and not opened
+    assert again.verified.files == first.verified.files and opened == [[], [], []]
     assert again.verdict("int8").figures[0].at_least == 0.9791 != first.verdict("int8").figures[0].at_least
+
+
+def test_a_measurement_is_not_reused_for_other_bytes_configs_rows_or_runners(first, tiny, tmp_path):
+    staged = shutil.copytree(first.verified.folder, tmp_path / "staged")
+
+    def is_measured(steps=first, runner=None):
+        verifier, calls = Verifier(steps.exported, staged, VerifySettings.of(steps.settings)), []
+        verifier.files(first.verdict("int8"), runner).kept(lambda: calls.append(1), str(tmp_path))
+        return bool(calls)
+
+    assert is_measured() and not is_measured()
+    assert not is_measured(Steps.of(tiny("classifier"), budget={"agreement": 0.5}))
+    assert is_measured(Steps.of(tiny("classifier"), data=rows(tmp_path, 11)))
+    assert is_measured(runner=OldRuntime("1.17", threads=1))
+    append_metadata(staged / first.verdict("int8").file, {"other": "bytes"})
+    assert is_measured()
+    checkpoints.edit_json(staged / "config.json", other="config")
+    assert is_measured() and not is_measured()
 
 
 def test_an_interrupted_gate_goes_on_with_the_file_at_which_it_stopped(first, tiny, monkeypatch):
