@@ -12,6 +12,11 @@ TOKENS = torch.tensor([[[9.0], [1.0], [4.0], [9.0]]])
 MASK = torch.tensor([[0, 1, 1, 0]])
 
 
+class Tokens(torch.nn.Module):
+    def forward(self, **inputs):
+        return SimpleNamespace(last_hidden_state=TOKENS)
+
+
 def encoder(folder, pooling, *more):
     kinds = ["Transformer", "Pooling", *more]
     (folder / "modules.json").write_text(
@@ -19,7 +24,7 @@ def encoder(folder, pooling, *more):
     )
     (folder / "Pooling").mkdir()
     (folder / "Pooling/config.json").write_text(json.dumps(pooling))
-    return SentenceEncoder(lambda **inputs: SimpleNamespace(last_hidden_state=TOKENS), SentenceFolder(folder))
+    return SentenceEncoder(Tokens(), SentenceFolder(folder))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +59,5 @@ def test_a_normalize_before_the_pooling_does_nothing(tmp_path):
     encoder(tmp_path, {}, "Normalize")
     modules = json.loads((tmp_path / "modules.json").read_text())
     (tmp_path / "modules.json").write_text(json.dumps([modules[0], modules[2], modules[1]]))
-    model = SentenceEncoder(
-        lambda **inputs: SimpleNamespace(last_hidden_state=TOKENS), SentenceFolder(tmp_path)
-    )
+    model = SentenceEncoder(Tokens(), SentenceFolder(tmp_path))
     assert model(MASK)["sentence_embedding"].item() == 2.5
