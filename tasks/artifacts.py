@@ -25,16 +25,18 @@ from onnxship.release.pages import no_release_page, verdict_page
 from onnxship.release.result import Release
 from onnxship.release.sentences import in_a_line
 
-STEPS = (
-    "load-checkpoint",
-    "export",
-    "plan-again",
-    "graph-optimize",
-    "quantize",
-    "verify",
-    "benchmark",
-    "hub-upload",
-)
+SHARES = {
+    "load-checkpoint": 0.03,
+    "export": 0.3,
+    "plan-again": 0.0,
+    "graph-optimize": 0.04,
+    "quantize": 0.35,
+    "verify": 0.15,
+    "benchmark": 0.12,
+    "hub-upload": 0.01,
+}
+"""Each step's usual share of a first run."""
+USUAL_SECONDS = 100
 SECONDS_BETWEEN_UPDATES = 5
 
 
@@ -50,20 +52,19 @@ def key(kind: str) -> str:
 def tracked() -> Iterator[None]:
     """Show a progress bar while the run lasts and, if it ends without a release, a verdict that says why."""
     bar: Any = artifacts.create_progress_artifact(0.0, key=key("progress"), description="starting")
-    step, percent, shown_at = STEPS[0], 0.0, 0.0
+    step, shown_at = next(iter(SHARES)), 0.0
 
     def show(update: progress.Update) -> None:
-        nonlocal step, percent, shown_at
+        nonlocal step, shown_at
         is_due = update.step != step or time.monotonic() - shown_at > SECONDS_BETWEEN_UPDATES
-        if update.step in STEPS and is_due:
-            step, shown_at = update.step, time.monotonic()
-            percent = max(percent, 100 * (STEPS.index(step) + (update.fraction or 0)) / len(STEPS))
+        if update.step in SHARES and is_due:
+            step, shown_at, percent = update.step, time.monotonic(), 100 * (update.fraction or 0)
             with suppress(httpx.HTTPError):  # A server that is restarting is no reason to lose the step.
                 doing = ", ".join(filter(None, [f"{step} {update.detail}", update.estimate]))
                 artifacts.update_progress_artifact(bar, percent, description=as_text(doing))
 
     try:
-        with progress.observed(show):
+        with progress.observed(show), progress.as_one_run(SHARES, USUAL_SECONDS):
             yield
     except (Abort, TerminationSignal) as signal:
         fate = "cancelled" if isinstance(signal, Abort) else "stopped"

@@ -8,6 +8,7 @@ from onnxship.core.hashing import fingerprint, hash_file, walk
 from onnxship.core.model_files import companion_files, list_folder, read_modules
 from onnxship.core.store import Entry, cached, in_use
 from onnxship.pipelines.base.hub_task import HubTask
+from onnxship.pipelines.base.reader import TaskSettings
 from onnxship.pipelines.selection import Selection, select_samples
 
 
@@ -51,7 +52,8 @@ def rows_of(task: HubTask) -> Selection:
 
     state = _state_of(data)
     processor = fingerprint(folder, companion_files(list_folder(folder), read_modules(folder)))
-    inputs = [type(task.head).__name__, task.settings, processor, state]
+    settings = task.settings.model_dump(include=set(TaskSettings.model_fields))
+    inputs = [type(task.head).__name__, settings, processor, state]
     with in_use():
         rows = cached(Rows, inputs, draw, force=task.settings.force, quiet=True, holds=Rows.is_current)
         return rows.load("selection")

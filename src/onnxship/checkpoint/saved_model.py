@@ -59,14 +59,6 @@ class SavedModel:
             companions += named_code(origin.fetch(matching(origin.files, ["*.py"]) or companions))
         return cls(origin, folder, weights, companions)
 
-    def task_and_rows(self, settings: Settings) -> tuple[HubTask, Selection]:
-        """All that can be checked without the weights."""
-        task = open_task(UserFiles.of(settings, self.folder), TaskSettings.of(settings))
-        task.check_files(self.companions)
-        check_budget(settings.budget, task.measure.limits)
-        progress.report("reading the samples")
-        return task, rows_of(task)
-
     def checkpoint(
         self, settings: Settings, task: str, evidence: Evidence, notes: Sequence[str] = ()
     ) -> Checkpoint:
@@ -91,12 +83,21 @@ class SavedModel:
 
 def pin(settings: Settings) -> Checkpoint:
     saved = SavedModel.open(settings)
-    task, selection = saved.task_and_rows(settings)
+    task, selection = task_and_rows(saved.folder, saved.companions, settings)
 
     progress.report("reading the weights" if settings.is_local else "fetching the weights")
     saved.origin.fetch(saved.weights)
     check_whole(saved.folder, saved.weights)
     return saved.checkpoint(settings, task.name, selection.evidence, [*choice_notes(task), *selection.notes])
+
+
+def task_and_rows(folder: Path, companions: list[str], settings: Settings) -> tuple[HubTask, Selection]:
+    """All that can be checked without the weights."""
+    task = open_task(UserFiles.of(settings, folder), TaskSettings.of(settings))
+    task.check_files(companions)
+    check_budget(settings.budget, task.measure.limits)
+    progress.report("reading the samples")
+    return task, rows_of(task)
 
 
 def _needs_own_code(folder: Path, settings: Settings) -> bool:

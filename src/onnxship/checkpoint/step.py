@@ -19,7 +19,7 @@ OUR_NAMES = (MANIFEST, VECTORS, README, REPORT, "onnx")
 
 def load_checkpoint(settings: Settings) -> Checkpoint:
     pin = _way_to_pin(settings)
-    _check_target(settings)
+    check_target(settings)
     fingerprints = {"settings": hash_value(settings.recorded)}
     own_files = list(settings.include)
     if reference := settings.factory or settings.preprocess:
@@ -53,7 +53,7 @@ def _way_to_pin(settings: Settings) -> Callable[[Settings], Checkpoint]:
         raise BadInput(f"{' and '.join(given)} cannot be used together. Leave out all but one.")
     if settings.factory:
         return factory.pin
-    if settings.is_local and settings.source.lower().endswith(".onnx") and not settings.part:
+    if settings.is_onnx_file:
         return onnx_file.pin
     return part.pin if settings.part else saved_model.pin
 
@@ -71,7 +71,7 @@ def _included(settings: Settings) -> dict[str, str]:
     return hashes
 
 
-def _check_target(settings: Settings) -> None:
+def check_target(settings: Settings) -> None:
     """Refuse the options that the target rules out."""
     target = settings.resolved_target
     if settings.opset > (newest := target.formats.opset):

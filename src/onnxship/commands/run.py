@@ -1,10 +1,14 @@
 """`onnxship run`."""
 
+import json
+import os
 from collections.abc import Collection, Iterator
 from typing import Any
 
 import click
 
+from onnxship.core.child import child_environment
+from onnxship.core.errors import explained
 from onnxship.settings import Settings
 from onnxship.settings.values import trait
 
@@ -30,9 +34,13 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 
 @click.command(params=list(options_for(Settings.model_fields)))
 @click.argument("source")
+@click.option("--dry-run", is_flag=True, help="Only show how the input is understood, and what is stored.")
 @json_flag
-def run(source: str, as_json: bool, **options: Any) -> None:
+def run(source: str, dry_run: bool, as_json: bool, **options: Any) -> None:
     """Export, quantize, verify and benchmark SOURCE, a checkpoint, a Hub id or an ONNX file."""
+    if dry_run:
+        _show_dry_run(Settings.parse({"source": source, **given(options)}), as_json)
+        return
     from onnxship.api.ship import ship
     from onnxship.commands.terminal import print_release, showing_progress
 
@@ -42,3 +50,13 @@ def run(source: str, as_json: bool, **options: Any) -> None:
         click.echo(release.model_dump_json(indent=2))
     else:
         print_release(release)
+
+
+def _show_dry_run(settings: Settings, as_json: bool) -> None:
+    os.environ.update(child_environment())  # The libraries read these as they are imported.
+    from onnxship.commands.dry_run import dry_run
+
+    with explained("the dry run"):
+        findings = dry_run(settings)
+    lines = (f"{topic + ':':<17}{finding}" for topic, finding in findings.items())
+    click.echo(json.dumps(findings, indent=2) if as_json else "\n".join(lines))

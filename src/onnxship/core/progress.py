@@ -1,8 +1,8 @@
 """How a step says what it is doing, to whoever listens: the terminal, or a Prefect artifact."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -15,8 +15,14 @@ class Update:
     step: str = ""
     detail: str = ""
     fraction: float | None = None
-    estimate: str = ""
-    """How long this part of the step may still take, as in "about 40 s left"."""
+    seconds_left: float | None = None
+    """Like the fraction, it is of the piece of work at hand or, under `as_one_run`, of the whole run."""
+
+    @property
+    def estimate(self) -> str:
+        if (left := self.seconds_left or 0) < 1:
+            return ""
+        return f"about {left:.0f} s left" if left < 100 else f"about {left / 60:.0f} min left"
 
 
 Listener = Callable[[Update], None]
@@ -28,12 +34,8 @@ def send(update: Update) -> None:
     _listener.get()(update)
 
 
-def report(detail: str, fraction: float | None = None, estimate: str = "") -> None:
-    send(Update(detail=detail, fraction=fraction, estimate=estimate))
-
-
-def time_left(seconds: float) -> str:
-    return f"{seconds:.0f} s left" if seconds < 100 else f"{seconds / 60:.0f} min left"
+def report(detail: str, fraction: float | None = None, seconds_left: float | None = None) -> None:
+    send(Update(detail=detail, fraction=fraction, seconds_left=seconds_left))
 
 
 def track(items: Sequence[T], detail: str) -> Iterator[T]:
@@ -42,7 +44,7 @@ def track(items: Sequence[T], detail: str) -> Iterator[T]:
         if time.monotonic() - last > 0.5:
             last = time.monotonic()
             left = (last - started) / done * (len(items) - done) if done else 0
-            report(detail, done / len(items), f"about {time_left(left)}" if left >= 1 else "")
+            report(detail, done / len(items), left)
         yield item
 
 
@@ -81,6 +83,32 @@ def step(name: str) -> Iterator[None]:
     with relabelled(lambda update: replace(update, step=name)):
         report("")
         yield
+
+
+def as_one_run(shares: Mapping[str, float], usual_seconds: float) -> AbstractContextManager[None]:
+    """Give the updates in the block one estimate, and a fraction that never falls.
+
+    `shares` has the steps in their order, each with its usual share of a run's time. The steps that are done
+    tell how long this model takes on this machine. Until then, the run is taken to last `usual_seconds`.
+    """
+    started = step_started = time.monotonic()
+    steps, current, reached = list(shares), 0, 0.0
+
+    def of_the_run(update: Update) -> Update:
+        nonlocal current, step_started, reached
+        now = time.monotonic()
+        if update.step in steps[current + 1 :]:
+            current, step_started = steps.index(update.step), now
+        done, own = sum(shares[step] for step in steps[:current]), shares[steps[current]]
+        whole = (step_started - started) / done if done > 0.1 else usual_seconds
+        spent = now - step_started
+        # A step that overruns is taken to need another quarter of its time.
+        in_step = max(whole * own - spent, update.seconds_left or 0, spent / 4)
+        left = in_step + (now - started + in_step) * (1 - done - own) / (done + own)
+        reached = max(reached, (now - started) / (now - started + left + 1))
+        return replace(update, fraction=reached, seconds_left=left)
+
+    return relabelled(of_the_run)
 
 
 @contextmanager

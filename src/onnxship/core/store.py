@@ -8,6 +8,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
@@ -40,6 +41,11 @@ class Measurement(Entry):
     """Holds one small result of `remembered`."""
 
 
+class NotStored(Exception):
+    """Raised under `building_nothing`, for the first entry that the store lacks."""
+
+
+_may_build: ContextVar[bool] = ContextVar("may_build", default=True)
 E = TypeVar("E", bound=Entry)
 T = TypeVar("T")
 Inputs = TypeVarTuple("Inputs")
@@ -74,6 +80,8 @@ def cached(
     with in_use(), FileLock(folder.with_suffix(".lock")):
         entry = None if force else stored(kind, inputs)
         if entry is None or not holds(entry):
+            if not _may_build.get():
+                raise NotStored
             entry = _entry(kind, folder, _build(folder, build))
         elif not quiet:
             progress.report("unchanged, reused")
@@ -86,6 +94,16 @@ def stored(kind: type[E], inputs: object) -> E | None:
     """The entry for `inputs`, if the store has an intact one."""
     index = _intact_index(folder := _place(kind, inputs))
     return _entry(kind, folder, index) if index else None
+
+
+@contextmanager
+def building_nothing() -> Iterator[None]:
+    """For finding out how far the steps get on what is stored."""
+    token = _may_build.set(False)
+    try:
+        yield
+    finally:
+        _may_build.reset(token)
 
 
 def remembered(inputs: object, measure: Callable[[], T], *, force: bool) -> T:

@@ -48,6 +48,11 @@ def proof_of(main: Figure, budget: Budget, cases: Cases) -> Proof | None:
         return None  # As for a whole embedding table: there are no other inputs.
     inputs = len(cases.paths("held-out"))
     real = 0 if cases.evidence and cases.evidence.synthetic else inputs
+    return proof_on(inputs, real, main, budget)
+
+
+def proof_on(inputs: int, real: int, main: Figure, budget: Budget) -> Proof:
+    """`main` was measured on so many `inputs`, of which so many are `real`."""
     default = budget.default(main.name)
     if default is None or not budget.limits[main.name].counted:
         return Proof(inputs=real, inputs_needed=LEAST_INPUTS)

@@ -44,6 +44,8 @@ class Selection:
     """The held-out rows before `without_repeats`. Test vectors come from these, and must not change."""
     unknown_labels: int = 0
     """How many of the data's labels are not among the model's."""
+    columns: dict[str, str] = field(default_factory=dict)
+    """The data's column for each name that the task reads."""
 
 
 def select_samples(task: HubTask) -> Selection:
@@ -87,7 +89,8 @@ def select_samples(task: HubTask) -> Selection:
     )
     notes = (*reading.notes, *sorted(classes.notes)) if data else ()
     del head.classes  # Another pass counts anew.
-    return Selection(tuning, held_out, evidence, notes, held_out, classes.unknown.total())
+    unknown = classes.unknown.total()
+    return Selection(tuning, held_out, evidence, notes, held_out, unknown, reading.bound)
 
 
 def without_repeats(

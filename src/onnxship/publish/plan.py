@@ -131,7 +131,7 @@ class _Planner:
     def _against(self, last: Manifest | None, tree: Revision | None) -> ReleasePlan:
         """Whether the last release stands. It lies at `tree` in the repo, or else in the folder."""
         settings = self._settings
-        self.reasons = reasons = _reasons_to_build(last, self._checkpoint, settings)
+        self.reasons = reasons = reasons_to_build(last, self._checkpoint, settings)
         if last and self._checkpoint.fingerprints == last.fingerprints:
             lossy = (it for it in last.verdicts if it.released and VARIANTS[it.variant].lossy)
             self.kept = tuple(it.file for it in lossy if it.variant not in (settings.variants or ()))
@@ -220,7 +220,7 @@ class _Planner:
         return ReleasePlan(standing=standing, warnings=warnings)
 
 
-def _reasons_to_build(last: Manifest | None, checkpoint: Checkpoint, settings: Settings) -> list[str]:
+def reasons_to_build(last: Manifest | None, checkpoint: Checkpoint, settings: Settings) -> list[str]:
     if last is None:
         return ["new"]
     # A library that the last release did not record is no reason to rebuild, only to judge again.

@@ -9,14 +9,19 @@ from onnxship.release.folder import check_folder
 from onnxship.settings import Settings
 
 
-def preflight(settings: Settings) -> Checkpoint:
-    """Refuse now what would stop the run later. It creates neither the folder nor the repo."""
+def check_destinations(settings: Settings) -> None:
+    """It creates neither the folder nor the repo."""
     check_folder(settings.folder)
     if settings.push:
         from onnxship.hub.access import check_destination
 
         progress.report(f"checking access to {settings.push}")
         check_destination(settings.push, public=settings.public, pull_request=settings.pull_request)
+
+
+def preflight(settings: Settings) -> Checkpoint:
+    """Refuse now what would stop the run later."""
+    check_destinations(settings)
     checkpoint = load_checkpoint(settings)
     audit(checkpoint, settings)
     return checkpoint

@@ -143,6 +143,10 @@ class Settings(BaseModel, extra="forbid", frozen=True):
         return self.model_dump(mode="json", include=set(options))
 
     @property
+    def is_onnx_file(self) -> bool:
+        return self.is_local and self.source.lower().endswith(".onnx") and not self.part
+
+    @property
     def recorded(self) -> dict[str, Any]:
         """The options that shape the files and were changed, so that a new option alone changes nothing."""
         names = {name for name, field in type(self).model_fields.items() if trait(field, "recorded")}

@@ -96,8 +96,7 @@ class Trials:
     def report(self, doing: str) -> None:
         self.check_time()
         if self._limit < math.inf:
-            estimate = f"at most {progress.time_left(self._limit - self.seconds)}"
-            progress.report(f"{self.variant}, {doing}", self.seconds / self._limit, estimate)
+            progress.report(f"{self.variant}, {doing}")
 
     def measured(self, what: str, plan: Plan, inputs: object, measure: Callable[[], T]) -> T | None:
         """`measure()`, kept in the store. A plan that cannot be built or run gives None, and no fault."""
