@@ -214,7 +214,7 @@ def test_the_schema_has_every_option_and_refuses_what_the_reader_does():
 
 
 def test_init_writes_a_project_and_keeps_the_users_files(tmp_path):
-    assert all(write_project(tmp_path).values())
+    assert list(write_project(tmp_path).values()) == [True] * 3
     schema = json.loads((tmp_path / "models.schema.json").read_text())
     for catalog in (tmp_path / "models.yaml", *ROOT.glob("examples/*/models.yaml")):
         jsonschema.validate(yaml.safe_load(catalog.read_text()), schema)

@@ -93,7 +93,7 @@ def test_weights_behind_a_prefix(prefix, name, model, bare, load):
     (torch.save if name.endswith(".bin") else save_file)(behind(prefix, model), bare / name)
     loaded = load(bare)
     loaded.assert_is(model)
-    assert all(part in loaded.notes for part in prefix.split("."))
+    assert all(part in loaded.notes for part in prefix.rstrip(".").split("."))
 
 
 def test_a_lightning_file_gives_the_release_of_the_clean_checkpoint(model, tiny, tmp_path):

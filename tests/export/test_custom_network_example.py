@@ -40,7 +40,7 @@ def test_each_graph_has_its_own_calibrated_variants(release):
         *("encoder", "encoder_quantized", "encoder_q4"),
         *("pointer", "pointer_quantized"),
     ]
-    assert all(verdict.recipe.details["calibration_rows"] == 20 for verdict in released if verdict.recipe)
+    assert [it.recipe.details["calibration_rows"] for it in released if it.variant != "fp32"] == [20] * 3
 
 
 def test_the_users_metrics_are_measured_end_to_end(release):

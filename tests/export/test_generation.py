@@ -66,9 +66,8 @@ def test_a_checkpoint_becomes_a_release_that_generates(kind, task, graphs, main_
     assert "generation_config.json" in manifest.files and check_vectors(release.folder, OnnxRuntime(1)) == []
     weights = onnx.load(release.folder / fp32.file).graph.initializer
     assert sum(sorted(tensor.dims) == [32, len(checkpoints.VOCABULARY)] for tensor in weights) == 1
-    assert all(
-        f"**`{file}`**" in (release.folder / "README.md").read_text() for file in manifest.recommended_files
-    )
+    card = (release.folder / "README.md").read_text()
+    assert [f"**`{file}`**" in card for file in manifest.recommended_files] == [True] * len(graphs)
 
 
 @pytest.mark.parametrize(

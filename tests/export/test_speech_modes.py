@@ -68,7 +68,7 @@ def test_a_decoder_that_is_wrong_in_one_mode_alone_fails(fault, missed, steps, m
     judged = late if fault == "is late" else answering
     found = judge(judged, steps.exported.cases(DECODER), pipeline.measures[DECODER], None)
     assert missed in {f"{it.name} {it.feeding}" for it in found.figures if not it.passed}
-    assert all(it.passed for it in found.figures if it.output == "greedy_tokens")
+    assert {it.passed for it in found.figures if it.output == "greedy_tokens"} == {True}
 
 
 def test_the_card_hears_the_language(steps, model):

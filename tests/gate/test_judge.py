@@ -219,7 +219,9 @@ def test_of_two_long_inputs_only_a_close_call_may_change(tmp_path, lead, budget,
     finding = judge(lambda inputs: {"logits": inputs["x"]}, cases, TWO_CLASSES, limits)
 
     assert [it.name for it in finding.figures if not it.passed] == ([missed] if missed else [])
-    assert all(it.passed and it.is_check for it in finding.figures if it.name == "agreement") or missed
+    if not missed:
+        assert any(it.is_check for it in finding.figures if it.name == "agreement")
+        assert all(it.is_check for it in finding.figures if it.name == "agreement")
 
 
 @pytest.mark.parametrize("group", ["held-out-long", "beams"])

@@ -70,6 +70,7 @@ def test_a_useless_token_is_refused_and_not_shown(hub, monkeypatch, token, cause
 def test_a_token_that_may_be_able_to_write_gets_to_try(hub, description):
     hub.accounts[WRITE_TOKEN] = Account(description)
     check_destination(TEAM_REPO, public=False)
+    assert "whoami" in hub.requests and hub.repos == {}
 
 
 @pytest.mark.parametrize(
@@ -101,6 +102,7 @@ def test_a_server_without_the_write_check_is_no_refusal(hub):
     hub.seed(REPO)
     hub.fail("auth_check", 404)
     check_destination(REPO, public=False)
+    assert "auth_check" in hub.requests
 
 
 @pytest.mark.parametrize(("private", "fix"), [(False, "Add --public"), (True, "Drop --public")])

@@ -69,7 +69,7 @@ def test_a_rollback_is_byte_for_byte_and_holds_the_bad_checkpoint(hub, publish, 
     assert publish(good).status == "unchanged"
 
     assert publish(bad, allow="held").published.changed
-    assert not any(release.held for release in list_releases(REPO, 30))
+    assert {release.held for release in list_releases(REPO, 30)} == {False}
 
 
 def test_a_good_checkpoint_is_held_only_with_the_settings_that_spoilt_it(publish, good):

@@ -58,7 +58,8 @@ def test_an_openvino_release_is_standard_qdq_that_runs_in_integers(kind, tiny, t
     release = Steps.of(tiny(kind), **options).release(int8=5)
 
     for verdict in release.manifest.verdicts:
-        assert verdict.released and not any(map(verdict.failed_in, ("openvino", "openvino-f32")))
+        assert verdict.released and verdict.runtimes["openvino"].outcome in ("passed", "unproven")
+        assert not verdict.failed_in("openvino-f32")
     int8 = release.folder / "onnx/model_quantized.onnx"
     operators = {(node.domain, node.op_type) for node in onnx.load(int8).graph.node}
     assert {domain for domain, _ in operators} == {""} and ("", "MatMulInteger") not in operators

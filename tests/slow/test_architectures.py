@@ -58,5 +58,6 @@ def test_a_mixtures_experts_are_stored_at_the_lower_precision(variant, tiny):
     steps = Steps.of(tiny("mixture"), variants="int8,q4,fp16", budget=loose, max_samples=8, threads=1)
     verdict = steps.verdict(variant)
     assert verdict.released and verdict.recipe.converted > 0.9
-    tried = verdict.recipe.search.trials if verdict.recipe.search else []
-    assert all(trial.speedup for trial in tried), "every recipe runs, though some experts get no token"
+    if variant != "fp16":
+        ran = {bool(trial.speedup) for trial in verdict.recipe.search.trials}
+        assert ran == {True}, "every recipe runs, though some experts get no token"

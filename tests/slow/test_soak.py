@@ -206,4 +206,4 @@ def test_thirty_nights_need_nobody(hub, tiny, tmp_path):
         kill(*site.processes())
 
     assert site.held and site.reformatted
-    assert not any("TypeError" in log.read_text() for log in tmp_path.glob("serve-*.log"))
+    assert {"TypeError" in log.read_text() for log in site.folder.glob("serve-*.log")} == {False}

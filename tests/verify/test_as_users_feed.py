@@ -41,7 +41,7 @@ def test_a_lossy_file_is_held_to_the_budget(feeding, tiny, tmp_path):
     verdict = steps.verdict("int8")
 
     assert not verdict.passed and verdict.reason.startswith("cosine") and feeding in verdict.reason
-    assert all(figure.passed for figure in verdict.figures if figure.name == "relative_error")
+    assert {figure.passed for figure in verdict.figures if figure.name == "relative_error"} == {True}
 
 
 def test_the_second_choice_ships_if_the_first_misses_and_the_release_says_so(tiny, tmp_path, counted_time):

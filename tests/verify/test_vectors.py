@@ -128,4 +128,4 @@ def test_made_up_inputs_refuse_no_right_file(tmp_path):
 
     (vector,) = read_vectors((folder / "test_vectors.json").read_bytes()).vectors
     assert np.abs(vector.inputs["x"].values).max() < 0.05 and check_vectors(folder, OnnxRuntime(1)) == []
-    assert all(it is None or 123_456_783 <= it < 123_456_792 for it in vector.expected["best"].values)
+    assert vector.expected["best"].values == [None, None], "no place is expected of scores that are tied"
