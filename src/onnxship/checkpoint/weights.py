@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401  It teaches numpy bfloat16.
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
@@ -28,6 +27,8 @@ class StoredTensor:
     def is_finite(self) -> bool:
         if self.dtype not in ("F32", "F16", "BF16"):
             return True
+        if self.dtype == "BF16":
+            import ml_dtypes  # noqa: F401  It teaches numpy bfloat16, and takes over half a second.
         with safe_open(self.path, framework="numpy") as file:
             return bool(np.isfinite(file.get_tensor(self.name)).all())
 

@@ -3,6 +3,7 @@
 The sentences were written for this package, and the clips are some of them spoken by eSpeak NG.
 """
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ def clips() -> list[Path]:
     return sorted(SAMPLES.glob("speech-*.ogg"))
 
 
+@cache
 def picture(seed: int) -> Image.Image:
     """Overlapping shapes with sizes on a power law, which gives the edge statistics of a photograph."""
     random = np.random.default_rng(seed)
