@@ -1,5 +1,6 @@
 """A case is one batch of inputs with PyTorch's answer, kept on disk so that memory stays flat."""
 
+import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -127,14 +128,14 @@ class Cases:
     """What kind of rows they were made from. It is known once the export has recorded them all."""
 
     def add(self, number: int, case: Case) -> None:
-        arrays: dict[str, Any] = {"header": np.array(case.header.model_dump_json())}
-        for part in PARTS:
-            arrays |= {f"{part}/{name}": array for name, array in getattr(case, part).items()}
+        """As a pickle: a case is read many times, and an .npz file takes ten times as long to open."""
+        parts = {part: {name: np.array(it) for name, it in getattr(case, part).items()} for part in PARTS}
         self.folder.mkdir(parents=True, exist_ok=True)
-        np.savez(self.folder / f"{case.header.group}.{number:06}.npz", **arrays)
+        with (self.folder / f"{case.header.group}.{number:06}.pickle").open("wb") as file:
+            pickle.dump((case.header.model_dump_json(), parts), file, pickle.HIGHEST_PROTOCOL)
 
     def paths(self, *groups: Group) -> list[Path]:
-        return [path for group in groups for path in sorted(self.folder.glob(f"{group}.*.npz"))]
+        return [path for group in groups for path in sorted(self.folder.glob(f"{group}.*.pickle"))]
 
     def in_order(self, *groups: Group) -> list[Path]:
         """The cases of these groups, or else of all, as they were added."""
@@ -148,13 +149,9 @@ def split_tuning(rows: Sequence[T]) -> tuple[Sequence[T], Sequence[T]]:
 
 
 def read_case(path: Path) -> Case:
-    parts: dict[str, Tensors] = {part: {} for part in PARTS}
-    with np.load(path) as arrays:
-        for key in arrays.files:
-            part, _, name = key.partition("/")
-            if name:
-                parts[part][name] = arrays[key]
-        return Case(Header.model_validate_json(arrays["header"].item()), **parts)
+    with path.open("rb") as file:
+        header, parts = pickle.load(file)
+    return Case(Header.model_validate_json(header), **parts)
 
 
 def _masked(outputs: Tensors, real: Tensors) -> Tensors:
