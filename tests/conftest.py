@@ -9,25 +9,35 @@ os.environ.update(
     OLIVE_DISABLE_TELEMETRY="1",
 )
 
+import compileall
+import copy
 import functools
 import gc
 import shutil
+import sys
 
 import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
-gc.set_threshold(
-    100_000
-)  # As in the steps' own processes. At the default, a tenth of the time is collecting.
+# As in the steps' own processes. At the default, a tenth of the time is collecting.
+gc.set_threshold(100_000)
 
-SECOND_HALF = ("export", "gate", "optimize", "pipelines", "runtimes", "verify")
+SECOND_HALF = ("compare", "export", "optimize", "pipelines", "release", "runtimes", "verify")
+"""These share most of their tiny models, which each worker has to trace for itself."""
 
 
 def pytest_configure(config):
-    """Each of xdist's workers keeps to its own cores, so that their models' threads do not compete."""
-    if (worker := getattr(config, "workerinput", None)) and hasattr(os, "sched_setaffinity"):
+    if config.option.markexpr == "not slow":
+        # PyTorch's cache of shapes pays in deep models. It slows the trace of one layer by a third.
+        os.environ["TORCH_FAKE_TENSOR_DISPATCH_CACHE"] = "0"
+    if not (worker := getattr(config, "workerinput", None)):
+        # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile the package again.
+        for folder in ("src", "deployments", "flows", "tasks"):
+            compileall.compile_dir(config.rootpath / folder, quiet=2)
+    elif hasattr(os, "sched_setaffinity"):
+        # Each of xdist's workers keeps to its own cores, so that their models' threads do not compete.
         cores, number = sorted(os.sched_getaffinity(0)), int(worker["workerid"].removeprefix("gw"))
         os.sched_setaffinity(0, cores[number :: worker["workercount"]] or cores)
 
@@ -51,6 +61,26 @@ def store(tmp_path_factory):
         patch.setenv("ONNXSHIP_SKIP_OLDEST_RUNTIME", "1")  # The tests of that trial switch it on again.
         patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
         yield home
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_operator_table():
+    """PyTorch's exporter parses the source of all its operators for each trace, which takes half a second."""
+    if "torch" not in sys.modules:
+        yield
+        return
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    built = functools.cache(ONNXRegistry.from_torchlib)
+
+    def from_torchlib(**options):
+        registry = copy.copy(built(**options))
+        registry.functions = {name: list(functions) for name, functions in registry.functions.items()}
+        return registry
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(from_torchlib))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -90,6 +120,16 @@ def counted_time(monkeypatch):
         return attempt.seconds
 
     monkeypatch.setattr("onnxship.quantize.search.trials.Trials.timed", timed)
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    """Nothing is cached, and the package managers may not download."""
+    for module in ("old_runtime", "targets.web"):
+        monkeypatch.setattr(f"onnxship.runtimes.{module}.cached_runtime", lambda name: tmp_path / name)
+    for variable in ("UV_OFFLINE", "UV_NO_CACHE", "npm_config_offline"):
+        monkeypatch.setenv(variable, "true")
+    monkeypatch.setenv("npm_config_cache", str(tmp_path / "npm"))
 
 
 @pytest.fixture(scope="session")

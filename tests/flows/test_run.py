@@ -15,7 +15,6 @@ import psutil
 import pytest
 
 import onnxship
-from support import checkpoints
 from support.hub import READ_TOKEN
 from support.nights import write_catalog
 from support.prefect_server import free_port, processes_of, wait_for
@@ -99,10 +98,13 @@ def test_a_crash_is_retried_and_a_hang_is_stopped(server, tmp_path):
     marker = tmp_path / "crashed"
     crash = f"(open('{marker}', 'w'), os.kill(os.getpid(), 11))"
     body = f"time.sleep(999) if os.path.exists('{marker}') else {crash}"
-    checkpoints.with_own_code(tmp_path / "unruly", body)
+    (factory := tmp_path / "factory.py").write_text(
+        f"import os, time\ndef build(checkpoint, data):\n    {body}\n"
+    )
+    (source := tmp_path / "unruly.pt").write_text("Never read.")
 
-    with pytest.raises(onnxship.OutsideFault, match="export was stopped after 25 s"):
-        onnxship.ship(tmp_path / "unruly", out=tmp_path / "out", trust_remote_code=True, timeout=25)
+    with pytest.raises(onnxship.OutsideFault, match="export was stopped after 12 s"):
+        onnxship.ship(source, factory=f"{factory}:build", out=tmp_path / "out", timeout=12)
 
     (run,) = server.flow_runs("unruly")
     assert server.task_runs(run, 2)["export"]["run_count"] == 2

@@ -62,10 +62,8 @@ def test_a_licence_of_other_keeps_its_name_and_its_link(hub, copy_of, tmp_path):
         ("sentence_encoder", "server", "sentence-transformers"),
     ],
 )
-def test_the_card_names_the_library_that_loads_the_release(
-    kind, target, library, tiny, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("ONNXSHIP_CHROMIUM", str(tmp_path / "absent"))  # Six browsers would take a minute.
+def test_the_card_names_the_library_that_loads_the_release(kind, target, library, tiny, tmp_path, offline):
+    """Offline, since six browsers would take a minute."""
     assert read_front_matter(card_of(tiny(kind), tmp_path / "out", target=target))["library_name"] == library
 
 
