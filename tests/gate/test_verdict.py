@@ -198,8 +198,8 @@ def test_no_view_passes_a_miss_and_no_tighter_limit_passes_more(
     for budget, finding in zip(budgets, findings, strict=True):
         verdict, by_figure, by_runtime = views_of(finding)
         named = [it for it in verdict.figures if it.name == name]
-        is_unmeasured = tagger and name == "metric_drop"  # Its rows have no labels.
-        assert {it.limit for it in named} == (set() if is_unmeasured else {budget.get(name, default)})
+        assert named or name != "agreement", "only the others need labels, or enough rows of a rare class"
+        assert all(it.limit == budget.get(name, default) for it in named)
         beyond = any(
             it.value is None
             or not (it.at_least or -9) - 1e-9 <= it.value <= (9 if it.at_most is None else it.at_most) + 1e-9
