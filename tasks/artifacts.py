@@ -86,6 +86,8 @@ def tracked() -> Iterator[None]:
             _show_no_release(f"the step {step} failed", lines)
         raise
     finally:
+        # SQLite refuses the deletion while the server records the last task, and the retry would cost 2 s.
+        time.sleep(0.2)
         with suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
             client.delete_artifact(bar)
 
