@@ -24,8 +24,14 @@ settings.load_profile("seeded")
 # As in the steps' own processes. At the default, a tenth of the time is collecting.
 gc.set_threshold(100_000)
 
-SECOND_HALF = ("compare", "export", "optimize", "pipelines", "release", "runtimes", "verify")
+SECOND_HALF = ("compare", "export", "gate", "optimize", "pipelines", "release", "runtimes", "verify")
 """These share most of their tiny models, which each worker has to trace for itself."""
+EITHER_HALF = {
+    *("test_custom_network_example", "test_factory", "test_fake_quantization", "test_multiple_choice"),
+    *("test_object_detection", "test_sentence_folders", "test_speech_modes", "test_state_caches"),
+    *("test_lengths", "test_verdict", "test_zero_shot_text"),
+}
+"""These share no trace with another file, so they go to the worker that is done first."""
 
 
 def pytest_configure(config):
@@ -44,10 +50,18 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Two fixed halves, one for each of xdist's workers. The first has the only Prefect server."""
     for item in items:
-        is_second = item.path.parent.name in SECOND_HALF and "prefect_server" not in item.fixturenames
-        item.add_marker(pytest.mark.xdist_group("second" if is_second else "first"))
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(group_of(item)))
+
+
+def group_of(item):
+    """Two fixed halves, one for each of xdist's workers. The first has the only Prefect server."""
+    if "prefect_server" in item.fixturenames:
+        return "first"
+    if item.path.stem in EITHER_HALF:
+        return item.path.stem
+    return "second" if item.path.parent.name in SECOND_HALF else "first"
 
 
 @pytest.fixture(scope="session", autouse=True)

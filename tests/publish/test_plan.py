@@ -204,6 +204,7 @@ def test_a_release_that_todays_gate_refuses_is_rebuilt(source, options, hub):
     assert all(repo.files()[FP32] == whole[FP32] for repo in hub.repos.values())
 
 
+@pytest.mark.xdist_group("second")  # That worker has traced the translator.
 def test_an_encoder_and_decoder_without_fp32_files_are_judged_again_too(tiny, tmp_path):
     options = {"out": tmp_path / "out", "variants": "int8", "push": None, "max_samples": 24, "threads": 1}
     manifest = night(tiny("translator"), **options).manifest
