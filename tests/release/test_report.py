@@ -31,7 +31,9 @@ def test_the_users_text_stays_text_and_nothing_is_fetched(tiny, tmp_path):
 
     assert page.text.count(MARKUP) == 8 and "circle" in page.tags
     assert not page.tags & {"script", "img", "link"} and not page.attributes & {"src", "href"}
-    assert "weight-only" in page.text and "phones" in page.text and "evidence is weak" in page.text
+    tried = [trial.name for trial in manifest.verdicts[1].recipe.search.trials]
+    assert tried and all(name in page.text for name in tried)
+    assert "phones" in page.text and "evidence is weak" in page.text
 
 
 def test_changed_rows_are_shown_locally_and_not_published(tiny, tmp_path):
