@@ -86,7 +86,10 @@ def one_round(model, arguments, seed, scratch):
         )
     if run("new data", rows=write_rows(source, slice(1, model.rows + 1), scratch / "other.jsonl")):
         print("  Traced nothing:", bool(traced) and traces() == traced)
-    run("retrained", "--recipe", scratch / FIRST, weights=retrained(checkpoint, scratch / "weights"))
+    weights = retrained(checkpoint, scratch / "weights")
+    if again := run("retrained", "--recipe", scratch / FIRST, weights=weights):
+        recipes = [it["recipe"] for graph in again["graphs"] for it in graph["variants"] if it["recipe"]]
+        print("  Searched nothing:", bool(recipes) and not any(recipe["search"] for recipe in recipes))
     return seconds
 
 

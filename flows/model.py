@@ -54,6 +54,9 @@ def _build(checkpoint: Checkpoint, plan: ReleasePlan, settings: Settings, last_w
     optimized = graph_optimize(exported, settings)
     candidates = quantize(exported, optimized, settings)
     verified = verify(checkpoint, exported, optimized, candidates, plan.kept, settings)
+    if missed := candidates.missed(verified.verdicts):  # The given recipe gives way to a search.
+        candidates = quantize(exported, optimized, settings, missed)
+        verified = verify(checkpoint, exported, optimized, candidates, plan.kept, settings)
     timed = benchmark(checkpoint, exported, verified, settings)
 
     while timed.unjudged:

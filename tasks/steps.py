@@ -1,6 +1,6 @@
 """The seven steps, and the two of a rollback, as Prefect tasks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from onnxship.benchmark.record import Benchmark
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.child import Child
 from onnxship.core.errors import OutsideFault
+from onnxship.core.manifest import Verdict
 from onnxship.export import step as export_step
 from onnxship.export.record import Export
 from onnxship.optimize import step as optimize_step
@@ -62,15 +63,20 @@ def graph_optimize(exported: Export, settings: Settings) -> Optimized:
 
 
 @step_task("quantize")
-def quantize(exported: Export, optimized: Optimized, settings: Settings) -> Candidates:
+def quantize(
+    exported: Export, optimized: Optimized, settings: Settings, missed: Sequence[Verdict] = ()
+) -> Candidates:
     """Make one candidate for each variant."""
     try:
-        made = isolated(quantize_step.quantize, exported, optimized, settings=settings)
+        made = isolated(
+            partial(quantize_step.quantize, missed=missed), exported, optimized, settings=settings
+        )
     except OutsideFault as fault:
         if will_be_retried(fault) or quantize_step.is_required(exported, settings):
             raise
         made = quantize_step.without_candidates(exported, str(fault), settings)
     _log(f"{it.file}: {it.problem or (it.recipe and it.recipe.name)}" for it in made.candidates)
+    _log(note.rstrip(".") for note in made.notes)
     return made
 
 

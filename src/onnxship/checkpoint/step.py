@@ -7,14 +7,14 @@ from onnxship.checkpoint import factory, onnx_file, part, saved_model
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_file, hash_value
-from onnxship.core.manifest import MANIFEST, README, REPORT, VECTORS
+from onnxship.core.manifest import MANIFEST, README, RECIPE, REPORT, VECTORS
 from onnxship.core.paths import nearest_existing
 from onnxship.core.variants import VARIANTS
 from onnxship.pipelines.user_code import UserFunction
 from onnxship.runtimes.lineup import survey
 from onnxship.settings import Settings
 
-OUR_NAMES = (MANIFEST, VECTORS, README, REPORT, "onnx")
+OUR_NAMES = (MANIFEST, VECTORS, README, RECIPE, REPORT, "onnx")
 
 
 def load_checkpoint(settings: Settings) -> Checkpoint:

@@ -24,6 +24,7 @@ from onnxship.pipelines.base.reader import Sample
 from onnxship.pipelines.selection import Selection, raw_texts
 from onnxship.publish.plan import reasons_to_build
 from onnxship.publish.preflight import check_destinations
+from onnxship.quantize.recipe_file import check_recipe
 from onnxship.quantize.step import quantize
 from onnxship.release.default_folder import find_default_folder
 from onnxship.settings import Settings
@@ -38,6 +39,7 @@ def dry_run(settings: Settings) -> dict[str, str]:
     """Raises what the run's first step would, except for the faults that only a loaded model shows."""
     folder = settings.out or find_default_folder(Path("releases").resolve(), settings.source)
     settings = settings.model_copy(update={"out": folder})
+    check_recipe(settings)
     check_destinations(settings)
     check_target(settings)
     saved = None if settings.factory or settings.is_onnx_file else SavedModel.open(settings)

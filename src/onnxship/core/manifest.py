@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, computed_field, model_validator
 
 MANIFEST, VECTORS, README, REPORT = "onnxship.json", "test_vectors.json", "README.md", "report.html"
+RECIPE = "onnxship-recipe.yaml"
 NEW_TOKENS = "new_tokens"
 """Among a decoder's timed shapes: how many tokens one run generates."""
 

@@ -19,6 +19,7 @@ from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.hub.readme import carry_over, decode_readme, read_readme
 from onnxship.publish.identity import Answers, commit_title, differing, ingredients, ingredients_of
+from onnxship.quantize.recipe_file import asks_for_other_files
 from onnxship.release.folder import replacing
 from onnxship.release.result import Published, Release
 from onnxship.settings import Settings
@@ -229,6 +230,8 @@ def reasons_to_build(last: Manifest | None, checkpoint: Checkpoint, settings: Se
     reasons = differing(wanted, ingredients_of(last))
     if settings.threads not in (None, last.machine.threads) and "settings" not in reasons:
         reasons.append("settings")  # The timings, and so the recommended file, depend on it.
+    if asks_for_other_files(settings, last) and "settings" not in reasons:
+        reasons.append("settings")
     were_missing = {runtime.runner for runtime in last.runtimes if runtime.missing}
     here_now = {it.runner for it in settings.runtimes if not it.missing} if were_missing else set()
     if were_missing & here_now or can_run_now(last.verdicts):

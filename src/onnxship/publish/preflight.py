@@ -5,6 +5,7 @@ from onnxship.checkpoint.step import load_checkpoint
 from onnxship.core import progress
 from onnxship.export.audit import audit
 from onnxship.publish.plan import ReleasePlan, make_plan
+from onnxship.quantize.recipe_file import check_recipe
 from onnxship.release.folder import check_folder
 from onnxship.settings import Settings
 
@@ -21,6 +22,7 @@ def check_destinations(settings: Settings) -> None:
 
 def preflight(settings: Settings) -> Checkpoint:
     """Refuse now what would stop the run later."""
+    check_recipe(settings)
     check_destinations(settings)
     checkpoint = load_checkpoint(settings)
     audit(checkpoint, settings)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from onnxship.core.errors import GateRefused
 from onnxship.core.graph_files import describe_tensor
-from onnxship.core.manifest import MANIFEST, README, REPORT, VECTORS, GraphRecord, Manifest, Tensor
+from onnxship.core.manifest import MANIFEST, README, RECIPE, REPORT, VECTORS, GraphRecord, Manifest, Tensor
 from onnxship.core.model_files import LICENSE_FILES, OVERRIDING, inside, matching, model_files
 from onnxship.core.store import scratch_folder
 from onnxship.export.record import Export
@@ -148,7 +148,7 @@ def _overwritten_files(pair: ReleasePair) -> Iterator[Change]:
     shared = {README, *live.listed, *live.graph_files}
     shared |= {f"{path}_data" for path in live.graph_files}
     if MANIFEST in live.files:
-        shared |= {REPORT, VECTORS}
+        shared |= {RECIPE, REPORT, VECTORS}
     if not model_files(live.files):
         shared |= set(companions(live.files)) - set(matching(live.files, LICENSE_FILES))
     for path in sorted(pair.new.files.keys() & live.files.keys() - shared):

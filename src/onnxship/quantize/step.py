@@ -1,28 +1,35 @@
 """Search for one candidate for each variant other than fp32."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from onnxship.core import progress
 from onnxship.core.errors import tolerated
 from onnxship.core.home import home
+from onnxship.core.manifest import Verdict
 from onnxship.core.store import cached, run_step, share
 from onnxship.core.variants import derived_from_fp32
 from onnxship.export.record import Export
 from onnxship.optimize.record import Optimized
+from onnxship.quantize.given import given_first
+from onnxship.quantize.recipe_file import RecipeFile, given_recipe
 from onnxship.quantize.record import Built, Candidate, Candidates, NotApplicable, QuantizeSettings
 from onnxship.quantize.search.ladders import search
-from onnxship.quantize.search.rungs import check_applies
+from onnxship.quantize.search.rungs import RECIPES, check_applies
 from onnxship.quantize.search.trials import Trials
 from onnxship.quantize.workbench import Workbench
 from onnxship.settings import Settings
 
 
-def quantize(exported: Export, optimized: Optimized, settings: Settings) -> Candidates:
-    own = QuantizeSettings.of(settings)
-    return run_step(Candidates, _quantize, exported, optimized, own, force=own.force)
+def quantize(
+    exported: Export, optimized: Optimized, settings: Settings, missed: Sequence[Verdict] = ()
+) -> Candidates:
+    """`missed` has the files of the given recipe that the gate left out. Their variants are searched for."""
+    own, recipe = QuantizeSettings.of(settings), given_recipe(settings)
+    misses = {verdict.variant: f"missed the gate with {verdict.file}: {verdict.reason}" for verdict in missed}
+    return run_step(Candidates, _quantize, exported, optimized, own, recipe, misses, force=own.force)
 
 
 def is_required(exported: Export, settings: Settings) -> bool:
@@ -42,7 +49,14 @@ def without_candidates(exported: Export, fault: str, settings: Settings) -> Cand
     return cached(Candidates, [exported.digest, candidates], lambda folder: lost, force=False, quiet=True)
 
 
-def _quantize(folder: Path, exported: Export, optimized: Optimized, settings: QuantizeSettings) -> Candidates:
+def _quantize(
+    folder: Path,
+    exported: Export,
+    optimized: Optimized,
+    settings: QuantizeSettings,
+    recipe: RecipeFile | None,
+    misses: Mapping[str, str],
+) -> Candidates:
     """A recipe that fails costs its variant, not the run. The gate decides whether that is enough to stop."""
     candidates = []
     chosen: dict[str, dict[str, Built]] = defaultdict(dict)
@@ -53,20 +67,28 @@ def _quantize(folder: Path, exported: Export, optimized: Optimized, settings: Qu
                 candidates.append(candidate := Candidate(graph=graph.name, variant=variant))
                 progress.report(f"making {candidate.file}")
                 choices = make_variant(bench, variant, chosen[variant], learned_scales=graph.learned_scales)
-                with tolerated(f"The recipe for {candidate.file}") as outcome:
-                    chosen[variant][graph.name] = first = next(choices)
-                if isinstance(outcome.error, NotApplicable):
-                    candidate.problem = str(outcome.error)
-                elif outcome.error:
-                    candidate.problem = f"its recipe failed: {outcome.cause.replace(f'{home()}/', '')}"
-                else:
-                    share(first.folder / "onnx", folder / "onnx")
-                    candidate.recipe = first.recipe
-                    with tolerated(f"The second choice for {candidate.file}"):
-                        for second in choices:
-                            share(second.folder / "onnx", candidate.second_choice_in(folder).parent)
-                            candidate.second_choice = second.recipe
+                if recipe and variant in RECIPES and not (variant == "int8" and graph.learned_scales):
+                    choices = given_first(bench, candidate, recipe, misses, searched=choices)
+                if first := _take(choices, candidate, folder):
+                    chosen[variant][graph.name] = first
     return Candidates(candidates=candidates)
+
+
+def _take(choices: Iterator[Built], candidate: Candidate, folder: Path) -> Built | None:
+    """Put the candidate's files into `folder`, and give the first."""
+    with tolerated(f"The recipe for {candidate.file}") as outcome:
+        first = next(choices)
+    if outcome.error:
+        failed = f"its recipe failed: {outcome.cause.replace(f'{home()}/', '')}"
+        candidate.problem = str(outcome.error) if isinstance(outcome.error, NotApplicable) else failed
+        return None
+    share(first.folder / "onnx", folder / "onnx")
+    candidate.recipe = first.recipe
+    with tolerated(f"The second choice for {candidate.file}"):
+        for second in choices:
+            share(second.folder / "onnx", candidate.second_choice_in(folder).parent)
+            candidate.second_choice = second.recipe
+    return first
 
 
 def make_variant(

@@ -50,6 +50,12 @@ class Workbench:
         """All that a file depends on, apart from its plan."""
         return [self._origin, len(self._rows)]
 
+    @property
+    def may_be_static(self) -> bool:
+        """Static convolutions can be wrong on WebGPU, so they need a browser that would show it."""
+        gpu_unchecked = any(it.missing and not it.required for it in self.settings.runtimes)
+        return bool(self.scoring_rows) and not gpu_unchecked
+
     def remembered(self, inputs: object, measure: Callable[[], T]) -> T:
         """`measure()`, or what it gave before for this graph and these `inputs`. They never hold a budget."""
         if (key := hash_value([self._key, inputs])) not in self._known:

@@ -18,6 +18,7 @@ from onnxship.core.store import library_versions, own_code
 from onnxship.export.record import Export, ExportedGraph
 from onnxship.hub.readme import merge_readme, read_readme
 from onnxship.optimize.record import Optimized
+from onnxship.quantize.recipe_file import RecipeFile
 from onnxship.quantize.record import Candidates
 from onnxship.release.folder import check_folder, replacing
 from onnxship.release.pages import html_report, model_card
@@ -48,6 +49,7 @@ def staged_release(results: Results, settings: Settings) -> Iterator[tuple[Path,
         card = model_card(manifest, results.exported.usage, beside, settings)
         (staging / README).write_bytes(merge_readme(read_readme(destination), card).encode())
         (staging / REPORT).write_text(html_report(manifest), encoding="utf-8")
+        RecipeFile.of(manifest).write(staging)
         manifest.files = hash_folder(staging)
         (staging / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
         # The copy with the changed rows lies outside the release, where no upload of the folder takes it.
@@ -106,6 +108,7 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
         notes=[
             *results.checkpoint.notes,
             *exported.notes,
+            *(_without_paths(note, "reason") for note in results.candidates.notes),
             *(warning for figure in fp32.figures for warning in measure.label_warnings(figure)),
             *_renamed(results, settings),
         ],

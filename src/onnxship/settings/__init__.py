@@ -88,6 +88,9 @@ class Settings(BaseModel, extra="forbid", frozen=True):
         "N[xLENGTH]",
     )
     search_seconds: float = shaping(300, "The time limit of the search for each file.", "SECONDS", ge=0)
+    recipe: values.LocalPath | None = option(
+        None, "Skip the search: quantize as this release folder, or its recipe file, says.", "FILE"
+    )
 
     # Where the files will run.
     target: TargetName = shaping("server", "Where the files will run.", "|".join(TARGETS))

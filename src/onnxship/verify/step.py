@@ -31,13 +31,14 @@ def verify(
     settings: Settings,
     kept: tuple[str, ...] = (),
 ) -> Verified:
-    """Raises `GateRefused` if a variant that the run depends on fails."""
+    """Raises `GateRefused` if a variant that the run depends on fails, unless a search is still to come."""
     own = VerifySettings.of(settings).model_copy(update={"kept": kept})
     step = partial(run_step, Verified, _verify, checkpoint.source, exported, optimized, made, own)
     verified = step(force=settings.force)
     if can_run_now(verified.verdicts):
         verified = step(force=True)
-    _refuse_if_needed(verified.verdicts, exported, own)
+    if not made.missed(verified.verdicts):
+        _refuse_if_needed(verified.verdicts, exported, own)
     return verified
 
 

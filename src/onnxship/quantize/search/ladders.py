@@ -47,7 +47,8 @@ def search(trials: Trials) -> tuple[list[Plan], Search]:
             trials.timed(chosen[0])
     except OutOfTime:
         timed_out = True
-    trials.finish()
+    finally:
+        trials.finish()
     if timed_out or not chosen:
         chosen = chosen or [trials.attempt(ladder.default)]
         if len(chosen) == 1 and (safer := ladder.last_resort(chosen[0].plan)):
@@ -158,10 +159,8 @@ class Int8Ladder(Ladder):
     def plans(self) -> Iterator[Plan]:
         bench, settings, climbed = self._bench, self._bench.settings, self.climbed
         self.default = self._in_floats = bench.ask(rungs.weight_only)
-        # Static convolutions can be wrong on WebGPU, so they need a browser that would show it.
-        gpu_unchecked = any(it.missing and not it.required for it in settings.runtimes)
-        may_be_static = bool(bench.scoring_rows) and not gpu_unchecked
-        recipes = bench.ask(rungs.int8_rungs, settings.target, may_be_static, bench.pipeline.single_call)
+        one_call = bench.pipeline.single_call
+        recipes = bench.ask(rungs.int8_rungs, settings.target, bench.may_be_static, one_call)
         self._choose_passes(usual := rungs.usual_recipe(recipes))
         if not bench.scoring_rows:
             self.default = usual

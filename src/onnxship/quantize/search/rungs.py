@@ -39,6 +39,12 @@ PER_TOKEN = Plan("per-token", {"linear": Precision.PER_TOKEN, "frames": DYNAMIC}
 BLOCKWISE = Plan("8-bit blocks", {"linear": Precision.BLOCKS_8})
 EIGHT_BIT = Plan(BLOCKWISE.name, dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_8))
 FOUR_BIT = Plan("4-bit blocks", dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_4), gptq=True)
+RECIPES = {
+    "optimized": {FLOAT.name: FLOAT},
+    "int8": {plan.name: plan for plan in (*INT8, OUTLIER_AWARE, PER_TOKEN, BLOCKWISE, WEIGHT_ONLY)},
+    **{variant: {FOUR_BIT.name: FOUR_BIT} for variant in ("q4", "q4f16")},
+}
+"""For each variant that is searched for, its recipes by the names that a release gives them."""
 # The model's size and not the clock bounds the sensitivities' work, so a busy machine finds the same blocks.
 MOST_MEASUREMENTS, MOST_ROWS, MULTIPLICATIONS_FOR_ONE = 64, 8, 1.5e10
 # A mixed rung leaves at most this share of the squared error of the one below it.
