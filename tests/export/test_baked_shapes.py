@@ -1,48 +1,17 @@
 """Modules that a tracer gets wrong without a word."""
 
-from functools import partial
-
 import numpy as np
 import onnx
 import pytest
 import torch
+from transformers.utils import torch_int
 
 from onnxship.core.errors import ExportFailed, GateRefused
 from onnxship.export import routes, tracing
-from onnxship.export.network import Batch, Exportable, Network
-from onnxship.export.reference import record_answers
-from onnxship.gate.cases import Cases
-from onnxship.gate.measures.embeddings import Embeddings
-from onnxship.pipelines.pipeline import Pipeline
 from onnxship.runtimes.onnx_runtime import Session
 from support import checkpoints
 from support.steps import Steps
-
-AXES = {"x": {0: "batch_size", 1: "length"}, "y": {0: "batch_size"}}
-
-
-class Module(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return {"y": self.function(x)}
-
-
-def values(*shape):
-    return {"x": np.random.default_rng(0).normal(size=(*shape, 4)).astype(np.float32)}
-
-
-def convert(function, tmp_path, traced=(2, 8)):
-    probes = {"shortest": (1, 1), "longest": (1, 40), "ragged": (3, 7)}
-    batches = [Batch(group, values(*shape), "") for group, shape in probes.items()]
-    network = Network("model", Module(function), ["y"], values(*traced), lambda: batches, None)
-    model = Exportable(Pipeline(measures={"model": Embeddings()}), [network])
-    cases = Cases(tmp_path / "cases")
-    record_answers(network, cases)
-    fault = partial(tracing.fault_of, model=model, name="model", cases=cases, threads=1)
-    return tracing.convert(routes.Request(network, network.example, AXES, 18), tmp_path / "model.onnx", fault)
+from support.tracing import convert, values
 
 
 def test_dividing_by_an_int_of_the_length_takes_the_route_that_keeps_it_symbolic(tmp_path):
@@ -59,8 +28,39 @@ def test_dividing_by_a_length_that_every_route_bakes_fails_and_names_the_shape(t
 
 
 def test_branching_on_the_length_fails_and_names_the_shape(tmp_path):
-    with pytest.raises(ExportFailed, match=r"torch.export: .*worst on x \[1, 40, 4\]"):
+    with pytest.raises(ExportFailed, match=r"torch.export.*: .*worst on x \[1, 40, 4\]"):
         convert(lambda x: x.sum(dim=1) if x.shape[1] < 20 else x.mean(dim=1), tmp_path)
+
+
+def test_padding_that_the_traced_length_skips_is_traced_at_another(tmp_path, monkeypatch):
+    def in_pairs(x):
+        if x.shape[1] % 2:
+            x = torch.nn.functional.pad(x, (0, 0, 0, -x.shape[1] % 2))
+        return x.mean(dim=1)
+
+    monkeypatch.setattr(tracing, "routes_for", lambda opset: {"torch.export": routes.torch_export})
+    convert(in_pairs, tmp_path, traced=(2, 8))
+    for given in (values(2, 5), values(2, 6)):
+        expected = in_pairs(torch.tensor(given["x"]))
+        np.testing.assert_allclose(Session(tmp_path / "model.onnx", 1)(given)["y"], expected, atol=1e-6)
+
+
+def test_a_graph_of_another_size_must_be_right_at_the_first_size_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(tracing, "routes_for", lambda opset: {"torchscript": routes.torchscript_export})
+    with pytest.raises(ExportFailed):
+        convert(lambda x: x.sum(dim=1) if x.shape[1] == 8 else x.mean(dim=1), tmp_path, traced=(2, 8))
+
+
+def test_a_size_stays_symbolic_through_an_imported_function_that_calls_int(tmp_path, monkeypatch):
+    class Numbered(torch.nn.Module):
+        def forward(self, x):
+            return (x * torch.arange(torch_int(x.shape[1]))[:, None]).mean(dim=1)
+
+    monkeypatch.setattr(tracing, "routes_for", lambda opset: {"symbolic": routes.symbolic_sizes_export})
+    convert(Numbered(), tmp_path)
+    given = values(2, 5)
+    expected = Numbered()(torch.tensor(given["x"]))
+    np.testing.assert_allclose(Session(tmp_path / "model.onnx", 1)(given)["y"], expected, atol=1e-6)
 
 
 def test_an_example_of_batch_one_still_gives_a_graph_for_any_batch(tmp_path):

@@ -80,6 +80,20 @@ def test_a_change_in_a_neighbour_the_checkpoint_or_the_data_is_a_change(steps, t
     assert [part for part in seen[1] if seen[1][part] != seen[2][part]] == ["data"]
 
 
+def test_state_in_a_buffer_is_named_after_every_route_has_traced_it(steps):
+    code = """
+        class Smoothing(Net):
+            def __init__(self):
+                super().__init__()
+                self.register_buffer("average", torch.zeros(32))
+            def forward(self, x):
+                self.average = (self.average + x.mean(dim=(0, 1))) / 2
+                return self.layer(x - self.average)
+    """
+    with pytest.raises(ExportFailed, match=r"state between calls, in the buffer 'average' of the top module"):
+        steps("[graph(module=Smoothing())]", code).exported  # noqa: B018
+
+
 def test_an_operator_that_cannot_be_exported_is_named_with_its_module(steps):
     code = """
         class Spectrum(nn.Module):
@@ -196,7 +210,7 @@ def test_a_branch_that_tracing_froze_fails_every_route(longest, shown_at, steps)
                 return self.layer(x).mean(dim=1)
     """
     samples = f"[{{'x': torch.randn(1, length, 32)}} for length in range(6, {longest + 1})]"
-    with pytest.raises(ExportFailed, match=rf"torch.export: .*worst on x \[1, {shown_at}, 32\]"):
+    with pytest.raises(ExportFailed, match=rf"torch.export.*: .*worst on x \[1, {shown_at}, 32\]"):
         steps(f"[graph(module=Thinning(), samples={samples}, axes={{'x': {{1: 'T'}}}})]", code).exported  # noqa: B018
 
 

@@ -1,7 +1,6 @@
 """The ways from a module to a graph. Each can be silently wrong, so none is trusted until probed."""
 
-import re
-import traceback
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +8,8 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
-import torch.fx
 from torch import Tensor, nn
 
-from onnxship.core.errors import causes, first_line
 from onnxship.core.tensors import Tensors
 from onnxship.export.network import Network, as_torch, patching, source_globals
 from onnxship.export.record import Axes
@@ -94,29 +91,21 @@ class _LikeInt(type):
 
 def symbolic_sizes_export(request: Request, scratch: Path) -> ir.Model:
     """torch.export again, for code that calls int() on a size, which would fix it at the traced one."""
-    with patching(source_globals(request.network.module), {"int": _LikeInt("int", (), {})}):
+    sources = source_globals(request.network.module)
+    with patching([*sources, *_imported_callers_of_int(sources)], {"int": _LikeInt("int", (), {})}):
         return torch_export(request, scratch)
+
+
+def _imported_callers_of_int(sources: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A layer may leave the call to a function from another file, as with transformers' `torch_int`."""
+    functions = (value for source in sources for value in source.values() if inspect.isfunction(value))
+    return [
+        function.__globals__
+        for function in functions
+        if "int" in function.__code__.co_names and not function.__module__.startswith("torch.")
+    ]
 
 
 def torchscript_export(request: Request, scratch: Path) -> ir.Model:
     request.export(scratch / "traced.onnx", dynamo=False, dynamic_axes=request.axes)
     return ir.load(scratch / "traced.onnx")
-
-
-def explain_failure(error: BaseException) -> str:
-    chain = list(causes(error))
-    nodes = [
-        value
-        for cause in chain
-        for frame, _ in traceback.walk_tb(cause.__traceback__)
-        if isinstance(value := frame.f_locals.get("node"), torch.fx.Node)
-        and value.meta.get("nn_module_stack")
-    ]
-    if not nodes:
-        return first_line(chain[-1])
-    path, kind = list(nodes[-1].meta["nn_module_stack"].values())[-1]
-    holder = re.sub(r"^(module(\.|$))+", "", path) or "the top module"  # Less our own wrappers.
-    return (
-        f"the operator {nodes[-1].target} in {holder} ({str(kind).rpartition('.')[2]}) cannot be exported: "
-        f"{first_line(chain[-1])[:120]}"
-    )

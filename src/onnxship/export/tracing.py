@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,18 +15,20 @@ from torch import nn
 
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core import progress
-from onnxship.core.errors import BadInput, ExportFailed, tolerated
-from onnxship.core.graph_files import is_large, save_graph, sidecar_of
+from onnxship.core.errors import BadInput, tolerated
+from onnxship.core.graph_files import save_graph, sidecar_of
 from onnxship.core.hashing import checksum_of_graph, hash_value
 from onnxship.core.machine import thread_count
 from onnxship.core.store import cached, share
 from onnxship.core.tensors import Tensors
+from onnxship.export.difference import first_difference
+from onnxship.export.faults import Fault, best_effort, fault_of, fault_on, refusal, refuse_state, whole_cause
 from onnxship.export.network import Exportable, Network
+from onnxship.export.places import place_of_failure
 from onnxship.export.record import Axes, Export, ExportedGraph, ExportSettings, Trace
-from onnxship.export.routes import Request, Route, explain_failure, routes_for
+from onnxship.export.routes import Request, Route, routes_for
 from onnxship.gate.cases import Cases, read_case
-from onnxship.gate.judge import probe
-from onnxship.runtimes.onnx_runtime import OnnxRuntime
+from onnxship.runtimes.onnx_runtime import Session
 
 SMALLEST_TO_PAGE_OUT = 1 << 20
 
@@ -87,33 +90,43 @@ def _telling_sample(cases: Cases, axes: Axes) -> Tensors:
     return max((read_case(path).inputs for path in cases.paths("tuning", "held-out")), key=clarity)
 
 
-def convert(request: Request, path: Path, fault: Callable[[Path], str | None]) -> str:
+def convert(request: Request, path: Path, fault: Callable[[Path], Fault | None]) -> str:
     """Try the routes until one writes a graph without a `fault` to `path`, and give that route's name."""
     path.parent.mkdir(exist_ok=True)
-    failures = []
-    for name, route in routes_for(request.opset).items():
+    network, example, routes = request.network, request.example, routes_for(request.opset)
+    faults: dict[str, Fault] = {}
+    for name, route in routes.items():
         progress.report(f"tracing with {name}")
         with tolerated(f"The {name} route") as outcome:
             _write(route, request, path)
-            problem = fault(path)
+            if (found := fault(path)) is None:
+                return name
+            faults[name] = found
         if outcome.error:
-            problem = explain_failure(outcome.error)
-        if problem is None:
-            return name
-        failures.append(f"\n  {name}: {problem}")
-    traced = ", ".join(f"{name} {list(array.shape)}" for name, array in request.example.items())
-    raise ExportFailed(
-        f"No exporter gave a graph of '{request.network.name}' that answers as PyTorch does "
-        f"(traced with {traced}).{''.join(failures)}\nIf a shape is named, the model turns a size into a "
-        "Python number or branches on it: rewrite that with tensor operations. "
-        "If an operator is named, replace it or try another --opset."
-    )
+            faults[name] = Fault(whole_cause(outcome.error))
+            with best_effort("Looking for the place of the failure"):
+                faults[name].place = place_of_failure(outcome.error, network.module, path)
 
+    wrong_on = {name: found.inputs for name, found in faults.items() if found.inputs}
+    refuse_state(network, example, next(iter(wrong_on.values()), example))
 
-def fault_of(path: Path, model: Exportable, name: str, cases: Cases, threads: int) -> str | None:
-    """What is wrong with the graph on shapes that were not traced. PyTorch stands in for any other graph."""
-    session = OnnxRuntime(threads).open(path, brief=model.pipeline.single_call or is_large(path))
-    return probe(model.pipeline.answering(name, session, model.network), cases).reason
+    # Code such as `if length % block: pad()` is skipped at some sizes, and then missing from the trace.
+    # A trace at a size where it runs holds for all sizes, since padding by nothing does no harm.
+    for name, inputs in wrong_on.items():
+        progress.report(f"tracing with {name} at another size")
+        with tolerated(f"The {name} route at another size"):
+            _write(routes[name], replace(request, example=inputs), path)
+            if not (fault(path) or fault_on(example, Session(path, 1, brief=True), network)):
+                return name
+
+    if wrong_on:
+        progress.report("looking for the first difference")
+        name, inputs = next(iter(wrong_on.items()))
+        with best_effort("Looking for the first difference"), _plain_attention(network.module):
+            _write(routes[name], request, path)
+            if place := first_difference(network, path, inputs):
+                faults[name].place = f"it first differs in {place}"
+    raise refusal(network.name, example, faults)
 
 
 def _write(route: Route, request: Request, path: Path) -> None:
