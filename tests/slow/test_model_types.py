@@ -10,8 +10,9 @@ from transformers import CONFIG_MAPPING
 
 from onnxship.core.errors import BadInput, ExportFailed
 from onnxship.export.whole_model import FixedNoise
+from onnxship.gate.cases import read_case
 from support.consumers import run
-from support.model_types import MARK, PAGE, REFUSED, TASKS, build, listing
+from support.model_types import MARK, MORE_TASKS, PAGE, REFUSED, TASKS, build, listing
 from support.steps import Steps, assert_card_generates_as, run_card_example
 
 pytestmark = pytest.mark.slow
@@ -19,18 +20,25 @@ OPTIMUMS_TYPES = """\
 import json, optimum.exporters.onnx.model_configs
 from optimum.exporters.tasks import TasksManager
 print(json.dumps(list(TasksManager._LIBRARY_TO_SUPPORTED_MODEL_TYPES["transformers"])))"""
+OTHER_SIZES = {
+    "longt5-in-short-blocks": ("longt5", {"local_radius": 4}),
+    "longt5-in-long-blocks": ("longt5", {"local_radius": 19}),
+    "sew-d-with-odd-frames": ("sew-d", {"conv_stride": (32, 20)}),
+}
+"""Sizes with which the traced input takes another branch of the model's code."""
+SHIPPED = {kind: (kind, {}) for kind in TASKS | MORE_TASKS} | OTHER_SIZES
 
 
-@pytest.mark.parametrize("kind", TASKS)
+@pytest.mark.parametrize(("kind", "changes"), SHIPPED.values(), ids=SHIPPED)
 @torch.no_grad()
-def test_a_type_ships_and_its_card_gives_what_transformers_does(kind, tmp_path):
-    model = build(kind, tmp_path / kind)
+def test_a_type_ships_and_its_card_gives_what_transformers_does(kind, changes, tmp_path):
+    model = build(kind, tmp_path / kind, **changes)
     named = {"task": TASKS[kind]} if kind == "gemma3" else {}  # Its language model alone.
     steps = Steps.of(
         tmp_path / kind, out=tmp_path / "out", variants="fp32", max_samples=2, threads=1, **named
     )
 
-    assert steps.verdict("fp32").released and steps.exported.task == TASKS[kind]
+    assert steps.verdict("fp32").released and steps.exported.task == (TASKS | MORE_TASKS)[kind]
     if steps.exported.usage.decoding:
         assert_card_generates_as(model, steps)
         return
@@ -45,6 +53,19 @@ def test_a_type_ships_and_its_card_gives_what_transformers_does(kind, tmp_path):
     for name, output in card["outputs"].items():
         np.testing.assert_allclose(output, expected[name], atol=1e-3 * np.abs(output).max(), err_msg=name)
     assert next(iter(card["outputs"].values())).std() > 0
+
+
+@torch.no_grad()
+def test_a_release_says_that_block_sparse_attention_became_full(tmp_path):
+    fresh = build("big_bird", tmp_path / "model", num_hidden_layers=2)  # In one layer, [CLS] sees all.
+    exported = Steps.of(tmp_path / "model", variants="fp32", max_samples=2, threads=1).exported
+    (case,) = map(read_case, exported.cases("model").paths("longest"))
+    inputs = {name: torch.tensor(array) for name, array in case.inputs.items()}
+
+    assert not np.allclose(fresh(**inputs).logits, case.expected["logits"], atol=1e-4)
+    fresh.bert.set_attention_type("original_full")
+    np.testing.assert_allclose(fresh(**inputs).logits, case.expected["logits"], atol=1e-4)
+    assert any("full attention" in note for note in exported.notes)
 
 
 @pytest.mark.parametrize("kind", REFUSED)

@@ -64,6 +64,8 @@ TYPES = {
     "time-series-forecasting": "patchtsmixer patchtst",
 }
 TASKS = {kind: task for task, kinds in TYPES.items() for kind in kinds.split()}
+MORE_TASKS = {"dinov2_with_registers": "image-classification"}
+"""Types that optimum-onnx lacks."""
 REFUSED = {
     "colpali": ("ColPaliForRetrieval", "fits none of onnxship's tasks"),
     "decision_transformer": (
@@ -138,6 +140,8 @@ REAL_TIME = {
 EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 16}
 BLOCKS = {"block_size": 4, "num_random_blocks": 1}
 BERT = {"model_type": "bert", "vocab_size": len(VOCABULARY), "max_position_embeddings": 64, **SMALL}
+# These pad only an odd number of frames. The traced clip has an even one, as with their real strides.
+SQUEEZED = {"conv_stride": (16, 20)}
 SERIES = {"context_length": 32, "prediction_length": 8, "num_input_channels": 2, "patch_length": 8}
 OWN = {
     "audio-spectrogram-transformer": {"num_mel_bins": 32, "max_length": 64},
@@ -148,6 +152,7 @@ OWN = {
     "convnextv2": STAGES | {"num_stages": 2, "patch_size": 4},
     "cvt": {"embed_dim": [8, 16, 16], "num_heads": [1, 2, 2], "depth": [1, 2, 3]},
     "d_fine": REAL_TIME,
+    "deberta-v2": {"relative_attention": True, "position_buckets": 26, "pos_att_type": ["p2c", "c2p"]},
     "deepseek_v3": EXPERTS
     | {"n_routed_experts": 4, "n_group": 2, "topk_group": 1, "first_k_dense_replace": 0, "head_dim": 8}
     | {"q_lora_rank": 16, "kv_lora_rank": 16, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 8}
@@ -175,13 +180,14 @@ OWN = {
     "levit": {"hidden_sizes": [16, 32, 48], "num_attention_heads": [1, 2, 2], "depths": [1] * 3},
     "lilt": {"hidden_size": 48},
     "longformer": {"attention_window": 8, "max_position_embeddings": 65},
-    "longt5": {"local_radius": 4},
+    "longt5": {"local_radius": 12},  # Its blocks are as long as the traced text, which then needs no padding.
     "maskformer": {"backbone_config": {"model_type": "swin", **SWIN, "depths": [1] * 4, "num_heads": [1] * 4}}
     | {"fpn_feature_size": 32, "mask_feature_size": 32, "decoder_config": {"num_queries": 6}},
     "mobilebert": {"intra_bottleneck_size": 16, "embedding_size": 16},
     "mobilenet_v1": {"depth_multiplier": 0.1},
     "mobilenet_v2": {"depth_multiplier": 0.1},
     "mobilevit": {"hidden_sizes": [8] * 3, "neck_hidden_sizes": [8] * 7, "patch_size": 2},
+    "modernbert": {"num_hidden_layers": 2, "local_attention": 26},
     "moonshine": {"encoder_num_hidden_layers": 1, "decoder_num_hidden_layers": 1}
     | {"encoder_num_attention_heads": 2, "decoder_num_attention_heads": 2, "partial_rotary_factor": 0.5},
     "musicgen": {
@@ -208,6 +214,8 @@ OWN = {
         "mask_decoder_config": {"mlp_dim": 64, "iou_head_hidden_dim": 32},
     },
     "segformer": ATTENDING,
+    "sew": SQUEEZED,
+    "sew-d": SQUEEZED,
     "speech_to_text": {"conv_channels": 16, "max_target_positions": 40},
     "splinter": {"question_token_id": 4},
     "swin": SWIN,
@@ -233,15 +241,19 @@ OWN = {
     "yolos": {"num_hidden_layers": 2, "image_size": [64, 64], "num_detection_tokens": 6},
 }
 SQUARE = {"size": {"height": 64, "width": 64}}
+UNCROPPED = {"size": {"shortest_edge": 64}, "do_center_crop": False}
 PROCESSORS = {
     "audio-spectrogram-transformer": ("ASTFeatureExtractor", OWN["audio-spectrogram-transformer"]),
     "detr": ("DetrImageProcessorPil", {"size": {"shortest_edge": 32, "longest_edge": 64}}),
+    "dinov2": ("BitImageProcessorPil", UNCROPPED),
+    "dinov2_with_registers": ("BitImageProcessorPil", UNCROPPED),
+    "glpn": ("GLPNImageProcessorPil", {}),
     "imagegpt": (
         "ImageGPTImageProcessorPil",
         {"size": {"height": 8, "width": 8}, "clusters": torch.linspace(-1, 1, 48).reshape(3, 16).T.tolist()},
     ),
     "layoutlmv3": ("LayoutLMv3ImageProcessorPil", SQUARE),
-    "maskformer": ("MaskFormerImageProcessorPil", SQUARE),
+    "maskformer": ("MaskFormerImageProcessorPil", {"size": {"shortest_edge": 160, "longest_edge": 256}}),
     "mgp-str": ("ViTImageProcessorPil", {"size": {"height": 32, "width": 128}}),
     "pix2struct": ("Pix2StructImageProcessorPil", {"max_patches": 16}),
     "sam": ("SamImageProcessorPil", {"size": {"longest_edge": 64}, "pad_size": SQUARE["size"]}),
@@ -249,6 +261,7 @@ PROCESSORS = {
     "swin2sr": ("Swin2SRImageProcessorPil", {}),
     "vitpose": ("VitPoseImageProcessorPil", {"size": {"height": 64, "width": 48}}),
     "whisper": ("WhisperFeatureExtractor", {"feature_size": 16, "chunk_length": 1}),
+    "yolos": ("YolosImageProcessorPil", {"size": {"shortest_edge": 64, "longest_edge": 128}}),
 }
 
 
@@ -275,14 +288,14 @@ def small(kind, own):
     return sizes
 
 
-def build(kind, folder):
+def build(kind, folder, **changes):
     """Write the checkpoint, and give its model."""
-    config = hf.AutoConfig.for_model(kind, **small(kind, OWN.get(kind, {})))
+    config = hf.AutoConfig.for_model(kind, **small(kind, OWN.get(kind, {}) | changes))
     torch.manual_seed(0)
     model = (
         getattr(hf, CLASSES[kind])(config)
         if kind in CLASSES
-        else getattr(hf, HEADS[TASKS[kind]]).from_config(config)
+        else getattr(hf, HEADS[(TASKS | MORE_TASKS)[kind]]).from_config(config)
     )
     lively(model, 0.05 if kind in ("swin2sr", "vits") else 0.2).save_pretrained(folder)
     _save_processor(kind, folder)
@@ -290,7 +303,7 @@ def build(kind, folder):
 
 
 def _save_processor(kind, folder):
-    task = TASKS.get(kind, "text")
+    task = (TASKS | MORE_TASKS).get(kind, "text")
     listens = task.startswith(("audio", "automatic"))
     sees = any(word in task for word in ("image", "detection", "depth", "mask-"))
     usual = (

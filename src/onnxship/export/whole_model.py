@@ -116,6 +116,11 @@ def _notes(task: HubTask, selection: Selection) -> Iterator[str]:
             f"The checkpoint was saved from {saved}, whose code it does not hold, and ran as transformers' "
             f"own class for {task.name}. If its forward() answers otherwise, ship it with --factory."
         )
+    if task.head.config.get("attention_type") == "block_sparse":
+        yield (
+            "The files have full attention, to which transformers switches for good at the first short text. "
+            "Until then it uses block-sparse attention, and so answers long texts differently."
+        )
     if unknown := selection.unknown_labels:  # Notes are published, so they do not quote the labels.
         yield f"{unknown} labels in the data are not among the model's, and were not scored."
 
