@@ -64,7 +64,7 @@ def one_round(model, arguments, seed, scratch):
     def run(name, *options, weights=checkpoint, rows=data, python=sys.executable):
         if name != FIRST and arguments.runs and name not in arguments.runs:
             return None
-        home = scratch / ("home" if python == sys.executable else "earlier")
+        home = scratch / ("home" if python == sys.executable else "earlier home")
         os.environ["ONNXSHIP_HOME"] = str(home)
         usual = ["--data", rows, "--seed", seed, "--out", scratch / name, "--json"]
         seconds[name], _, printed = measure(python, "-m", "onnxship", "run", weights, *usual, *options)

@@ -73,6 +73,17 @@ def test_stored_rows_are_drawn_again_when_a_picture_changes(tiny, tmp_path, as_f
     assert first != changed and (added != changed) == as_folder
 
 
+def test_stored_rows_are_drawn_again_when_a_duplicate_becomes_a_picture_of_its_own(tiny, tmp_path):
+    def held_out(**seeds):
+        for name, seed in seeds.items():
+            pixels = np.random.default_rng(seed).integers(0, 255, (32, 32, 3), np.uint8)
+            Image.fromarray(pixels).save(tmp_path / f"{name}.png")
+        return stored_rows.rows_of(task_of(tiny("image_classifier"), data=data)).evidence.held_out
+
+    data = write_rows(tmp_path / "rows.jsonl", [{"image": "a.png"}, {"image": "b.png"}])
+    assert [held_out(a=0, b=0), held_out(a=1), held_out(a=0), held_out(b=1)] == [1, 2, 1, 2]
+
+
 def test_other_rows_seeds_and_threads_trace_nothing(first, tiny, tmp_path, calls):
     traced = calls(tracing, "convert")
     for options in ({"data": rows(tmp_path, 11)}, {"seed": 71, "max_samples": 12}, {"threads": 3}):

@@ -46,6 +46,8 @@ class Selection:
     """How many of the data's labels are not among the model's."""
     columns: dict[str, str] = field(default_factory=dict)
     """The data's column for each name that the task reads."""
+    examined: Samples = field(default_factory=list)
+    """Every row that was drawn, with those that then turned out to be duplicates."""
 
 
 def select_samples(task: HubTask) -> Selection:
@@ -89,8 +91,8 @@ def select_samples(task: HubTask) -> Selection:
     )
     notes = (*reading.notes, *sorted(classes.notes)) if data else ()
     del head.classes  # Another pass counts anew.
-    unknown = classes.unknown.total()
-    return Selection(tuning, held_out, evidence, notes, held_out, unknown, reading.bound)
+    unknown, examined = classes.unknown.total(), [sample for sample, _ in drawn]
+    return Selection(tuning, held_out, evidence, notes, held_out, unknown, reading.bound, examined)
 
 
 def without_repeats(

@@ -1,1 +1,1 @@
-"""Finding the fastest or smallest file that stays within the budget. `search.py` says how."""
+"""Finding the fastest or smallest file that stays within the budget. `ladders.py` says how."""

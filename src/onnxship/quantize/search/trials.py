@@ -99,15 +99,11 @@ class Trials:
             progress.report(f"{self.variant}, {doing}")
 
     def measured(self, what: str, plan: Plan, inputs: object, measure: Callable[[], T]) -> T | None:
-        """`measure()`, kept in the store. A plan that cannot be built or run gives None, and no fault."""
-
-        def tolerantly() -> T | None:
-            with tolerated(f"Measuring the {what} of '{plan.title}'", but=(OutOfTime,)):
-                return measure()
-            return None
-
+        """`measure()`, kept in the store. If the plan cannot be built or run, None, which is not kept."""
         runtime = self.bench.settings.model_dump(include={"machine", "runtimes"})
-        return self.bench.remembered([what, plan, inputs, runtime], tolerantly)
+        with tolerated(f"Measuring the {what} of '{plan.title}'", but=(OutOfTime,)):
+            return self.bench.remembered([what, plan, inputs, runtime], measure)
+        return None
 
     def attempt(self, plan: Plan, passes: tuple[str, ...] | None = None) -> Attempt:
         plan = replace(plan, passes=self.passes if passes is None else passes)
