@@ -157,6 +157,26 @@ def test_the_convolution_in_front_of_a_speech_model_stays_in_floats_for_its_quie
     assert not recipe.search.sensitivities
 
 
+def test_a_speech_models_attention_with_far_larger_scores_stays_in_floats(search):
+    layers, weights = "", {"front": normal(64, 16, 2), "first": normal(64, 64) / 8}
+    for n, sharpness in enumerate((1, 1, 6)):
+        layers += f"""
+            v{n} = MatMul(h{n}, value{n}) q{n} = MatMul(h{n}, query{n}) k{n} = MatMul(h{n}, key{n})
+            t{n} = Transpose(k{n}) s{n} = MatMul(q{n}, t{n}) p{n} = Softmax(s{n})
+            o{n} = MatMul(p{n}, v{n}) h{n + 1} = Add(h{n}, o{n})"""
+        for seed, (name, size) in enumerate({"query": sharpness, "key": sharpness, "value": 0.2}.items()):
+            weights[f"{name}{n}"] = normal(64, 64, seed=3 * n + seed + 1) * np.float32(size / 8)
+    text = f"""(float[N, 16, T] x) => (float[M, 64] y) {{
+        loud = Mul(x, gain) c = Conv(loud, front) frames = Transpose<perm=[0, 2, 1]>(c)
+        rows = Flatten<axis=2>(frames) even = LpNormalization(rows) h0 = MatMul(even, first)
+        {layers} y = Identity(h3)
+    }}"""
+    model = graph(text, gain=np.array([300, *[1] * 8], np.float32), **weights)
+    recipe, finding, _ = search(model, shape=(1, 16, 9))
+    assert (recipe.name, finding.reason) == ("per-token", None)
+    assert recipe.raised == {"front": "float", "value2, query2, key2": "float"}
+
+
 def test_a_looser_budget_raises_nothing(search):
     assert search(stack(gain=25))[0].raised
     assert not search(stack(gain=25), budget={"cosine": 0.95, "worst_cosine": 0.9})[0].raised

@@ -1,13 +1,14 @@
-"""Four ways to keep the outliers in a layer's input from magnifying its rounding errors."""
+"""Finding the outliers that magnify a layer's rounding errors, and four ways to keep them from it."""
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import Writer, append_to
+from onnxship.core.graph_editing import Writer, append_to, array_of
 from onnxship.core.tensors import Array
 from onnxship.quantize.recipes.calibration import Activations
 from onnxship.quantize.recipes.layers import Layer
@@ -85,6 +86,16 @@ def is_worth_rotating(inputs: Array) -> bool:
 
 def write_rotation(writer: Writer, given: ir.Value) -> ir.Value:
     return writer.Reshape(writer.MatMul(writer.Reshape(given, [-1, GROUP]), HADAMARD), writer.Shape(given))
+
+
+def score_size(layers: Sequence[Layer], seen: Activations) -> float:
+    """The spread of attention's scores, q k / sqrt(d). Of the three `layers`, any two may give q and k."""
+    inputs = seen.sample(len(seen.mean))
+    some = inputs[:: len(inputs) // MOST_TOKENS + 1]
+    outputs = [some @ layer.rows.T + (array_of(layer.bias) if layer.bias else 0) for layer in layers]
+    # What all keys share moves all scores alike, which the softmax ignores.
+    squares = (np.square(q).mean(axis=0) @ k.var(axis=0) / k.shape[1] for q, k in permutations(outputs, 2))
+    return float(np.sqrt(max(squares)))
 
 
 class Directions(NamedTuple):

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from statistics import median
 
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
@@ -21,7 +22,7 @@ from onnxship.quantize.recipes.half import to_half
 from onnxship.quantize.recipes.integer_products import FEW_TRANSFERS, QDQ, TANH_GELU, write_products
 from onnxship.quantize.recipes.layers import Block, Layer, find_blocks, find_layers, float_bytes
 from onnxship.quantize.recipes.learned_scales import keep_learned_scales
-from onnxship.quantize.recipes.outliers import split_off
+from onnxship.quantize.recipes.outliers import score_size, split_off
 from onnxship.quantize.recipes.precisions import Plan, Precision
 from onnxship.quantize.recipes.stored import Stored, store_block
 from onnxship.quantize.record import NotApplicable
@@ -30,6 +31,8 @@ from onnxship.runtimes.target import Target
 SAME_WEIGHTS = {Precision.STATIC: Precision.DYNAMIC, Precision.OUTLIER_AWARE: Precision.PER_TOKEN}
 # Below this share of converted weights, a file is a float file under a quantized name.
 LEAST_CONVERTED = 0.05
+# Most layers' attention scores are within twice the median's. One that picks a single frame is far beyond.
+SHARP = 8
 
 
 class Quantizer:
@@ -59,6 +62,19 @@ class Quantizer:
             stored = self._store(block, Precision.PER_TOKEN, gptq=False) if block.kind == "linear" else {}
             if any(weight.has_large_tokens for weight in stored.values()):
                 yield name
+
+    def with_sharp_attention(self) -> list[str]:
+        """The query, key and value blocks whose scores are far larger than the model's others.
+
+        Rounding moves a score by a share of its size, and the softmax turns that into other weights.
+        """
+        sizes = {
+            name: score_size(block.layers, self.calibration.blocks[name])
+            for name, block in self.blocks.items()
+            if [layer.features for layer in block.layers] == [block.layers[0].features] * 3
+            and name in self.calibration.blocks
+        }
+        return [name for name, size in sizes.items() if size > SHARP * median(sizes.values())]
 
     def build(self, plan: Plan) -> ir.Model:
         if self._last is None or self._last[0] != plan:

@@ -80,12 +80,7 @@ def int8_rungs(quantizer: Quantizer, target: Target, may_be_static: bool, one_ca
         plans = [static, mixed] if products else [mixed]
     else:
         plans = [static, mixed, dynamic] if 8 * size["convolution"] > products else [static, dynamic]
-        careful = [OUTLIER_AWARE, PER_TOKEN]
-        # Most of dynamic's error is often in these few blocks, so this is a safer file of nearly its speed.
-        with tolerated("Finding the blocks with large tokens", but=(OutOfTime,)):
-            raised = dict.fromkeys(quantizer.with_large_tokens(), Precision.OUTLIER_AWARE)
-            careful.insert(0, dynamic.overriding(raised))
-        plans += [plan.overriding(_audio_front_end(blocks, size)) for plan in careful]
+        plans += _careful_plans(quantizer, dynamic, _audio_front_end(blocks, size))
     if 2 * size["linear"] > size["convolution"]:
         plans.append(BLOCKWISE)
     plans = [it for it in plans if it.suits(target) and (may_be_static or not _is_static(it))]
@@ -124,6 +119,22 @@ def weight_only(quantizer: Quantizer) -> Plan:
             if size <= FLOAT_ENDS * quantizer.float_bytes:
                 kept[block.name] = Precision.FLOAT
     return WEIGHT_ONLY.overriding(kept)
+
+
+def _careful_plans(quantizer: Quantizer, dynamic: Plan, front_end: Mapping[str, Precision]) -> list[Plan]:
+    """The recipes in integers that are more faithful than `dynamic`."""
+    if front_end:
+        # A transcript hangs on many close calls, and the search's few long clips cannot tell the recipes
+        # below this one apart. They are hardly faster, and change far more frames.
+        with tolerated("Finding the blocks with sharp attention", but=(OutOfTime,)):
+            front_end = {**front_end, **dict.fromkeys(quantizer.with_sharp_attention(), Precision.FLOAT)}
+        return [PER_TOKEN.overriding(front_end)]
+    careful = [OUTLIER_AWARE, PER_TOKEN]
+    # Most of dynamic's error is often in these few blocks, so this is a safer file of nearly its speed.
+    with tolerated("Finding the blocks with large tokens", but=(OutOfTime,)):
+        raised = dict.fromkeys(quantizer.with_large_tokens(), Precision.OUTLIER_AWARE)
+        careful.insert(0, dynamic.overriding(raised))
+    return careful
 
 
 def _audio_front_end(blocks: Collection[Block], size: Mapping[Kind, int]) -> dict[str, Precision]:
