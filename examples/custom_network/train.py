@@ -17,7 +17,7 @@ STEPS = 150
 
 
 def situations(batch):
-    vans, orders = random.randint(1, 4), random.randint(2, 8)
+    vans, orders = random.randint(1, 4), random.randint(1, 8)
     sample = {
         "depot_xy": torch.rand(batch, 2),
         "clock": torch.rand(batch),

@@ -40,7 +40,7 @@ def test_each_graph_has_its_own_calibrated_variants(release):
         *("encoder", "encoder_quantized", "encoder_q4"),
         *("pointer", "pointer_quantized"),
     ]
-    assert [it.recipe.details["calibration_rows"] for it in released if it.variant != "fp32"] == [20] * 3
+    assert [it.recipe.details["calibration_rows"] for it in released if it.variant != "fp32"] == [20, 20, 17]
 
 
 def test_the_users_metrics_are_measured_end_to_end(release):
@@ -48,8 +48,12 @@ def test_the_users_metrics_are_measured_end_to_end(release):
     assert int8.after == "onnx/encoder_quantized.onnx"
     for verdict in (q4, int8):
         chained = {figure.name: figure for figure in verdict.figures if figure.chain_end}
-        assert chained["same_choice"].at_least == 0.95 and chained["same_choice"].count == 120
-        assert chained["accuracy"].reference > 0.8
+        assert chained["same_choice"].at_least == 0.95 and chained["accuracy"].reference > 0.8
+        assert 90 < chained["same_choice"].count == release.manifest.evidence.held_out < 120
+        assert chained["kept_move"].at_least == 0.97
+        assert chained["kept_move"].count < chained["shift_max"].count
+        assert 0 < chained["shift_p95"].value < chained["shift_max"].value <= chained["shift_max"].at_most
+    assert any(note.startswith("The feed of pointer skips") for note in release.manifest.notes)
 
 
 def test_the_card_and_the_report_have_the_users_fields(release):

@@ -190,7 +190,8 @@ def measure_model(
         pytorchs, files = np.array(rows, dtype=float).swapaxes(0, 1)
         if metric.count(files):
             figure = metric.figure(files, measure.output)
-            figure.reference, figure.interval = metric.value(pytorchs), metric.interval(files)
+            figure.reference = metric.value(pytorchs)
+            figure.interval = metric.interval(files) if metric.has_interval else None
             on_labels.append(figure)
     errors = distance.relative_errors() if lossy else distance.float_errors()
     return Measured(observations.figures(), errors, on_labels, changes)

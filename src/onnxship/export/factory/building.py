@@ -4,6 +4,7 @@ import ast
 import json
 import operator
 import random
+import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 
@@ -27,6 +28,7 @@ OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Mult: operator.mul,
     ast.FloorDiv: operator.floordiv,
 }
+SUMMARY = re.compile(r"mean|min|max|p\d\d?(\.\d+)?")
 
 
 def build_graphs(files: UserFiles) -> dict[str, Graph]:
@@ -56,6 +58,7 @@ def measure_of(graph: Graph) -> Outputs:
         OwnMetric(
             name=metric.name,
             on_labels=metric.against == "labels",
+            percentile=_percentile(metric),
             higher_is_better=metric.higher_is_better,
             limit=metric.limit,
         )
@@ -91,14 +94,33 @@ def _problem(graph: Graph, earlier: Mapping[str, Graph]) -> str | None:
 def _metric_problem(graph: Graph) -> str | None:
     taken = {*COMMON, *Outputs().limits}
     for metric in graph.metrics:
-        if not isinstance(metric, Metric) or metric.against not in ("fp32", "labels"):
-            return 'needs each metric as onnxship.Metric(name, score, against="fp32" or "labels").'
+        if not isinstance(metric, Metric) or metric.against not in ("fp32", "labels", "both"):
+            return 'needs each metric as onnxship.Metric(name, score, against="fp32", "labels" or "both").'
         if metric.name in taken:
             return f"has a metric called '{metric.name}', as another figure is. Give it another name."
-        if metric.against == "labels" and graph.labels is None:
+        if metric.against != "fp32" and graph.labels is None:
             return f"has no labels for its metric '{metric.name}'. Give labels, one for each sample."
+        if problem := _summary_problem(metric):
+            return f"has the summary {metric.summary!r} for its metric '{metric.name}'{problem}"
         taken.add(metric.name)
     return None
+
+
+def _summary_problem(metric: Metric) -> str | None:
+    if not SUMMARY.fullmatch(str(metric.summary)):
+        return '. Give "mean", "min", "max" or a percentile such as "p99".'
+    percentile = _percentile(metric)
+    if percentile is not None and (percentile > 50 if metric.higher_is_better else percentile < 50):
+        return (
+            ", which looks at the best values and would overlook the bad ones. "
+            f"Take the other end, or set higher_is_better={not metric.higher_is_better}."
+        )
+    return None
+
+
+def _percentile(metric: Metric) -> float | None:
+    named = {"mean": None, "min": 0, "max": 100}
+    return named[metric.summary] if metric.summary in named else float(metric.summary[1:])
 
 
 def _are_names(names: Sequence[str]) -> bool:

@@ -2,7 +2,6 @@
 
 import base64
 import inspect
-import math
 import pickle
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from onnxship.core.errors import BadInput
-from onnxship.core.tensors import Tensors
+from onnxship.core.tensors import Array, Tensors
 from onnxship.export.factory.graph import Graph, Metric
 from onnxship.export.network import as_torch
 from onnxship.gate.measures.outputs import Scorer
@@ -92,14 +91,16 @@ class Named(nn.Module):
                 f"The graph '{self.name}' has '{shared.pop()}' as an input and an output. Rename the output."
             )
 
-    def fed_inputs(self, feed: Callable[..., object] | None, sample: Tensors, outputs: Tensors) -> Tensors:
-        """The inputs of a graph that comes after another, given that one's `outputs`."""
+    def fed_inputs(
+        self, feed: Callable[..., object] | None, sample: Tensors, outputs: Tensors
+    ) -> Tensors | None:
+        """The inputs of a graph that comes after another, given that one's `outputs`. None if it skips."""
         if feed is None:
             parameters = inspect.signature(self.module.forward).parameters
             return {name: array for name, array in (sample | outputs).items() if name in parameters}
         with users_fault(f"The feed of '{self.name}'"), torch.no_grad():
             made = feed(as_torch(sample), as_torch(outputs))
-        return self.arrays(made, f"What the feed of '{self.name}' returns")
+        return None if made is None else self.arrays(made, f"What the feed of '{self.name}' returns")
 
 
 def pack_label(label: object) -> str:
@@ -107,16 +108,23 @@ def pack_label(label: object) -> str:
 
 
 def scorer(metric: Metric) -> Scorer:
-    def score(outputs: Tensors, expected: Any) -> float:
-        # The label is one that `pack_label` wrote into our own store.
-        other = pickle.loads(base64.b64decode(expected)) if metric.against == "labels" else as_torch(expected)
-        with users_fault(f"The metric '{metric.name}'"):
-            value = float(metric.score(as_torch(outputs), other))
-        if math.isnan(value):
+    what = f"The metric '{metric.name}'"
+
+    def score(outputs: Tensors, reference: Tensors, label: Any) -> Array:
+        others: list[Any] = [] if metric.against == "labels" else [as_torch(reference)]
+        if metric.against != "fp32":  # The label is one that `pack_label` wrote into our own store.
+            others.append(pickle.loads(base64.b64decode(label)))
+        with users_fault(what):
+            given = metric.score(as_torch(outputs), *others)
+            values = torch.as_tensor([] if given is None else given, dtype=torch.float64).ravel()
+        if values.isnan().any():
+            raise BadInput(f"{what} gave NaN on a sample. Make it give a number for each.")
+        if metric.against == "labels" and len(values) != 1:
             raise BadInput(
-                f"The metric '{metric.name}' gave NaN on a sample. Make it give a number for each."
+                f"{what} gave {len(values)} values for a sample, and one against labels must give one. "
+                'Reduce them, or use against="both".'
             )
-        return min(max(value, -LARGEST_SCORE), LARGEST_SCORE)
+        return values.detach().clip(-LARGEST_SCORE, LARGEST_SCORE).numpy()
 
     return score
 

@@ -14,13 +14,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Metric:
-    """A figure of your own: the mean of `score` over the samples. `--budget NAME=VALUE` sets its limit."""
+    """A figure of your own: a summary of `score` over the samples. `--budget NAME=VALUE` sets its limit."""
 
     name: str
-    score: Callable[[Tensors, Any], float | Tensor]
-    """Takes one sample's outputs by name, and PyTorch's outputs or the sample's label."""
+    score: Callable[..., float | Tensor | None]
+    """Takes one sample's outputs by name, and then PyTorch's outputs, the sample's label, or both.
+
+    It gives a number. Unless it is against labels alone, it may also give a tensor of several, or None.
+    """
     _: KW_ONLY
-    against: Literal["fp32", "labels"] = "fp32"
+    against: Literal["fp32", "labels", "both"] = "fp32"
+    summary: str = "mean"
+    """What the figure is of all the values: `mean`, `min`, `max`, or a percentile such as `p99`."""
     higher_is_better: bool = True
     limit: float | None = None
 
@@ -44,7 +49,10 @@ class Graph:
     """This graph's own `--variants`."""
     after: str | None = None
     """The name of an earlier graph, whose outputs feed this one."""
-    feed: Callable[[Tensors, Tensors], Mapping[str, Any]] | None = None
-    """Makes this graph's inputs from the sample and the earlier graph's outputs. Default: by name."""
+    feed: Callable[[Tensors, Tensors], Mapping[str, Any] | None] | None = None
+    """Makes this graph's inputs from the sample and the earlier graph's outputs, or gives None to skip it.
+
+    Default: by name.
+    """
     report: Mapping[str, Any] = field(default_factory=dict)
     """Fields for the manifest, the card and the report."""

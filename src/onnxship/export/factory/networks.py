@@ -58,6 +58,7 @@ class _Samples:
         self._name, self._module = graph.name, Named(graph)
         self._numbers: list[int] = []
         """Each row's place among the samples of the chain's first graph."""
+        self._notes = [FAKE_QUANTIZATION_NOTE] if self._module.learned_scales else []
 
     def network(self, untested: list[str]) -> Network:
         graph, module = self._graph, self._module
@@ -72,7 +73,7 @@ class _Samples:
             variants=tuple(name for name in VARIANTS if name in (graph.variants or ())) or None,
             report=dict(graph.report),
             learned_scales=module.learned_scales,
-            notes=[FAKE_QUANTIZATION_NOTE] if module.learned_scales else [],
+            notes=self._notes,
         )
 
     def _rows(self, untested: list[str]) -> Iterator[Batch]:
@@ -114,8 +115,15 @@ class _Samples:
             own = _prefixed(self._name, self._arrays(sample_at(number)))
             origin = (case.origin or _prefixed(earlier._name, case.inputs)) | own
             sample = {key.partition("/")[2]: array for key, array in origin.items()}
-            inputs = self._module.fed_inputs(self._graph.feed, sample, case.expected)
-            yield number, case.header.group, inputs, origin
+            if (inputs := self._module.fed_inputs(self._graph.feed, sample, case.expected)) is not None:
+                yield number, case.header.group, inputs, origin
+        if not self._cases.paths("held-out"):
+            raise BadInput(
+                f"The feed of '{self._name}' returns None for every held-out sample, so none is left to "
+                "judge its files. Make it return the graph's inputs, or give samples that it keeps."
+            )
+        if (kept := len(self._numbers)) < (offered := len(earlier._numbers)):
+            self._notes.append(f"The feed of {self._name} skips {offered - kept} of {offered} samples.")
 
     def _arrays(self, sample: object) -> Tensors:
         return self._module.arrays(sample, f"A sample of '{self._name}'")

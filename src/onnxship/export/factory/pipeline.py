@@ -7,6 +7,7 @@ from pydantic import PrivateAttr
 
 from onnxship.core.tensors import Model, Models, Tensors
 from onnxship.export.factory.graph import Graph
+from onnxship.gate.distance import WrongAnswer
 from onnxship.gate.measures.outputs import Outputs
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.settings.records import UserFiles
@@ -46,7 +47,10 @@ class FactoryPipeline(Pipeline):
             for name, model in chain.items():
                 own, prefix = self._graphs[name], f"{name}/"
                 sample |= {key.removeprefix(prefix): inputs[key] for key in inputs if key.startswith(prefix)}
-                outputs = model(Named(own).fed_inputs(own.feed, sample, outputs) if own.after else sample)
+                fed = Named(own).fed_inputs(own.feed, sample, outputs) if own.after else sample
+                if fed is None:
+                    raise WrongAnswer(f"the feed of '{name}' skips a sample that it keeps behind PyTorch")
+                outputs = model(fed)
             return outputs
 
         return answer

@@ -31,6 +31,8 @@ class LabelMetric:
     units: Callable[[Array], Array] = np.asarray
     """From a line of counts for each row to one for each `unit`, which is what `compute` takes."""
     fewest: int = 1
+    has_interval: bool = True
+    """False for an extreme, which no resampling of the rows can exceed."""
 
     def count(self, counts: Array) -> int:
         """How many units the metric rests on. It is 0 for too few, and the metric is then left out."""

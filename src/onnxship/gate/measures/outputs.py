@@ -13,9 +13,9 @@ from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.distance import masked_positions
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.measures.embeddings import COSINE_LIMITS, cosine, cosine_figures
-from onnxship.gate.statistics import mean
 
-Scorer = Callable[[Tensors, Any], float]
+Scorer = Callable[[Tensors, Tensors, Any], Array]
+"""A metric's values on one sample, from the file's outputs, PyTorch's and the packed label."""
 # A cosine says little about so few values (of one, only the sign), so these are compared over all samples.
 FEW_VALUES = 3
 ROUNDING = 1e-14
@@ -24,8 +24,26 @@ ROUNDING = 1e-14
 class OwnMetric(BaseModel):
     name: str
     on_labels: bool
+    """Whether it needs only the label. PyTorch then has a value too, which the file's must stay near."""
+    percentile: float | None
+    """Which of all the values is the figure. None stands for their mean."""
     higher_is_better: bool
     limit: float | None
+
+    def summarise(self, values: Array) -> float:
+        return float(values.mean() if self.percentile is None else np.percentile(values, self.percentile))
+
+    @property
+    def note(self) -> str | None:
+        if self.percentile is None:
+            return None
+        ends: dict[float, str] = {0: "the minimum", 100: "the maximum"}
+        return ends.get(self.percentile, f"percentile {self.percentile:g}")
+
+    @property
+    def label_metric(self) -> LabelMetric:
+        is_mean = self.percentile is None
+        return LabelMetric(self.name, self.summarise, self.higher_is_better, has_interval=is_mean)
 
 
 class Observation(NamedTuple):
@@ -36,7 +54,7 @@ class Observation(NamedTuple):
     """For each float output: its size, and the sums of PyTorch's values, their squares and squared errors."""
     matches: dict[str, dict[int, Counts]]
     """For each value that PyTorch gives, how often the file gives it too, and of how many."""
-    own: dict[str, float]
+    own: dict[str, Array]
 
 
 class Outputs(Measure):
@@ -92,7 +110,7 @@ class Outputs(Measure):
                 seen.few[name] = sides
         for metric in self.metrics:
             if not metric.on_labels and metric.name in self._scorers:
-                seen.own[metric.name] = self._scorers[metric.name](actual, expected)
+                seen.own[metric.name] = self._scorers[metric.name](actual, expected, truth)
         return seen
 
     def figures(self, observations: list[Observation]) -> list[Figure]:
@@ -106,10 +124,14 @@ class Outputs(Measure):
             figures += self._score_error(name, sums, on_request=len(few) < len(observations))
         for name in first.matches:
             figures += self._agreements(name, [seen.matches[name] for seen in observations])
-        for name in first.own:
-            value = float(np.mean([seen.own[name] for seen in observations]))
-            figures.append(self.figure(name, value, len(observations), "samples"))
-        return figures
+        own = (metric for metric in self.metrics if metric.name in first.own)
+        return figures + [self._own(it, [seen.own[it.name] for seen in observations]) for it in own]
+
+    def _own(self, metric: OwnMetric, rows: list[Array]) -> Figure:
+        values, unit = np.concatenate(rows), "values" if max(map(len, rows)) > 1 else "samples"
+        if not values.size:
+            return self.figure(metric.name, None, 0, unit, note="the metric gave no value on any sample")
+        return self.figure(metric.name, metric.summarise(values), values.size, unit, note=metric.note)
 
     def _agreements(self, output: str, rows: list[dict[int, Counts]]) -> list[Figure]:
         """With minority agreement, since a mask that is mostly false agrees with one that always is."""
@@ -127,10 +149,7 @@ class Outputs(Measure):
 
     def scores(self, answer: Tensors, truth: str | None) -> dict[LabelMetric, Counts]:
         on_labels = (metric for metric in self.metrics if metric.on_labels and truth is not None)
-        return {
-            LabelMetric(it.name, mean, it.higher_is_better): [self._scorers[it.name](answer, truth)]
-            for it in on_labels
-        }
+        return {it.label_metric: self._scorers[it.name](answer, {}, truth).tolist() for it in on_labels}
 
     def _score_error(self, output: str, sums: Array, *, on_request: bool) -> list[Figure]:
         """Scores that vary around a large mean have a cosine near 1 with that mean alone."""
