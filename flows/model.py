@@ -7,8 +7,8 @@ from onnxship.core.store import in_use
 from onnxship.flows.lost_runs import mark_alive
 from onnxship.publish.last_words import LastWords
 from onnxship.publish.plan import ReleasePlan
+from onnxship.release.app_folder import copy_to_app
 from onnxship.release.assembly import Results, staged_release
-from onnxship.release.folder import copy_to_app
 from onnxship.release.result import Release
 from onnxship.settings import Settings
 from onnxship.tasks.artifacts import show_release, tracked

@@ -22,6 +22,7 @@ from onnxship.publish.plan import ReleasePlan, make_plan
 from onnxship.publish.preflight import load_and_plan
 from onnxship.quantize import step as quantize_step
 from onnxship.quantize.record import Candidates
+from onnxship.release.copies import check_after_export
 from onnxship.release.result import Published
 from onnxship.settings import Settings
 from onnxship.tasks.isolation import hub_credentials, isolated, step_task, will_be_retried
@@ -42,6 +43,7 @@ def load_checkpoint(settings: Settings) -> tuple[Checkpoint, ReleasePlan]:
 def export(checkpoint: Checkpoint, settings: Settings) -> Export:
     """Record PyTorch's answers and trace the fp32 graphs."""
     exported = isolated(export_step.export, checkpoint, settings=settings)
+    check_after_export(exported, settings)
     _log(f"{it.name} has {it.parameters:,} parameters, from {it.exporter}" for it in exported.graphs)
     return exported
 

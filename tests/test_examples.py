@@ -32,7 +32,9 @@ def test_speech_models_stay_published_over_three_nights(server, hub, tiny, copy_
     assert first["english"][1].startswith(
         "Reason: weights, settings. Published: acme/english-onnx at release-"
     )
-    assert phonemes.private and {"onnx/model_optimized.onnx", "vocab.json"} < set(phonemes.files())
+    assert phonemes.private and {"model.onnx", "onnx/model_optimized.onnx", "vocab.json"} < set(
+        phonemes.files()
+    )
     (run,) = wait_for(lambda: [it for it in server.events("onnxship.nightly.failed") if it not in earlier])
     assert "There is no folder" in run["payload"]["failed"]["broken"]
     run = server.get(run["resource"]["prefect.resource.id"].replace("prefect.flow-run.", "flow_runs/"))

@@ -5,4 +5,5 @@
 set -euo pipefail
 model=$1
 shift
-onnxship run "$model" --part embeddings --name embeddings --variants fp32,int8 --metadata role=prompt-encoder "$@"
+onnxship run "$model" --part embeddings --name embeddings --variants fp32,int8 \
+    --paths int8=embedding.int8.onnx --metadata role=prompt-encoder "$@"

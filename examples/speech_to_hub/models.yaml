@@ -1,6 +1,7 @@
 defaults:
   push: your-namespace/{model}-onnx
   variants: [fp32, optimized]
+  paths: {recommended: model.onnx}  # Clients load this, beside vocab.json and config.json.
 
 models:
   english:

@@ -128,6 +128,12 @@ def test_a_catalog_saved_on_windows(read, encoding):
         ("defaults:\n  opset: 9\nmodels:\n  a: {source: x}", "line 2: Bad value '9' for opset"),
         ("models:\n  a:\n    source: x\n    budget: strict", "line 4: .* write each as NAME=VALUE"),
         ("defaults: {copy_to: app}\nmodels: {a: {source: x}, b: {source: y}}", "both have copy_to"),
+        (
+            "defaults: {copy_to: app, name: '{model}', paths: {recommended: model.onnx}}\n"
+            "models: {a: {source: x}, b: {source: y}}",
+            "both have paths: .*app/model.onnx",
+        ),
+        ("models:\n  a:\n    source: x\n    paths: [int8=a, int8=b]", "line 4: .* give each file one path"),
         ("models:\n  a: {data: x}", "line 2: 'a' has no source"),
         ("models:\n  a b: {source: x}", "line 2: 'a b' cannot be a model's name"),
         ("models:\n  - source: x", "line 1: models must be a mapping"),

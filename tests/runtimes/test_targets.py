@@ -7,7 +7,7 @@ import pytest
 
 from onnxship.core.errors import BadInput, GateRefused
 from onnxship.core.graph_files import save_graph
-from onnxship.release.folder import copy_to_app
+from onnxship.release.app_folder import copy_to_app
 from onnxship.runtimes.fit import misfit
 from onnxship.runtimes.onnx_runtime import OnnxRuntime, Session
 from onnxship.runtimes.targets.android import Android
@@ -142,7 +142,7 @@ def test_the_apps_files_change_together_or_not_at_all(android, tmp_path, monkeyp
     release = steps.release()
 
     def failing_last(source, target):
-        if source.parent != assets and source.name == "tags.onnx":
+        if source.parent != assets and source.name.endswith("tags.onnx"):
             raise OSError(28, "No space left on device")
         return replace(source, target)
 

@@ -36,6 +36,7 @@ def test_job_c_the_table_of_a_language_model(server, on_path, tmp_path):
     assert (int8.figures[0].name, int8.figures[0].count) == ("table_rms_error", 49152)
     assert int8.figures[0].value <= 0.013 and int8.size_bytes <= 0.27 * fp32.size_bytes
     assert manifest.metadata.items() >= {"role": "prompt-encoder", "hidden_size": "576"}.items()
+    assert manifest.files["embedding.int8.onnx"] == manifest.files[int8.file]
 
 
 def test_job_d_a_tagger_in_an_android_app(server, on_path, old_runtime, tmp_path):
@@ -44,11 +45,8 @@ def test_job_d_a_tagger_in_an_android_app(server, on_path, old_runtime, tmp_path
 
     release = tmp_path / "releases/tagger"
     assert old_runtime(release) == ["onnx/tagger.onnx", "onnx/tagger_quantized.onnx"]
-    assert {path.name for path in (tmp_path / "assets").iterdir()} == {
-        "tagger.onnx",
-        "tagger_chars.txt",
-        "tagger_config.json",
-    }
+    assets = {path.name for path in (tmp_path / "assets").iterdir()}
+    assert assets == {"model.onnx", "chars.txt", "config.json"}
     shared = read_vectors((release / "test_vectors.json").read_bytes()).vectors[-1]
     assert shared.raw["text"] in (tmp_path / "dev.jsonl").read_text() and shared.inputs[
         "input_ids"

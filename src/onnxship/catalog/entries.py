@@ -61,7 +61,7 @@ def _settings(name: str, entry: Item, defaults: dict[str, Item]) -> Settings:
     values: dict[str, Any] = {}
     for key, item in (*defaults.items(), *own.items()):
         value, inherited = item.value(key, model=name), values.pop(key, None)
-        if key in MAPPINGS:
+        if key in MAPPINGS and inherited is not None:
             value = _merged(inherited, value)
         if value is not None:
             values[key] = value
@@ -89,8 +89,11 @@ def _check_apart(models: dict[str, Settings], entries: dict[str, Item]) -> None:
         # The Hub ignores case, and so do the usual file systems of macOS.
         if (other := owners.setdefault(name.casefold(), name)) != name:
             raise entries[name].error(f"'{name}' and '{other}' differ only in case. Rename one.")
-        in_app = settings.copy_to and f"{settings.copy_to} with the name {settings.name}"
-        for key, place in {"out": settings.folder, "push": settings.push, "copy_to": in_app}.items():
+        places = [("out", settings.folder), ("push", settings.push)]
+        if app := settings.copy_to:
+            places.append(("copy_to", f"{app} with the name {settings.name}"))
+            places += [("paths", app / path) for path in settings.paths.values()]
+        for key, place in places:
             if place and (other := owners.setdefault(f"{key} {place}".casefold(), name)) != name:
                 raise entries[name].error(
                     f"'{name}' and '{other}' (line {entries[other].line}) both have {key}: {place}. "

@@ -93,7 +93,8 @@ def check_target(settings: Settings) -> None:
         existing = nearest_existing(assets)
         if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
             raise BadInput(f"{existing} is no folder that can be written to. Choose another --copy-to.")
-        if assets.is_relative_to(settings.folder):
-            raise BadInput(
-                f"{assets} is inside the release, which is replaced whole. Choose another --copy-to."
-            )
+        for place in (assets, *(assets / path for path in settings.paths.values())):
+            if place.is_relative_to(settings.folder):
+                raise BadInput(
+                    f"{place} is inside the release, which is replaced whole. Choose another --copy-to."
+                )

@@ -26,6 +26,7 @@ from onnxship.publish.plan import reasons_to_build
 from onnxship.publish.preflight import check_destinations
 from onnxship.quantize.recipe_file import check_recipe
 from onnxship.quantize.step import quantize
+from onnxship.release.copies import check_before_export
 from onnxship.release.default_folder import find_default_folder
 from onnxship.settings import Settings
 from onnxship.verify.step import verify
@@ -44,6 +45,8 @@ def dry_run(settings: Settings) -> dict[str, str]:
     check_target(settings)
     saved = None if settings.factory or settings.is_onnx_file else SavedModel.open(settings)
     checkpoint = load_checkpoint(settings) if _is_at_hand(saved, settings) else None
+    if checkpoint:
+        check_before_export(checkpoint, settings)
     findings, files = {"Source": settings.source}, checkpoint or saved
     if files and files.weights:
         findings["Files"] = ", ".join([*files.weights, *files.companions])

@@ -339,6 +339,8 @@ class Manifest(BaseModel):
     incomplete: bool = False
     """Whether a variant is missing through a fault of the machine, so that the next run should try again."""
     durations: dict[str, Duration]
+    copies: dict[str, str] = {}
+    """For each path that `--paths` added, the file whose bytes it has."""
     files: dict[str, str]
     """The SHA-256 of every other file in the release."""
 
@@ -350,3 +352,9 @@ class Manifest(BaseModel):
     def recommended_files(self) -> list[str]:
         """One for each graph."""
         return [graph.recommended for graph in self.graphs]
+
+    def graph_at(self, path: str) -> GraphRecord | None:
+        """The graph that has a released file, or a copy of one, at this path."""
+        file = self.copies.get(path, path)
+        names = [verdict.graph for verdict in self.verdicts if verdict.released and verdict.file == file]
+        return next((graph for graph in self.graphs if graph.name in names), None)

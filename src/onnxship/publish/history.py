@@ -145,6 +145,8 @@ def restore_release(repo: str, commit: str) -> Published:
             )
         if since := [path for path in stored.foreign_graphs if not stored.shares(path, old)]:
             warnings.append(f"Uploaded by hand since that release, and still live: {', '.join(since)}.")
+        if gone := [path for path in retired if live.manifest and path in live.manifest.copies]:
+            warnings.append(f"That release had other --paths, so these are gone: {', '.join(gone)}.")
         return stored.tagged(changed=True, warnings=warnings)
 
 

@@ -44,7 +44,7 @@ class LiveFile:
     graph: GraphRecord
     """The new release's graph that it stands for."""
     successor: str
-    """The new file at its path, or else the recommended one."""
+    """The new file that is at its path or is copied there, or else the recommended one."""
     record: GraphRecord | None
     """What the live manifest says of its graph. None for another tool's file."""
 
@@ -106,6 +106,7 @@ class ReleasePair:
             return []  # Its users have theirs from elsewhere, so the new ones stand in.
         names = {name for files in (live, new) for name in companions(files)}
         names -= set(matching(names, LICENSE_FILES))
+        names -= {*self.new.copies, *(self.live.manifest.copies if self.live.manifest else ())}
         return sorted(name for name in names if not self.both_have(name))
 
     def is_unchanged(self, file: LiveFile) -> bool:
@@ -155,9 +156,8 @@ class ReleasePair:
         """At a path that the release lacks, it stands for the graph with which it shares the most names."""
         model, graphs = self.read_graph(path), self.new.graphs
         variant = variant_of(model) if model else "fp32"
-        for graph in graphs:
-            if any(verdict.released and verdict.file == path for verdict in graph.variants):
-                return LiveFile(path, variant, graph, path, None)
+        if graph := self.new.graph_at(path):
+            return LiveFile(path, variant, graph, self.new.copies.get(path, path), None)
         names = {value.name for value in (*model.graph.inputs, *model.graph.outputs)} if model else set()
         own = {graph.name: {tensor.name for tensor in graph.inputs + graph.outputs} for graph in graphs}
         graph = max(graphs, key=lambda graph: (len(own[graph.name] & names), -len(own[graph.name])))

@@ -6,6 +6,8 @@ from onnxship.core import progress
 from onnxship.export.audit import audit
 from onnxship.publish.plan import ReleasePlan, make_plan
 from onnxship.quantize.recipe_file import check_recipe
+from onnxship.release.app_folder import check_room_for
+from onnxship.release.copies import check_before_export
 from onnxship.release.folder import check_folder
 from onnxship.settings import Settings
 
@@ -13,6 +15,8 @@ from onnxship.settings import Settings
 def check_destinations(settings: Settings) -> None:
     """It creates neither the folder nor the repo."""
     check_folder(settings.folder)
+    if settings.copy_to:
+        check_room_for(settings.paths.values(), settings.copy_to)
     if settings.push:
         from onnxship.hub.access import check_destination
 
@@ -25,6 +29,7 @@ def preflight(settings: Settings) -> Checkpoint:
     check_recipe(settings)
     check_destinations(settings)
     checkpoint = load_checkpoint(settings)
+    check_before_export(checkpoint, settings)
     audit(checkpoint, settings)
     return checkpoint
 

@@ -66,6 +66,17 @@ def compare_records(live: Manifest, new: Manifest) -> Iterator[Change]:
         if verdict.released and verdict.file not in new.files:
             why = f": {reason}" if (reason := reasons.get(verdict.file)) else ""
             yield Change("variants", f"{verdict.file} would disappear{why}.")
+    yield from _compare_copies(live, new)
+
+
+def _compare_copies(live: Manifest, new: Manifest) -> Iterator[Change]:
+    """Apps load these paths. One may go to another variant of its graph, which is what it is for."""
+    for path in live.copies:
+        was, now = live.graph_at(path), new.graph_at(path)
+        if path not in new.files and not path.endswith(".onnx_data"):
+            yield Change("variants", f"{path} would disappear: --paths no longer has it.")
+        elif was and now and was.name != now.name:
+            yield from _compare_interface(path, was.inputs, was.outputs, now)
 
 
 def _compare_interface(
@@ -90,7 +101,7 @@ def _signature(tensor: Tensor) -> str:
 def _foreign_interfaces(pair: ReleasePair) -> Iterator[Change]:
     """How the inputs and outputs change where another tool's file is replaced."""
     for file in pair.files:
-        if file.record is None and file.path == file.successor and (model := pair.read_graph(file.path)):
+        if file.record is None and file.path in pair.new.files and (model := pair.read_graph(file.path)):
             inputs = [describe_tensor(it) for it in model.graph.inputs if not it.is_initializer()]
             outputs = [_with_known_sizes(describe_tensor(it), file.graph) for it in model.graph.outputs]
             yield from _compare_interface(file.path, inputs, outputs, file.graph)

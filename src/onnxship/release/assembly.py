@@ -20,6 +20,7 @@ from onnxship.hub.readme import merge_readme, read_readme
 from onnxship.optimize.record import Optimized
 from onnxship.quantize.recipe_file import RecipeFile
 from onnxship.quantize.record import Candidates
+from onnxship.release.copies import add_copies
 from onnxship.release.folder import check_folder, replacing
 from onnxship.release.pages import html_report, model_card
 from onnxship.release.result import Release, Status
@@ -46,6 +47,7 @@ def staged_release(results: Results, settings: Settings) -> Iterator[tuple[Path,
         _copy_verified(results.verified, manifest.verdicts, staging, destination)
         settings.resolved_target.finish_release(staging, manifest)
         beside = [path.name for path in staging.iterdir()]
+        manifest.copies = add_copies(staging, manifest, settings)
         card = model_card(manifest, results.exported.usage, beside, settings)
         (staging / README).write_bytes(merge_readme(read_readme(destination), card).encode())
         (staging / REPORT).write_text(html_report(manifest), encoding="utf-8")

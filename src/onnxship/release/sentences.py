@@ -103,6 +103,7 @@ def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
                 lines += wording.too_few_rows(verdict, manifest.evidence)
             if not verdict.reason:
                 lines += _of_a_kept_file(verdict, graph.variants[0])
+    lines += [f"{path} is a copy of {file}." for path, file in manifest.copies.items()]
     lines += runtime_remarks(manifest.verdicts, manifest.runtimes)
     if (tested := manifest.tested_length) and tested != manifest.max_length:
         taken = f"up to {manifest.max_length:,} tokens" if manifest.max_length else "any length"

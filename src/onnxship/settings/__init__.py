@@ -75,6 +75,9 @@ class Settings(BaseModel, extra="forbid", frozen=True):
         None, "Cut texts at this many tokens, and Android's clips at this many samples.", "N", ge=8
     )
     name: values.Stem = shaping("model", "The stem of the ONNX file names.", "STEM")
+    paths: values.Paths = shaping(
+        {}, "Give a file the path that an app expects, as in recommended=model.onnx.", "FILE=PATH..."
+    )
     metadata: values.Pairs = shaping({}, "Store this inside every ONNX file.", "KEY=VALUE...")
     share_rows: int = shaping(0, "Publish this many of your rows as test vectors.", "N", ge=0)
 

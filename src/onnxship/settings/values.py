@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Collection
 from functools import partial
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -55,6 +56,12 @@ def some_of(known: Collection[str], names: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name for name in known if name in names)
 
 
+def would_collide(one: str, other: str) -> bool:
+    """Whether two files cannot both lie in a folder, on a disk that ignores case."""
+    first, second = (f"{path.casefold()}/" for path in (one, other))
+    return first.startswith(second) or second.startswith(first)
+
+
 def _listed(given: object) -> object:
     return [given] if isinstance(given, str | Path) else given
 
@@ -87,6 +94,27 @@ def _local_path(path: Path) -> Path:
             "path, and copy the files from or to there. For the Hub, use --push"
         )
     return expanded(path).resolve()
+
+
+def _paths(given: object) -> object:
+    pairs = read_pairs(given)
+    if not isinstance(pairs, dict):
+        return pairs
+    if isinstance(given, list | tuple) and len(set(given)) > len(pairs):
+        raise ValueError("give each file one path")
+    paths = {name: str(path).removeprefix("./") for name, path in pairs.items()}
+    for path in paths.values():
+        if not all(map(FILE_STEM.fullmatch, path.split("/"))):
+            raise ValueError(
+                f"'{path}' is no file's path inside the folder. Give one such as model.onnx or "
+                "models/tagger.onnx, of letters, digits, '.', '_' and '-'"
+            )
+        if path.lower().endswith((".ort", ".onnx_data")):
+            raise ValueError(f"ONNX Runtime takes '{path}' for another kind of file. Give another ending")
+    for one, other in combinations(paths.values(), 2):
+        if would_collide(one, other):
+            raise ValueError(f"'{one}' and '{other}' cannot both exist. Give each file a path of its own")
+    return paths
 
 
 def _function(reference: str) -> str:
@@ -124,6 +152,7 @@ def _minor_version(version: object) -> str:
 IN_ANY_CASE = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 Pairs = Annotated[dict[str, str], BeforeValidator(read_pairs)]
+Paths = Annotated[dict[str, str], BeforeValidator(_paths)]
 Limits = Annotated[dict[str, float], BeforeValidator(_limits)]
 LocalPath = Annotated[Path, AfterValidator(_local_path)]
 LocalPaths = Annotated[tuple[LocalPath, ...], BeforeValidator(_listed)]
