@@ -23,8 +23,8 @@ from onnxship.core.machine import describe_machine
 from onnxship.gate import wording
 from onnxship.gate.cases import read_case
 from onnxship.gate.measures.transcripts import plain_words
-from onnxship.pipelines.generation.decoding import Stream, context_of
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
+from onnxship.predict.decoding import Stream, context_of
 from onnxship.release.tables import describe_recipe
 from onnxship.runtimes.onnx_runtime import Session
 from support.evaluation import GENERATING

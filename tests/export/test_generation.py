@@ -10,8 +10,8 @@ from onnxship.benchmark.step import benchmark
 from onnxship.data import builtin
 from onnxship.gate.cases import read_case
 from onnxship.gate.judge import judge
-from onnxship.pipelines.generation.decoding import Rules, Stream, context_of
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
+from onnxship.predict.decoding import Rules, Stream, context_of
 from onnxship.runtimes.fit import misfit
 from onnxship.runtimes.onnx_runtime import OnnxRuntime, Session
 from onnxship.verify.vectors import check_vectors

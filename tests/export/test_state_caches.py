@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from onnxship.pipelines.generation.decoding import Stream
+from onnxship.predict.decoding import Stream
 from onnxship.runtimes.onnx_runtime import OnnxRuntime, Session
 from onnxship.verify.vectors import check_vectors
 from support import checkpoints

@@ -12,7 +12,7 @@ from onnxship.core.errors import BadInput
 from onnxship.core.graph_editing import tidy
 from onnxship.core.graph_files import save_graph, weight_bytes
 from onnxship.core.tensors import Array, Model, Tensors
-from onnxship.pipelines.generation.decoding import positions
+from onnxship.predict.decoding import positions
 from onnxship.runtimes.onnx_runtime import Session
 
 IMPLIED = {

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, computed_field, model_validator
 
 MANIFEST, VECTORS, README, REPORT = "onnxship.json", "test_vectors.json", "README.md", "report.html"
 RECIPE = "onnxship-recipe.yaml"
+PREDICTOR, REQUIREMENTS = "predict.py", "requirements.txt"
 NEW_TOKENS = "new_tokens"
 """Among a decoder's timed shapes: how many tokens one run generates."""
 

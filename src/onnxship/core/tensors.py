@@ -1,44 +1,28 @@
-"""Arrays, the things that answer them, and the names that transformers.js gives a cache's tensors."""
+"""Arrays, the things that answer them, and the names of tensors. Those that a release needs lie below."""
 
-import re
 from collections.abc import Callable
-from functools import cache
-from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:  # The command line imports this file, and should start without NumPy.
-    from numpy.typing import NDArray
+from onnxship.predict.tensors import (
+    EMBEDDINGS,
+    IMAGE_FEATURES,
+    LOGITS_TO_KEEP,
+    MASK,
+    PAST,
+    PRESENT,
+    Array,
+    Graph,
+    Tensors,
+    is_cache,
+    is_encoder_cache,
+    present_of,
+)
 
-    Array = NDArray[Any]
-else:
-    Array = Any
+__all__ = ["EMBEDDINGS", "IMAGE_FEATURES", "LOGITS_TO_KEEP", "MASK", "PAST", "PRESENT", "Array", "Tensors"]
+__all__ += ["Model", "Models", "graph_inputs", "is_cache", "is_encoder_cache", "present_of"]
 
-PAST, PRESENT = "past_key_values", "present"
-MASK = "attention_mask"
-LOGITS_TO_KEEP = "logits_to_keep"
-IMAGE_FEATURES, EMBEDDINGS = "image_features", "inputs_embeds"
-
-Tensors = dict[str, Array]
-Model = Callable[[Tensors], Tensors]
-"""One graph, ready to run: a session of some runtime, or a PyTorch module."""
+Model = Graph
 Models = Callable[[str], Model]
 """Opens a graph by its name."""
-
-
-@cache
-def present_of(past: str) -> str:
-    """The output that is this input's next value: `present.0.key`, or for a state `present_conv.0`."""
-    return re.sub(f"^({PAST}|past)", PRESENT, past)
-
-
-def is_cache(name: str) -> bool:
-    """Whether this input of a decoder holds keys, values or a recurrent layer's state."""
-    return name.startswith("past_")
-
-
-@cache
-def is_encoder_cache(name: str | None) -> bool:
-    """Whether a tensor holds keys or values of the encoder's states."""
-    return bool(re.fullmatch(rf"({PAST}|{PRESENT})\.\d+\.encoder\.(key|value)", name or ""))
 
 
 def graph_inputs(tensors: Tensors) -> Tensors:

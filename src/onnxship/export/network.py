@@ -18,6 +18,7 @@ from onnxship.core.errors import blaming_input
 from onnxship.core.manifest import Evidence
 from onnxship.core.tensors import Array, Tensors
 from onnxship.export.record import Axes, Usage
+from onnxship.gate.answers import RawVector
 from onnxship.gate.cases import BatchedRow, Group
 from onnxship.pipelines.pipeline import Pipeline
 
@@ -94,6 +95,12 @@ class Exportable:
     networks: list[Network]
     usage: Usage | None = None
     """None if the model card's example should run a test vector."""
+    original: Any = None
+    """transformers' model, if there is one."""
+    predict_settings: dict[str, Any] = field(default_factory=dict)
+    """What predict.py must know, and only running the model shows."""
+    raw_answers: Callable[[], tuple[list[RawVector], list[str]]] = lambda: ([], [])
+    """Gives what the model's own library answers to raw inputs, and what it could not be asked."""
     facts: dict[str, str] = field(default_factory=dict)
     max_length: int | None = None
     tested_length: int | None = None

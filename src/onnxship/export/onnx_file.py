@@ -40,7 +40,8 @@ class StoredNetwork(Network):
         return weight_bytes(self.graph) // 4
 
     def __call__(self, inputs: Tensors) -> Tensors:
-        return self.reference(inputs)
+        types = {str(value.name): value.dtype.numpy() for value in self.graph.inputs if value.dtype}
+        return self.reference({name: inputs[name].astype(dtype) for name, dtype in types.items()})
 
     def write(self, path: Path, opset: int) -> str:
         if (own := self.graph.opset_imports[""]) < opset:

@@ -10,9 +10,9 @@ from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.manifest import Evidence
 from onnxship.core.store import Entry
 from onnxship.core.subclasses import AnySubclass
+from onnxship.gate.answers import RAW_VECTORS, RawVector
 from onnxship.gate.cases import Cases
 from onnxship.pipelines.base.reader import Example, TaskSettings
-from onnxship.pipelines.generation.decoding import Decoding
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.runtimes.target import Target
 from onnxship.settings.records import UserFiles
@@ -50,11 +50,10 @@ class Trace(Entry):
 
 
 class Usage(Example):
-    """The task's parts of the model card's example, and what the loop of a model that generates needs."""
+    """The task's parts of the model card's examples."""
 
-    decoding: Decoding | None = None
-    prompt: list[int] = Field(default_factory=list)
-    """What the decoder behind an encoder starts from."""
+    call: str = ""
+    """The arguments with which the example calls predict.py's model."""
 
 
 class ExportedGraph(BaseModel):
@@ -97,6 +96,14 @@ class Export(Entry):
     @staticmethod
     def companions_in(folder: Path) -> Path:
         return folder / "companions"
+
+    @staticmethod
+    def raw_vectors_in(folder: Path) -> Path:
+        return folder / "cases" / "raw_vectors.json"
+
+    def raw_vectors(self) -> list[RawVector]:
+        """Raw inputs with the answers of the model's own library. Only a Hub task has any."""
+        return RAW_VECTORS.validate_json(self.raw_vectors_in(self.folder).read_bytes())
 
     def open_pipeline(self) -> Pipeline:
         """The pipeline, ready to judge answers. For a factory with metrics, this imports torch."""

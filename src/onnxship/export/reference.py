@@ -14,6 +14,7 @@ from onnxship.core.errors import BadInput
 from onnxship.core.store import cached, share
 from onnxship.export.network import Batch, Exportable, Network, Shapes
 from onnxship.export.record import Export, ExportSettings, Reference
+from onnxship.gate.answers import RAW_VECTORS
 from onnxship.gate.cases import Case, Cases
 
 # oneDNN lays the weights out anew for each call, which a few rows do not repay.
@@ -31,10 +32,12 @@ def reference_answers(
             with OneDnnLinear():
                 seen = record_answers(network, Export.cases_in(folder, network.name))
             axes[network.name] = network.name_axes(seen)
+        vectors, unasked = model.raw_answers()
+        Export.raw_vectors_in(folder).write_bytes(RAW_VECTORS.dump_json(vectors))
         checkpoint.check_unchanged()
         (folder / "cases").rename(entry / "cases")
         notes = [note for network in model.networks for note in network.notes]
-        return Reference(axes=axes, notes=[*notes, *model.notes], untested=list(model.untested))
+        return Reference(axes=axes, notes=[*notes, *model.notes], untested=[*model.untested, *unasked])
 
     reference = cached(
         Reference, settings.reference_key(checkpoint), record, force=settings.force, quiet=True

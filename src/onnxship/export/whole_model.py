@@ -23,6 +23,8 @@ from onnxship.export.companions import check_companions, clean_files, copy_compa
 from onnxship.export.generation import networks as generation
 from onnxship.export.loading import Weights, load_model, model_class, trusted_outputs
 from onnxship.export.network import Exportable, Network, OneOutput, answer, as_torch
+from onnxship.export.prediction.files import write_predictor
+from onnxship.export.prediction.raw_answers import raw_answers
 from onnxship.export.pretrained.batches import Batches
 from onnxship.export.pretrained.sentence_modules import SentenceEncoder
 from onnxship.export.record import Export, ExportSettings, Usage
@@ -33,7 +35,7 @@ from onnxship.pipelines.pipeline import Pipeline
 from onnxship.pipelines.readers.sentence_text import SentenceReader
 from onnxship.pipelines.registry import open_task
 from onnxship.pipelines.selection import Selection
-from onnxship.pipelines.text_embeddings import POOLING_MASK
+from onnxship.predict.prompts import POOLING_MASK
 
 FACTS = {"vocab_size": ("vocab_size",), "hidden_size": ("hidden_size", "dim", "n_embd", "d_model")}
 """What a file's metadata takes from the config, and the keys under which configs have it."""
@@ -52,7 +54,8 @@ def load_networks(task: HubTask, selection: Selection, folder: Path) -> Exportab
         _network(name, own, selection if own is task else rows_of(own), model, unfilled)
         for name, own in task.graphs.items()
     ]
-    return Exportable(Pipeline(measures={name: own.measure for name, own in task.graphs.items()}), networks)
+    pipeline = Pipeline(measures={name: own.measure for name, own in task.graphs.items()})
+    return Exportable(pipeline, networks, original=model)
 
 
 def load(
@@ -68,17 +71,18 @@ def load(
     copy_companions(checkpoint, companions, trust_remote_code=settings.trust_remote_code)
     task.save_files(companions)
     clean_files(companions)
-    usage = None
+    prediction, usage = write_predictor(task, model, companions), None
     if not checkpoint.files.preprocess:
         check_companions(task, companions, selection.held_out[:8])
-        usage = (model.usage or Usage()) | task.head.example
+        usage = Usage(call=prediction.example_call) | task.reader.example
     return replace(
         model,
         usage=usage,
+        raw_answers=partial(raw_answers, prediction.library, selection),
         facts=model.facts | _facts(task),
         max_length=task.reader.max_length,
         tested_length=task.reader.tested_length,
-        notes=list(_notes(task, selection)),
+        notes=[*_notes(task, selection), *prediction.notes],
         untested=task.untested,
     )
 

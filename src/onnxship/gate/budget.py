@@ -32,6 +32,7 @@ COMMON: Limits = {
     "metric_drop": Limit(0.01, 0.01, floor=False, needs="it needs rows with labels that the task can score"),
     "relative_error": Limit(0.35, 0.6, floor=False, needs="it needs an output of floats"),
     "vector_error": Limit(0.5, 0.8, floor=False, needs="it needs a test vector with an output of floats"),
+    "answer_error": Limit(0.5, 0.8, floor=False, needs="it needs a Hub task whose answers hold numbers"),
 }
 
 

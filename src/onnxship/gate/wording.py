@@ -35,6 +35,8 @@ MEANINGS = {
     "margin_error": "the change in the lead of {}'s best class",
     "overturned_lead": "the clearest of {}'s answers that it changes, as a share of the usual lead,",
     "vector_error": "the largest difference from {} on the test vectors, as a share of the largest value,",
+    "answer_agreement": "the share in which predict.py gives the labels or words of the model's own library",
+    "answer_error": "the RMS difference between predict.py's numbers and those of the model's own library",
     "depth_error": "the mean difference from {}'s depths",
     "pixel_error": "the RMS difference from {}'s pixels",
     "spectral_error": "the difference from the spectrum of {}'s speech",
@@ -55,7 +57,7 @@ SPOT_CHECKED = "spot-checked inputs"
 def number(figure: Figure, value: float | None) -> str:
     if value is None:
         return "not measurable"
-    if figure.name in ("rms_error", "max_error"):
+    if figure.name in ("rms_error", "max_error", "answer_error"):
         return f"{value:.1e}"
     if figure.name in NEAR_ONE:
         return f"{value:.{decimals(figure)}f}"

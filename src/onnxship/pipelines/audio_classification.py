@@ -2,6 +2,7 @@
 
 from onnxship.pipelines.base.classification import Classification
 from onnxship.pipelines.readers.sound import SoundReader
+from onnxship.predict.audio_classification import AudioClassifier
 
 
 class AudioClassification(Classification):
@@ -9,3 +10,4 @@ class AudioClassification(Classification):
     reads = SoundReader
     architectures = ("ForSequenceClassification", "ForAudioClassification")
     auto_model = "AutoModelForAudioClassification"
+    predictor = AudioClassifier

@@ -12,4 +12,3 @@ class AudioFrames(WithClasses):
     auto_model = "AutoModelForAudioFrameClassification"
     has_pipeline = False
     measure = FrameLabels()
-    show_answer = 'print(outputs["logits"][0] > 0)  # For each frame, which classes are heard.'

@@ -3,6 +3,7 @@
 from onnxship.gate.measures.signals import Depths
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.readers.picture import PictureReader
+from onnxship.predict.maps import DepthEstimator
 
 
 class DepthEstimation(Head):
@@ -12,4 +13,4 @@ class DepthEstimation(Head):
     auto_model = "AutoModelForDepthEstimation"
     outputs = ("predicted_depth",)
     measure = Depths()
-    show_answer = 'print(outputs["predicted_depth"][0].shape)  # This map may be smaller than the picture.'
+    predictor = DepthEstimator

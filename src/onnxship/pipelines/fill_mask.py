@@ -11,18 +11,18 @@ from onnxship.gate.measures.classes import ClassScores
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.text import Text, TextReader
+from onnxship.predict.fill_mask import MaskFiller
 
 MASK_EVERY = 7
-SHOW_ANSWER = """\
-masked = inputs["input_ids"][0] == processor.mask_token_id
-print(processor.decode(outputs["logits"][0, masked].argmax(-1)))"""
 
 
 class MaskingReader(TextReader):
-    example = Example(
-        make_inputs='inputs = processor(f"The train was very {processor.mask_token}.", return_tensors="np")',
-        js_arguments="`The train was very ${run.tokenizer.mask_token}.`",
-    )
+    example = Example(js_arguments="`The train was very ${run.tokenizer.mask_token}.`")
+
+    def as_given(self, sample: Sample[Text]) -> str:
+        """The mask stands early, where no cut takes it."""
+        words = sample.input.first.split(" ")
+        return " ".join([*words[:2], "[MASK]", *words[3:]])
 
     def encode_rows(self, samples: Sequence[Sample[Text]]) -> Encoded:
         """A text without a mask token has every seventh token masked, so that there is something to score."""
@@ -47,7 +47,7 @@ class FillMask(Head):
     architectures = ("ForMaskedLM",)
     auto_model = "AutoModelForMaskedLM"
     weight_names = ("predictions", "lm_head", "vocab_", "decoder")
-    show_answer = SHOW_ANSWER
+    predictor = MaskFiller
 
     @cached_property
     def measure(self) -> ClassScores:

@@ -2,6 +2,7 @@
 
 from onnxship.pipelines.base.classification import Classification
 from onnxship.pipelines.readers.picture import PictureReader
+from onnxship.predict.image_classification import ImageClassifier
 
 
 class ImageClassification(Classification):
@@ -10,3 +11,4 @@ class ImageClassification(Classification):
     architectures = ("ForImageClassification", "ForImageClassificationWithTeacher")
     auto_model = "AutoModelForImageClassification"
     weight_names = ("classifier", "head", "fc.")
+    predictor = ImageClassifier

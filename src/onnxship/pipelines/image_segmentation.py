@@ -4,14 +4,7 @@ from onnxship.core.model_files import saved_class
 from onnxship.gate.measures.signals import PixelClasses, Segments
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.readers.picture import CostlyPictureReader
-
-SHOW_CLASSES = """\
-classes = outputs["logits"][0].argmax(axis=0)  # This map may be smaller than the picture.
-print([config.id2label[label] for label in np.unique(classes)])"""
-SHOW_SEGMENTS = """\
-classes, masks = outputs["{classes}"][0].argmax(axis=-1), outputs["{masks}"][0] > 0
-# The last class is "nothing". The masks are smaller than the picture.
-print([(config.id2label[it], mask.mean()) for it, mask in zip(classes, masks) if it in config.id2label])"""
+from onnxship.predict.maps import Segmenter
 
 
 class ImageSegmentation(Head):
@@ -22,7 +15,7 @@ class ImageSegmentation(Head):
     # Each picture has thousands of answers, and its scores can take a hundred megabytes of disk.
     most_samples = 64
     measure = PixelClasses()
-    show_answer = SHOW_CLASSES
+    predictor = Segmenter
 
 
 class InstanceSegmentation(Head):
@@ -43,4 +36,3 @@ class InstanceSegmentation(Head):
         if saved_class(self.config).endswith("ForSegmentation"):  # A detector with a head for masks.
             classes, masks = "logits", "pred_masks"
         self.outputs, self.measure = (classes, masks), Segments(classes=classes, output=masks)
-        self.show_answer = SHOW_SEGMENTS.format(classes=classes, masks=masks)

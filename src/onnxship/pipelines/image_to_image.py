@@ -11,16 +11,17 @@ from onnxship.gate.measures.signals import Pictures
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Lengths, Sample
 from onnxship.pipelines.readers.picture import CostlyPictureReader, Picture, pixels_of
-
-SHOW_ANSWER = """\
-pixels = outputs["reconstruction"][0].clip(0, 1).transpose(1, 2, 0)  # It has the processor's padding too.
-print(Image.fromarray((pixels * 255).round().astype(np.uint8).squeeze()).size)"""
+from onnxship.predict.maps import Upscaler
 
 
 class CroppingReader(CostlyPictureReader):
     output_axes = ("output_height", "output_width")
     lengths = Lengths(shortest=16, traced=(40, 40), typical=64, longest=128)
     untested = (f"pictures of more than {lengths.longest} pixels a side: a row counts with its middle",)
+
+    def as_given(self, sample: Sample[Picture]) -> bytes | None:
+        """The user's photos are too large to run whole."""
+        return super().as_given(sample) if isinstance(sample.input, int) else None
 
     def save_files(self, folder: Path) -> None:
         """transformers.js knows the multiple to pad to only by its older name."""
@@ -49,4 +50,4 @@ class ImageToImage(Head):
     outputs = ("reconstruction",)
     takes_fixed_shapes = False
     measure = Pictures()
-    show_answer = SHOW_ANSWER
+    predictor = Upscaler

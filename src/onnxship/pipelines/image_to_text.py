@@ -2,6 +2,7 @@
 
 from onnxship.pipelines.base.generative import Transcribing
 from onnxship.pipelines.readers.picture import PictureReader
+from onnxship.predict.captions import Captioner
 
 
 class ImageToText(Transcribing):
@@ -11,3 +12,4 @@ class ImageToText(Transcribing):
     config_key = "vision_config"
     auto_model = "AutoModelForImageTextToText"
     untested = ("a prompt for the decoder, sampling and beam search",)
+    predictor = Captioner

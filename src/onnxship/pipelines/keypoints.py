@@ -7,13 +7,13 @@ import numpy as np
 from onnxship.gate.measures.signals import Keypoints
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Example, Sample
-from onnxship.pipelines.readers.picture import MAKE_IMAGE, Picture, PictureReader, pixels_of
-
-MAKE_INPUTS = 'inputs = processor(image, boxes=[[[0, 0, *image.size]]], return_tensors="np")'
+from onnxship.pipelines.readers.picture import Picture, PictureReader, pixels_of
+from onnxship.predict.picture import PersonModel
 
 
 class PersonReader(PictureReader):
-    example = Example(make_inputs=MAKE_IMAGE + MAKE_INPUTS)
+    example = Example()
+    predictor = PersonModel
 
     def encode(self, samples: Sequence[Sample[Picture]]) -> Encoded:
         pictures = list(map(pixels_of, samples))
@@ -30,4 +30,3 @@ class PoseEstimation(Head):
     has_pipeline = False
     outputs = ("heatmaps",)
     measure = Keypoints()
-    show_answer = 'print([np.unravel_index(it.argmax(), it.shape) for it in outputs["heatmaps"][0]])'

@@ -8,11 +8,10 @@ import numpy as np
 from onnxship.gate.measures.signals import Masks
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Example, Sample
-from onnxship.pipelines.readers.picture import INPUTS, MAKE_IMAGE, CostlyPictureReader, Picture
+from onnxship.pipelines.readers.picture import CostlyPictureReader, Picture
+from onnxship.predict.maps import MaskMaker
 
 POINTS = np.array([[0.5, 0.5], [0.25, 0.3], [0.7, 0.8], [0.8, 0.2]], np.float32)
-MAKE_INPUTS = f"""{MAKE_IMAGE}{INPUTS}
-inputs["input_points"] = [[[[20, 10]]]]  # x and y in the resized picture."""
 
 
 class PointsReader(CostlyPictureReader):
@@ -20,7 +19,8 @@ class PointsReader(CostlyPictureReader):
 
     input_axes = ("num_prompts", "num_points")
     untested = ("boxes and background points as prompts: the file takes only points on an object",)
-    example = Example(make_inputs=MAKE_INPUTS)
+    example = Example()
+    predictor = MaskMaker
 
     def encode(self, samples: Sequence[Sample[Picture]]) -> Encoded:
         """The points are spread over each picture. A batch gets more of them, so that their number varies."""
@@ -43,4 +43,3 @@ class MaskGeneration(Head):
     outputs = ("pred_masks", "iou_scores")
     most_samples = 64
     measure = Masks(output="pred_masks")
-    show_answer = 'print((outputs["pred_masks"][0, 0, outputs["iou_scores"][0, 0].argmax()] > 0).mean())'

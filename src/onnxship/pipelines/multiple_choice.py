@@ -13,11 +13,7 @@ from onnxship.gate.measures.classes import ClassScores
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.text import Text, TextReader
-
-MAKE_INPUTS = """\
-text, choices = "The train from Lisbon was", ["late.", "a kind of cheese."]
-pairs = processor([text] * len(choices), choices, padding=True, truncation=True, return_tensors="np")
-inputs = {name: tensor[None] for name, tensor in pairs.items()}"""
+from onnxship.predict.choices import Chooser
 
 
 class ChoicesReader(TextReader):
@@ -26,7 +22,8 @@ class ChoicesReader(TextReader):
     columns = ("text", "choices")
     input_axes = ("num_choices", "sequence_length")
     takes_pairs = needs_more_rows = True
-    example = Example(make_inputs=MAKE_INPUTS)
+    example = Example()
+    predictor = Chooser
 
     def rows_of(self, sentences: list[str]) -> Iterator[dict[str, object]]:
         """The first half of a sentence, with its own second half and those of the two before it."""
@@ -41,6 +38,13 @@ class ChoicesReader(TextReader):
             raise row.wrong("choices", 'a list of two texts or more, such as ["yes", "no"]')
         choices = [" ".join(choice.splitlines()) for choice in row.texts("choices")]
         return Text(row.text("text"), "\n".join(choices))
+
+    def as_given(self, sample: Sample[Text]) -> dict[str, object]:
+        return {"text": sample.input.first, "choices": (sample.input.second or "").split("\n")}
+
+    def awkward_texts(self) -> dict[str, Text]:
+        texts = super().awkward_texts().items()
+        return {what: Text(text.first, "yes\nno, not at all") for what, text in texts if text.first}
 
     def of_length(self, samples: Sequence[Sample[Text]], length: int) -> Sample[Text]:
         """Two to four choices, so that the export sees their number vary."""
@@ -67,7 +71,6 @@ class MultipleChoice(Head):
     has_pipeline = takes_fixed_shapes = takes_preprocess = False
     truths = ("label",)
     measure = ClassScores(classes=None)
-    show_answer = 'print(choices[outputs["logits"][0].argmax()])'
 
     def label_of(self, row: Row, given: Text) -> int | None:
         """By its index, its letter or its text. Data sets give -1 to the rows whose answer they withhold."""

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,7 @@ from onnxship.gate.measures.boxes import Boxes
 from onnxship.pipelines.base.classification import WithClasses
 from onnxship.pipelines.base.reader import Encoded, Sample
 from onnxship.pipelines.readers.picture import CostlyPictureReader
-
-SHOW_ANSWER = """\
-odds = np.exp(outputs["logits"][0].astype(float))
-has_no_object_class = odds.shape[1] > config.num_labels
-scores = (odds / odds.sum(axis=1, keepdims=True))[:, :-1] if has_no_object_class else odds / (1 + odds)
-boxes = outputs["pred_boxes"][0] * np.tile(image.size, 2)  # The centre's x and y, the width and the height.
-print([(config.id2label[label], boxes[query].round()) for query, label in np.argwhere(scores > 0.5)])"""
+from onnxship.predict.boxes import Detector
 
 
 class ObjectDetection(WithClasses):
@@ -30,11 +25,18 @@ class ObjectDetection(WithClasses):
     weight_names = ("class_labels_classifier", "class_embed")
     outputs = ("logits", "pred_boxes")
     truths = ("objects",)
-    show_answer = SHOW_ANSWER
+    predictor = Detector
 
     @cached_property
     def measure(self) -> Boxes:
         return Boxes(labels=tuple(self.labels))
+
+    @property
+    def predict_settings(self) -> dict[str, Any]:
+        """Some processors keep a fixed number of boxes. The others keep one for each query."""
+        finish = getattr(self.reader.processor, "post_process_object_detection", None)
+        top_k = signature(finish).parameters.get("top_k") if finish else None
+        return {"most_boxes": top_k and top_k.default}
 
     def label_of(self, row: Row, given: Any) -> Objects | None:
         if (objects := objects_in(row)) is None:

@@ -9,16 +9,14 @@ from onnxship.gate.measures.classes import Passage, Spans
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.text import PairReader, Text
+from onnxship.predict.questions import Answerer
 
 ASKED = '"Where does it start?", "The train runs from Lisbon to Madrid."'
-SHOW_ANSWER = """\
-start, end = outputs["start_logits"][0].argmax(), outputs["end_logits"][0].argmax()
-print(processor.decode(inputs["input_ids"][0, start : end + 1]))"""
 
 
 class QuestionReader(PairReader):
     columns = ("question", "context")
-    example = Example(make_inputs=f'inputs = processor({ASKED}, return_tensors="np")', js_arguments=ASKED)
+    example = Example(js_arguments=ASKED)
 
     def rows_of(self, sentences: list[str]) -> Iterator[dict[str, str]]:
         for index, text in enumerate(sentences):
@@ -39,7 +37,7 @@ class QuestionAnswering(Head):
     outputs = ("start_logits", "end_logits")
     truths = ("answers",)
     measure = Spans()
-    show_answer = SHOW_ANSWER
+    predictor = Answerer
 
     def truth(self, sample: Sample[Text], batch: Encoded) -> Passage | None:
         if not self.reader.processor.is_fast:

@@ -28,4 +28,3 @@ class SpeakerVectors(Head):
     outputs, optional_outputs = ("embeddings",), ("logits",)
     measure = Embeddings(output="embeddings")
     untested = ("padding under a mask: the file takes none, so batch clips of one length",)
-    show_answer = 'print(outputs["embeddings"].shape)  # Compare two voices by the cosine of their vectors.'

@@ -1,6 +1,6 @@
 """What is said in a clip: by CTC, as wav2vec2 tells it, or by an encoder-decoder such as Whisper."""
 
-import re
+import math
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -18,28 +18,15 @@ from onnxship.gate.measures.transcripts import SpokenWords, Transcripts
 from onnxship.pipelines.base.generative import Transcribing
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Config, Encoded, Reader, Sample
-from onnxship.pipelines.generation.decoding import Feed, Speech
-from onnxship.pipelines.generation.speech_modes import heard_language
 from onnxship.pipelines.readers.sound import LONGEST_SECONDS, Clip, SoundReader
+from onnxship.predict.alphabet import Alphabet
+from onnxship.predict.ctc import CtcTranscriber
+from onnxship.predict.decoding import Feed, Speech
+from onnxship.predict.timestamps import heard_language
+from onnxship.predict.transcription import Transcriber
 
 SECONDS_FOR_A_RATE = 120
 """About 300 words of speech, which can tell a word error of 3% from a few slips."""
-SPECIAL = re.compile(r"</?s>|<pad>|\[PAD\]|<blank>")
-GREEDY = """\
-tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-print(tokenizer.batch_decode(outputs["logits"].argmax(-1)))"""
-WITH_LANGUAGE_MODEL = """  # Without the n-gram model.
-try:
-    decoder = transformers.Wav2Vec2ProcessorWithLM.from_pretrained(folder)
-    print(decoder.decode(outputs["logits"][0]).text)  # With it, as the checkpoint transcribes.
-except ImportError:
-    print("The checkpoint decodes with language_model/. For that, install pyctcdecode and kenlm.")"""
-TOKENS = """\
-import itertools, json
-with open(f"{folder}/vocab.json", encoding="utf-8") as file:
-    tokens = {index: token for token, index in json.load(file).items()}
-ids = [i for i, _ in itertools.groupby(outputs["logits"][0].argmax(-1)) if i != config.pad_token_id]
-print(" ".join(tokens.get(i, "?") for i in ids))"""
 
 
 class SpeechReader(SoundReader):
@@ -63,7 +50,7 @@ class SpeechReader(SoundReader):
 
 
 class SpeechRecognition(Head):
-    """CTC. The vocabulary is read from its file, so phoneme models need no phonemizer."""
+    """CTC."""
 
     name = "automatic-speech-recognition"
     reads = SpeechReader
@@ -71,12 +58,12 @@ class SpeechRecognition(Head):
     auto_model = "AutoModelForCTC"
     weight_names = ("lm_head", "ctc_head")
     truths = ("text",)
+    predictor = CtcTranscriber
 
     def __init__(self, reader: Reader[Any]) -> None:
         super().__init__(reader)
-        self._tokenizer_config = read_json(self.folder / "tokenizer_config.json")
-        delimiter = self._tokenizer_config.get("word_delimiter_token", "|")
-        self._delimiter = delimiter["content"] if isinstance(delimiter, dict) else delimiter
+        self._alphabet = Alphabet(lambda name: read_json(self.folder / name))
+        self._vocabulary = self._alphabet.vocabulary
         needed = ("alphabet.json", f"{LANGUAGE_MODEL}/attrs.json")
         self._has_language_model = all((self.folder / name).exists() for name in needed)
         if self._has_language_model:
@@ -95,17 +82,16 @@ class SpeechRecognition(Head):
 
     @cached_property
     def measure(self) -> Transcripts:
-        pieces = ["<unk>"] * max(self.config.get("vocab_size", 0), max(self._vocabulary.values()) + 1)
-        for token, index in self._vocabulary.items():
-            silent = index == self.config.get("pad_token_id", 0) or SPECIAL.fullmatch(token)
-            pieces[index] = "" if silent else " " if token == self._delimiter else token.replace("▁", " ")
-        phonemes = "Phoneme" in (self._tokenizer_config.get("tokenizer_class") or "")
-        return Transcripts(pieces=pieces, has_words=not phonemes and any(" " in piece for piece in pieces))
+        return Transcripts(pieces=self._alphabet.pieces, has_words=self._alphabet.has_words)
 
-    @cached_property
-    def show_answer(self) -> str:
-        words = GREEDY + WITH_LANGUAGE_MODEL if self._has_language_model else GREEDY
-        return words if self.measure.has_words else TOKENS
+    @property
+    def predict_settings(self) -> dict[str, Any]:
+        """Where the config does not tell how many samples a frame has, the predictor measures that."""
+        strides = None if self.config.get("add_adapter") else self.config.get("conv_stride")
+        return {
+            "frame_samples": strides and math.prod(strides),
+            "has_language_model": self._has_language_model,
+        }
 
     def label_of(self, row: Row, given: Any) -> str | None:
         """For a model without words, a label is scored only if it is written in the model's own tokens."""
@@ -123,23 +109,13 @@ class SpeechRecognition(Head):
 
     def save_files(self, folder: Path) -> None:
         """wav2vec2's tokenizers save no tokenizer.json, and transformers.js loads nothing else."""
-        kind, path = self._tokenizer_config.get("tokenizer_class") or "Wav2Vec2", folder / "tokenizer.json"
-        if kind.startswith("Wav2Vec2") and not path.exists():
+        kind = read_json(self.folder / "tokenizer_config.json").get("tokenizer_class") or "Wav2Vec2"
+        if kind.startswith("Wav2Vec2") and not (path := folder / "tokenizer.json").exists():
             tokens = {index: token for token, index in self._vocabulary.items()}
             tokenizer = Tokenizer(models.BPE(self._vocabulary, merges=[]))
             blank = tokens.get(self.config.get("pad_token_id", 0), "<pad>")
-            tokenizer.decoder = decoders.CTC(blank, self._delimiter or "|")
+            tokenizer.decoder = decoders.CTC(blank, self._alphabet.delimiter or "|")
             tokenizer.save(str(path))
-
-    @cached_property
-    def _vocabulary(self) -> dict[str, int]:
-        vocabulary = read_json(self.folder / "vocab.json")
-        vocabulary = vocabulary or read_json(self.folder / "tokenizer.json").get("model", {}).get("vocab", {})
-        if isinstance(vocabulary, list):
-            return {entry[0]: index for index, entry in enumerate(vocabulary)}
-        if any(isinstance(entry, dict) for entry in vocabulary.values()):  # One vocabulary a language.
-            return vocabulary.get(self._tokenizer_config.get("target_lang"), {})
-        return vocabulary
 
 
 class SpeechToText(Transcribing):
@@ -149,6 +125,7 @@ class SpeechToText(Transcribing):
     architectures = ("ForConditionalGeneration",)
     auto_model = "AutoModelForSpeechSeq2Seq"
     measure = SpokenWords()
+    predictor = Transcriber
 
     def learn(self, *, attention_window: int, takes_mask: bool) -> None:
         times = "times for single words" if self.reader.has_windows else "timestamps"

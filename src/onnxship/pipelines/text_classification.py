@@ -1,7 +1,6 @@
 """One class, several labels or one score, for a text or a pair of texts."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, ClassVar
 
 import xxhash
@@ -10,18 +9,16 @@ from onnxship.core.errors import BadInput
 from onnxship.core.model_files import ONNX_INTERFACE, read_json
 from onnxship.data.row import Row
 from onnxship.gate.measures.scores import Scores
-from onnxship.pipelines.base.classification import Classification, class_names, numbered_classes
+from onnxship.pipelines.base.classification import Classification
 from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.sentence_folder import unsupported
 from onnxship.pipelines.readers.sentence_text import SentenceReader
 from onnxship.pipelines.readers.text import EXAMPLE_TEXT, Text
+from onnxship.predict.base import Predictor
+from onnxship.predict.labels import ACTIVATIONS, class_names, numbered_classes
+from onnxship.predict.text_classification import TextClassifier
 
 QUERY, PASSAGE = "When does the train leave?", "The train to Lisbon leaves at noon."
-OF_A_PAIR = f"""\
-# A reranker scores a query with a text. For a model that scores one text, leave the query out.
-query, text = "{QUERY}", "{PASSAGE}"
-"""
-ACTIVATIONS = {"Sigmoid": '1 / (1 + np.exp(-outputs["logits"][0]))', "Tanh": 'np.tanh(outputs["logits"][0])'}
 
 
 class TextOrPairReader(SentenceReader):
@@ -36,9 +33,7 @@ class TextOrPairReader(SentenceReader):
     def example(self) -> Example:
         if not (self.gives_one_score or self.sentence.modules):
             return self.example_of(Text(EXAMPLE_TEXT)) | Example(js_arguments=f'"{EXAMPLE_TEXT}"')
-        pair = self.example_of(Text(QUERY, PASSAGE))
-        lines = pair.make_inputs.replace(f'"{QUERY}"', "query").replace(f'"{PASSAGE}"', "text")
-        return pair | Example(make_inputs=OF_A_PAIR + lines, js_model=TextClassification.auto_model)
+        return self.example_of(Text(QUERY, PASSAGE)) | Example(js_model=TextClassification.auto_model)
 
     def rows_of(self, sentences: list[str]) -> Iterator[dict[str, Any]]:
         only_pairs = self.gives_one_score or self.sentence.chat
@@ -56,6 +51,7 @@ class TextClassification(Classification):
     reads = TextOrPairReader
     architectures: ClassVar[tuple[str, ...]] = ("ForSequenceClassification",)
     auto_model = "AutoModelForSequenceClassification"
+    predictor: ClassVar[type[Predictor] | None] = TextClassifier
 
     def __init__(self, reader: TextOrPairReader) -> None:
         super().__init__(reader)
@@ -71,18 +67,20 @@ class TextClassification(Classification):
             self.labels = self.labels if len(self.labels) == count else numbered_classes(count)
         elif self.sentence.followers:
             raise unsupported("modules that give no scores")
+        if self.sentence.modules and self.activation not in ACTIVATIONS:
+            self.untested = ["its activation_fn: predict.py gives the scores before that"]
 
-    @cached_property
-    def show_answer(self) -> str:
-        """The graph gives logits, and a CrossEncoder's predict() puts them through its activation."""
-        if not self.sentence.modules:
-            return super().show_answer
+    @property
+    def activation(self) -> str:
+        """The graph gives logits, and a CrossEncoder's predict() puts them through this."""
         usual = "Sigmoid" if len(self.labels) == 1 else "Identity"
-        activation = (self.sentence.settings.get("activation_fn") or usual).rpartition(".")[2]
-        scores = ACTIVATIONS.get(activation, 'outputs["logits"][0]')
-        if activation in (*ACTIVATIONS, "Identity"):
-            return f"scores = {scores}\nprint(scores)"
-        return f"print({scores})  # Put these through the activation_fn of config_sentence_transformers.json."
+        return (self.sentence.settings.get("activation_fn") or usual).rpartition(".")[2].lower()
+
+    @property
+    def predict_settings(self) -> dict[str, Any]:
+        if not self.sentence.modules:
+            return {}
+        return {"activation": self.activation if self.activation in ACTIVATIONS else "identity"}
 
     def inspect(self, model: Any) -> None:
         """A decoder classifies at the last token that is not padding, and its config may not say which is.

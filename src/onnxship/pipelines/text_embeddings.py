@@ -14,10 +14,10 @@ from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.sentence_folder import SENTENCE, TOKENS
 from onnxship.pipelines.readers.sentence_text import SentenceReader
 from onnxship.pipelines.readers.text import EXAMPLE_TEXT, Text
+from onnxship.predict.embeddings import TextEmbedder
+from onnxship.predict.prompts import POOLING_MASK, without_prompt
 
-POOLING_MASK = "pooling_mask"
-"""The attention mask without the prompt, for a model that leaves its prompt out of the pooling."""
-OF_COLBERT = "Apply ColBERT's prefixes and skiplist_words, which are in config_sentence_transformers.json."
+OF_COLBERT = "ColBERT's prefixes and skiplist_words, which predict.py does not apply"
 
 
 class EmbeddedTextReader(SentenceReader):
@@ -44,14 +44,7 @@ class EmbeddedTextReader(SentenceReader):
 
     @property
     def example(self) -> Example:
-        example = self.example_of(Text(EXAMPLE_TEXT)) | Example(js_model="AutoModel")
-        if not self.pools_without_prompt:
-            return example
-        lines = f"""{example.make_inputs}
-prompt_length = {self._prompt_length}  # The tokens before the text, special ones too. 0 without a prompt.
-mask = inputs["attention_mask"]
-inputs["{POOLING_MASK}"] = mask * (mask.cumsum(axis=1) > prompt_length)"""
-        return example | Example(make_inputs=lines)
+        return self.example_of(Text(EXAMPLE_TEXT)) | Example(js_model="AutoModel")
 
     def read(self, row: Row) -> Text:
         second = row.optional_text("text_pair") if self.modules_output == SENTENCE else None
@@ -66,8 +59,7 @@ inputs["{POOLING_MASK}"] = mask * (mask.cumsum(axis=1) > prompt_length)"""
     def pad(self, rows: list[dict[str, list[int]]], *, cut: bool) -> Encoded:
         batch = super().pad(rows, cut=cut)
         if self.pools_without_prompt:
-            mask = batch.tensors["attention_mask"]
-            batch.tensors[POOLING_MASK] = mask * (mask.cumsum(axis=1) > self._prompt_length)
+            batch.tensors[POOLING_MASK] = without_prompt(batch.tensors["attention_mask"], self.prompt_length)
         return batch
 
     def scored_positions(self, batch: Encoded, output: Array) -> Array | None:
@@ -79,13 +71,13 @@ inputs["{POOLING_MASK}"] = mask * (mask.cumsum(axis=1) > prompt_length)"""
 
     @property
     def fewest_tokens(self) -> int:
-        return super().fewest_tokens + (self._prompt_length if self.pools_without_prompt else 0)
+        return super().fewest_tokens + (self.prompt_length if self.pools_without_prompt else 0)
 
     @cached_property
-    def _prompt_length(self) -> int:
-        """As sentence-transformers counts it: without the special token that ends a text."""
-        tokens = self.tokenize(Text("")).input_ids if self.sentence.prompt else []
-        return len(tokens) - 1 if tokens and tokens[-1] in self.processor.all_special_ids else len(tokens)
+    def prompt_length(self) -> int:
+        return self.prompting.prompt_length(
+            self.processor, self.sentence.prompt, self.processor.all_special_ids
+        )
 
 
 class TextEmbeddings(Head):
@@ -97,6 +89,7 @@ class TextEmbeddings(Head):
     auto_model = "AutoModel"
     weight_names = ()
     truths = ("score",)
+    predictor = TextEmbedder
 
     def __init__(self, reader: EmbeddedTextReader) -> None:
         super().__init__(reader)
@@ -104,12 +97,15 @@ class TextEmbeddings(Head):
         own, last = "logits" if reader.is_sparse else "last_hidden_state", reader.modules_output
         self.outputs = (own, last) if last else (own,)
         self.measure = Embeddings(output=self.outputs[-1], pooled=last == SENTENCE)
-        advice = f"  # {OF_COLBERT}" if "query_prefix" in reader.sentence.settings else ""
-        self.show_answer = f'print(outputs["{self.outputs[-1]}"].shape){advice}'
+        self.untested = [OF_COLBERT] if "query_prefix" in reader.sentence.settings else []
         if reader.pools_without_prompt and self.files.preprocess:
             raise BadInput(
                 "This model leaves its prompt out of the pooling, which --preprocess cannot. Leave it out."
             )
+
+    @property
+    def predict_settings(self) -> dict[str, Any]:
+        return {"output": self.outputs[-1]}
 
     def label_of(self, row: Row, given: Text) -> float | None:
         return row.optional_number("score") if given.second else None

@@ -12,8 +12,9 @@ from onnxship.data.row import Row
 from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.reader import Encoded, Example, Lengths, Sample
 from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS
-from onnxship.pipelines.readers.text import Text
+from onnxship.pipelines.readers.text import EXAMPLE_TEXT, TOO_LONG, Text
 from onnxship.pipelines.text_to_text import PromptReader, TextToText
+from onnxship.predict.text_generation import TextGenerator
 
 LONGEST_TESTED = 1024
 WIDEST_WINDOW_TRIED = 8192
@@ -32,10 +33,7 @@ class Chat(Text):
 class ChatReader(PromptReader):
     columns = ("text", "messages")
     attention_window = 0
-    example = Example(
-        make_inputs='source, tokens = {}, processor("The train from Lisbon was").input_ids',
-        js_arguments='"The train from Lisbon was", { max_new_tokens: 20 }',
-    )
+    example = Example(js_arguments='"The train from Lisbon was", { max_new_tokens: 20 }')
 
     @property
     def tested_length(self) -> int:
@@ -83,6 +81,20 @@ class ChatReader(PromptReader):
         ]
         return self.pad(rows, cut=rows != whole or any(map(self.was_cut, samples, whole)))
 
+    def as_given(self, sample: Sample[Text]) -> Any:
+        text = sample.input
+        return json.loads(text.second or "") if isinstance(text, Chat) else text.first
+
+    def awkward_inputs(self) -> dict[str, Any]:
+        """A prompt that is too long is refused, and not cut."""
+        inputs = {what: it for what, it in super().awkward_inputs().items() if what != TOO_LONG}
+        chat = [{"role": "user", "content": EXAMPLE_TEXT}]
+        return inputs | ({"a chat": chat} if self.processor.chat_template else {})
+
+    def inspect(self, model: Any, task: str) -> None:
+        super().inspect(model, task)
+        self.has_plain_tokenizer = not self.processor.chat_template
+
     def pad(self, rows: list[dict[str, list[int]]], *, cut: bool) -> Encoded:
         self.processor.padding_side = "left"
         self.processor.pad_token = self.processor.pad_token or self.processor.eos_token
@@ -96,6 +108,7 @@ class TextGeneration(Generative):
     architectures, other_architectures = ("ForCausalLM", "LMHeadModel"), TextToText.architectures
     auto_model = "AutoModelForCausalLM"
     has_encoder = False
+    predictor = TextGenerator
     untested = ("sampling",)
 
     def learn(self, *, attention_window: int, takes_mask: bool) -> None:

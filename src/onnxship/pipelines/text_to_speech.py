@@ -7,6 +7,7 @@ from onnxship.data.row import Row, Unusable
 from onnxship.gate.measures.signals import Sounds
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.readers.text import Text, TextReader
+from onnxship.predict.text_to_speech import Speaker
 
 
 class SpokenTextReader(TextReader):
@@ -39,4 +40,4 @@ class TextToSpeech(Head):
     measure = Sounds()
     # Durations are rounded up to whole frames. Among many, two runtimes would round one differently.
     most_samples = 64
-    show_answer = 'print(outputs["waveform"].shape[1] / config.sampling_rate, "seconds")'
+    predictor = Speaker

@@ -5,16 +5,13 @@ from pathlib import Path
 
 from onnxship.core.tensors import MASK
 from onnxship.pipelines.base.generative import Generative
-from onnxship.pipelines.base.reader import Config, Encoded, Example
-from onnxship.pipelines.readers.text import EXAMPLE_TEXT, TextReader, complete_tokenizer_files
-
-MAKE_SOURCE = 'source = processor("translate English to German: The train was late.", return_tensors="np")'
+from onnxship.pipelines.base.reader import Config, Encoded
+from onnxship.pipelines.readers.text import TextReader, complete_tokenizer_files
+from onnxship.predict.text_generation import TextGenerator
 
 
 class PromptReader(TextReader):
     """Texts for a model that generates."""
-
-    example = Example(make_inputs=MAKE_SOURCE, js_arguments=f'"{EXAMPLE_TEXT}"')
 
     def pad(self, rows: list[dict[str, list[int]]], *, cut: bool) -> Encoded:
         batch = super().pad(rows, cut=cut)
@@ -34,6 +31,7 @@ class TextToText(Generative):
     reads = PromptReader
     architectures = ("ForConditionalGeneration", "MTModel", "T5WithLMHeadModel", "EncoderDecoderModel")
     auto_model = "AutoModelForSeq2SeqLM"
+    predictor = TextGenerator
     untested = ("sampling and beam search",)
 
     @classmethod

@@ -13,12 +13,10 @@ from onnxship.data import builtin
 from onnxship.data.row import Row
 from onnxship.gate.measures.signals import Forecasts
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Example, Reader, Sample
+from onnxship.pipelines.base.reader import Encoded, Reader, Sample
+from onnxship.predict.series import Forecaster, last_window
 
 BUILTIN_SERIES = 48
-MAKE_INPUTS = """\
-shape = (1, config.context_length, config.num_input_channels)
-inputs = {"past_values": np.sin(np.arange(np.prod(shape))).reshape(shape)}  # Put your own series here."""
 
 
 class SeriesReader(Reader[Array]):
@@ -28,7 +26,7 @@ class SeriesReader(Reader[Array]):
     auto_processor = "AutoConfig"
     columns = ("past_values",)
     untested = ("gaps in a series: the file takes no mask",)
-    example = Example(make_inputs=MAKE_INPUTS)
+    predictor = Forecaster
 
     def builtin_rows(self) -> Iterator[Row]:
         """Each has a season, and a random walk."""
@@ -42,19 +40,17 @@ class SeriesReader(Reader[Array]):
         """Of a longer series, the end counts."""
         steps, channels = self._shape
         given = row.nested("past_values")
-        try:
-            listed = row.items("past_values") if isinstance(given, str) else given
-            values = np.array(listed, np.float32, ndmin=1)
-        except (ValueError, TypeError):
-            values = np.zeros(0, np.float32)
-        window = (values[:, None] if values.ndim == 1 else values)[-steps:]
-        if window.shape != self._shape or not np.isfinite(window).all():
+        listed = row.items("past_values") if isinstance(given, str) else given
+        if (window := last_window(listed, steps, channels)) is None:
             wanted = f"a list of {steps} steps or more, with {channels} numbers in each"
             raise row.wrong("past_values", wanted)
         return window
 
     def content_hash(self, sample: Sample[Array]) -> str:
         return hash_value(sample.input.tolist())
+
+    def as_given(self, sample: Sample[Array]) -> Any:
+        return sample.input.tolist()
 
     def encode(self, samples: Sequence[Sample[Array]]) -> Encoded:
         return Encoded({"past_values": np.stack([sample.input for sample in samples])})
@@ -72,7 +68,6 @@ class TimeSeries(Head):
     has_pipeline = takes_preprocess = False
     outputs = ("prediction_outputs",)
     measure = Forecasts()
-    show_answer = 'print(outputs["prediction_outputs"][0])'
 
     def check_files(self, names: Collection[str]) -> None:
         if not self.fits(saved_class(self.config)) or "num_input_channels" not in self.config:

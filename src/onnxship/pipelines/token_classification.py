@@ -12,23 +12,12 @@ from onnxship.core.hashing import hash_value
 from onnxship.data.row import Row
 from onnxship.gate.measures.classes import TokenScores
 from onnxship.pipelines.base.classification import WithClasses
-from onnxship.pipelines.base.reader import Config, Encoded, Example, Sample
+from onnxship.pipelines.base.reader import Config, Encoded, Sample
 from onnxship.pipelines.readers import picture
 from onnxship.pipelines.readers.text import Text, TextReader
-
-SHOW_ANSWER = """\
-tokens = processor.convert_ids_to_tokens(inputs["input_ids"][0])
-print([(token, config.id2label[int(i)]) for token, i in zip(tokens, outputs["logits"][0].argmax(-1))])"""
-PAGE = 1000
-WORDS = """\
-words, boxes = ["Total", "due"], [[100, 50, 180, 70], [190, 50, 240, 70]]  # The page is 1000 by 1000."""
-WITH_BOXES = 'inputs = processor(words, boxes=boxes, truncation=True, return_tensors="np")'
-WITHOUT_BOXES = """\
-inputs = processor(words, is_split_into_words=True, truncation=True, return_tensors="np")
-inputs["bbox"] = [[[0] * 4, *(boxes[word] for word in inputs.word_ids()[1:-1]), [1000] * 4]]"""
-SCAN = f"""{picture.MAKE_IMAGE}\
-scanner = transformers.AutoImageProcessor.from_pretrained(folder, apply_ocr=False)
-inputs["pixel_values"] = scanner(image, return_tensors="np").pixel_values"""
+from onnxship.predict.base import Predictor
+from onnxship.predict.entities import Tagger
+from onnxship.predict.pages import PAGE, PageTagger, tokenize_page
 
 
 class WordsReader(TextReader):
@@ -45,7 +34,7 @@ class TokenClassification(WithClasses):
     architectures = ("ForTokenClassification",)
     auto_model = "AutoModelForTokenClassification"
     truths = ("tags",)
-    show_answer = SHOW_ANSWER
+    predictor: ClassVar[type[Predictor] | None] = Tagger
 
     @classmethod
     def suits(cls, config: Config) -> bool:
@@ -90,11 +79,8 @@ class PageReader(TextReader):
 
     columns = ("tokens", "boxes", "image")
     gives = ("bbox",)
-
-    @property
-    def example(self) -> Example:
-        lines = f"{WORDS}\n{WITH_BOXES if self._tokenizer_takes_boxes else WITHOUT_BOXES}"
-        return super().example | Example(make_inputs=f"{lines}\n{SCAN}" if self._sees else lines)
+    predictor = PageTagger
+    has_plain_tokenizer = False
 
     def rows_of(self, sentences: list[str]) -> Iterator[dict[str, Any]]:
         """Each sentence is one line on its page."""
@@ -135,19 +121,19 @@ class PageReader(TextReader):
     def tokenize(self, text: Any, **options: Any) -> Any:
         words, boxes, _, length = text
         options |= {"truncation": True, "max_length": length or self.tested_length}
-        if self._tokenizer_takes_boxes:
-            return self.processor(words, boxes=boxes, **options)
-        tokens = self.processor(words, is_split_into_words=True, **options)
-        tokens["bbox"] = [[0] * 4, *(boxes[word] for word in tokens.word_ids()[1:-1]), [PAGE] * 4]
-        return tokens
+        return tokenize_page(self.processor, words, boxes, **options)
+
+    def as_given(self, sample: Sample[Any]) -> Any:
+        words, boxes, scan, _ = sample.input
+        page, image = {"tokens": words, "boxes": boxes}, picture.plain_file(scan)
+        return page if scan is None else image and page | {"image": image}
+
+    def awkward_inputs(self) -> dict[str, Any]:
+        return {}
 
     @property
     def _sees(self) -> bool:
         return bool(self.config.get("visual_embed") or self.config.get("image_feature_pool_shape"))
-
-    @property
-    def _tokenizer_takes_boxes(self) -> bool:
-        return hasattr(self.processor, "cls_token_box")
 
     @cached_property
     def _scanner(self) -> Any:
@@ -159,6 +145,7 @@ class PageReader(TextReader):
 class DocumentTokens(TokenClassification):
     reads = PageReader
     goes_first = True
+    predictor = PageTagger
     takes_fixed_shapes = takes_preprocess = False
 
     @classmethod

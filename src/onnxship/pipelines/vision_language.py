@@ -6,7 +6,6 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from jinja2 import TemplateError
 
 from onnxship.core.errors import blaming_input
@@ -15,18 +14,13 @@ from onnxship.core.model_files import WITHOUT_A_LIMIT
 from onnxship.data import builtin
 from onnxship.data.row import Row
 from onnxship.pipelines.base.generative import Generative
-from onnxship.pipelines.base.reader import Config, Encoded, Example, Lengths, Reader, Sample
-from onnxship.pipelines.readers.picture import MAKE_IMAGE, Picture, picture_hash, picture_in, pixels_of
+from onnxship.pipelines.base.reader import Config, Encoded, Lengths, Reader, Sample
+from onnxship.pipelines.readers.picture import Picture, picture_hash, picture_in, pixels_of, plain_file
 from onnxship.pipelines.readers.text import complete_tokenizer_files
+from onnxship.predict.picture_chat import QUESTION, PictureChat, chat_turns, encode_chats
 
-QUESTION = "Describe this picture."
 BUILTIN_ROWS = 12
 CHAT = 'a list such as [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Hi"}]}]'
-MAKE_INPUTS = f"""{MAKE_IMAGE}\
-parts = [{{"type": "image", "image": image}}, {{"type": "text", "text": "{QUESTION}"}}]
-options = {{"add_generation_prompt": True, "tokenize": True, "return_dict": True, "return_tensors": "np"}}
-source = dict(processor.apply_chat_template([{{"role": "user", "content": parts}}], **options))
-tokens = source["input_ids"][0].tolist()"""
 
 
 class Chat(NamedTuple):
@@ -41,7 +35,7 @@ class PictureChatReader(Reader[Chat]):
     processor_kind = "processor"
     columns = ("image", "text", "messages")
     lengths = Lengths(shortest=64, traced=(161, 160), typical=224, longest=449)
-    example = Example(make_inputs=MAKE_INPUTS)
+    predictor = PictureChat
 
     def builtin_rows(self) -> Iterator[Row]:
         return (Row({"image": seed}, builtin.WHERE) for seed in range(BUILTIN_ROWS))
@@ -72,21 +66,21 @@ class PictureChatReader(Reader[Chat]):
         return Sample(chat, f"A picture {length} pixels high")
 
     def encode(self, samples: Sequence[Sample[Chat]]) -> Encoded:
-        """transformers.js gives the pixels' mask as booleans."""
         pictures = [[pixels_of(Sample(one, it.where)) for one in it.input.pictures] for it in samples]
         problem = f"The processor of {self.files.source} cannot read {samples[0].where}"
         fix = "Take any image token out of the text, and see that the processor has its chat template."
         with blaming_input(problem, fix, (ValueError, TemplateError)):
             chats = [json.loads(sample.input.messages) for sample in samples]
-            prompts = self.processor.apply_chat_template(chats, add_generation_prompt=True)
-            start = self.processor.tokenizer.bos_token  # As in transformers, a template may write it itself.
-            has_start = start and prompts[0].startswith(start)
-            options = {"padding": True, "padding_side": "left", "add_special_tokens": not has_start}
-            given = self.processor(text=prompts, images=pictures, return_tensors="np", **options)
-        tensors = {
-            name: np.asarray(a, bool if name == "pixel_attention_mask" else None) for name, a in given.items()
-        }
+            tensors = encode_chats(self.processor, chats, pictures)
         return Encoded(tensors, [2 * self.lengths.longest] * len(samples))  # So a batch has two rows.
+
+    def as_given(self, sample: Sample[Chat]) -> Any:
+        files = list(map(plain_file, sample.input.pictures))
+        return {"image": files, "messages": json.loads(sample.input.messages)} if all(files) else None
+
+    def awkward_inputs(self) -> dict[str, Any]:
+        chat = chat_turns([{"role": "user", "content": QUESTION}], 1)
+        return {what: {"image": [it], "messages": chat} for what, it in builtin.awkward_pictures().items()}
 
     def save_files(self, folder: Path) -> None:
         tokenizer = self.processor.tokenizer
@@ -113,22 +107,4 @@ class VisionLanguage(Generative):
 
 
 def _chat(pictures: tuple[Picture, ...], messages: Any) -> Chat:
-    """A last answer is left out. Pictures that the chat has no place for go before the first question."""
-    turns = [{"role": turn["role"], "content": _parts(turn["content"])} for turn in messages]
-    turns = turns[:-1] if turns[-1]["role"] == "assistant" else turns
-    places = sum(part["type"] == "image" for turn in turns for part in turn["content"])
-    if not places:
-        question = turns[[turn["role"] for turn in turns].index("user")]
-        question["content"] = [{"type": "image"}] * len(pictures) + question["content"]
-    elif places != len(pictures):
-        raise ValueError(places)
-    return Chat(pictures, json.dumps(turns))
-
-
-def _parts(content: Any) -> list[dict[str, str]]:
-    """Without what a part says of its picture's file, which the processor would go and fetch."""
-    parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
-    return [
-        {"type": "image"} if it["type"] == "image" else {"type": "text", "text": it["text"] + ""}
-        for it in parts
-    ]
+    return Chat(pictures, json.dumps(chat_turns(messages, len(pictures))))

@@ -13,14 +13,12 @@ from onnxship.data.row import Row
 from onnxship.gate.measures.embeddings import Caption, Embeddings, PairedEmbeddings
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Config, Encoded, Example, Sample, TaskSettings
-from onnxship.pipelines.readers.picture import MAKE_IMAGE, Picture, PictureReader, picture_in
+from onnxship.pipelines.readers.picture import Picture, PictureReader, picture_in
 from onnxship.pipelines.readers.text import Text, TextReader
+from onnxship.predict.zero_shot_pictures import ZeroShotImageClassifier
 from onnxship.settings.records import UserFiles
 
 NAME = "zero-shot-image-classification"
-MAKE_INPUTS = f"""{MAKE_IMAGE}\
-texts = ["This is a photo of the sea.", "This is a photo of a cat."]
-inputs = processor(text=texts, images=image, padding="max_length", truncation=True, return_tensors="np")"""
 OTHER_TEXT = "This is a photo of a dog."
 """It follows the pictures' own texts in each batch, so that the export sees the two counts differ."""
 
@@ -69,9 +67,8 @@ class CaptionedPictureReader(PictureReader):
     """A sample's label is the text that goes with its picture."""
 
     inner: CaptionReader
-    example = Example(
-        processor="AutoProcessor", make_inputs=MAKE_INPUTS, js_arguments='"photo.jpg", ["a person", "a car"]'
-    )
+    example = Example(js_arguments='"photo.jpg", ["a person", "a car"]')
+    predictor = ZeroShotImageClassifier
 
     def __init__(self, files: UserFiles, settings: TaskSettings) -> None:
         super().__init__(files, settings)
@@ -122,7 +119,6 @@ class ZeroShotImages(Head):
     truths = ("text",)
     measure = PairedEmbeddings()
     untested = ("the towers' vectors against each other: each is judged alone",)
-    show_answer = 'print(texts[outputs["logits_per_image"][0].argmax()])'
 
     @classmethod
     def claims(cls, architecture: str, config: Config) -> bool:

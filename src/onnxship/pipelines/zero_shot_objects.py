@@ -8,15 +8,10 @@ import numpy as np
 from onnxship.gate.measures.boxes import Boxes
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Encoded, Example, Sample
-from onnxship.pipelines.readers.picture import MAKE_IMAGE, Picture, PictureReader, pixels_of
+from onnxship.pipelines.readers.picture import Picture, PictureReader, pixels_of
+from onnxship.predict.zero_shot_pictures import ZeroShotDetector
 
 QUERIES = ("a person", "a car", "an animal", "a chair", "a bottle", "a tree")
-MAKE_INPUTS = f"""{MAKE_IMAGE}\
-queries = ["a person", "a car"]
-inputs = processor(text=[queries], images=image, return_tensors="np")"""
-SHOW_ANSWER = """\
-scores = 1 / (1 + np.exp(-outputs["logits"][0].astype(float)))  # A box is its centre and size, from 0 to 1.
-print([(queries[query], outputs["pred_boxes"][0, box]) for box, query in np.argwhere(scores > 0.1)])"""
 
 
 class QueriedPictureReader(PictureReader):
@@ -24,7 +19,8 @@ class QueriedPictureReader(PictureReader):
     input_axes = ("sequence_length", "image_batch_size")
     output_axes = ("num_queries",)
     untested = (f"other queries than these: {', '.join(QUERIES)}",)
-    example = Example(make_inputs=MAKE_INPUTS, js_arguments='"photo.jpg", ["a person", "a car"]')
+    example = Example(js_arguments='"photo.jpg", ["a person", "a car"]')
+    predictor = ZeroShotDetector
 
     def save_files(self, folder: Path) -> None:
         """The checkpoint's own files serve."""
@@ -55,4 +51,3 @@ class ZeroShotObjects(Head):
     outputs = ("logits", "pred_boxes")
     # Its scores are low, and transformers' pipeline keeps the boxes above this one.
     measure = Boxes(labels=QUERIES, confident=0.1)
-    show_answer = SHOW_ANSWER

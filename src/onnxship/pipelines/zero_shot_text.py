@@ -11,14 +11,7 @@ from onnxship.gate.measures.classes import Entailments
 from onnxship.pipelines.base.reader import Config, Encoded, Example, Sample
 from onnxship.pipelines.readers.text import EXAMPLE_TEXT, Text
 from onnxship.pipelines.text_classification import TextClassification, TextOrPairReader
-
-HYPOTHESIS = "This example is {}."
-"""As in the pipelines of transformers and transformers.js."""
-TOPICS = ("travel", "food", "work", "nature")
-MAKE_INPUTS = f"""\
-text, labels = "{EXAMPLE_TEXT}", {list(TOPICS)}
-hypotheses = ["{HYPOTHESIS}".format(label) for label in labels]
-inputs = processor([text] * len(labels), hypotheses, padding=True, truncation=True, return_tensors="np")"""
+from onnxship.predict.zero_shot_text import HYPOTHESIS, TOPICS, ZeroShotClassifier, entails
 
 
 class Candidates(Text):
@@ -37,7 +30,7 @@ class CandidatesReader(TextOrPairReader):
     @property
     def example(self) -> Example:
         arguments = f"{json.dumps(EXAMPLE_TEXT)}, {json.dumps(TOPICS)}"
-        return super().example | Example(make_inputs=MAKE_INPUTS, js_arguments=arguments, js_model="")
+        return super().example | Example(js_arguments=arguments, js_model="")
 
     def read(self, row: Row) -> Text:
         if row.get("candidate_labels") is None or row.get("text_pair") is not None:
@@ -47,6 +40,9 @@ class CandidatesReader(TextOrPairReader):
         if len(labels) < 2 or not all(labels):
             raise row.wrong("candidate_labels", 'a list of two texts or more, such as ["sport", "politics"]')
         return Candidates(row.text("text"), "\n".join(labels))
+
+    def as_given(self, sample: Sample[Text]) -> str:
+        return sample.input.first
 
     def encode(self, samples: Sequence[Sample[Text]]) -> Encoded:
         """Where a batch must have a row for each sample, the first label stands for all."""
@@ -60,6 +56,7 @@ class ZeroShotText(TextClassification):
     name, aliases, architectures = "zero-shot-classification", (), ()
     reads = CandidatesReader
     truths = ("label",)
+    predictor = ZeroShotClassifier
 
     def __init__(self, reader: CandidatesReader) -> None:
         super().__init__(reader)
@@ -72,16 +69,12 @@ class ZeroShotText(TextClassification):
 
     @classmethod
     def suits(cls, config: Config) -> bool:
-        return any(map(_entails, (config.get("id2label") or {}).values()))
+        return any(map(entails, (config.get("id2label") or {}).values()))
 
     @cached_property
     def measure(self) -> Entailments:
-        entailment = list(map(_entails, self.labels)).index(True)
+        entailment = list(map(entails, self.labels)).index(True)
         return Entailments(classes=len(self.labels), labels=tuple(self.labels), entailment=entailment)
-
-    @cached_property
-    def show_answer(self) -> str:
-        return f'print(labels[outputs["logits"][:, {self.measure.entailment}].argmax()])'
 
     def label_of(self, row: Row, given: Any) -> int | float | list[int] | None:
         if not isinstance(given, Candidates) or row.get("label") is None:
@@ -90,10 +83,6 @@ class ZeroShotText(TextClassification):
         if label not in names:
             raise row.wrong("label", "one of the row's candidate_labels")
         return names.index(label)
-
-
-def _entails(label: object) -> bool:
-    return str(label).lower().startswith("entail")
 
 
 def _pairs(sample: Sample[Text]) -> list[Sample[Text]]:

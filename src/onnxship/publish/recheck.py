@@ -14,6 +14,7 @@ from onnxship.core.variants import VARIANTS
 from onnxship.runtimes.lineup import runners_named
 from onnxship.runtimes.onnx_runtime import LOCAL
 from onnxship.runtimes.runner import Runner
+from onnxship.verify.raw_input import check_raw_vectors
 from onnxship.verify.vectors import check_vectors, read_vectors
 
 
@@ -58,13 +59,17 @@ def _recheck_folder(folder: Path, name: str, runners: list[Runner]) -> str:
         remarks += [f"{file} was not run in {runner.name}, for lack of shader-f16." for file in skipped]
         found = check_vectors(folder, runner, but=skipped)
         problems += found if usual else [f"in {runner.name}, {problem}" for problem in found]
+    if not problems:
+        vectors = read_vectors((folder / VECTORS).read_bytes())
+        problems = check_raw_vectors(folder, manifest, vectors.from_raw_input)
     if problems:
         raise GateRefused("\n".join([f"{name} is not sound:", *(f"- {problem}" for problem in problems)]))
-    tolerances = read_vectors((folder / VECTORS).read_bytes()).tolerances
-    checked = sum(bool(outputs) for files in tolerances.values() for outputs in files.values())
+    checked = sum(bool(outputs) for files in vectors.tolerances.values() for outputs in files.values())
     where = "" if usual else f" in {', '.join(runner.name for runner in runners)}"
     sound = (
         f"{name} is sound: {len(fixed_files(manifest))} files have their hashes, "
         f"and {checked} ONNX {'file' if checked == 1 else 'files'} reproduced the test vectors{where}."
     )
+    if count := len(vectors.from_raw_input.vectors):
+        sound += f" From {count} raw inputs, it gives the answers of the model's own library."
     return " But ".join([sound, " ".join(remarks)]) if remarks else sound

@@ -72,7 +72,9 @@ def _strangers(folder: Path) -> list[str]:
     except (OSError, ValueError, KeyError, TypeError):
         ours = set()
     present = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
-    return sorted({path.relative_to(folder).as_posix() for path in present if path.name not in LITTER} - ours)
+    # Python leaves its cache beside predict.py.
+    kept = (path for path in present if path.name not in LITTER and path.parent != folder / "__pycache__")
+    return sorted({path.relative_to(folder).as_posix() for path in kept} - ours)
 
 
 def _flush(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""The ONNX Runtime of this environment. No other module opens its sessions here."""
+"""The ONNX Runtime of this environment. Only a release's predictor opens sessions elsewhere."""
 
 import time
 from collections.abc import Mapping

@@ -7,7 +7,7 @@ from pathlib import Path
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import GateRefused
 from onnxship.core.hashing import checksum, hash_folder, hash_value
-from onnxship.core.manifest import Miss, Source, Verdict
+from onnxship.core.manifest import PREDICTOR, Miss, Source, Verdict
 from onnxship.core.store import run_step
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
@@ -121,7 +121,7 @@ def _verify(
     for verdict in (verdict for verdict in verdicts if verdict.reason and verdict.variant != "fp32"):
         verdict.advice = advise(verdict, plain[verdict.graph], exported.evidence, exported.tested_length)
         delete(verdict.file)
-    verifier.vectors.write(staged, verdicts, settings.required_runners)
+    verifier.vectors.write(staged, verdicts, settings.required_runners, verifier.raw_input.published)
     return Verified(
         verdicts=verdicts,
         runtimes=settings.runtimes,
@@ -144,7 +144,12 @@ def _refuse_if_needed(every: list[Verdict], exported: Export, settings: VerifySe
     if not (refused := [it for it in every if it.reason and (it in wrong_exports or is_needed(it))]):
         return
     remarks = []
-    if wrong_exports:
+    if wrong_exports and all(PREDICTOR in (it.reason or "") for it in wrong_exports):
+        remarks.append(
+            "The graph is right, but with the release's tokenizer, processor and config it does not answer as "
+            "the model's own library does. Load those and save them again with save_pretrained()."
+        )
+    elif wrong_exports:
         remarks.append("The export itself is wrong for this model. Another --opset may give a right one.")
     else:
         if not any(verdict.advice for verdict in every):

@@ -24,6 +24,7 @@ from onnxship.gate.cases import Case, Cases, read_case
 from onnxship.gate.distance import MAX_TOLERANCE, WrongAnswer, masked_positions
 from onnxship.runtimes.runner import Runner
 from onnxship.verify.file_set import FileSet
+from onnxship.verify.raw_input import RawVectors
 
 MOST_VALUES = 4096
 # Another runtime rounds differently, which moves a lossy file about as far again as it is from PyTorch.
@@ -72,6 +73,7 @@ class Vectors(BaseModel):
     vectors: list[Vector]
     tolerances: dict[str, dict[str, dict[str, float]]]
     """`{graph: {file: {output: the largest absolute difference that is still right}}}`"""
+    from_raw_input: RawVectors = RawVectors()
 
 
 def read_vectors(text: bytes) -> Vectors:
@@ -186,7 +188,9 @@ class VectorCheck:
             figures.append(figure)
         return figures
 
-    def write(self, folder: Path, verdicts: list[Verdict], runners: Collection[Runner]) -> None:
+    def write(
+        self, folder: Path, verdicts: list[Verdict], runners: Collection[Runner], raw: RawVectors
+    ) -> None:
         """The tolerances allow for the runner in which a file is furthest from PyTorch."""
         tolerances: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
         for verdict in (verdict for verdict in verdicts if verdict.released):
@@ -201,7 +205,7 @@ class VectorCheck:
             tolerances[verdict.graph][verdict.file] = own
             _blank_changed_choices([it for it in gaps if it[0] not in floats])
         vectors = [vector for own in self._vectors.values() for vector in own]
-        record = Vectors(vectors=vectors, tolerances=tolerances)
+        record = Vectors(vectors=vectors, tolerances=tolerances, from_raw_input=raw)
         (folder / VECTORS).write_text(record.model_dump_json() + "\n", encoding="utf-8")
 
     def _largest_value(self, graph: str, output: str) -> float:

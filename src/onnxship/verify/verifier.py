@@ -22,6 +22,7 @@ from onnxship.runtimes.fit import misfit
 from onnxship.runtimes.onnx_runtime import LOCAL
 from onnxship.runtimes.runner import Generating, Runner
 from onnxship.verify.file_set import FileSet, read_once
+from onnxship.verify.raw_input import RawInputCheck
 from onnxship.verify.record import VerifySettings
 from onnxship.verify.spot_check import check_affordably
 from onnxship.verify.vectors import VectorCheck
@@ -90,7 +91,7 @@ class Verifier:
         self.released: dict[str, list[str]] = defaultdict(list)
         """Each graph's files that later graphs can run behind."""
         self.changes: dict[str, list[Change]] = {}
-        self.vectors = VectorCheck(exported)
+        self.vectors, self.raw_input = VectorCheck(exported), RawInputCheck(exported, staged)
 
     def verdict(self, candidate: Candidate) -> Verdict:
         path = self._staged / candidate.file
@@ -102,6 +103,8 @@ class Verifier:
         if candidate.variant == "fp32" and finding.reason and here and not here.reason:
             # The export is right, and the target cannot take it, as when a browser runs out of memory.
             finding, unfit = here, unfit or finding.reason
+        if not finding.reason:
+            finding = self.raw_input.added_to(finding, self.files(candidate))
         reason = finding.reason or unfit
         named = self._settings.named(self._exported, candidate.graph)
         is_asked_for = candidate.variant in named or candidate.file in self._settings.kept

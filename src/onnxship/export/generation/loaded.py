@@ -1,6 +1,7 @@
 """A loaded model that generates: its modules, and how they work together."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from inspect import signature
 from typing import Any, NamedTuple, cast
@@ -24,8 +25,8 @@ from onnxship.export.network import answer, as_torch, token_embeddings
 from onnxship.export.record import Axes
 from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.hub_task import HubTask
-from onnxship.pipelines.generation.decoding import Decoding, Feed, Rules, context_of, with_embeddings
 from onnxship.pipelines.selection import Selection
+from onnxship.predict.decoding import Decoding, Feed, Rules, context_of, with_embeddings
 
 TRACED_PAST, TRACED_KNOWN_STATES = 5, 4
 
@@ -157,13 +158,12 @@ class SeeingModel(GeneratingModel):
         self.encoder = VisionEncoder(self.model, self.source)
         self.embedder = token_embeddings(self.model.get_input_embeddings(), EMBEDDINGS)
         own = "" if task.settings.name == "model" else f"_{task.settings.name}"
-        self.decoding = self.decoding.model_copy(
-            update={
-                "encoder": f"vision_encoder{own}",
-                "embedder": f"embed_tokens{own}",
-                "decoder": f"decoder_{task.settings.name}_merged",
-                "image_token": self.model.config.image_token_id,
-            }
+        self.decoding = replace(
+            self.decoding,
+            encoder=f"vision_encoder{own}",
+            embedder=f"embed_tokens{own}",
+            decoder=f"decoder_{task.settings.name}_merged",
+            image_token=self.model.config.image_token_id,
         )
 
     @torch.no_grad()

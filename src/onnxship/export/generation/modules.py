@@ -37,7 +37,7 @@ from onnxship.core.tensors import (
 )
 from onnxship.export.generation.recurrences import as_scans, has_delta_rule
 from onnxship.export.network import OneOutput, as_torch
-from onnxship.pipelines.generation.decoding import positions
+from onnxship.predict.decoding import positions
 
 STATES = "last_hidden_state"
 PARTS = ("key", "value")

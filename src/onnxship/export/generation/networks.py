@@ -1,7 +1,7 @@
 """A model that generates, as its decoder and the networks before that."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -13,14 +13,14 @@ from onnxship.core.tensors import EMBEDDINGS, MASK, Array, Models, Tensors, is_c
 from onnxship.export.generation.batches import GeneratedBatches
 from onnxship.export.generation.loaded import GeneratingModel, SeeingModel
 from onnxship.export.network import Batch, Exportable, Network, Shapes, infer_axes
-from onnxship.export.record import Export, Usage
+from onnxship.export.record import Export
 from onnxship.gate.cases import Case, Cases, read_case
 from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.hub_task import HubTask
-from onnxship.pipelines.generation.decoding import Stream, context_in
 from onnxship.pipelines.generation.pipeline import GenerationPipeline
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
 from onnxship.pipelines.selection import Selection
+from onnxship.predict.decoding import Stream, context_in
 
 STATES_IN_A_VECTOR, LATER_STEPS_IN_A_VECTOR = 8, 3
 
@@ -59,7 +59,8 @@ def load(task: HubTask, selection: Selection, folder: Path) -> Exportable:
     return Exportable(
         GenerationPipeline.of(decoding, task.measure),
         [replace(network, evidence=generated.selection.evidence) for network in (*earlier, decoder)],
-        Usage(decoding=decoding, prompt=loaded.prompt),
+        original=loaded.model,
+        predict_settings={"decoding": asdict(decoding), "prompt": loaded.prompt},
     )
 
 

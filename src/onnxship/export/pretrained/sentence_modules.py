@@ -21,7 +21,7 @@ from onnxship.pipelines.readers.sentence_folder import (
     SentenceFolder,
     unsupported,
 )
-from onnxship.pipelines.text_embeddings import POOLING_MASK
+from onnxship.predict.prompts import POOLING_MASK
 
 FLAGS = {
     "pooling_mode_cls_token": "cls",

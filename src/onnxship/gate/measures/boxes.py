@@ -16,6 +16,7 @@ from onnxship.core.libraries import import_extra
 from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
+from onnxship.predict.boxes import best_boxes
 
 LEAST_IOU, MOST_SCORE_GAP = 0.75, 0.25
 MOST_BOXES, IOU_LEVELS = 100, 10
@@ -135,14 +136,4 @@ class Boxes(Measure):
         return ", ".join(f"{count} {label}" for label, count in sorted(counts.items())) or "no object"
 
     def _detections(self, answer: Tensors) -> Detections:
-        """As transformers' processors read them. A model without a class for "no object" uses a sigmoid."""
-        logits = answer["logits"].reshape(-1, answer["logits"].shape[-1]).astype(float)
-        if logits.shape[1] > len(self.labels):
-            scores = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))[:, :-1]
-            best = np.arange(len(scores)) * scores.shape[1] + scores.argmax(axis=1)
-        else:
-            scores, best = np.exp(-np.logaddexp(0, -logits)), np.arange(logits.size)
-        best = best[np.argsort(-scores.ravel()[best], kind="stable")[:MOST_BOXES]]
-        queries, classes = np.divmod(best, scores.shape[1])
-        centres, sizes = np.hsplit(answer["pred_boxes"].reshape(-1, 4)[queries], 2)
-        return Detections(np.hstack([centres - sizes / 2, sizes], dtype=float), classes, scores.flat[best])
+        return Detections(*best_boxes(answer, len(self.labels), MOST_BOXES))

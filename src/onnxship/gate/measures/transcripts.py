@@ -2,7 +2,6 @@
 
 import re
 from abc import abstractmethod
-from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +14,7 @@ from onnxship.core.tensors import Array, Tensors
 from onnxship.gate.budget import Limit, Limits
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.statistics import middle_of, resampled_sums
+from onnxship.predict.alphabet import timed_words
 
 PUNCTUATION = re.compile(
     r"[.,;:!?\"“”()¿¡«»…\u060c\u061f\u0964\u3001-\u3003\u3008-\u3011\uff01-\uff0f\uff1a-\uff1f]"
@@ -75,8 +75,8 @@ class Transcripts(WordErrors):
     """What each class writes: nothing for the blank, a space between words."""
 
     def decode(self, answer: Tensors) -> list[str]:
-        pieces = [self.pieces[index] for index, _ in groupby(answer[self.output].argmax(axis=-1).tolist())]
-        return ("" if self.has_words else " ").join(pieces).split()
+        classes = answer[self.output].argmax(axis=-1).tolist()
+        return [word for word, _, _ in timed_words(classes, self.pieces, self.has_words)]
 
 
 def plain_words(text: str) -> list[str]:

@@ -9,20 +9,10 @@ from onnxship.data.row import Row
 from onnxship.gate.measures.classes import ClassScores, LabelSets
 from onnxship.gate.measures.scores import Scores
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Config, Reader, is_timm
+from onnxship.pipelines.base.reader import Reader
+from onnxship.predict.labels import class_names
 
 FLAGS = dict.fromkeys(("0", "0.", "0.0", "false"), False) | dict.fromkeys(("1", "1.", "1.0", "true"), True)
-
-
-def class_names(config: Config) -> list[str]:
-    if is_timm(config):
-        return config.get("label_names") or numbered_classes(config.get("num_classes", 0))
-    names = config.get("id2label") or dict(enumerate(numbered_classes(config.get("num_labels", 2))))
-    return [str(names[index]) for index in sorted(names, key=int)]
-
-
-def numbered_classes(count: int) -> list[str]:
-    return [f"LABEL_{index}" for index in range(count)]
 
 
 class WithClasses(Head):
@@ -44,14 +34,6 @@ class Classification(WithClasses):
         if problem == "regression" or len(self.labels) == 1:
             return Scores()
         return ClassScores(classes=len(self.labels), labels=tuple(self.labels))
-
-    @cached_property
-    def show_answer(self) -> str:
-        if isinstance(self.measure, LabelSets):
-            return 'print([config.id2label[i] for i, logit in enumerate(outputs["logits"][0]) if logit > 0])'
-        if isinstance(self.measure, Scores):
-            return 'print(outputs["logits"][0])'
-        return 'print(config.id2label[int(outputs["logits"][0].argmax())])'
 
     def label_of(self, row: Row, given: Any) -> int | float | list[int] | None:
         label = row.get("label")

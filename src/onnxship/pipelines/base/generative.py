@@ -14,17 +14,16 @@ from onnxship.data.row import Row
 from onnxship.gate.measures.base import Measure
 from onnxship.gate.measures.transcripts import GeneratedWords, NextTokens
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Config, Encoded, Example, Reader, Sample
-from onnxship.pipelines.generation.decoding import Feed, Speech
+from onnxship.pipelines.base.reader import Config, Encoded, Reader, Sample
+from onnxship.predict.decoding import Feed, Speech
 
 LONGEST_TRANSCRIPT = 200
-SHOW_TOKENS = """\
-print(transformers.AutoTokenizer.from_pretrained(folder).decode(tokens, skip_special_tokens=True))"""
+USUAL_NEW_TOKENS = 256
+"""As in transformers' pipelines."""
 
 
 class Generative(Head):
     weight_names = ()
-    show_answer = SHOW_TOKENS
     has_encoder: ClassVar[bool] = True
     transcribes: ClassVar[bool] = False
     sees_pictures: ClassVar[bool] = False
@@ -48,9 +47,24 @@ class Generative(Head):
         return NextTokens(on_own_output=self.has_encoder or self.sees_pictures)
 
     @property
-    def example(self) -> Example:
-        make_source = self.reader.example.make_inputs.replace("inputs =", "source =")
-        return super().example | Example(make_inputs=make_source)
+    def decoder_positions(self) -> int | None:
+        """How many tokens the decoder can take, its prompt among them. None if nothing limits them."""
+        if not self.has_encoder:
+            return self.reader.max_length
+        decoder = self.config.get("decoder") or self.config
+        names = (
+            "max_target_positions",
+            "max_decoder_position_embeddings",
+            "max_position_embeddings",
+            "n_positions",
+        )
+        return next(filter(None, map(decoder.get, names)), None)
+
+    @property
+    def predict_settings(self) -> dict[str, Any]:
+        usual = (self.transcribes and self.decoder_positions) or USUAL_NEW_TOKENS
+        most = self._generation_config.max_new_tokens or usual
+        return {"positions": self.decoder_positions, "max_new_tokens": most}
 
     @property
     def most_new_tokens(self) -> int:

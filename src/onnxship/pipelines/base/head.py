@@ -9,7 +9,8 @@ from onnxship.core.errors import BadInput
 from onnxship.data.labels import LabelMatcher
 from onnxship.data.row import Row
 from onnxship.gate.measures.base import Measure
-from onnxship.pipelines.base.reader import Config, Encoded, Example, Reader, Sample
+from onnxship.pipelines.base.reader import Config, Encoded, Reader, Sample
+from onnxship.predict.base import Predictor
 
 
 class Head:
@@ -116,12 +117,12 @@ class Head:
     def measure(self) -> Measure:
         raise NotImplementedError(f"The task {self.name} names no measure.")
 
-    @cached_property
-    def show_answer(self) -> str:
-        """The card's lines that print the answer in `outputs`."""
-        return f'print(outputs["{self.outputs[0]}"].shape)'
+    # The release
+
+    predictor: ClassVar[type[Predictor] | None] = None
+    """What turns the outputs into an answer in predict.py. By default it gives them by name."""
 
     @property
-    def example(self) -> Example:
-        reader = self.reader
-        return Example(processor=reader.auto_processor, show_answer=self.show_answer) | reader.example
+    def predict_settings(self) -> dict[str, Any]:
+        """What the predictor must know, and cannot read in the checkpoint's own files."""
+        return {}

@@ -18,6 +18,7 @@ from onnxship.core.hashing import hash_value
 from onnxship.core.model_files import EXTRACTOR_FILES, matching, read_json
 from onnxship.core.tensors import Array, Tensors
 from onnxship.data.row import Row
+from onnxship.predict.base import Predictor
 from onnxship.settings.records import StepSettings, UserFiles
 
 Input = TypeVar("Input")
@@ -75,14 +76,8 @@ class Lengths(NamedTuple):
 
 
 class Example(BaseModel):
-    """The task's lines in the model card's examples. A reader gives all but `show_answer`."""
+    """What the model card's examples for other libraries need to know of the task."""
 
-    processor: str = ""
-    """The class of transformers that loads `processor`."""
-    make_inputs: str = ""
-    """Lines that make `inputs`. For a model that generates they make `source` and, unless an encoder takes
-    that, `tokens` too."""
-    show_answer: str = ""
     js_arguments: str = ""
     """What is passed to the pipeline of transformers.js, which is called `run`."""
     js_model: str = ""
@@ -105,6 +100,10 @@ class Reader(ABC, Generic[Input]):
     """Names for the input axes that vary, after the batch."""
     output_axes: tuple[str, ...] = ()
     """Names for the output axes that vary and follow no input axis."""
+    predictor: type[Predictor] = Predictor
+    """What reads these inputs in a release. This one takes tensors, and so suits any `encode`."""
+    has_plain_tokenizer = True
+    """False if the inputs need more of a tokenizer than tokenizer.json holds, such as its chat template."""
     inner: "Reader[Any] | None" = None
     """A reader that this one is built on, and whose limits are also its own."""
 
@@ -177,6 +176,21 @@ class Reader(ABC, Generic[Input]):
     def untested(self) -> Sequence[str]:
         """The inputs that the gate does not try, for the release to name."""
         return self.inner.untested if self.inner else ()
+
+    # Raw input, as the release's predict.py takes it
+
+    def as_given(self, sample: Sample[Input]) -> Any:
+        """In plain values, and a file as its bytes. None leaves the sample out of the end-to-end check."""
+        return None
+
+    def awkward_inputs(self) -> dict[str, Any]:
+        """More inputs for that check, each under the words that name it."""
+        return {}
+
+    @property
+    def predict_settings(self) -> dict[str, Any]:
+        """What the predictor must know, and cannot read in the checkpoint's own files."""
+        return {}
 
     # The processor and its files
 

@@ -12,10 +12,10 @@ from onnxship.core.tensors import EMBEDDINGS, Model, Models, Tensors, graph_inpu
 from onnxship.gate.cases import Cases, read_case
 from onnxship.gate.measures.base import Measure
 from onnxship.gate.measures.transcripts import TRANSCRIPT
-from onnxship.pipelines.generation.decoding import Decoding, Stream, context_in, with_embeddings
 from onnxship.pipelines.generation.speech_modes import transcribe
 from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS, ForcedTokens, transcript_of
 from onnxship.pipelines.pipeline import FIRST_TOKEN_SECONDS, Pipeline
+from onnxship.predict.decoding import Decoding, Stream, context_in, with_embeddings
 from onnxship.runtimes.runner import Generating
 
 REAL_PROMPTS = 4

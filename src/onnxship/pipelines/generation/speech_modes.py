@@ -4,18 +4,19 @@ PyTorch and the ONNX files go through these same loops, each led by its own answ
 """
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Protocol
 
 import numpy as np
 
 from onnxship.core.tensors import Array, Model, Tensors
 from onnxship.gate.measures.transcripts import LANGUAGE, TIMES, TRANSCRIPT
-from onnxship.pipelines.generation.decoding import Decoding, Feed, Rules, Speech
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
+from onnxship.predict.decoding import Decoding, Feed, Rules
+from onnxship.predict.timestamps import FRAMES_A_TIMESTAMP, heard_language, timed_windows
 
 FEATURES = "input_features"
 BEAMS = 5
-FRAMES_A_TIMESTAMP = 2
 # A model that hardly moves on is stopped after this many times the windows that the recording fills.
 PATIENCE = 3
 
@@ -25,31 +26,6 @@ class BeamFeed(Protocol):
 
     def reorder(self, rows: Array) -> None:
         """Go on from the caches of these rows."""
-
-
-class TimestampRules(Rules):
-    """Whisper writes each segment as a timestamp, its words, and a later timestamp."""
-
-    speech: Speech
-
-    def apply(self, scores: Array, tokens: list[int], step: int) -> None:
-        super().apply(scores, tokens, step)
-        first, latest = self.speech.first_timestamp, self.speech.max_initial_timestamp_index
-        assert first is not None
-        new = tokens[len(tokens) - step :]
-        scores[first - 1] = -np.inf
-        if not new:
-            scores[:first] = -np.inf
-            if latest is not None:
-                scores[first + latest + 1 :] = -np.inf
-        elif new[-1] < first:
-            scores[first : max(new) + 1] = -np.inf
-        elif step == 1 or new[-2] >= first:
-            scores[first:] = -np.inf
-        else:  # A segment has ended. The next may start at once, or the text may end.
-            scores[: self.eos_token_id[0]] = scores[first : new[-1]] = -np.inf
-        if np.logaddexp.reduce(scores[first:]) > scores[:first].max():
-            scores[:first] = -np.inf
 
 
 def transcribe(
@@ -68,24 +44,25 @@ def transcribe(
         best = beam_search(beams, decoding.rules, prompt[0].tolist(), speech.most_tokens)
         return answer | {TRANSCRIPT: np.array([best])}
 
-    # Each window starts where the last whole segment of the one before it ended.
     assert speech.first_timestamp is not None
-    first, width, prompt = speech.first_timestamp, case.source[FEATURES].shape[-1], prompt[:, :-1]
-    decoding = decoding.model_copy(update={"rules": TimestampRules(**dict(decoding.rules), speech=speech)})
+    first, width, recording = speech.first_timestamp, case.source[FEATURES].shape[-1], case.recording
+    end = round(case.seconds / speech.frame_seconds)
+
+    def feed_at(start: int) -> Feed | None:
+        if not start:
+            return new_stream(context)
+        if start >= end:
+            return None
+        window = recording[..., start : start + width]
+        padded = np.pad(window, ((0, 0), (0, 0), (0, width - window.shape[-1])))
+        return new_stream(encode(case.source | {FEATURES: padded}))
+
     words: list[int] = []
     frames: list[int] = []
-    start, end = 0, round(case.seconds / speech.frame_seconds)
-    for _ in range(PATIENCE * -(-end // width)):
-        steps = decoding.greedy(new_stream(context), prompt, np.ones_like(prompt))
-        tokens = decoding.until_end(steps, speech.most_tokens)[0]
-        tokens, length = _whole_segments(tokens[~np.isin(tokens, decoding.ends)], first)
+    windows = timed_windows(decoding, prompt[:, :-1], feed_at, width, speech.most_tokens)
+    for start, tokens in islice(windows, PATIENCE * -(-end // width)):
         words += tokens[tokens < first].tolist()
         frames += (start + FRAMES_A_TIMESTAMP * (tokens[tokens >= first] - first)).tolist()
-        if (start := start + (length or width)) >= end:
-            break
-        window = case.recording[..., start : start + width]
-        padded = np.pad(window, ((0, 0), (0, 0), (0, width - window.shape[-1])))
-        context = encode(case.source | {FEATURES: padded})
     return answer | {TRANSCRIPT: np.array([words], int), TIMES: np.unique(frames) * speech.frame_seconds}
 
 
@@ -116,20 +93,3 @@ def beam_search(feed: BeamFeed, rules: Rules, prompt: list[int], most: int) -> l
         feed.reorder(parents[going])
         rows, tokens, totals = [rows[place] for place in going], new[going, None], totals[going]
     return finished[0][1][len(prompt) :]
-
-
-def heard_language(feed: Feed, start: Array, languages: list[int]) -> Array:
-    """For each row, the likeliest of these tokens after the `start` token."""
-    return np.array(languages)[feed(start, np.ones_like(start), 1)[:, 0, languages].argmax(axis=-1)]
-
-
-def _whole_segments(tokens: Array, first_timestamp: int) -> tuple[Array, int | None]:
-    """The tokens without a last segment that the window cut off and, if it did, the frames before that.
-
-    Two timestamps in a row end one segment and start the next. A last one alone means no more speech.
-    """
-    is_time = tokens >= first_timestamp
-    (ends,) = np.nonzero(is_time[:-1] & is_time[1:])
-    if not ends.size or is_time[-2:].tolist() == [False, True]:
-        return tokens, None
-    return tokens[: ends[-1] + 1], FRAMES_A_TIMESTAMP * int(tokens[ends[-1]] - first_timestamp)

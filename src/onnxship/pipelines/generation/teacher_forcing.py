@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from onnxship.core.tensors import Array, Tensors
-from onnxship.pipelines.generation.decoding import Decoding, Feed, preferring
+from onnxship.predict.decoding import Decoding, Feed, preferring
 
 TOP = 8
 # The scores of so few positions stay in the processor's cache while they are reduced.

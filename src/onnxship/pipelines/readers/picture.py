@@ -3,32 +3,30 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL.Image import Image
+from PIL.Image import open as open_image
 
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_value
 from onnxship.core.model_files import read_json, update_json
 from onnxship.data import builtin, media
-from onnxship.data.media import DeepPicture, File, Span
+from onnxship.data.media import DeepPicture, File
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
 from onnxship.pipelines.base.reader import Encoded, Example, Lengths, Reader, Sample, is_timm
+from onnxship.predict.base import Predictor
+from onnxship.predict.picture import PictureModel
+from onnxship.predict.picture_files import Span
 
 Picture = File | DeepPicture | Image | int
 """A file, its pixels, or the seed of a built-in picture."""
 BLANK_WITHIN = 3
 """In levels of 255. Compression leaves this much noise in a picture of one shade."""
-
-MAKE_IMAGE = """\
-from PIL import Image
-image = Image.new("RGB", (320, 240), "teal")  # Put your own picture here.
-"""
-INPUTS = 'inputs = processor(image, return_tensors="np")'
-TIMM_INPUTS = 'inputs = {"pixel_values": processor(image)["pixel_values"].numpy()}  # This needs timm.'
 
 
 class PictureReader(Reader[Picture]):
@@ -39,11 +37,8 @@ class PictureReader(Reader[Picture]):
     input_axes: tuple[str, ...] = ("height", "width")
     output_axes: tuple[str, ...] = ("feature_height", "feature_width")
     lengths = Lengths(shortest=64, traced=(160, 160), typical=224, longest=448)
-
-    @property
-    def example(self) -> Example:
-        inputs = TIMM_INPUTS if is_timm(self.config) else INPUTS
-        return Example(make_inputs=MAKE_IMAGE + inputs, js_arguments='"photo.jpg"')
+    example = Example(js_arguments='"photo.jpg"')
+    predictor: type[Predictor] = PictureModel
 
     def check_files(self, names: Collection[str]) -> None:
         if not is_timm(self.config):
@@ -82,6 +77,12 @@ class PictureReader(Reader[Picture]):
         features = self.processor(pictures, return_tensors="pt" if is_timm(self.config) else "np")
         return Encoded({name: np.asarray(array) for name, array in features.items()}, sizes=sizes)
 
+    def as_given(self, sample: Sample[Picture]) -> Any:
+        return plain_file(sample.input)
+
+    def awkward_inputs(self) -> dict[str, Any]:
+        return builtin.awkward_pictures()
+
     def save_files(self, folder: Path) -> None:
         """Old checkpoints give a size as a bare number, which transformers.js may refuse."""
         stored = read_json(path := folder / "preprocessor_config.json")
@@ -99,6 +100,17 @@ class CostlyPictureReader(PictureReader):
 
 def picture_in(row: Row) -> Picture:
     return row.get("image") if row.where == builtin.WHERE else media.image_in(row)
+
+
+def plain_file(picture: Picture | None) -> bytes | None:
+    """None for a deep or transparent picture. transformers reads those otherwise than a viewer shows them."""
+    if isinstance(picture, int):
+        return builtin.small_picture(picture)
+    if not isinstance(picture, File):
+        return None
+    content = picture if isinstance(picture, bytes) else picture.read_bytes()
+    with open_image(BytesIO(content)) as stored:
+        return None if stored.has_transparency_data else content
 
 
 def picture_hash(picture: Picture, where: str) -> str:

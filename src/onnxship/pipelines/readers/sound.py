@@ -10,16 +10,16 @@ from onnxship.core.tensors import Array
 from onnxship.data import builtin, media
 from onnxship.data.row import Row
 from onnxship.pipelines.base.reader import Encoded, Example, Lengths, Reader, Sample, in_model_types
+from onnxship.predict.base import Predictor
+from onnxship.predict.sound import SoundModel
 
 Clip = Path | bytes | Array
 """A file, or samples at the model's rate."""
 
 LONGEST_SECONDS = 30
+RAW_SECONDS, LONGEST_RAW_SECONDS = 2, 8
+"""Of the clips in the end-to-end check: those that we make, and the user's."""
 JS_CLIP = "Float32Array.from({ length: 32000 }, (_, time) => Math.sin(time / 10))"
-MAKE_INPUTS = """\
-rate = processor.sampling_rate
-audio = np.sin(np.arange(2 * rate) / 10)  # Put your own mono samples at this rate here.
-inputs = processor(audio, sampling_rate=rate, return_tensors="np")"""
 
 
 class SoundReader(Reader[Clip]):
@@ -31,7 +31,8 @@ class SoundReader(Reader[Clip]):
     columns = ("audio", "sampling_rate")
     long_inputs = 2
     shortest_seconds = 0.2
-    example = Example(make_inputs=MAKE_INPUTS, js_arguments=JS_CLIP)
+    example = Example(js_arguments=JS_CLIP)
+    predictor: type[Predictor] = SoundModel
 
     def builtin_rows(self) -> Iterator[Row]:
         return (Row({"audio": str(clip)}, builtin.WHERE) for clip in builtin.clips())
@@ -74,6 +75,32 @@ class SoundReader(Reader[Clip]):
             return None
         frames, lengths = output.shape[1], np.array(batch.lengths)[:, None]
         return np.arange(frames) < np.ceil(frames * lengths / lengths.max())
+
+    def as_given(self, sample: Sample[Clip]) -> Any:
+        """A built-in clip is cut to length. The user's stay as they are, and so only some serve."""
+        rate, clip = self.processor.sampling_rate, sample.input
+        if sample.where == builtin.WHERE:
+            return builtin.speech(self._raw_seconds, rate)
+        most = min(LONGEST_RAW_SECONDS * rate, getattr(self.processor, "n_samples", np.inf))
+        if self.settings.fixed_shapes or not self.lengths.shortest < len(self._waveform(sample)[0]) < most:
+            return None
+        return clip.read_bytes() if isinstance(clip, Path) else clip
+
+    def awkward_inputs(self) -> dict[str, Any]:
+        # Twice the rate keeps a fixed length exact.
+        rate = 2 * self.processor.sampling_rate if self.settings.fixed_shapes else 44100
+        return {"a stereo clip at another rate": builtin.speech(self._raw_seconds, rate, stereo=True)}
+
+    @property
+    def predict_settings(self) -> dict[str, Any]:
+        return {"fewest_samples": self.lengths.shortest}
+
+    @property
+    def _raw_seconds(self) -> float:
+        rate, usual = self.processor.sampling_rate, RAW_SECONDS * self.processor.sampling_rate
+        if self.settings.fixed_shapes:
+            usual = self.settings.max_length or self.lengths.typical
+        return min(usual, getattr(self.processor, "n_samples", usual)) / rate
 
     def _waveform(self, sample: Sample[Clip]) -> tuple[Array, bool]:
         if isinstance(sample.input, np.ndarray):

@@ -15,6 +15,8 @@ from onnxship.core.tensors import MASK, Array
 from onnxship.data import builtin
 from onnxship.data.row import Row
 from onnxship.pipelines.base.reader import Encoded, Example, Lengths, Reader, Sample
+from onnxship.predict.base import Predictor
+from onnxship.predict.text import TextModel
 
 # Attention's memory grows with the square of the length, so testing further is the user's call.
 LONGEST_TESTED = 2048
@@ -24,7 +26,9 @@ POSITIONS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_encod
 BESIDE_THE_TEXT = ("bbox", "xpath_tags_seq", "visual_embeds")
 """A model that takes one of these also runs without it, and then answers wrongly."""
 LONG_TOKENS, FEWEST_LONG, MOST_LONG = 4096, 2, 16
-EXAMPLE_TEXT = "The train from Lisbon was wonderful."
+EXAMPLE_TEXT = TextModel.example
+TOO_LONG = "a text that is too long"
+ODD_TEXT = " The CAFÉ in São Paulo isn't far,  3.5 km ( 東京 ) \N{TRAIN} .\nShe does n't know\tit 's ﬁne ! "
 
 
 class Text(NamedTuple):
@@ -49,12 +53,12 @@ class TextReader(Reader[Text]):
     """True where a row has one answer, so that among few a single close call would miss a limit of 98%."""
     gives: tuple[str, ...] = ()
     """Those of `BESIDE_THE_TEXT` that it makes."""
+    predictor: type[Predictor] = TextModel
     _reserved_positions = 0
 
     @property
     def example(self) -> Example:
-        inputs = f'inputs = processor("{EXAMPLE_TEXT}", truncation=True, return_tensors="np")'
-        return Example(make_inputs=inputs, js_arguments=f'"{EXAMPLE_TEXT}"')
+        return Example(js_arguments=f'"{EXAMPLE_TEXT}"')
 
     def builtin_rows(self) -> Iterator[Row]:
         return (Row(values, builtin.WHERE) for values in self.rows_of(builtin.sentences()))
@@ -169,6 +173,20 @@ class TextReader(Reader[Text]):
     def real_positions(self, batch: Encoded, output: Array) -> Array | None:
         return batch.tensors[MASK].astype(bool) if output.ndim > 2 else batch.real
 
+    def as_given(self, sample: Sample[Text]) -> Any:
+        text = sample.input
+        return dict(zip(self.columns, text, strict=False)) if text.second and self.takes_pairs else text.first
+
+    def awkward_inputs(self) -> dict[str, Any]:
+        return {what: self.as_given(Sample(text, "")) for what, text in self.awkward_texts().items()}
+
+    def awkward_texts(self) -> dict[str, Text]:
+        texts = {"an empty text": Text(""), "a text of rare characters": Text(ODD_TEXT)}
+        if self.max_length == self.tested_length:
+            words = islice(cycle(" ".join(builtin.sentences()).split()), self.tested_length + 1)
+            texts[TOO_LONG] = Text(" ".join(words))
+        return texts
+
     def save_files(self, folder: Path) -> None:
         complete_tokenizer_files(self.processor, folder, self.max_length, always_cuts=True)
 
@@ -235,6 +253,9 @@ class PairReader(TextReader):
     def read(self, row: Row) -> Text:
         first, second = map(row.text, self.columns)
         return Text(first, second)
+
+    def awkward_texts(self) -> dict[str, Text]:
+        return {what: Text(EXAMPLE_TEXT, it.first or " ") for what, it in super().awkward_texts().items()}
 
 
 def shortest(*limits: int | None) -> int | None:

@@ -1,19 +1,19 @@
-"""Driving a decoder through its cache, token by token, as its generation config says. It needs no torch."""
+"""Driving a decoder through its cache, token by token, as its generation config says."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
 from itertools import count, islice
 from typing import Any, Self
 
 import numpy as np
-from pydantic import BaseModel
 
-from onnxship.core.tensors import (
+from onnxship.predict.tensors import (
     EMBEDDINGS,
     IMAGE_FEATURES,
     LOGITS_TO_KEEP,
     MASK,
     Array,
-    Model,
+    Graph,
     Tensors,
     is_encoder_cache,
     present_of,
@@ -26,13 +26,14 @@ Feed = Callable[[Array, Array, int], Array]
 TIE = 1e-3
 
 
-class Rules(BaseModel):
+@dataclass(kw_only=True)
+class Rules:
     """A generation config's rules, by its names, as greedy search applies them. No default has an effect."""
 
-    eos_token_id: list[int] = []
-    suppress_tokens: list[int] = []
-    begin_suppress_tokens: list[int] = []
-    bad_words_ids: list[list[int]] = []
+    eos_token_id: list[int] = field(default_factory=list)
+    suppress_tokens: list[int] = field(default_factory=list)
+    begin_suppress_tokens: list[int] = field(default_factory=list)
+    bad_words_ids: list[list[int]] = field(default_factory=list)
     repetition_penalty: float = 1
     no_repeat_ngram_size: int = 0
     min_length: int = 0
@@ -40,7 +41,7 @@ class Rules(BaseModel):
 
     @classmethod
     def of(cls, config: Any) -> Self:
-        given = {name: value for name in cls.model_fields if (value := getattr(config, name)) is not None}
+        given = {it.name: value for it in fields(cls) if (value := getattr(config, it.name)) is not None}
         ends = np.ravel(given.pop("eos_token_id", [])).tolist()
         # transformers lets a number of new tokens replace the length, and never bans the end as a bad word.
         if "min_new_tokens" in given:
@@ -64,11 +65,12 @@ class Rules(BaseModel):
                 scores[last] = -np.inf
 
 
-class Speech(BaseModel):
+@dataclass(kw_only=True)
+class Speech:
     """What a speech model's other modes need. Only Whisper has languages and timestamps."""
 
     most_tokens: int
-    languages: list[int] = []
+    languages: list[int] = field(default_factory=list)
     """The tokens that the second one of the prompt is chosen from. Empty if the config fixes it."""
     first_timestamp: int | None = None
     """The token for 0 s. All later tokens are timestamps too, and the one before it is <|notimestamps|>."""
@@ -76,7 +78,8 @@ class Speech(BaseModel):
     frame_seconds: float = 0
 
 
-class Decoding(BaseModel):
+@dataclass(kw_only=True)
+class Decoding:
     """How a model's graphs work together."""
 
     encoder: str | None
@@ -88,6 +91,12 @@ class Decoding(BaseModel):
     """For each input that holds the past, its shape for one row before the first token."""
     rules: Rules
     speech: Speech | None = None
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> Self:
+        """From its fields as JSON holds them."""
+        speech = Speech(**stored["speech"]) if stored["speech"] else None
+        return cls(**{**stored, "rules": Rules(**stored["rules"]), "speech": speech})
 
     @property
     def ends(self) -> list[int]:
@@ -132,7 +141,7 @@ class Decoding(BaseModel):
 class Stream:
     """One batch on its way through the decoder graph."""
 
-    def __init__(self, decoder: Model, decoding: Decoding, context: Mapping[str, Array]) -> None:
+    def __init__(self, decoder: Graph, decoding: Decoding, context: Mapping[str, Array]) -> None:
         """`context` is what the decoder takes of the encoder."""
         self._decoder, self._decoding, self._inputs = decoder, decoding, dict(context)
 
@@ -172,7 +181,7 @@ def context_in(inputs: Mapping[str, Array]) -> Tensors:
     return {name: array for name, array in inputs.items() if name.startswith(("encoder_", IMAGE_FEATURES))}
 
 
-def with_embeddings(inputs: Tensors, embedder: Model, decoding: Decoding) -> Tensors:
+def with_embeddings(inputs: Tensors, embedder: Graph, decoding: Decoding) -> Tensors:
     """The pictures' features take the places of the image token in the prompt, and only there."""
     tokens, embeddings = inputs["input_ids"], embedder(inputs)[EMBEDDINGS].copy()
     if tokens.shape == inputs[MASK].shape and IMAGE_FEATURES in inputs:

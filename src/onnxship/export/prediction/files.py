@@ -1,0 +1,186 @@
+"""Writing a release's predict.py, with its settings and the list of what it needs."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from onnxship.core.errors import tolerated
+from onnxship.core.manifest import PREDICTOR, REQUIREMENTS
+from onnxship.core.model_files import matching, update_json
+from onnxship.data import builtin
+from onnxship.export.network import Exportable
+from onnxship.export.prediction.bundle import bundle, libraries_of
+from onnxship.export.prediction.library import Library
+from onnxship.export.prediction.raw_answers import final_answer
+from onnxship.gate.answers import as_json, difference
+from onnxship.gate.distance import RMS_TOLERANCE
+from onnxship.pipelines.base.hub_task import HubTask
+from onnxship.pipelines.base.reader import is_timm
+from onnxship.pipelines.readers.text import ODD_TEXT
+from onnxship.predict.base import SETTINGS_FILE, Predictor
+from onnxship.predict.boxes import Detector
+from onnxship.predict.entities import Tagger
+from onnxship.predict.labels import WithLabels, class_names
+from onnxship.predict.maps import DepthEstimator, Segmenter
+from onnxship.predict.picture import PersonModel
+from onnxship.predict.questions import Answerer
+from onnxship.predict.tokenizer import PlainTokenizer, WithTokenizer
+from onnxship.predict.zero_shot_pictures import ZeroShotDetector
+
+PACKAGES = {
+    "PIL": "pillow",
+    "vision": "pillow",
+    "speech": "torchaudio",
+    "transformers": "transformers>={},<6",
+}
+"""By the names that modules have, and that transformers gives its optional libraries."""
+FOR_N_GRAMS = {"pyctcdecode", "kenlm"}
+TAKES_TENSORS = (
+    f"The inputs are made by the publisher's own function, so {PREDICTOR} takes the tensors that it returns."
+)
+OWN_CODE = f"The tokenizer or processor is code of its author's, so {PREDICTOR} needs trust_remote_code=True."
+OWN_ANSWERS = (
+    f"The image processor reads the outputs in a way of its own, so {PREDICTOR} gives them as they are."
+)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    library: Library
+    notes: list[str]
+
+    @property
+    def example_call(self) -> str:
+        """Empty for a predictor that takes tensors."""
+        kind = self.library.kind
+        options = (f"{name}={json.dumps(value)}" for name, value in kind.example_options.items())
+        return "" if kind.example is None else ", ".join([json.dumps(kind.example), *options])
+
+
+def write_predictor(task: HubTask, model: Exportable, folder: Path) -> Prediction:
+    """`folder` has the release's tokenizer and processor already."""
+    reader, head, notes = task.reader, task.head, []
+    settings: dict[str, Any] = {
+        "format_version": 1,
+        "graphs": model.pipeline.graphs_for(model.networks[0].name),
+    }
+    library, needs = Library(task, model, Predictor, settings), {"onnxruntime"}
+    if task.files.preprocess:
+        notes.append(TAKES_TENSORS)
+    else:
+        library.kind = head.predictor or reader.predictor
+        settings |= reader.predict_settings | head.predict_settings | model.predict_settings
+        parts = library.processors
+        if issubclass(library.kind, WithTokenizer):
+            parts.append(tokenizer := library.load("AutoTokenizer", folder))
+            settings |= {"max_length": reader.max_length, "tokenizer": _of_tokenizer(tokenizer, task, folder)}
+            if (
+                library.kind in (Tagger, Answerer) and not tokenizer.is_fast
+            ):  # It tells no places in the text.
+                library.kind = reader.predictor
+        if issubclass(library.kind, WithLabels) and (labels := _labels(task, model)):
+            settings["labels"] = labels
+        if any(not type(part).__module__.startswith("transformers.") for part in parts):
+            settings["own_code"] = True
+            notes.append(OWN_CODE)
+        if library.kind in (Detector, DepthEstimator, Segmenter) and _answers_otherwise(library, folder):
+            library.kind = reader.predictor
+            notes.append(OWN_ANSWERS)
+        needs.update(_needs(library, parts, folder))
+    if "torch" in needs:
+        notes.append(f"This model's processor needs torch, and so does {PREDICTOR}.")
+    _write_settings(library, folder)
+    (folder / PREDICTOR).write_text(bundle(library.kind), encoding="utf-8")
+    names = {
+        PACKAGES.get(it, it).format(transformers.__version__) for it in needs | libraries_of(library.kind)
+    }
+    (folder / REQUIREMENTS).write_text("".join(f"{name}\n" for name in sorted(names)), encoding="utf-8")
+    return Prediction(library, notes)
+
+
+def _write_settings(library: Library, folder: Path) -> None:
+    update_json(folder / SETTINGS_FILE, {"predictor": library.kind.__name__, **library.settings})
+
+
+def _of_tokenizer(tokenizer: Any, task: HubTask, folder: Path) -> dict[str, Any]:
+    names = ("padding_side", "truncation_side", "unk_token_id", "mask_token", "mask_token_id")
+    pads = (tokenizer.pad_token_id, task.head.config.get("pad_token_id"), 0)
+    return {name: getattr(tokenizer, name) for name in names} | {
+        "pad_token_id": next(token for token in pads if token is not None),
+        "special_ids": sorted(tokenizer.all_special_ids),
+        "is_plain": task.reader.has_plain_tokenizer and _is_plain(tokenizer, folder),
+    }
+
+
+def _is_plain(tokenizer: Any, folder: Path) -> bool:
+    """Whether tokenizer.json alone reads and writes as transformers does, whose classes may overrule it."""
+    with tolerated("Reading tokenizer.json alone") as outcome:
+        if not (tokenizer.is_fast and (folder / "tokenizer.json").exists()):
+            return False
+        plain, special = (
+            PlainTokenizer(folder, tokenizer.truncation_side),
+            " a ".join(tokenizer.get_added_vocab()),
+        )
+        for texts in ([ODD_TEXT], [special], builtin.sentences()[:1], builtin.sentences()[1:3]):
+            ours, theirs = (it(*texts) for it in (plain, tokenizer))
+            ids = theirs["input_ids"]
+            if any(ours[name] != theirs.get(name, ours[name]) for name in ours):
+                return False
+            if ours.encodings[0].offsets != theirs.encodings[0].offsets:
+                return False
+            if plain.decode(ids, skip_special_tokens=True) != tokenizer.decode(ids, skip_special_tokens=True):
+                return False
+    return not outcome.error
+
+
+def _labels(task: HubTask, model: Exportable) -> list[str] | None:
+    """Where config.json does not hold them, as for timm's ImageNet classes."""
+    labels, config = list(task.head.labels), getattr(model.original, "config", None)
+    if config and is_timm(task.head.config):
+        labels = [config.id2label[index] for index in range(len(labels))]
+    return None if labels == class_names(task.head.config) else labels
+
+
+def _answers_otherwise(library: Library, folder: Path) -> bool:
+    """Each image processor has its own code for the last step. Ours is the usual one, and this tries it."""
+    picture, outputs = builtin.small_picture(0), None
+    with tolerated("Reading the outputs as the image processor does"):
+        if final := final_answer(library, picture, {}):
+            outputs = library.outputs(picture)
+    if not (outputs and final) or library.settings.get("own_code"):
+        return False
+    _write_settings(library, folder)
+    model: Any = library.kind(folder, files={})
+    found = difference(as_json(final[1]), as_json(model.answer(outputs, builtin.SMALL)))
+    return not found.same or (found.error or 0) > RMS_TOLERANCE
+
+
+def _needs(library: Library, parts: list[Any], folder: Path) -> Iterator[str]:
+    tokens = library.settings.get("tokenizer")
+    if tokens and tokens["is_plain"]:
+        parts = parts[:-1]
+        yield "tokenizers"
+    for part in parts:
+        yield "transformers"
+        # transformers marks what a class needs. One that resizes without Pillow uses torchvision.
+        yield from (it for it in getattr(type(part), "__backends", ()) if isinstance(it, str))
+        if getattr(part, "backend", None) == "torchvision" or hasattr(part, "video_processor"):
+            yield from ("torch", "torchvision")
+        if getattr(part, "chat_template", None):
+            yield "jinja2"
+    if (
+        tokens
+        and not tokens["is_plain"]
+        and matching([it.name for it in folder.iterdir()], ["*.model", "*.spm"])
+    ):
+        yield from ("sentencepiece", "protobuf")
+    if is_timm(library.task.head.config):
+        yield from ("timm", "torch")
+    if library.kind in (PersonModel, ZeroShotDetector):  # Their processors warp or blur with it.
+        yield "scipy"
+    if library.settings.get("has_language_model"):
+        yield from FOR_N_GRAMS

@@ -1,0 +1,235 @@
+"""What the model's own library answers to a few raw rows, and to awkward inputs.
+
+Where it gives no final answer, or cannot run here, the outputs of its processor and model stand in.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from onnxship.core import progress
+from onnxship.core.manifest import PREDICTOR
+from onnxship.data import builtin
+from onnxship.export.prediction.generating import generated, rules_not_applied
+from onnxship.export.prediction.library import Library
+from onnxship.gate.answers import RawVector, as_json
+from onnxship.gate.measures.transcripts import Transcripts
+from onnxship.pipelines.readers.sentence_folder import SENTENCE
+from onnxship.pipelines.selection import Selection, raw_texts
+from onnxship.predict.alphabet import SILENT_TOKEN
+from onnxship.predict.audio_classification import AudioClassifier
+from onnxship.predict.base import Predictor
+from onnxship.predict.boxes import Detector
+from onnxship.predict.ctc import CtcTranscriber
+from onnxship.predict.embeddings import TextEmbedder
+from onnxship.predict.entities import Tagger
+from onnxship.predict.fill_mask import MaskFiller
+from onnxship.predict.generation import Generator
+from onnxship.predict.image_classification import ImageClassifier
+from onnxship.predict.labels import Classifier, WithLabels, ranked
+from onnxship.predict.maps import DepthEstimator, Segmenter
+from onnxship.predict.text_classification import TextClassifier
+from onnxship.predict.zero_shot_pictures import ZeroShotDetector, ZeroShotImageClassifier
+from onnxship.predict.zero_shot_text import ZeroShotClassifier
+
+TEXTS, OTHER_INPUTS = 4, 1
+"""How many built-in samples are asked, and as many of the user's rows."""
+LONGEST_ROW, ROWS_SEARCHED = 1000, 16
+NEW_TOKENS = 12
+CHUNKED_SECONDS, CHUNK_SECONDS = 5, 3
+"""Short chunks show that they are joined rightly, at a tenth of the cost."""
+BY_OUTPUTS = "the processor and the model"
+Options = dict[str, Any]
+
+
+class RawInput(NamedTuple):
+    what: str
+    given: Any
+    public: bool = True
+    options: Options = {}  # noqa: RUF012
+
+
+def raw_answers(library: Library, selection: Selection) -> tuple[list[RawVector], list[str]]:
+    """The vectors, and what is not tested for want of one."""
+    if library.kind is Predictor or library.settings.get("own_code"):
+        return [], [f"{PREDICTOR} from raw input"]
+    vectors, unanswered = [], []
+    for raw in progress.track(list(_raw_inputs(library, selection)), "asking the model's own library"):
+        if vector := _attempt(_final, library, raw) or _attempt(_outputs, library, raw):
+            vectors.append(vector)
+        elif raw.public:
+            unanswered.append(raw.what)
+    untested = [f"{PREDICTOR} on {what}, which the library fails on" for what in dict.fromkeys(unanswered)]
+    if vectors and _asking(library) and all(vector.call == "outputs" for vector in vectors):
+        untested.append(
+            f"{PREDICTOR}'s last step, from the outputs to the answer: the library's does not run here"
+        )
+    if issubclass(library.kind, Generator) and (rules := list(rules_not_applied(library.model.original))):
+        untested.append(f"{' and '.join(rules)}, which {PREDICTOR} does not apply")
+    return vectors, untested if vectors else [f"{PREDICTOR} from raw input: the library does not run here"]
+
+
+def final_answer(library: Library, given: Any, options: Options) -> tuple[str, Any] | None:
+    """Which library was asked, and its answer in the predictor's form. None if it gives none."""
+    if (asking := _asking(library)) is None:
+        return None
+    with torch.no_grad(), progress.running_samples():
+        return asking[0], asking[1](library, given, **options)
+
+
+def _raw_inputs(library: Library, selection: Selection) -> Iterator[RawInput]:
+    task, reader = library.task, library.task.reader
+    count = TEXTS if reader.modality == "text" else OTHER_INPUTS
+    if not selection.evidence.builtin:
+        short = (it for it in selection.held_out[:ROWS_SEARCHED] if len(str(raw_texts(it))) <= LONGEST_ROW)
+        for given in islice(filter(None, map(reader.as_given, short)), count):
+            yield RawInput("a row of the data", given, public=False)
+    for row in islice(reader.builtin_rows(), count):
+        if sample := _attempt(task.read, row):
+            yield RawInput("a built-in sample", reader.as_given(sample))
+    yield from (RawInput(what, given) for what, given in reader.awkward_inputs().items())
+    if library.settings.get("frame_samples") and not task.settings.fixed_shapes:
+        recording = builtin.speech(CHUNKED_SECONDS, library.extractor.sampling_rate)
+        yield RawInput("a recording in chunks", recording, options={"chunk_length_s": CHUNK_SECONDS})
+
+
+def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+    """None if it fails. That is the library's limit, and no fault of the model."""
+    try:
+        return function(*arguments)
+    except MemoryError:
+        raise
+    except Exception:
+        logging.getLogger("onnxship").info("The library gave no answer", exc_info=True)
+        return None
+
+
+def _final(library: Library, raw: RawInput) -> RawVector | None:
+    kind, options = library.kind, library.kind.example_options | raw.options
+    options |= {"top_k": None} if issubclass(kind, Classifier) else {}
+    options |= {"max_new_tokens": NEW_TOKENS} if issubclass(kind, Generator) else {}
+    if (found := final_answer(library, raw.given, options)) is None:
+        return None
+    options |= {"language_model": False} if library.settings.get("has_language_model") else {}
+    return _vector(raw, options=options, library=found[0], expected=as_json(found[1]))
+
+
+def _outputs(library: Library, raw: RawInput) -> RawVector | None:
+    if issubclass(library.kind, Generator):
+        return None
+    vector = _vector(raw, call="outputs", library=BY_OUTPUTS, expected=as_json(library.outputs(raw.given)))
+    vector.options = library.kind.example_options
+    if isinstance(measure := library.task.measure, Transcripts):
+        vector.labels = measure.pieces
+    elif issubclass(library.kind, WithLabels):
+        vector.labels = library.settings.get("labels") or list(library.task.head.labels)
+    return vector
+
+
+def _vector(raw: RawInput, **fields: Any) -> RawVector:
+    return RawVector(what=raw.what, input=as_json(raw.given), public=raw.public, **fields)
+
+
+def _asking(library: Library) -> tuple[str, Callable[..., Any]] | None:
+    if library.model.original is None:
+        return None
+    if issubclass(library.kind, Generator):
+        return "generate()", generated
+    if library.sentence_reader and library.kind in (TextEmbedder, TextClassifier):
+        head = library.task.head
+        # It also has kinds of model, and activations, whose answers predict.py does not repeat.
+        is_plain = library.settings.get("output", SENTENCE) == SENTENCE and "MaskedLM" not in head.auto_model
+        has_it = is_plain and not head.untested and find_spec("sentence_transformers")
+        return ("sentence-transformers", _by_sentence_transformers) if has_it else None
+    return ("transformers.pipeline", PIPELINES[library.kind]) if library.kind in PIPELINES else None
+
+
+def _by_sentence_transformers(library: Library, given: Any, **_: Any) -> Any:
+    library.tensors(given)  # It fails where a text gives no token.
+    if library.kind is TextEmbedder:
+        return library.sentence_model.encode(given, show_progress_bar=False)
+    scores = library.sentence_model.predict([list(given.values())], show_progress_bar=False)
+    return ranked(library.task.head.labels, np.ravel(scores))
+
+
+def _text_classes(library: Library, given: Any, **options: Any) -> Any:
+    if length := library.task.reader.max_length:
+        options |= {"truncation": True, "max_length": length}
+    if library.task.settings.fixed_shapes:
+        options["padding"] = "max_length"
+    return library.pipeline([given], **options)[0]
+
+
+def _text_labels(library: Library, given: str, **options: Any) -> Any:
+    answer = library.pipeline(given, **options)
+    return ranked(answer["labels"], np.array(answer["scores"]))
+
+
+def _entities(library: Library, given: str) -> Any:
+    return library.pipeline(given, aggregation_strategy="simple")
+
+
+def _masked_tokens(library: Library, given: str) -> Any:
+    def without_sequence(found: Any) -> Any:
+        if isinstance(found, list):
+            return list(map(without_sequence, found))
+        return {name: value for name, value in found.items() if name != "sequence"}
+
+    cut = {"truncation": bool(library.task.reader.max_length)}
+    return without_sequence(library.pipeline(library.texts(given)[0], tokenizer_kwargs=cut))
+
+
+def _of_picture(library: Library, given: bytes, **options: Any) -> Any:
+    if "top_k" in options:
+        options["top_k"] = len(library.task.head.labels)
+    return library.pipeline(library.picture(given), **options)
+
+
+def _depths(library: Library, given: bytes) -> Any:
+    return {"predicted_depth": _of_picture(library, given)["predicted_depth"].numpy()}
+
+
+def _regions(library: Library, given: bytes) -> Any:
+    regions = _of_picture(library, given, subtask="semantic")
+    return [{"label": it["label"], "mask": np.asarray(it["mask"]) > 0} for it in regions]
+
+
+def _sound_classes(library: Library, given: bytes, **_: Any) -> Any:
+    """The pipeline would take a single score through a softmax, which always gives 1."""
+    count, is_plain = len(library.task.head.labels), not library.task.head.config.get("problem_type")
+    function = {"function_to_apply": "sigmoid"} if count == 1 and is_plain else {}
+    return library.pipeline(library.samples(given), top_k=count, **function)
+
+
+def _transcript(library: Library, given: bytes, **options: Any) -> Any:
+    """The pipeline also writes the marks of a sentence's start and end, which are no words."""
+    has_times = library.settings["frame_samples"] and getattr(library.task.measure, "has_words", False)
+    library.tokenizer.clean_up_tokenization_spaces = False
+    answer = library.pipeline(
+        library.samples(given), return_timestamps="word" if has_times else None, **options
+    )
+    text = " ".join(SILENT_TOKEN.sub("", answer["text"]).split())
+    if not has_times or [it["text"] for it in answer["chunks"]] != text.split():
+        return {"text": text}
+    return {"text": text, "chunks": answer["chunks"]}
+
+
+PIPELINES: dict[type[Predictor], Callable[..., Any]] = {
+    TextClassifier: _text_classes,
+    ZeroShotClassifier: _text_labels,
+    Tagger: _entities,
+    MaskFiller: _masked_tokens,
+    ImageClassifier: _of_picture,
+    ZeroShotImageClassifier: _of_picture,
+    Detector: _of_picture,
+    ZeroShotDetector: _of_picture,
+    DepthEstimator: _depths,
+    Segmenter: _regions,
+    AudioClassifier: _sound_classes,
+    CtcTranscriber: _transcript,
+}
