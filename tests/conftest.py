@@ -24,7 +24,17 @@ settings.load_profile("seeded")
 # As in the steps' own processes. At the default, a tenth of the time is collecting.
 gc.set_threshold(100_000)
 
-SECOND_HALF = ("compare", "export", "gate", "optimize", "pipelines", "release", "runtimes", "verify")
+SECOND_HALF = (
+    "compare",
+    "export",
+    "gate",
+    "optimize",
+    "pipelines",
+    "predict",
+    "release",
+    "runtimes",
+    "verify",
+)
 """These share most of their tiny models, which each worker has to trace for itself."""
 EITHER_HALF = {
     *("test_custom_network_example", "test_factory", "test_fake_quantization", "test_multiple_choice"),

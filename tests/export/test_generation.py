@@ -1,3 +1,5 @@
+import json
+from dataclasses import asdict
 from itertools import islice
 
 import numpy as np
@@ -11,12 +13,12 @@ from onnxship.data import builtin
 from onnxship.gate.cases import read_case
 from onnxship.gate.judge import judge
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
-from onnxship.predict.decoding import Rules, Stream, context_of
+from onnxship.predict.decoding import Decoding, Rules, Stream, context_of
 from onnxship.runtimes.fit import misfit
 from onnxship.runtimes.onnx_runtime import OnnxRuntime, Session
 from onnxship.verify.vectors import check_vectors
 from support import checkpoints
-from support.steps import Steps, assert_card_generates_as
+from support.steps import Steps, assert_card_generates_as, run_card_example
 
 TEXTS = [" ".join(builtin.sentences()[:3]), "dull", "the train from lisbon"]
 PAIR = ["encoder_model", "decoder_model_merged"]
@@ -108,7 +110,7 @@ def test_a_padded_batch_generates_what_transformers_does(kind, auto, side, steps
     ],
     ids=["penalty", "pairs", "tokens"],
 )
-def test_the_gate_and_the_card_follow_the_generation_config(rules, steps_of, tiny):
+def test_the_gate_and_the_release_follow_the_generation_config(rules, steps_of, tiny):
     """The end token and the bad words are ones that the model would otherwise write early."""
     steps, model = (
         steps_of("translator"),
@@ -121,13 +123,18 @@ def test_the_gate_and_the_card_follow_the_generation_config(rules, steps_of, tin
     )
     expected = model.generate(**batch, max_new_tokens=12, do_sample=False)
     own = Rules.of(model.generation_config)
-    steps.exported.pipeline.decoding.rules = steps.exported.usage.decoding.rules = own
+    steps.exported.pipeline.decoding.rules = own
 
     given = generated(steps, {name: tensor.numpy() for name, tensor in batch.items()}, expected.shape[1] - 1)
 
     real = expected[:, 1:].numpy() != model.config.pad_token_id
     assert given[real].tolist() == expected[:, 1:][real].tolist() and expected.tolist() != free.tolist()
-    assert_card_generates_as(model, steps)
+    release = run_card_example(steps.release(fp32=1).folder)["model"]
+    release.decoding.rules = Decoding.of(
+        json.loads(json.dumps(asdict(steps.exported.pipeline.decoding)))
+    ).rules
+    for text, tokens, own_real in zip(TEXTS, expected[:, 1:].numpy(), real, strict=True):
+        assert [it for it in release.generate(text, 12)[1] if it] == tokens[own_real].tolist()
 
 
 def test_the_gate_goes_past_the_window_and_keeps_no_whole_logits(steps_of):

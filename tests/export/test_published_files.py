@@ -14,7 +14,7 @@ from onnxship.core.manifest import Runtime, RuntimeVerdict
 from onnxship.data import builtin
 from onnxship.export.companions import cleaned, copy_companions
 from support import checkpoints
-from support.steps import Steps, card_example, contents, run_card_example, write_rows
+from support.steps import Steps, contents, load_predict, run_card_example, write_rows
 
 SECRET = b"customer-4711"
 TOKEN = "hf_" + "a1" * 17
@@ -163,8 +163,11 @@ def test_a_ctc_models_language_model_ships_and_the_card_decodes_with_it(copy_of,
         release = Steps.of(source, variants="fp32", out=tmp_path / out).release()
         assert {name: (release.folder / name).read_text() for name in own} == own
         assert_nothing_leaks(release.folder)
-    assert "Wav2Vec2ProcessorWithLM" in card_example(release.folder, "import onnxruntime")
-    assert run_card_example(release.folder)
+    assert {"pyctcdecode", "kenlm"} <= set((release.folder / "requirements.txt").read_text().split())
+    model = load_predict(release.folder).Model(release.folder)
+    assert model(builtin.clips()[0], language_model=False)["text"]
+    with pytest.raises(ValueError, match=r"n-gram model.*requirements\.txt"):
+        model(builtin.clips()[0])
 
 
 def test_a_librarys_error_is_published_without_its_paths(tiny, store, tmp_path):

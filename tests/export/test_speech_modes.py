@@ -1,10 +1,10 @@
 """Whisper as it is used: with language detection, timestamps, beam search and long audio."""
 
-import numpy as np
 import pytest
 import torch
 import transformers
 
+from onnxship.data import builtin
 from onnxship.gate.cases import read_case
 from onnxship.gate.judge import judge
 from onnxship.pipelines.generation.speech_modes import BEAMS
@@ -73,6 +73,20 @@ def test_a_decoder_that_is_wrong_in_one_mode_alone_fails(fault, missed, steps, m
 
 def test_the_card_hears_the_language(steps, model):
     card = run_card_example(steps.release().folder)
-    heard = model.detect_language(torch.tensor(np.asarray(card["source"]["input_features"])))
-    assert card["tokens"][1] == heard.item() and card["languages"]
+    release, clip = card["model"], card["given"]
+    heard = model.detect_language(torch.tensor(release.encode(clip)["input_features"]))
+    assert release.generate(clip)[0][1] == heard.item() and release.speech.languages
     assert_card_generates_as(model, steps)
+
+
+def test_the_release_goes_through_a_long_recording_by_its_timestamps(steps):
+    release = run_card_example(steps.release().folder)["model"]
+    recording = builtin.speech(3.5, 16000)
+
+    answer, first = release(recording), release(builtin.speech(1, 16000), return_timestamps=True)
+
+    starts = [chunk["timestamp"][0] for chunk in answer["chunks"]]
+    assert starts == sorted(starts) and starts[-1] > 2.4 and answer["chunks"][0] == first["chunks"][0]
+    assert release(recording, language="en") != release(recording, language="de")
+    with pytest.raises(ValueError, match=r"no language 'fr'\. It has: de, en"):
+        release(recording, language="fr")

@@ -66,5 +66,9 @@ def test_rows_may_differ_in_their_number_of_choices(tiny, tmp_path, counted_time
     six = encoded("the film", texts[:6])
     given = Session(release.recommended, 1)({name: tensor.numpy() for name, tensor in six.items()})
     np.testing.assert_allclose(given["logits"], model(**six).logits, atol=1e-4)
-    assert run_card_example(release.folder)["outputs"]["logits"].shape == (1, 2)
+    card = run_card_example(release.folder)
+    scores = model(**encoded(*card["given"].values())).logits[0].softmax(dim=0).tolist()
+    assert {it["label"]: it["score"] for it in card["answer"]} == pytest.approx(
+        dict(zip(card["given"]["choices"], scores, strict=True)), abs=1e-4
+    )
     assert "pipeline_tag" not in (release.folder / "README.md").read_text()

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 import transformers
 
@@ -9,7 +10,7 @@ from support.steps import Steps, run_card_example, write_rows
 
 
 @torch.no_grad()
-def test_a_detector_is_judged_on_boxes_and_takes_padded_batches_of_any_shape(tiny, tmp_path, capsys):
+def test_a_detector_is_judged_on_boxes_and_takes_padded_batches_of_any_shape(tiny, tmp_path):
     """The rows are all wide, and each is labelled with PyTorch's own boxes."""
     processor = transformers.AutoImageProcessor.from_pretrained(tiny("detector"))
     model = transformers.AutoModelForObjectDetection.from_pretrained(tiny("detector"))
@@ -36,9 +37,7 @@ def test_a_detector_is_judged_on_boxes_and_takes_padded_batches_of_any_shape(tin
     for name in ("logits", "pred_boxes"):
         np.testing.assert_allclose(given[name], model(**batch)[name], atol=1e-4)
 
-    capsys.readouterr()
     card = run_card_example(release.folder)
-    outputs = model(**processor(card["image"], return_tensors="pt"))
-    (found,) = processor.post_process_object_detection(outputs, target_sizes=[card["image"].size[::-1]])
-    assert capsys.readouterr().out.count("'cat'") == len(found["boxes"]) > 0
-    np.testing.assert_allclose(card["boxes"][0, :2], found["boxes"][0].view(2, 2).mean(dim=0), atol=0.1)
+    found = transformers.pipeline("object-detection", str(tiny("detector")))(card["given"])
+    found.sort(key=lambda it: -it["score"])
+    assert found and card["answer"] == [it | {"score": pytest.approx(it["score"], abs=1e-4)} for it in found]

@@ -59,7 +59,7 @@ def test_a_text_goes_through_the_chat_template_and_keeps_its_ending_when_it_is_c
 
         card = card_on(release, text)
 
-        assert card["inputs"]["input_ids"][0].tolist() == fed_by_the_gate(folder, text) == ids
+        assert card["feed"]["input_ids"][0].tolist() == fed_by_the_gate(folder, text) == ids
         np.testing.assert_allclose(card["outputs"]["sentence_embedding"][0], run(folder, ids)[-1], atol=1e-4)
 
 
@@ -72,7 +72,7 @@ def test_a_template_that_the_model_does_not_use_stays_unused(copy_of):
 def test_the_tokenizer_is_loaded_and_called_as_the_folder_says(options, length, made):
     release = released(folder := made("bare_encoder"), **options)
     ids = ids_of(folder, LONG + TEXT, add_special_tokens=False)[-length:]
-    assert card_on(release, LONG + TEXT)["inputs"]["input_ids"][0].tolist() == ids
+    assert card_on(release, LONG + TEXT)["feed"]["input_ids"][0].tolist() == ids
     assert fed_by_the_gate(release.folder, LONG + TEXT) == ids and release.manifest.max_length == length
 
 
@@ -80,7 +80,7 @@ def test_every_reader_of_the_release_puts_texts_in_lower_case(made):
     release = released(folder := made("lowering_encoder"))
     ids = ids_of(folder, TEXT.lower())
     assert ids_of(folder, TEXT) != ids == fed_by_the_gate(folder, TEXT)
-    assert card_on(release)["inputs"]["input_ids"][0].tolist() == ids
+    assert card_on(release)["feed"]["input_ids"][0].tolist() == ids
     assert tokenizers.Tokenizer.from_file(str(release.folder / "tokenizer.json")).encode(TEXT).ids == ids
     assert json.loads((release.folder / "sentence_bert_config.json").read_text())["do_lower_case"]
 
@@ -97,7 +97,7 @@ def test_a_cross_encoder_whose_head_is_a_chain_of_modules(made):
     card = card_on(release)
 
     np.testing.assert_allclose(card["outputs"]["logits"][0], logit, atol=1e-4)
-    np.testing.assert_allclose(card["scores"], logit.sigmoid(), atol=1e-4)
+    np.testing.assert_allclose([card["answer"][0]["score"]], logit.sigmoid(), atol=1e-4)
     assert release.manifest.task == "text-classification"
     assert "import CrossEncoder" not in (release.folder / "README.md").read_text()
 
@@ -109,14 +109,14 @@ def test_a_language_model_that_scores_pairs_ships_as_a_reranker(made):
     )
     logits = run(folder, ids, transformers.AutoModelForCausalLM)[-1]
     card = card_on(release)
-    np.testing.assert_allclose(card["scores"], [logits[20] - logits[30]], atol=1e-4)
-    assert card["processor"].padding_side == "left"
+    np.testing.assert_allclose([card["answer"][0]["score"]], [logits[20] - logits[30]], atol=1e-4)
+    assert card["model"].tokenizer.padding_side == "left"
 
 
 def test_a_rerankers_prompt_and_length_apply(made):
     task = task_of(folder := made("prompted_reranker"))
     assert fed_by_the_gate(folder, QUERY, PASSAGE) == ids_of(folder, f"the film : {QUERY}", PASSAGE)
-    assert '"the film : " + ' in task.head.example.make_inputs and task.reader.max_length == 32
+    assert '"the film : " + ' in task.reader.example.js_arguments and task.reader.max_length == 32
 
 
 @pytest.mark.parametrize("place", [0, 1, 2, 3])

@@ -52,6 +52,7 @@ KINDS = {
     "image_classifier": ("image-classification", "agreement", PIXELS | {"logits": [B, 3]}),
     "image_encoder": ("image-feature-extraction", "cosine", PIXELS | {"last_hidden_state": [B, 17, 32]}),
 }
+WITHOUT_A_PIPELINE = ("answerer", "encoder", "sentence_encoder", "phoneme_transcriber", "image_encoder")
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -77,6 +78,8 @@ def test_a_checkpoint_becomes_a_usable_release(kind, tiny, tmp_path, capsys):
     for name, content in contents(release.folder).items():
         assert str(tmp_path.parent).encode() not in content and b"site-packages" not in content, name
 
+    (agreement,) = (figure for figure in fp32.figures if figure.name == "answer_agreement")
+    assert agreement.count >= 2 and ("pipeline" in agreement.note) == (kind not in WITHOUT_A_PIPELINE)
     capsys.readouterr()
     assert set(run_card_example(release.folder)["outputs"]) == {tensor.name for tensor in graph.outputs}
     assert capsys.readouterr().out.strip()

@@ -66,7 +66,7 @@ def test_the_default_prompt_and_the_truncated_width_are_in_the_gate_and_the_card
     mean = tokens_of(folder, f"the film : {CARD_TEXT}").mean(dim=0)
     np.testing.assert_allclose(card["outputs"]["sentence_embedding"][0], (mean / mean.norm())[:8], atol=1e-5)
     judged = read_case(steps.exported.cases("model").paths("held-out")[0]).inputs["input_ids"][0]
-    assert card["processor"].decode(judged).startswith("[CLS] the film")
+    assert card["model"].tokenizer.decode(judged.tolist()).startswith("[CLS] the film")
 
 
 def test_a_setfit_classifier_does_not_ship_as_an_embedder_unless_asked(copy_of):

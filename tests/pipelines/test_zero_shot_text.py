@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import transformers
 
@@ -30,11 +29,9 @@ def test_the_card_and_the_gate_choose_the_label_that_transformers_pipeline_does(
         in release.manifest.notes
     )
     card = run_card_example(release.folder)
-    odds = np.exp(card["outputs"]["logits"][:, 2])
-    assert sorted(odds / odds.sum())[::-1] == pytest.approx(
-        classify(card["text"], card["labels"])["scores"], abs=1e-4
-    )
-    assert "[:, 2].argmax()" in (release.folder / "README.md").read_text()
+    expected = classify(card["given"], **card["options"])
+    assert [it["label"] for it in card["answer"]] == expected["labels"]
+    assert [it["score"] for it in card["answer"]] == pytest.approx(expected["scores"], abs=1e-4)
 
 
 def test_pairs_are_read_as_a_text_classifier_reads_them(tiny, tmp_path):

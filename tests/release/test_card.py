@@ -70,5 +70,5 @@ def test_the_card_names_the_library_that_loads_the_release(kind, target, library
 def test_a_rerankers_example_scores_a_pair(tiny, tmp_path):
     card = run_card_example(Steps.of(tiny("reranker"), out=tmp_path / "out").release(fp32=1).folder)
     model = transformers.AutoModelForSequenceClassification.from_pretrained(tiny("reranker"))
-    pair = card["processor"](card["query"], card["text"], return_tensors="pt")
-    assert card["outputs"]["logits"].item() == pytest.approx(model(**pair).logits.item(), abs=1e-4)
+    pair = transformers.AutoTokenizer.from_pretrained(tiny("reranker"))(**card["given"], return_tensors="pt")
+    assert card["answer"][0]["score"] == pytest.approx(model(**pair).logits.sigmoid().item(), abs=1e-4)

@@ -1,6 +1,7 @@
 """The card's examples for other libraries, run from its own text, against its example in Python."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -36,19 +37,19 @@ def test_transformers_js_scores_the_pair_and_adds_the_prompt(kind, in_both):
 
 def test_transformers_js_classifies(in_both):
     (logged,), python = in_both("classifier")
-    assert logged["label"] == python["config"].id2label[python["outputs"]["logits"].argmax()]
+    assert logged["label"] == python["answer"][0]["label"]
 
 
 def test_transformers_js_tags(in_both):
     logged, python = in_both("tagger")
-    tags = [python["config"].id2label[tag] for tag in python["outputs"]["logits"][0].argmax(-1)]
+    tags = [python["model"].labels[tag] for tag in python["outputs"]["logits"][0].argmax(-1)]
     assert logged and all(it["entity"] == tags[it["index"]] for it in logged)
 
 
 def test_transformers_js_transcribes_with_a_tokenizer_that_transformers_does_not_save(in_both):
     logged, python = in_both("transcriber")
-    (text,) = python["tokenizer"].batch_decode(python["outputs"]["logits"].argmax(-1))
-    assert logged["text"] == text and len(text) > 3
+    text = python["model"](np.sin(np.arange(32000) / 10))["text"]
+    assert re.sub("</?s>", "", logged["text"]).split() == text.split() and len(text) > 3
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def test_a_real_model_ships_quantized(model, tmp_path):
         sizes[verdict.variant] += verdict.size_bytes
     assert ",".join(sizes) == model.variants
     assert sizes["int8"] < sizes["fp32"] / 2 and sizes["q4"] <= sizes["fp32"] / 5
-    assert len(run_card_example(release.folder)["tokens"]) > 3
+    assert any(run_card_example(release.folder)["answer"].values())
 
 
 @pytest.mark.skipif(not DATA, reason="EVALUATION_DATA is not set")

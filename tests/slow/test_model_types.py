@@ -1,6 +1,5 @@
 """The sweep: every type of model ships in fp32 and answers as transformers does, or is refused clearly."""
 
-import inspect
 import json
 
 import numpy as np
@@ -39,16 +38,12 @@ def test_a_type_ships_and_its_card_gives_what_transformers_does(kind, changes, t
     )
 
     assert steps.verdict("fp32").released and steps.exported.task == (TASKS | MORE_TASKS)[kind]
-    if steps.exported.usage.decoding:
+    assert "answer_agreement" in {it.name for verdict in steps.verified.verdicts for it in verdict.figures}
+    if not steps.exported.pipeline.single_call:
         assert_card_generates_as(model, steps)
         return
     card = run_card_example(steps.release().folder)
-    taken = inspect.signature(model.forward).parameters
-    inputs = {
-        name: torch.tensor(card["feed"].get(name, given))
-        for name, given in card["inputs"].items()
-        if name in taken
-    }
+    inputs = {name: torch.tensor(given) for name, given in card["feed"].items()}
     expected = (FixedNoise(model) if kind in ("vit_mae", "vits") else model)(**inputs)
     for name, output in card["outputs"].items():
         np.testing.assert_allclose(output, expected[name], atol=1e-3 * np.abs(output).max(), err_msg=name)

@@ -38,7 +38,7 @@ def test_a_model_that_saw_only_wide_pictures_takes_upright_ones(
     data = write_rows(tmp_path / "rows.jsonl", [{"image": f"{seed}.png"} for seed in range(6)])
     steps = Steps.of(tiny(kind), data=data, out=tmp_path / "out")
     release = steps.release(fp32=1)
-    upright = run_card_example(release.folder)["processor"](
+    upright = run_card_example(release.folder)["model"].processor(
         builtin.picture(7).resize((50, 95)), return_tensors="pt"
     )
 
@@ -102,7 +102,7 @@ def test_an_audio_model_answers_as_transformers_does(kind, auto, output, main_fi
     steps = Steps.of(tiny(kind), out=tmp_path / "out")
     card = run_card_example(steps.release(fp32=1).folder)
 
-    inputs = {name: torch.tensor(array) for name, array in card["inputs"].items()}
+    inputs = {name: torch.tensor(array) for name, array in card["feed"].items()}
     expected = getattr(hf, auto).from_pretrained(tiny(kind))(**inputs)[output]
     np.testing.assert_allclose(card["outputs"][output], expected, atol=1e-4)
     assert expected.std() > 1e-3 and steps.verdict("int8").figures[0].name == main_figure
@@ -129,7 +129,10 @@ def test_a_picture_is_read_as_transformers_reads_it(tiny, tmp_path):
 @torch.no_grad()
 def test_two_towers_ship_together_and_each_alone(kind, tiny, transformers_js_at, tmp_path):
     release = Steps.of(tiny(kind), max_samples=12, out=tmp_path / "out").release(fp32=1)
-    model, processor = hf.AutoModel.from_pretrained(tiny(kind)), run_card_example(release.folder)["processor"]
+    model, processor = (
+        hf.AutoModel.from_pretrained(tiny(kind)),
+        hf.AutoProcessor.from_pretrained(release.folder),
+    )
     labels, pictures = ["film", "train"], [builtin.picture(seed).resize((32, 32)) for seed in range(5)]
     texts = [f"This is a photo of {label}" for label in labels]
     inputs = processor(text=texts, images=pictures, padding="max_length", return_tensors="pt")

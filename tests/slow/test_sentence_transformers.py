@@ -15,8 +15,10 @@ def test_a_short_and_a_long_text(make, encode, tmp_path):
     release = Steps.of(folder, variants="fp32", out=tmp_path / "out").release()
     for text in (TEXT, LONG + TEXT):
         card = card_on(release, text)
-        if "scores" in card:
-            np.testing.assert_allclose(card["scores"], encode(folder, "scores", QUERY, text), atol=1e-4)
+        if isinstance(card["answer"], list):
+            np.testing.assert_allclose(
+                card["answer"][0]["score"], encode(folder, "scores", QUERY, text), atol=1e-4
+            )
         else:
-            vector = card["outputs"]["sentence_embedding"][0]
+            vector = card["answer"]
             np.testing.assert_allclose(vector, encode(folder, "sentence_embedding", text), atol=1e-4)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from onnxship.data import builtin
 from onnxship.runtimes.onnx_runtime import Session
@@ -28,4 +29,4 @@ def test_a_timm_model_answers_as_in_timm(task, tmp_path):
     np.testing.assert_allclose(outputs["last_hidden_state" if task else "logits"], expected, atol=1e-3)
     assert release.manifest.task == (task or "image-classification")
     example = run_card_example(release.folder)
-    np.testing.assert_array_equal(example["inputs"]["pixel_values"][0], prepare(example["image"]))
+    np.testing.assert_array_equal(example["feed"]["pixel_values"][0], prepare(Image.open(example["given"])))

@@ -1,7 +1,6 @@
 """Tiny sentence-transformers checkpoints whose answers depend on more than the encoder's weights."""
 
 import json
-from contextlib import chdir
 
 import torch
 import transformers as hf
@@ -9,7 +8,7 @@ from safetensors.torch import save_file
 
 from support import checkpoints
 from support.checkpoints import DENSE, MEAN, VOCABULARY, edit_json, lively
-from support.steps import card_example
+from support.steps import run_card_example
 
 TEXT, QUERY = "The train from Lisbon was wonderful.", "When does the train leave?"
 PASSAGE = "The train to Lisbon leaves at noon."
@@ -23,10 +22,7 @@ TEMPLATE = (
 
 def card_on(release, text=None):
     """The variables of the card's example, with `text` in the place of its own text or passage."""
-    code, variables = card_example(release.folder, "import onnxruntime"), {}
-    with chdir(release.folder):
-        exec(code.replace(TEXT, text or TEXT).replace(PASSAGE, text or PASSAGE), variables)
-    return variables
+    return run_card_example(release.folder, replacing=[(it, text or it) for it in (TEXT, PASSAGE)])
 
 
 def _with_modules(folder, modules, **settings):

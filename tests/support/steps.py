@@ -2,16 +2,25 @@
 
 import json
 import re
+import sys
 from contextlib import chdir
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from pathlib import Path
+from tempfile import mkdtemp
+from types import ModuleType
+
+import numpy as np
 
 from onnxship.benchmark.record import BenchmarkSettings, GraphTimings
 from onnxship.benchmark.step import recommend
 from onnxship.checkpoint.step import load_checkpoint
+from onnxship.core.home import home
 from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import Timing
+from onnxship.core.model_files import read_json
+from onnxship.data import builtin
 from onnxship.export.audit import audit
 from onnxship.export.step import export
 from onnxship.optimize.step import graph_optimize
@@ -111,24 +120,66 @@ def card_example(folder, word):
     return code
 
 
-def run_card_example(folder, word="import onnxruntime"):
-    """Run the model card's Python as a reader would, and give its variables."""
-    code = card_example(folder, word)
+def load_predict(folder):
+    """The release's own predict.py, as the module that `import predict` now gives. It leaves no cache."""
+    module = sys.modules["predict"] = ModuleType("predict")
+    module.__file__ = str(folder / "predict.py")
+    exec(compile((folder / "predict.py").read_text(), module.__file__, "exec"), vars(module))
+    return module
+
+
+def example_files(folder, config):
+    """The files that a card's example names, by those names."""
+    builtin.picture(3).resize((80, 60)).save(folder / "photo.jpg")
+    (folder / "speech.wav").write_bytes(builtin.speech(0.9, 16000))
+    shape = config.get("context_length", 1), config.get("num_input_channels", 1)
+    np.save(folder / "series.npy", np.sin(np.arange(np.prod(shape))).reshape(shape))
+    return {name: folder / name for name in ("photo.jpg", "speech.wav", "series.npy")}
+
+
+def run_card_example(folder, word=None, replacing=()):
+    """Run the model card's Python as a reader would, and give its variables.
+
+    Of the example with predict.py, also the `given` input, the `answer`, and the last `feed` and `outputs`.
+    """
     variables = {}
+    if word or "from predict import" not in (folder / "README.md").read_text():
+        with chdir(folder):
+            exec(card_example(folder, word or "import onnxruntime"), variables)
+        return variables
+    code, predict = card_example(folder, "from predict import"), load_predict(folder)
+    run, call = predict.Session.__call__, predict.Predictor.__call__
+
+    def watched_run(session, inputs):
+        feed = {name: np.asarray(inputs[name], session._types[name]) for name in session.shapes}
+        variables.update(feed=feed, outputs=(outputs := run(session, inputs)))
+        return outputs
+
+    def watched_call(model, given, **options):
+        variables.update(given=given, options=options, answer=call(model, given, **options))
+        return variables["answer"]
+
+    predict.Session.__call__, predict.Predictor.__call__ = watched_run, watched_call
+    files = example_files(Path(mkdtemp(dir=home())), read_json(folder / "config.json"))
+    for old, new in (*files.items(), *replacing):
+        code = code.replace(old, str(new))
     with chdir(folder):
         exec(code, variables)
+    predict.Session.__call__, predict.Predictor.__call__ = run, call
+    variables["model"].folder = folder
     return variables
 
 
 def assert_card_generates_as(model, steps):
-    """The card's loop, on the fp32 files, against transformers' own."""
+    """The loop of predict.py, on the fp32 files, against transformers' own."""
     import torch
     from transformers import GenerationMixin
 
     card = run_card_example(steps.release(fp32=1).folder)
-    tokens, new = card["tokens"], card["step"] + 1
-    inputs = {name: torch.tensor(a) for name, a in card["source"].items() if name != "token_type_ids"}
-    prompt = {"decoder_" * model.config.is_encoder_decoder + "input_ids": torch.tensor([tokens[:-new]])}
+    prompt, new = card["model"].generate(card["given"], 20)
+    source = card["model"].encode(card["given"])
+    inputs = {name: torch.tensor(a) for name, a in source.items() if name != "token_type_ids"}
+    inputs["decoder_input_ids" if model.config.is_encoder_decoder else "input_ids"] = torch.tensor([prompt])
     greedy = {"do_sample": False, "num_beams": 1, "forced_eos_token_id": None, "max_new_tokens": 20}
     # Whisper's own generate() leaves the prompt and the end out.
-    assert [tokens] == GenerationMixin.generate(model.eval(), **inputs | prompt, **greedy).tolist()
+    assert [prompt + new] == GenerationMixin.generate(model.eval(), **inputs, **greedy).tolist()

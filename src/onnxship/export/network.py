@@ -96,7 +96,7 @@ class Exportable:
     usage: Usage | None = None
     """None if the model card's example should run a test vector."""
     original: Any = None
-    """transformers' model, if there is one."""
+    """transformers' model, if there is one and it always answers alike."""
     predict_settings: dict[str, Any] = field(default_factory=dict)
     """What predict.py must know, and only running the model shows."""
     raw_answers: Callable[[], tuple[list[RawVector], list[str]]] = lambda: ([], [])

@@ -55,7 +55,8 @@ def load_networks(task: HubTask, selection: Selection, folder: Path) -> Exportab
         for name, own in task.graphs.items()
     ]
     pipeline = Pipeline(measures={name: own.measure for name, own in task.graphs.items()})
-    return Exportable(pipeline, networks, original=model)
+    is_steady = not isinstance(networks[0].module, FixedNoise)
+    return Exportable(pipeline, networks, original=model if is_steady else None)
 
 
 def load(

@@ -82,7 +82,7 @@ def difference(expected: Any, actual: Any) -> Difference:
 
 
 def _compare(expected: Any, actual: Any, name: str, numbers: dict[str, list[tuple[float, float]]]) -> bool:
-    """Whether all but the numbers are the same. Those are collected under the `name` that they stand below."""
+    """Whether all but the numbers are the same. Those are collected under the key that they stand below."""
     if isinstance(expected, float) and isinstance(actual, float):
         numbers[name].append((expected, actual))
         return True

@@ -13,12 +13,10 @@ from onnxship.pipelines.base.classification import Classification
 from onnxship.pipelines.base.reader import Encoded, Example, Sample
 from onnxship.pipelines.readers.sentence_folder import unsupported
 from onnxship.pipelines.readers.sentence_text import SentenceReader
-from onnxship.pipelines.readers.text import EXAMPLE_TEXT, Text
+from onnxship.pipelines.readers.text import EXAMPLE_TEXT, PASSAGE, QUERY, Text
 from onnxship.predict.base import Predictor
 from onnxship.predict.labels import ACTIVATIONS, class_names, numbered_classes
 from onnxship.predict.text_classification import TextClassifier
-
-QUERY, PASSAGE = "When does the train leave?", "The train to Lisbon leaves at noon."
 
 
 class TextOrPairReader(SentenceReader):
@@ -34,6 +32,11 @@ class TextOrPairReader(SentenceReader):
         if not (self.gives_one_score or self.sentence.modules):
             return self.example_of(Text(EXAMPLE_TEXT)) | Example(js_arguments=f'"{EXAMPLE_TEXT}"')
         return self.example_of(Text(QUERY, PASSAGE)) | Example(js_model=TextClassification.auto_model)
+
+    @property
+    def example_input(self) -> Any:
+        is_reranker = self.gives_one_score or self.sentence.modules
+        return self.as_given(Sample(Text(QUERY, PASSAGE), "")) if is_reranker else None
 
     def rows_of(self, sentences: list[str]) -> Iterator[dict[str, Any]]:
         only_pairs = self.gives_one_score or self.sentence.chat

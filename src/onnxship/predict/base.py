@@ -12,7 +12,6 @@ from onnxship.predict.session import Session
 from onnxship.predict.tensors import MASK, Array, Tensors
 
 SETTINGS_FILE = "predict.json"
-INPUTS_AT_ONCE = 256
 
 
 class InputError(ValueError):
@@ -26,6 +25,8 @@ class Predictor:
     """An input, for the model card and the command's help."""
     example_options: ClassVar[dict[str, Any]] = {}
     """The options that a call cannot do without."""
+    at_once: ClassVar[int] = 1
+    """How many inputs of a list are in memory as tensors at a time."""
 
     def __init__(
         self,
@@ -50,7 +51,7 @@ class Predictor:
         """The answer to one input or, for a list of inputs, the list of their answers."""
         if self.is_one(inputs):
             return self.predict([inputs], **options)[0]
-        parts = (inputs[start : start + INPUTS_AT_ONCE] for start in range(0, len(inputs), INPUTS_AT_ONCE))
+        parts = (inputs[start : start + self.at_once] for start in range(0, len(inputs), self.at_once))
         return [answer for part in parts for answer in self.predict(part, **options)]
 
     def outputs(self, given: Any, **options: Any) -> Tensors:

@@ -13,7 +13,6 @@ class Chooser(TextModel):
     """Takes a text with its choices, and gives those with their scores, the best first."""
 
     example: ClassVar[Any] = {"text": "The train from Lisbon was", "choices": ["late.", "a kind of cheese."]}
-    batches = False
 
     def encode(self, given: Any) -> Tensors:
         if not (isinstance(given, Mapping) and isinstance(given.get("choices"), list) and given["choices"]):

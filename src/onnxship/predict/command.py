@@ -23,14 +23,15 @@ def main(kind: type[Predictor], arguments: list[str] | None = None) -> int:
     for option in own:
         needed = option.default is option.empty
         default = "" if needed or option.default is None else f"Default: {option.default}"
-        parser.add_argument(f"--{option.name.replace('_', '-')}", required=needed, help=default)
+        read = _text_or_json if "str" in str(option.annotation) else json.loads
+        parser.add_argument(f"--{option.name.replace('_', '-')}", type=read, required=needed, help=default)
     given = {name: it for name, it in vars(parser.parse_intermixed_args(arguments)).items() if it is not None}
     inputs = given.pop("inputs", []) or (line.rstrip("\n") for line in sys.stdin)
-    options = {it.name: _option_value(given.pop(it.name), it) for it in own if it.name in given}
+    options = {it.name: given.pop(it.name) for it in own if it.name in given}
     try:
         model = kind(**given)
         for line in inputs:
-            answer = model(_input_value(line), **options)
+            answer = model(_text_or_json(line), **options)
             print(json.dumps(answer, ensure_ascii=False, default=lambda array: array.tolist()), flush=True)
     except InputError as error:
         print(error, file=sys.stderr)
@@ -38,15 +39,8 @@ def main(kind: type[Predictor], arguments: list[str] | None = None) -> int:
     return 0
 
 
-def _input_value(text: str) -> Any:
+def _text_or_json(text: str) -> Any:
     with suppress(ValueError):
         if text.startswith(("{", "[")):
-            return json.loads(text)
-    return text
-
-
-def _option_value(text: str, option: inspect.Parameter) -> Any:
-    with suppress(ValueError):
-        if option.annotation not in (str, str | None):
             return json.loads(text)
     return text

@@ -46,7 +46,7 @@ class CtcTranscriber(SoundModel):
         else:
             words = list(timed_words(frames.tolist(), self.labels, self.has_words))
         chunks = [
-            {"text": word, "timestamp": (round(float(start_of[first]), 3), round(float(end_of[end - 1]), 3))}
+            {"text": word, "timestamp": (round(float(start_of[first]), 5), round(float(end_of[end - 1]), 5))}
             for word, first, end in words
         ]
         return {"text": self.separator.join(word for word, _, _ in words), "chunks": chunks}

@@ -36,7 +36,7 @@ def _kernel(distance: Array, cubic: bool) -> Array:
 
 
 class PixelModel(PictureModel):
-    def predict(self, inputs: list[Any], *_: Any, **options: Any) -> list[Any]:
+    def predict(self, inputs: list[Any]) -> list[Any]:
         return [self.answer(self.graph(self.pixels(it)), it.size) for it in map(open_picture, inputs)]
 
     def answer(self, outputs: Tensors, size: tuple[int, int]) -> Any:

@@ -43,8 +43,9 @@ class Span:
 
 def decode_picture(file: Path | BytesIO, span: Span | None = None) -> Image.Image:
     """A picture of more than 8 bits is scaled by `span`, or else by its own."""
+    samples = deep_samples(file)
     with Image.open(file) as stored:
-        if (samples := deep_samples(file)) is None:
+        if samples is None:
             return as_shown(stored)
         scaled = Image.fromarray((span or Span.of(samples)).to_8_bits(samples))
         if stored.mode == "RGBA":

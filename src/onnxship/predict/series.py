@@ -16,9 +16,9 @@ class Forecaster(Predictor):
 
     def is_one(self, inputs: Any) -> bool:
         """A list of numbers, or of lists of them, is one series."""
-        return not isinstance(inputs, list) or not all(
-            isinstance(it, np.ndarray) or np.ndim(it) > 1 for it in inputs
-        )
+        if not isinstance(inputs, list):
+            return True
+        return not all(isinstance(it, np.ndarray | str | Path) or np.ndim(it) > 1 for it in inputs)
 
     def encode(self, given: Any) -> Tensors:
         steps, channels = self.config["context_length"], self.config["num_input_channels"]

@@ -24,7 +24,7 @@ class SoundModel(Predictor):
         self.rate: int = self.extractor.sampling_rate
 
     def blocks(self, given: Any) -> Iterator[Array]:
-        """From a path, a file's bytes, samples at the model's rate, or {"array": ..., "sampling_rate": ...}."""
+        """From a path, a file's bytes, samples at the model's rate, or a dict of array and sampling_rate."""
         try:
             if isinstance(given, str | Path | bytes):
                 file = BytesIO(given) if isinstance(given, bytes) else Path(given).open("rb")  # noqa: SIM115

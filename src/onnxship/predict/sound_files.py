@@ -49,7 +49,7 @@ class Recording:
         self._blocks, self._held, self._start = blocks, np.zeros(0, np.float32), 0
 
     def part(self, start: int, length: int) -> tuple[Array, bool]:
-        """So many samples, as far as there are any, and whether they are the last. `start` never goes back."""
+        """Up to so many samples, and whether they are the last. `start` never goes back."""
         end = start + length
         while self._start + len(self._held) <= end and (block := next(self._blocks, None)) is not None:
             self._held = np.concatenate([self._held, block])

@@ -17,7 +17,7 @@ class TextModel(WithTokenizer):
     """Takes a text or a pair of texts, and gives the graph's outputs by name."""
 
     example: ClassVar[Any] = "The train from Lisbon was wonderful."
-    batches: ClassVar[bool] = True
+    at_once: ClassVar[int] = 64
 
     def texts_in(self, given: Any) -> tuple[str, str | None]:
         if isinstance(given, Mapping):
@@ -44,7 +44,7 @@ class TextModel(WithTokenizer):
             by_length[row["input_ids"].size].append(index)
         answers: dict[int, Tensors] = {}
         for length, indices in by_length.items():
-            most = max(TOKENS_AT_ONCE // length, 1) if self.batches else 1
+            most = max(TOKENS_AT_ONCE // length, 1)
             for part in (indices[start : start + most] for start in range(0, len(indices), most)):
                 outputs = self.graph(
                     {name: np.concatenate([rows[it][name] for it in part]) for name in rows[0]}

@@ -8,8 +8,6 @@ from onnxship.predict.text import TextModel
 class Speaker(TextModel):
     """Takes a text, and gives its samples with their rate."""
 
-    batches = False
-
     def predict(self, inputs: list[Any]) -> list[dict[str, Any]]:
         rate = self.config["sampling_rate"]
         return [{"audio": self.outputs(given)["waveform"][0], "sampling_rate": rate} for given in inputs]

@@ -1,4 +1,4 @@
-"""A release's tokenizer. Where tokenizer.json says all, it loads without transformers, in a tenth of the time."""
+"""A release's tokenizer. Where tokenizer.json says all, transformers' slow import is spared."""
 
 from collections.abc import Sequence
 from pathlib import Path

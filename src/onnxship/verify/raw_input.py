@@ -1,6 +1,6 @@
 """The gate's last check: from raw input, a release's folder must answer as the model's own library does.
 
-It runs our own copy of the predictor. A release's predict.py is never run, and its JSON can only name a class.
+It runs our own copy of the predictor. A release's predict.py is never run: its JSON only names a class.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,6 +36,7 @@ NUDGE, MOST_NUDGES = 3e-5, 12
 """Noise on the outputs, as a share of their size, that is far below what the gate allows an exact file."""
 # Another CPU rounds differently, which moves a lossy file about as far again as it is from the library.
 HEADROOM, LEAST_LOSSY_TOLERANCE = 3, 0.05
+answer_figure = partial(Figure, output=PREDICTOR, unit="raw inputs")
 
 
 class RawVectors(BaseModel):
@@ -65,7 +66,8 @@ class RawInputCheck:
         try:
             found = files.in_ours().kept(measure, [others, lossy], self._graphs)
         except WrongAnswer as wrong:
-            return replace(finding, reason=str(wrong))
+            none = answer_figure(name="answer_agreement", value=None, count=len(self._vectors), at_least=1)
+            return replace(finding, figures=[*finding.figures, none], reason=str(wrong))
         limit = Budget({}, files.settings.budget, variant).limit("answer_error") if lossy else RMS_TOLERANCE
         errors = [it.error for it, vector in zip(found, self._vectors, strict=True) if vector.public]
         usual = median([error for error in errors if error is not None] or [0])
@@ -101,10 +103,9 @@ def answer_figures(
 
     So it may change a close call here, and only its usual error has a limit.
     """
-    figure = partial(Figure, output=PREDICTOR, unit="raw inputs")
     against = f"against {' and '.join(dict.fromkeys(vector.library for vector in vectors))}"
     other = [vector.what for vector, it in zip(vectors, found, strict=True) if not it.same]
-    agreement = figure(name="answer_agreement", value=1 - len(other) / len(found), count=len(found))
+    agreement = answer_figure(name="answer_agreement", value=1 - len(other) / len(found), count=len(found))
     agreement.at_least = 1 if exact else None
     agreement.note = f"{against}; it differs on {other[0]}" if other else against
     errors = [
@@ -112,12 +113,11 @@ def answer_figures(
     ]
     if not errors:
         return [agreement]
-    value, note = (
-        (max(errors)[0], f"worst on {max(errors)[1]}")
-        if exact
-        else (median(it for it, _ in errors), "median")
-    )
-    return [agreement, figure(name="answer_error", value=value, count=len(errors), at_most=limit, note=note)]
+    error = answer_figure(name="answer_error", value=max(errors)[0], count=len(errors), at_most=limit)
+    error.note = f"worst on {max(errors)[1]}"
+    if not exact:
+        error.value, error.note = median(value for value, _ in errors), "the median"
+    return [agreement, error]
 
 
 def differences(
@@ -146,7 +146,8 @@ def open_predictor(folder: Path, **options: Any) -> Predictor:
 
 def _difference(model: Predictor, vector: RawVector) -> Difference:
     call = model if vector.call == "answer" else model.outputs
-    return difference(vector.expected, as_json(call(vector.given, **vector.options)))
+    found = difference(vector.expected, as_json(call(vector.given, **vector.options)))
+    return found._replace(same=found.same and vector.labels in ([], getattr(model, "labels", None)))
 
 
 def _is_right(found: Difference) -> bool:

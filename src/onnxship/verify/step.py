@@ -144,10 +144,10 @@ def _refuse_if_needed(every: list[Verdict], exported: Export, settings: VerifySe
     if not (refused := [it for it in every if it.reason and (it in wrong_exports or is_needed(it))]):
         return
     remarks = []
-    if wrong_exports and all(PREDICTOR in (it.reason or "") for it in wrong_exports):
+    if wrong_exports and all(it.figures and it.figures[-1].output == PREDICTOR for it in wrong_exports):
         remarks.append(
-            "The graph is right, but with the release's tokenizer, processor and config it does not answer as "
-            "the model's own library does. Load those and save them again with save_pretrained()."
+            "The graph is right, but with the release's tokenizer, processor and config it does not answer "
+            "as the model's own library does. Load those, and save them again with save_pretrained()."
         )
     elif wrong_exports:
         remarks.append("The export itself is wrong for this model. Another --opset may give a right one.")

@@ -29,4 +29,3 @@ class NextSentence(Head):
     auto_model = "AutoModelForNextSentencePrediction"
     weight_names = ("seq_relationship",)
     measure = Chances(unit="pairs")
-    show_answer = 'print("It follows." if outputs["logits"][0].argmax() == 0 else "It does not.")'

@@ -1,7 +1,7 @@
 """Writing a release's predict.py, with its settings and the list of what it needs."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from onnxship.data import builtin
 from onnxship.export.network import Exportable
 from onnxship.export.prediction.bundle import bundle, libraries_of
 from onnxship.export.prediction.library import Library
-from onnxship.export.prediction.raw_answers import final_answer
+from onnxship.export.prediction.raw_answers import RawInput, final_answer
 from onnxship.gate.answers import as_json, difference
 from onnxship.gate.distance import RMS_TOLERANCE
 from onnxship.pipelines.base.hub_task import HubTask
@@ -24,6 +24,8 @@ from onnxship.pipelines.readers.text import ODD_TEXT
 from onnxship.predict.base import SETTINGS_FILE, Predictor
 from onnxship.predict.boxes import Detector
 from onnxship.predict.entities import Tagger
+from onnxship.predict.fill_mask import MaskFiller
+from onnxship.predict.generation import Generator
 from onnxship.predict.labels import WithLabels, class_names
 from onnxship.predict.maps import DepthEstimator, Segmenter
 from onnxship.predict.picture import PersonModel
@@ -58,7 +60,8 @@ class Prediction:
         """Empty for a predictor that takes tensors."""
         kind = self.library.kind
         options = (f"{name}={json.dumps(value)}" for name, value in kind.example_options.items())
-        return "" if kind.example is None else ", ".join([json.dumps(kind.example), *options])
+        given = kind.example and (self.library.task.reader.example_input or kind.example)
+        return ", ".join([json.dumps(given), *options]) if given else ""
 
 
 def write_predictor(task: HubTask, model: Exportable, folder: Path) -> Prediction:
@@ -77,7 +80,10 @@ def write_predictor(task: HubTask, model: Exportable, folder: Path) -> Predictio
         parts = library.processors
         if issubclass(library.kind, WithTokenizer):
             parts.append(tokenizer := library.load("AutoTokenizer", folder))
-            settings |= {"max_length": reader.max_length, "tokenizer": _of_tokenizer(tokenizer, task, folder)}
+            settings |= {
+                "max_length": reader.max_length,
+                "tokenizer": _of_tokenizer(tokenizer, library, folder),
+            }
             if (
                 library.kind in (Tagger, Answerer) and not tokenizer.is_fast
             ):  # It tells no places in the text.
@@ -106,35 +112,32 @@ def _write_settings(library: Library, folder: Path) -> None:
     update_json(folder / SETTINGS_FILE, {"predictor": library.kind.__name__, **library.settings})
 
 
-def _of_tokenizer(tokenizer: Any, task: HubTask, folder: Path) -> dict[str, Any]:
+def _of_tokenizer(tokenizer: Any, library: Library, folder: Path) -> dict[str, Any]:
+    task, writes = library.task, issubclass(library.kind, Generator | MaskFiller)
     names = ("padding_side", "truncation_side", "unk_token_id", "mask_token", "mask_token_id")
     pads = (tokenizer.pad_token_id, task.head.config.get("pad_token_id"), 0)
     return {name: getattr(tokenizer, name) for name in names} | {
         "pad_token_id": next(token for token in pads if token is not None),
         "special_ids": sorted(tokenizer.all_special_ids),
-        "is_plain": task.reader.has_plain_tokenizer and _is_plain(tokenizer, folder),
+        "is_plain": task.reader.has_plain_tokenizer and _is_plain(tokenizer, folder, writes=writes),
     }
 
 
-def _is_plain(tokenizer: Any, folder: Path) -> bool:
+def _is_plain(tokenizer: Any, folder: Path, *, writes: bool) -> bool:
     """Whether tokenizer.json alone reads and writes as transformers does, whose classes may overrule it."""
-    with tolerated("Reading tokenizer.json alone") as outcome:
-        if not (tokenizer.is_fast and (folder / "tokenizer.json").exists()):
-            return False
-        plain, special = (
-            PlainTokenizer(folder, tokenizer.truncation_side),
-            " a ".join(tokenizer.get_added_vocab()),
-        )
-        for texts in ([ODD_TEXT], [special], builtin.sentences()[:1], builtin.sentences()[1:3]):
-            ours, theirs = (it(*texts) for it in (plain, tokenizer))
-            ids = theirs["input_ids"]
-            if any(ours[name] != theirs.get(name, ours[name]) for name in ours):
-                return False
-            if ours.encodings[0].offsets != theirs.encodings[0].offsets:
-                return False
-            if plain.decode(ids, skip_special_tokens=True) != tokenizer.decode(ids, skip_special_tokens=True):
-                return False
-    return not outcome.error
+    if not (tokenizer.is_fast and (folder / "tokenizer.json").exists()):
+        return False
+
+    def shown_by(one: Any, texts: Sequence[str]) -> list[Any]:
+        (found,) = one(*texts).encodings
+        text = one.decode(found.ids, skip_special_tokens=True) if writes else None
+        return [found.ids, found.type_ids, found.offsets, one.convert_tokens_to_string(found.tokens), text]
+
+    tried = [ODD_TEXT], [" a ".join(tokenizer.get_added_vocab())], builtin.sentences()[:2]
+    with tolerated("Reading tokenizer.json alone"):
+        plain = PlainTokenizer(folder, tokenizer.truncation_side)
+        return all(shown_by(plain, texts) == shown_by(tokenizer, texts) for texts in tried)
+    return False
 
 
 def _labels(task: HubTask, model: Exportable) -> list[str] | None:
@@ -149,13 +152,13 @@ def _answers_otherwise(library: Library, folder: Path) -> bool:
     """Each image processor has its own code for the last step. Ours is the usual one, and this tries it."""
     picture, outputs = builtin.small_picture(0), None
     with tolerated("Reading the outputs as the image processor does"):
-        if final := final_answer(library, picture, {}):
+        if final := final_answer(library, RawInput("", picture)):
             outputs = library.outputs(picture)
     if not (outputs and final) or library.settings.get("own_code"):
         return False
     _write_settings(library, folder)
     model: Any = library.kind(folder, files={})
-    found = difference(as_json(final[1]), as_json(model.answer(outputs, builtin.SMALL)))
+    found = difference(final.expected, as_json(model.answer(outputs, builtin.SMALL, **final.options)))
     return not found.same or (found.error or 0) > RMS_TOLERANCE
 
 

@@ -35,11 +35,14 @@ def generated(library: Library, given: Any, max_new_tokens: int) -> dict[str, st
     most = min(max_new_tokens, (library.settings["positions"] or start + max_new_tokens) - start)
     if most < 1 or not start:
         raise ValueError("the prompt is empty, or leaves no room")
+    whisper = _for_whisper(model)
+    # Any other model generates the token that is forced after its start, and counts it.
+    most += 0 if whisper else len(library.settings["prompt"][1:])
     own = model.generation_config
     model.generation_config = deepcopy(own)  # What a call leaves at None is filled from the model's config.
     try:
         vars(model.generation_config).update(GREEDY | NOT_APPLIED)
-        (tokens,) = model.generate(**inputs, **_for_whisper(model), max_new_tokens=most).tolist()
+        (tokens,) = model.generate(**inputs, **whisper, max_new_tokens=most).tolist()
     finally:
         model.generation_config = own
     timestamps = (library.settings["decoding"]["speech"] or {}).get("first_timestamp") or float("inf")
@@ -72,7 +75,7 @@ def _inputs(library: Library, given: Any) -> dict[str, Any]:
 
 
 def _for_whisper(model: Any) -> dict[str, Any]:
-    """One window without timestamps. If its config names no task, it is told the one that it was trained with."""
+    """One window without timestamps. Where the config names no task, it is told to transcribe."""
     if not hasattr(model, "detect_language"):
         return {}
     config, options = (

@@ -6,7 +6,7 @@ Where it gives no final answer, or cannot run here, the outputs of its processor
 import logging
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from onnxship.core.manifest import PREDICTOR
 from onnxship.data import builtin
 from onnxship.export.prediction.generating import generated, rules_not_applied
 from onnxship.export.prediction.library import Library
-from onnxship.gate.answers import RawVector, as_json
+from onnxship.gate.answers import TIED_SCORES, RawVector, as_json
 from onnxship.gate.measures.transcripts import Transcripts
 from onnxship.pipelines.readers.sentence_folder import SENTENCE
 from onnxship.pipelines.selection import Selection, raw_texts
@@ -33,6 +33,7 @@ from onnxship.predict.generation import Generator
 from onnxship.predict.image_classification import ImageClassifier
 from onnxship.predict.labels import Classifier, WithLabels, ranked
 from onnxship.predict.maps import DepthEstimator, Segmenter
+from onnxship.predict.text import TextModel
 from onnxship.predict.text_classification import TextClassifier
 from onnxship.predict.zero_shot_pictures import ZeroShotDetector, ZeroShotImageClassifier
 from onnxship.predict.zero_shot_text import ZeroShotClassifier
@@ -40,11 +41,17 @@ from onnxship.predict.zero_shot_text import ZeroShotClassifier
 TEXTS, OTHER_INPUTS = 4, 1
 """How many built-in samples are asked, and as many of the user's rows."""
 LONGEST_ROW, ROWS_SEARCHED = 1000, 16
-NEW_TOKENS = 12
+FEWEST_BOXES, MOST_BOXES = 3, 10
 CHUNKED_SECONDS, CHUNK_SECONDS = 5, 3
 """Short chunks show that they are joined rightly, at a tenth of the cost."""
 BY_OUTPUTS = "the processor and the model"
 Options = dict[str, Any]
+CHECKED_WITH: dict[type[Predictor], Options] = {
+    Classifier: {"top_k": None},
+    Generator: {"max_new_tokens": 12},
+    Detector: {"threshold": 0.0},
+    ZeroShotDetector: {"threshold": 0.0},
+}
 
 
 class RawInput(NamedTuple):
@@ -60,7 +67,7 @@ def raw_answers(library: Library, selection: Selection) -> tuple[list[RawVector]
         return [], [f"{PREDICTOR} from raw input"]
     vectors, unanswered = [], []
     for raw in progress.track(list(_raw_inputs(library, selection)), "asking the model's own library"):
-        if vector := _attempt(_final, library, raw) or _attempt(_outputs, library, raw):
+        if vector := _attempt(final_answer, library, raw) or _attempt(_outputs, library, raw):
             vectors.append(vector)
         elif raw.public:
             unanswered.append(raw.what)
@@ -72,14 +79,6 @@ def raw_answers(library: Library, selection: Selection) -> tuple[list[RawVector]
     if issubclass(library.kind, Generator) and (rules := list(rules_not_applied(library.model.original))):
         untested.append(f"{' and '.join(rules)}, which {PREDICTOR} does not apply")
     return vectors, untested if vectors else [f"{PREDICTOR} from raw input: the library does not run here"]
-
-
-def final_answer(library: Library, given: Any, options: Options) -> tuple[str, Any] | None:
-    """Which library was asked, and its answer in the predictor's form. None if it gives none."""
-    if (asking := _asking(library)) is None:
-        return None
-    with torch.no_grad(), progress.running_samples():
-        return asking[0], asking[1](library, given, **options)
 
 
 def _raw_inputs(library: Library, selection: Selection) -> Iterator[RawInput]:
@@ -109,14 +108,30 @@ def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
         return None
 
 
-def _final(library: Library, raw: RawInput) -> RawVector | None:
-    kind, options = library.kind, library.kind.example_options | raw.options
-    options |= {"top_k": None} if issubclass(kind, Classifier) else {}
-    options |= {"max_new_tokens": NEW_TOKENS} if issubclass(kind, Generator) else {}
-    if (found := final_answer(library, raw.given, options)) is None:
+def final_answer(library: Library, raw: RawInput) -> RawVector | None:
+    """In the form of the predictor's. None if the library gives none."""
+    if (asking := _asking(library)) is None:
         return None
-    options |= {"language_model": False} if library.settings.get("has_language_model") else {}
-    return _vector(raw, options=options, library=found[0], expected=as_json(found[1]))
+    (name, ask), kind = asking, library.kind
+    options = kind.example_options | raw.options
+    options |= next((own for base, own in CHECKED_WITH.items() if issubclass(kind, base)), {})
+    if issubclass(kind, TextModel):
+        library.tensors(raw.given)  # It fails where a text gives no token, which padding would hide.
+    with torch.no_grad(), progress.running_samples():
+        answer = ask(library, raw.given, **options)
+    if "threshold" in options:
+        options["threshold"] = _clear_threshold([it["score"] for it in answer])
+        answer = [it for it in answer if it["score"] > options["threshold"]]
+    if library.settings.get("has_language_model"):
+        options["language_model"] = False
+    return _vector(raw, options=options, library=name, expected=as_json(answer))
+
+
+def _clear_threshold(scores: list[float]) -> float:
+    """One that keeps a few boxes, even of a drawn picture, and that no score is close to."""
+    best = sorted(scores, reverse=True)[FEWEST_BOXES - 1 : MOST_BOXES + 1]
+    gap, lower = max(((high - low, low) for high, low in pairwise(best)), default=(0, 0))
+    return lower + gap / 2 if gap > TIED_SCORES * lower else 0.0
 
 
 def _outputs(library: Library, raw: RawInput) -> RawVector | None:
@@ -150,7 +165,6 @@ def _asking(library: Library) -> tuple[str, Callable[..., Any]] | None:
 
 
 def _by_sentence_transformers(library: Library, given: Any, **_: Any) -> Any:
-    library.tensors(given)  # It fails where a text gives no token.
     if library.kind is TextEmbedder:
         return library.sentence_model.encode(given, show_progress_bar=False)
     scores = library.sentence_model.predict([list(given.values())], show_progress_bar=False)
@@ -166,6 +180,8 @@ def _text_classes(library: Library, given: Any, **options: Any) -> Any:
 
 
 def _text_labels(library: Library, given: str, **options: Any) -> Any:
+    config = library.model.original.config  # The pipeline goes by label2id, which is often out of date.
+    config.label2id = {label: index for index, label in config.id2label.items()}
     answer = library.pipeline(given, **options)
     return ranked(answer["labels"], np.array(answer["scores"]))
 

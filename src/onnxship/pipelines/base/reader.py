@@ -188,6 +188,11 @@ class Reader(ABC, Generic[Input]):
         return {}
 
     @property
+    def example_input(self) -> Any:
+        """For the model card. None stands for the predictor's own."""
+        return None
+
+    @property
     def predict_settings(self) -> dict[str, Any]:
         """What the predictor must know, and cannot read in the checkpoint's own files."""
         return {}

@@ -27,6 +27,7 @@ BESIDE_THE_TEXT = ("bbox", "xpath_tags_seq", "visual_embeds")
 """A model that takes one of these also runs without it, and then answers wrongly."""
 LONG_TOKENS, FEWEST_LONG, MOST_LONG = 4096, 2, 16
 EXAMPLE_TEXT = TextModel.example
+QUERY, PASSAGE = "When does the train leave?", "The train to Lisbon leaves at noon."
 TOO_LONG = "a text that is too long"
 ODD_TEXT = " The CAFÉ in São Paulo isn't far,  3.5 km ( 東京 ) \N{TRAIN} .\nShe does n't know\tit 's ﬁne ! "
 
@@ -253,6 +254,10 @@ class PairReader(TextReader):
     def read(self, row: Row) -> Text:
         first, second = map(row.text, self.columns)
         return Text(first, second)
+
+    @property
+    def example_input(self) -> Any:
+        return self.as_given(Sample(Text(QUERY, PASSAGE), ""))
 
     def awkward_texts(self) -> dict[str, Text]:
         return {what: Text(EXAMPLE_TEXT, it.first or " ") for what, it in super().awkward_texts().items()}
