@@ -10,12 +10,12 @@ import transformers
 
 from onnxship.core.errors import tolerated
 from onnxship.core.manifest import PREDICTOR, REQUIREMENTS
-from onnxship.core.model_files import matching, update_json
+from onnxship.core.model_files import update_json
 from onnxship.data import builtin
 from onnxship.export.network import Exportable
 from onnxship.export.prediction.bundle import bundle, libraries_of
 from onnxship.export.prediction.library import Library
-from onnxship.export.prediction.raw_answers import RawInput, final_answer
+from onnxship.export.prediction.raw_answers import RawInput, attempt, final_answer
 from onnxship.gate.answers import as_json, difference
 from onnxship.gate.distance import RMS_TOLERANCE
 from onnxship.pipelines.base.hub_task import HubTask
@@ -33,14 +33,10 @@ from onnxship.predict.questions import Answerer
 from onnxship.predict.tokenizer import PlainTokenizer, WithTokenizer
 from onnxship.predict.zero_shot_pictures import ZeroShotDetector
 
-PACKAGES = {
-    "PIL": "pillow",
-    "vision": "pillow",
-    "speech": "torchaudio",
-    "transformers": "transformers>={},<6",
-}
+PACKAGES = {"PIL": "pillow", "vision": "pillow", "speech": "torchaudio"}
 """By the names that modules have, and that transformers gives its optional libraries."""
-FOR_N_GRAMS = {"pyctcdecode", "kenlm"}
+FOR_N_GRAMS, FOR_SENTENCEPIECE = ("pyctcdecode", "kenlm"), ("sentencepiece", "protobuf")
+NEEDS_TORCH = f"This model's processor needs torch, and so does {PREDICTOR}."
 TAKES_TENSORS = (
     f"The inputs are made by the publisher's own function, so {PREDICTOR} takes the tensors that it returns."
 )
@@ -66,46 +62,44 @@ class Prediction:
 
 def write_predictor(task: HubTask, model: Exportable, folder: Path) -> Prediction:
     """`folder` has the release's tokenizer and processor already."""
-    reader, head, notes = task.reader, task.head, []
-    settings: dict[str, Any] = {
-        "format_version": 1,
-        "graphs": model.pipeline.graphs_for(model.networks[0].name),
-    }
-    library, needs = Library(task, model, Predictor, settings), {"onnxruntime"}
-    if task.files.preprocess:
-        notes.append(TAKES_TENSORS)
-    else:
-        library.kind = head.predictor or reader.predictor
-        settings |= reader.predict_settings | head.predict_settings | model.predict_settings
-        parts = library.processors
-        if issubclass(library.kind, WithTokenizer):
-            parts.append(tokenizer := library.load("AutoTokenizer", folder))
-            settings |= {
-                "max_length": reader.max_length,
-                "tokenizer": _of_tokenizer(tokenizer, library, folder),
-            }
-            if (
-                library.kind in (Tagger, Answerer) and not tokenizer.is_fast
-            ):  # It tells no places in the text.
-                library.kind = reader.predictor
-        if issubclass(library.kind, WithLabels) and (labels := _labels(task, model)):
-            settings["labels"] = labels
-        if any(not type(part).__module__.startswith("transformers.") for part in parts):
-            settings["own_code"] = True
-            notes.append(OWN_CODE)
-        if library.kind in (Detector, DepthEstimator, Segmenter) and _answers_otherwise(library, folder):
-            library.kind = reader.predictor
-            notes.append(OWN_ANSWERS)
-        needs.update(_needs(library, parts, folder))
+    graphs = model.pipeline.graphs_for(model.networks[0].name)
+    library = Library(task, model, Predictor, {"format_version": 1, "graphs": graphs})
+    notes, needs = ([TAKES_TENSORS], set()) if task.files.preprocess else _settle(library, folder)
     if "torch" in needs:
-        notes.append(f"This model's processor needs torch, and so does {PREDICTOR}.")
+        notes.append(NEEDS_TORCH)
     _write_settings(library, folder)
     (folder / PREDICTOR).write_text(bundle(library.kind), encoding="utf-8")
-    names = {
-        PACKAGES.get(it, it).format(transformers.__version__) for it in needs | libraries_of(library.kind)
-    }
-    (folder / REQUIREMENTS).write_text("".join(f"{name}\n" for name in sorted(names)), encoding="utf-8")
+    packages = {PACKAGES.get(name, name) for name in ("onnxruntime", *needs, *libraries_of(library.kind))}
+    (folder / REQUIREMENTS).write_text("".join(f"{name}\n" for name in sorted(packages)), encoding="utf-8")
     return Prediction(library, notes)
+
+
+def _settle(library: Library, folder: Path) -> tuple[list[str], set[str]]:
+    """Choose the predictor and its settings. Gives the release's notes, and the libraries that it loads."""
+    reader, head, settings, notes = library.task.reader, library.task.head, library.settings, []
+    library.kind = head.predictor or reader.predictor
+    settings |= reader.predict_settings | head.predict_settings | library.model.predict_settings
+    parts, needs = library.processors, set()
+    if issubclass(library.kind, WithTokenizer):
+        tokenizer = library.load("AutoTokenizer", folder)
+        settings |= {"max_length": reader.max_length, "tokenizer": _of_tokenizer(tokenizer, library, folder)}
+        if settings["tokenizer"]["is_plain"]:
+            needs.add("tokenizers")
+        else:
+            parts.append(tokenizer)
+            needs.update(FOR_SENTENCEPIECE if any((*folder.glob("*.model"), *folder.glob("*.spm"))) else ())
+        # Only a fast tokenizer tells where a token stands in the text.
+        if library.kind in (Tagger, Answerer) and not tokenizer.is_fast:
+            library.kind = reader.predictor
+    if issubclass(library.kind, WithLabels) and (labels := _labels(library.task, library.model)):
+        settings["labels"] = labels
+    if not all(type(part).__module__.startswith("transformers.") for part in parts):
+        settings["own_code"] = True
+        notes.append(OWN_CODE)
+    elif library.kind in (Detector, DepthEstimator, Segmenter) and _answers_otherwise(library, folder):
+        library.kind = reader.predictor
+        notes.append(OWN_ANSWERS)
+    return notes, {*needs, *_needs(library, parts)}
 
 
 def _write_settings(library: Library, folder: Path) -> None:
@@ -150,37 +144,26 @@ def _labels(task: HubTask, model: Exportable) -> list[str] | None:
 
 def _answers_otherwise(library: Library, folder: Path) -> bool:
     """Each image processor has its own code for the last step. Ours is the usual one, and this tries it."""
-    picture, outputs = builtin.small_picture(0), None
-    with tolerated("Reading the outputs as the image processor does"):
-        if final := final_answer(library, RawInput("", picture)):
-            outputs = library.outputs(picture)
-    if not (outputs and final) or library.settings.get("own_code"):
+    picture = builtin.small_picture(0)
+    if (final := attempt(final_answer, library, RawInput("", picture))) is None:
         return False
     _write_settings(library, folder)
     model: Any = library.kind(folder, files={})
-    found = difference(final.expected, as_json(model.answer(outputs, builtin.SMALL, **final.options)))
+    found = difference(
+        final.expected, as_json(model.answer(library.outputs(picture), builtin.SMALL, **final.options))
+    )
     return not found.same or (found.error or 0) > RMS_TOLERANCE
 
 
-def _needs(library: Library, parts: list[Any], folder: Path) -> Iterator[str]:
-    tokens = library.settings.get("tokenizer")
-    if tokens and tokens["is_plain"]:
-        parts = parts[:-1]
-        yield "tokenizers"
+def _needs(library: Library, parts: list[Any]) -> Iterator[str]:
     for part in parts:
-        yield "transformers"
+        yield f"transformers>={transformers.__version__},<6"
         # transformers marks what a class needs. One that resizes without Pillow uses torchvision.
         yield from (it for it in getattr(type(part), "__backends", ()) if isinstance(it, str))
         if getattr(part, "backend", None) == "torchvision" or hasattr(part, "video_processor"):
             yield from ("torch", "torchvision")
         if getattr(part, "chat_template", None):
             yield "jinja2"
-    if (
-        tokens
-        and not tokens["is_plain"]
-        and matching([it.name for it in folder.iterdir()], ["*.model", "*.spm"])
-    ):
-        yield from ("sentencepiece", "protobuf")
     if is_timm(library.task.head.config):
         yield from ("timm", "torch")
     if library.kind in (PersonModel, ZeroShotDetector):  # Their processors warp or blur with it.

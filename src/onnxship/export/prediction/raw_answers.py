@@ -67,7 +67,7 @@ def raw_answers(library: Library, selection: Selection) -> tuple[list[RawVector]
         return [], [f"{PREDICTOR} from raw input"]
     vectors, unanswered = [], []
     for raw in progress.track(list(_raw_inputs(library, selection)), "asking the model's own library"):
-        if vector := _attempt(final_answer, library, raw) or _attempt(_outputs, library, raw):
+        if vector := attempt(final_answer, library, raw) or attempt(_outputs, library, raw):
             vectors.append(vector)
         elif raw.public:
             unanswered.append(raw.what)
@@ -89,7 +89,7 @@ def _raw_inputs(library: Library, selection: Selection) -> Iterator[RawInput]:
         for given in islice(filter(None, map(reader.as_given, short)), count):
             yield RawInput("a row of the data", given, public=False)
     for row in islice(reader.builtin_rows(), count):
-        if sample := _attempt(task.read, row):
+        if sample := attempt(task.read, row):
             yield RawInput("a built-in sample", reader.as_given(sample))
     yield from (RawInput(what, given) for what, given in reader.awkward_inputs().items())
     if library.settings.get("frame_samples") and not task.settings.fixed_shapes:
@@ -97,7 +97,7 @@ def _raw_inputs(library: Library, selection: Selection) -> Iterator[RawInput]:
         yield RawInput("a recording in chunks", recording, options={"chunk_length_s": CHUNK_SECONDS})
 
 
-def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
     """None if it fails. That is the library's limit, and no fault of the model."""
     try:
         return function(*arguments)
