@@ -52,7 +52,7 @@ KINDS = {
     "image_classifier": ("image-classification", "agreement", PIXELS | {"logits": [B, 3]}),
     "image_encoder": ("image-feature-extraction", "cosine", PIXELS | {"last_hidden_state": [B, 17, 32]}),
 }
-WITHOUT_A_PIPELINE = ("answerer", "encoder", "sentence_encoder", "phoneme_transcriber", "image_encoder")
+WITHOUT_A_PIPELINE = ("answerer", "encoder", "sentence_encoder", "image_encoder")
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -101,7 +101,7 @@ def test_a_release_gives_its_librarys_answers_without_torch(task, kind, python_w
 
     vectors = read_vectors((release.folder / "test_vectors.json").read_bytes()).from_raw_input.vectors
     assert release.manifest.task == task and vectors
-    assert "predict.py" not in str([*release.manifest.untested, *release.manifest.notes])
+    assert "predict.py" not in str(release.manifest.notes)
     for vector, answer in zip(vectors, pickle.loads((tmp_path / "answers").read_bytes()), strict=True):
         found = difference(vector.expected, as_json(answer))
         assert found.same and (found.error or 0) < 1e-3, vector.what

@@ -255,6 +255,8 @@ PROCESSORS = {
     "layoutlmv3": ("LayoutLMv3ImageProcessorPil", SQUARE),
     "maskformer": ("MaskFormerImageProcessorPil", {"size": {"shortest_edge": 160, "longest_edge": 256}}),
     "mgp-str": ("ViTImageProcessorPil", {"size": {"height": 32, "width": 128}}),
+    "owlv2": ("Owlv2ImageProcessorPil", SQUARE),
+    "owlvit": ("OwlViTImageProcessorPil", SQUARE),
     "pix2struct": ("Pix2StructImageProcessorPil", {"max_patches": 16}),
     "sam": ("SamImageProcessorPil", {"size": {"longest_edge": 64}, "pad_size": SQUARE["size"]}),
     "speech_to_text": ("Speech2TextFeatureExtractor", {}),

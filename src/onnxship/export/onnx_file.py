@@ -40,7 +40,7 @@ class StoredNetwork(Network):
         return weight_bytes(self.graph) // 4
 
     def __call__(self, inputs: Tensors) -> Tensors:
-        types = {str(value.name): value.dtype.numpy() for value in self.graph.inputs if value.dtype}
+        types = {str(value.name): value.dtype.numpy() for value in self.graph.graph.inputs if value.dtype}
         return self.reference({name: inputs[name].astype(dtype) for name, dtype in types.items()})
 
     def write(self, path: Path, opset: int) -> str:

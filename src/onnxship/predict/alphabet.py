@@ -21,7 +21,7 @@ class Alphabet:
         if isinstance(found, list):
             found = {entry[0]: index for index, entry in enumerate(found)}
         elif any(isinstance(entry, dict) for entry in found.values()):  # One vocabulary a language.
-            found = found.get(self._options.get("target_lang"), {})
+            found = found.get(self._options.get("target_lang", ""), {})
         self.vocabulary: dict[str, int] = found
 
     @property

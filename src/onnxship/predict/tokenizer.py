@@ -49,7 +49,7 @@ class PlainTokenizer:
         return self._tokenizer.decode(tokens, skip_special_tokens=skip_special_tokens)
 
     def convert_ids_to_tokens(self, token: int) -> str:
-        return self._tokenizer.id_to_token(token)
+        return self._tokenizer.id_to_token(token) or ""
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
         return self._tokenizer.decoder.decode(tokens) if self._tokenizer.decoder else " ".join(tokens)

@@ -129,6 +129,8 @@ def differences(
     found: list[Difference] = []
     for vector in progress.track(vectors, "from raw input"):
         with _predicting(f"fails on {vector.what}", folder), progress.running_samples():
+            if vector.call == "outputs" and not found:  # There must be an answer, though none to compare.
+                as_json(model(vector.given, **vector.options))
             first = _difference(model, vector)
             if exact and not _is_right(first) and all(map(_is_right, found)):
                 first = next(filter(_is_right, _nudged(model, vector)), first)

@@ -27,7 +27,6 @@ if __name__ == "__main__":
 """
 
 
-@cache
 def bundle(kind: type[Predictor]) -> str:
     modules = modules_of(kind.__module__, command.__name__)
     imports = [node for name in modules for node in _imports(name) if not _is_ours(node)]
@@ -83,7 +82,7 @@ def _merged(imports: list[ast.Import | ast.ImportFrom]) -> str:
     blocks = []
     for standard in (True, False):
         own = [node for node in imports if (_package(node) in sys.stdlib_module_names) == standard]
-        names = defaultdict(set)
+        names: dict[str, set[str]] = defaultdict(set)
         for node in (node for node in own if isinstance(node, ast.ImportFrom)):
             names[str(node.module)].update(map(ast.unparse, node.names))
         lines = sorted({ast.unparse(node) for node in own if isinstance(node, ast.Import)})

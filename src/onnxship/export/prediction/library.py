@@ -49,7 +49,7 @@ class Library:
     def tokenizer(self) -> Any:
         """It cuts where the release says that it does."""
         length = self.task.reader.max_length
-        return self.load("AutoTokenizer", **{"model_max_length": length} if length else {})
+        return self.load("AutoTokenizer", None, **{"model_max_length": length} if length else {})
 
     @cached_property
     def image_processor(self) -> Any:

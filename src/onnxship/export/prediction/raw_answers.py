@@ -122,9 +122,7 @@ def final_answer(library: Library, raw: RawInput) -> RawVector | None:
     if "threshold" in options:
         options["threshold"] = _clear_threshold([it["score"] for it in answer])
         answer = [it for it in answer if it["score"] > options["threshold"]]
-    if library.settings.get("has_language_model"):
-        options["language_model"] = False
-    return _vector(raw, options=options, library=name, expected=as_json(answer))
+    return _vector(raw, options=options | _without_n_grams(library), library=name, expected=as_json(answer))
 
 
 def _clear_threshold(scores: list[float]) -> float:
@@ -138,12 +136,17 @@ def _outputs(library: Library, raw: RawInput) -> RawVector | None:
     if issubclass(library.kind, Generator):
         return None
     vector = _vector(raw, call="outputs", library=BY_OUTPUTS, expected=as_json(library.outputs(raw.given)))
-    vector.options = library.kind.example_options
+    vector.options = library.kind.example_options | _without_n_grams(library)
     if isinstance(measure := library.task.measure, Transcripts):
         vector.labels = measure.pieces
     elif issubclass(library.kind, WithLabels):
         vector.labels = library.settings.get("labels") or list(library.task.head.labels)
     return vector
+
+
+def _without_n_grams(library: Library) -> Options:
+    """Their decoder needs NumPy 1, and so cannot be installed beside onnxship."""
+    return {"language_model": False} if library.settings.get("has_language_model") else {}
 
 
 def _vector(raw: RawInput, **fields: Any) -> RawVector:
