@@ -107,7 +107,7 @@ def test_a_wrong_input_gets_one_message(kind, given, message, model_of):
 def test_ten_times_the_recording_takes_no_more_memory(model_of, tmp_path):
     model, peaks, ends = model_of("transcriber"), [], []
     for seconds in (70, 700):
-        soundfile.write(path := tmp_path / "long.wav", np.sin(np.arange(8000 * seconds) / 9) / 2, 8000)
+        (path := tmp_path / "long.flac").write_bytes(builtin.speech(seconds, 8000))
         tracemalloc.start()
         ends.append(model(path)["chunks"][-1]["timestamp"][1])
         peaks.append(tracemalloc.get_traced_memory()[1])
