@@ -126,7 +126,8 @@ def test_an_onnx_file_is_its_own_reference(compare, copy_of, tmp_path):
     assert (metadata["task"], metadata["team"]) == ("token-classification", "search")
     assert "Checked against the source file" in (release.folder / "README.md").read_text()
     assert json.loads((release.folder / "config.json").read_text())["id2label"]["1"] == "B-LOC"
-    on_cases = [figure for figure in manifest.verdicts[1].figures if figure.name != "vector_error"]
+    *on_cases, agreement, _ = (it for it in manifest.verdicts[1].figures if it.name != "vector_error")
+    assert agreement.name == "answer_agreement"
     assert compare(source, release.recommended, budget={"agreement": 0.9})[0].figures == on_cases
 
 

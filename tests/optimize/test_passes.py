@@ -169,7 +169,7 @@ def test_every_variant_is_gated_and_carries_the_metadata(tiny, tmp_path):
     assert [verdict.figures[0].name for verdict in steps.verified.verdicts] == ["rms_error"] * 2 + [
         "agreement"
     ] * 2
-    assert steps.verdict("fp16").figures[-1].name == "fp16_range"
+    assert "fp16_range" in {figure.name for figure in steps.verdict("fp16").figures}
     assert read_case(steps.exported.cases("model").paths("typical")[0]).inputs["input_ids"].shape == (2, 9)
     for verdict in steps.verified.verdicts:
         assert ir.load(steps.verified.folder / verdict.file).metadata_props["team"] == "a"

@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import nullcontext
+from dataclasses import replace
 
 import onnx_ir as ir
 import onnxruntime_genai as og
@@ -122,7 +123,7 @@ def test_the_gate_compares_the_tokens_that_it_picks(lost, settings, steps, confi
 
     edit_json(configured.folder / "generation_config.json", pad_token_id=None, **settings)
     pipeline = steps.exported.pipeline.model_copy(deep=True)
-    pipeline.decoding.rules = pipeline.decoding.rules.model_copy(update=settings)
+    pipeline.decoding.rules = replace(pipeline.decoding.rules, **settings)
     assert picked().passed
     monkeypatch.setattr(genai, "genai_config", lacking)
     assert not picked().passed
