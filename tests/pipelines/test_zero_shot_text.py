@@ -29,9 +29,9 @@ def test_the_card_and_the_gate_choose_the_label_that_transformers_pipeline_does(
         in release.manifest.notes
     )
     card = run_card_example(release.folder)
-    expected = classify(card["given"], **card["options"])
-    assert [it["label"] for it in card["answer"]] == expected["labels"]
-    assert [it["score"] for it in card["answer"]] == pytest.approx(expected["scores"], abs=1e-4)
+    expected, answer = (ask(card["given"], candidate_labels=LABELS) for ask in (classify, card["model"]))
+    scores = dict(zip(expected["labels"], expected["scores"], strict=True))
+    assert {it["label"]: it["score"] for it in answer} == pytest.approx(scores, abs=1e-4)
 
 
 def test_pairs_are_read_as_a_text_classifier_reads_them(tiny, tmp_path):
