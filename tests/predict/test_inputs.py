@@ -14,7 +14,7 @@ from onnxship.data import builtin
 from onnxship.predict.base import InputError
 from onnxship.predict.maps import resized
 from onnxship.verify.raw_input import open_predictor
-from support.steps import Steps
+from support.steps import Steps, write_rows
 
 
 @pytest.fixture(scope="module")
@@ -125,3 +125,37 @@ def test_a_map_is_resized_as_pytorch_does(mode, size):
     values = torch.randn(1, 2, 7, 9, generator=torch.Generator().manual_seed(0))
     expected = torch.nn.functional.interpolate(values, size[::-1], mode=mode)
     np.testing.assert_allclose(resized(values.numpy(), size, cubic=mode == "bicubic"), expected, atol=1e-5)
+
+
+def test_a_dark_deep_picture_is_scaled_as_the_rows_were(model_of, tmp_path):
+    random = np.random.default_rng(0)
+    samples = {
+        name: random.integers(0, top, (32, 32), np.uint16) for name, top in {"a": 4096, "b": 900}.items()
+    }
+    for name, own in samples.items():
+        Image.fromarray(own).save(tmp_path / f"{name}.png")
+    data = write_rows(tmp_path / "rows.jsonl", [{"image": f"{name}.png"} for name in samples])
+    model = model_of("image_classifier", data=data, variants="fp32")
+
+    as_12_bits = (samples["b"] >> 4).astype(np.uint8)
+    assert np.array_equal(*(model.encode(it)["pixel_values"] for it in (tmp_path / "b.png", as_12_bits)))
+    with pytest.raises(InputError, match="more than 8 bits"):
+        model(Image.open(tmp_path / "b.png"))
+
+
+def test_an_answer_is_found_beyond_the_models_length(model_of, monkeypatch):
+    model, context = model_of("answerer"), "the film " * 200 + "was good " + "the film " * 40
+    (wanted,) = model.tokenize("good")["input_ids"][1:-1]
+
+    def pointing_at_the_word(rows):
+        logits = 9.0 * (rows[0]["input_ids"] == wanted)
+        return [{"start_logits": logits, "end_logits": logits}]
+
+    monkeypatch.setattr(model, "run", pointing_at_the_word)
+    found = model({"question": "was it?", "context": context})
+    assert (found["answer"], found["start"]) == ("good", context.index("good"))
+
+
+def test_stacked_recordings_are_not_mixed_into_one(model_of):
+    with pytest.raises(InputError, match="give a batch as a list"):
+        model_of("audio_classifier")(np.zeros((5, 16000), np.float32))

@@ -72,7 +72,7 @@ def load(
     copy_companions(checkpoint, companions, trust_remote_code=settings.trust_remote_code)
     task.save_files(companions)
     clean_files(companions)
-    prediction, usage = write_predictor(task, model, companions), None
+    prediction, usage = write_predictor(task, model, selection, companions), None
     if not checkpoint.files.preprocess:
         check_companions(task, companions, selection.held_out[:8])
         usage = Usage(call=prediction.example_call) | task.reader.example

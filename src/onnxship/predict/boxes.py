@@ -48,7 +48,7 @@ class Detector(WithLabels, PictureModel):
     """Takes a picture, and gives its objects, each with a label, a score and a box in its pixels."""
 
     def predict(self, inputs: list[Any], *, threshold: float = 0.5) -> list[Found]:
-        pictures = map(open_picture, inputs)
+        pictures = (open_picture(self, given) for given in inputs)
         return [self.answer(self.graph(self.pixels(it)), it.size, threshold) for it in pictures]
 
     def answer(self, outputs: Tensors, size: tuple[int, int], threshold: float = 0.5) -> Found:

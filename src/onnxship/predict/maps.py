@@ -37,7 +37,8 @@ def _kernel(distance: Array, cubic: bool) -> Array:
 
 class PixelModel(PictureModel):
     def predict(self, inputs: list[Any]) -> list[Any]:
-        return [self.answer(self.graph(self.pixels(it)), it.size) for it in map(open_picture, inputs)]
+        pictures = (open_picture(self, given) for given in inputs)
+        return [self.answer(self.graph(self.pixels(it)), it.size) for it in pictures]
 
     def answer(self, outputs: Tensors, size: tuple[int, int]) -> Any:
         raise NotImplementedError
@@ -79,14 +80,14 @@ class MaskMaker(PictureModel):
     def encode(self, given: Any, points: Any = ()) -> Tensors:
         if np.shape(points)[1:] != (2,):
             raise InputError("Give points on the object in the picture's pixels, as [[x, y], ...].")
-        picture = open_picture(given)
+        picture = open_picture(self, given)
         row = self.pixels(picture)
         places = np.array(points) * self._without_padding(row) / picture.size
         return row | {"input_points": places[None, None]}
 
     def predict(self, inputs: list[Any], *, points: Any) -> list[list[dict[str, Any]]]:
         answers = []
-        for picture in map(open_picture, inputs):
+        for picture in (open_picture(self, given) for given in inputs):
             outputs = self.graph(row := self.encode(picture, points))
             (width, height), (*_, padded_height, padded_width) = (
                 self._without_padding(row),

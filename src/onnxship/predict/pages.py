@@ -39,7 +39,7 @@ class PageTagger(WithLabels, TextModel):
     def encode(self, given: Any) -> Tensors:
         row = self.as_row(self._tokens_of(given))
         if self.scanner:
-            scan = open_picture(given.get("image"))
+            scan = open_picture(self, given.get("image"))
             row["pixel_values"] = np.asarray(self.scanner([scan], return_tensors="np")["pixel_values"])
         return row
 

@@ -8,20 +8,28 @@ import numpy as np
 from PIL import Image
 
 from onnxship.predict.base import InputError, Predictor
-from onnxship.predict.picture_files import as_shown, decode_picture, from_pixels
+from onnxship.predict.picture_files import Span, as_shown, decode_picture, deep_samples, from_pixels
 from onnxship.predict.tensors import Tensors
 
 
-def open_picture(given: Any) -> Image.Image:
+def open_picture(model: Predictor, given: Any) -> Image.Image:
     """From a path, a file's bytes, a picture of Pillow's, or an array of uint8 pixels."""
     if isinstance(given, str | Path | bytes):
         try:
-            return decode_picture(BytesIO(given) if isinstance(given, bytes) else Path(given))
+            file = BytesIO(given) if isinstance(given, bytes) else Path(given)
+            # A dark picture must not turn bright, so it is scaled as the release's own rows were.
+            deep = deep_samples(file) if model.settings.get("spans") else None
+            span = None if deep is None else model.settings["spans"].get(str(8 * deep.itemsize))
+            return decode_picture(file, Span(*span) if span else None)
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise InputError(f"A picture cannot be read ({error}). Give a JPEG, PNG or WebP file.") from None
     picture = from_pixels(given) if isinstance(given, np.ndarray) and given.ndim > 1 else given
     if not isinstance(picture, Image.Image):
         raise InputError("Give a picture as a path, as a file's bytes, from Pillow, or as uint8 pixels.")
+    if picture.mode.startswith(("I", "F")):
+        raise InputError(
+            "This picture has more than 8 bits. Give the path of its file, or scale it to uint8."
+        )
     return as_shown(picture)
 
 
@@ -36,7 +44,7 @@ class PictureModel(Predictor):
         self.processor = self.load("AutoImageProcessor", backend="pil")
 
     def encode(self, given: Any, *_: Any, **options: Any) -> Tensors:
-        return self.pixels(open_picture(given))
+        return self.pixels(open_picture(self, given))
 
     def pixels(self, picture: Image.Image, **options: Any) -> Tensors:
         picture = picture.convert("L") if self.config.get("num_channels") == 1 else picture
@@ -51,5 +59,5 @@ class PersonModel(PictureModel):
     """Takes a picture of one person, and gives a heatmap for each joint."""
 
     def encode(self, given: Any) -> Tensors:
-        picture = open_picture(given)
+        picture = open_picture(self, given)
         return self.pixels(picture, boxes=[[[0, 0, *picture.size]]])

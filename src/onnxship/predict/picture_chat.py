@@ -65,7 +65,7 @@ class PictureChat(Generator):
     def encode(self, given: Any) -> Tensors:
         named = given if isinstance(given, Mapping) else {"image": given}
         images = named.get("image")
-        pictures = list(map(open_picture, images if isinstance(images, list) else [images]))
+        pictures = [open_picture(self, it) for it in (images if isinstance(images, list) else [images])]
         messages = named.get("messages") or [{"role": "user", "content": named.get("text") or QUESTION}]
         try:
             turns = chat_turns(messages, len(pictures))

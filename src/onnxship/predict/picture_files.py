@@ -38,7 +38,7 @@ class Span:
         return max(8, used + used % 2)
 
     def to_8_bits(self, samples: Array) -> Array:
-        return ((samples.astype(np.int64) - self.lowest) >> (self.bits - 8)).clip(max=255).astype(np.uint8)
+        return ((samples.astype(np.int64) - self.lowest) >> (self.bits - 8)).clip(0, 255).astype(np.uint8)
 
 
 def decode_picture(file: Path | BytesIO, span: Span | None = None) -> Image.Image:

@@ -31,6 +31,10 @@ class SoundModel(Predictor):
                 with file, soundfile.SoundFile(file) as opened:
                     yield from file_blocks(opened, self.rate)
                 return
+            if isinstance(given, np.ndarray) and given.ndim == 2 and min(given.shape) > 2:
+                raise ValueError(
+                    "an array of several rows is one recording's channels; give a batch as a list"
+                )
             named = given if isinstance(given, Mapping) else {"array": given, "sampling_rate": self.rate}
             mono = from_samples(np.asarray(named.get("array", named.get("raw"))))
             if mono is None or not named.get("sampling_rate"):

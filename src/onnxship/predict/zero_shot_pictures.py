@@ -26,7 +26,7 @@ class LabelledPictureModel(WithTokenizer, PictureModel):
         ]
         # A model without a mask is trained on texts that are padded to full length.
         length = 0 if MASK in self.graph.shapes else self.max_length or 0
-        return self.pixels(open_picture(given)) | token_rows(texts, self.tokens, length)
+        return self.pixels(open_picture(self, given)) | token_rows(texts, self.tokens, length)
 
 
 class ZeroShotImageClassifier(LabelledPictureModel):
@@ -50,7 +50,7 @@ class ZeroShotDetector(LabelledPictureModel):
         self, inputs: list[Any], *, candidate_labels: str | Sequence[str], threshold: float = 0.1
     ) -> list[Found]:
         labels, answers = listed_labels(candidate_labels), []
-        for picture in map(open_picture, inputs):
+        for picture in (open_picture(self, given) for given in inputs):
             side = max(picture.size)  # Where a picture is padded to a square, the boxes are shares of that.
             size = (side, side) if getattr(self.processor, "do_pad", False) else picture.size
             answers.append(objects_in(self.graph(self.encode(picture, labels)), labels, size, threshold))

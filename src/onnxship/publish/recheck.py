@@ -71,5 +71,7 @@ def _recheck_folder(folder: Path, name: str, runners: list[Runner]) -> str:
         f"and {checked} ONNX {'file' if checked == 1 else 'files'} reproduced the test vectors{where}."
     )
     if count := len(vectors.from_raw_input.vectors):
-        sound += f" From {count} raw inputs, it gives the answers of the model's own library."
+        is_exact = any(it.released and not VARIANTS[it.variant].lossy for it in manifest.verdicts)
+        answers = "the answers of the model's own library" if is_exact else "answers, which are not exact"
+        sound += f" From {count} raw inputs, it gives {answers}."
     return " But ".join([sound, " ".join(remarks)]) if remarks else sound

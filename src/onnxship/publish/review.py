@@ -8,7 +8,18 @@ from pathlib import Path
 
 from onnxship.core.errors import GateRefused
 from onnxship.core.graph_files import describe_tensor
-from onnxship.core.manifest import MANIFEST, README, RECIPE, REPORT, VECTORS, GraphRecord, Manifest, Tensor
+from onnxship.core.manifest import (
+    MANIFEST,
+    PREDICTOR,
+    README,
+    RECIPE,
+    REPORT,
+    REQUIREMENTS,
+    VECTORS,
+    GraphRecord,
+    Manifest,
+    Tensor,
+)
 from onnxship.core.model_files import LICENSE_FILES, OVERRIDING, inside, matching, model_files
 from onnxship.core.store import scratch_folder
 from onnxship.export.record import Export
@@ -183,4 +194,4 @@ def _is_usable(pair: ReleasePair, path: str) -> bool:
     with suppress(ValueError):
         if path.endswith(".json"):
             return bool(json.loads(pair.live.read(path) or b""))
-    return bool(matching([path], LICENSE_FILES))
+    return bool(matching([path], (*LICENSE_FILES, PREDICTOR, REQUIREMENTS)))

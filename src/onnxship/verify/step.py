@@ -20,6 +20,7 @@ from onnxship.runtimes.versions import SHARED_BIAS
 from onnxship.settings import Settings
 from onnxship.verify.file_set import FileSet, read_once
 from onnxship.verify.oldest import can_run_now, try_oldest_runtimes
+from onnxship.verify.raw_input import RawInputCheck
 from onnxship.verify.record import Verified, VerifySettings
 
 
@@ -53,11 +54,13 @@ def verify_together(exported: Export, verified: Verified, names: list[str], sett
     last, title = chain[-1].graph, " with ".join(file.name for file in files.values())
     variants = [it.variant for it in reversed(chain)]
     lossiest = max(variants, key=lambda name: (VARIANTS[name].lossy, VARIANTS[name].four_bit))
-    findings = (
-        FileSet(last, lossiest, files, runner, exported, pipeline, own).judge(title, end=last)
-        for runner in own.required_runners
-    )
+    sets = [
+        FileSet(last, lossiest, files, runner, exported, pipeline, own) for runner in own.required_runners
+    ]
+    findings = (it.judge(title, end=last) for it in sets)
     worst = min(findings, key=lambda finding: ("failed", "unproven", "passed").index(finding.outcome))
+    if not worst.reason:
+        worst = RawInputCheck(exported, verified.folder).added_to(worst, sets[0])
     is_worse = worst.outcome == "unproven" and all(verdict.passed for verdict in chain)
     together = verified.together | {" ".join(names): None if worst.reason or is_worse else worst.figures}
     return verified.model_copy(update={"together": together, "digest": hash_value([verified.digest, names])})

@@ -20,7 +20,9 @@ from onnxship.gate.answers import as_json, difference
 from onnxship.gate.distance import RMS_TOLERANCE
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.base.reader import is_timm
+from onnxship.pipelines.readers.picture import spans_in
 from onnxship.pipelines.readers.text import ODD_TEXT
+from onnxship.pipelines.selection import Selection
 from onnxship.predict.base import SETTINGS_FILE, Predictor
 from onnxship.predict.boxes import Detector
 from onnxship.predict.entities import Tagger
@@ -53,17 +55,21 @@ class Prediction:
 
     @property
     def example_call(self) -> str:
-        """Empty for a predictor that takes tensors."""
+        """Empty for a predictor that takes tensors, or whose place the user's own file takes."""
         kind = self.library.kind
+        if self.library.is_replaced:
+            return ""
         options = (f"{name}={json.dumps(value)}" for name, value in kind.example_options.items())
         given = kind.example and (self.library.task.reader.example_input or kind.example)
         return ", ".join([json.dumps(given), *options]) if given else ""
 
 
-def write_predictor(task: HubTask, model: Exportable, folder: Path) -> Prediction:
+def write_predictor(task: HubTask, model: Exportable, selection: Selection, folder: Path) -> Prediction:
     """`folder` has the release's tokenizer and processor already."""
     graphs = model.pipeline.graphs_for(model.networks[0].name)
     library = Library(task, model, Predictor, {"format_version": 1, "graphs": graphs})
+    if spans := spans_in([*selection.tuning, *selection.held_out]):
+        library.settings["spans"] = spans
     notes, needs = ([TAKES_TENSORS], set()) if task.files.preprocess else _settle(library, folder)
     if "torch" in needs:
         notes.append(NEEDS_TORCH)

@@ -13,6 +13,7 @@ import transformers
 from PIL import Image
 from transformers.image_utils import load_image
 
+from onnxship.core.manifest import PREDICTOR
 from onnxship.core.tensors import MASK, Array, Tensors
 from onnxship.data.row import Row
 from onnxship.export.network import Exportable
@@ -44,6 +45,11 @@ class Library:
     def load(self, auto_class: str, folder: Path | None = None, **options: Any) -> Any:
         options |= {"trust_remote_code": self.task.settings.trust_remote_code, "local_files_only": True}
         return getattr(transformers, auto_class).from_pretrained(folder or self.task.files.folder, **options)
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether `--include` puts a file of the user's in the predictor's place."""
+        return any(path.name == PREDICTOR for path in self.task.files.include)
 
     @cached_property
     def tokenizer(self) -> Any:

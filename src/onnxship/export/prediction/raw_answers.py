@@ -63,7 +63,7 @@ class RawInput(NamedTuple):
 
 def raw_answers(library: Library, selection: Selection) -> tuple[list[RawVector], list[str]]:
     """The vectors, and what is not tested for want of one."""
-    if library.kind is Predictor or library.settings.get("own_code"):
+    if library.kind is Predictor or library.settings.get("own_code") or library.is_replaced:
         return [], [f"{PREDICTOR} from raw input"]
     vectors, unanswered = [], []
     for raw in progress.track(list(_raw_inputs(library, selection)), "asking the model's own library"):

@@ -1,5 +1,6 @@
 """Pictures: checked as a set once they are drawn, and then put through the checkpoint's image processor."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
@@ -25,6 +26,7 @@ from onnxship.predict.picture_files import Span
 
 Picture = File | DeepPicture | Image | int
 """A file, its pixels, or the seed of a built-in picture."""
+MOST_PIXELS_GIVEN = 1 << 20
 BLANK_WITHIN = 3
 """In levels of 255. Compression leaves this much noise in a picture of one shade."""
 
@@ -78,7 +80,8 @@ class PictureReader(Reader[Picture]):
         return Encoded({name: np.asarray(array) for name, array in features.items()}, sizes=sizes)
 
     def as_given(self, sample: Sample[Picture]) -> Any:
-        return plain_file(sample.input)
+        """An answer for each pixel and class of a large photo would take gigabytes."""
+        return plain_file(sample.input) if math.prod(pixels_of(sample).size) <= MOST_PIXELS_GIVEN else None
 
     def awkward_inputs(self) -> dict[str, Any]:
         return builtin.awkward_pictures()
@@ -138,13 +141,22 @@ def settle_pictures(samples: Sequence[Sample[Any]], reading: Reading) -> list[Sa
     for bits, span in sorted(spans.items()):
         reading.note(
             f"The {bits}-bit pictures use {span.bits} bits, so {span.lowest} was read as black and "
-            f"{span.lowest + 2**span.bits - 1} as white. Your code must scale them to 8 bits in the same way."
+            f"{span.lowest + 2**span.bits - 1} as white. predict.py does the same, and so must other code."
         )
     deep = {file: DeepPicture(file, spans[bits]) for file, (bits, _) in depths.items()}
     settled = [replace(sample, input=_replaced(sample.input, deep)) for sample in samples]
     if stored and reading.main_input == "image":
         _refuse_if_all_blank(settled)
     return settled
+
+
+def spans_in(samples: Sequence[Sample[Any]]) -> dict[str, tuple[int, int]]:
+    """The span that `settle_pictures` gave the deep pictures, by the bits in which they are stored."""
+    deep = {
+        it.span: it for sample in samples for it in _pictures_in(sample.input) if isinstance(it, DeepPicture)
+    }
+    depths = {span: media.stored_depth(picture.file, "A row") for span, picture in deep.items()}
+    return {str(depth[0]): (span.lowest, span.highest) for span, depth in depths.items() if depth}
 
 
 def _refuse_if_all_blank(samples: Sequence[Sample[Any]]) -> None:
