@@ -36,7 +36,7 @@ def test_the_run_stops_before_the_export(options, runtime, hub, graded, tmp_path
     settings = Steps.of(graded.good, push=REPO, out=tmp_path / "out", **options).settings
     with pytest.raises(BadInput, match=f"(?s){runtime}.*--allow runtimes") as refusal:
         load_and_plan(settings)
-    assert "WebGPU" not in str(refusal.value) and hub.repos == {}
+    assert "WebGPU" not in str(refusal.value) and "ARM64" not in str(refusal.value) and hub.repos == {}
 
 
 def test_the_upload_refuses_too_and_what_was_allowed_stands(hub, publish, graded):

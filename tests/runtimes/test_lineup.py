@@ -131,6 +131,7 @@ def test_the_fix_names_what_is_missing(offline, for_web, monkeypatch, tmp_path):
     [
         ("webgpu", "onnxship setup web"),
         ("onnxruntime-1.19.2", "onnxship setup onnxruntime-1.19"),
+        ("arm64", "onnxship setup arm64"),
         ("wsam", "Did you mean 'wasm'"),
         ("onnxruntime-1.16", "Did you mean 'onnxruntime-1.17'"),
     ],

@@ -23,10 +23,12 @@ from onnxship.gate.judge import Finding
 from onnxship.gate.verdict import LEAST_INPUTS
 from onnxship.optimize.record import Optimized
 from onnxship.optimize.step import graph_optimize
+from onnxship.runtimes.onnx_runtime import LOCAL
 from onnxship.runtimes.runner import Runner
 from onnxship.settings import Settings
 from onnxship.verify.file_set import FileSet
 from onnxship.verify.record import VerifySettings
+from onnxship.verify.spot_check import check_affordably
 from onnxship.verify.verifier import Findings, insist_on_named_limits
 
 OURS = "onnxship's fp32"
@@ -93,7 +95,7 @@ def compare(settings: Settings, paths: list[Path]) -> Comparison:
             graphs.append(
                 ComparedGraph(name=graph, timed_shapes=timed.shapes, pytorch=timed.pytorch, files=files)
             )
-    runtimes = [it.model_copy(update={"spot_check": False}) for it in own.runtimes]
+    runtimes = [it.model_copy(update={"spot_check": it.spot_check and it.required}) for it in own.runtimes]
     return Comparison(evidence=exported.evidence, machine=own.machine, runtimes=runtimes, graphs=graphs)
 
 
@@ -111,11 +113,20 @@ def _entrant(path: Path, exported: Export, ours: Optimized, plain: dict[str, Pat
 def _verdict(name: str, entrant: Entrant, exported: Export, settings: VerifySettings) -> Verdict:
     advisory = [it.runner for it in settings.runtimes if not it.required]
     findings = Findings(settings.runtimes, not_run=dict.fromkeys(advisory, NOT_RUN))
-    for runner in settings.required_runners:
-        findings.found[runner.key] = _judge(name, entrant, runner, exported, settings)
+    pipeline, graph, variant = cache(exported.open_pipeline), entrant.graph, entrant.variant
+    for runtime in (it for it in settings.runtimes if it.required and not it.missing):
+        runner = settings.runners[runtime.runner]
+        files = FileSet(graph, variant, entrant.files, runner, exported, pipeline, settings, keeps=False)
+        if not runtime.spot_check:
+            findings.found[runner.key] = _load(name, entrant, files) or _judge(name, entrant, files)
+        elif not findings.overall.reason:
+            files.beside_ours, gate = True, findings.found[LOCAL].figures
+            unloaded = _load(name, entrant, files) or _load(name, entrant, files.in_ours())
+            if found := unloaded or check_affordably(files, gate, must=True):
+                findings.found[runner.key] = found
     finding, first = findings.overall, findings.found[settings.first_runner.key]
     path = entrant.files[entrant.graph]
-    files = [path, *(path.parent / it for it in external_files(path))]
+    stored = [path, *(path.parent / it for it in external_files(path))]
     return Verdict(
         graph=entrant.graph,
         variant=entrant.variant,
@@ -125,19 +136,24 @@ def _verdict(name: str, entrant: Entrant, exported: Export, settings: VerifySett
         reason=finding.reason,
         figures=(finding if finding.outcome == "unproven" else first).figures,
         runtimes=findings.by_runtime,
-        size_bytes=sum(file.stat().st_size for file in files),
+        size_bytes=sum(file.stat().st_size for file in stored),
     )
 
 
-def _judge(name: str, entrant: Entrant, runner: Runner, exported: Export, own: VerifySettings) -> Finding:
-    graph, adapter, pipeline = entrant.graph, entrant.adapter, cache(exported.open_pipeline)
+def _load(name: str, entrant: Entrant, files: FileSet) -> Finding | None:
+    """Open the file in the set's runner. Gives a finding only if that fails."""
     with tolerated(f"Loading {name}") as outcome:
-        model = runner.open(entrant.files[graph])
+        model = files.runner.open(entrant.files[entrant.graph])
     if outcome.error:
         return Finding(reason=f"it does not load: {outcome.cause}")
-    files = FileSet(graph, entrant.variant, entrant.files, runner, exported, pipeline, own, keeps=False)
-    files.opened[graph, runner.key] = adapter.completing(model, own.machine.threads) if adapter else model
-    finding, cases = files.judge(name), exported.cases(graph)
+    whole = entrant.adapter.completing(model, files.settings.machine.threads) if entrant.adapter else model
+    files.opened[entrant.graph, files.runner.key] = whole
+    return None
+
+
+def _judge(name: str, entrant: Entrant, files: FileSet) -> Finding:
+    adapter, exported = entrant.adapter, files.exported
+    finding, cases = files.judge(name), exported.cases(entrant.graph)
     if not (adapter and finding.figures):
         return finding
     figures = [figure for figure in finding.figures if figure.output not in adapter.unjudged]

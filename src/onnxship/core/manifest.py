@@ -206,7 +206,7 @@ class Runtime(BaseModel):
     required: bool = True
     """Whether a file that fails there is left out. Otherwise it is released, with a warning."""
     spot_check: bool = False
-    """Whether it is too slow here for the whole gate, as a GPU emulated in software is."""
+    """Whether it is too slow here for the whole gate, as an emulated GPU or CPU is."""
     has_fp16: bool = True
 
 

@@ -128,7 +128,7 @@ def runtime_remarks(verdicts: Sequence[Verdict], runtimes: Sequence[Runtime]) ->
     yield from (f"No file was run in {_listed(names)}. {why}" for why, names in missing.items())
     if short := [runtime.name for runtime in runtimes if runtime.spot_check]:
         yield (
-            f"With no GPU here, {_listed(short)} had a spot check: on a long input and a few others, a file "
+            f"Being emulated, {_listed(short)} had a spot check: on a long input and a few others, a file "
             "must be as close to the reference as it is where it went through the whole gate."
         )
 

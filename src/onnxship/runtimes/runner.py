@@ -28,6 +28,8 @@ class Runner(ABC):
 
     optional: ClassVar[bool] = False
     """Whether a run goes on without it where it cannot be set up, unless it was named or lacks its extra."""
+    emulates_cpu: ClassVar[bool] = False
+    """Such a runner gets a spot check even if it was named, and no target requires it until it is set up."""
     comparing_seconds: ClassVar[float] = 1.5
     """How long the search may time a candidate on one input. A noisy clock needs longer."""
 

@@ -104,7 +104,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     )
     runner: Runners = shaping(
         (),
-        "A runtime in which files must pass the whole gate, such as webgpu, openvino or onnxruntime-1.20.",
+        "A runtime in which files must pass too, such as webgpu, openvino, avx2 or onnxruntime-1.20.",
         "NAME...",
     )
     max_size: float | None = shaping(None, "Release no file above this size.", "MB", gt=0)

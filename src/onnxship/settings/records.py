@@ -53,8 +53,9 @@ class RuntimeSettings(StepSettings):
 
     @property
     def required_runners(self) -> list[Runner]:
-        runners = self.runners
-        return [runners[it.runner] for it in self.runtimes if it.required and not it.missing]
+        """Those in which a file must pass the whole gate."""
+        here = (it for it in self.runtimes if it.required and not (it.missing or it.spot_check))
+        return [self.runners[it.runner] for it in here]
 
     def key_of(self, runner: Runner) -> object:
         """What a file's answers depend on beside its bytes and its inputs: the runtime and the CPU."""

@@ -33,13 +33,14 @@ LONG = 128
 REAL_ROWS = 3
 
 
-def check_affordably(files: FileSet, gate: list[Figure]) -> Finding | None:
-    """For an emulated GPU: a long input if one is quick enough, and as many others as take about a minute.
+def check_affordably(files: FileSet, gate: list[Figure], *, must: bool) -> Finding | None:
+    """For an emulator: a long input if one is quick enough, and as many others as take about a minute.
 
-    None if that shows nothing: short inputs can show a fault, but not that there is none.
+    None if that shows nothing: short inputs can show a fault, but not that there is none. Where the file
+    `must` pass, it gets a long input however slow that is.
     """
     cases, work = files.exported.cases(files.graph), _timer(files.exported, files.graph)
-    long = next((path for path in _long_inputs(cases) if work(path) <= MOST_WORK), None)
+    long = next((path for path in _long_inputs(cases) if must or work(path) <= MOST_WORK), None)
     chosen, spent = [long] if long else [], 0.0
     padded = sorted(cases.paths("ragged"), key=getsize)[:1]
     for path in (*padded, *cases.paths("shortest"), *cases.paths("held-out")[:REAL_ROWS]):

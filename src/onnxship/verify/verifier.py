@@ -147,7 +147,7 @@ class Verifier:
                 findings.found[key] = Finding(reason=reason)
             elif not runtime.spot_check:
                 findings.found[key] = self._whole_gate(candidate, files)
-            elif found := check_affordably(files, findings.found[LOCAL].figures):
+            elif found := check_affordably(files, findings.found[LOCAL].figures, must=runtime.required):
                 findings.found[key] = found
             else:
                 findings.not_run[key] = TOO_SLOW

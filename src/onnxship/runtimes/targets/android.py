@@ -1,8 +1,12 @@
 """ONNX Runtime inside a phone app."""
 
+import platform
 from pathlib import Path
 
+from onnxship.core.manifest import Machine
 from onnxship.core.model_files import read_json
+from onnxship.runtimes.other_cpus import Arm64
+from onnxship.runtimes.runner import Runner
 from onnxship.runtimes.target import Target
 
 
@@ -12,6 +16,10 @@ class Android(Target):
     fixed_shapes = True
     single_file = True
     oldest_runtime: str | None = "1.17"
+
+    def runners(self, machine: Machine) -> list[Runner]:
+        is_arm = platform.machine() in ("aarch64", "arm64")
+        return [*super().runners(machine), *([] if is_arm else [Arm64(machine.threads)])]
 
     def add_companions(self, folder: Path) -> None:
         """The WordPiece tokenizers of apps read one token a line."""
