@@ -23,6 +23,7 @@ from onnxship.tasks.steps import (
     quantize,
     verify,
     verify_together,
+    wrap,
 )
 
 FLOW_NAME = "ship-model"
@@ -62,7 +63,8 @@ def _build(checkpoint: Checkpoint, plan: ReleasePlan, settings: Settings, last_w
     while timed.unjudged:
         verified = verify_together(exported, verified, timed.unjudged, settings)
         timed = benchmark(checkpoint, exported, verified, settings)
-    results = Results(checkpoint, exported, optimized, candidates, verified, timed)
+    wrapped = wrap(checkpoint, exported, verified, timed, settings) if settings.raw_input else None
+    results = Results(checkpoint, exported, optimized, candidates, verified, timed, wrapped)
     with staged_release(results, settings) as (folder, release):
         if plan.publish:
             last_words.published = hub_upload(folder, exported, settings)

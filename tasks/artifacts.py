@@ -33,6 +33,7 @@ SHARES = {
     "quantize": 0.35,
     "verify": 0.15,
     "benchmark": 0.12,
+    "raw-input": 0.0,
     "hub-upload": 0.01,
 }
 """Each step's usual share of a first run."""

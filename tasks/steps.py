@@ -1,4 +1,4 @@
-"""The seven steps, and the two of a rollback, as Prefect tasks."""
+"""The seven steps, that of `--raw-input`, and the two of a rollback, as Prefect tasks."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -28,6 +28,8 @@ from onnxship.settings import Settings
 from onnxship.tasks.isolation import hub_credentials, isolated, step_task, will_be_retried
 from onnxship.verify import step as verify_step
 from onnxship.verify.record import Verified
+from onnxship.wrap import step as wrap_step
+from onnxship.wrap.record import Wrapped
 
 
 @step_task("load-checkpoint")
@@ -112,6 +114,16 @@ def benchmark(checkpoint: Checkpoint, exported: Export, verified: Verified, sett
     )
     _log(f"Use {graph.file}" for graph in timed.graphs.values())
     return timed
+
+
+@step_task("raw-input")
+def wrap(
+    checkpoint: Checkpoint, exported: Export, verified: Verified, timed: Benchmark, settings: Settings
+) -> Wrapped:
+    """Put preprocessing and the last step around the recommended file, and that through the gate."""
+    wrapped = isolated(wrap_step.wrap, checkpoint, exported, verified, timed, settings=settings)
+    _log([f"{wrapped.record.verdict.file} {wrapped.record.verdict.outcome}"])
+    return wrapped
 
 
 @step_task("hub-upload")

@@ -34,6 +34,7 @@ SECOND_HALF = (
     "release",
     "runtimes",
     "verify",
+    "wrap",
 )
 """These share most of their tiny models, which each worker has to trace for itself."""
 EITHER_HALF = {

@@ -31,6 +31,7 @@ from onnxship.release.assembly import Results, staged_release
 from onnxship.settings import Settings
 from onnxship.settings.records import UserFiles
 from onnxship.verify.step import verify, verify_together
+from onnxship.wrap.step import check_wrappable, wrap
 
 
 @dataclass
@@ -47,6 +48,8 @@ class Steps:
     @cached_property
     def checkpoint(self):
         checkpoint = load_checkpoint(self.settings)
+        if self.settings.raw_input:
+            check_wrappable(checkpoint, self.settings)
         audit(checkpoint, self.settings)
         return checkpoint
 
@@ -85,7 +88,12 @@ class Steps:
         while (timed := recommend(self.exported, verified, own, time)).unjudged:
             verified = verify_together(self.exported, verified, timed.unjudged, self.settings)
         timed.finished, timed.machine = datetime(2020, 1, 1), describe_machine(1)
-        results = Results(self.checkpoint, self.exported, self.optimized, self.candidates, verified, timed)
+        self.wrapped = None
+        if self.settings.raw_input:
+            self.wrapped = wrap(self.checkpoint, self.exported, verified, timed, self.settings)
+        results = Results(
+            self.checkpoint, self.exported, self.optimized, self.candidates, verified, timed, self.wrapped
+        )
         return staged_release(results, self.settings)
 
     def release(self, **p50_ms):

@@ -30,6 +30,7 @@ from onnxship.release.copies import check_before_export
 from onnxship.release.default_folder import find_default_folder
 from onnxship.settings import Settings
 from onnxship.verify.step import verify
+from onnxship.wrap.step import check_wrappable
 
 Findings = Iterator[tuple[str, str]]
 """A topic, and what was found of it."""
@@ -47,6 +48,8 @@ def dry_run(settings: Settings) -> dict[str, str]:
     checkpoint = load_checkpoint(settings) if _is_at_hand(saved, settings) else None
     if checkpoint:
         check_before_export(checkpoint, settings)
+        if settings.raw_input:
+            check_wrappable(checkpoint, settings)
     findings, files = {"Source": settings.source}, checkpoint or saved
     if files and files.weights:
         findings["Files"] = ", ".join([*files.weights, *files.companions])

@@ -20,7 +20,7 @@ def parse_manifest(text: bytes | None) -> Manifest | None:
         manifest = Manifest.model_validate_json(text or b"")
     except ValidationError:
         return None
-    paths = map(PurePosixPath, (*manifest.files, *(verdict.file for verdict in manifest.verdicts)))
+    paths = map(PurePosixPath, (*manifest.files, *(verdict.file for verdict in manifest.every_verdict)))
     return None if any(path.is_absolute() or ".." in path.parts for path in paths) else manifest
 
 

@@ -297,6 +297,19 @@ class GraphRecord(BaseModel):
     """The user's own fields."""
 
 
+class RawInputFile(BaseModel):
+    """The file of `--raw-input`, which goes from raw data to the answer."""
+
+    verdict: Verdict
+    """Its variant, and so its budget, is that of the file that it wraps."""
+    wraps: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    sample_rate: int | None = None
+    extensions: str | None = None
+    """The version of onnxruntime-extensions that it was proven with, if it needs that."""
+
+
 class Machine(BaseModel):
     cpu: str
     features: list[str]
@@ -329,6 +342,7 @@ class Manifest(BaseModel):
     graphs: list[GraphRecord]
     recommended: str
     """The first graph's recommended file."""
+    raw_input: RawInputFile | None = None
     notes: list[str]
     untested: list[str]
     machine: Machine
@@ -348,6 +362,11 @@ class Manifest(BaseModel):
     @property
     def verdicts(self) -> list[Verdict]:
         return [verdict for graph in self.graphs for verdict in graph.variants]
+
+    @property
+    def every_verdict(self) -> list[Verdict]:
+        """With that on the raw-input file, which is no variant of a graph."""
+        return [*self.verdicts, self.raw_input.verdict] if self.raw_input else self.verdicts
 
     @property
     def recommended_files(self) -> list[str]:

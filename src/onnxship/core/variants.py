@@ -33,6 +33,11 @@ VARIANTS = {
 DEFAULT_VARIANTS = ("fp32", "int8")
 
 
+def raw_input_file(stem: str) -> str:
+    """It has one name, whichever variant it wraps."""
+    return f"onnx/{stem}_raw.onnx"
+
+
 def derived_from_fp32(variants: tuple[str, ...]) -> tuple[str, ...]:
     """The variants that the quantize step makes. The fp32 file is built whether or not it is released."""
     return tuple(name for name in variants if name != "fp32")

@@ -37,6 +37,7 @@ MEANINGS = {
     "vector_error": "the largest difference from {} on the test vectors, as a share of the largest value,",
     "answer_agreement": "the share in which predict.py gives the labels or words of the model's own library",
     "answer_error": "the RMS difference between predict.py's numbers and those of the model's own library",
+    "ending_agreement": "the share in which its last step gives what that of predict.py does",
     "depth_error": "the mean difference from {}'s depths",
     "pixel_error": "the RMS difference from {}'s pixels",
     "spectral_error": "the difference from the spectrum of {}'s speech",

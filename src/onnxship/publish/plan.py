@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,7 @@ from onnxship.settings import Settings
 from onnxship.verify.again import Judgment, judge_again, known_judgment
 from onnxship.verify.oldest import can_run_now
 from onnxship.verify.record import VerifySettings
+from onnxship.wrap.step import faults_today
 
 if TYPE_CHECKING:
     from onnxship.publish.revision import Revision
@@ -170,7 +172,8 @@ class _Planner:
                 shutil.copytree(self._settings.folder, copy, dirs_exist_ok=True)
             if damaged := altered_files(copy, manifest):  # A judgment would be remembered for the true files.
                 return Judgment(faults=[f"{damaged[0]} is damaged"])
-            return judge_again(manifest, copy, exported, VerifySettings.of(self._settings))
+            of_raw_input = partial(faults_today, manifest, copy, self._checkpoint, exported, self._settings)
+            return judge_again(manifest, copy, exported, VerifySettings.of(self._settings), of_raw_input)
 
     def _held(self, live: Revision) -> ReleasePlan | None:
         from onnxship.publish.holds import Holds
@@ -234,7 +237,7 @@ def reasons_to_build(last: Manifest | None, checkpoint: Checkpoint, settings: Se
         reasons.append("settings")
     were_missing = {runtime.runner for runtime in last.runtimes if runtime.missing}
     here_now = {it.runner for it in settings.runtimes if not it.missing} if were_missing else set()
-    if were_missing & here_now or can_run_now(last.verdicts):
+    if were_missing & here_now or can_run_now(last.every_verdict):
         reasons.append("runtimes")
     if last.incomplete:
         reasons.append("incomplete")

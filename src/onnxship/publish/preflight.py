@@ -10,6 +10,7 @@ from onnxship.release.app_folder import check_room_for
 from onnxship.release.copies import check_before_export
 from onnxship.release.folder import check_folder
 from onnxship.settings import Settings
+from onnxship.wrap.step import check_wrappable
 
 
 def check_destinations(settings: Settings) -> None:
@@ -30,6 +31,8 @@ def preflight(settings: Settings) -> Checkpoint:
     check_destinations(settings)
     checkpoint = load_checkpoint(settings)
     check_before_export(checkpoint, settings)
+    if settings.raw_input:
+        check_wrappable(checkpoint, settings)
     audit(checkpoint, settings)
     return checkpoint
 

@@ -62,6 +62,10 @@ def _recheck_folder(folder: Path, name: str, runners: list[Runner]) -> str:
     if not problems:
         vectors = read_vectors((folder / VECTORS).read_bytes())
         problems = check_raw_vectors(folder, manifest, vectors.from_raw_input)
+        if manifest.raw_input:
+            from onnxship.wrap.answers import check_wrapped
+
+            problems += check_wrapped(folder, manifest.raw_input, vectors.from_raw_input)
     if problems:
         raise GateRefused("\n".join([f"{name} is not sound:", *(f"- {problem}" for problem in problems)]))
     checked = sum(bool(outputs) for files in vectors.tolerances.values() for outputs in files.values())
@@ -74,4 +78,6 @@ def _recheck_folder(folder: Path, name: str, runners: list[Runner]) -> str:
         is_exact = any(it.released and not VARIANTS[it.variant].lossy for it in manifest.verdicts)
         answers = "the answers of the model's own library" if is_exact else "answers, which are not exact"
         sound += f" From {count} raw inputs, it gives {answers}."
+    if manifest.raw_input:
+        sound += f" {manifest.raw_input.verdict.file} alone answers them within its limits."
     return " But ".join([sound, " ".join(remarks)]) if remarks else sound

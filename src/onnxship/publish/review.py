@@ -73,7 +73,7 @@ def compare_records(live: Manifest, new: Manifest) -> Iterator[Change]:
         if now := graphs.get(was.name):
             yield from _compare_interface(was.name, was.inputs, was.outputs, now)
     reasons = {verdict.file: verdict.reason for verdict in new.verdicts}
-    for verdict in live.verdicts:
+    for verdict in live.every_verdict:
         if verdict.released and verdict.file not in new.files:
             why = f": {reason}" if (reason := reasons.get(verdict.file)) else ""
             yield Change("variants", f"{verdict.file} would disappear{why}.")

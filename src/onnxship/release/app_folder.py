@@ -66,6 +66,8 @@ def _for_app(manifest: Manifest, settings: Settings) -> dict[str, str]:
             plan[f"{graph.name}.onnx"] = graph.recommended
             if (sidecar := f"{graph.recommended}_data") in files:  # The graph refers to it by name.
                 plan[Path(sidecar).name] = sidecar
+    if (raw := manifest.raw_input) and raw.verdict.file not in named.values():
+        plan |= {Path(file).name: file for file in files if file.startswith(raw.verdict.file)}
     return plan | named
 
 

@@ -26,6 +26,7 @@ from onnxship.release.pages import html_report, model_card
 from onnxship.release.result import Release, Status
 from onnxship.settings import Settings
 from onnxship.verify.record import Verified
+from onnxship.wrap.record import Wrapped
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Results:
     candidates: Candidates
     verified: Verified
     timed: Benchmark
+    wrapped: Wrapped | None = None
 
 
 @contextmanager
@@ -44,7 +46,8 @@ def staged_release(results: Results, settings: Settings) -> Iterator[tuple[Path,
     destination = settings.folder
     with explained("writing the release"), replacing(destination) as staging:
         manifest = Manifest.model_validate(_without_paths(_manifest(results, settings).model_dump()))
-        _copy_verified(results.verified, manifest.verdicts, staging, destination)
+        for entry in filter(None, [results.verified, results.wrapped]):
+            _copy_verified(entry, manifest.verdicts, staging, destination)
         settings.resolved_target.finish_release(staging, manifest)
         beside = [path.name for path in staging.iterdir()]
         manifest.copies = add_copies(staging, manifest, settings)
@@ -63,7 +66,7 @@ def staged_release(results: Results, settings: Settings) -> Iterator[tuple[Path,
         yield staging, Release.of(manifest, destination, status, report=report)
 
 
-def _copy_verified(verified: Verified, verdicts: list[Verdict], staging: Path, last: Path) -> None:
+def _copy_verified(verified: Verified | Wrapped, verdicts: list[Verdict], staging: Path, last: Path) -> None:
     """A graph that the `last` release has too is linked. Nothing edits a graph, and that folder will go."""
     unwanted = {verdict.file for verdict in verdicts if not verdict.released}
     for name, wanted in verified.files.items():
@@ -94,6 +97,7 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
         "quantize": results.candidates,
         "verify": results.verified,
         "benchmark": results.timed,
+        "raw-input": results.wrapped,
     }
     return Manifest(
         created=results.timed.finished,
@@ -107,6 +111,7 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
         metadata=results.verified.metadata,
         graphs=graphs,
         recommended=graphs[0].recommended,
+        raw_input=results.wrapped.record if results.wrapped else None,
         notes=[
             *results.checkpoint.notes,
             *exported.notes,
@@ -120,7 +125,7 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
         libraries=library_versions(),
         gate=own_code(),
         incomplete=results.candidates.incomplete,
-        durations={name: entry.duration for name, entry in steps.items()},
+        durations={name: entry.duration for name, entry in steps.items() if entry},
         files={},
     )
 

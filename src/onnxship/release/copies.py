@@ -13,7 +13,7 @@ from onnxship.core.errors import BadInput, did_you_mean
 from onnxship.core.manifest import VECTORS, Manifest
 from onnxship.core.model_files import OVERRIDING, matching
 from onnxship.core.store import share
-from onnxship.core.variants import VARIANTS
+from onnxship.core.variants import VARIANTS, raw_input_file
 from onnxship.export.record import Export
 from onnxship.settings import Settings
 from onnxship.settings.values import would_collide
@@ -38,6 +38,7 @@ def check_after_export(exported: Export, settings: Settings) -> None:
     """All but which file is recommended is known by now, and the long steps are still to come."""
     folder = Export.companions_in(exported.folder)
     files = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
+    files += [raw_input_file(settings.name)] if settings.raw_input else []
     graphs = {}
     for graph in exported.graphs:
         own = {name: variant.file(graph.name) for name, variant in VARIANTS.items()}

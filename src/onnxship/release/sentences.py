@@ -3,7 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from onnxship.core.manifest import NEW_TOKENS, Figure, GraphRecord, Machine, Manifest, Runtime, Verdict
+from onnxship.core.manifest import (
+    NEW_TOKENS,
+    Figure,
+    GraphRecord,
+    Machine,
+    Manifest,
+    RawInputFile,
+    Runtime,
+    Verdict,
+)
 from onnxship.core.variants import VARIANTS
 from onnxship.gate import wording
 from onnxship.gate.verdict import decide, main_figure
@@ -104,11 +113,22 @@ def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
             if not verdict.reason:
                 lines += _of_a_kept_file(verdict, graph.variants[0])
     lines += [f"{path} is a copy of {file}." for path, file in manifest.copies.items()]
-    lines += runtime_remarks(manifest.verdicts, manifest.runtimes)
+    if raw := manifest.raw_input:
+        lines.append(of_raw_input(raw))
+    lines += runtime_remarks(manifest.every_verdict, manifest.runtimes)
     if (tested := manifest.tested_length) and tested != manifest.max_length:
         taken = f"up to {manifest.max_length:,} tokens" if manifest.max_length else "any length"
         lines.append(f"The release takes texts of {taken}. The gate tested up to {tested:,}.")
     return [*lines, *manifest.notes, f"Not tested: {'; '.join(manifest.untested)}."]
+
+
+def of_raw_input(raw: RawInputFile) -> str:
+    verdict, main = raw.verdict, main_figure(raw.verdict.figures)
+    found = "passed the gate" if verdict.passed else "is within its limits, but unproven"
+    figure = f": {wording.describe(main)}" if main else ""
+    needs = f" It needs onnxruntime-extensions, and ran with {raw.extensions}." if raw.extensions else ""
+    what = f"{verdict.file} goes from raw data to the answer, around {raw.wraps}."
+    return f"{what} From raw rows, it {found}{figure}.{needs}"
 
 
 def runtime_remarks(verdicts: Sequence[Verdict], runtimes: Sequence[Runtime]) -> Iterator[str]:

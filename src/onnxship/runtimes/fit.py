@@ -63,6 +63,8 @@ def _problems(model: ir.Model, target: Target) -> Iterator[str]:
 def _needs(model: ir.Model) -> Iterator[tuple[str, int | None]]:
     """What the model uses that some releases lack, with the first that has it, if that is known."""
     for node in model.graph.all_nodes():
+        if node.domain == versions.EXTENSIONS:
+            continue
         if node.domain:
             release = versions.OWN_OPERATORS.get(node.op_type) if node.domain == CONTRIB else None
             if node.op_type == "MatMulNBits" and node.attributes.get_int("bits") == 8:

@@ -24,6 +24,7 @@ class OldRuntime(Runner):
     release: str
     """As in "1.21", whose first patch is run, since a claim of 1.21 includes 1.21.0. Or as in "1.20.1"."""
     threads: int
+    operators: str | None = None
     optional = True
 
     @property
@@ -56,7 +57,7 @@ class OldRuntime(Runner):
             ) from None
 
     def open(self, path: Path, *, brief: bool = False) -> RemoteSession:
-        return _session(cached_runtime(self.key), str(path), self.threads)
+        return _session(cached_runtime(self.key), str(path), self.threads, self.operators)
 
     def _install(self, folder: Path) -> None:
         from uv import find_uv_bin
@@ -81,5 +82,8 @@ def _version_in(environment: Path) -> str:
     return _session(environment, None, 1).facts["version"]
 
 
-def _session(environment: Path, path: str | None, threads: int) -> RemoteSession:
-    return RemoteSession([environment / "bin/python", "-I", worker.__file__], path=path, threads=threads)
+def _session(
+    environment: Path, path: str | None, threads: int, operators: str | None = None
+) -> RemoteSession:
+    command = environment / "bin/python", "-I", worker.__file__
+    return RemoteSession(command, path=path, threads=threads, operators=operators)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
+from onnxship.core.libraries import import_extra
 from onnxship.core.manifest import Runtime
 from onnxship.core.store import library_versions
 from onnxship.core.tensors import Array, Model, Tensors
@@ -24,6 +25,8 @@ NOT_WHEN_BRIEF = {"ConstantFolding", "EliminateIdentity"}
 class OnnxRuntime(Runner):
     threads: int
     provider: str = "CPU"
+    operators: str | None = None
+    """The path of a library with more operators."""
     key = LOCAL
 
     @property
@@ -37,7 +40,7 @@ class OnnxRuntime(Runner):
         return Runtime(runner=self.key, name=self.name, version=library_versions()["onnxruntime"])
 
     def open(self, path: Path, *, brief: bool = False) -> Model:
-        return Session(path, self.threads, self.provider, brief=brief)
+        return Session(path, self.threads, self.provider, brief=brief, operators=self.operators)
 
     def open_for_comparing(self, path: Path) -> Model:
         """On one thread, which is the caller's own. Several would wait for each other on a busy machine."""
@@ -55,7 +58,14 @@ class Session:
     """
 
     def __init__(
-        self, path: Path, threads: int, provider: str = "CPU", *, brief: bool = False, changed: bytes = b""
+        self,
+        path: Path,
+        threads: int,
+        provider: str = "CPU",
+        *,
+        brief: bool = False,
+        changed: bytes = b"",
+        operators: str | None = None,
     ) -> None:
         import onnxruntime as ort
 
@@ -65,6 +75,8 @@ class Session:
         # An idle session that spins would take cores from the one being timed.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.disable_prepacking", str(int(brief)))
+        if operators:
+            options.register_custom_ops_library(operators)
         if changed:
             options.add_session_config_entry(WEIGHTS_FOLDER, str(path.parent))
         provider = _installed_provider(provider)
@@ -93,6 +105,11 @@ class Session:
         with progress.running_samples():
             results = self._session.run(self.outputs, {name: inputs[name] for name in names})
         return dict(zip(self.outputs, results, strict=True))
+
+
+def extensions_library() -> str:
+    """The path of the library whose operators read texts."""
+    return import_extra("onnxruntime_extensions", "raw-text", "A raw-input file for texts").get_library_path()
 
 
 def _installed_provider(name: str) -> str:

@@ -28,6 +28,8 @@ OWN_OPERATORS = {
     "SkipSimplifiedLayerNormalization": 20,
 }
 """The com.microsoft operators that we write, and the first release that takes them as we write them."""
+EXTENSIONS = "ai.onnx.contrib"
+"""The domain of onnxruntime-extensions, a library that every release can load."""
 SHARED_BIAS = 23
 """Up to 1.21.0, MultiHeadAttention gives wrong answers for a batch whose heads share one bias, or mask.
 

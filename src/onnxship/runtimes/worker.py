@@ -19,7 +19,11 @@ Opened = tuple[dict[str, Any], Callable[[Packed], tuple[Packed, float]]]
 
 
 def pack(tensors: Mapping[str, Any]) -> Packed:
-    return {name: (array.dtype.name, array.shape, array.tobytes()) for name, array in tensors.items()}
+    packed = {}
+    for name, array in tensors.items():
+        array = array.astype(str) if (is_text := array.dtype.kind in "OU") else array
+        packed[name] = array.dtype.str if is_text else array.dtype.name, array.shape, array.tobytes()
+    return packed
 
 
 def unpack(packed: Packed) -> dict[str, Any]:
@@ -52,7 +56,7 @@ def _reporting(connection: Connection) -> Iterator[None]:
 
 
 @contextmanager
-def _onnx_runtime(path: str | None, threads: int) -> Iterator[Opened]:
+def _onnx_runtime(path: str | None, threads: int, operators: str | None = None) -> Iterator[Opened]:
     import onnxruntime as ort
 
     def run(feed: Packed) -> tuple[Packed, float]:
@@ -66,6 +70,8 @@ def _onnx_runtime(path: str | None, threads: int) -> Iterator[Opened]:
         options = ort.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        if operators:
+            options.register_custom_ops_library(operators)
         session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         facts["inputs"] = [tensor.name for tensor in session.get_inputs()]
     yield facts, run

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -79,6 +80,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
         {}, "Give a file the path that an app expects, as in recommended=model.onnx.", "FILE=PATH..."
     )
     metadata: values.Pairs = shaping({}, "Store this inside every ONNX file.", "KEY=VALUE...")
+    raw_input: bool = shaping(False, "Also make one ONNX file that goes from raw data to the answer.")
     share_rows: int = shaping(0, "Publish this many of your rows as test vectors.", "N", ge=0)
 
     # What the recipe search aims at.
@@ -201,6 +203,11 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     def fixed_shapes(self) -> bool:
         """Whether every input has one shape, with a batch of one. It is all that tasks know of a target."""
         return self.default_target.fixed_shapes
+
+    @property
+    def insists_on_pillow(self) -> bool:
+        """A raw-input file resizes as Pillow does, and so must the reference that it is held to."""
+        return self.raw_input and find_spec("torchvision") is not None
 
     @property
     def machine(self) -> Machine:

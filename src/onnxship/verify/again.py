@@ -3,6 +3,7 @@
 The findings are kept beside the store and not in it, so that pruning never causes another export.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -35,10 +36,17 @@ def known_judgment(manifest: Manifest) -> Judgment | None:
     return Judgment.model_validate_json(record.read_bytes())
 
 
-def judge_again(manifest: Manifest, copy: Path, exported: Export, settings: VerifySettings) -> Judgment:
+def judge_again(
+    manifest: Manifest,
+    copy: Path,
+    exported: Export,
+    settings: VerifySettings,
+    other_faults: Callable[[], list[str]] = list,
+) -> Judgment:
     """`copy` is a scratch folder with the release, and is written to."""
     with tolerated("Judging the last release") as outcome:
         judgment = _judge(manifest, copy, exported, settings)
+        judgment.faults = judgment.faults or other_faults()
     if outcome.error:
         judgment = Judgment(faults=[f"its files do not run on today's cases: {outcome.cause}"])
     (aside := copy / "judgment.json").write_text(judgment.model_dump_json(), encoding="utf-8")

@@ -36,6 +36,7 @@ class TaskSettings(StepSettings):
     share_rows: int
     name: str
     fixed_shapes: bool
+    insists_on_pillow: bool = False
 
 
 @dataclass(frozen=True)

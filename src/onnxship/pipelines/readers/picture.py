@@ -51,6 +51,10 @@ class PictureReader(Reader[Picture]):
                 "Install onnxship with its timm extra, or run: pip install timm"
             )
 
+    def load_processor(self, **options: Any) -> Any:
+        options |= {"backend": "pil"} if self.settings.insists_on_pillow else {}
+        return super().load_processor(**options)
+
     def builtin_rows(self) -> Iterator[Row]:
         return (Row({"image": seed}, builtin.WHERE) for seed in range(builtin.PICTURES))
 

@@ -1,0 +1,1 @@
+"""`--raw-input`: one ONNX file from raw data to the answer, around the recommended file."""
