@@ -47,11 +47,15 @@ class SoundModel(Predictor):
 
     def encode(self, given: Any, *_: Any, **options: Any) -> Tensors:
         """A file of one fixed length hears only the recording's start."""
-        return self.features(
-            np.concatenate(list(self.blocks(given)))[: self.graph.fixed_length("input_values")]
-        )
+        return self.features(np.concatenate(list(self.blocks(given)))[: self.fixed_samples])
+
+    @property
+    def fixed_samples(self) -> int | None:
+        """How many samples the file takes, if that is fixed. AST's input_values are frames instead."""
+        is_waveform = len(self.graph.shapes.get("input_values", ())) == 2
+        return self.graph.fixed_length("input_values") if is_waveform else None
 
     def features(self, samples: Array) -> Tensors:
         samples = np.pad(samples, (0, max(self.settings["fewest_samples"] - len(samples), 0)))
         row = dict(self.extractor([samples], sampling_rate=self.rate, return_tensors="np"))
-        return self.fitted(row) if self.graph.fixed_length("input_values") else row
+        return self.fitted(row) if self.fixed_samples else row
