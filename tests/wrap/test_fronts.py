@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import transformers as hf
 from PIL import Image
+from tokenizers import ByteLevelBPETokenizer
 
 from onnxship.core.errors import BadInput
+from onnxship.data import builtin
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.wrap.graph import save_alone
 from onnxship.wrap.pictures import PictureFront
@@ -126,3 +128,18 @@ def test_a_tokenizer_that_gives_other_ids_is_refused_by_name(copy_of):
     checkpoints.edit_json(folder / "tokenizer_config.json", truncation_side="left")
     with pytest.raises(BadInput, match="BertTokenizer: on a text that is too long, it gives other input_ids"):
         TextFront(task_of(folder), max_length=64).check(opset=18)
+
+
+def test_byte_level_bpe_gives_the_tokenizers_ids(copy_of):
+    trained, special = ByteLevelBPETokenizer(), ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+    trained.train_from_iterator(
+        builtin.sentences(), vocab_size=400, special_tokens=special, show_progress=False
+    )
+    merges = list(map(tuple, json.loads(trained.to_str())["model"]["merges"]))
+    tokenizer = hf.RobertaTokenizer(vocab=trained.get_vocab(), merges=merges)
+    tokenizer.save_pretrained(folder := copy_of("reranker"))
+    run = opened(TextFront(task_of(folder), max_length=60), folder)
+
+    for texts in (["The CAFÉ isn't far ☃"], builtin.sentences()[:2]):
+        expected = tokenizer(*texts, truncation=True, max_length=60).input_ids
+        assert run(np.array(texts))["input_ids"].tolist() == [expected]
