@@ -116,7 +116,7 @@ def test_a_language_model_that_scores_pairs_ships_as_a_reranker(made):
 def test_a_rerankers_prompt_and_length_apply(made):
     task = task_of(folder := made("prompted_reranker"))
     assert fed_by_the_gate(folder, QUERY, PASSAGE) == ids_of(folder, f"the film : {QUERY}", PASSAGE)
-    assert '"the film : " + ' in task.reader.example.js_arguments and task.reader.max_length == 32
+    assert task.reader.max_length == 32
 
 
 @pytest.mark.parametrize("place", [0, 1, 2, 3])

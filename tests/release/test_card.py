@@ -58,12 +58,12 @@ def test_a_licence_of_other_keeps_its_name_and_its_link(hub, copy_of, tmp_path):
     ("kind", "target", "library"),
     [
         ("classifier", "server", "onnx"),
-        ("classifier", "web", "transformers.js"),
+        ("classifier", "web", "onnx"),
         ("sentence_encoder", "server", "sentence-transformers"),
     ],
 )
 def test_the_card_names_the_library_that_loads_the_release(kind, target, library, tiny, tmp_path, offline):
-    """Offline, since six browsers would take a minute."""
+    """Offline, transformers.js has not been seen to load it."""
     assert read_front_matter(card_of(tiny(kind), tmp_path / "out", target=target))["library_name"] == library
 
 

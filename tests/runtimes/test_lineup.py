@@ -1,9 +1,12 @@
 """Which runtimes a run uses, and what it does when one cannot run here. The slow suite has Chromium."""
 
 import json
+import re
 import shutil
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import onnx_ir as ir
 import pytest
@@ -11,14 +14,21 @@ import pytest
 from onnxship.compare import comparison
 from onnxship.core.errors import BadInput, GateRefused
 from onnxship.core.machine import describe_machine
-from onnxship.core.manifest import Runtime, Timing
+from onnxship.core.manifest import Example, Runtime, Timing
+from onnxship.core.model_files import read_json
+from onnxship.core.variants import VARIANTS
+from onnxship.hub.readme import END, read_front_matter
+from onnxship.predict.base import softmax
 from onnxship.publish.recheck import recheck
 from onnxship.quantize.search import rungs
 from onnxship.release.sentences import runtime_remarks
+from onnxship.runtimes.browser.transformers_js import TransformersJs, card_code
+from onnxship.runtimes.consumer import DoesNotLoad
 from onnxship.runtimes.lineup import runners_named
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.runtimes.targets import web
 from onnxship.verify import spot_check
+from onnxship.verify.raw_input import open_predictor
 from support.graphs import operators
 from support.nights import night
 from support.steps import Steps, card_example
@@ -46,7 +56,9 @@ def test_without_a_network_a_web_release_says_what_was_not_run_and_how_to_run_it
         assert outcomes(verdict) == {"onnxruntime": "passed"} | dict.fromkeys(
             [*BROWSERS, "onnxruntime-1.21"], "not run"
         )
+    assert {it.outcome for it in release.manifest.consumers} == {"not run"}
     card = (release.folder / "README.md").read_text()
+    assert "3.8.1 never ran on this release" in card and "```js" not in card
     assert card.count("onnxship setup web") == card.count("onnxship setup onnxruntime-1.21") == 1
     int8 = ir.load(release.folder / release.manifest.verdicts[1].file).graph
     assert "MultiHeadAttention" not in {node.op_type for node in int8}
@@ -78,9 +90,7 @@ def test_static_convolutions_are_tried_only_if_a_browser_can_check_them(tiny, of
 def test_without_a_browser_an_encoder_decoder_is_not_offered_for_webgpu(tiny, offline, tmp_path):
     steps = Steps.of(tiny("translator"), target="web", variants="fp32", max_samples=4, out=tmp_path / "out")
     folder = steps.release().folder
-    example = card_example(folder, "await")
-    assert '"wasm"' in example and "webgpu" not in example
-    assert "`webgpu`" not in (folder / "README.md").read_text()
+    assert list(read_json(folder / "config.json")["transformers.js_config"]["device_config"]) == ["wasm"]
 
 
 @pytest.mark.parametrize(
@@ -178,6 +188,35 @@ def test_a_release_is_built_again_once_its_missing_runtime_can_run(tiny, tmp_pat
 
 
 @dataclass(frozen=True)
+class FaultyLibrary(TransformersJs):
+    """In the place of its page: a tagger's tokens as it lists them, from this machine's runtime."""
+
+    fault: str = ""
+
+    @contextmanager
+    def running(self, folder, example):
+        dtype = example.loading["dtype"]
+        if self.fault == f"no {dtype}":
+            raise DoesNotLoad("Unsupported model type")
+        graph = example.loading.get("model_file_name", "model")
+        file = VARIANTS["int8" if dtype == "q8" else dtype].file(graph)
+        model = open_predictor(folder, files={graph: file}, threads=1)
+
+        def run(arguments, *_):
+            (text,) = arguments
+            if self.fault == "cuts early" and len(text) > 300:
+                text = text[:30]
+            logits = model.outputs(text)["logits"][0] * (1.02 if self.fault == "a little off" else 1)
+            tokens = [
+                {"index": index, "entity": model.labels[scores.argmax()], "score": float(scores.max())}
+                for index, scores in enumerate(softmax(logits))
+            ]
+            return [token for token in tokens[1:-1] if token["entity"] != "O"]
+
+        yield run
+
+
+@dataclass(frozen=True)
 class Faulty(OnnxRuntime):
     """In the place of a browser: this machine's runtime, which adds `error` to the answers of some files."""
 
@@ -185,6 +224,11 @@ class Faulty(OnnxRuntime):
     ending: str = "nothing"
     error: float = 0
     from_tokens: int = 0
+    library_fault: str = ""
+
+    @property
+    def consumer(self):
+        return FaultyLibrary("4", Path(), "", 1, self.library_fault) if self.key == "wasm-4" else None
 
     @property
     def name(self):
@@ -235,6 +279,39 @@ def test_a_file_that_fails_only_on_webgpu_ships_and_users_are_steered_away(brows
     assert told["device_config"]["webgpu"] == {"dtype": {"model": "q8"}} and told["dtype"] == {"model": "q8"}
 
 
+@pytest.mark.parametrize(
+    ("fault", "found", "dtype", "remark"),
+    [
+        ("", ["passed", "passed"], "q8", "gave the answers of transformers.pipeline to all 7 raw inputs"),
+        ("cuts early", ["differs", "differs"], "q8", "transformers.pipeline on a text that is too long ("),
+        ("a little off", ["failed", "failed"], None, "Use ONNX Runtime Web alone"),
+        ("no q8", ["passed", "does not load"], "fp32", "did not load: Unsupported model type."),
+    ],
+)
+def test_the_card_offers_transformers_js_only_with_files_that_it_got_right(
+    fault, found, dtype, remark, browsers_with, for_web
+):
+    """A fault that is lost in the int8 file's noise shows on the fp32 file, and counts for both."""
+    browsers_with("none", "nothing", 0, library_fault=fault)
+    release = for_web().release(int8=5)
+
+    assert [it.outcome for it in release.manifest.consumers] == found
+    assert all(verdict.released for verdict in release.manifest.verdicts)
+    card = (release.folder / "README.md").read_text()
+    assert remark in card and re.findall(r'"dtype": "(\w+)"', card) == ([dtype] if dtype else [])
+    assert read_front_matter(card)["library_name"] == ("transformers.js" if dtype else "onnx")
+    told = read_json(release.folder / "config.json")["transformers.js_config"]
+    assert told["dtype"] == {"model": dtype or "q8"}
+
+
+def test_a_prompt_stays_a_string_in_the_cards_javascript():
+    prompt = f'```\n"{END}'
+    example = Example(task="", script="text_model.js", loading={}, arguments=[prompt])
+    *_, last = (code := card_code(example, "acme/model")).splitlines()
+    assert "`" not in code and END not in code
+    assert json.loads(last.removeprefix("console.log(await run(").removesuffix("));")) == prompt
+
+
 def test_a_demanded_runtime_gets_the_whole_gate_and_must_pass(browsers_with, for_web):
     browsers_with("webgpu-3", "quantized.onnx", -5)
     assert for_web(runner="webgpu").verdict("int8").reason.startswith("in webgpu-3, agreement")
@@ -273,7 +350,7 @@ def test_a_file_that_fails_on_wasm_is_left_out_and_is_not_the_default(browsers_w
 
     assert release.manifest.verdicts[1].reason.startswith("in wasm-4, agreement")
     told = json.loads((release.folder / "config.json").read_text())["transformers.js_config"]
-    assert told["dtype"] == {"tags": "fp32"} and 'model_file_name: "tags"' in card_example(
+    assert told["dtype"] == {"tags": "fp32"} and '"model_file_name": "tags"' in card_example(
         release.folder, "await"
     )
 

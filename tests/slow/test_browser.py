@@ -86,6 +86,13 @@ def test_every_file_has_a_verdict_in_every_runtime(release):
             assert verdict.released and verdict.runtimes[runtime.runner].outcome == expected, verdict
 
 
+def test_the_gate_ran_transformers_js_itself_with_every_file(release):
+    found = release.manifest.consumers
+    print(*found, sep="\n")
+    assert len(found) == 2 * len(release.manifest.verdicts) and found[0].outcome == "passed"
+    assert all(it.is_usable for it in found)
+
+
 def test_verify_runs_a_release_on_webgpu(release):
     printed = onnxship("verify", release.folder, "--runner", "webgpu-3").stdout
     assert "reproduced the test vectors in WebGPU (transformers.js 3)." in printed

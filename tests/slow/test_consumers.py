@@ -9,8 +9,10 @@ import pytest
 
 from onnxship.core.manifest import Manifest
 from onnxship.data import builtin
+from onnxship.pipelines.readers.text import ODD_TEXT
+from onnxship.runtimes.targets import web
 from onnxship.verify.vectors import read_vectors
-from support.consumers import run
+from support.consumers import fastembed, run
 from support.nights import onnxship
 from support.steps import Steps, card_example, run_card_example
 
@@ -79,6 +81,29 @@ def test_sentence_transformers_gives_its_own_vectors_from_a_renamed_file(optimum
     )
     cosines = json.loads(run(optimum / "python", "-c", script, cwd=release.folder).splitlines()[-1])
     assert release.recommended.name == "mini_quantized.onnx" and 0.99 < min(cosines) < 0.99999
+
+
+def test_three_libraries_load_one_release_and_give_the_checkpoints_vectors(optimum, tmp_path):
+    """The right vectors are those of sentence-transformers, in PyTorch. The last text is cut."""
+    release = Steps.of(MINILM, variants="fp32", max_samples=4, out=tmp_path / "out").release()
+    texts = [*TEXTS, "", ODD_TEXT, " ".join(builtin.sentences())]
+    script = card_example(release.folder, "SentenceTransformer(") + (
+        f"print([it.encode({texts!r}).tolist() for it in (SentenceTransformer({MINILM!r}), model)])"
+    )
+    printed = run(optimum / "python", "-c", script, cwd=release.folder)
+    expected, by_its_onnx_backend = json.loads(printed.splitlines()[-1])
+
+    by_fastembed = fastembed(tmp_path / "fastembed")(release.folder, "onnx/model.onnx", 384, *texts)
+
+    (browser := web.browsers(1)[0]).fetch()
+    first = read_vectors((release.folder / "test_vectors.json").read_bytes()).from_raw_input.vectors[0]
+    example = browser.consumer.example(release.folder, release.manifest.task, {"model": "fp32"}, first)
+    with browser.consumer.running(release.folder, example) as embed:
+        by_transformers_js = [embed([text, *example.arguments[1:]], {}, False) for text in texts]
+
+    for vectors in (by_its_onnx_backend, by_fastembed, by_transformers_js):
+        print(np.abs(np.subtract(vectors, expected)).max(axis=1))
+        np.testing.assert_allclose(vectors, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from onnxship.runtimes.browser.page import find_chromium, open_page
 SCRIPTS = Path(__file__).with_name("consumer_scripts")
 TRANSFORMERS_JS = {4: "4.3.2", 3: "3.8.1"}
 OPTIMUM = ["optimum-onnx[onnxruntime]==0.1.0", "sentence-transformers==5.1.2", "torch==2.13.0"]
+FASTEMBED = "fastembed==0.9.1"
 SENTENCE_TRANSFORMERS = ["sentence-transformers==6.3.0", "model2vec==0.13.0", "torch==2.13.0"]
 
 
@@ -48,10 +49,10 @@ class TransformersJs:
         pictures = {given.name: given} if isinstance(given, Path) else {}
         return self._in_a_page(release, pictures, request | {"given": given.name if pictures else given})
 
-    def run_card(self, release, code, photo):
+    def run_card(self, release, code):
         """What the card's example logs. Only the addresses of the library and the release are changed."""
         code = code.replace("path/to/this/folder", "release")
-        return self._in_a_page(release, {"photo.jpg": photo}, {"code": code})
+        return self._in_a_page(release, {}, {"code": code})
 
     def _in_a_page(self, release, site, request):
         modules = self.folder / "node_modules"
@@ -67,6 +68,15 @@ def optimum_environment(folder):
     run(sys.executable, "-m", "venv", folder)
     run(folder / "bin/pip", "install", "--no-compile", *OPTIMUM)
     return folder / "bin"
+
+
+def fastembed(folder):
+    """A function that gives the vectors of texts, from a release, one of its files, and their size."""
+    run(sys.executable, "-m", "venv", folder)
+    run(folder / "bin/pip", "install", "--no-compile", FASTEMBED)
+    return lambda *given: json.loads(
+        run(folder / "bin/python", SCRIPTS / "fast_embed.py", *given, cwd=folder)
+    )
 
 
 def sentence_transformers(folder):

@@ -278,6 +278,39 @@ class Verdict(BaseModel):
         return runner in self.runtimes and self.runtimes[runner].outcome == "failed"
 
 
+class Example(BaseModel):
+    """What makes the code that transformers.js ran."""
+
+    task: str
+    script: str | None = None
+    """One of onnxship's, where the task's pipeline would not do."""
+    loading: dict[str, Any]
+    arguments: list[Any]
+    """For the first input."""
+
+
+class ConsumerVerdict(BaseModel):
+    """How the target's own library answers the test vectors' raw inputs, with one set of files."""
+
+    name: str
+    runner: str
+    files: list[str]
+    outcome: Literal["passed", "differs", "failed", "does not load", "not run"]
+    """It differs if it is off only on awkward inputs, on a lossy file's close calls, or by its resizing."""
+    reason: str | None = None
+    against: str | None = None
+    """What gave the right answers."""
+    inputs: int = 0
+    differs_on: list[str] = []
+    answer_error: float | None = None
+    """The largest."""
+    example: Example | None = None
+
+    @property
+    def is_usable(self) -> bool:
+        return self.outcome in ("passed", "differs")
+
+
 class GraphRecord(BaseModel):
     name: str
     inputs: list[Tensor]
@@ -348,6 +381,7 @@ class Manifest(BaseModel):
     machine: Machine
     runtimes: list[Runtime] = []
     """The files were timed in the first that is not missing."""
+    consumers: list[ConsumerVerdict] = []
     libraries: dict[str, str]
     gate: str | None = None
     """A hash of the onnxship code that judged the files. Other code judges them again."""

@@ -12,7 +12,7 @@ from onnxship.core.store import Entry
 from onnxship.core.subclasses import AnySubclass
 from onnxship.gate.answers import RAW_VECTORS, RawVector
 from onnxship.gate.cases import Cases
-from onnxship.pipelines.base.reader import Example, TaskSettings
+from onnxship.pipelines.base.reader import TaskSettings
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.runtimes.target import Target
 from onnxship.settings.records import UserFiles
@@ -49,11 +49,12 @@ class Trace(Entry):
     """A hash of the graph's inputs, outputs and axes."""
 
 
-class Usage(Example):
+class Usage(BaseModel):
     """The task's parts of the model card's examples."""
 
     call: str = ""
     """The arguments with which the example calls predict.py's model."""
+    in_sentence_transformers: bool = False
 
 
 class ExportedGraph(BaseModel):

@@ -75,7 +75,9 @@ def load(
     prediction, usage = write_predictor(task, model, selection, companions), None
     if not checkpoint.files.preprocess:
         check_companions(task, companions, selection.held_out[:8])
-        usage = Usage(call=prediction.example_call) | task.reader.example
+        usage = Usage(
+            call=prediction.example_call, in_sentence_transformers=task.reader.in_sentence_transformers
+        )
     return replace(
         model,
         usage=usage,

@@ -36,6 +36,7 @@ class RawVector(BaseModel):
     labels: list[str] = []
     """Beside outputs, what each of their classes stands for."""
     public: bool = True
+    awkward: bool = False
 
     @property
     def given(self) -> Any:

@@ -9,7 +9,7 @@ from onnxship.core.errors import BadInput
 from onnxship.core.tensors import Array
 from onnxship.gate.measures.classes import ClassScores
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Example, Sample
+from onnxship.pipelines.base.reader import Encoded, Sample
 from onnxship.pipelines.readers.text import Text, TextReader
 from onnxship.predict.fill_mask import MaskFiller
 
@@ -17,8 +17,6 @@ MASK_EVERY = 7
 
 
 class MaskingReader(TextReader):
-    example = Example(js_arguments="`The train was very ${run.tokenizer.mask_token}.`")
-
     def as_given(self, sample: Sample[Text]) -> str:
         """The mask stands early, where no cut takes it."""
         words = sample.input.first.split(" ")

@@ -6,13 +6,12 @@ import numpy as np
 
 from onnxship.gate.measures.signals import Keypoints
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Example, Sample
+from onnxship.pipelines.base.reader import Encoded, Sample
 from onnxship.pipelines.readers.picture import Picture, PictureReader, pixels_of
 from onnxship.predict.picture import PersonModel
 
 
 class PersonReader(PictureReader):
-    example = Example()
     predictor = PersonModel
 
     def encode(self, samples: Sequence[Sample[Picture]]) -> Encoded:

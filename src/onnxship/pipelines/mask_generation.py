@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxship.gate.measures.signals import Masks
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Example, Sample
+from onnxship.pipelines.base.reader import Encoded, Sample
 from onnxship.pipelines.readers.picture import CostlyPictureReader, Picture
 from onnxship.predict.maps import MaskMaker
 
@@ -19,7 +19,6 @@ class PointsReader(CostlyPictureReader):
 
     input_axes = ("num_prompts", "num_points")
     untested = ("boxes and background points as prompts: the file takes only points on an object",)
-    example = Example()
     predictor = MaskMaker
 
     def encode(self, samples: Sequence[Sample[Picture]]) -> Encoded:

@@ -11,7 +11,7 @@ from onnxship.data.labels import whole_number
 from onnxship.data.row import Row
 from onnxship.gate.measures.classes import ClassScores
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Example, Sample
+from onnxship.pipelines.base.reader import Encoded, Sample
 from onnxship.pipelines.readers.text import Text, TextReader
 from onnxship.predict.choices import Chooser
 
@@ -22,7 +22,6 @@ class ChoicesReader(TextReader):
     columns = ("text", "choices")
     input_axes = ("num_choices", "sequence_length")
     takes_pairs = needs_more_rows = True
-    example = Example()
     predictor = Chooser
 
     def rows_of(self, sentences: list[str]) -> Iterator[dict[str, object]]:

@@ -7,16 +7,13 @@ from onnxship.core.tensors import Array
 from onnxship.data.row import Row
 from onnxship.gate.measures.classes import Passage, Spans
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Example, Sample
+from onnxship.pipelines.base.reader import Encoded, Sample
 from onnxship.pipelines.readers.text import PairReader, Text
 from onnxship.predict.questions import Answerer
-
-ASKED = '"Where does it start?", "The train runs from Lisbon to Madrid."'
 
 
 class QuestionReader(PairReader):
     columns = ("question", "context")
-    example = Example(js_arguments=ASKED)
 
     def rows_of(self, sentences: list[str]) -> Iterator[dict[str, str]]:
         for index, text in enumerate(sentences):

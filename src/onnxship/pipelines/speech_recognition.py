@@ -19,7 +19,7 @@ from onnxship.pipelines.base.generative import Transcribing
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.reader import Config, Encoded, Reader, Sample
 from onnxship.pipelines.readers.sound import LONGEST_SECONDS, Clip, SoundReader
-from onnxship.predict.alphabet import Alphabet
+from onnxship.predict.alphabet import SILENT_TOKEN, Alphabet
 from onnxship.predict.ctc import CtcTranscriber
 from onnxship.predict.decoding import Feed, Speech
 from onnxship.predict.timestamps import heard_language
@@ -114,7 +114,10 @@ class SpeechRecognition(Head):
             tokens = {index: token for token, index in self._vocabulary.items()}
             tokenizer = Tokenizer(models.BPE(self._vocabulary, merges=[]))
             blank = tokens.get(self.config.get("pad_token_id", 0), "<pad>")
-            tokenizer.decoder = decoders.CTC(blank, self._alphabet.delimiter or "|")
+            marks = (decoders.Replace(it, "") for it in self._vocabulary if SILENT_TOKEN.fullmatch(it))
+            tokenizer.decoder = decoders.Sequence(
+                [decoders.CTC(blank, self._alphabet.delimiter or "|"), *marks]
+            )
             tokenizer.save(str(path))
 
 

@@ -10,10 +10,10 @@ from onnxship.core.model_files import ONNX_INTERFACE, read_json
 from onnxship.data.row import Row
 from onnxship.gate.measures.scores import Scores
 from onnxship.pipelines.base.classification import Classification
-from onnxship.pipelines.base.reader import Encoded, Example, Sample
+from onnxship.pipelines.base.reader import Encoded, Sample
 from onnxship.pipelines.readers.sentence_folder import unsupported
 from onnxship.pipelines.readers.sentence_text import SentenceReader
-from onnxship.pipelines.readers.text import EXAMPLE_TEXT, PASSAGE, QUERY, Text
+from onnxship.pipelines.readers.text import PASSAGE, QUERY, Text
 from onnxship.predict.base import Predictor
 from onnxship.predict.labels import ACTIVATIONS, class_names, numbered_classes
 from onnxship.predict.text_classification import TextClassifier
@@ -26,12 +26,6 @@ class TextOrPairReader(SentenceReader):
     @property
     def gives_one_score(self) -> bool:
         return (self.sentence.score_count or len(class_names(self.config))) == 1
-
-    @property
-    def example(self) -> Example:
-        if not (self.gives_one_score or self.sentence.modules):
-            return self.example_of(Text(EXAMPLE_TEXT)) | Example(js_arguments=f'"{EXAMPLE_TEXT}"')
-        return self.example_of(Text(QUERY, PASSAGE)) | Example(js_model=TextClassification.auto_model)
 
     @property
     def example_input(self) -> Any:

@@ -10,10 +10,10 @@ from onnxship.core.tensors import Array
 from onnxship.data.row import Row
 from onnxship.gate.measures.embeddings import Embeddings
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Example, Sample
+from onnxship.pipelines.base.reader import Encoded, Sample
 from onnxship.pipelines.readers.sentence_folder import SENTENCE, TOKENS
 from onnxship.pipelines.readers.sentence_text import SentenceReader
-from onnxship.pipelines.readers.text import EXAMPLE_TEXT, Text
+from onnxship.pipelines.readers.text import Text
 from onnxship.predict.embeddings import TextEmbedder
 from onnxship.predict.prompts import POOLING_MASK, without_prompt
 
@@ -41,10 +41,6 @@ class EmbeddedTextReader(SentenceReader):
     @property
     def is_sparse(self) -> bool:
         return self.sentence.auto_model not in (None, "AutoModel")
-
-    @property
-    def example(self) -> Example:
-        return self.example_of(Text(EXAMPLE_TEXT)) | Example(js_model="AutoModel")
 
     def read(self, row: Row) -> Text:
         second = row.optional_text("text_pair") if self.modules_output == SENTENCE else None

@@ -10,7 +10,7 @@ from onnxship.core.errors import blaming_input
 from onnxship.data import limits
 from onnxship.data.row import Row
 from onnxship.pipelines.base.generative import Generative
-from onnxship.pipelines.base.reader import Encoded, Example, Lengths, Sample
+from onnxship.pipelines.base.reader import Encoded, Lengths, Sample
 from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS
 from onnxship.pipelines.readers.text import EXAMPLE_TEXT, TOO_LONG, Text
 from onnxship.pipelines.text_to_text import PromptReader, TextToText
@@ -33,7 +33,6 @@ class Chat(Text):
 class ChatReader(PromptReader):
     columns = ("text", "messages")
     attention_window = 0
-    example = Example(js_arguments='"The train from Lisbon was", { max_new_tokens: 20 }')
 
     @property
     def tested_length(self) -> int:

@@ -12,7 +12,7 @@ from onnxship.data import builtin
 from onnxship.data.row import Row
 from onnxship.gate.measures.embeddings import Caption, Embeddings, PairedEmbeddings
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Config, Encoded, Example, Sample, TaskSettings
+from onnxship.pipelines.base.reader import Config, Encoded, Sample, TaskSettings
 from onnxship.pipelines.readers.picture import Picture, PictureReader, picture_in
 from onnxship.pipelines.readers.text import Text, TextReader
 from onnxship.predict.zero_shot_pictures import ZeroShotImageClassifier
@@ -67,7 +67,6 @@ class CaptionedPictureReader(PictureReader):
     """A sample's label is the text that goes with its picture."""
 
     inner: CaptionReader
-    example = Example(js_arguments='"photo.jpg", ["a person", "a car"]')
     predictor = ZeroShotImageClassifier
 
     def __init__(self, files: UserFiles, settings: TaskSettings) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxship.gate.measures.boxes import Boxes
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Example, Sample
+from onnxship.pipelines.base.reader import Encoded, Sample
 from onnxship.pipelines.readers.picture import Picture, PictureReader, pixels_of
 from onnxship.predict.zero_shot_pictures import ZeroShotDetector
 
@@ -19,7 +19,6 @@ class QueriedPictureReader(PictureReader):
     input_axes = ("sequence_length", "image_batch_size")
     output_axes = ("num_queries",)
     untested = (f"other queries than these: {', '.join(QUERIES)}",)
-    example = Example(js_arguments='"photo.jpg", ["a person", "a car"]')
     predictor = ZeroShotDetector
 
     def save_files(self, folder: Path) -> None:

@@ -1,6 +1,5 @@
 """Which of several labels fits a text, as a model of entailment tells. It was trained on none of them."""
 
-import json
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -8,8 +7,8 @@ from typing import Any
 from onnxship.core.errors import BadInput
 from onnxship.data.row import Row
 from onnxship.gate.measures.classes import Entailments
-from onnxship.pipelines.base.reader import Config, Encoded, Example, Sample
-from onnxship.pipelines.readers.text import EXAMPLE_TEXT, Text
+from onnxship.pipelines.base.reader import Config, Encoded, Sample
+from onnxship.pipelines.readers.text import Text
 from onnxship.pipelines.text_classification import TextClassification, TextOrPairReader
 from onnxship.predict.zero_shot_text import HYPOTHESIS, TOPICS, ZeroShotClassifier, entails
 
@@ -26,11 +25,6 @@ class CandidatesReader(TextOrPairReader):
     """A row with a `text_pair` is a premise and a hypothesis, as in training, and is judged by its class."""
 
     columns = ("text", "text_pair", "candidate_labels")
-
-    @property
-    def example(self) -> Example:
-        arguments = f"{json.dumps(EXAMPLE_TEXT)}, {json.dumps(TOPICS)}"
-        return super().example | Example(js_arguments=arguments, js_model="")
 
     def read(self, row: Row) -> Text:
         if row.get("candidate_labels") is None or row.get("text_pair") is not None:

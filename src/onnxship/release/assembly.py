@@ -122,6 +122,7 @@ def _manifest(results: Results, settings: Settings) -> Manifest:
         untested=exported.untested,
         machine=results.timed.machine,
         runtimes=results.verified.runtimes,
+        consumers=results.verified.consumers,
         libraries=library_versions(),
         gate=own_code(),
         incomplete=results.candidates.incomplete,
@@ -145,8 +146,9 @@ def _renamed(results: Results, settings: Settings) -> list[str]:
     """The card tells the other libraries where the files are. These cannot be told."""
     if settings.name == "model":
         return []
-    blind = []
-    if settings.resolved_target.library and len(results.exported.graphs) > 1 and results.exported.usage:
+    blind, exported = [], results.exported
+    answering = exported.pipeline.graphs_for(exported.graphs[0].name)
+    if settings.resolved_target.library and len(answering) > 1 and exported.usage:
         blind.append(settings.resolved_target.library)
     if "modules.json" in results.verified.files:
         blind.append("Text Embeddings Inference")

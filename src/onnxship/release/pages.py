@@ -16,11 +16,12 @@ from onnxship.hub.readme import compose_readme
 from onnxship.pipelines.registry import PIPELINE_NAMES
 from onnxship.release import chart, sentences, tables
 from onnxship.release.result import Release
-from onnxship.runtimes.targets.web import default_dtypes
+from onnxship.runtimes.browser.transformers_js import card_code
+from onnxship.runtimes.targets.web import default_dtypes, offered
 from onnxship.settings import Settings
 
 OWN_INPUTS = {"bbox", "pooling_mask"}
-"""Neither transformers.js nor sentence-transformers makes these."""
+"""sentence-transformers makes neither of these."""
 
 
 @cache
@@ -44,14 +45,15 @@ def model_card(manifest: Manifest, usage: Usage | None, files: Collection[str], 
     trust = ", trust_remote_code=True" if settings.trust_remote_code else ""
     # For the Hub's "Use this model". Without one it may guess transformers, which cannot load the files.
     usual = "sentence-transformers" if "modules.json" in files else "onnx"
-    library = settings.resolved_target.library or usual
+    in_js = offered(manifest)
+    library = settings.resolved_target.library if in_js else usual
     pipeline = manifest.task if manifest.task in PIPELINE_NAMES else None
     card = _template("card.md.jinja").render(
         manifest=manifest,
         usage=usage,
-        pipeline=pipeline,
         trust=trust,
-        library=library,
+        in_js=in_js,
+        card_code=card_code,
         repo=settings.push,
         files=files,
         libraries_can_feed=not OWN_INPUTS & {tensor.name for tensor in manifest.graphs[0].inputs},

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from onnxship.core.manifest import (
     NEW_TOKENS,
+    ConsumerVerdict,
     Figure,
     GraphRecord,
     Machine,
@@ -116,6 +117,7 @@ def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
     if raw := manifest.raw_input:
         lines.append(of_raw_input(raw))
     lines += runtime_remarks(manifest.every_verdict, manifest.runtimes)
+    lines += consumer_remarks(manifest)
     if (tested := manifest.tested_length) and tested != manifest.max_length:
         taken = f"up to {manifest.max_length:,} tokens" if manifest.max_length else "any length"
         lines.append(f"The release takes texts of {taken}. The gate tested up to {tested:,}.")
@@ -151,6 +153,33 @@ def runtime_remarks(verdicts: Sequence[Verdict], runtimes: Sequence[Runtime]) ->
             f"Being emulated, {_listed(short)} had a spot check: on a long input and a few others, a file "
             "must be as close to the reference as it is where it went through the whole gate."
         )
+
+
+def consumer_remarks(manifest: Manifest) -> Iterator[str]:
+    """The tables are about a library's runtime, and these about the library itself."""
+    released = {verdict.file for verdict in manifest.verdicts if verdict.released}
+    alike: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for found in (it for it in manifest.consumers if released.issuperset(it.files)):
+        files = "" if found.outcome == "not run" else f"With {_listed(found.files)}, "
+        alike[files, _from_raw_input(found)].append(found.name)
+    for (files, text), names in alike.items():
+        yield f"{files}{_listed(list(dict.fromkeys(names)))} {text}."
+
+
+def _from_raw_input(found: ConsumerVerdict) -> str:
+    why = f": {found.reason}" if found.reason else ""
+    inputs = _listed(found.differs_on) if found.differs_on else "them"
+    other = f"answered otherwise than {found.against} on {inputs}"
+    if found.answer_error is not None:
+        other += f" (answer_error up to {found.answer_error:.2g})"
+    fault = f"gave no answer{why}" if why else other
+    return {
+        "passed": f"gave the answers of {found.against} to all {found.inputs} raw inputs",
+        "differs": other,
+        "failed": f"{fault}. Use ONNX Runtime Web alone",
+        "does not load": f"did not load{why}. Use ONNX Runtime Web alone",
+        "not run": f"never ran on this release, so there is no example in JavaScript{why}",
+    }[found.outcome]
 
 
 def describe_versions(runtimes: Sequence[Runtime]) -> str:

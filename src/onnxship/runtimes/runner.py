@@ -7,6 +7,7 @@ from typing import ClassVar, Protocol, runtime_checkable
 from onnxship.core import clock
 from onnxship.core.manifest import Runtime
 from onnxship.core.tensors import Model, Tensors
+from onnxship.runtimes.consumer import Consumer
 
 
 @runtime_checkable
@@ -47,6 +48,11 @@ class Runner(ABC):
     def rounds_floats(self) -> bool:
         """Whether it computes fp32 in half precision here. An exact file is then held to int8's budget."""
         return False
+
+    @property
+    def consumer(self) -> Consumer | None:
+        """The library that comes with it, and that loads a whole release."""
+        return None
 
     def fetch(self) -> None:  # noqa: B027
         """Download what it needs, unless that is cached. Raises `BadInput` if that fails."""

@@ -1,6 +1,6 @@
 """What verify is given, and what it hands on."""
 
-from onnxship.core.manifest import Figure, Runtime, Verdict
+from onnxship.core.manifest import ConsumerVerdict, Figure, Runtime, Verdict
 from onnxship.core.store import Entry
 from onnxship.export.record import Export
 from onnxship.gate.judge import Change
@@ -25,6 +25,7 @@ class Verified(Entry):
 
     verdicts: list[Verdict]
     runtimes: list[Runtime]
+    consumers: list[ConsumerVerdict]
     metadata: dict[str, str]
     """What every ONNX file has in its `metadata_props`."""
     changes: dict[str, list[Change]]

@@ -18,6 +18,7 @@ from onnxship.optimize.record import Optimized
 from onnxship.quantize.record import Candidate, Candidates
 from onnxship.runtimes.versions import SHARED_BIAS
 from onnxship.settings import Settings
+from onnxship.verify.consumers import ConsumerCheck
 from onnxship.verify.file_set import FileSet, read_once
 from onnxship.verify.oldest import can_run_now, try_oldest_runtimes
 from onnxship.verify.raw_input import RawInputCheck
@@ -63,7 +64,11 @@ def verify_together(exported: Export, verified: Verified, names: list[str], sett
         worst = RawInputCheck(exported, verified.folder).added_to(worst, sets[0])
     is_worse = worst.outcome == "unproven" and all(verdict.passed for verdict in chain)
     together = verified.together | {" ".join(names): None if worst.reason or is_worse else worst.figures}
-    return verified.model_copy(update={"together": together, "digest": hash_value([verified.digest, names])})
+    check, consumers = ConsumerCheck(exported, verified.folder, verified.verdicts, own), verified.consumers
+    if together[" ".join(names)]:
+        consumers = [*consumers, *check.of_set(chain, consumers)]
+    digest = hash_value([verified.digest, names])
+    return verified.model_copy(update={"together": together, "consumers": consumers, "digest": digest})
 
 
 def _verify(
@@ -128,6 +133,7 @@ def _verify(
     return Verified(
         verdicts=verdicts,
         runtimes=settings.runtimes,
+        consumers=ConsumerCheck(exported, staged, verdicts, settings).of_each_variant(),
         metadata=metadata,
         changes=verifier.changes,
         files=hash_folder(staged, checksum),

@@ -9,9 +9,9 @@ async ({ version, task, loading, given, options, code }) => {
   if (code) {
     const logged = [];
     console.log = (value) => logged.push(value);
-    const module = code.replace("@huggingface/transformers", `${here}transformers.js`);
+    const module = code.replaceAll("@huggingface/transformers", `${here}transformers.js`);
     await import(URL.createObjectURL(new Blob([module], { type: "text/javascript" })));
-    return logged.at(-1);
+    return logged.at(-1).tolist?.() ?? logged.at(-1);
   }
   if (task === "image-text-to-text") { // It has no pipeline for this task.
     const processor = await AutoProcessor.from_pretrained("release");

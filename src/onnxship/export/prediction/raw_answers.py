@@ -59,6 +59,7 @@ class RawInput(NamedTuple):
     given: Any
     public: bool = True
     options: Options = {}  # noqa: RUF012
+    awkward: bool = False
 
 
 def raw_answers(library: Library, selection: Selection) -> tuple[list[RawVector], list[str]]:
@@ -91,10 +92,12 @@ def _raw_inputs(library: Library, selection: Selection) -> Iterator[RawInput]:
     for row in islice(reader.builtin_rows(), count):
         if sample := attempt(task.read, row):
             yield RawInput("a built-in sample", reader.as_given(sample))
-    yield from (RawInput(what, given) for what, given in reader.awkward_inputs().items())
+    yield from (RawInput(what, given, awkward=True) for what, given in reader.awkward_inputs().items())
     if library.settings.get("frame_samples") and not task.settings.fixed_shapes:
         recording = builtin.speech(CHUNKED_SECONDS, library.extractor.sampling_rate)
-        yield RawInput("a recording in chunks", recording, options={"chunk_length_s": CHUNK_SECONDS})
+        yield RawInput(
+            "a recording in chunks", recording, options={"chunk_length_s": CHUNK_SECONDS}, awkward=True
+        )
 
 
 def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -150,7 +153,9 @@ def _without_n_grams(library: Library) -> Options:
 
 
 def _vector(raw: RawInput, **fields: Any) -> RawVector:
-    return RawVector(what=raw.what, input=as_json(raw.given), public=raw.public, **fields)
+    return RawVector(
+        what=raw.what, input=as_json(raw.given), public=raw.public, awkward=raw.awkward, **fields
+    )
 
 
 def _asking(library: Library) -> tuple[str, Callable[..., Any]] | None:

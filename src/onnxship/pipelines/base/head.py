@@ -19,7 +19,7 @@ class Head:
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
     has_pipeline: ClassVar[bool] = True
-    """Whether the Hub and transformers.js have a pipeline of this name."""
+    """Whether the Hub has a pipeline of this name."""
     reads: ClassVar[type[Reader[Any]]]
     takes_fixed_shapes: ClassVar[bool] = True
     takes_preprocess: ClassVar[bool] = True

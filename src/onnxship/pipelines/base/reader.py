@@ -8,10 +8,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
-from pydantic import BaseModel
 
 from onnxship.core.errors import BadInput, blaming_input
 from onnxship.core.hashing import hash_value
@@ -74,20 +73,6 @@ class Lengths(NamedTuple):
     traced: tuple[int, int]
     typical: int
     longest: int
-
-
-class Example(BaseModel):
-    """What the model card's examples for other libraries need to know of the task."""
-
-    js_arguments: str = ""
-    """What is passed to the pipeline of transformers.js, which is called `run`."""
-    js_model: str = ""
-    """Where that pipeline would answer otherwise, a model class. The tokenizer then takes the arguments."""
-    in_sentence_transformers: bool = False
-
-    def __or__(self, other: "Example") -> Self:
-        """This one, with the fields that `other` was given."""
-        return self.model_copy(update=other.model_dump(exclude_unset=True))
 
 
 class Reader(ABC, Generic[Input]):
@@ -227,8 +212,9 @@ class Reader(ABC, Generic[Input]):
         """Add the files that consumers need and the checkpoint lacks."""
 
     @property
-    def example(self) -> Example:
-        return Example()
+    def in_sentence_transformers(self) -> bool:
+        """Whether its ONNX backend can run the release."""
+        return False
 
 
 def is_timm(config: Config) -> bool:

@@ -19,7 +19,7 @@ from onnxship.data import builtin, media
 from onnxship.data.media import DeepPicture, File
 from onnxship.data.reading import Reading
 from onnxship.data.row import Row
-from onnxship.pipelines.base.reader import Encoded, Example, Lengths, Reader, Sample, is_timm
+from onnxship.pipelines.base.reader import Encoded, Lengths, Reader, Sample, is_timm
 from onnxship.predict.base import Predictor
 from onnxship.predict.picture import PictureModel
 from onnxship.predict.picture_files import Span
@@ -39,7 +39,6 @@ class PictureReader(Reader[Picture]):
     input_axes: tuple[str, ...] = ("height", "width")
     output_axes: tuple[str, ...] = ("feature_height", "feature_width")
     lengths = Lengths(shortest=64, traced=(160, 160), typical=224, longest=448)
-    example = Example(js_arguments='"photo.jpg"')
     predictor: type[Predictor] = PictureModel
 
     def check_files(self, names: Collection[str]) -> None:

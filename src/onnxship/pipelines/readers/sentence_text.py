@@ -1,6 +1,5 @@
 """Texts as sentence-transformers feeds them: behind a prompt, in a chat template, or in lower case."""
 
-import json
 import re
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -12,7 +11,7 @@ from tokenizers import normalizers
 
 from onnxship.core.errors import BadInput, blaming_input
 from onnxship.core.model_files import update_json
-from onnxship.pipelines.base.reader import Example, TaskSettings
+from onnxship.pipelines.base.reader import TaskSettings
 from onnxship.pipelines.readers.sentence_folder import SentenceFolder
 from onnxship.pipelines.readers.text import Text, TextReader, shortest
 from onnxship.predict.prompts import Prompting
@@ -94,24 +93,10 @@ class SentenceReader(TextReader):
         if self.sentence.modules:
             self.sentence.save(folder, self.max_length)
 
-    def example_of(self, text: Text) -> Example:
-        # Its ONNX backend runs the modules itself, on the encoder's output, which a head's graph lacks.
-        loads = bool(self.sentence.modules) and not self.sentence.score_count
-        return Example(js_arguments=self._in_js(text), in_sentence_transformers=loads)
-
-    def _in_js(self, text: Text) -> str:
-        """The arguments for transformers.js' tokenizer. Empty if one call of it cannot feed the model."""
-        if self.sentence.chat or self.prompting.truncation in ONE_SIDED:
-            return ""
-        options = [f"text_pair: {_quoted(text.second)}"] if text.second else []
-        if not self.prompting.add_special_tokens:
-            options.append("add_special_tokens: false")
-        if text.second and "token_type_ids" in self.processor.model_input_names and self._changed_case:
-            options.append("return_token_type_ids: true")
-        return f"{self._prompted(text)}, {{ {', '.join([*options, 'truncation: true'])} }}"
-
-    def _prompted(self, text: Text) -> str:
-        return " + ".join(_quoted(part) for part in (self.sentence.prompt, text.first) if part)
+    @property
+    def in_sentence_transformers(self) -> bool:
+        """Its ONNX backend runs the modules itself, on the encoder's output, which a head's graph lacks."""
+        return bool(self.sentence.modules) and not self.sentence.score_count
 
 
 def _lower_case(tokenizer: Any) -> bool:
@@ -129,8 +114,3 @@ def _lower_case(tokenizer: Any) -> bool:
         return False
     backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *own])
     return True
-
-
-def _quoted(value: object) -> str:
-    """As JavaScript reads it. A backtick could end the card's block of code."""
-    return json.dumps(value, ensure_ascii=False).replace("`", "\\u0060")

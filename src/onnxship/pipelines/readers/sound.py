@@ -9,7 +9,7 @@ import numpy as np
 from onnxship.core.tensors import Array
 from onnxship.data import builtin, media
 from onnxship.data.row import Row
-from onnxship.pipelines.base.reader import Encoded, Example, Lengths, Reader, Sample, in_model_types
+from onnxship.pipelines.base.reader import Encoded, Lengths, Reader, Sample, in_model_types
 from onnxship.predict.base import Predictor
 from onnxship.predict.sound import SoundModel
 
@@ -19,7 +19,6 @@ Clip = Path | bytes | Array
 LONGEST_SECONDS = 30
 RAW_SECONDS, LONGEST_RAW_SECONDS = 2, 8
 """Of the clips in the end-to-end check: those that we make, and the user's."""
-JS_CLIP = "Float32Array.from({ length: 32000 }, (_, time) => Math.sin(time / 10))"
 
 
 class SoundReader(Reader[Clip]):
@@ -31,7 +30,6 @@ class SoundReader(Reader[Clip]):
     columns = ("audio", "sampling_rate")
     long_inputs = 2
     shortest_seconds = 0.2
-    example = Example(js_arguments=JS_CLIP)
     predictor: type[Predictor] = SoundModel
 
     def builtin_rows(self) -> Iterator[Row]:

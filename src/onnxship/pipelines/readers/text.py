@@ -14,7 +14,7 @@ from onnxship.core.model_files import TOKENIZER_FILES, WITHOUT_A_LIMIT, matching
 from onnxship.core.tensors import MASK, Array
 from onnxship.data import builtin
 from onnxship.data.row import Row
-from onnxship.pipelines.base.reader import Encoded, Example, Lengths, Reader, Sample
+from onnxship.pipelines.base.reader import Encoded, Lengths, Reader, Sample
 from onnxship.predict.base import Predictor
 from onnxship.predict.text import TextModel
 
@@ -56,10 +56,6 @@ class TextReader(Reader[Text]):
     """Those of `BESIDE_THE_TEXT` that it makes."""
     predictor: type[Predictor] = TextModel
     _reserved_positions = 0
-
-    @property
-    def example(self) -> Example:
-        return Example(js_arguments=f'"{EXAMPLE_TEXT}"')
 
     def builtin_rows(self) -> Iterator[Row]:
         return (Row(values, builtin.WHERE) for values in self.rows_of(builtin.sentences()))

@@ -14,16 +14,15 @@ from typing import Any, Literal, NamedTuple
 
 from onnxship.core.errors import BadInput, first_line
 from onnxship.core.libraries import import_extra
-from onnxship.core.manifest import Machine, Manifest, Runtime, Verdict
+from onnxship.core.manifest import ConsumerVerdict, Machine, Manifest, Runtime, Verdict
 from onnxship.core.model_files import read_json, update_json
+from onnxship.predict.base import SETTINGS_FILE
 from onnxship.runtimes.browser.page import CHROMIUM_VARIABLE, find_chromium
+from onnxship.runtimes.browser.transformers_js import DTYPES, SCRIPT, TransformersJs
 from onnxship.runtimes.onnx_runtime import OnnxRuntime
 from onnxship.runtimes.remote import RemoteSession, cached_runtime, download, fetch_once
 from onnxship.runtimes.runner import Runner
 from onnxship.runtimes.target import Target, Trait
-
-DTYPES = {"fp32": "fp32", "q4": "q4", "int8": "q8", "q4f16": "q4f16", "fp16": "fp16"}
-"""Its name for each variant, the safest on WebGPU first: integer products fall back on the CPU there."""
 
 
 class Web(Target):
@@ -49,6 +48,7 @@ class Web(Target):
         nested, path = read_json(folder / "processor_config.json"), folder / "preprocessor_config.json"
         if (config := nested.get("feature_extractor") or nested.get("image_processor")) and not path.exists():
             update_json(path, {"processor_class": nested.get("processor_class"), **config})
+        _name_the_language(folder)
 
     def finish_release(self, folder: Path, manifest: Manifest) -> None:
         """Without this, transformers.js asks for the int8 file on WASM, whether or not there is one."""
@@ -58,17 +58,47 @@ class Web(Target):
             update_json(folder / "config.json", {"transformers.js_config": settings})
 
 
+def _name_the_language(folder: Path) -> None:
+    """Whisper's config may fix a language and a task by their tokens. transformers.js reads only names."""
+    settings, rules = read_json(folder / SETTINGS_FILE), read_json(path := folder / "generation_config.json")
+    if not (rules.get("is_multilingual") and settings.get("prompt")):
+        return
+    fixed = {"task": rules.get("task_to_id") or {}}
+    if not settings["decoding"]["speech"]["languages"]:
+        fixed["language"] = rules.get("lang_to_id") or {}
+    for key, tokens in fixed.items():
+        if name := next((name for name, token in tokens.items() if token in settings["prompt"]), None):
+            update_json(path, {key: name.strip("<|>")})
+
+
+def offered(manifest: Manifest) -> ConsumerVerdict | None:
+    """That of the newer transformers.js on the files that are the default on WASM, if it can use them."""
+    files = _default_files(manifest, "wasm")
+    return _usable(manifest, files) if files else None
+
+
 def default_dtypes(manifest: Manifest) -> dict[str, dict[str, str]]:
     """For each device, the `dtype` of each graph. A device on which every file failed is left out."""
-    defaults = {}
-    for device in ("wasm", "webgpu"):
-        runners = [f"{device}-{library}" for library in BUILDS]
-        sets = [*_sets(manifest, recommended_first=device == "wasm")]
-        # What passed in both versions, or else in the newer one.
-        sound = (it for some in (runners, runners[:1]) for it in sets if not _fails(it, some))
-        if files := next(sound, None):
-            defaults[device] = {verdict.graph: DTYPES[verdict.variant] for verdict in files}
-    return defaults
+    defaults = {device: _default_files(manifest, device) for device in ("wasm", "webgpu")}
+    return {
+        device: {verdict.graph: DTYPES[verdict.variant] for verdict in files}
+        for device, files in defaults.items()
+        if files
+    }
+
+
+def _default_files(manifest: Manifest, device: str) -> list[Verdict] | None:
+    runners = [f"{device}-{library}" for library in BUILDS]
+    sets = [*_sets(manifest, recommended_first=device == "wasm")]
+    sets = [it for it in sets if _usable(manifest, it)] or sets
+    # What passed in both versions, or else in the newer one.
+    return next((it for some in (runners, runners[:1]) for it in sets if not _fails(it, some)), None)
+
+
+def _usable(manifest: Manifest, files: list[Verdict]) -> ConsumerVerdict | None:
+    names, runner = {verdict.file for verdict in files}, f"wasm-{max(BUILDS)}"
+    own = (it for it in manifest.consumers if it.runner == runner and names.issuperset(it.files))
+    return next((it for it in own if it.is_usable), None)
 
 
 def _sets(manifest: Manifest, *, recommended_first: bool) -> Iterator[list[Verdict]]:
@@ -91,15 +121,19 @@ def _fails(files: list[Verdict], runners: list[str]) -> bool:
 
 
 class Build(NamedTuple):
+    library: str
+    """The version of transformers.js."""
     version: str
     script: str
     wasm: str
 
 
 BUILDS = {
-    # Of transformers.js 4.3.2 and 3.8.1. The two have different implementations of WebGPU.
-    4: Build("1.31.0-dev.20260914-8d85527a0", "ort.webgpu.min.mjs", "ort-wasm-simd-threaded.asyncify"),
-    3: Build("1.22.0-dev.20250409-89f8206ba4", "ort.min.mjs", "ort-wasm-simd-threaded.jsep"),
+    # The two have different implementations of WebGPU.
+    4: Build(
+        "4.3.2", "1.31.0-dev.20260914-8d85527a0", "ort.webgpu.min.mjs", "ort-wasm-simd-threaded.asyncify"
+    ),
+    3: Build("3.8.1", "1.22.0-dev.20250409-89f8206ba4", "ort.min.mjs", "ort-wasm-simd-threaded.jsep"),
 }
 PAGE = sys.executable, "-P", "-m", "onnxship.runtimes.browser.page"
 ANOTHER_CHROMIUM = f"Update it, or name another in {CHROMIUM_VARIABLE}."
@@ -125,6 +159,14 @@ class Browser(Runner):
     @property
     def scorer(self) -> Runner:
         return OnnxRuntime(self.threads)
+
+    @property
+    def consumer(self) -> TransformersJs | None:
+        """Its own code is the same on both devices."""
+        build = BUILDS[self.library]
+        if self.device == "webgpu":
+            return None
+        return TransformersJs(build.library, self._folder, build.wasm, self.threads)
 
     def fetch(self) -> None:
         _require_playwright()
@@ -171,25 +213,30 @@ class Browser(Runner):
 
     @property
     def _folder(self) -> Path:
-        return cached_runtime(f"onnxruntime-web-{BUILDS[self.library].version}")
+        return cached_runtime(f"transformers.js-{BUILDS[self.library].library}")
 
     def _unpack(self, folder: Path) -> None:
-        """The package has a dozen builds, and we keep the one that transformers.js loads."""
+        """Each package has a dozen builds. We keep the one for browsers, and the runtime that it loads."""
         build = BUILDS[self.library]
         pack = ["npm", "pack", "--loglevel=error", "--fetch-retries=0", "--no-update-notifier"]
-        download([*pack, "--pack-destination", folder, f"onnxruntime-web@{build.version}"], self._not_fetched)
-        (archive,) = folder.iterdir()
-        with tarfile.open(archive) as package:
-            for name in (build.script, f"{build.wasm}.mjs", f"{build.wasm}.wasm"):
-                if content := package.extractfile(f"package/dist/{name}"):
-                    (folder / name).write_bytes(content.read())
-        archive.unlink()
+        wanted = {
+            f"onnxruntime-web@{build.version}": (build.script, f"{build.wasm}.mjs", f"{build.wasm}.wasm"),
+            f"@huggingface/transformers@{build.library}": (SCRIPT,),
+        }
+        for name, files in wanted.items():
+            download([*pack, "--pack-destination", folder, name], self._not_fetched)
+            (archive,) = folder.glob("*.tgz")
+            with tarfile.open(archive) as package:
+                for file in files:
+                    if content := package.extractfile(f"package/dist/{file}"):
+                        (folder / file).write_bytes(content.read())
+            archive.unlink()
 
     @property
     def _not_fetched(self) -> str:
         if shutil.which("npm") is None:
-            return f"There is no npm to fetch ONNX Runtime Web. Run `{INSTALL_NPM} && onnxship setup web`."
-        return "npm could not fetch ONNX Runtime Web. With a network, run `onnxship setup web`."
+            return f"There is no npm to fetch transformers.js. Run `{INSTALL_NPM} && onnxship setup web`."
+        return "npm could not fetch transformers.js. With a network, run `onnxship setup web`."
 
 
 def browsers(threads: int) -> list[Browser]:
