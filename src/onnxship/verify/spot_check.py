@@ -47,6 +47,9 @@ def check_affordably(files: FileSet, gate: list[Figure], *, must: bool) -> Findi
         if path not in chosen and spent + work(path) <= (USUAL_WORK if chosen else MOST_WORK):
             chosen, spent = [*chosen, path], spent + work(path)
     found = check_spots(files, chosen, gate)
+    if found.reason and files.runner.emulates_cpu and VARIANTS[files.variant].half:
+        # ARM computes in fp16 where x86 widens it. Only the budget can say whether that error is too much.
+        return files.judge(files.files[files.graph].name)
     return found if chosen and (long or found.reason) else None
 
 
