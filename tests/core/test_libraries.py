@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from onnxship.core import libraries, store
 from onnxship.core.errors import BadInput
 from onnxship.core.store import Entry, run_step
+from onnxship.export.prediction.files import FOR_N_GRAMS
 from support.steps import Steps
 
 ROOT = Path(__file__).parents[2]
@@ -64,6 +65,7 @@ def test_the_runtimes_version_is_found_where_the_gpu_build_gives_it(install, mon
 def test_every_library_that_is_imported_is_declared():
     extras = PROJECT["optional-dependencies"]
     lines = [*PROJECT["dependencies"], *(line for extra in extras.keys() - {"dev"} for line in extras[extra])]
+    lines += FOR_N_GRAMS  # Only a release's predict.py imports these, and its requirements list them.
     declared = {canonicalize_name(Requirement(line).name) for line in lines}
     imported = set()
     for file in (ROOT / "src").rglob("*.py"):

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from onnxship.core.errors import BadInput
 
 EXTRAS = {
-    "onnxship": ("detection", "peft", "raw-text", "timm"),
+    "onnxship": ("detection", "peft", "raw-text", "sentence-transformers", "timm"),
     "transformers": ("audio", "vision", "ja", "mistral-common", "tiktoken"),
 }
 """The extras that count if they are installed. With torchvision, transformers resizes pictures differently.
