@@ -55,6 +55,13 @@ def retrained(checkpoint, folder):
     return folder
 
 
+def speeds(manifest):
+    """Each released file's speed over the fp32 file's, by its recipe."""
+    timed = [it for graph in manifest.get("graphs", [])[:1] for it in graph["variants"] if it["timing"]]
+    plain = timed and timed[0]["timing"]["p50_ms"]
+    return {it["recipe"]["name"]: round(plain / it["timing"]["p50_ms"], 2) for it in timed if it["recipe"]}
+
+
 def one_round(model, arguments, seed, scratch):
     """Gives the seconds of each run."""
     checkpoint, source = download(model.repo), arguments.data / model.data
@@ -70,7 +77,7 @@ def one_round(model, arguments, seed, scratch):
         seconds[name], _, printed = measure(python, "-m", "onnxship", "run", weights, *usual, *options)
         manifest = json.loads(printed).get("manifest", {})
         steps = {step: it["seconds"] for step, it in manifest.get("durations", {}).items()}
-        print(f"{name}: {seconds[name]:.1f} s, {manifest.get('recommended', '')} {steps}", flush=True)
+        print(f"{name}: {seconds[name]:.1f} s, {speeds(manifest)} {steps}", flush=True)
         return manifest
 
     def traces():
