@@ -66,7 +66,8 @@ def test_the_command_answers_with_only_what_the_release_lists(folder, tiny):
     )
     answers = list(map(json.loads, done.stdout.splitlines()))
     assert answers == [[it | {"score": pytest.approx(it["score"], abs=1e-5)}] for it in expected]
-    assert (folder / "requirements.txt").read_text().split() == ["numpy", "onnxruntime", "tokenizers"]
+    needs = (folder / "requirements.txt").read_text().split()
+    assert needs == ["numpy", "onnxruntime", "tokenizers>=0.23,<1"]
 
 
 @pytest.mark.parametrize(

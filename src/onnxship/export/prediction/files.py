@@ -35,7 +35,8 @@ from onnxship.predict.questions import Answerer
 from onnxship.predict.tokenizer import PlainTokenizer, WithTokenizer
 from onnxship.predict.zero_shot_pictures import ZeroShotDetector
 
-PACKAGES = {"PIL": "pillow", "vision": "pillow", "speech": "torchaudio"}
+# tokenizers 1.0 has another interface.
+PACKAGES = {"PIL": "pillow", "vision": "pillow", "speech": "torchaudio", "tokenizers": "tokenizers>=0.23,<1"}
 """By the names that modules have, and that transformers gives its optional libraries."""
 FOR_N_GRAMS, FOR_SENTENCEPIECE = ("pyctcdecode", "kenlm"), ("sentencepiece", "protobuf")
 NEEDS_TORCH = f"This model's processor needs torch, and so does {PREDICTOR}."
