@@ -27,10 +27,11 @@ from prefect.types.entrypoint import EntrypointType
 
 from onnxship.core.child import Child
 from onnxship.core.errors import BadInput, OnnxshipError, OutsideFault, blaming_input
-from onnxship.core.home import CATALOG_VARIABLE, new_log
+from onnxship.core.home import CATALOG_VARIABLE, REPORTS_VARIABLE, new_log
 from onnxship.core.prune import prune_if_free, store_limit
 from onnxship.deployments.connection import STARTUP_SECONDS, check_configured_server
 from onnxship.deployments.project import PREFECT_FILE, TEMPLATES
+from onnxship.deployments.reports import ADDRESS
 from onnxship.flows.lost_runs import end_dead_runs, end_runs_of, watch_for_lost_runs
 
 SECONDS_BETWEEN_LOOKS = 2
@@ -109,7 +110,8 @@ def _some_server(port: int, allowed: Sequence[str]) -> Iterator[str]:
         yield get_current_settings().ui_url or url
         return
     with loopback_server(port, allowed) as url, temporary_settings({PREFECT_API_URL: url}):
-        os.environ["PREFECT_API_URL"] = url  # For the runs, which are processes of their own.
+        # For the runs, which are processes of their own.
+        os.environ.update({"PREFECT_API_URL": url, REPORTS_VARIABLE: ADDRESS})
         yield url.removesuffix("/api")
 
 

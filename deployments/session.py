@@ -80,12 +80,12 @@ def run_model(settings: Settings, parent: UUID | None) -> Release:
         return state.result()
 
 
-def run_night(models: list[str], force: bool) -> list[Outcome]:
+def run_night(models: list[str], force: bool, allow: str) -> list[Outcome]:
     from onnxship.deployments.connection import connected
     from onnxship.flows.nightly import nightly
 
     with connected():
-        state: Any = nightly(",".join(models), force, return_state=True)
+        state: Any = nightly(",".join(models), force, allow, return_state=True)
         result = getattr(state.data, "result", None)
         outcomes = result.outcomes if isinstance(result, NightFailed) else result
         if not (outcomes and isinstance(outcomes, list)):

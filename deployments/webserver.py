@@ -1,4 +1,4 @@
-"""The process of `serve`'s server: what `prefect server start` runs, behind the check of origins.
+"""The process of `serve`'s server: that of `prefect server start` and the reports, behind the origin check.
 
 Its arguments are the host, the port and any names given to `--allow`.
 """
@@ -8,14 +8,20 @@ import sys
 import uvicorn
 from prefect.server.api.server import create_app
 from prefect.settings import get_current_settings
+from starlette.routing import Mount
 
+from onnxship.core.home import reports_folder
 from onnxship.deployments.origins import OwnOriginOnly
+from onnxship.deployments.reports import ADDRESS, Reports
 
 
 def main(host: str, port: str, *allowed: str) -> None:
     settings = get_current_settings().server
+    app, password = create_app(final=True), settings.api.auth_string
+    reports = Reports(reports_folder(), None if password is None else password.get_secret_value())
+    app.routes.insert(0, Mount(ADDRESS, reports))  # Prefect's UI takes every path that is left.
     uvicorn.run(
-        OwnOriginOnly(create_app(final=True), allowed),
+        OwnOriginOnly(app, allowed),
         host=host,
         port=int(port),
         timeout_keep_alive=settings.api.keepalive_timeout,

@@ -1,15 +1,21 @@
 """The per-model flow."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
 from prefect import flow
 
 from onnxship.checkpoint.record import Checkpoint
+from onnxship.core.errors import OnnxshipError
+from onnxship.core.integrity import read_manifest
 from onnxship.core.store import in_use
 from onnxship.flows.lost_runs import mark_alive
-from onnxship.publish.last_words import LastWords
+from onnxship.publish.last_words import LastWords, ask_what_is_live
 from onnxship.publish.plan import ReleasePlan
 from onnxship.release.app_folder import copy_to_app
 from onnxship.release.assembly import Results, staged_release
 from onnxship.release.result import Release
+from onnxship.release.sentences import what_was_in
 from onnxship.settings import Settings
 from onnxship.tasks.artifacts import show_release, tracked
 from onnxship.tasks.isolation import hub_credentials, running_steps
@@ -35,7 +41,7 @@ def release_model(settings: Settings) -> Release:
     mark_alive()
     last_words = LastWords(settings.push, hub_credentials)
     with running_steps(), in_use():
-        with tracked(), last_words.on_failure():
+        with tracked(), _naming_what_stands(settings, last_words), last_words.on_failure():
             checkpoint, plan = load_checkpoint(settings)
             last_words.before = plan.live
             release = plan.standing or _build(checkpoint, plan, settings, last_words)
@@ -69,3 +75,24 @@ def _build(checkpoint: Checkpoint, plan: ReleasePlan, settings: Settings, last_w
         if plan.publish:
             last_words.published = hub_upload(folder, exported, settings)
     return plan.explain(release, last_words.published)
+
+
+def what_stands(settings: Settings) -> str:
+    """In a sentence: the live release or, for a model that is not published, any in its folder."""
+    if settings.push:
+        return ask_what_is_live(settings.push, hub_credentials)
+    with suppress(OSError, OnnxshipError):  # The run's own failure is the one to report.
+        if manifest := read_manifest(settings.folder):
+            return what_was_in(settings.folder, manifest)
+    return ""
+
+
+@contextmanager
+def _naming_what_stands(settings: Settings, last_words: LastWords) -> Iterator[None]:
+    """For a failure before the plan has seen what is live, and for a run that publishes nothing."""
+    try:
+        yield
+    except OnnxshipError as error:
+        if not last_words.before:
+            error.live = what_stands(settings)
+        raise

@@ -19,56 +19,64 @@ from onnxship.core.errors import BadInput
 from onnxship.core.home import catalog_path
 from onnxship.flows.entry import outcome_of, ship_entry
 from onnxship.flows.lost_runs import mark_alive
+from onnxship.flows.model import what_stands
 from onnxship.flows.pool import is_on_a_pool, share_out
-from onnxship.publish.last_words import ask_what_is_live
+from onnxship.settings import Settings
+from onnxship.settings.form import read_allow
 from onnxship.settings.values import split_names
 from onnxship.tasks.artifacts import show_night
 from onnxship.tasks.cancellation import stop_if_cancelled
-from onnxship.tasks.isolation import hub_credentials, running_steps
+from onnxship.tasks.isolation import running_steps
 
 FAILURE_EVENT = "onnxship.nightly.failed"
 
 
 @flow(name="nightly", persist_result=False)
-def nightly(models: str = "", force: bool = False) -> State[Any]:
+def nightly(models: str = "", force: bool = False, allow: str = "") -> State[Any]:
     """Release every model of the catalog that changed. One that fails does not stop the others.
 
     Args:
         models: Names from the catalog, with commas between. If it is empty, all are run.
             Example: sentiment,tagger
         force: Rebuild and publish them, changed or not.
+        allow: What should not stop the release of the named models, for this run only. A model that was
+            stopped gives the name in its message. Example: labels,outputs
     """
     mark_alive()
     _drop_backlog()
     try:
         catalog = read_catalog(catalog_path())
-        names = catalog.choose(split_names(models))
+        names = catalog.choose(split_names(models), allowing=read_allow(allow))
     except BadInput as error:
         return _red(str(error), [])
 
     with running_steps():
-        states = share_out(names, force) if is_on_a_pool() else {name: _ship(name, force) for name in names}
-    outcomes = [_outcome(name, states[name], catalog.entry(name).push) for name in names]
+        states = (share_out if is_on_a_pool() else _ship_in_turn)(names, force, allow)
+    outcomes = [_outcome(name, states[name], catalog.entry(name)) for name in names]
     show_night(outcomes)
     if any(outcome.status == "failed" for outcome in outcomes):
         return _red(summarize(outcomes), outcomes)
     return Completed(message=summarize(outcomes), data=outcomes)
 
 
-def _ship(model: str, force: bool) -> State[Any]:
+def _ship_in_turn(models: list[str], force: bool, allow: str) -> dict[str, State[Any]]:
+    return {model: _ship(model, force, allow) for model in models}
+
+
+def _ship(model: str, force: bool, allow: str) -> State[Any]:
     try:
         with progress.relabelled(lambda update: replace(update, step=f"{model}: {update.step}")):
-            return ship_entry(model, force, return_state=True)
+            return ship_entry(model, force, allow, return_state=True)
     except Abort:
         stop_if_cancelled(at_once=True)
         return Cancelled(message="Its run was cancelled.")
 
 
-def _outcome(model: str, state: State[Any], repo: str | None) -> Outcome:
-    """A run that crashed or was cancelled could not say itself whether it had published."""
+def _outcome(model: str, state: State[Any], settings: Settings) -> Outcome:
+    """A run that crashed or was cancelled could not say itself which release it left in place."""
     outcome = outcome_of(model, state)
-    if repo and not (state.is_completed() or state.is_failed()):
-        outcome.detail += f" {ask_what_is_live(repo, hub_credentials)}"
+    if not (state.is_completed() or state.is_failed()):
+        outcome.detail = f"{outcome.detail} {what_stands(settings)}".strip()
     return outcome
 
 

@@ -16,8 +16,8 @@ from onnxship.flows.model import FLOW_NAME, release_model
 from onnxship.release.default_folder import default_folder, named_folder
 from onnxship.release.result import Release
 from onnxship.settings import Settings
+from onnxship.settings.form import read_form
 from onnxship.settings.source import label_of
-from onnxship.settings.values import split_names
 
 
 @flow(
@@ -42,6 +42,7 @@ def ship_model(
     max_length: str = "",
     search_seconds: str = "",
     opset: int = Settings.model_fields["opset"].default,
+    options: str = "",
 ) -> Release:
     """Take one checkpoint to a verified ONNX release.
 
@@ -75,11 +76,11 @@ def ship_model(
             five minutes. Example: 900
         opset: The version of ONNX's operators. Lower it only for an old runtime that refuses the files.
             Example: 14
+        options: More flags of `onnxship run`, such as those that a run advises. They win over the fields
+            above. Example: --columns text=review --recipe /srv/releases/sentiment
     """
-    # The form's boxes take several lines, and a pasted path often ends in one.
-    form = {name: value.strip() if isinstance(value, str) else value for name, value in locals().items()}
-    filled = {name: value for name, value in form.items() if value != "" or name == "source"}
-    settings = Settings.parse(filled | {"budget": split_names(budget)})
+    filled = read_form(locals())
+    settings = Settings.parse(filled)
     if "out" in filled:
         place = named_folder(_under_output_root(Path(filled["out"])), settings.source)
     else:

@@ -37,14 +37,14 @@ def is_on_a_pool() -> bool:
     return False
 
 
-def share_out(models: list[str], force: bool) -> dict[str, State[Any]]:
+def share_out(models: list[str], force: bool, allow: str) -> dict[str, State[Any]]:
     """Each model's last state. One whose worker was lost is given out once more.
 
     This run takes up a worker's slot, so it takes models from the queue as a worker does. Otherwise a
     pool with one slot would wait for itself.
     """
     watch_for_lost_runs()
-    runs = {model: _submit(model, force) for model in models}
+    runs = {model: _submit(model, force, allow) for model in models}
     tries = dict.fromkeys(models, 1)
     ended: dict[str, State[Any]] = {}
     while runs:
@@ -55,7 +55,7 @@ def share_out(models: list[str], force: bool) -> dict[str, State[Any]]:
             state = _state_of(run)
             if state.is_crashed() and tries[model] < TRIES:
                 get_run_logger().warning("Trying %s again. %s", model, state.message)
-                runs[model], tries[model] = _submit(model, force), tries[model] + 1
+                runs[model], tries[model] = _submit(model, force, allow), tries[model] + 1
             elif state.is_final() or state.is_cancelling():
                 ended[model] = state
                 del runs[model]
@@ -64,8 +64,8 @@ def share_out(models: list[str], force: bool) -> dict[str, State[Any]]:
     return ended
 
 
-def _submit(model: str, force: bool) -> UUID:
-    parameters = {"model": model, "force": force}
+def _submit(model: str, force: bool, allow: str) -> UUID:
+    parameters = {"model": model, "force": force, "allow": allow}
     run: Any = run_deployment(ENTRY_DEPLOYMENT, parameters=parameters, flow_run_name=model, timeout=0)
     return run.id
 

@@ -22,6 +22,6 @@ def rollback(repo: str, to: str = "") -> Published:
     mark_alive()
     commit = choose_release(repo.strip(), to.strip() or None)
     published = restore_release(repo.strip(), commit)
-    description = as_text(" ".join(["The live release.", *published.warnings]))
+    description = as_text(" ".join(["The release that this rollback restored.", *published.warnings]))
     create_link_artifact(published.url, published.version, key=key("rollback"), description=description)
     return published

@@ -4,11 +4,13 @@ The UI lists a run's artifacts by their random ids. So that the verdict comes fi
 deleted when the run ends.
 """
 
+import os
 import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 from prefect import artifacts, get_client
@@ -19,11 +21,12 @@ from onnxship.catalog.outcome import Outcome, summarize
 from onnxship.core import progress
 from onnxship.core.errors import GateRefused, OnnxshipError
 from onnxship.core.hashing import hash_value
+from onnxship.core.home import REPORTS_VARIABLE
 from onnxship.core.manifest import Verdict
 from onnxship.core.markdown import as_text
-from onnxship.release.pages import no_release_page, verdict_page
+from onnxship.release.pages import WayIn, no_release_page, verdict_page
 from onnxship.release.result import Release
-from onnxship.release.sentences import in_a_line
+from onnxship.release.summary import in_a_line
 
 SHARES = {
     "load-checkpoint": 0.03,
@@ -70,21 +73,19 @@ def tracked() -> Iterator[None]:
     except (Abort, TerminationSignal) as signal:
         fate = "cancelled" if isinstance(signal, Abort) else "stopped"
         why = f"The run was {fate} in the step {step}. Start it again, and it goes on from there."
-        _show_no_release(f"the run was {fate}", [why, *getattr(signal, "__notes__", [])])
+        _show_no_release(f"the run was {fate}", [why], " ".join(getattr(signal, "__notes__", [])))
         raise
     except GateRefused as refusal:
-        remarks = [*refusal.remarks, *filter(None, [refusal.live])]
-        _show_no_release("it did not pass its checks", remarks, refusal.verdicts)
+        _show_no_release("it did not pass its checks", refusal.remarks, refusal.live, refusal.verdicts)
         raise
     except Exception as error:
-        lines = str(error).splitlines()
+        live = error.live if isinstance(error, OnnxshipError) else " ".join(getattr(error, "__notes__", []))
+        lines = str(error).removesuffix(live).splitlines()
         if isinstance(error, OnnxshipError) and error.may_have_published:
-            page = "\n\n".join(
-                map(as_text, [f"The run of {flow_run.name} failed after its upload began.", *lines])
-            )
-            _show_verdict(page, f"The run failed. {error.live}")
+            lead = f"The run of {flow_run.name} failed after its upload began."
+            _show_verdict("\n\n".join(map(as_text, [lead, *lines, live])), f"The run failed. {live}")
         else:
-            _show_no_release(f"the step {step} failed", lines)
+            _show_no_release(f"the step {step} failed", lines, live)
         raise
     finally:
         # SQLite refuses the deletion while the server records the last task, and the retry would cost 2 s.
@@ -94,7 +95,9 @@ def tracked() -> Iterator[None]:
 
 
 def show_release(release: Release) -> None:
-    _show_verdict(verdict_page(release), in_a_line(release.manifest))
+    served = os.environ.get(REPORTS_VARIABLE)
+    address = f"{served}/{quote(release.report.name)}" if served and release.report else None
+    _show_verdict(verdict_page(release, _way_in(), address), in_a_line(release.manifest, release.previous))
 
 
 def show_night(outcomes: list[Outcome]) -> None:
@@ -104,8 +107,15 @@ def show_night(outcomes: list[Outcome]) -> None:
     artifacts.create_table_artifact(rows, key="nightly-summary", description="\n\n".join(map(as_text, lines)))
 
 
-def _show_no_release(cause: str, why: Sequence[str], verdicts: Sequence[Verdict] = ()) -> None:
-    _show_verdict(no_release_page(flow_run.name, why, verdicts), f"No release: {cause}.")
+def _show_no_release(cause: str, why: Sequence[str], live: str, verdicts: Sequence[Verdict] = ()) -> None:
+    page = no_release_page(flow_run.name, why, verdicts, live, _way_in())
+    _show_verdict(page, f"No new release: {cause}. {live}")
+
+
+def _way_in() -> WayIn:
+    """The three per-model flows share their steps, and differ in their parameters."""
+    given = flow_run.parameters
+    return "catalog" if "model" in given else "form" if "source" in given else "command"
 
 
 def _show_verdict(page: str, headline: str) -> None:

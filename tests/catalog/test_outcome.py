@@ -14,7 +14,8 @@ from onnxship.catalog.outcome import Outcome
 from onnxship.core.integrity import parse_manifest
 from onnxship.flows import entry
 from onnxship.flows.nightly import nightly
-from onnxship.release.sentences import against_the_last
+from onnxship.release import default_folder
+from onnxship.release.summary import against_the_last
 from support.nights import write_catalog
 from support.prefect_server import wait_for
 
@@ -34,16 +35,20 @@ ROWS = [
 
 @pytest.fixture(autouse=True)
 def catalog(server, tmp_path, monkeypatch):
+    """Gives what each model's run was allowed."""
+    allowed = {}
+
     def release(settings):
         if (name := Path(settings.source).name) not in RELEASES:
             raise BadInput("Unchanged. Or so this error says.")
+        allowed[name] = settings.allow
         return Release.model_construct(manifest=MANIFEST, **RELEASES[name])
 
     monkeypatch.setattr(entry, "release_model", SimpleNamespace(fn=release))
     models = {name: tmp_path / name for name in (*RELEASES, "broken")}
-    monkeypatch.setenv("ONNXSHIP_CATALOG", str(write_catalog(tmp_path, models)))
+    monkeypatch.setenv("ONNXSHIP_CATALOG", str(write_catalog(tmp_path, models, allow="stale")))
     with temporary_settings({PREFECT_API_URL: server.url, PREFECT_LOGGING_TO_API_ENABLED: False}):
-        yield
+        yield allowed
         EventsWorker.drain_all()  # Its thread would keep drawing on `random`, which another test watches.
 
 
@@ -68,7 +73,7 @@ def test_a_red_night_has_its_states_its_event_and_an_error_of_ours(server):
     state, summary = nightly(return_state=True), "1 failed, 1 held, 1 rebuilt, 1 unchanged. Failed: broken."
 
     assert (state.name, state.message) == ("Failed", summary)
-    with pytest.raises(OnnxshipError, match=summary):
+    with pytest.raises(OnnxshipError, match=f"{summary}\nbroken: Unchanged. Or so this error says.$"):
         state.result()
     assert [(it["state_name"], it["state"]["message"]) for it in server.subflows(run_of(state))] == [
         ("Completed", "Rebuilt. Reason: weights, data."),
@@ -80,11 +85,19 @@ def test_a_red_night_has_its_states_its_event_and_an_error_of_ours(server):
     wait_for(lambda: payload in [it["payload"] for it in server.events("onnxship.nightly.failed")])
 
 
+def test_a_night_allows_a_change_only_for_the_models_that_it_names(catalog):
+    refused = nightly(allow="labels", return_state=True)
+    assert refused.is_failed() and "would allow labels for all 4 models" in refused.message and not catalog
+
+    nightly("new", allow="--allow labels")
+    assert catalog == {"new": ("stale", "labels")}
+
+
 def test_a_last_release_that_cannot_be_read_fails_with_the_fix(monkeypatch):
     def forbidden(folder):
         raise PermissionError(13, "Permission denied", "onnxship.json")
 
-    monkeypatch.setattr(entry, "read_manifest", forbidden)
+    monkeypatch.setattr(default_folder, "read_manifest", forbidden)
     state = entry.ship_entry("same", return_state=True)
     assert state.is_failed() and state.message.startswith("No permission to use onnxship.json. Change")
 

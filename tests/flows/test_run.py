@@ -78,10 +78,12 @@ def test_a_refused_model_is_not_retried_released_or_uploaded(server, hub, tiny, 
         run["state_type"] == "FAILED" and set(tasks) == set(STEPS[:5]) and tasks["verify"]["run_count"] == 1
     )
     verdict = server.artifacts(run)["classifier-verdict"]["data"]
-    assert verdict.startswith("## No release of classifier") and "`onnx/model.onnx` passed." in verdict
+    assert verdict.startswith("## No new release of classifier") and "`onnx/model.onnx` passed." in verdict
     assert all(
         it in verdict for it in ("so it misses by", "2. `--budget int8.relative_error=", "**Missed:**")
     )
+    wait_for(lambda: server.logs(run)[-1].startswith("Finished in state"))
+    assert server.logs(run)[-2] == str(refused.value) and "Traceback" not in str(server.logs(run))
 
 
 def test_a_token_that_cannot_write_stops_the_run_before_it_starts(
@@ -119,7 +121,9 @@ def test_a_red_night_ends_with_its_summary_and_keeps_markup_as_text(server, tmp_
 
     log = subprocess.run(command, capture_output=True, text=True, check=False).stderr
 
-    assert log.rstrip().endswith("NightFailed: 1 failed. Failed: marked.") and "TypeError" not in log
+    summary, cause = log.rstrip().splitlines()[-2:]
+    assert summary.endswith("NightFailed: 1 failed. Failed: marked.") and "TypeError" not in log
+    assert cause.startswith("marked: There is no folder")
     verdict = server.artifacts(server.flow_runs("marked")[0])["marked-verdict"]
     assert r"\<b\>\*absent\*" in verdict["data"] and "load-checkpoint failed" in verdict["description"]
 

@@ -10,7 +10,7 @@ from onnxship.gate.budget import Budget, Limit
 from onnxship.gate.measures.base import Measure
 from onnxship.gate.measures.classes import ClassScores
 from onnxship.gate.measures.embeddings import Embeddings
-from onnxship.gate.wording import in_a_sentence, limit, measured, too_few_rows
+from onnxship.gate.wording import count_changed, in_a_sentence, limit, measured, too_few_rows
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ class Shift(Measure):
     [
         (
             SameSigns(),
-            "On 4 signs, kept_signs is 75.00%. It must be at least 90.00%, so it misses by 15 perc",
+            "1 of 4 signs changed: kept_signs is 75.00%. It must be at least 90.00%, so it misses by 15 perc",
             1,
         ),
         (Shift(), "On 1 row, shift is 2. It must be at most 0.1, so it misses by 1.9.", 0),
@@ -104,3 +104,18 @@ def test_a_new_measure_is_shown_and_advised_on_without_an_entry_anywhere(measure
 
     assert in_a_sentence(figure, "PyTorch").startswith(words)
     assert sum("budget" in advice.options for advice in advise(verdict, verdict, evidence, None)) == budgets
+
+
+@pytest.mark.parametrize(
+    ("name", "counted", "unit", "words"),
+    [
+        ("agreement", (202, 205), "rows", "3 of 205 answers changed"),
+        ("agreement", (1, 1), "rows", "0 of 1 answer changed"),
+        ("word_error", (7, 400), "words", "7 of 400 words changed"),
+        ("neighbours_kept", (990, 1000), "neighbours", "10 of 1000 neighbours changed"),
+    ],
+)
+def test_a_rate_is_told_as_a_count_of_changes(name, counted, unit, words):
+    figure = SameSigns().rate(name, [counted], unit)
+    assert count_changed(figure) == words
+    assert in_a_sentence(figure, "PyTorch", builtin=True).startswith(f"{words}, on built-in samples: ")

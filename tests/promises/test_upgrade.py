@@ -116,7 +116,7 @@ def test_a_project_and_its_releases_outlive_an_upgrade(commit, old, server, hub,
     # If its search chose fused attention, old runtimes get that file wrong, and today's gate refuses it.
     (int8 := tmp_path / "live.onnx").write_bytes(hub.repos["acme/mood"].files()["onnx/model_quantized.onnx"])
     ((status, detail),) = nightly(catalog, "--models", "mood").values()
-    expected = ("rebuilt", "Reason: gate.") if is_silently_wrong(int8) else ("unchanged", "Live:")
+    expected = ("rebuilt", "Reason: gate.") if is_silently_wrong(int8) else ("unchanged", "Already")
     assert (status, detail[: len(expected[1])]) == expected
 
 

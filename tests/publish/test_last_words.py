@@ -39,13 +39,14 @@ def test_a_run_that_fails_after_its_upload_says_that_the_release_is_live(server,
 
     repo = hub.repos[REPO]
     (tag,) = (tag for tag, commit in repo.tags.items() if commit == repo.head.sha)
-    words = f"The release is live all the same, as {tag}: {hub.url}/{REPO}/tree/{repo.head.sha}"
+    words = f"The release went live all the same, as {tag}: {hub.url}/{REPO}/tree/{repo.head.sha}"
     assert str(failure.value).splitlines()[-1] == words and len(repo.commits) == 2
     assert (folder / "notes.txt").read_text() == "Ours"
     (run,) = server.flow_runs("sharper")
     verdict = wait_for(lambda: server.artifacts(run).get("sharper-verdict"))
     assert (
-        "No release" not in verdict["data"] + verdict["description"] and "is live" in verdict["description"]
+        "No new release" not in verdict["data"] + verdict["description"]
+        and "went live" in verdict["description"]
     )
 
 
@@ -54,7 +55,7 @@ def test_after_an_upload_that_broke_off_the_hub_is_asked(hub, publish, graded):
     hub.fail("tag", 503, times=math.inf)
     with pytest.raises(TransientFault) as fault, LastWords(REPO).on_failure(), progress.step(UPLOAD):
         publish(graded.sharper, data=graded.rows)
-    assert f"The upload had begun. Live in {REPO} now: release-" in str(fault.value)
+    assert f"The upload had begun. As of this run, {REPO} had release-" in str(fault.value)
     assert "made of sharper" in str(fault.value) and first.published.tag not in str(fault.value)
 
 
@@ -75,7 +76,9 @@ def test_an_interrupted_night_names_the_repos_that_it_had_reached(hub, publish, 
         tag = publish(graded.good).published.tag
         raise KeyboardInterrupt
     live, others = interruption.value.__notes__
-    assert live.startswith(f"Live in {REPO} now: {tag}") and others == "No other repo was changed."
+    assert (
+        live.startswith(f"As of this run, {REPO} had {tag} live") and others == "No other repo was changed."
+    )
 
 
 def test_a_refusal_names_what_stays_live_once():
@@ -89,4 +92,4 @@ def test_a_release_that_waits_in_a_pull_request_names_the_live_one(publish, grad
     tag = publish(graded.good, data=graded.rows).published.tag
     for _ in range(2):
         proposed = publish(graded.sharper, data=graded.rows, pull_request=True)
-        assert proposed.warnings[-1].startswith(f"Live in {REPO} now: {tag}")
+        assert proposed.warnings[-1].startswith(f"As of this run, {REPO} had {tag} live")

@@ -9,10 +9,10 @@ from PIL import Image
 
 from onnxship.core.errors import GateRefused
 from onnxship.core.manifest import Evidence, Figure, Recipe, Search, Verdict
-from onnxship.gate.advice import advise, as_flags
+from onnxship.gate.advice import advise, as_flags, as_keys
 from onnxship.gate.judge import thumbnail
 from onnxship.gate.wording import SPOT_CHECKED, in_a_sentence
-from onnxship.release import chart, sentences
+from onnxship.release import chart, sentences, summary
 from support.steps import Steps
 
 OWN_ROWS = Evidence(builtin=False, fingerprint="", rows=900, tuning=100, held_out=800)
@@ -65,6 +65,11 @@ def test_the_flags_to_try_fit_the_way_of_missing(verdict, flags):
     assert tries[: len(flags)] == flags and len(tries) in (2, 3)
 
 
+def test_advice_for_a_night_is_a_line_of_the_catalog():
+    advice = advise(missed(agreement(0.9)), FP32, OWN_ROWS, 512)
+    assert list(map(as_keys, advice)) == ["budget: {int8.agreement: 0.9}", "variants: [fp32, optimized]"]
+
+
 def test_no_flag_is_offered_that_could_not_help():
     too_large = FP32.model_copy(update={"released": False})
     spot = Figure(name="relative_error", output="y", value=0.02, count=2, unit=SPOT_CHECKED, at_most=0.001)
@@ -91,7 +96,7 @@ def test_a_float_decoder_behind_a_quantized_encoder_is_not_called_exact(tiny, tm
         "onnx/decoder_model_merged.onnx",
     ]
     assert "rise in perplexity" in sentences.facts(manifest.graphs[1], manifest)["Accuracy"]
-    assert "exact" not in sentences.against_the_last(manifest, None)["Accuracy"]
+    assert "exact" not in summary.against_the_last(manifest, None)[summary.FIDELITY]
 
 
 def test_the_budget_that_a_refusal_names_is_one_that_the_file_meets(tiny, counted_time):
@@ -126,24 +131,25 @@ def test_a_night_shows_what_moved_since_the_last_release(tiny, tmp_path):
     steps = Steps.of(tiny("sentence_encoder"), out=tmp_path / "out")
     last, now = steps.release(int8=4).manifest, steps.release(int8=5).manifest
 
-    cells = sentences.against_the_last(now, last)
+    cells = summary.against_the_last(now, last)
 
     assert cells["Speed over fp32"] == "2.0x (was 2.5x)"
-    assert re.fullmatch(r"cosine (0\.99\d\d|1\.0000)", cells["Accuracy"]) and cells["Size"].endswith(" MB")
+    assert re.fullmatch(r"cosine (0\.99\d\d|1\.0000)", cells["Against the checkpoint"])
+    assert cells["Size"].endswith(" MB") and cells["On labels"] == ""
 
 
 def test_the_shortest_summary_keeps_a_doubt_and_drops_a_speed_that_says_nothing(tiny, tmp_path):
     manifest = Steps.of(tiny("sentence_encoder"), out=tmp_path / "out").release(int8=4).manifest
-    assert sentences.in_a_line(manifest).endswith("The evidence is weak.")
+    assert summary.in_a_line(manifest).endswith("The evidence is weak.")
 
     graph, manifest.evidence = manifest.graphs[0], OWN_ROWS
     sentences.recommended(graph).figures = [agreement(0.99, interval=(0.97, 0.995))]
-    assert sentences.in_a_line(manifest).endswith(
+    assert summary.in_a_line(manifest).endswith(
         "2.5x the speed of fp32, agreement 99.00%. On only 800 rows, it may have passed by chance."
     )
 
     graph.recommended = graph.variants[0].file
-    assert re.fullmatch(r"Use onnx/model.onnx: [\d.]+ MB, exact\.", sentences.in_a_line(manifest))
+    assert re.fullmatch(r"Use onnx/model.onnx: [\d.]+ MB, exact\.", summary.in_a_line(manifest))
 
 
 def test_a_changed_picture_is_shown_in_its_own_colours():

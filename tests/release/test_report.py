@@ -55,3 +55,24 @@ def test_changed_rows_are_shown_locally_and_not_published(tiny, tmp_path):
         for content in contents(folder).values()
         for word in (b"confidential", b"secret.jsonl")
     )
+
+
+def test_a_later_run_leaves_a_runs_report_as_it_was(tiny, tmp_path):
+    steps = Steps.of(tiny("classifier"), out=tmp_path / "out")
+    first = steps.release(int8=4).report
+    page = first.read_text()
+
+    second = steps.release(int8=5).report
+
+    assert first.read_text() == page and "2.50x the speed" in page and "2.00x the speed" in second.read_text()
+
+
+def test_a_report_without_data_counts_the_changed_answers_of_built_in_samples(tiny, tmp_path):
+    steps = Steps.of(tiny("classifier"), out=tmp_path / "out")
+    release, file = steps.release(int8=4), "onnx/model_quantized.onnx"
+    changed, rows = len(steps.verified.changes[file]), release.manifest.evidence.held_out
+
+    for report in (release.report, release.folder / "report.html"):
+        text = Page(report.read_text()).text
+        assert f"In {file}, {changed} of {rows} answers changed, on built-in samples." in text
+        assert "your data" not in text and "your rows" not in text

@@ -105,6 +105,12 @@ class Server:
 
         return wait_for(finished)
 
+    def logs(self, flow_run):
+        """Its messages and those of its tasks, in order."""
+        return [
+            it["message"] for it in self.post("logs/filter", logs={"flow_run_id": {"any_": [flow_run["id"]]}})
+        ]
+
     def artifacts(self, flow_run):
         found = self.post("artifacts/filter", artifacts={"flow_run_id": {"any_": [flow_run["id"]]}})
         return {artifact["key"]: artifact for artifact in found}
@@ -176,9 +182,6 @@ def assert_reads_as_cancelled(server, flow_run):
     assert states() == {"load-checkpoint": "COMPLETED", "export": "CANCELLED"}
     (verdict,) = server.artifacts(flow_run).values()
     assert "was cancelled in the step export" in verdict["data"]
-
-    def logs():
-        return str([it["message"] for it in server.post("logs/filter", logs={"flow_run_id": own["id"]})])
-
-    wait_for(lambda: "Cancelled" in logs())
-    assert not any(word in logs() for word in ("Crash", "aborted", "Traceback")), logs()
+    wait_for(lambda: "Cancelled" in str(server.logs(flow_run)))
+    logs = str(server.logs(flow_run))
+    assert not any(word in logs for word in ("Crash", "aborted", "Traceback")), logs

@@ -9,7 +9,8 @@ import pytest
 from onnxship.core.errors import GateRefused
 from onnxship.data import builtin
 from onnxship.release.pages import no_release_page, verdict_page
-from onnxship.release.sentences import in_a_line, remarks
+from onnxship.release.sentences import remarks
+from onnxship.release.summary import in_a_line
 from onnxship.release.tables import summary_table, verdict_table
 from support.factories import factory_steps
 from support.steps import Steps, write_rows

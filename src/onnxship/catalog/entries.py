@@ -30,8 +30,13 @@ class Catalog:
             raise BadInput(f"{self.path} has no model '{name}'. {did_you_mean(name, self.models)}")
         return self.models[name]
 
-    def choose(self, names: Sequence[str]) -> list[str]:
-        """`names`, each once, or all models if there are none."""
+    def choose(self, names: Sequence[str], allowing: Sequence[str] = ()) -> list[str]:
+        """`names`, each once, or all models if there are none. A night allows something only by name."""
+        if allowing and not names and len(self.models) > 1:
+            raise BadInput(
+                f"That would allow {','.join(allowing)} for all {len(self.models)} models. "
+                "Name those that it is meant for, in --models."
+            )
         for name in names:
             self.entry(name)  # Raises for an unknown one.
         return list(dict.fromkeys(names or self.models))

@@ -30,10 +30,18 @@ catalog_option = click.option(
 @catalog_option
 @click.option("--models", metavar="NAME...", multiple=True, help="Only these models. Default: all.")
 @click.option("--force", is_flag=True, help="Rebuild and publish them, changed or not.")
+@click.option(
+    "--allow", metavar="A,B", default="", help="What should not stop these models, for this run only."
+)
 @json_flag
 @click.pass_context
 def nightly(
-    context: click.Context, catalog: Path | None, models: tuple[str, ...], force: bool, as_json: bool
+    context: click.Context,
+    catalog: Path | None,
+    models: tuple[str, ...],
+    force: bool,
+    allow: str,
+    as_json: bool,
 ) -> int:
     """Release every model of the catalog that changed."""
     from onnxship.api.ship import flow_process
@@ -42,20 +50,21 @@ def nightly(
     from onnxship.commands.terminal import print_table, showing_progress
     from onnxship.deployments.session import run_night
     from onnxship.publish.last_words import telling_of_uploads
+    from onnxship.settings.form import read_allow
 
     # click gives an option one value, so the names after the first arrive as extra arguments.
     if context.args and not models:
         raise click.UsageError(f"Put --models or --catalog before '{context.args[0]}'.")
     catalog = catalog or catalog_path()
     entries = read_catalog(catalog)
-    names = entries.choose(split_names(*models, *context.args))
+    names = entries.choose(split_names(*models, *context.args), allowing=read_allow(allow))
     with (
         showing_progress(),
         telling_of_uploads({name: entries.entry(name).push for name in names}),
         flow_process("nightly", {CATALOG_VARIABLE: str(catalog)}) as (child, log),
     ):
         child.result()
-        outcomes = child.call("the night", run_night, names if models else [], force)
+        outcomes = child.call("the night", run_night, names if models else [], force, allow)
 
     failed = any(outcome.status == "failed" for outcome in outcomes)
     if as_json:

@@ -11,6 +11,8 @@ from onnxship.core.paths import expanded, is_address
 
 LOG_VARIABLE = "ONNXSHIP_LOG"
 CATALOG_VARIABLE = "ONNXSHIP_CATALOG"
+REPORTS_VARIABLE = "ONNXSHIP_REPORTS_ADDRESS"
+"""`serve` tells its runs where its server has the folder of reports."""
 CATALOG = "models.yaml"
 SNAPSHOTS = "onnxship-checkpoints"
 """The folder in which live models are saved for a run."""
@@ -25,6 +27,11 @@ def home() -> Path:
 def output_root() -> Path:
     """The one folder in which a deployment may write releases."""
     return _folder_in("ONNXSHIP_OUTPUT_ROOT") or (home() / "releases").resolve()
+
+
+def reports_folder() -> Path:
+    """The local copies of reports, which quote the user's rows."""
+    return home() / "reports"
 
 
 def catalog_path() -> Path:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
+import yaml
+
 from onnxship.core.manifest import Advice, Evidence, Figure, Verdict
 from onnxship.core.variants import VARIANTS
 from onnxship.gate.verdict import lacking_proof, rows_needed
@@ -41,6 +43,11 @@ def as_flags(advice: Advice) -> str:
 
     options = advice.options.items()
     return " ".join(f"--{name.replace('_', '-')} {it}" for name, given in options for it in values(given))
+
+
+def as_keys(advice: Advice) -> str:
+    """As the catalog has it."""
+    return yaml.safe_dump(advice.options, default_flow_style=True, width=math.inf).strip()[1:-1]
 
 
 def advice_lines(verdicts: Sequence[Verdict]) -> Iterator[str]:

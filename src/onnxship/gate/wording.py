@@ -169,13 +169,29 @@ def describe_evidence(evidence: Evidence) -> str:
     return " ".join([checked, *weak_evidence(evidence)])
 
 
-def in_a_sentence(figure: Figure, reference: str) -> str:
+def count_changed(figure: Figure, builtin: bool = False) -> str:
+    """A counted rate as "3 of 205 answers changed". Empty for any other figure."""
+    if figure.value is None or figure.effective_count is None:
+        return ""
+    is_of_errors = figure.at_most is not None or SHARES.fullmatch(figure.name)
+    changed = round(figure.count * (figure.value if is_of_errors else 1 - figure.value))
+    counted = samples(figure.model_copy(update={"unit": "answers"}) if figure.unit == "rows" else figure)
+    return f"{changed} of {counted}{_fed(figure)} changed{', on built-in samples' if builtin else ''}"
+
+
+def _fed(figure: Figure) -> str:
+    return "" if figure.feeding == "alone" else f" {figure.feeding}"
+
+
+def in_a_sentence(figure: Figure, reference: str, builtin: bool = False) -> str:
     """The figure in plain words. One that `MEANINGS` lacks is explained by its own note."""
     meaning = f"{figure.name} ({figure.note})" if figure.note else figure.name
     if figure.name in MEANINGS:
         meaning = MEANINGS[figure.name].format(reference)
-    feeding = "" if figure.feeding == "alone" else f" {figure.feeding}"
-    text = f"On {samples(figure)}{feeding}, {meaning} is {number(figure, figure.value)}"
+    lead = f"On {samples(figure)}{' of built-in samples' if builtin else ''}{_fed(figure)},"
+    if changed := count_changed(figure, builtin):
+        lead = f"{changed}:"
+    text = f"{lead} {meaning} is {number(figure, figure.value)}"
     if figure.reference is not None:
         text += f", and {reference}'s is {number(figure, figure.reference)}"
     if figure.limit is None:
@@ -187,7 +203,7 @@ def in_a_sentence(figure: Figure, reference: str) -> str:
     return f"{text}. It must be {limit(figure)}, so it misses by {by}."
 
 
-def what_missed(verdict: Verdict, reference: str) -> list[str]:
+def what_missed(verdict: Verdict, reference: str, builtin: bool = False) -> list[str]:
     """Why a file was left out. A figure that misses alone often misses in batches too, and is told once."""
     if verdict.outcome == "unproven":
         return [f"It is within its limits, but {why_unproven(verdict.figures)}."]
@@ -195,5 +211,5 @@ def what_missed(verdict: Verdict, reference: str) -> list[str]:
     for figure in verdict.figures:
         if not figure.passed and figure.value is not None:
             failed.setdefault(figure.name, figure)
-    sentences = [in_a_sentence(figure, reference) for figure in list(failed.values())[:MOST_MISSES]]
+    sentences = [in_a_sentence(it, reference, builtin) for it in list(failed.values())[:MOST_MISSES]]
     return sentences or [f"The reason: {verdict.reason}."]

@@ -40,11 +40,11 @@ class LastWords:
             raise
 
     def _words(self, repo: str, may_have_published: bool) -> str:
-        before = self.before or f"What is live in {repo} is unchanged."
+        before = self.before or f"This run changed nothing in {repo}."
         if self.published and self.published.pull_request:
-            return f"The release is in the pull request {self.published.url}. {before}"
+            return f"The release went into the pull request {self.published.url}. {before}"
         if self.published:
-            return f"The release is live all the same, as {self.published.version}: {self.published.url}"
+            return f"The release went live all the same, as {self.published.version}: {self.published.url}"
         if not may_have_published:
             return before
         now = ask_what_is_live(repo, self.credentials)
@@ -71,7 +71,7 @@ def ask_what_is_live(repo: str, credentials: Callable[[], Mapping[str, str]] = d
     """In a child, which has the time limit and the token."""
     with suppress(Exception), Child(log=new_log("live"), environment=credentials()) as child:
         return child.call("asking the Hub", _look_up, repo, timeout=SECONDS_TO_ASK)
-    return f"The Hub did not say what is live in {repo} now. Ask with `onnxship releases {repo}`."
+    return f"The Hub did not say what was live in {repo}. Ask with `onnxship releases {repo}`."
 
 
 def _look_up(repo: str) -> str:

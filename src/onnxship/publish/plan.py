@@ -54,6 +54,8 @@ class ReleasePlan(BaseModel):
     """The last release's lossy files, if it was made of the same model, data and settings."""
     live: str = ""
     """What was live in the repo when the plan was made, as a sentence."""
+    previous: Manifest | None = None
+    """The live release or, without a repo, that in the folder."""
 
     def explain(self, release: Release, published: Published | None) -> Release:
         """The release with where it went, why it was built and, unless it is the live one, with what is."""
@@ -62,7 +64,8 @@ class ReleasePlan(BaseModel):
             warnings.append(self.live)
         status = "released" if published and published.changed else release.status
         outcome = {"status": "held"} if self.held else {"status": status, "reasons": self.reasons}
-        return release.model_copy(update={**outcome, "published": published, "warnings": warnings})
+        found = {"published": published, "warnings": warnings, "previous": self.previous}
+        return release.model_copy(update={**outcome, **found})
 
 
 def make_plan(checkpoint: Checkpoint, exported: Export | None, settings: Settings) -> ReleasePlan:
@@ -72,7 +75,7 @@ def make_plan(checkpoint: Checkpoint, exported: Export | None, settings: Setting
         plan = planner.against_repo(settings.push) if settings.push else planner.against_folder()
     except _NeedsExport:
         return ReleasePlan(reasons=planner.reasons, needs_export=True, live=planner.live)
-    plan.live, plan.kept = planner.live, planner.kept
+    plan.live, plan.kept, plan.previous = planner.live, planner.kept, planner.previous
     if plan.standing:
         plan.standing = plan.explain(plan.standing, plan.standing.published)
         return plan
@@ -99,6 +102,7 @@ class _Planner:
         self._wanted = ingredients(checkpoint.source, checkpoint.fingerprints, library_versions())
         self.reasons: list[str] = []
         self.live = ""
+        self.previous: Manifest | None = None
         self.kept: tuple[str, ...] = ()
 
     def against_folder(self) -> ReleasePlan:
@@ -133,7 +137,7 @@ class _Planner:
 
     def _against(self, last: Manifest | None, tree: Revision | None) -> ReleasePlan:
         """Whether the last release stands. It lies at `tree` in the repo, or else in the folder."""
-        settings = self._settings
+        settings, self.previous = self._settings, self.previous or last
         self.reasons = reasons = reasons_to_build(last, self._checkpoint, settings)
         if last and self._checkpoint.fingerprints == last.fingerprints:
             lossy = (it for it in last.verdicts if it.released and VARIANTS[it.variant].lossy)
@@ -197,7 +201,7 @@ class _Planner:
         title = commit_title(self._checkpoint.source, self._wanted, self._settings)
         if (found := live.find_pull_request(title, "open", "draft", "closed")) is None:
             return None
-        warning = f"This release is not live: its pull request is {found.status}."
+        warning = f"As of this run, this release was not live: its pull request was {found.status}."
         if (tree := live.named(f"refs/pr/{found.num}")) is None:
             # The Hub lets a closed one's files be deleted, to free their storage.
             return self._only_in_folder(reasons, warning)

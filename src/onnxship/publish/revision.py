@@ -74,12 +74,13 @@ class Revision(Tree):
         return max(ours, key=lambda found: found.num, default=None)
 
     def describe_as_live(self) -> str:
-        lead = f"Live in {self.repo} now:"
+        """It stays on the run's page, so it must still be true after a later release or a rollback."""
+        lead = f"As of this run, {self.repo} had"
         if self.manifest:
-            return f"{lead} {self.tag}, made of {made_of(self.manifest.source)}."
+            return f"{lead} {self.tag} live, made of {made_of(self.manifest.source)}."
         if self.graph_files and self.commit:
             return f"{lead} ONNX files that are not onnxship's, at commit {self.commit[:8]}."
-        return f"No release is live in {self.repo}."
+        return f"{lead} no release."
 
     def download_release(self, folder: Path, near: Path | None = None) -> None:
         """Into the empty `folder`. A file that the repo lacks is left for the caller's check to find."""

@@ -11,7 +11,7 @@ from onnxship.benchmark.record import Benchmark
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.errors import OutsideFault, explained
 from onnxship.core.hashing import checksum, hash_folder, hash_value
-from onnxship.core.home import home
+from onnxship.core.home import home, reports_folder
 from onnxship.core.manifest import MANIFEST, README, REPORT, GraphRecord, Manifest, Verdict
 from onnxship.core.paths import LOCAL_PATH
 from onnxship.core.store import library_versions, own_code
@@ -57,13 +57,21 @@ def staged_release(results: Results, settings: Settings) -> Iterator[tuple[Path,
         RecipeFile.of(manifest).write(staging)
         manifest.files = hash_folder(staging)
         (staging / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        # The copy with the changed rows lies outside the release, where no upload of the folder takes it.
-        report = home() / "reports" / f"{destination.name}-{hash_value(destination)[:8]}.html"
-        report.parent.mkdir(parents=True, exist_ok=True)
-        report.write_text(html_report(manifest, results.verified.changes), encoding="utf-8")
+        report = _keep_report(destination.name, html_report(manifest, results.verified.changes))
         check_folder(destination)  # What would keep the folder from moving in must also stop the upload.
         status: Status = "unchanged" if _alike(destination, staging) else "released"
         yield staging, Release.of(manifest, destination, status, report=report)
+
+
+def _keep_report(model: str, page: str) -> Path:
+    """The copy with the changed rows. It lies outside the release, where no upload of the folder takes it.
+
+    It is named by its content, so that no later run puts another report at a path that this run gave out.
+    """
+    report = reports_folder() / f"{model}-{hash_value(page)[:12]}.html"
+    report.parent.mkdir(parents=True, exist_ok=True)
+    report.write_text(page, encoding="utf-8")
+    return report
 
 
 def _copy_verified(verified: Verified | Wrapped, verdicts: list[Verdict], staging: Path, last: Path) -> None:

@@ -2,15 +2,17 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
+from typing import Literal
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from onnxship.core.manifest import Manifest, Verdict
 from onnxship.core.markdown import as_code, as_text
+from onnxship.core.prune import DAYS_OF_LOGS
 from onnxship.export.record import Usage
 from onnxship.gate import wording
-from onnxship.gate.advice import as_flags
+from onnxship.gate.advice import as_flags, as_keys
 from onnxship.gate.judge import MOST_CHANGES, Change
 from onnxship.hub.readme import compose_readme
 from onnxship.pipelines.registry import PIPELINE_NAMES
@@ -22,6 +24,8 @@ from onnxship.settings import Settings
 
 OWN_INPUTS = {"bbox", "pooling_mask"}
 """sentence-transformers makes neither of these."""
+WayIn = Literal["command", "form", "catalog"]
+"""Where a run got its options, and so where its advice must be followed."""
 
 
 @cache
@@ -35,7 +39,7 @@ def _template(name: str) -> Template:
         autoescape=".html" in name,
         finalize=_escaped if ".md" in name else None,
     )
-    templates.filters |= {"markdown": _markdown, "code": _code, "flags": as_flags}
+    templates.filters |= {"markdown": _markdown, "code": _code, "flags": as_flags, "keys": as_keys}
     views = {"chart": chart, "sentences": sentences, "tables": tables, "wording": wording}
     return templates.get_template(name, globals=views)
 
@@ -98,15 +102,31 @@ def html_report(manifest: Manifest, changes: Mapping[str, list[Change]] | None =
     return _template("report.html.jinja").render(manifest=manifest, changes=changes, most=MOST_CHANGES)
 
 
-def verdict_page(release: Release) -> str:
+def verdict_page(release: Release, way_in: WayIn = "command", report_address: str | None = None) -> str:
+    """It is the record of one run, so it says nothing that a later run or a rollback makes false."""
     manifest, place = release.manifest, as_code(str(release.folder))  # The UI drops a link to a local file.
     if published := release.published:
         which = f"pull request {published.pull_request}" if published.pull_request else published.version
         place = f"[{as_text(published.repo)}]({published.url}), as {as_text(which)}"
     return _template("verdict.md.jinja").render(
-        manifest=manifest, verdicts=manifest.verdicts, release=release, place=place
+        manifest=manifest,
+        verdicts=manifest.verdicts,
+        release=release,
+        place=place,
+        way_in=way_in,
+        report_address=report_address,
+        days=DAYS_OF_LOGS,
     )
 
 
-def no_release_page(model: str, remarks: Sequence[str], verdicts: Sequence[Verdict] = ()) -> str:
-    return _template("verdict.md.jinja").render(manifest=None, model=model, verdicts=verdicts, why=remarks)
+def no_release_page(
+    model: str,
+    remarks: Sequence[str],
+    verdicts: Sequence[Verdict] = (),
+    live: str = "",
+    way_in: WayIn = "command",
+) -> str:
+    """`live` says which release the run left in place."""
+    return _template("verdict.md.jinja").render(
+        manifest=None, model=model, verdicts=verdicts, why=remarks, live=live, way_in=way_in
+    )

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 from uuid import UUID
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from onnxship.core.manifest import Manifest
 
@@ -48,6 +48,8 @@ class Release(BaseModel):
     warnings: list[str] = []
     report: Path | None = None
     """The local copy of the report, with the rows whose answer changed. Only a run that built has one."""
+    previous: Manifest | None = Field(None, exclude=True, repr=False)
+    """What the run found when it began: the live release or, without a repo, that in the folder."""
 
     @classmethod
     def of(cls, manifest: Manifest, folder: Path, status: Status, **fields: Any) -> Self:

@@ -1,11 +1,13 @@
 """The manifest in sentences: which file to use, what it gains and loses, and what else a reader must know."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from onnxship.core.manifest import (
     NEW_TOKENS,
     ConsumerVerdict,
+    Evidence,
     Figure,
     GraphRecord,
     Machine,
@@ -20,11 +22,15 @@ from onnxship.gate.verdict import decide, main_figure
 from onnxship.release.tables import first_on_labels, megabytes, milliseconds
 from onnxship.runtimes.onnx_runtime import LOCAL
 
-IN_BRIEF = ("Size", "Speed over fp32", "Accuracy")
-
 
 def recommended(graph: GraphRecord) -> Verdict:
     return next(verdict for verdict in graph.variants if verdict.file == graph.recommended)
+
+
+def lossy_figure(graph: GraphRecord) -> Figure | None:
+    """Of the recommended file, behind those that feed it. None if all of them are exact."""
+    verdict = recommended(graph)
+    return main_figure(graph.together or (verdict.figures if VARIANTS[verdict.variant].lossy else []))
 
 
 def facts(graph: GraphRecord, manifest: Manifest) -> dict[str, str]:
@@ -35,7 +41,7 @@ def facts(graph: GraphRecord, manifest: Manifest) -> dict[str, str]:
     return {
         "Speed": _speed(verdict, graph, manifest),
         "Size": _size(verdict, graph.variants[0]),
-        "Accuracy": _loss(graph, manifest.evidence.reference),
+        "Accuracy": _loss(graph, manifest.evidence),
         "Runtime": f"It {found} in {', '.join(runtimes) or 'ONNX Runtime'}.",
         "Evidence": _evidence(graph, manifest),
     }
@@ -43,27 +49,6 @@ def facts(graph: GraphRecord, manifest: Manifest) -> dict[str, str]:
 
 def unproven_recommendations(manifest: Manifest) -> list[str]:
     return [graph.recommended for graph in manifest.graphs if recommended(graph).outcome == "unproven"]
-
-
-def in_a_line(manifest: Manifest) -> str:
-    return " ".join([what_to_use(manifest, _in_brief(manifest)), *name_left_out(manifest)])
-
-
-def what_to_use(manifest: Manifest, cells: Mapping[str, str]) -> str:
-    """The recommended files, with the cells of `IN_BRIEF` and any doubt about them."""
-    size, speed, accuracy = (cells[name] for name in IN_BRIEF)
-    is_timed = any(recommended(graph).timing for graph in manifest.graphs)
-    is_fp32 = all(recommended(graph) is graph.variants[0] for graph in manifest.graphs)
-    figures = [size, f"{speed} the speed of fp32", accuracy] if is_timed and not is_fp32 else [size, accuracy]
-    use = f"Use {' and '.join(manifest.recommended_files)}: {', '.join(figures)}."
-    evidence = manifest.evidence
-    if unproven := [it.file for it in manifest.verdicts if it.released and it.outcome == "unproven"]:
-        return f"{use} Unproven, for too few real rows: {' and '.join(unproven)}."
-    if wording.weak_evidence(evidence):
-        return f"{use} The evidence is weak."
-    if any(wording.too_few_rows(recommended(graph), evidence) for graph in manifest.graphs):
-        return f"{use} On only {evidence.held_out} rows, it may have passed by chance."
-    return use
 
 
 def name_left_out(manifest: Manifest) -> list[str]:
@@ -83,15 +68,23 @@ def why_left_out(verdict: Verdict, manifest: Manifest) -> str:
     """Where and by how much the file missed, and what it would have gained."""
     failed = [it.name for it in manifest.runtimes if verdict.failed_in(it.runner)]
     where = [f"It failed in {' and '.join(failed)}."] if failed and len(manifest.runtimes) > 1 else []
-    return " ".join([*where, *wording.what_missed(verdict, manifest.evidence.reference), *_promise(verdict)])
+    missed = wording.what_missed(verdict, manifest.evidence.reference, manifest.evidence.builtin)
+    return " ".join([*where, *missed, *_promise(verdict)])
 
 
-def against_the_last(manifest: Manifest, last: Manifest | None) -> dict[str, str]:
-    """A night's cells for one model. A figure that moved has the last release's beside it."""
-    now, before = _in_brief(manifest), _in_brief(last or manifest)
-    return {
-        name: cell if cell == before[name] else f"{cell} (was {before[name]})" for name, cell in now.items()
-    }
+def changed_answers(manifest: Manifest) -> dict[str, str]:
+    """For each file whose answers can be counted, how many of them differ from the reference's."""
+    counts: dict[str, str] = {}
+    for verdict in manifest.verdicts:
+        for figure in verdict.figures:
+            if count := wording.count_changed(figure, manifest.evidence.builtin):
+                counts.setdefault(verdict.file, count)
+    return counts
+
+
+def what_was_in(folder: Path, manifest: Manifest) -> str:
+    built = f"{manifest.created:%Y-%m-%d at %H:%M} UTC"
+    return f"As of this run, {folder} had the release of {manifest.source.name} that was built on {built}."
 
 
 def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
@@ -201,25 +194,14 @@ def describe_timing(shapes: dict[str, list[int]], machine: Machine, runtimes: Se
     return text
 
 
-def _in_brief(manifest: Manifest) -> dict[str, str]:
-    """The size of all recommended files, and the speed and the main figure of each."""
-    speeds, figures = [], []
-    for graph in manifest.graphs:
-        own, plain, main = recommended(graph).timing, graph.variants[0].timing, _lossy_figure(graph)
-        name = f"{graph.name} " if len(manifest.graphs) > 1 else ""
-        speeds.append(f"{name}{plain.p50_ms / own.p50_ms:.1f}x" if plain and own else "")
-        figures.append(name + (f"{main.name} {wording.number(main, main.value)}" if main else "exact"))
-    size = megabytes(sum(recommended(graph).size_bytes or 0 for graph in manifest.graphs))
-    return dict(zip(IN_BRIEF, (size, ", ".join(speeds), ", ".join(figures)), strict=True))
-
-
-def _loss(graph: GraphRecord, reference: str) -> str:
-    main, figures = _lossy_figure(graph), graph.together or recommended(graph).figures
+def _loss(graph: GraphRecord, evidence: Evidence) -> str:
+    reference, builtin = evidence.reference, evidence.builtin
+    main, figures = lossy_figure(graph), graph.together or recommended(graph).figures
     # A cosine says little about what a search would find.
     found = [figure for figure in figures if figure.name == "neighbours_kept"]
     told = [main, *found[:1]] if main else []
     sentences = [] if main else [f"It gives {reference}'s answers, up to the rounding of floats."]
-    sentences += [wording.in_a_sentence(figure, reference) for figure in (*told, *first_on_labels(figures))]
+    sentences += [wording.in_a_sentence(it, reference, builtin) for it in (*told, *first_on_labels(figures))]
     if graph.together:
         sentences.append("This is together with the recommended files that feed it.")
     return " ".join(sentences)
@@ -233,12 +215,6 @@ def _evidence(graph: GraphRecord, manifest: Manifest) -> str:
     counts = [f"The checked rows give {wording.samples(it)} to compare." for it in others[:1]]
     doubts = wording.too_few_rows(recommended(graph), evidence)
     return " ".join([wording.describe_evidence(evidence), *counts, *doubts])
-
-
-def _lossy_figure(graph: GraphRecord) -> Figure | None:
-    """Of the recommended file, behind those that feed it. None if all of them are exact."""
-    verdict = recommended(graph)
-    return main_figure(graph.together or (verdict.figures if VARIANTS[verdict.variant].lossy else []))
 
 
 def _promise(verdict: Verdict) -> list[str]:

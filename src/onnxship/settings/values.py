@@ -46,7 +46,7 @@ def read_pairs(given: object) -> object:
         return given
     if not all(isinstance(item, str) and "=" in item[1:] for item in given):
         raise ValueError("write each as NAME=VALUE")
-    return dict(item.split("=", 1) for item in given)
+    return dict(re.split(r"\s*=\s*", item.strip(), maxsplit=1) for item in given)
 
 
 def some_of(known: Collection[str], names: tuple[str, ...]) -> tuple[str, ...]:
