@@ -31,6 +31,8 @@ class DeepPicture:
     """A picture of more than 8 bits, with the span of its set. By its own, a dark one would turn bright."""
 
     file: File
+    bits: int
+    """In which a sample is stored."""
     span: Span
 
 
@@ -106,9 +108,11 @@ def stored_depth(file: File, where: str) -> tuple[int, Span] | None:
 
 def read_image(picture: File | DeepPicture, where: str) -> Image.Image:
     """In RGB, as a viewer shows it: upright, and on white where it is transparent."""
-    file, span = (picture.file, picture.span) if isinstance(picture, DeepPicture) else (picture, None)
+    file, spans = picture, {}
+    if isinstance(file, DeepPicture):
+        file, spans = file.file, {file.bits: file.span}
     with _decoding(file, where, PICTURES) as stream:
-        return decode_picture(stream, span)
+        return decode_picture(stream, spans)
 
 
 @contextmanager

@@ -18,10 +18,7 @@ class CroppingReader(CostlyPictureReader):
     output_axes = ("output_height", "output_width")
     lengths = Lengths(shortest=16, traced=(40, 40), typical=64, longest=128)
     untested = (f"pictures of more than {lengths.longest} pixels a side: a row counts with its middle",)
-
-    def as_given(self, sample: Sample[Picture]) -> bytes | None:
-        """The user's photos are too large to run whole."""
-        return super().as_given(sample) if isinstance(sample.input, int) else None
+    most_pixels_given = lengths.longest**2
 
     def save_files(self, folder: Path) -> None:
         """transformers.js knows the multiple to pad to only by its older name."""

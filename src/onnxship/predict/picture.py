@@ -8,19 +8,17 @@ import numpy as np
 from PIL import Image
 
 from onnxship.predict.base import InputError, Predictor
-from onnxship.predict.picture_files import Span, as_shown, decode_picture, deep_samples, from_pixels
+from onnxship.predict.picture_files import Span, as_shown, decode_picture, from_pixels
 from onnxship.predict.tensors import Tensors
 
 
 def open_picture(model: Predictor, given: Any) -> Image.Image:
     """From a path, a file's bytes, a picture of Pillow's, or an array of uint8 pixels."""
     if isinstance(given, str | Path | bytes):
+        # A dark picture must not turn bright, so it is scaled as the release's own rows were.
+        spans = {int(bits): Span(*span) for bits, span in model.settings.get("spans", {}).items()}
         try:
-            file = BytesIO(given) if isinstance(given, bytes) else Path(given)
-            # A dark picture must not turn bright, so it is scaled as the release's own rows were.
-            deep = deep_samples(file) if model.settings.get("spans") else None
-            span = None if deep is None else model.settings["spans"].get(str(8 * deep.itemsize))
-            return decode_picture(file, Span(*span) if span else None)
+            return decode_picture(BytesIO(given) if isinstance(given, bytes) else Path(given), spans)
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise InputError(f"A picture cannot be read ({error}). Give a JPEG, PNG or WebP file.") from None
     picture = from_pixels(given) if isinstance(given, np.ndarray) and given.ndim > 1 else given

@@ -1,6 +1,7 @@
 """Decoding a picture as a viewer shows it."""
 
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -41,13 +42,14 @@ class Span:
         return ((samples.astype(np.int64) - self.lowest) >> (self.bits - 8)).clip(0, 255).astype(np.uint8)
 
 
-def decode_picture(file: Path | BytesIO, span: Span | None = None) -> Image.Image:
-    """A picture of more than 8 bits is scaled by `span`, or else by its own."""
+def decode_picture(file: Path | BytesIO, spans: Mapping[int, Span]) -> Image.Image:
+    """A picture of more than 8 bits is scaled by the span for its stored bits, or else by its own."""
     samples = deep_samples(file)
     with Image.open(file) as stored:
         if samples is None:
             return as_shown(stored)
-        scaled = Image.fromarray((span or Span.of(samples)).to_8_bits(samples))
+        span = spans.get(8 * samples.itemsize) or Span.of(samples)
+        scaled = Image.fromarray(span.to_8_bits(samples))
         if stored.mode == "RGBA":
             scaled.putalpha(ImageOps.exif_transpose(stored).getchannel("A"))
         return as_shown(scaled)

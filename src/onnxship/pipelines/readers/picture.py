@@ -26,7 +26,6 @@ from onnxship.predict.picture_files import Span
 
 Picture = File | DeepPicture | Image | int
 """A file, its pixels, or the seed of a built-in picture."""
-MOST_PIXELS_GIVEN = 1 << 20
 BLANK_WITHIN = 3
 """In levels of 255. Compression leaves this much noise in a picture of one shade."""
 
@@ -40,6 +39,8 @@ class PictureReader(Reader[Picture]):
     output_axes: tuple[str, ...] = ("feature_height", "feature_width")
     lengths = Lengths(shortest=64, traced=(160, 160), typical=224, longest=448)
     predictor: type[Predictor] = PictureModel
+    most_pixels_given = 1 << 20
+    """Of a row in the end-to-end check. An answer for each pixel and class of a photo takes gigabytes."""
 
     def check_files(self, names: Collection[str]) -> None:
         if not is_timm(self.config):
@@ -83,8 +84,8 @@ class PictureReader(Reader[Picture]):
         return Encoded({name: np.asarray(array) for name, array in features.items()}, sizes=sizes)
 
     def as_given(self, sample: Sample[Picture]) -> Any:
-        """An answer for each pixel and class of a large photo would take gigabytes."""
-        return plain_file(sample.input) if math.prod(pixels_of(sample).size) <= MOST_PIXELS_GIVEN else None
+        fits = isinstance(sample.input, int) or math.prod(pixels_of(sample).size) <= self.most_pixels_given
+        return plain_file(sample.input) if fits else None
 
     def awkward_inputs(self) -> dict[str, Any]:
         return builtin.awkward_pictures()
@@ -146,7 +147,7 @@ def settle_pictures(samples: Sequence[Sample[Any]], reading: Reading) -> list[Sa
             f"The {bits}-bit pictures use {span.bits} bits, so {span.lowest} was read as black and "
             f"{span.lowest + 2**span.bits - 1} as white. predict.py does the same, and so must other code."
         )
-    deep = {file: DeepPicture(file, spans[bits]) for file, (bits, _) in depths.items()}
+    deep = {file: DeepPicture(file, bits, spans[bits]) for file, (bits, _) in depths.items()}
     settled = [replace(sample, input=_replaced(sample.input, deep)) for sample in samples]
     if stored and reading.main_input == "image":
         _refuse_if_all_blank(settled)
@@ -155,11 +156,8 @@ def settle_pictures(samples: Sequence[Sample[Any]], reading: Reading) -> list[Sa
 
 def spans_in(samples: Sequence[Sample[Any]]) -> dict[str, tuple[int, int]]:
     """The span that `settle_pictures` gave the deep pictures, by the bits in which they are stored."""
-    deep = {
-        it.span: it for sample in samples for it in _pictures_in(sample.input) if isinstance(it, DeepPicture)
-    }
-    depths = {span: media.stored_depth(picture.file, "A row") for span, picture in deep.items()}
-    return {str(depth[0]): (span.lowest, span.highest) for span, depth in depths.items() if depth}
+    deep = (it for sample in samples for it in _pictures_in(sample.input) if isinstance(it, DeepPicture))
+    return {str(it.bits): (it.span.lowest, it.span.highest) for it in deep}
 
 
 def _refuse_if_all_blank(samples: Sequence[Sample[Any]]) -> None:
