@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from onnxship.api.callback import ShipCallback
     from onnxship.api.ship import ship
     from onnxship.export.factory.graph import Graph, Metric
+    from onnxship.export.factory.own_model import graph_of
     from onnxship.release.result import HandedOff, Release
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "OutsideFault",
     "Release",
     "ShipCallback",
+    "graph_of",
     "ship",
 ]
 
@@ -32,6 +34,7 @@ _HOMES = {
     "ShipCallback": "onnxship.api.callback",
     "Graph": "onnxship.export.factory.graph",
     "Metric": "onnxship.export.factory.graph",
+    "graph_of": "onnxship.export.factory.own_model",
     "ship": "onnxship.api.ship",
     "Release": "onnxship.release.result",
 }

@@ -26,7 +26,7 @@ KINDS = {
     "question-answering": "answerer",
     "fill-mask": "mask_filler",
     "multiple-choice": "chooser",
-    "feature-extraction": "instructed_encoder",
+    "feature-extraction": "instructed_encoder speech_encoder",
     "text-generation": "windowed_writer",
     "text2text-generation": "translator",
     "text-to-speech": "vits",
@@ -45,7 +45,7 @@ KINDS = {
     "audio-classification": "audio_classifier",
     "audio-frame-classification": "diarizer",
     "audio-xvector": "voice_encoder",
-    "automatic-speech-recognition": "transcriber timekeeper",
+    "automatic-speech-recognition": "transcriber timekeeper speech_translator",
     "time-series-forecasting": "patchtst",
 }
 UNIGRAMS = (

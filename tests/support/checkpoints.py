@@ -3,9 +3,11 @@
 import json
 import re
 
+import soundfile
 import torch
 import transformers as hf
 from safetensors.torch import save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from onnxship.data import builtin
 
@@ -189,6 +191,39 @@ def phoneme_transcriber(folder):
     (folder / "vocab.json").write_text(json.dumps({token: index for index, token in enumerate(phonemes)}))
     config = {"tokenizer_class": "Wav2Vec2PhonemeCTCTokenizer", "word_delimiter_token": None}
     (folder / "tokenizer_config.json").write_text(json.dumps(config))
+
+
+def parakeet(folder):
+    """The settings of its encoder and extractor are nested. A frame is 80 ms, and the blank comes last."""
+    pieces = ["<unk>", "▁", "▁the", "▁a", "▁t", *"etaonh"]
+    words = Tokenizer(models.BPE({piece: index for index, piece in enumerate(pieces)}, [], unk_token="<unk>"))
+    words.pre_tokenizer, words.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    encoder = SMALL | {"num_mel_bins": 16, "subsampling_conv_channels": 8, "scale_input": False}
+    config = hf.ParakeetCTCConfig(
+        encoder_config=encoder, vocab_size=len(pieces) + 1, pad_token_id=len(pieces)
+    )
+    model, extractor = lively(hf.ParakeetForCTC(config)), hf.ParakeetFeatureExtractor(feature_size=16)
+    clip, rate = soundfile.read(builtin.clips()[0])
+    balance(model, model.ctc_head, **extractor(clip, sampling_rate=rate, return_tensors="pt"))
+    model.save_pretrained(folder)
+    pieces = hf.ParakeetTokenizer(tokenizer_object=words, unk_token="<unk>", pad_token="<pad>")
+    hf.ParakeetProcessor(extractor, pieces).save_pretrained(folder)
+
+
+def speech_encoder(folder, kind=hf.Wav2Vec2Model, **options):
+    lively(kind(wav2vec2_config("layer", **options))).save_pretrained(folder)
+    hf.Wav2Vec2FeatureExtractor(return_attention_mask=True).save_pretrained(folder)
+
+
+def speech_translator(folder):
+    """As XLS-R with mBART: an adapter shortens the frames, and a projection widens them."""
+    encoder = wav2vec2_config("layer", hidden_size=16, add_adapter=True, num_adapter_layers=1)
+    decoder = hf.MBartConfig(max_position_embeddings=48, **SEQ2SEQ)
+    config = hf.SpeechEncoderDecoderConfig.from_encoder_decoder_configs(encoder, decoder)
+    lively(hf.SpeechEncoderDecoderModel(config)).save_pretrained(folder)
+    hf.Wav2Vec2Processor(
+        hf.Wav2Vec2FeatureExtractor(return_attention_mask=True), tokenizer()
+    ).save_pretrained(folder)
 
 
 def audio_classifier(folder):

@@ -26,7 +26,7 @@ from onnxship.gate.budget import check_budget
 from onnxship.hub.readme import read_front_matter
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.base.reader import TaskSettings
-from onnxship.pipelines.registry import choice_notes, open_task
+from onnxship.pipelines.registry import NoTask, choice_notes, open_task
 from onnxship.pipelines.selection import Selection
 from onnxship.pipelines.text_embeddings import TextEmbeddings
 from onnxship.settings import Settings
@@ -83,7 +83,15 @@ class SavedModel:
 
 def pin(settings: Settings) -> Checkpoint:
     saved = SavedModel.open(settings)
-    task, selection = task_and_rows(saved.folder, saved.companions, settings)
+    try:
+        task, selection = task_and_rows(saved.folder, saved.companions, settings)
+    except NoTask:
+        from onnxship.checkpoint.forms.own_class import own_class, refuse_own_head
+
+        if own_class(read_json(saved.folder / "config.json")):
+            check_whole(saved.origin.fetch(saved.weights), saved.weights)
+            refuse_own_head(UserFiles.of(settings, saved.folder))
+        raise
 
     progress.report("reading the weights" if settings.is_local else "fetching the weights")
     saved.origin.fetch(saved.weights)

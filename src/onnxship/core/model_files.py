@@ -136,6 +136,18 @@ def read_json(path: Path, kind: type = dict) -> Any:
     return content
 
 
+def read_processor(folder: Path) -> dict[str, Any]:
+    """The settings of the feature extractor or image processor, from the file that transformers reads.
+
+    A processor of several parts nests them in processor_config.json. A part alone has a file of its own.
+    """
+    whole = read_json(folder / "processor_config.json")
+    parts = (whole.get(name) for name in ("feature_extractor", "audio_processor", "image_processor"))
+    if part := next((it for it in parts if isinstance(it, dict)), None):
+        return {"processor_class": whole.get("processor_class"), **part}
+    return read_json(folder / "preprocessor_config.json")
+
+
 def saved_class(config: Mapping[str, Any]) -> str:
     """The class that config.json says the model was saved from, or "" if it names none."""
     return (config.get("architectures") or [""])[0]

@@ -108,9 +108,8 @@ def stored_depth(file: File, where: str) -> tuple[int, Span] | None:
 
 def read_image(picture: File | DeepPicture, where: str) -> Image.Image:
     """In RGB, as a viewer shows it: upright, and on white where it is transparent."""
-    file, spans = picture, {}
-    if isinstance(file, DeepPicture):
-        file, spans = file.file, {file.bits: file.span}
+    file = picture.file if isinstance(picture, DeepPicture) else picture
+    spans = {picture.bits: picture.span} if isinstance(picture, DeepPicture) else {}
     with _decoding(file, where, PICTURES) as stream:
         return decode_picture(stream, spans)
 

@@ -15,11 +15,14 @@ from safetensors import safe_open
 from torch import Tensor, nn
 
 from onnxship.checkpoint.forms.keys import unwrap
-from onnxship.checkpoint.forms.leftovers import listed, refuse_leftovers
+from onnxship.checkpoint.forms.leftovers import listed, lost_weights, no_place
+from onnxship.checkpoint.forms.own_class import factory_lines, refuse_own_head
 from onnxship.core.errors import BadInput, blaming_input
 from onnxship.core.model_files import saved_class
 from onnxship.core.tensors import Tensors
 from onnxship.export.network import answer
+from onnxship.pipelines.audio_features import AudioFeatures
+from onnxship.pipelines.base.generative import Generative
 from onnxship.pipelines.base.hub_task import HubTask
 
 Weights = Mapping[str, Tensor]
@@ -48,15 +51,18 @@ def load_model(task: HubTask) -> tuple[Any, Weights]:
             "wrapper leaves them. To have them renamed, give the same model as --base too."
         )
     task.inspect(model)
-    refuse_leftovers(
-        task.files.source,
-        task.files.folder,
-        model,
-        leftover,
-        asked=task.head.auto_model if task.settings.task else None,
-        trust=task.settings.trust_remote_code,
-    )
+    _refuse_leftovers(task, model, leftover)
     return model.eval(), {name: tensor for name, tensor in model.state_dict().items() if name in unfilled}
+
+
+def _refuse_leftovers(task: HubTask, model: Any, names: Collection[str]) -> None:
+    files, asked = task.files, task.head.auto_model if task.settings.task else None
+    # The name of an author's class may end as a bare encoder's does, and its head look like a spare pooler.
+    if names and isinstance(task.head, AudioFeatures) and not asked:
+        refuse_own_head(files)
+    if lost := lost_weights(files.folder, model, names, asked=asked, trust=task.settings.trust_remote_code):
+        refusal = no_place(files.source, lost, type(model).__name__)
+        raise refusal if isinstance(task.head, Generative) else BadInput(f"{refusal} {factory_lines(files)}")
 
 
 def _open_weights(file: str, **options: Any) -> Any:
@@ -83,6 +89,7 @@ def trusted_outputs(module: nn.Module, example: Tensors, task: HubTask, unfilled
                 "Training probably diverged: use an earlier checkpoint."
             )
         if guilty := _reaching(module, example, unfilled, needed):
+            refuse_own_head(task.files)
             raise BadInput(
                 f"{task.files.source} has no fitting weights for {listed(guilty)}, so its {task.name} "
                 "answers would be random. Use a checkpoint that was trained for this task, or pass the right "

@@ -11,13 +11,12 @@ from unittest import mock
 
 import numpy as np
 import torch
-import transformers
 from torch import Tensor, nn
 
+from onnxship.checkpoint.forms.own_class import own_class
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.checkpoint.rows import rows_of
 from onnxship.core.errors import BadInput, blaming_input
-from onnxship.core.model_files import saved_class
 from onnxship.core.tensors import Model, Models, Tensors
 from onnxship.export.companions import check_companions, clean_files, copy_companions
 from onnxship.export.generation import networks as generation
@@ -117,8 +116,7 @@ def _facts(task: HubTask) -> dict[str, str]:
 
 
 def _notes(task: HubTask, selection: Selection) -> Iterator[str]:
-    saved = saved_class(task.head.config)
-    if saved and "auto_map" not in task.head.config and not hasattr(transformers, saved):
+    if saved := own_class(task.head.config):
         yield (
             f"The checkpoint was saved from {saved}, whose code it does not hold, and ran as transformers' "
             f"own class for {task.name}. If its forward() answers otherwise, ship it with --factory."
@@ -135,7 +133,7 @@ def _notes(task: HubTask, selection: Selection) -> Iterator[str]:
 def _network(name: str, task: HubTask, selection: Selection, model: Any, unfilled: Weights) -> Network:
     module, batches = _module_of(task.head, model), Batches(task, selection)
     traced = batches.traced()
-    names = _input_names(model, traced)
+    names = input_names(model, traced)
     example = {name: traced[name] for name in names}
     with blaming_input(
         f"The model does not run in PyTorch on a batch of {task.name} input",
@@ -170,7 +168,7 @@ def _module_of(head: Head, model: Any) -> nn.Module:
     return model
 
 
-def _input_names(model: Any, encoded: Tensors) -> list[str]:
+def input_names(model: Any, encoded: Tensors) -> list[str]:
     """What the processor gives and `forward` names, in `forward`'s order."""
     parameters = [*inspect.signature(model.forward).parameters, POOLING_MASK]
     return [name for name in parameters if name in encoded and name != "labels"] or list(encoded)

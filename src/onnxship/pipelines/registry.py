@@ -5,12 +5,12 @@ from pathlib import Path
 
 from onnxship.core.errors import BadInput, did_you_mean
 from onnxship.core.manifest import README
-from onnxship.core.model_files import ONNX_INTERFACE, read_json, saved_class
+from onnxship.core.model_files import ONNX_INTERFACE, read_json, read_processor, saved_class
 from onnxship.core.subclasses import subclasses_in
 from onnxship.hub.readme import read_front_matter
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.hub_task import HubTask
-from onnxship.pipelines.base.reader import Config, TaskSettings, is_timm
+from onnxship.pipelines.base.reader import Config, TaskSettings, is_timm, modality_of
 from onnxship.pipelines.image_classification import ImageClassification
 from onnxship.pipelines.image_features import ImageFeatures
 from onnxship.pipelines.preprocess import PreprocessedTask
@@ -24,6 +24,10 @@ TASKS: list[type[Head]] = [kind for kind in subclasses_in("onnxship.pipelines", 
 TASK_NAMES = {name for kind in TASKS for name in (kind.name, *kind.aliases)}
 PIPELINE_NAMES = {kind.name for kind in TASKS if kind.has_pipeline}
 OTHERWISE = "A model for any other task can ship as your own network, with --factory."
+
+
+class NoTask(BadInput):
+    """The checkpoint does not tell its task, and the user named none."""
 
 
 def open_task(files: UserFiles, settings: TaskSettings) -> HubTask:
@@ -66,7 +70,7 @@ def _detect(folder: Path, config: Config) -> type[Head]:
     found = saved_class(config) and f"a {saved_class(config)}, which fits none of onnxship's tasks"
     lacking = f" Its card names the task {tag}, which onnxship lacks." if tag and not by_card else ""
     names = ", ".join(sorted({kind.name for kind in TASKS}))
-    raise BadInput(
+    raise NoTask(
         f"config.json names {found or 'no architecture'}.{lacking} "
         f"If one of these applies, pass it as --task: {names}. {OTHERWISE}"
     )
@@ -80,17 +84,19 @@ def _by_architecture(folder: Path, config: Config) -> type[Head] | None:
         has_head = config.get("num_classes") and config.get("architectures") != ["TimmWrapperModel"]
         return ImageClassification if has_head else ImageFeatures
     architecture = saved_class(config)
-    encoder = config["encoder"] if isinstance(config.get("encoder"), dict) else {}
-    processor = read_json(folder / "preprocessor_config.json")
-    modality = _modality({*config, *encoder, *processor})
+    modality = modality_of(config, processor := read_processor(folder))
     if (folder / ONNX_INTERFACE).exists():  # One file cannot be all of a model that has several graphs.
         if modality == "image" and architecture.endswith("Model"):
             return ImageFeatures
     elif claiming := [kind for kind in TASKS if kind.claims(architecture, config)]:
         return claiming[0]
     fitting = [kind for kind in TASKS if kind.fits(architecture) and kind.suits(config)]
-    # A config that serves several modalities, as Perceiver's does, has the settings of all.
-    tried = [modality] if processor or architecture.endswith("Model") else [modality, "text"]
+    is_bare = architecture.endswith("Model")
+    if modality_of(config) == "text" and config.keys() & {"vocab_size", "text_config"}:
+        # The text part of a larger model may be saved with the processor of the whole.
+        tried = ["text"] if is_bare else [modality, "text"]
+    else:  # A config that serves several modalities, as Perceiver's does, has the settings of all.
+        tried = [modality] if processor or is_bare else [modality, "text"]
     return next((kind for own in tried for kind in fitting if kind.reads.modality == own), None)
 
 
@@ -99,11 +105,3 @@ def _tag_of(folder: Path) -> str | None:
         return None
     tag = read_front_matter(card.read_text(encoding="utf-8", errors="replace")).get("pipeline_tag")
     return tag if isinstance(tag, str) and re.fullmatch(r"[a-z0-9-]{1,60}", tag) else None
-
-
-def _modality(keys: set[str]) -> str:
-    if keys >= {"context_length", "num_input_channels"}:
-        return "series"
-    if keys & {"sampling_rate", "num_mel_bins", "conv_stride", "feature_projection_input_dim"}:
-        return "audio"
-    return "image" if keys & {"image_mean", "image_processor_type", "num_channels", "image_size"} else "text"

@@ -86,7 +86,7 @@ class SpeechRecognition(Head):
 
     @property
     def predict_settings(self) -> dict[str, Any]:
-        """Where the config does not tell how many samples a frame has, the predictor measures that."""
+        """Where the config does not tell how many samples a frame has, the export measures that."""
         strides = None if self.config.get("add_adapter") else self.config.get("conv_stride")
         return {
             "frame_samples": strides and math.prod(strides),
@@ -125,7 +125,7 @@ class SpeechToText(Transcribing):
     name = SpeechRecognition.name
     reads = SpeechReader
     reader: SpeechReader
-    architectures = ("ForConditionalGeneration",)
+    architectures = ("ForConditionalGeneration", "SpeechEncoderDecoderModel")
     auto_model = "AutoModelForSpeechSeq2Seq"
     measure = SpokenWords()
     predictor = Transcriber

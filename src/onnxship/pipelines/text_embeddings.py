@@ -10,7 +10,7 @@ from onnxship.core.tensors import Array
 from onnxship.data.row import Row
 from onnxship.gate.measures.embeddings import Embeddings
 from onnxship.pipelines.base.head import Head
-from onnxship.pipelines.base.reader import Encoded, Sample
+from onnxship.pipelines.base.reader import Config, Encoded, Sample, modality_of
 from onnxship.pipelines.readers.sentence_folder import SENTENCE, TOKENS
 from onnxship.pipelines.readers.sentence_text import SentenceReader
 from onnxship.pipelines.readers.text import Text
@@ -98,6 +98,10 @@ class TextEmbeddings(Head):
             raise BadInput(
                 "This model leaves its prompt out of the pooling, which --preprocess cannot. Leave it out."
             )
+
+    @classmethod
+    def suits(cls, config: Config) -> bool:
+        return modality_of(config) != "audio"
 
     @property
     def predict_settings(self) -> dict[str, Any]:

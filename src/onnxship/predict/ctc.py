@@ -56,6 +56,7 @@ class CtcTranscriber(SoundModel):
         unit, fixed = self.settings["frame_samples"] or 1, self.graph.fixed_length("input_values")
         length = fixed or round(seconds * self.rate / unit) * unit
         edge = round((fixed or seconds * self.rate) * EDGE_SHARE / unit) * unit
+        hop = getattr(self.extractor, "hop_length", 1)  # What is left after the last whole hop is masked.
         start, is_last = 0, False
         while not is_last:
             samples, is_last = recording.part(start, length)
@@ -63,7 +64,7 @@ class CtcTranscriber(SoundModel):
             heard = fixed or max(len(samples), self.settings["fewest_samples"])
             frame = self.settings["frame_samples"] or heard / len(logits)
             first = round(edge / frame) if start else 0
-            last = math.ceil(len(samples) / frame) if is_last else round((length - edge) / frame)
+            last = math.ceil(len(samples) // hop * hop / frame) if is_last else round((length - edge) / frame)
             logits = logits[first:last]
             yield logits, (start + frame * np.arange(first, first + len(logits) + 1)) / self.rate
             start += length - 2 * edge

@@ -14,7 +14,7 @@ import transformers
 
 from onnxship.checkpoint.forms.assembly import RewriteSettings
 from onnxship.checkpoint.forms.keys import WRAPPERS, Unwrapped, unwrap
-from onnxship.checkpoint.forms.leftovers import no_place, refuse_leftovers
+from onnxship.checkpoint.forms.leftovers import lost_weights, no_place
 from onnxship.checkpoint.forms.tensors import is_trained
 from onnxship.checkpoint.origin import Origin, untrusted_code
 from onnxship.core.errors import BadInput, blaming_input
@@ -105,7 +105,8 @@ class Architecture:
                 output_loading_info=True,
             )
         unused = report["unexpected_keys"]
-        refuse_leftovers(owner, folder, model, unused, asked=self.asked, trust=self.trust_remote_code)
+        if lost := lost_weights(folder, model, unused, asked=self.asked, trust=self.trust_remote_code):
+            raise no_place(owner, lost, type(model).__name__)
         return model, {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}
 
     def write(self, folder: Path) -> None:

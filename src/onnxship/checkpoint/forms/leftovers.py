@@ -43,10 +43,10 @@ UNUSED_BY_STOCK_CLASSES = re.compile(
 )
 
 
-def refuse_leftovers(
-    source: object, folder: Path, model: Any, names: Collection[str], *, asked: str | None, trust: bool
-) -> None:
-    """`names` are the weights in `folder` that `model` did not take.
+def lost_weights(
+    folder: Path, model: Any, names: Collection[str], *, asked: str | None, trust: bool
+) -> list[str]:
+    """Of `names`, the weights in `folder` that `model` did not take, those that may change an answer.
 
     `asked` is the auto class of the task that the user named, which may leave out parts of a stock class.
     """
@@ -70,8 +70,7 @@ def refuse_leftovers(
         }
         if not (unused := [name for name in unused if name.removeprefix(body) not in known]):
             break
-    if unused:
-        raise no_place(source, sorted(unused), type(model).__name__)
+    return sorted(unused)
 
 
 def no_place(source: object, names: list[str], model: str) -> BadInput:

@@ -139,6 +139,8 @@ class GeneratingModel:
         new, past, total = (f"{when}{side}sequence_length" for when in ("", "past_", "total_"))
         lengths = {"input_ids": new, EMBEDDINGS: new, "position_ids": new, "logits": new, MASK: total}
         lengths |= dict.fromkeys(self.context, "encoder_sequence_length")
+        if len({array.shape[1] for array in self.context.values()}) > 1:  # A mask over samples, not frames.
+            lengths["encoder_hidden_states"] = "encoder_state_length"
         axes = {name: {0: "batch_size", 1: length} for name, length in lengths.items()}
         for name in self.decoding.cache:
             axes[name], axes[present_of(name)] = {0: "batch_size"}, {0: "batch_size"}

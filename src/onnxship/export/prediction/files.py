@@ -25,6 +25,7 @@ from onnxship.pipelines.readers.text import ODD_TEXT
 from onnxship.pipelines.selection import Selection
 from onnxship.predict.base import SETTINGS_FILE, Predictor
 from onnxship.predict.boxes import Detector
+from onnxship.predict.ctc import CtcTranscriber
 from onnxship.predict.entities import Tagger
 from onnxship.predict.fill_mask import MaskFiller
 from onnxship.predict.generation import Generator
@@ -87,6 +88,8 @@ def _settle(library: Library, folder: Path) -> tuple[list[str], set[str]]:
     library.kind = head.predictor or reader.predictor
     settings |= reader.predict_settings | head.predict_settings | library.model.predict_settings
     parts, needs = library.processors, set()
+    if library.kind is CtcTranscriber and not settings["frame_samples"]:
+        settings["frame_samples"] = attempt(library.frame_samples)
     if issubclass(library.kind, WithTokenizer):
         tokenizer = library.load("AutoTokenizer", folder)
         settings |= {"max_length": reader.max_length, "tokenizer": _of_tokenizer(tokenizer, library, folder)}

@@ -32,6 +32,9 @@ from onnxship.predict.sound import SoundModel
 from onnxship.predict.text import TextModel
 from onnxship.predict.zero_shot_pictures import LabelledPictureModel
 
+MEASURED_HOPS = 96
+"""Of 10 ms, as a rule. Every usual subsampling divides this."""
+
 
 @dataclass
 class Library:
@@ -92,6 +95,12 @@ class Library:
         return transformers.pipeline(self.task.name, model=self.model.original, device="cpu", **parts)
 
     @property
+    def pipeline_has_times(self) -> bool:
+        """Whether a CTC model's config states its true step, by which the pipeline times and chunks."""
+        stated = getattr(getattr(self.model.original, "config", None), "inputs_to_logits_ratio", 0)
+        return stated == self.settings.get("frame_samples")
+
+    @property
     def sentence_reader(self) -> SentenceReader | None:
         """If the checkpoint is one of sentence-transformers'."""
         reader = self.task.reader
@@ -132,11 +141,26 @@ class Library:
     def outputs(self, given: Any) -> Tensors:
         return self.model.networks[0](self.tensors(given))
 
+    def frame_samples(self) -> int | None:
+        """How many samples a frame of the logits stands for. None if the model has no even step.
+
+        Two lengths are compared, since a clip's edges gain or lose a few frames.
+        """
+        rate = self.extractor.sampling_rate
+        more = MEASURED_HOPS * getattr(self.extractor, "hop_length", rate // 100)
+        clips = (np.sin(np.arange(length, dtype=np.float32)) for length in (rate, rate + more))
+        short, long = (self.model.networks[0](self.features(it))["logits"].shape[1] for it in clips)
+        return None if more % (long - short) else more // (long - short)
+
+    def features(self, samples: Array) -> Tensors:
+        rate = self.extractor.sampling_rate
+        return in_model_types(self.extractor(samples, sampling_rate=rate, return_tensors="np"))
+
     def tensors(self, given: Any) -> Tensors:
         kind, options = self.kind, self.kind.example_options
+        made: Any
         if issubclass(kind, SoundModel):
-            rate = self.extractor.sampling_rate
-            made = self.extractor(self.samples(given), sampling_rate=rate, return_tensors="np")
+            made = self.features(self.samples(given))
         elif kind is MaskMaker:
             made = self.processor(
                 self.picture(given), input_points=[[options["points"]]], return_tensors="pt"

@@ -15,6 +15,7 @@ import torch
 from onnxship.core import progress
 from onnxship.core.manifest import PREDICTOR
 from onnxship.data import builtin
+from onnxship.export.network import as_torch
 from onnxship.export.prediction.generating import generated, rules_not_applied
 from onnxship.export.prediction.library import Library
 from onnxship.gate.answers import TIED_SCORES, RawVector, as_json
@@ -93,7 +94,7 @@ def _raw_inputs(library: Library, selection: Selection) -> Iterator[RawInput]:
         if sample := attempt(task.read, row):
             yield RawInput("a built-in sample", reader.as_given(sample))
     yield from (RawInput(what, given, awkward=True) for what, given in reader.awkward_inputs().items())
-    if library.settings.get("frame_samples") and not task.settings.fixed_shapes:
+    if library.pipeline_has_times and not task.settings.fixed_shapes:
         recording = builtin.speech(CHUNKED_SECONDS, library.extractor.sampling_rate)
         yield RawInput(
             "a recording in chunks", recording, options={"chunk_length_s": CHUNK_SECONDS}, awkward=True
@@ -163,6 +164,8 @@ def _asking(library: Library) -> tuple[str, Callable[..., Any]] | None:
         return None
     if issubclass(library.kind, Generator):
         return "generate()", generated
+    if library.kind is CtcTranscriber and library.model.original.can_generate():
+        return "generate()", _generated_transcript
     if library.sentence_reader and library.kind in (TextEmbedder, TextClassifier):
         head = library.task.head
         # It also has kinds of model, and activations, whose answers predict.py does not repeat.
@@ -231,16 +234,26 @@ def _sound_classes(library: Library, given: bytes, **_: Any) -> Any:
 
 
 def _transcript(library: Library, given: bytes, **options: Any) -> Any:
-    """The pipeline also writes the marks of a sentence's start and end, which are no words."""
-    has_times = library.settings["frame_samples"] and getattr(library.task.measure, "has_words", False)
+    has_times = library.pipeline_has_times and getattr(library.task.measure, "has_words", False)
     library.tokenizer.clean_up_tokenization_spaces = False
     answer = library.pipeline(
         library.samples(given), return_timestamps="word" if has_times else None, **options
     )
-    text = " ".join(SILENT_TOKEN.sub("", answer["text"]).split())
+    text = _spoken(answer["text"])
     if not has_times or [it["text"] for it in answer["chunks"]] != text.split():
         return {"text": text}
     return {"text": text, "chunks": answer["chunks"]}
+
+
+def _generated_transcript(library: Library, given: bytes, **_: Any) -> Any:
+    """Unlike the pipeline, a CTC model's `generate()` leaves out a last frame that its mask hides."""
+    (tokens,) = library.model.original.generate(**as_torch(library.tensors(given)))
+    return {"text": _spoken(library.tokenizer.decode(tokens, clean_up_tokenization_spaces=False))}
+
+
+def _spoken(text: str) -> str:
+    """Without the marks of a sentence's start and end, which are no words."""
+    return " ".join(SILENT_TOKEN.sub("", text).split())
 
 
 PIPELINES: dict[type[Predictor], Callable[..., Any]] = {

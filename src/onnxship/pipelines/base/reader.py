@@ -222,6 +222,17 @@ def is_timm(config: Config) -> bool:
     return "pretrained_cfg" in config
 
 
+def modality_of(config: Config, processor: Collection[str] = ()) -> str:
+    """What a model reads, by the names of its settings, its encoder's and its processor's."""
+    encoders = (config.get(name) for name in ("encoder", "encoder_config"))
+    keys = {*config, *processor}.union(*(it for it in encoders if isinstance(it, dict)))
+    if keys >= {"context_length", "num_input_channels"}:
+        return "series"
+    if keys & {"sampling_rate", "num_mel_bins", "conv_stride", "feature_projection_input_dim"}:
+        return "audio"
+    return "image" if keys & {"image_mean", "image_processor_type", "num_channels", "image_size"} else "text"
+
+
 def in_model_types(arrays: Tensors) -> Tensors:
     """Models take floats of 32 bits, and integers of 64."""
     return {name: a.astype(np.float32 if a.dtype.kind == "f" else np.int64) for name, a in arrays.items()}

@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 from onnxship.core.errors import BadInput, first_line
 from onnxship.core.libraries import import_extra
 from onnxship.core.manifest import ConsumerVerdict, Machine, Manifest, Runtime, Verdict
-from onnxship.core.model_files import read_json, update_json
+from onnxship.core.model_files import read_json, read_processor, update_json
 from onnxship.predict.base import SETTINGS_FILE
 from onnxship.runtimes.browser.page import CHROMIUM_VARIABLE, find_chromium
 from onnxship.runtimes.browser.transformers_js import DTYPES, SCRIPT, TransformersJs
@@ -45,9 +45,10 @@ class Web(Target):
 
     def add_companions(self, folder: Path) -> None:
         """transformers.js does not look inside processor_config.json."""
-        nested, path = read_json(folder / "processor_config.json"), folder / "preprocessor_config.json"
-        if (config := nested.get("feature_extractor") or nested.get("image_processor")) and not path.exists():
-            update_json(path, {"processor_class": nested.get("processor_class"), **config})
+        if (settings := read_processor(folder)) and not (
+            path := folder / "preprocessor_config.json"
+        ).exists():
+            update_json(path, settings)
         _name_the_language(folder)
 
     def finish_release(self, folder: Path, manifest: Manifest) -> None:
