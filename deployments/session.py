@@ -55,10 +55,10 @@ def prepare_process(log: Path) -> None:
 
 
 def has_token_block() -> bool:
-    from onnxship.tasks.isolation import hub_credentials
+    from onnxship.tasks.isolation import stored_credentials
 
     with suppress(Exception):
-        return bool(hub_credentials())
+        return bool(stored_credentials())
     return False
 
 

@@ -18,14 +18,14 @@ from onnxship.release.result import Release
 from onnxship.release.sentences import what_was_in
 from onnxship.settings import Settings
 from onnxship.tasks.artifacts import show_release, tracked
-from onnxship.tasks.isolation import hub_credentials, running_steps
+from onnxship.tasks.isolation import running_steps, stored_credentials
 from onnxship.tasks.steps import (
     benchmark,
     export,
     graph_optimize,
-    hub_upload,
     load_checkpoint,
     plan_again,
+    publish,
     quantize,
     verify,
     verify_together,
@@ -39,7 +39,7 @@ FLOW_NAME = "ship-model"
 def release_model(settings: Settings) -> Release:
     """Take one checkpoint to a verified ONNX release."""
     mark_alive()
-    last_words = LastWords(settings.push, hub_credentials)
+    last_words = LastWords(settings.push, stored_credentials)
     with running_steps(), in_use():
         with tracked(), _naming_what_stands(settings, last_words), last_words.on_failure():
             checkpoint, plan = load_checkpoint(settings)
@@ -73,14 +73,14 @@ def _build(checkpoint: Checkpoint, plan: ReleasePlan, settings: Settings, last_w
     results = Results(checkpoint, exported, optimized, candidates, verified, timed, wrapped)
     with staged_release(results, settings) as (folder, release):
         if plan.publish:
-            last_words.published = hub_upload(folder, exported, settings)
+            last_words.published = publish(folder, exported, settings)
     return plan.explain(release, last_words.published)
 
 
 def what_stands(settings: Settings) -> str:
     """In a sentence: the live release or, for a model that is not published, any in its folder."""
     if settings.push:
-        return ask_what_is_live(settings.push, hub_credentials)
+        return ask_what_is_live(settings.push, stored_credentials)
     with suppress(OSError, OnnxshipError):  # The run's own failure is the one to report.
         if manifest := read_manifest(settings.folder):
             return what_was_in(settings.folder, manifest)

@@ -37,7 +37,7 @@ SHARES = {
     "verify": 0.15,
     "benchmark": 0.12,
     "raw-input": 0.0,
-    "hub-upload": 0.01,
+    "publish": 0.01,
 }
 """Each step's usual share of a first run."""
 USUAL_SECONDS = 100

@@ -95,7 +95,9 @@ def isolated(step: Callable[..., T], *inputs: object, settings: Settings, turn: 
         if turn and not turns.enter_context(take_turn(alone=turn == "alone", meanwhile=stop_if_cancelled)):
             get_run_logger().warning("Another run is still at work. The timings of both may be disturbed.")
         stop_if_cancelled(at_once=True)
-        child = cleanup.enter_context(idle.pop() if idle else Child(log=log, environment=hub_credentials()))
+        child = cleanup.enter_context(
+            idle.pop() if idle else Child(log=log, environment=stored_credentials())
+        )
         child.while_waiting = stop_if_cancelled
         child.call(name, log_to, log)
         result = child.call(name, step, *inputs, settings, timeout=settings.timeout)
@@ -113,7 +115,7 @@ def _can_heal(task: Task[Any, Any], run: object, state: State[Any]) -> bool:
     return isinstance(state.data, TransientFault)
 
 
-def hub_credentials() -> dict[str, str]:
+def stored_credentials() -> dict[str, str]:
     """The Hub token from a Prefect Secret block. It goes to children in their environment, and nowhere else.
 
     HF_TOKEN wins over the block, and the block over the saved login.

@@ -16,7 +16,7 @@ from onnxship.export import step as export_step
 from onnxship.export.record import Export
 from onnxship.optimize import step as optimize_step
 from onnxship.optimize.record import Optimized
-from onnxship.publish import history
+from onnxship.publish import rollback
 from onnxship.publish import step as publish_step
 from onnxship.publish.plan import ReleasePlan, make_plan
 from onnxship.publish.preflight import load_and_plan
@@ -25,7 +25,7 @@ from onnxship.quantize.record import Candidates
 from onnxship.release.copies import check_after_export
 from onnxship.release.result import Published
 from onnxship.settings import Settings
-from onnxship.tasks.isolation import hub_credentials, isolated, step_task, will_be_retried
+from onnxship.tasks.isolation import isolated, step_task, stored_credentials, will_be_retried
 from onnxship.verify import step as verify_step
 from onnxship.verify.record import Verified
 from onnxship.wrap import step as wrap_step
@@ -126,10 +126,10 @@ def wrap(
     return wrapped
 
 
-@step_task("hub-upload")
-def hub_upload(folder: Path, exported: Export, settings: Settings) -> Published:
-    """Compare with the live release, then publish as one commit. A second try never makes a second one."""
-    published = isolated(publish_step.hub_upload, folder, exported, settings=settings, turn=None)
+@step_task("publish")
+def publish(folder: Path, exported: Export, settings: Settings) -> Published:
+    """Compare with the live release, then publish. A second try never makes a second release."""
+    published = isolated(publish_step.publish_release, folder, exported, settings=settings, turn=None)
     _log([f"The release is at {published.url}"])
     return published
 
@@ -137,14 +137,14 @@ def hub_upload(folder: Path, exported: Export, settings: Settings) -> Published:
 @step_task("choose-release", subject="{repo}")
 def choose_release(repo: str, to: str | None) -> str:
     """Unlike the seven steps, a rollback never waits for a benchmark to end."""
-    with Child(environment=hub_credentials()) as child:
-        return child.call("choosing the release", history.choose_release, repo, to)
+    with Child(environment=stored_credentials()) as child:
+        return child.call("choosing the release", rollback.choose_release, repo, to)
 
 
 @step_task("restore-release", subject="{repo}")
 def restore_release(repo: str, commit: str) -> Published:
-    with Child(environment=hub_credentials()) as child:
-        return child.call("the rollback", history.restore_release, repo, commit)
+    with Child(environment=stored_credentials()) as child:
+        return child.call("the rollback", rollback.restore_release, repo, commit)
 
 
 def _log(findings: Iterable[str]) -> None:

@@ -20,7 +20,7 @@ from support.nights import write_catalog
 from support.prefect_server import free_port, processes_of, wait_for
 from support.steps import Steps, contents
 
-STEPS = ["load-checkpoint", "export", "graph-optimize", "quantize", "verify", "benchmark", "hub-upload"]
+STEPS = ["load-checkpoint", "export", "graph-optimize", "quantize", "verify", "benchmark", "publish"]
 
 
 def process_state():
@@ -48,7 +48,7 @@ def test_a_hub_model_is_released_and_published_despite_a_fault(server, hub, tiny
 
     (run,) = server.flow_runs("Tiny_Model")
     tries = {name: task["run_count"] for name, task in server.task_runs(run, 7).items()}
-    assert tries == dict.fromkeys(STEPS, 1) | {"hub-upload": 2}
+    assert tries == dict.fromkeys(STEPS, 1) | {"publish": 2}
     ((key, verdict),) = server.artifacts(run).items()
     assert key == "tiny-model-verdict" and verdict["description"].startswith(f"Use {graph.recommended}: ")
     assert verdict["data"].startswith(f"## Use `{graph.recommended}`")

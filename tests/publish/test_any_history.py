@@ -22,9 +22,9 @@ from hypothesis.stateful import (
 
 from onnxship.core.errors import BadInput, GateRefused, OutsideFault, TransientFault
 from onnxship.gate.cases import read_case
-from onnxship.publish.history import choose_release, restore_release
 from onnxship.publish.plan import make_plan
-from onnxship.publish.step import hub_upload
+from onnxship.publish.rollback import choose_release, restore_release
+from onnxship.publish.step import publish_release
 from support.graded import answers
 from support.steps import Steps
 
@@ -105,7 +105,7 @@ class OneRepo(RuleBasedStateMachine):
 
         def run():
             if make_plan(steps.checkpoint, steps.exported, asked).publish:
-                hub_upload(release.folder, steps.exported, asked)
+                publish_release(release.folder, steps.exported, asked)
 
         try:
             self.despite(fault, run)

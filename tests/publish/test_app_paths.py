@@ -3,9 +3,9 @@
 import pytest
 
 from onnxship.core.errors import GateRefused
-from onnxship.publish.history import choose_release, restore_release
 from onnxship.publish.recheck import recheck
 from onnxship.publish.review import compare_records
+from onnxship.publish.rollback import choose_release, restore_release
 
 REPO, FP32, AT_ROOT = "acme/tiny-onnx", "onnx/model.onnx", "recommended=model.onnx"
 

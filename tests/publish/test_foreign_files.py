@@ -7,8 +7,8 @@ import pytest
 
 from onnxship.core import progress
 from onnxship.core.errors import BadInput, GateRefused
-from onnxship.publish.history import choose_release, restore_release
 from onnxship.publish.holds import HOLDS
+from onnxship.publish.rollback import choose_release, restore_release
 from support.damage import damage_output, reversed_along
 from support.steps import contents
 

@@ -7,10 +7,11 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from onnxship.core.errors import BadInput, GateRefused, TransientFault
-from onnxship.publish.history import choose_release, history_row, list_releases, restore_release
+from onnxship.publish.history import history_row, list_releases
 from onnxship.publish.holds import HOLDS
 from onnxship.publish.recheck import recheck
-from onnxship.publish.step import hub_upload
+from onnxship.publish.rollback import choose_release, restore_release
+from onnxship.publish.step import publish_release
 from support import checkpoints
 from support.hub import READ_TOKEN
 from support.nights import retrain
@@ -36,7 +37,7 @@ def roll_back(to=None):
 
 def upload(folder, source, **options):
     steps = Steps.of(source, variants="fp32", push=REPO, **options)
-    return hub_upload(folder, steps.exported, steps.settings)
+    return publish_release(folder, steps.exported, steps.settings)
 
 
 def released(hub):

@@ -77,7 +77,8 @@ def test_an_interrupted_night_names_the_repos_that_it_had_reached(hub, publish, 
         raise KeyboardInterrupt
     live, others = interruption.value.__notes__
     assert (
-        live.startswith(f"As of this run, {REPO} had {tag} live") and others == "No other repo was changed."
+        live.startswith(f"As of this run, {REPO} had {tag} live")
+        and others == "No other destination was changed."
     )
 
 

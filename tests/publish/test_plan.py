@@ -13,8 +13,8 @@ import pytest
 from onnxship.catalog.outcome import Outcome
 from onnxship.core import store
 from onnxship.core.errors import BadInput, OutsideFault, TransientFault
-from onnxship.publish.history import choose_release, restore_release
 from onnxship.publish.preflight import load_and_plan
+from onnxship.publish.rollback import choose_release, restore_release
 from onnxship.settings import Settings
 from support import checkpoints
 from support.damage import NEGATED_IF, above, damage_output

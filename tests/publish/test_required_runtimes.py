@@ -6,7 +6,7 @@ from onnxship.core.errors import BadInput, GateRefused
 from onnxship.core.manifest import Runtime
 from onnxship.publish.preflight import load_and_plan
 from onnxship.publish.review import files_not_run
-from onnxship.publish.step import hub_upload
+from onnxship.publish.step import publish_release
 from support.steps import Steps
 
 REPO = "acme/tiny-onnx"
@@ -44,7 +44,7 @@ def test_the_upload_refuses_too_and_what_was_allowed_stands(hub, publish, graded
     folder = publish(graded.good, **options, push=None).folder
     steps = Steps.of(graded.good, **options, push=REPO)
     with pytest.raises(GateRefused, match=r"onnx/model\.onnx never ran in ONNX Runtime 1\.19"):
-        hub_upload(folder, steps.exported, steps.settings)
+        publish_release(folder, steps.exported, steps.settings)
     assert not any(repo.commits for repo in hub.repos.values())
 
     assert "never ran" in publish(graded.good, **options, allow="runtimes").warnings[0]

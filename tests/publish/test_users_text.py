@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from onnxship.core.errors import BadInput
-from onnxship.publish.history import choose_release, restore_release
 from onnxship.publish.preflight import load_and_plan
+from onnxship.publish.rollback import choose_release, restore_release
 from support.steps import Steps
 
 REPO = "acme/tiny-onnx"

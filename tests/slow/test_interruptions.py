@@ -18,7 +18,7 @@ from support.steps import contents
 
 pytestmark = pytest.mark.slow
 REPO = "acme/tiny-onnx"
-STEPS = ["load-checkpoint", "export", "graph-optimize", "quantize", "verify", "benchmark", "hub-upload"]
+STEPS = ["load-checkpoint", "export", "graph-optimize", "quantize", "verify", "benchmark", "publish"]
 
 
 def start(*arguments):

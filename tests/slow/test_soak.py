@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from onnxship.core.hashing import fingerprint
-from onnxship.publish.history import choose_release, restore_release
 from onnxship.publish.recheck import recheck
+from onnxship.publish.rollback import choose_release, restore_release
 from support.nights import command, retrain, write_catalog
 from support.prefect_server import Server, free_port, wait_for
 

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 from onnxship.publish.plan import make_plan
 from onnxship.publish.preflight import load_and_plan
-from onnxship.publish.step import hub_upload
+from onnxship.publish.step import publish_release
 from support.steps import Steps
 
 
@@ -25,7 +25,7 @@ def night(source, **options):
         return plan.standing
     steps.kept = plan.kept
     with steps.stage() as (folder, release):
-        published = hub_upload(folder, steps.exported, steps.settings) if plan.publish else None
+        published = publish_release(folder, steps.exported, steps.settings) if plan.publish else None
     return plan.explain(release, published)
 
 

@@ -78,7 +78,7 @@ def releases(repo: str, last: int, as_json: bool) -> None:
 @click.option("--to", metavar="REV", help="A tag or commit. Default: the release before the live one.")
 def rollback(repo: str, to: str | None) -> None:
     """Make an earlier release of REPO the live one, and put a hold on the present one."""
-    from onnxship.publish.history import choose_release, restore_release
+    from onnxship.publish.rollback import choose_release, restore_release
 
     chosen = _call("rollback", choose_release, repo, to)
     published = _call("rollback", restore_release, repo, chosen)

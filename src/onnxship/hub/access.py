@@ -61,6 +61,13 @@ def check_visibility(repo: str, existing: ModelInfo, *, public: bool) -> None:
         )
 
 
+def cannot_read(repo: str) -> str:
+    return (
+        f"'{repo}' is neither a release folder nor a readable Hub repo. Check the spelling. "
+        "For a private repo, set HF_TOKEN or run `hf auth login`."
+    )
+
+
 def cannot_write(repo: str) -> str:
     return f"The Hub token may not write to {repo}. Give it write access there, or push to another repo."
 

@@ -2,16 +2,16 @@
 
 import hashlib
 import io
-import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 from huggingface_hub import CommitInfo, CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi
-from huggingface_hub.errors import RevisionNotFoundError
-from huggingface_hub.hf_api import GitCommitInfo, RepoFile
+from huggingface_hub.errors import RemoteEntryNotFoundError
+from huggingface_hub.hf_api import RepoFile
 
 
 @dataclass(frozen=True)
@@ -41,52 +41,23 @@ class Tree:
         self.api = api
         self.repo = repo
         self.commit = commit
-        entries = api.list_repo_tree(repo, revision=commit, recursive=True) if commit else ()
-        self.files = {entry.path: entry for entry in entries if isinstance(entry, RepoFile)}
-        self._read: dict[str, bytes] = {}
 
-    def at(self, commit: str | None) -> Self:
-        return type(self)(self.api, self.repo, commit)
+    @cached_property
+    def files(self) -> dict[str, RepoFile]:
+        listed = (
+            self.api.list_repo_tree(self.repo, revision=self.commit, recursive=True) if self.commit else ()
+        )
+        return {entry.path: entry for entry in listed if isinstance(entry, RepoFile)}
 
-    def named(self, revision: str | None) -> Self | None:
-        """The commit that a tag, a branch or a pull request's ref names now, if there is such a name."""
-        try:
-            return self.at(self.api.model_info(self.repo, revision=revision).sha)
-        except RevisionNotFoundError:
-            return None
-
-    def history(self) -> list[GitCommitInfo]:
-        """This commit and those before it, the newest first."""
-        return self.api.list_repo_commits(self.repo, revision=self.commit)
-
-    def read(self, path: str) -> bytes | None:
-        if path not in self.files:
-            return None
-        if path not in self._read:
-            # A private repo's files have no business in a cache that may be shared.
-            with TemporaryDirectory() as cache:
-                copy = self.api.hf_hub_download(self.repo, path, revision=self.commit, cache_dir=cache)
-                self._read[path] = Path(copy).read_bytes()
-        return self._read[path]
-
-    def download(self, path: str, folder: Path, near: Path | None = None) -> None:
-        """A true copy in the folder `near` saves the transfer."""
-        (target := folder / path).parent.mkdir(parents=True, exist_ok=True)
-        if near and (near / path).is_file():
-            shutil.copyfile(near / path, target)
-            if Content.of(target).is_stored_as(self.files[path]):
-                return
-        with TemporaryDirectory(dir=folder) as cache:
-            copy = self.api.hf_hub_download(self.repo, path, revision=self.commit, local_dir=cache)
+    def fetch(self, path: str, target: Path) -> bool:
+        """False if there is no such file. A private repo's files are kept out of the shared cache."""
+        with TemporaryDirectory(dir=target.parent) as cache:
+            try:
+                copy = self.api.hf_hub_download(self.repo, path, revision=self.commit, local_dir=cache)
+            except RemoteEntryNotFoundError:
+                return False
             Path(copy).rename(target)
-
-    def has(self, path: str, sha256: str, copy_in: Path | None = None) -> bool:
-        """Whether the file is here with this hash. One outside LFS is read, from `copy_in` if it is given."""
-        if (file := self.files.get(path)) is None:
-            return False
-        if copy_in:
-            return Content(copy_in / path, sha256).is_stored_as(file)
-        return (file.lfs.sha256 if file.lfs else Content.of(self.read(path) or b"").sha256) == sha256
+        return True
 
     def shares(self, path: str, other: Self) -> bool:
         """Whether both commits have the same file there."""

@@ -1,4 +1,4 @@
-"""What a rollback took down. The list lies in the repo, so that every worker obeys it."""
+"""What a rollback took down. The list lies at the destination, so that every worker obeys it."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from pydantic import BaseModel, ValidationError
 
 from onnxship.core.errors import BadInput
 from onnxship.core.integrity import refuse_newer_format
-from onnxship.hub.tree import Content, Tree
 from onnxship.publish.identity import CHECKPOINT, Answers, Ingredients, differing
+from onnxship.publish.revision import Revision
 
 HOLDS = "onnxship-holds.json"
+Find = Callable[[str], Revision | None]
+"""Gives a stored release by its version or tag."""
 
 
 class Hold(BaseModel):
@@ -21,7 +23,7 @@ class Hold(BaseModel):
     ingredients: Ingredients
     """Nothing that has all of these is published."""
     commit: str | None = None
-    """Where its test vectors are, should the tag be deleted."""
+    """The version that has its test vectors, should the tag be deleted."""
 
     @classmethod
     def against(cls, release: str, commit: str | None, bad: Ingredients, good: Ingredients) -> Hold:
@@ -41,13 +43,15 @@ class Hold(BaseModel):
     def covers(self, ingredients: Ingredients) -> bool:
         return all(ingredients.get(name, "") == value for name, value in self.ingredients.items())
 
-    def covers_model(self, ingredients: Ingredients, answers: Callable[[], Answers], live: Tree) -> bool:
+    def covers_model(
+        self, ingredients: Ingredients, answers: Callable[[], Answers], live: Revision, find: Find
+    ) -> bool:
         """Whether other files give the held release's answers, as they do once a licence is added."""
         blamed = {name: value for name, value in self.ingredients.items() if name not in CHECKPOINT}
         if any(ingredients.get(name, "") != value for name, value in blamed.items()):
             return False
         ours = answers()
-        if (held := live.named(self.commit or self.release)) is None:
+        if (held := find(self.commit or self.release)) is None:
             return False
         # Answers that the live release gives too are not what was wrong with the held one.
         is_same = ours.are_those_of(Answers.of(held.read))
@@ -59,28 +63,30 @@ class Holds(BaseModel):
     holds: list[Hold] = []
 
     @classmethod
-    def at(cls, tree: Tree) -> Holds:
-        refuse_newer_format(text := tree.read(HOLDS), HOLDS)
+    def parse(cls, text: bytes | None, place: str) -> Holds:
+        refuse_newer_format(text, HOLDS)
         try:
             return cls.model_validate_json(text or "{}")
         except ValidationError:
             raise BadInput(
-                f"{HOLDS} in {tree.repo} cannot be read, so what was rolled back is not known. "
+                f"{HOLDS} in {place} cannot be read, so what was rolled back is not known. "
                 "Restore it from the repo's history, or delete it to lift every hold."
             ) from None
 
     def on(self, ingredients: Ingredients) -> list[Hold]:
         return [hold for hold in self.holds if hold.covers(ingredients)]
 
-    def against(self, ingredients: Ingredients, answers: Callable[[], Answers], live: Tree) -> Iterator[Hold]:
+    def against(
+        self, ingredients: Ingredients, answers: Callable[[], Answers], live: Revision, find: Find
+    ) -> Iterator[Hold]:
         """The holds on a model. Those that can be told without its `answers` come first."""
         yield from (plain := self.on(ingredients))
         others = self.without(plain).holds
-        yield from (hold for hold in others if hold.covers_model(ingredients, answers, live))
+        yield from (hold for hold in others if hold.covers_model(ingredients, answers, live, find))
 
     def without(self, lifted: Collection[Hold]) -> Holds:
         return Holds(holds=[hold for hold in self.holds if hold not in lifted])
 
     @property
-    def file(self) -> dict[str, Content]:
-        return {HOLDS: Content.of(f"{self.model_dump_json(indent=2)}\n".encode())}
+    def text(self) -> bytes:
+        return f"{self.model_dump_json(indent=2)}\n".encode()

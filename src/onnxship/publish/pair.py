@@ -32,7 +32,7 @@ class Change:
     kind: str
     """What `--allow` calls it."""
     text: str
-    """It is published, in the commit's description."""
+    """It is published with the release."""
     cause: str = ""
     """A library's own words, which may quote a row or a local path. Only a refusal shows them."""
 

@@ -1,12 +1,9 @@
 """Decide, by content, whether there is anything to build and to publish. That seldom takes an export."""
 
-from __future__ import annotations
-
 import shutil
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
@@ -19,7 +16,10 @@ from onnxship.core.store import library_versions, scratch_folder
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.hub.readme import carry_over, decode_readme, read_readme
+from onnxship.publish.destination import Destination
+from onnxship.publish.destinations import open_destination
 from onnxship.publish.identity import Answers, commit_title, differing, ingredients, ingredients_of
+from onnxship.publish.revision import Revision
 from onnxship.quantize.recipe_file import asks_for_other_files
 from onnxship.release.folder import replacing
 from onnxship.release.result import Published, Release
@@ -28,9 +28,6 @@ from onnxship.verify.again import Judgment, judge_again, known_judgment
 from onnxship.verify.oldest import can_run_now
 from onnxship.verify.record import VerifySettings
 from onnxship.wrap.step import faults_today
-
-if TYPE_CHECKING:
-    from onnxship.publish.revision import Revision
 
 NOT_URGENT = {"libraries", "runtimes", "incomplete"}
 """The reasons to build that find nothing wrong with the last release's files."""
@@ -53,9 +50,9 @@ class ReleasePlan(BaseModel):
     kept: tuple[str, ...] = ()
     """The last release's lossy files, if it was made of the same model, data and settings."""
     live: str = ""
-    """What was live in the repo when the plan was made, as a sentence."""
+    """What was live at the destination when the plan was made, as a sentence."""
     previous: Manifest | None = None
-    """The live release or, without a repo, that in the folder."""
+    """The live release or, without a destination, that in the folder."""
 
     def explain(self, release: Release, published: Published | None) -> Release:
         """The release with where it went, why it was built and, unless it is the live one, with what is."""
@@ -69,10 +66,10 @@ class ReleasePlan(BaseModel):
 
 
 def make_plan(checkpoint: Checkpoint, exported: Export | None, settings: Settings) -> ReleasePlan:
-    """With a repo, that is the record: a folder that lacks the live release gets it by download."""
+    """With a destination, that is the record: a folder that lacks the live release gets it by download."""
     planner = _Planner(checkpoint, exported, settings)
     try:
-        plan = planner.against_repo(settings.push) if settings.push else planner.against_folder()
+        plan = planner.against_destination(settings.push) if settings.push else planner.against_folder()
     except _NeedsExport:
         return ReleasePlan(reasons=planner.reasons, needs_export=True, live=planner.live)
     plan.live, plan.kept, plan.previous = planner.live, planner.kept, planner.previous
@@ -95,8 +92,6 @@ class _Damaged(Exception):
 
 
 class _Planner:
-    """Only a run with a repo imports the Hub's client, which is slow to load."""
-
     def __init__(self, checkpoint: Checkpoint, exported: Export | None, settings: Settings) -> None:
         self._checkpoint, self._exported, self._settings = checkpoint, exported, settings
         self._wanted = ingredients(checkpoint.source, checkpoint.fingerprints, library_versions())
@@ -108,70 +103,66 @@ class _Planner:
     def against_folder(self) -> ReleasePlan:
         return self._against(read_manifest(self._settings.folder), None)
 
-    def against_repo(self, name: str) -> ReleasePlan:
-        from onnxship.hub.access import cannot_write, find_repo
-        from onnxship.hub.client import hub_client
-        from onnxship.publish.revision import Revision
-
+    def against_destination(self, name: str) -> ReleasePlan:
         progress.report(f"comparing with {name}")
-        with hub_client(f"compare with {name}", denied=cannot_write(name)) as api:
-            repo = find_repo(api, name)
-            live = Revision(api, name, repo.sha if repo else None)
-            self.live = live.describe_as_live()
-            if repo is None:
+        with open_destination(name, "compare with") as destination:
+            self.live = destination.live.describe_as_live()
+            if destination.live.version is None:
                 return ReleasePlan(reasons=["new"], publish=True)
-            if (plan := self._against_live(live)).publish:
-                decode_readme(live.read(README), name)
+            if (plan := self._against_live(destination)).publish:
+                decode_readme(destination.live.read(README), name)
             return plan
 
-    def _against_live(self, live: Revision) -> ReleasePlan:
+    def _against_live(self, destination: Destination) -> ReleasePlan:
         settings = self._settings
-        if (plan := self._against(live.manifest, live)).standing:
+        if (plan := self._against(destination.live.manifest, destination)).standing:
             return plan
-        if held := self._held(live):
+        if held := self._held(destination):
             return held.model_copy(update={"held": True})
         if self._is_upgrade_alone(plan.reasons):
             return self._only_in_folder(plan.reasons, UPGRADE_ALONE)
-        waiting = settings.pull_request and not settings.force and self._proposed_before(live, plan.reasons)
+        may_wait = settings.pull_request and not settings.force
+        waiting = self._proposed_before(destination, plan.reasons) if may_wait else None
         return waiting or plan.model_copy(update={"publish": True})
 
-    def _against(self, last: Manifest | None, tree: Revision | None) -> ReleasePlan:
-        """Whether the last release stands. It lies at `tree` in the repo, or else in the folder."""
-        settings, self.previous = self._settings, self.previous or last
+    def _against(self, last: Manifest | None, destination: Destination | None) -> ReleasePlan:
+        """Whether the last release stands. It is the destination's live one, or else lies in the folder."""
+        settings, stored = self._settings, destination.live if destination else None
+        self.previous = self.previous or last
         self.reasons = reasons = reasons_to_build(last, self._checkpoint, settings)
         if last and self._checkpoint.fingerprints == last.fingerprints:
             lossy = (it for it in last.verdicts if it.released and VARIANTS[it.variant].lossy)
             self.kept = tuple(it.file for it in lossy if it.variant not in (settings.variants or ()))
         # A new release could not prove an unproven file either, and would recommend another in its place.
         may_stand = bool(self.kept) and set(reasons) <= NOT_URGENT and not settings.force
-        stays_live = tree and self._is_upgrade_alone(reasons)
+        stays_live = stored and self._is_upgrade_alone(reasons)
         if last is None or (reasons and not (may_stand or stays_live)):
             return ReleasePlan(reasons=reasons)
-        if not reasons and not self._is_in_folder(last, tree):
+        if not reasons and not self._is_in_folder(last, stored):
             return ReleasePlan(reasons=["damaged"])
-        today = self._judged(last, tree)
+        today = self._judged(last, stored)
         if today.faults:
             return ReleasePlan(reasons=["gate"], warnings=_findings(today))
-        if reasons and not (today.unproven and self._is_in_folder(last, tree)):
+        if reasons and not (today.unproven and self._is_in_folder(last, stored)):
             return ReleasePlan(reasons=reasons)
-        return self._stands(last, _findings(today), tree.tagged(changed=False) if tree else None)
+        return self._stands(last, _findings(today), destination.confirm() if destination else None)
 
     def _is_upgrade_alone(self, reasons: list[str]) -> bool:
         return reasons == ["libraries"] and not (self._settings.publish_upgrades or self._settings.force)
 
-    def _is_in_folder(self, manifest: Manifest, tree: Revision | None) -> bool:
-        """Whether the folder has the whole release, once it was fetched from `tree` if there is one."""
+    def _is_in_folder(self, manifest: Manifest, stored: Revision | None) -> bool:
+        """Whether the folder has the whole release, once it was fetched from `stored` if there is one."""
         folder = self._settings.folder
-        return _mirror(tree, folder) if tree else not altered_files(folder, manifest)
+        return _mirror(stored, folder) if stored else not altered_files(folder, manifest)
 
-    def _judged(self, manifest: Manifest, tree: Revision | None) -> Judgment:
+    def _judged(self, manifest: Manifest, stored: Revision | None) -> Judgment:
         """What today's gate finds of a release that an earlier one may have passed."""
         if judgment := known_judgment(manifest):
             return judgment
         exported = self._export()
         with scratch_folder() as copy:
-            if tree:
-                tree.download_release(copy, near=self._settings.folder)
+            if stored:
+                stored.download_release(copy, near=self._settings.folder)
             else:
                 shutil.copytree(self._settings.folder, copy, dirs_exist_ok=True)
             if damaged := altered_files(copy, manifest):  # A judgment would be remembered for the true files.
@@ -179,39 +170,43 @@ class _Planner:
             of_raw_input = partial(faults_today, manifest, copy, self._checkpoint, exported, self._settings)
             return judge_again(manifest, copy, exported, VerifySettings.of(self._settings), of_raw_input)
 
-    def _held(self, live: Revision) -> ReleasePlan | None:
-        from onnxship.publish.holds import Holds
-
+    def _held(self, destination: Destination) -> ReleasePlan | None:
         if "held" in self._settings.allow:
             return None
-        holds = Holds.at(live).against(self._wanted, lambda: Answers.of_export(self._export()), live)
+        live = destination.live
+        holds = destination.holds.against(
+            self._wanted, lambda: Answers.of_export(self._export()), live, destination.named
+        )
         if (hold := next(holds, None)) is None:
             return None
         if live.manifest is None:
             return self._only_in_folder(self.reasons, f"{hold.explanation} The folder has the held model.")
         if not _mirror(live, self._settings.folder):
             raise OutsideFault(
-                f"The files in {live.repo} are not those of its manifest, and this checkpoint is held. "
-                f"Restore them with `onnxship rollback {live.repo} --to TAG`."
+                f"The files in {live.place} are not those of its manifest, and this checkpoint is held. "
+                f"Restore them with `onnxship rollback {live.place} --to TAG`."
             )
-        return self._stands(live.manifest, [hold.explanation], live.tagged(changed=False))
+        return self._stands(live.manifest, [hold.explanation], destination.confirm())
 
-    def _proposed_before(self, live: Revision, reasons: list[str]) -> ReleasePlan | None:
+    def _proposed_before(self, repo: Destination, reasons: list[str]) -> ReleasePlan | None:
         """A closed pull request counts too: opening it again each night would overrule its reviewer."""
+        from onnxship.publish.destinations.hub import HubRepo
+
+        assert isinstance(repo, HubRepo)
         title = commit_title(self._checkpoint.source, self._wanted, self._settings)
-        if (found := live.find_pull_request(title, "open", "draft", "closed")) is None:
+        if (found := repo.find_pull_request(title, "open", "draft", "closed")) is None:
             return None
         warning = f"As of this run, this release was not live: its pull request was {found.status}."
-        if (tree := live.named(f"refs/pr/{found.num}")) is None:
+        if (stored := repo.named(f"refs/pr/{found.num}")) is None:
             # The Hub lets a closed one's files be deleted, to free their storage.
             return self._only_in_folder(reasons, warning)
-        if not (tree.manifest and _mirror(tree, self._settings.folder)):
+        if not (stored.manifest and _mirror(stored, self._settings.folder)):
             return None
-        today = self._judged(tree.manifest, tree)
+        today = self._judged(stored.manifest, stored)
         warnings = [warning, *_findings(today)]
-        if today.faults or tree.manifest.incomplete:
+        if today.faults or stored.manifest.incomplete:
             warnings.append("It should be built again: close its pull request, and pass --force.")
-        return self._stands(tree.manifest, warnings, tree.proposed(found.num, changed=False))
+        return self._stands(stored.manifest, warnings, repo.proposed(stored, found.num, changed=False))
 
     def _only_in_folder(self, reasons: list[str], warning: str) -> ReleasePlan:
         if (plan := self.against_folder()).standing:
@@ -260,14 +255,14 @@ def _check_runtimes(settings: Settings) -> None:
         )
 
 
-def _mirror(tree: Revision, folder: Path) -> bool:
-    """Make `folder` hold the release at `tree`. False if the repo's files are not those of its manifest."""
-    manifest, local = tree.manifest, read_manifest(folder)
+def _mirror(stored: Revision, folder: Path) -> bool:
+    """Make `folder` hold the release at `stored`. False if the stored files are not those of its manifest."""
+    manifest, local = stored.manifest, read_manifest(folder)
     assert manifest
     if local and same_release(local, manifest) and not altered_files(folder, local):
-        return all(tree.has(name, sha256, folder) for name, sha256 in fixed_files(local).items())
+        return all(stored.has(name, sha256, folder) for name, sha256 in fixed_files(local).items())
     with suppress(_Damaged), replacing(folder) as staging:
-        tree.download_release(staging, near=folder)
+        stored.download_release(staging, near=folder)
         if altered_files(staging, manifest):
             raise _Damaged
         if (existing := read_readme(folder)) is not None:

@@ -4,6 +4,7 @@ from onnxship.checkpoint.record import Checkpoint
 from onnxship.checkpoint.step import load_checkpoint
 from onnxship.core import progress
 from onnxship.export.audit import audit
+from onnxship.publish.destinations import open_destination
 from onnxship.publish.plan import ReleasePlan, make_plan
 from onnxship.quantize.recipe_file import check_recipe
 from onnxship.release.app_folder import check_room_for
@@ -14,15 +15,16 @@ from onnxship.wrap.step import check_wrappable
 
 
 def check_destinations(settings: Settings) -> None:
-    """It creates neither the folder nor the repo."""
+    """It creates neither the folder nor the destination."""
     check_folder(settings.folder)
     if settings.copy_to:
         check_room_for(settings.paths.values(), settings.copy_to)
-    if settings.push:
-        from onnxship.hub.access import check_destination
-
-        progress.report(f"checking access to {settings.push}")
-        check_destination(settings.push, public=settings.public, pull_request=settings.pull_request)
+    if name := settings.push:
+        progress.report(f"checking access to {name}")
+        with open_destination(
+            name, "publish to", public=settings.public, pull_request=settings.pull_request
+        ) as it:
+            it.check()
 
 
 def preflight(settings: Settings) -> Checkpoint:

@@ -11,6 +11,8 @@ from onnxship.core.manifest import MANIFEST, VECTORS
 from onnxship.core.paths import expanded
 from onnxship.core.store import scratch_folder
 from onnxship.core.variants import VARIANTS
+from onnxship.publish.destinations import open_destination
+from onnxship.publish.history import no_release, revision_named
 from onnxship.runtimes.lineup import runners_named
 from onnxship.runtimes.onnx_runtime import LOCAL
 from onnxship.runtimes.runner import Runner
@@ -19,7 +21,7 @@ from onnxship.verify.vectors import check_vectors, read_vectors
 
 
 def recheck(release: str, revision: str | None, named: Sequence[str] = ()) -> str:
-    """What was found right in a folder or a Hub repo. Raises `GateRefused` with whatever is wrong."""
+    """What was found right in a folder or at a destination. Raises `GateRefused` with whatever is wrong."""
     runners = runners_named(named or [LOCAL], describe_machine(None))
     for runner in runners:
         runner.fetch()
@@ -31,14 +33,12 @@ def recheck(release: str, revision: str | None, named: Sequence[str] = ()) -> st
             raise BadInput(f"--revision applies to Hub repos, and {release} is a local path. Leave it out.")
         return _recheck_folder(folder, release, runners)
 
-    from onnxship.publish.history import no_release, reading
-
     with scratch_folder() as scratch:
-        with reading(release, revision) as tree:
-            if tree.manifest is None:
+        with open_destination(release) as destination:
+            if (found := revision_named(destination, revision)).manifest is None:
                 raise no_release(release, revision)
-            tree.download_release(scratch)
-        return _recheck_folder(scratch, f"{release} at {str(tree.commit)[:8]}", runners)
+            found.download_release(scratch)
+        return _recheck_folder(scratch, f"{release} at {found.tag}", runners)
 
 
 def _recheck_folder(folder: Path, name: str, runners: list[Runner]) -> str:

@@ -1,4 +1,4 @@
-"""The last look before a commit: would this release hurt those who use the live one?"""
+"""The last look before a release goes live: would this release hurt those who use the live one?"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from onnxship.core.errors import GateRefused
 from onnxship.core.graph_files import describe_tensor
+from onnxship.core.hashing import hash_file
 from onnxship.core.manifest import (
     MANIFEST,
     PREDICTOR,
@@ -23,21 +24,23 @@ from onnxship.core.manifest import (
 from onnxship.core.model_files import LICENSE_FILES, OVERRIDING, inside, matching, model_files
 from onnxship.core.store import scratch_folder
 from onnxship.export.record import Export
-from onnxship.hub.tree import Content
+from onnxship.publish.destination import Destination
 from onnxship.publish.holds import Holds
 from onnxship.publish.identity import CHECKPOINT, Answers, files_in, ingredients_of
 from onnxship.publish.pair import Change, ReleasePair
-from onnxship.publish.revision import Revision, companions
+from onnxship.publish.revision import companions
 from onnxship.publish.trial import changed_answers
 from onnxship.settings import Settings
 
 
 def review_release(
-    folder: Path, new: Manifest, exported: Export, settings: Settings, live: Revision
-) -> tuple[list[str], dict[str, Content]]:
-    """The changes that the user allowed, and the holds' file if one is lifted. Other changes are refused."""
-    holds = Holds.at(live)
-    met = list(holds.against(ingredients_of(new), lambda: Answers.of(files_in(folder)), live))
+    folder: Path, new: Manifest, exported: Export, settings: Settings, destination: Destination
+) -> tuple[list[str], Holds]:
+    """The changes that the user allowed, and the holds that remain. Other changes are refused."""
+    live, holds = destination.live, destination.holds
+    met = list(
+        holds.against(ingredients_of(new), lambda: Answers.of(files_in(folder)), live, destination.named)
+    )
     if met and "held" not in settings.allow:
         raise GateRefused(f"{met[0].explanation} Nothing was replaced or published.")
 
@@ -51,10 +54,10 @@ def review_release(
         kinds = ",".join(dict.fromkeys([*settings.allow, *(change.kind for change in blocking)]))
         listed = "".join(f"- {change.text} {change.cause}".rstrip() + "\n" for change in blocking)
         raise GateRefused(
-            f"This release could break those who use {live.repo}:\n{listed}"
+            f"This release could break those who use {live.place}:\n{listed}"
             f"If that is intended, pass --allow {kinds}. Nothing was replaced or published."
         )
-    return [change.text for change in changes], holds.without(met).file if met else {}
+    return [change.text for change in changes], holds.without(met)
 
 
 def files_not_run(manifest: Manifest) -> Iterator[Change]:
@@ -173,16 +176,16 @@ def _overwritten_files(pair: ReleasePair) -> Iterator[Change]:
         shared |= {RECIPE, REPORT, VECTORS}
     if not model_files(live.files):
         shared |= set(companions(live.files)) - set(matching(live.files, LICENSE_FILES))
-    for path in sorted(pair.new.files.keys() & live.files.keys() - shared):
-        own = pair.exported.user_files.folder / path
-        if not (pair.both_have(path) or (own.is_file() and Content.of(own).is_stored_as(live.files[path]))):
+    for path in sorted((pair.new.files.keys() & live.files) - shared):
+        own = (checkpoint := pair.exported.user_files.folder) / path
+        if not (pair.both_have(path) or (own.is_file() and live.has(path, hash_file(own), checkpoint))):
             yield Change("files", f"{path} is not onnxship's, and would be replaced by another file.")
 
 
 def _edits_by_hand(pair: ReleasePair) -> Iterator[Change]:
     """Our files that someone has since replaced, and that the release would replace again."""
     live = pair.live
-    for path in sorted(live.listed.keys() & live.files.keys() & pair.new.files.keys()):
+    for path in sorted(live.listed.keys() & live.files & pair.new.files.keys()):
         if not (live.is_ours(path) or pair.both_have(path)) and _is_usable(pair, path):
             yield Change("files", f"{path} was changed by hand, and would be replaced.")
 

@@ -1,4 +1,4 @@
-"""Publish the verified release as one commit."""
+"""Compare the verified release with the live one, and publish it."""
 
 from functools import partial
 from pathlib import Path
@@ -7,13 +7,13 @@ from onnxship.core import progress
 from onnxship.core.integrity import read_manifest
 from onnxship.export.record import Export
 from onnxship.publish.identity import commit_title, ingredients_of
+from onnxship.publish.upload import upload_release
 from onnxship.release.result import Published
 from onnxship.settings import Settings
 
 
-def hub_upload(folder: Path, exported: Export, settings: Settings) -> Published:
+def publish_release(folder: Path, exported: Export, settings: Settings) -> Published:
     from onnxship.publish.review import review_release
-    from onnxship.publish.upload import upload_release
 
     manifest = read_manifest(folder)
     assert manifest and settings.push
@@ -21,8 +21,8 @@ def hub_upload(folder: Path, exported: Export, settings: Settings) -> Published:
     return upload_release(
         folder,
         settings.push,
-        public=settings.public,
         message=commit_title(manifest.source, ingredients_of(manifest), settings),
+        public=settings.public,
         pull_request=settings.pull_request,
         review=partial(review_release, folder, manifest, exported, settings),
     )

@@ -71,7 +71,7 @@ def _likeness(pair: ReleasePair, file: LiveFile) -> Likeness | None:
 
 def _try_file(file: LiveFile, rows: Rows, check: Likeness | None) -> Iterator[Change]:
     pair, unlike = rows.pair, None
-    # The Hub's faults come before the block, in which any error is one of the live files.
+    # The destination's faults come before the block, in which any error is one of the live files.
     models = pair.fetch(file)
     progress.report(f"running the live {file.path} on today's rows")
     with take_turn(alone=False), tolerated(f"Running the live {file.path}") as outcome:
