@@ -13,10 +13,12 @@ import torch
 import transformers as hf
 from safetensors.torch import load_file, save_file
 
+from onnxship import graph_of
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import read_json
 from onnxship.data import builtin
 from onnxship.export.loading import load_model
+from onnxship.export.network import as_torch
 from onnxship.pipelines.audio_features import AudioFeatures
 from onnxship.predict.session import Session
 from support import checkpoints
@@ -151,24 +153,32 @@ def test_a_speech_encoder_decoder_generates_as_its_library_does(tiny, tmp_path):
     assert decoder.shapes["encoder_hidden_states"][1] != decoder.shapes["encoder_attention_mask"][1]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "frame", "has_times"), [("wav2vec2", 1280, False), ("wav2vec2-bert", 640, True)]
+    ("kind", "has_adapter", "frame", "has_times"),
+    [
+        ("wav2vec2", False, 640, True),
+        pytest.param("wav2vec2", True, 1280, False, marks=pytest.mark.slow),
+        pytest.param("wav2vec2-bert", True, 640, True, marks=pytest.mark.slow),
+    ],
 )
-def test_the_step_behind_an_adapter_is_measured(kind, frame, has_times, copy_of):
+def test_word_times_follow_the_models_step_and_are_the_pipelines(
+    kind, has_adapter, frame, has_times, copy_of
+):
     """The config of wav2vec2 leaves its adapter out, so the pipeline's times are no reference there."""
-    folder, adapter = copy_of("transcriber"), {"add_adapter": True, "num_adapter_layers": 1}
+    folder, adapter = copy_of("transcriber"), {"add_adapter": has_adapter, "num_adapter_layers": 1}
     config = checkpoints.wav2vec2_config("group", **adapter)
     if kind == "wav2vec2-bert":
         config = hf.Wav2Vec2BertConfig(vocab_size=config.vocab_size, **checkpoints.SMALL, **adapter)
         words = hf.AutoTokenizer.from_pretrained(folder)
         hf.Wav2Vec2BertProcessor(hf.SeamlessM4TFeatureExtractor(), words).save_pretrained(folder)
-    checkpoints.lively(hf.AutoModelForCTC.from_config(config)).save_pretrained(folder)
+    model = checkpoints.lively(hf.AutoModelForCTC.from_config(config))
+    model.lm_head.bias.data[1:3] = -20  # The pipeline would put <s> and </s> into its words.
+    model.save_pretrained(folder)
     steps = Steps.of(folder, opset=17, **QUICK)
 
     assert steps.verdict("fp32").released
     assert read_json(steps.verified.folder / "predict.json")["frame_samples"] == frame
-    assert any("chunks" in vector.expected for vector in steps.exported.raw_vectors()) == has_times
+    assert {"chunks" in vector.expected for vector in steps.exported.raw_vectors()} == {has_times}
 
 
 @pytest.mark.parametrize(
@@ -194,6 +204,27 @@ def test_an_authors_head_is_named_where_the_stock_one_takes_its_weights_and_lack
     checkpoints.edit_json(path.parent / "config.json", architectures=["MeanForSequenceClassification"])
     with pytest.raises(BadInput, match=r"its head: classifier\.bias, classifier\.weight\. "):
         Steps.of(path.parent, **QUICK).exported  # noqa: B018
+
+
+@pytest.mark.parametrize("kind", ["reranker", "image_classifier"])
+def test_graph_of_also_feeds_pairs_of_texts_and_pictures(kind, tiny, tmp_path):
+    for seed in range(3):
+        builtin.picture(seed).save(tmp_path / f"{seed}.png")
+    rows = [
+        {"image": f"{seed}.png", "text": "the " * 90 * seed + "film", "text_pair": "good"}
+        for seed in range(3)
+    ]
+    model = load_model(task_of(tiny(kind)))[0]
+
+    graph = graph_of(model, tiny(kind), write_rows(tmp_path / "rows.jsonl", rows), outputs=["logits"])
+
+    samples = list(graph.samples)
+    assert [len(model(**as_torch(sample)).logits) for sample in samples] == [2, 1]
+    if kind == "reranker":
+        assert graph.axes["input_ids"] == {0: "batch_size", 1: "sequence_length"}
+        assert all(checkpoints.VOCABULARY.index("good") in row for it in samples for row in it["input_ids"])
+    else:
+        assert graph.axes == {"pixel_values": {0: "batch_size"}}
 
 
 @pytest.mark.slow

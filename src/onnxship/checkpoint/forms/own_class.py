@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ import transformers
 from onnxship.checkpoint.forms.keys import unwrap
 from onnxship.checkpoint.forms.leftovers import listed
 from onnxship.checkpoint.forms.tensors import is_trained, read_weights
-from onnxship.core.errors import BadInput
+from onnxship.core.errors import BadInput, tolerated
 from onnxship.core.model_files import list_folder, read_json, saved_class, weight_files
 from onnxship.settings.records import UserFiles
 
@@ -50,9 +49,9 @@ def factory_lines(files: UserFiles) -> str:
 
 
 def _head_weights(files: UserFiles) -> list[str]:
-    """Those outside the body, under whatever name the author keeps that. None if its type is unknown too."""
+    """Those outside the body, under whatever name the author keeps that. Empty if its type is unknown too."""
     body: list[str] = []
-    with suppress(ValueError), torch.device("meta"):
+    with tolerated("Building the body"), torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(files.folder, local_files_only=True)
         body += transformers.AutoModel.from_config(config).state_dict()
     if not body:

@@ -13,19 +13,25 @@ from onnxship.core.tensors import Tensors
 from onnxship.export.factory.graph import Graph
 from onnxship.export.network import infer_axes
 from onnxship.export.whole_model import input_names
-from onnxship.pipelines.audio_features import AudioFeatures
 from onnxship.pipelines.base.head import Head
 from onnxship.pipelines.base.hub_task import HubTask
-from onnxship.pipelines.base.reader import Sample, TaskSettings, modality_of
-from onnxship.pipelines.image_features import ImageFeatures
+from onnxship.pipelines.base.reader import Reader, Sample, TaskSettings, modality_of
+from onnxship.pipelines.readers.picture import PictureReader
+from onnxship.pipelines.readers.sound import SoundReader
 from onnxship.pipelines.selection import select_samples
-from onnxship.pipelines.text_embeddings import TextEmbeddings
+from onnxship.pipelines.text_classification import TextOrPairReader
 from onnxship.settings import Settings
 from onnxship.settings.records import UserFiles
 
-WITHOUT_A_HEAD: dict[str, type[Head]] = {"audio": AudioFeatures, "image": ImageFeatures}
+READERS: dict[str, type[Reader[Any]]] = {"audio": SoundReader, "image": PictureReader}
 BATCH_SIZES = (2, 1, 1, 1, 1, 1, 1)
 """Each batch counts as one sample, so most rows go alone."""
+
+
+class OwnHead(Head):
+    """Nothing is known of its answers, so it reads no labels."""
+
+    name = "graph_of"
 
 
 def graph_of(
@@ -41,10 +47,12 @@ def graph_of(
         raise BadInput("graph_of needs real samples. Pass them with --data.")
     settings = Settings.parse({"source": checkpoint, "data": data, "columns": dict(columns or {})})
     modality = modality_of(read_json(checkpoint / "config.json"), read_processor(checkpoint))
-    kind = WITHOUT_A_HEAD.get(modality, TextEmbeddings)
-    reader = kind.reads(UserFiles.of(settings, checkpoint), TaskSettings.of(settings))
-    reader.check_files(list_folder(checkpoint))
-    selection = select_samples(HubTask(kind(reader)))
+    reads = READERS.get(modality, TextOrPairReader)
+    reader = reads(UserFiles.of(settings, checkpoint), TaskSettings.of(settings))
+    task = HubTask(OwnHead(reader))
+    task.check_files(list_folder(checkpoint))
+    task.inspect(model)
+    selection = select_samples(task)
     rows, lengths = [*selection.held_out, *selection.tuning], reader.lengths
 
     def encode(samples: Sequence[Sample[Any]]) -> Tensors:
