@@ -76,7 +76,7 @@ def ship_model(
             five minutes. Example: 900
         opset: The version of ONNX's operators. Lower it only for an old runtime that refuses the files.
             Example: 14
-        options: More flags of `onnxship run`, such as those that a run advises. They win over the fields
+        options: More flags of the command line, such as those that a run advises. They win over the fields
             above. Example: --columns text=review --recipe /srv/releases/sentiment
     """
     filled = read_form(locals())

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 import transformers
+from prefect.logging import disable_run_logger
 
 import onnxship
 from onnxship.api.callback import ShipCallback
@@ -114,7 +115,8 @@ def test_a_folder_goes_to_the_model_that_the_user_puts_there(ship, bert):
 def test_a_catalogs_default_folder_is_not_taken_from_a_single_run(ship, bert, monkeypatch):
     def night(number):
         Path("models.yaml").write_text(f"models:\n  bert: {{source: {bert(number, f'v{number}')}}}\n")
-        return entry.ship_entry.fn("bert").message
+        with disable_run_logger():
+            return entry.ship_entry.fn("bert").message
 
     def release(settings):
         raise onnxship.ExportFailed("It went ahead.")

@@ -68,3 +68,9 @@ def test_only_an_error_that_was_not_foreseen_is_logged_with_its_traceback(logger
     assert all(map(logging.getLogger(logger).filter, (ours, other)))
     assert (ours.getMessage(), ours.exc_info) == ("98% is 0.98. Write that.", None)
     assert other.exc_info[0] is KeyError
+
+
+@pytest.mark.parametrize(("way_in", "place"), [("form", "field `options`"), ("catalog", "the nightly form")])
+def test_a_page_with_advice_says_where_to_follow_it(way_in, place):
+    assert place in no_release_page("mood", ["Pass --allow labels."], way_in=way_in)
+    assert place not in no_release_page("mood", ["Check the path."], way_in=way_in)

@@ -3,8 +3,6 @@
 import os
 import re
 import shutil
-import signal
-import subprocess
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -18,18 +16,10 @@ from playwright.sync_api import expect, sync_playwright
 import onnxship
 from support import checkpoints, nights
 from support.hub import HubStandIn
-from support.prefect_server import (
-    Server,
-    assert_reads_as_cancelled,
-    free_port,
-    kill_tree,
-    processes_of,
-    wait_for,
-)
+from support.prefect_server import assert_reads_as_cancelled, wait_for
+from support.served import QUIET, serving
 
 pytestmark = pytest.mark.slow
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
 @pytest.fixture(scope="module")
@@ -55,20 +45,8 @@ def stand_in():
 
 @pytest.fixture(scope="module")
 def served(project, stand_in):
-    port, log = free_port(), project / "serve.log"
-    environment = os.environ | stand_in.environment()
-    environment |= {name: str(project / name) for name in ("PREFECT_HOME", "HF_HOME", "ONNXSHIP_OUTPUT_ROOT")}
-    with log.open("w") as output:
-        options = {"cwd": project, "env": environment, "stdout": output, "stderr": output}
-        process = subprocess.Popen(nights.command("serve", "--port", port), start_new_session=True, **options)
-    try:
-        wait_for(lambda: process.poll() is not None or "Stop with Ctrl-C" in log.read_text(), 400)
-        assert process.poll() is None, log.read_text()
-        yield Server(f"http://127.0.0.1:{port}/api")
-        os.killpg(process.pid, signal.SIGINT)
-        assert process.wait(120) == 0 and wait_for(lambda: not processes_of(process.pid))
-    finally:
-        kill_tree(process)
+    with serving(project, stand_in) as server:
+        yield server
 
 
 def test_the_form_starts_a_run_and_its_verdict_is_found(served, project, stand_in, tiny):
