@@ -5,6 +5,7 @@ READY := $(VENV)/.ready
 
 export DO_NOT_TRACK := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
+export MLFLOW_DISABLE_TELEMETRY := true
 export OPENVINO_TELEMETRY_OPTOUT := 1
 export ORT_DISABLE_TELEMETRY := 1
 export PREFECT_SERVER_ANALYTICS_ENABLED := false
@@ -18,6 +19,7 @@ test: $(READY)
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-slow: $(READY)
+	$(BIN)/pip install --constraint constraints.txt --editable '.[mlflow]'
 	$(BIN)/pytest -m slow -rsP
 
 # mypy and import-linter do not follow the mapping in pyproject.toml, so they read the package put together as it installs.

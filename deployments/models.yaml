@@ -5,7 +5,7 @@
 
 defaults:
   out: releases/{model}
-  # push: your-namespace/{model}-onnx
+  # push: ./shipped/{model}    # or s3://bucket/{model}, models:/{model}, your-namespace/{model}-onnx
 
 models:
   sentiment:

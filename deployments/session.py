@@ -54,7 +54,7 @@ def prepare_process(log: Path) -> None:
     import_module("onnxship.flows.model")
 
 
-def has_token_block() -> bool:
+def has_stored_credentials() -> bool:
     from onnxship.tasks.isolation import stored_credentials
 
     with suppress(Exception):

@@ -16,6 +16,7 @@ from onnxship.flows.model import FLOW_NAME, release_model
 from onnxship.release.default_folder import default_folder, named_folder
 from onnxship.release.result import Release
 from onnxship.settings import Settings
+from onnxship.settings.destination import kind_of
 from onnxship.settings.form import read_form
 from onnxship.settings.source import label_of
 
@@ -51,8 +52,9 @@ def ship_model(
             Example: sentence-transformers/all-MiniLM-L6-v2
         data: Real inputs to check the files on, as an absolute path on the worker. A few hundred rows are
             enough. If it is empty, built-in samples stand in, which prove little. Example: /data/dev.jsonl
-        push: The Hub repo to publish the release to. If it is empty, nothing is published.
-            Example: acme/sentiment-onnx
+        push: Where to publish the release: a folder under the worker's output root (./shipped/sentiment), a
+            bucket (s3://models/sentiment), a model in MLflow (models:/sentiment) or a Hub repo. If it is
+            empty, nothing is published. Example: acme/sentiment-onnx
         target: Where the files will run, and so where they are checked: server, web, android, openvino or
             genai. If it is empty, they are for ONNX Runtime on a server. Example: web
         variants: The precisions that you need. The run fails unless each of them is accurate enough. If it is
@@ -64,7 +66,7 @@ def ship_model(
         task: What the model does, as the Hub names it. If it is empty, the checkpoint tells.
             Example: text-classification
         revision: A branch, tag or commit of a model on the Hub. If it is empty, main is used. Example: v2.1
-        public: Publish to a public repo, and not a private one.
+        public: Publish to a public Hub repo, and not a private one.
         allow: What should not stop this release. A run that was stopped gives the name in its message.
             Example: labels,outputs
         force: Redo every step, even those whose inputs have not changed.
@@ -81,6 +83,9 @@ def ship_model(
     """
     filled = read_form(locals())
     settings = Settings.parse(filled)
+    if settings.push and kind_of(settings.push) == "folder":
+        shipped = Path(filled["push"] if filled["push"].startswith(".") else settings.push)
+        settings = settings.model_copy(update={"push": str(_under_output_root(shipped))})
     if "out" in filled:
         place = named_folder(_under_output_root(Path(filled["out"])), settings.source)
     else:

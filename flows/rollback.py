@@ -1,27 +1,45 @@
 """The rollback flow, for the UI. `onnxship rollback` takes the same steps and needs no server."""
 
-from prefect import flow
-from prefect.artifacts import create_link_artifact
+from contextlib import chdir
 
-from onnxship.core.markdown import as_text
+from prefect import flow
+from prefect.artifacts import create_link_artifact, create_markdown_artifact
+from prefect.runtime import flow_run
+
+from onnxship.core.credentials import has_secret
+from onnxship.core.home import catalog_path
+from onnxship.core.markdown import as_code, as_text
+from onnxship.core.paths import nearest_existing
 from onnxship.flows.lost_runs import mark_alive
 from onnxship.release.result import Published
+from onnxship.settings.destination import parse_destination
 from onnxship.tasks.artifacts import key
 from onnxship.tasks.steps import choose_release, restore_release
 
 
-@flow(name="rollback", flow_run_name="{repo}", persist_result=False)
+def _run_name() -> str:
+    given = flow_run.parameters["repo"].strip()
+    return "rollback" if has_secret(given) else given
+
+
+@flow(name="rollback", flow_run_name=_run_name, persist_result=False)
 def rollback(repo: str, to: str = "") -> Published:
     """Make an earlier release the live one, and keep the present one from being published again.
 
     Args:
-        repo: The Hub repo whose release is to be taken back. Example: acme/sentiment-onnx
-        to: The tag or commit to restore. If it is empty, the release before the live one is
+        repo: The destination whose release is to be taken back, as the catalog's `push` names it: a folder,
+            a bucket, a model in MLflow or a Hub repo. Example: ./shipped/sentiment
+        to: The tag or version to restore. If it is empty, the release before the live one is
             restored. `onnxship releases` lists them. Example: release-2026-03-01-3f9c2ab1
     """
     mark_alive()
-    commit = choose_release(repo.strip(), to.strip() or None)
-    published = restore_release(repo.strip(), commit)
-    description = as_text(" ".join(["The release that this rollback restored.", *published.warnings]))
-    create_link_artifact(published.url, published.version, key=key("rollback"), description=description)
+    with chdir(nearest_existing(catalog_path().parent)):
+        name = parse_destination(repo)
+    published = restore_release(name, choose_release(name, to.strip() or None))
+    about = as_text(" ".join(["The release that this rollback restored.", *published.warnings]))
+    if published.has_page:
+        create_link_artifact(published.url, published.version, key=key("rollback"), description=about)
+    else:
+        text = f"{as_text(published.version)}, in {as_code(published.url)}"
+        create_markdown_artifact(text, key=key("rollback"), description=about)
     return published

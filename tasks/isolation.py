@@ -17,7 +17,8 @@ from prefect.settings import get_current_settings
 
 from onnxship.core import progress
 from onnxship.core.child import Child, has_imported, log_to, memory_in_use
-from onnxship.core.errors import RETRY_DELAYS, TransientFault
+from onnxship.core.credentials import VARIABLES, not_in_environment
+from onnxship.core.errors import RETRY_DELAYS, BadInput, TransientFault
 from onnxship.core.home import LOG_VARIABLE, home
 from onnxship.core.machine import take_turn
 from onnxship.settings import Settings
@@ -31,7 +32,7 @@ Turn = Literal["shared", "alone"]
 MOST_MEMORY_TO_HAND_ON = 1 << 30
 _idle: ContextVar[list[Child] | None] = ContextVar("idle_child", default=None)
 latest_task_runs: deque[str] = deque(maxlen=50)
-TOKEN_BLOCK = "onnxship-hub-token"
+TOKEN_BLOCK, CREDENTIALS_BLOCK = "onnxship-hub-token", "onnxship-credentials"
 
 
 def step_task(name: str, subject: str = "{settings.label}") -> Callable[[Callable[P, T]], Callable[P, T]]:
@@ -116,14 +117,27 @@ def _can_heal(task: Task[Any, Any], run: object, state: State[Any]) -> bool:
 
 
 def stored_credentials() -> dict[str, str]:
-    """The Hub token from a Prefect Secret block. It goes to children in their environment, and nowhere else.
+    """Those in Prefect's Secret blocks. They go to children in their environment, and nowhere else.
 
-    HF_TOKEN wins over the block, and the block over the saved login.
+    The environment wins over a block, and the Hub's block over its saved login.
     """
-    if os.environ.get("HF_TOKEN") or not get_current_settings().api.url:
+    if not get_current_settings().api.url:
         return {}
+    stored = _secret(CREDENTIALS_BLOCK) or {}
+    if not (isinstance(stored, dict) and stored.keys() <= set(VARIABLES)):
+        raise BadInput(
+            f"The Secret block {CREDENTIALS_BLOCK} must be a JSON object, with keys from: "
+            f"{', '.join(VARIABLES)}."
+        )
+    found = not_in_environment(stored)
+    if not os.environ.get("HF_TOKEN") and (token := _secret(TOKEN_BLOCK)):
+        found["HF_TOKEN"] = token
+    return {name: str(value).strip() for name, value in found.items()}
+
+
+def _secret(block: str) -> Any:
     try:
-        secret: Any = Secret.load(TOKEN_BLOCK, _sync=True)  # type: ignore[call-arg]
+        secret: Any = Secret.load(block, _sync=True)  # type: ignore[call-arg]
     except ValueError:
-        return {}
-    return {"HF_TOKEN": str(secret.get()).strip()}
+        return None
+    return secret.get()

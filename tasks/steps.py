@@ -134,17 +134,17 @@ def publish(folder: Path, exported: Export, settings: Settings) -> Published:
     return published
 
 
-@step_task("choose-release", subject="{repo}")
-def choose_release(repo: str, to: str | None) -> str:
+@step_task("choose-release", subject="{name}")
+def choose_release(name: str, to: str | None) -> str:
     """Unlike the seven steps, a rollback never waits for a benchmark to end."""
     with Child(environment=stored_credentials()) as child:
-        return child.call("choosing the release", rollback.choose_release, repo, to)
+        return child.call("choosing the release", rollback.choose_release, name, to)
 
 
-@step_task("restore-release", subject="{repo}")
-def restore_release(repo: str, commit: str) -> Published:
+@step_task("restore-release", subject="{name}")
+def restore_release(name: str, version: str) -> Published:
     with Child(environment=stored_credentials()) as child:
-        return child.call("the rollback", rollback.restore_release, repo, commit)
+        return child.call("the rollback", rollback.restore_release, name, version)
 
 
 def _log(findings: Iterable[str]) -> None:

@@ -132,6 +132,13 @@ def test_a_form_cannot_leave_the_root(submit, tmp_path, out):
     (tmp_path / "root/link").symlink_to(tmp_path)
     with pytest.raises(BadInput, match="writes only inside"):
         submit("lab/model", out=out)
+    with pytest.raises(BadInput, match="writes only inside"):
+        submit("lab/model", push=out if out.startswith("/") else f"./{out}")
+
+
+def test_a_form_publishes_to_a_folder_under_the_root_or_to_an_address(submit, tmp_path):
+    assert submit("lab/model", push="./shipped/a\n").push == str(tmp_path / "root/shipped/a")
+    assert submit("lab/model", push="S3://models/a/").push == "s3://models/a"
 
 
 def test_a_form_refuses_an_address_as_its_folder(submit):

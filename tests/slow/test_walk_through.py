@@ -1,5 +1,6 @@
 """The commands of docs/walk-through.md, taken from its own text."""
 
+import json
 import os
 import re
 import shutil
@@ -17,8 +18,8 @@ pytestmark = pytest.mark.slow
 PAGE = Path(__file__).parents[2] / "docs/walk-through.md"
 
 
-def test_a_model_is_released_published_retrained_and_rolled_back(server, hub, tiny, tmp_path):
-    release, publish, again, take_back = re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)
+def test_a_model_is_released_published_retrained_and_rolled_back(server, tiny, tmp_path):
+    release, publish, predict, again, take_back = re.findall(r"```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)
     checkpoint = shutil.copytree(tiny("classifier"), tmp_path / "checkpoints/sentiment")
     write_rows(tmp_path / "dev.jsonl", [{"text": text} for text in builtin.sentences()])
 
@@ -31,12 +32,12 @@ def test_a_model_is_released_published_retrained_and_rolled_back(server, hub, ti
         return done.stdout
 
     assert "Recommended:" in shell(release) and (tmp_path / "releases/sentiment/report.html").exists()
-    assert "Published: acme/sentiment-onnx" in " ".join(shell(publish).split())
-    repo = hub.repos["acme/sentiment-onnx"]
-    first = repo.files()["onnx/model.onnx"]
+    assert "Published: " in shell(publish)
+    first = shell(predict)
+    assert json.loads(first)[0]["label"] in ("negative", "positive")
 
     retrain(retrain(checkpoint, factor=2), "classifier.bias", 2)
-    assert "rebuilt" in shell(again) and repo.files()["onnx/model.onnx"] != first
+    assert "rebuilt" in shell(again) and shell(predict) != first
 
     assert re.search(r"(?s)is sound.*held", shell(take_back))
-    assert repo.private and repo.files()["onnx/model.onnx"] == first and len(repo.commits) == 3
+    assert shell(predict) == first and len(list((tmp_path / "shipped/sentiment/releases").iterdir())) == 2

@@ -17,6 +17,7 @@ from onnxship.publish.last_words import LastWords
 from onnxship.release.default_folder import default_folder, named_folder
 from onnxship.release.result import HandedOff, Release
 from onnxship.settings import Settings
+from onnxship.settings.destination import kind_of
 
 NUMBERS_AS_TEXT = ("max_samples", "max_length", "search_seconds")
 """A form cannot leave a number empty, so these fields take text."""
@@ -110,11 +111,13 @@ def _preflight(settings: Settings, flow: Child, log: Path) -> None:
     except TransientFault:
         pass
     except BadInput:
-        # What the Hub refused may be open to the token in a Secret block, which only the flow can read.
-        if os.environ.get("HF_TOKEN") or (settings.is_local and not settings.push):
+        # What a server refused may be open to the login in a Secret block, which only the flow can read.
+        asks_the_hub = not settings.is_local or settings.hub_repo
+        asks_another = settings.push and kind_of(settings.push) in ("bucket", "mlflow")
+        if not (asks_another or (asks_the_hub and not os.environ.get("HF_TOKEN"))):
             raise
         flow.result()
-        if not flow.call("looking for a token", session.has_token_block):
+        if not flow.call("looking for credentials", session.has_stored_credentials):
             raise
         return
     flow.result()

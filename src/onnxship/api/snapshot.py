@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any, Protocol
 
+from onnxship.core.credentials import has_secret
 from onnxship.core.errors import BadInput, explained
 from onnxship.core.home import SNAPSHOTS
 from onnxship.core.paths import expanded, is_address
@@ -33,7 +34,8 @@ def live_model(
     out, model = options.get("out"), _unwrapped(model)
     beside = expanded(out).parent if out and not (keep or is_address(out)) else Path()
     kind = getattr(getattr(model, "config", None), "model_type", None) or type(model).__name__
-    destination = str(Path(out).resolve()) if out else options.get("push") or ""
+    push = "" if has_secret(options.get("push")) else str(options.get("push") or "")
+    destination = str(Path(out).resolve()) if out else push
     with snapshot(model, tokenizer, beside, label_of(destination) or kind, keep=keep) as folder:
         check_forward(model, options)
         yield folder

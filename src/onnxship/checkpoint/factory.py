@@ -4,7 +4,7 @@ from pathlib import Path
 
 from onnxship.checkpoint.origin import locate
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.checkpoint.saved_model import describe_source
+from onnxship.checkpoint.saved_model import Look, Preview, describe_source
 from onnxship.core import progress
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_file, hash_value, walk
@@ -17,11 +17,12 @@ LOGS = ("*.log", "*.out", "*.err", "log.*", "*[-_]log.*", "events.out.tfevents.*
 """These may grow during a run, even by its own output, while the checkpoint stays the same."""
 
 
-def pin(settings: Settings) -> Checkpoint:
+def pin(settings: Settings, look: Look) -> Checkpoint:
     progress.report("reading the checkpoint and the data")
     path, name, revision = Path(settings.source), settings.label, None
     if not settings.is_local:
         origin = locate(settings.source, settings.revision)
+        look(Preview())
         path, name, revision = origin.fetch(origin.files), origin.name, origin.revision
     elif settings.revision:
         raise BadInput(f"--revision applies to Hub models, and {path} is a local path. Leave it out.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from onnxship.checkpoint.forms.assembly import Companions, Plain, fetched, rewritten
 from onnxship.checkpoint.origin import Origin, locate
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.checkpoint.saved_model import SavedModel, named_code, task_and_rows
+from onnxship.checkpoint.saved_model import Look, Preview, SavedModel, named_code, task_and_rows
 from onnxship.core.errors import BadInput
 from onnxship.core.model_files import ONNX_INTERFACE, ONNX_SOURCE, update_json
 from onnxship.settings import Settings
@@ -16,13 +16,14 @@ NOTE = (
 )
 
 
-def pin(settings: Settings) -> Checkpoint:
+def pin(settings: Settings, look: Look) -> Checkpoint:
     origin = _with_companions(settings)
     assert origin.folder
     companions = [*origin.companions(), *named_code(origin.folder)]
     weights = [name for name in origin.files if name.startswith(ONNX_SOURCE)]
     saved = SavedModel(origin, origin.folder, weights, companions)
     task, selection = task_and_rows(saved.folder, saved.companions, settings)
+    look(Preview(saved, (task, selection)))
     evidence = selection.evidence.model_copy(update={"reference": "the source file"})
     checkpoint = saved.checkpoint(settings, task.name, evidence, [NOTE, *selection.notes])
     return checkpoint.model_copy(update={"kind": "onnx"})

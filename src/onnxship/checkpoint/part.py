@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.checkpoint.saved_model import SavedModel
+from onnxship.checkpoint.saved_model import Look, Preview, SavedModel
 from onnxship.checkpoint.weights import check_whole
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import fingerprint, hash_value
@@ -23,7 +23,7 @@ class Table(Entry):
     shards: list[str]
 
 
-def pin(settings: Settings) -> Checkpoint:
+def pin(settings: Settings, look: Look) -> Checkpoint:
     """Of a sharded checkpoint, only the shards that hold the part are fetched and fingerprinted."""
     if settings.data:
         raise BadInput(
@@ -31,6 +31,7 @@ def pin(settings: Settings) -> Checkpoint:
         )
     check_budget(settings.budget, TableRows().limits)
     saved = SavedModel.open(settings)
+    look(Preview(saved))
     indexes = [name for name in saved.weights if name.endswith(".index.json")]
     saved.origin.fetch(indexes)
     inputs = [fingerprint(saved.folder, [*saved.companions, *indexes]), saved.weights]

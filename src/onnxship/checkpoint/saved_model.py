@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,7 +81,19 @@ class SavedModel:
         )
 
 
-def pin(settings: Settings) -> Checkpoint:
+@dataclass(frozen=True)
+class Preview:
+    """What is known of a source before its weights are read. A factory's has no `saved` model."""
+
+    saved: SavedModel | None = None
+    rows: tuple[HubTask, Selection] | None = None
+
+
+Look = Callable[[Preview], None]
+"""Is shown the preview before any long download, which it can stop by raising."""
+
+
+def pin(settings: Settings, look: Look) -> Checkpoint:
     saved = SavedModel.open(settings)
     try:
         task, selection = task_and_rows(saved.folder, saved.companions, settings)
@@ -93,6 +105,7 @@ def pin(settings: Settings) -> Checkpoint:
             refuse_own_head(UserFiles.of(settings, saved.folder))
         raise
 
+    look(Preview(saved, (task, selection)))
     progress.report("reading the weights" if settings.is_local else "fetching the weights")
     saved.origin.fetch(saved.weights)
     check_whole(saved.folder, saved.weights)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from onnxship.checkpoint import factory, onnx_file, part, saved_model
 from onnxship.checkpoint.record import Checkpoint
+from onnxship.checkpoint.saved_model import Look
 from onnxship.core.errors import BadInput
 from onnxship.core.hashing import hash_file, hash_value
 from onnxship.core.manifest import MANIFEST, README, RECIPE, REPORT, VECTORS
@@ -17,7 +18,7 @@ from onnxship.settings import Settings
 OUR_NAMES = (MANIFEST, VECTORS, README, RECIPE, REPORT, "onnx")
 
 
-def load_checkpoint(settings: Settings) -> Checkpoint:
+def load_checkpoint(settings: Settings, look: Look = lambda preview: None) -> Checkpoint:
     pin = _way_to_pin(settings)
     check_target(settings)
     fingerprints = {"settings": hash_value(settings.recorded)}
@@ -29,7 +30,7 @@ def load_checkpoint(settings: Settings) -> Checkpoint:
     if settings.include:
         fingerprints["files"] = hash_value(_included(settings))
     watched = {path: hash_file(path) for path in own_files}
-    checkpoint = pin(settings)
+    checkpoint = pin(settings, look)
     if (target := settings.resolved_target).tasks and checkpoint.task not in target.tasks:
         raise BadInput(
             f"--target {target.name} takes only {' and '.join(target.tasks)}, and this is {checkpoint.task}. "
@@ -47,7 +48,7 @@ def load_checkpoint(settings: Settings) -> Checkpoint:
     return checkpoint
 
 
-def _way_to_pin(settings: Settings) -> Callable[[Settings], Checkpoint]:
+def _way_to_pin(settings: Settings) -> Callable[[Settings, Look], Checkpoint]:
     given = [f"--{name}" for name in ("factory", "part", "preprocess") if getattr(settings, name)]
     if len(given) > 1:
         raise BadInput(f"{' and '.join(given)} cannot be used together. Leave out all but one.")

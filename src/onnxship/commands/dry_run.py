@@ -6,10 +6,8 @@ from pathlib import Path
 from textwrap import shorten
 from typing import Any
 
-from onnxship.checkpoint.origin import locate
 from onnxship.checkpoint.record import Checkpoint
-from onnxship.checkpoint.saved_model import SavedModel, task_and_rows
-from onnxship.checkpoint.step import check_target, load_checkpoint
+from onnxship.checkpoint.saved_model import Preview
 from onnxship.core.errors import GateRefused
 from onnxship.core.integrity import read_manifest
 from onnxship.core.manifest import Evidence, Figure
@@ -23,39 +21,41 @@ from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.base.reader import Sample
 from onnxship.pipelines.selection import Selection, raw_texts
 from onnxship.publish.plan import reasons_to_build
-from onnxship.publish.preflight import check_destinations
-from onnxship.quantize.recipe_file import check_recipe
+from onnxship.publish.preflight import check_without_model
 from onnxship.quantize.step import quantize
-from onnxship.release.copies import check_before_export
 from onnxship.release.default_folder import find_default_folder
 from onnxship.settings import Settings
 from onnxship.verify.step import verify
-from onnxship.wrap.step import check_wrappable
 
 Findings = Iterator[tuple[str, str]]
 """A topic, and what was found of it."""
 LONGEST_QUOTE = 200
 
 
+class _NotDownloaded(Exception):
+    """The checks that are left need the weights."""
+
+
 def dry_run(settings: Settings) -> dict[str, str]:
     """Raises what the run's first step would, except for the faults that only a loaded model shows."""
     folder = settings.out or find_default_folder(Path("releases").resolve(), settings.source)
     settings = settings.model_copy(update={"out": folder})
-    check_recipe(settings)
-    check_destinations(settings)
-    check_target(settings)
-    saved = None if settings.factory or settings.is_onnx_file else SavedModel.open(settings)
-    checkpoint = load_checkpoint(settings) if _is_at_hand(saved, settings) else None
-    if checkpoint:
-        check_before_export(checkpoint, settings)
-        if settings.raw_input:
-            check_wrappable(checkpoint, settings)
-    findings, files = {"Source": settings.source}, checkpoint or saved
+    seen, checkpoint = Preview(), None
+
+    def look(preview: Preview) -> None:
+        nonlocal seen
+        saved = (seen := preview).saved
+        if not (saved and all((saved.folder / name).exists() for name in saved.weights)):
+            raise _NotDownloaded
+
+    with suppress(_NotDownloaded):
+        checkpoint = check_without_model(settings, look)
+    findings, files = {"Source": settings.source}, checkpoint or seen.saved
     if files and files.weights:
         findings["Files"] = ", ".join([*files.weights, *files.companions])
     notes = checkpoint.notes if checkpoint else []
-    if files and not (settings.factory or settings.part):
-        task, selection = task_and_rows(files.folder, files.companions, settings)
+    if seen.rows:
+        task, selection = seen.rows
         findings |= _of_rows(task, selection, settings)
         notes = notes or list(selection.notes)
     else:
@@ -63,14 +63,6 @@ def dry_run(settings: Settings) -> dict[str, str]:
     findings |= _of_destination(checkpoint, settings)
     findings["Store"] = _in_store(checkpoint, settings) if checkpoint else "the weights are not downloaded"
     return findings | ({"Notes": " ".join(notes)} if notes else {})
-
-
-def _is_at_hand(saved: SavedModel | None, settings: Settings) -> bool:
-    """Whether the checkpoint can be pinned without a long download."""
-    if saved:
-        return all((saved.folder / name).exists() for name in saved.weights)
-    locate(settings.source, settings.revision)
-    return settings.is_local
 
 
 def _of_rows(task: HubTask, selection: Selection, settings: Settings) -> Findings:
@@ -120,9 +112,12 @@ def _of_destination(checkpoint: Checkpoint | None, settings: Settings) -> Findin
         changes = ", ".join(reasons_to_build(last, checkpoint, settings))
         state = f"holds a release. What has changed since: {changes or 'nothing'}"
     yield "Folder", f"{folder} {state}"
-    if settings.push:
+    if settings.hub_repo:
         right = "open a pull request" if settings.pull_request else "publish"
         yield "Hub", f"{settings.push}, {'public' if settings.public else 'private'}: the token may {right}"
+    elif settings.push:
+        keeping = f", and keeps the last {settings.keep} releases" if settings.keep else ""
+        yield "Destination", f"{settings.push} passed its check{keeping}"
 
 
 def _in_store(checkpoint: Checkpoint, settings: Settings) -> str:

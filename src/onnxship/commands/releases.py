@@ -15,6 +15,7 @@ from onnxship.core.errors import RETRY_DELAYS, GateRefused, TransientFault, expl
 from onnxship.core.home import new_log
 from onnxship.core.paths import expanded
 from onnxship.settings import Settings
+from onnxship.settings.destination import parse_destination
 from onnxship.settings.values import split_names
 
 T = TypeVar("T")
@@ -45,8 +46,8 @@ def compare(source: str, files: tuple[Path, ...], as_json: bool, **options: Any)
 
 
 @click.command()
-@click.argument("release", metavar="DIR|REPO")
-@click.option("--revision", help="A tag, branch or commit of the repo. Default: main.")
+@click.argument("release", metavar="DIR|DESTINATION")
+@click.option("--revision", help="A release's tag or version, or a branch on the Hub. Default: the live one.")
 @click.option(
     "--runner", multiple=True, metavar="NAME", help="Where to run it, such as webgpu. Default: onnxruntime."
 )
@@ -58,15 +59,15 @@ def verify(release: str, revision: str | None, runner: tuple[str, ...]) -> None:
 
 
 @click.command()
-@click.argument("repo")
+@click.argument("destination")
 @click.option("--last", type=click.IntRange(1), default=30, metavar="N", help="How many. Default: 30.")
 @json_flag
-def releases(repo: str, last: int, as_json: bool) -> None:
-    """List the releases of REPO, the newest first."""
+def releases(destination: str, last: int, as_json: bool) -> None:
+    """List the releases of DESTINATION, the newest first."""
     from onnxship.commands.terminal import print_table
     from onnxship.publish.history import history_row, list_releases
 
-    found = _call("releases", list_releases, repo, last)
+    found = _call("releases", list_releases, parse_destination(destination), last)
     if as_json:
         click.echo(json.dumps([release.model_dump(mode="json") for release in found], indent=2))
     else:
@@ -74,14 +75,15 @@ def releases(repo: str, last: int, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("repo")
-@click.option("--to", metavar="REV", help="A tag or commit. Default: the release before the live one.")
-def rollback(repo: str, to: str | None) -> None:
-    """Make an earlier release of REPO the live one, and put a hold on the present one."""
+@click.argument("destination")
+@click.option("--to", metavar="REV", help="A tag or version. Default: the release before the live one.")
+def rollback(destination: str, to: str | None) -> None:
+    """Make an earlier release of DESTINATION the live one, and put a hold on the present one."""
     from onnxship.publish.rollback import choose_release, restore_release
 
-    chosen = _call("rollback", choose_release, repo, to)
-    published = _call("rollback", restore_release, repo, chosen)
+    name = parse_destination(destination)
+    chosen = _call("rollback", choose_release, name, to)
+    published = _call("rollback", restore_release, name, chosen)
     state = "live again" if published.changed else "live"
     for warning in published.warnings:
         click.echo(f"Warning: {warning}")

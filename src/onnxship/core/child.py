@@ -29,10 +29,14 @@ T = TypeVar("T")
 DEFAULT_ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
     "ORT_DISABLE_TELEMETRY": "1",
     "OPENVINO_TELEMETRY_OPTOUT": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    # At its default of 7, each of our own tries would wait four minutes for a server that is down.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
     # The delays double from 2 s, so a run waits about four minutes for a server that is restarting.
     "PREFECT_CLIENT_MAX_RETRIES": "7",
     # PyTorch's threads spin while they wait. At the default, a busy machine slows it several times over.

@@ -26,7 +26,7 @@ class OnnxshipError(Exception):
 
     exit_code = 1
     live = ""
-    """Which release the run left in place, in its repo or else its folder. The message ends with it."""
+    """Which release the run left in place, at its destination or else in its folder. It ends the message."""
     may_have_published = False
     """Whether the run had begun its upload, and was not refused there."""
 

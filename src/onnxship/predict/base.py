@@ -39,7 +39,8 @@ class Predictor:
         trust_remote_code: bool = False,
     ) -> None:
         """It runs the recommended files, or those of a `variant` such as "fp32", or `files` by graph."""
-        self.folder, self._trusts = Path(folder), trust_remote_code
+        # Links are followed once, so all files are of one release, even if a link moves on to the next.
+        self.folder, self._trusts = Path(folder).resolve(), trust_remote_code
         self.settings, self.config = self.read(SETTINGS_FILE), self.read("config.json")
         if not self.settings:
             raise InputError(f"{folder} has no {SETTINGS_FILE}. Give the folder of a whole release.")

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +18,8 @@ from onnxship.publish.revision import Record, Revision, parse_record, tag_of, wi
 from onnxship.release.result import Published
 
 READ = "read"
+ABANDONED_AFTER = timedelta(days=1)
+"""An upload that never went live, and is this much older than the live release, is no longer under way."""
 
 
 class Move(BaseModel):

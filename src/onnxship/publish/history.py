@@ -126,5 +126,6 @@ def revision_named(destination: Destination, revision: str | None) -> Revision:
 def no_release(name: str, revision: str | None) -> BadInput:
     where = f"at {revision}, so it holds no release there" if revision else "that is live"
     return BadInput(
-        f"{name} has no readable {MANIFEST} {where}. `onnxship releases {name}` lists its releases."
+        f"{name} has no readable {MANIFEST} {where}. Check the spelling, or list its releases with "
+        f"`onnxship releases {name}`."
     )

@@ -109,7 +109,7 @@ class _Planner:
             self.live = destination.live.describe_as_live()
             if destination.live.version is None:
                 return ReleasePlan(reasons=["new"], publish=True)
-            if (plan := self._against_live(destination)).publish:
+            if (plan := self._against_live(destination)).publish and self._settings.hub_repo:
                 decode_readme(destination.live.read(README), name)
             return plan
 

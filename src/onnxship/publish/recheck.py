@@ -16,6 +16,7 @@ from onnxship.publish.history import no_release, revision_named
 from onnxship.runtimes.lineup import runners_named
 from onnxship.runtimes.onnx_runtime import LOCAL
 from onnxship.runtimes.runner import Runner
+from onnxship.settings.destination import POINTER, parse_destination
 from onnxship.verify.raw_input import check_raw_vectors
 from onnxship.verify.vectors import check_vectors, read_vectors
 
@@ -28,17 +29,18 @@ def recheck(release: str, revision: str | None, named: Sequence[str] = ()) -> st
         runner.prepare()
     runners = [runner for runner in runners if not runner.rounds_floats]  # The vectors need full precision.
     folder = expanded(release)
-    if folder.exists():
+    if folder.exists() and not (folder / POINTER).exists():
         if revision:
-            raise BadInput(f"--revision applies to Hub repos, and {release} is a local path. Leave it out.")
-        return _recheck_folder(folder, release, runners)
+            raise BadInput(f"--revision applies to destinations, and {release} is none. Leave it out.")
+        return _recheck_folder(folder.resolve(), release, runners)  # The link `current` may move meanwhile.
 
+    name = parse_destination(folder if folder.exists() else release)
     with scratch_folder() as scratch:
-        with open_destination(release) as destination:
+        with open_destination(name) as destination:
             if (found := revision_named(destination, revision)).manifest is None:
-                raise no_release(release, revision)
+                raise no_release(name, revision)
             found.download_release(scratch)
-        return _recheck_folder(scratch, f"{release} at {found.tag}", runners)
+        return _recheck_folder(scratch, f"{found.tag} in {name}", runners)
 
 
 def _recheck_folder(folder: Path, name: str, runners: list[Runner]) -> str:

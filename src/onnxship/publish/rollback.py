@@ -38,8 +38,9 @@ def restore_release(name: str, version: str) -> Published:
         published = destination.restore(old, _holds_after(destination.holds, live, old))
         copies = live.manifest.copies if live.manifest and published.changed else ()
         if gone := [path for path in copies if path not in old.files and live.is_ours(path)]:
-            warning = f"That release had other --paths, so these are gone: {', '.join(gone)}."
-            return published.model_copy(update={"warnings": (*published.warnings, warning)})
+            return published.with_warnings(
+                f"That release had other --paths, so these are gone: {', '.join(gone)}."
+            )
         return published
 
 

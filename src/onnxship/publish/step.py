@@ -24,5 +24,6 @@ def publish_release(folder: Path, exported: Export, settings: Settings) -> Publi
         message=commit_title(manifest.source, ingredients_of(manifest), settings),
         public=settings.public,
         pull_request=settings.pull_request,
+        keep=settings.keep,
         review=partial(review_release, folder, manifest, exported, settings),
     )

@@ -11,6 +11,7 @@ from onnxship.core.manifest import MANIFEST
 from onnxship.publish.destination import Destination, Upload
 from onnxship.publish.destinations import open_destination
 from onnxship.publish.holds import Holds
+from onnxship.publish.retention import keep_last
 from onnxship.release.result import Published
 
 Review = Callable[[Destination], tuple[list[str], Holds]]
@@ -24,6 +25,7 @@ def upload_release(
     message: str,
     public: bool = False,
     pull_request: bool = False,
+    keep: int | None = None,
     review: Review = lambda destination: ([], destination.holds),
 ) -> Published:
     """Make the release in `folder` the live one. `review` sees the very release that ours will follow."""
@@ -31,9 +33,9 @@ def upload_release(
     with open_destination(name, "publish to", public=public, pull_request=pull_request) as destination:
         destination.prepare()
         refuse_newer_format(destination.live.read(MANIFEST), MANIFEST)
-        if found := destination.find(upload):
-            return found
-        warnings, holds = review(destination)
-        if destination.live.manifest:
-            destination.confirm()
-        return destination.put(upload, holds, warnings)
+        if not (published := destination.find(upload)):
+            warnings, holds = review(destination)
+            if destination.live.manifest:
+                destination.confirm()
+            published = destination.put(upload, holds, warnings)
+    return published.with_warnings(*keep_last(name, keep)) if keep else published

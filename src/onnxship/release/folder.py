@@ -16,6 +16,7 @@ from onnxship.core.home import home
 from onnxship.core.integrity import read_manifest
 from onnxship.core.manifest import MANIFEST
 from onnxship.core.paths import nearest_existing
+from onnxship.settings.destination import POINTER
 
 LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 AT_FDCWD, RENAME_EXCHANGE = -100, 2
@@ -26,6 +27,8 @@ def check_folder(folder: Path) -> None:
     existing = nearest_existing(folder)
     if not existing.is_dir():
         raise BadInput(f"{existing} is a file, so the release cannot go to {folder}. Choose another --out.")
+    if folder.parent.name == "releases" and (folder.parent.parent / POINTER).exists():
+        raise BadInput(f"{folder} is among published releases, which never change. Choose another --out.")
     read_manifest(folder)  # It refuses a release in a newer format.
     if strangers := _strangers(folder):
         listed = ", ".join(strangers[:3]) + (f" and {len(strangers) - 3} more" if len(strangers) > 3 else "")

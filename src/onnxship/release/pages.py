@@ -58,7 +58,7 @@ def model_card(manifest: Manifest, usage: Usage | None, files: Collection[str], 
         trust=trust,
         in_js=in_js,
         card_code=card_code,
-        repo=settings.push,
+        repo=settings.hub_repo,
         files=files,
         libraries_can_feed=not OWN_INPUTS & {tensor.name for tensor in manifest.graphs[0].inputs},
         encoder=_sentence_transformers_class(manifest),
@@ -107,7 +107,10 @@ def verdict_page(release: Release, way_in: WayIn = "command", report_address: st
     manifest, place = release.manifest, as_code(str(release.folder))  # The UI drops a link to a local file.
     if published := release.published:
         which = f"pull request {published.pull_request}" if published.pull_request else published.version
-        place = f"[{as_text(published.repo)}]({published.url}), as {as_text(which)}"
+        link = (
+            f"[{as_text(published.repo)}]({published.url})" if published.has_page else as_code(published.url)
+        )
+        place = f"{link}, as {as_text(which)}"
     return _template("verdict.md.jinja").render(
         manifest=manifest,
         verdicts=manifest.verdicts,

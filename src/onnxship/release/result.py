@@ -12,13 +12,16 @@ Status = Literal["released", "unchanged", "held"]
 
 
 class Published(BaseModel):
-    """The commit that holds a release. `changed` is false if the repo had the release already."""
+    """Where a release was published. `changed` is false if the destination had it already."""
 
     model_config = ConfigDict(frozen=True)
 
     repo: str
+    """The destination: a Hub repo, a folder, a bucket or a model in MLflow."""
     commit: str
+    """The destination's own name for the release: a commit, a folder in `releases` or a version's number."""
     url: str
+    """Its web page or, in a folder or a bucket, its path."""
     changed: bool
     tag: str | None = None
     """A release in a pull request gets its tag once it is merged. Another tool's files get none."""
@@ -31,10 +34,17 @@ class Published(BaseModel):
         """The tag, or else the commit: a token that may only open pull requests cannot tag."""
         return self.tag or self.commit[:8]
 
+    @property
+    def has_page(self) -> bool:
+        return self.url.startswith(("http://", "https://"))
+
+    def with_warnings(self, *more: str) -> Self:
+        return self.model_copy(update={"warnings": (*self.warnings, *more)})
+
 
 class Release(BaseModel):
     status: Status
-    """`unchanged` if the folder, or the Hub repo if there is one, already held this release.
+    """`unchanged` if the folder, or the destination if there is one, already held this release.
 
     `held` if a rollback took it down. The other fields then describe the live release.
     """
@@ -49,7 +59,7 @@ class Release(BaseModel):
     report: Path | None = None
     """The local copy of the report, with the rows whose answer changed. Only a run that built has one."""
     previous: Manifest | None = Field(None, exclude=True, repr=False)
-    """What the run found when it began: the live release or, without a repo, that in the folder."""
+    """What the run found when it began: the live release or, without a destination, that in the folder."""
 
     @classmethod
     def of(cls, manifest: Manifest, folder: Path, status: Status, **fields: Any) -> Self:

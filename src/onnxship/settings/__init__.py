@@ -6,8 +6,17 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+from onnxship.core.credentials import has_secret
 from onnxship.core.errors import BadInput, did_you_mean
 from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import Machine, Runtime
@@ -16,6 +25,7 @@ from onnxship.runtimes.lineup import OLD_RUNTIME, survey
 from onnxship.runtimes.target import Target
 from onnxship.runtimes.targets import TARGETS
 from onnxship.settings import values
+from onnxship.settings.destination import DestinationName, kind_of
 from onnxship.settings.source import Place, label_of, place
 from onnxship.settings.values import option, shaping, some_of, split_names, trait
 
@@ -117,10 +127,16 @@ class Settings(BaseModel, extra="forbid", frozen=True):
         None, "Also put the model, its vocabulary and its config into this folder.", "DIR"
     )
 
-    # Where on the Hub the release goes, and what it may change there.
-    push: values.Repo | None = option(None, "Publish to this Hub repo, given as namespace/name.", "REPO")
-    public: bool = option(False, "Publish to a public repo. Default: a private one.")
-    pull_request: bool = option(False, "Open a pull request, and leave the main branch alone.")
+    # Where the release is published, and what it may change there.
+    push: DestinationName | None = option(
+        None,
+        "Publish to a folder (./shipped), a bucket (s3://bucket/name), MLflow (models:/name) "
+        "or a Hub repo (namespace/name).",
+        "DESTINATION",
+    )
+    public: bool = option(False, "Publish to a public Hub repo. Default: a private one.")
+    pull_request: bool = option(False, "Open a pull request on the Hub, and leave the main branch alone.")
+    keep: int | None = option(None, "After publishing, delete all but the last N releases.", "N", ge=1)
     allow: Allowed = option((), f"Go on despite what would stop the release: {', '.join(ALLOWABLE)}.", "A,B")
     publish_upgrades: bool = option(False, "Publish even if only the libraries changed.")
 
@@ -147,6 +163,16 @@ class Settings(BaseModel, extra="forbid", frozen=True):
                 return options | {"source": repo, "revision": options.get("revision") or revision}
         return options
 
+    @field_validator("public", "pull_request", "keep")
+    @classmethod
+    def _suits_the_destination(cls, value: object, info: ValidationInfo) -> object:
+        if value and (push := info.data.get("push")):
+            if info.field_name == "keep" and kind_of(push) == "hub":
+                raise ValueError(f"{push} is a Hub repo, which keeps every commit. Leave it out")
+            if info.field_name != "keep" and kind_of(push) != "hub":
+                raise ValueError(f"only a Hub repo has that, and {push} is none. Leave it out")
+        return value
+
     def pick(self, *options: str) -> dict[str, Any]:
         return self.model_dump(mode="json", include=set(options))
 
@@ -163,6 +189,11 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     @property
     def is_local(self) -> bool:
         return Path(self.source).is_absolute()
+
+    @property
+    def hub_repo(self) -> str | None:
+        """The destination, if it is one."""
+        return self.push if self.push and kind_of(self.push) == "hub" else None
 
     @property
     def label(self) -> str:
@@ -226,4 +257,5 @@ def first_wrong_option(invalid: ValidationError) -> tuple[str, str]:
     if error["type"] == "extra_forbidden":
         return name, f"There is no option '{name}'. {did_you_mean(name, Settings.model_fields)}"
     cause = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    return name, f"Bad value {error['input']!r} for {name.replace('_', '-')}: {cause.rstrip('.')}."
+    shown = "" if has_secret(error["input"]) else f" {error['input']!r}"
+    return name, f"Bad value{shown} for {name.replace('_', '-')}: {cause.rstrip('.')}."

@@ -91,7 +91,7 @@ def _local_path(path: Path) -> Path:
     if is_address(path):
         raise ValueError(
             "it is an address, and onnxship reads and writes only paths on this machine. Give a local "
-            "path, and copy the files from or to there. For the Hub, use --push"
+            "path, and copy the files from or to there. To publish there, use --push"
         )
     return expanded(path).resolve()
 
@@ -130,12 +130,6 @@ def _stem(name: str) -> str:
     return name
 
 
-def _repo(repo: str) -> str:
-    if not REPO_ID.fullmatch(repo):
-        raise ValueError("name the repo as namespace/name")
-    return repo
-
-
 def _batch(batch: object) -> str:
     if not re.fullmatch(r"[1-9]\d{0,3}(x[1-9]\d*)?", str(batch)):
         raise ValueError("give the rows, as in 16, or the rows and their length, as in 16x128")
@@ -158,6 +152,5 @@ LocalPath = Annotated[Path, AfterValidator(_local_path)]
 LocalPaths = Annotated[tuple[LocalPath, ...], BeforeValidator(_listed)]
 Function = Annotated[str, AfterValidator(_function)]
 Stem = Annotated[str, AfterValidator(_stem)]
-Repo = Annotated[str, AfterValidator(_repo)]
 Batch = Annotated[str, BeforeValidator(_batch)]
 RuntimeVersion = Annotated[str, BeforeValidator(_minor_version)]

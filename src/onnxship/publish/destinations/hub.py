@@ -106,7 +106,7 @@ class HubRepo(Destination):
     @cached_property
     def log(self) -> list[Move]:
         """Every commit, and then the tags that a squashed history no longer has."""
-        tags = {commit: tag for tag, commit in self._tags().items()}
+        tags = {commit: tag for tag, commit in self._tags().items()} if self.live.version else {}
         moves = [
             Move(
                 version=it.commit_id, tag=tags.pop(it.commit_id, None) or self._tag_of(it), time=it.created_at
