@@ -27,6 +27,7 @@ from onnxship.settings.values import split_names
 from onnxship.tasks.artifacts import show_night
 from onnxship.tasks.cancellation import stop_if_cancelled
 from onnxship.tasks.isolation import running_steps
+from onnxship.tasks.status import renew_status
 
 FAILURE_EVENT = "onnxship.nightly.failed"
 
@@ -52,8 +53,9 @@ def nightly(models: str = "", force: bool = False, allow: str = "") -> State[Any
 
     with running_steps():
         states = (share_out if is_on_a_pool() else _ship_in_turn)(names, force, allow)
-    outcomes = [_outcome(name, states[name], catalog.entry(name)) for name in names]
-    show_night(outcomes)
+        outcomes = [_outcome(name, states[name], catalog.entry(name)) for name in names]
+        show_night(outcomes)
+        renew_status(outcomes)
     if any(outcome.status == "failed" for outcome in outcomes):
         return _red(summarize(outcomes), outcomes)
     return Completed(message=summarize(outcomes), data=outcomes)

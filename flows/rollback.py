@@ -14,6 +14,7 @@ from onnxship.flows.lost_runs import mark_alive
 from onnxship.release.result import Published
 from onnxship.settings.destination import parse_destination
 from onnxship.tasks.artifacts import key
+from onnxship.tasks.status import renew_status
 from onnxship.tasks.steps import choose_release, restore_release
 
 
@@ -42,4 +43,6 @@ def rollback(repo: str, to: str = "") -> Published:
     else:
         text = f"{as_text(published.version)}, in {as_code(published.url)}"
         create_markdown_artifact(text, key=key("rollback"), description=about)
+    if catalog_path().is_file():
+        renew_status()
     return published

@@ -83,6 +83,11 @@ def running_steps() -> Iterator[None]:
             child.close()
 
 
+def next_child(log: Path) -> Child:
+    """The one that the last step handed on, or else a new one."""
+    return idle.pop() if (idle := _idle.get()) else Child(log=log, environment=stored_credentials())
+
+
 def isolated(step: Callable[..., T], *inputs: object, settings: Settings, turn: Turn | None = "shared") -> T:
     """Call `step(*inputs, settings)` in a child. Waiting for the machine does not count against the limit.
 
@@ -96,9 +101,7 @@ def isolated(step: Callable[..., T], *inputs: object, settings: Settings, turn: 
         if turn and not turns.enter_context(take_turn(alone=turn == "alone", meanwhile=stop_if_cancelled)):
             get_run_logger().warning("Another run is still at work. The timings of both may be disturbed.")
         stop_if_cancelled(at_once=True)
-        child = cleanup.enter_context(
-            idle.pop() if idle else Child(log=log, environment=stored_credentials())
-        )
+        child = cleanup.enter_context(next_child(log))
         child.while_waiting = stop_if_cancelled
         child.call(name, log_to, log)
         result = child.call(name, step, *inputs, settings, timeout=settings.timeout)

@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from onnxship.core.markdown import as_text
+from onnxship.status.board import Board
 from support.hub import WRITE_TOKEN
 from support.nights import copy_example, night, nightly, onnxship, retrain
 from support.prefect_server import wait_for
@@ -40,9 +42,15 @@ def test_speech_models_stay_published_over_three_nights(server, hub, tiny, copy_
     run = server.get(run["resource"]["prefect.resource.id"].replace("prefect.flow-run.", "flow_runs/"))
     summary = json.loads(server.artifacts(run)["nightly-summary"]["data"])
     assert run["state_type"] == "FAILED" and [(row["Result"], row["Detail"]) for row in summary] == [
-        (status, " ".join(detail.split())) for status, detail in first.values()
+        (status, as_text(detail)) for status, detail in first.values()
     ]
     assert [sub["state_type"] for sub in server.subflows(run)] == ["COMPLETED", "FAILED", "COMPLETED"]
+    assert (
+        "**broken**: The last night failed: There is no folder"
+        in server.artifacts(run)["what-is-live"]["data"]
+    )
+    page = Board(catalog).page.read_text()
+    assert "1 of 3 models needs a person" in page and all(tag in page for tag in english.tags)
 
     # From here on, a new worker: an empty store, no release folders, and the token in a Secret block.
     elsewhere = tmp_path / "models.yaml"
@@ -60,6 +68,8 @@ def test_speech_models_stay_published_over_three_nights(server, hub, tiny, copy_
         assert "is sound" in onnxship("verify", "acme/english-onnx").stdout
         assert nightly(elsewhere, "--models", "english", **worker)["english"][0] == "held"
 
+    (page,) = (path.read_text() for path in tmp_path.glob("empty/reports/status/*/index.html"))
+    assert "was rolled back" in page and ">held, " in page and ">unchanged, " in page
     assert len(english.commits) == 3 and first_files.items() <= english.files().items()
     assert not (tmp_path / "empty/store/export").exists()
     assert WRITE_TOKEN not in server.everything()

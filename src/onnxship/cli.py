@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 
 import click
 
-from onnxship.commands.releases import compare, releases, rollback, verify
+from onnxship.commands.releases import compare, diff, releases, rollback, status, verify
 from onnxship.commands.run import run
 from onnxship.commands.unattended import init, nightly, prune, serve, setup
 from onnxship.core.errors import GateRefused, OnnxshipError
 
-COMMANDS = [run, nightly, compare, verify, releases, rollback, init, setup, serve, prune]
+COMMANDS = [run, nightly, status, compare, verify, releases, diff, rollback, init, setup, serve, prune]
 INTERRUPTED = 130
 
 

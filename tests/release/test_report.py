@@ -1,25 +1,8 @@
-from html.parser import HTMLParser
-
 from onnxship.data import builtin
 from onnxship.gate.judge import Change
 from onnxship.release.pages import html_report
+from support.pages import MARKUP, Page
 from support.steps import Steps, contents, write_rows
-
-MARKUP = "<script>alert(1)</script><img src=x>"
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.attributes, self.text = set(), set(), ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.attributes.update(name for name, _ in attributes)
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def test_the_users_text_stays_text_and_nothing_is_fetched(tiny, tmp_path):

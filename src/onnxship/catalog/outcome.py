@@ -22,6 +22,7 @@ class Outcome(BaseModel):
     """Which files to use, with those figures."""
     is_worse: bool = False
     """Whether it does worse on the labels than the release before it."""
+    pull_request: int | None = None
 
     @classmethod
     def of(cls, model: str, release: Release) -> Self:
@@ -43,6 +44,7 @@ class Outcome(BaseModel):
             figures=against_the_last(manifest, last),
             advice=what_to_use(manifest, last),
             is_worse=is_worse_on_labels(manifest, last),
+            pull_request=published.pull_request if published else None,
         )
 
     @property

@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 import click
 
 from onnxship.commands.run import given, json_flag, options_for
+from onnxship.commands.unattended import catalog_option
 from onnxship.core import progress
 from onnxship.core.child import Child
-from onnxship.core.errors import RETRY_DELAYS, GateRefused, TransientFault, explained
-from onnxship.core.home import new_log
+from onnxship.core.errors import RETRY_DELAYS, BadInput, GateRefused, TransientFault, explained
+from onnxship.core.home import catalog_path, new_log
 from onnxship.core.paths import expanded
 from onnxship.settings import Settings
 from onnxship.settings.destination import parse_destination
@@ -88,6 +89,43 @@ def rollback(destination: str, to: str | None) -> None:
     for warning in published.warnings:
         click.echo(f"Warning: {warning}")
     click.echo(f"{published.version} is {state}: {published.url}")
+
+
+@click.command(params=list(options_for(OF_THE_ROWS)))
+@click.argument("first", metavar="A")
+@click.argument("second", metavar="B")
+@json_flag
+def diff(first: str, second: str, as_json: bool, **options: Any) -> None:
+    """Say what changed from release A to B and, with --data, which rows' answers did.
+
+    Each is a release folder, a destination for its live release, or DESTINATION@RELEASE.
+    """
+    from onnxship.commands.overviews import print_diff
+    from onnxship.diff.comparison import diff_releases
+
+    asked = Settings.parse({"source": Path(), **given(options)})
+    if not asked.data and (unused := next(iter(given(options)), None)):
+        raise BadInput(f"--{unused.replace('_', '-')} applies to the rows of --data. Give that too.")
+    found = _call("diff", diff_releases, first, second, asked)
+    if as_json:
+        click.echo(found.model_dump_json(indent=2))
+    else:
+        print_diff(found)
+
+
+@click.command()
+@catalog_option
+@json_flag
+def status(catalog: Path | None, as_json: bool) -> None:
+    """Show what is live for each model of the catalog, and renew the status page."""
+    from onnxship.commands.overviews import print_status
+    from onnxship.status.survey import survey
+
+    found = _call("status", survey, catalog or catalog_path())
+    if as_json:
+        click.echo(found.model_dump_json(indent=2))
+    else:
+        print_status(found)
 
 
 def _call(command: str, function: Callable[..., T], *args: object) -> T:

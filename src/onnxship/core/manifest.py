@@ -59,6 +59,12 @@ class Tensor(BaseModel):
     dtype: str
     shape: list[int | str]
 
+    @property
+    def signature(self) -> str:
+        """What an axis is called does not matter to a caller, only that it may vary."""
+        sizes = ", ".join(str(size) if isinstance(size, int) else "any" for size in self.shape)
+        return f"{self.name} ({self.dtype} [{sizes}])"
+
 
 class Proof(BaseModel):
     """Whether the main figure rests on enough inputs."""

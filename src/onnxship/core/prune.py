@@ -87,7 +87,7 @@ def _sizes(folder: Path) -> dict[int, int]:
 
 
 def _delete_old_files() -> None:
-    for pattern in ("logs/*.log", "reports/*", "hashes/*", "judged/*"):
+    for pattern in ("logs/*.log", "reports/*.html", "hashes/*", "judged/*"):
         for path in home().glob(pattern):
             if time.time() - path.stat().st_mtime > DAYS_OF_LOGS * 86400:
                 path.unlink()

@@ -100,7 +100,10 @@ def is_within(was: Array, now: Array, share: float) -> bool:
 
 def labels_in(read: Read) -> list[str]:
     try:
-        names = json.loads(read("config.json") or "{}")["id2label"]
+        config = json.loads(read("config.json") or "{}")
+        names = (
+            config["id2label"] if "id2label" in config else dict(enumerate(config["label_names"]))
+        )  # timm's
         return [str(names[key]) for key in sorted(names, key=int)]
     except (ValueError, KeyError, TypeError):
         return []

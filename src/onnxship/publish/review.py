@@ -98,18 +98,12 @@ def _compare_interface(
 ) -> Iterator[Change]:
     """Inputs are fed by name, but outputs are often taken by position."""
     for kind, before, after in (
-        ("inputs", sorted(map(_signature, inputs)), sorted(map(_signature, now.inputs))),
-        ("outputs", list(map(_signature, outputs)), list(map(_signature, now.outputs))),
+        ("inputs", sorted(it.signature for it in inputs), sorted(it.signature for it in now.inputs)),
+        ("outputs", [it.signature for it in outputs], [it.signature for it in now.outputs]),
     ):
         if before != after:
             was, is_now = ", ".join(before), ", ".join(after)
             yield Change(kind, f"The {kind} of {name} were {was} and are now {is_now}.")
-
-
-def _signature(tensor: Tensor) -> str:
-    """What an axis is called does not matter to a caller, only that it may vary."""
-    sizes = ", ".join(str(size) if isinstance(size, int) else "any" for size in tensor.shape)
-    return f"{tensor.name} ({tensor.dtype} [{sizes}])"
 
 
 def _foreign_interfaces(pair: ReleasePair) -> Iterator[Change]:

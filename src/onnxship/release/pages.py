@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import Literal
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from onnxship.core.manifest import Manifest, Verdict
@@ -29,10 +29,10 @@ WayIn = Literal["command", "form", "catalog"]
 
 
 @cache
-def _template(name: str) -> Template:
+def template(name: str, package: str = "onnxship.release") -> Template:
     """Every value is escaped, unless the template marks it as `safe`."""
     templates = Environment(
-        loader=PackageLoader("onnxship.release"),
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader("onnxship.release")]),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -52,7 +52,7 @@ def model_card(manifest: Manifest, usage: Usage | None, files: Collection[str], 
     in_js = offered(manifest)
     library = settings.resolved_target.library if in_js else usual
     pipeline = manifest.task if manifest.task in PIPELINE_NAMES else None
-    card = _template("card.md.jinja").render(
+    card = template("card.md.jinja").render(
         manifest=manifest,
         usage=usage,
         trust=trust,
@@ -99,7 +99,7 @@ def _markdown(table: tables.Table) -> Markup:
 
 def html_report(manifest: Manifest, changes: Mapping[str, list[Change]] | None = None) -> str:
     """It has no script and nothing to fetch. With `changes`, it quotes the user's rows."""
-    return _template("report.html.jinja").render(manifest=manifest, changes=changes, most=MOST_CHANGES)
+    return template("report.html.jinja").render(manifest=manifest, changes=changes, most=MOST_CHANGES)
 
 
 def verdict_page(release: Release, way_in: WayIn = "command", report_address: str | None = None) -> str:
@@ -111,7 +111,7 @@ def verdict_page(release: Release, way_in: WayIn = "command", report_address: st
             f"[{as_text(published.repo)}]({published.url})" if published.has_page else as_code(published.url)
         )
         place = f"{link}, as {as_text(which)}"
-    return _template("verdict.md.jinja").render(
+    return template("verdict.md.jinja").render(
         manifest=manifest,
         verdicts=manifest.verdicts,
         release=release,
@@ -130,6 +130,6 @@ def no_release_page(
     way_in: WayIn = "command",
 ) -> str:
     """`live` says which release the run left in place."""
-    return _template("verdict.md.jinja").render(
+    return template("verdict.md.jinja").render(
         manifest=None, model=model, verdicts=verdicts, why=remarks, live=live, way_in=way_in
     )

@@ -74,9 +74,9 @@ def is_worse_on_labels(manifest: Manifest, last: Manifest | None) -> bool:
     """Whether the task's metric fell by more than `metric_drop` allows. On other rows, no fall is certain."""
     if last is None or not _on_the_same_rows(manifest, last):
         return False
-    before = {graph.name: _on_labels(graph) for graph in last.graphs}
+    before = {graph.name: on_labels(graph) for graph in last.graphs}
     for graph in manifest.graphs:
-        now, was = _on_labels(graph), before.get(graph.name)
+        now, was = on_labels(graph), before.get(graph.name)
         if now and was and now.name == was.name and now.value is not None and was.value is not None:
             budget = Budget({}, manifest.settings.get("budget", {}), recommended(graph).variant)
             if not budget.bind(drop_figure(now, was.value)).passed:
@@ -87,7 +87,7 @@ def is_worse_on_labels(manifest: Manifest, last: Manifest | None) -> bool:
 def _cells(graph: GraphRecord) -> dict[str, _Cell]:
     own, plain = recommended(graph).timing, graph.variants[0].timing
     return {
-        ON_LABELS: _cell_of(_on_labels(graph)) or _Cell(),
+        ON_LABELS: _cell_of(on_labels(graph)) or _Cell(),
         FIDELITY: _cell_of(lossy_figure(graph)) or _Cell("exact"),
         SPEED: _Cell(f"{plain.p50_ms / own.p50_ms:.1f}x" if plain and own else ""),
     }
@@ -101,7 +101,7 @@ def _size(manifest: Manifest) -> _Cell:
     return _Cell(megabytes(sum(recommended(graph).size_bytes or 0 for graph in manifest.graphs)))
 
 
-def _on_labels(graph: GraphRecord) -> Figure | None:
+def on_labels(graph: GraphRecord) -> Figure | None:
     return next(iter(first_on_labels([*graph.together, *recommended(graph).figures])), None)
 
 

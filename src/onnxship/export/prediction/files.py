@@ -20,6 +20,7 @@ from onnxship.gate.answers import as_json, difference
 from onnxship.gate.distance import RMS_TOLERANCE
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.base.reader import is_timm
+from onnxship.pipelines.pipeline import Pipeline
 from onnxship.pipelines.readers.picture import spans_in
 from onnxship.pipelines.readers.text import ODD_TEXT
 from onnxship.pipelines.selection import Selection
@@ -80,6 +81,14 @@ def write_predictor(task: HubTask, model: Exportable, selection: Selection, fold
     packages = {PACKAGES.get(name, name) for name in ("onnxruntime", *needs, *libraries_of(library.kind))}
     (folder / REQUIREMENTS).write_text("".join(f"{name}\n" for name in sorted(packages)), encoding="utf-8")
     return Prediction(library, notes)
+
+
+def write_settings_afterwards(task: HubTask, graph: str, folder: Path) -> None:
+    """For a release from before predict.py, whose one `graph` answers in one call. No model is at hand."""
+    model = Exportable(Pipeline(measures={}), [])
+    library = Library(task, model, Predictor, {"format_version": 1, "graphs": [graph]})
+    _settle(library, folder)
+    _write_settings(library, folder)
 
 
 def _settle(library: Library, folder: Path) -> tuple[list[str], set[str]]:
