@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -124,7 +125,10 @@ def test_a_release_is_verified_and_a_new_worker_finds_it_unchanged(place, graded
 def test_mlflow_runs_a_version_from_raw_input_without_onnxship(place, graded, mlflow_home, tmp_path):
     options = {"data": graded.rows, "variants": "fp32", "push": place.name}
     first, second = (night(it, out=tmp_path / it.name, **options) for it in (graded.good, graded.sharper))
-    command = [mlflow_home / "env/bin/python", "-I", "-c", CONSUMER, place.name]
+    python = mlflow_home / "env/bin/python"
+    needs = place.client.download_artifacts(place.live_version().run_id, "model/requirements.txt", tmp_path)
+    subprocess.run([sys.executable, "-m", "uv", "pip", "install", "-qp", python, "-r", needs], check=True)
+    command = [python, "-I", "-c", CONSUMER, place.name]
 
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)
 
@@ -132,16 +136,16 @@ def test_mlflow_runs_a_version_from_raw_input_without_onnxship(place, graded, ml
     answers, earlier, ranked = json.loads(done.stdout.splitlines()[-1])
     old, new = (load_predict(it.folder).Model(it.folder) for it in (first, second))
     texts = ["the train was late", "a fine film"]
-    assert (
-        answers == [[list(map(pytest.approx, it)) for it in new(texts)]] * 4 and ranked == answers[0][0][:1]
-    )
+    assert answers == [[list(map(pytest.approx, it)) for it in new(texts)]] * 4
+    assert ranked == [pytest.approx(answers[0][0][0])]
     assert earlier == list(map(pytest.approx, old(texts[0]))) and earlier != answers[0][0]
     assert second.published.url == f"{place.url}/#/models/{place.model.replace(' ', '%20')}/versions/2"
     metrics = place.client.get_run(place.live_version().run_id).data.metrics
     verdict = second.manifest.verdicts[0]
     assert metrics[verdict.figures[0].name] == verdict.figures[0].value and metrics["accuracy"] == 1
-    assert (
-        metrics["model/fp32/size_bytes"] == verdict.size_bytes and metrics["p50_ms"] == verdict.timing.p50_ms
+    assert (metrics["model/fp32/size_bytes"], metrics["p50_ms"]) == (
+        verdict.size_bytes,
+        verdict.timing.p50_ms,
     )
 
 

@@ -86,9 +86,9 @@ def seaweedfs(folder):
 
 @contextmanager
 def mlflow_server(folder):
-    """Gives its port. It runs in `folder`/env, which has what a release needs to run, and no onnxship."""
+    """Gives its port. It runs in `folder`/env, which has no onnxship, so that releases can be tried there."""
     uv, python = [sys.executable, "-m", "uv", "--quiet"], folder / "env/bin/python"
-    packages = [f"mlflow=={version('mlflow-skinny')}", "onnxruntime", "tokenizers"]
+    packages = [f"mlflow=={version('mlflow-skinny')}", "onnxruntime"]
     subprocess.run([*uv, "venv", "--python", sys.executable, folder / "env"], check=True)
     subprocess.run([*uv, "pip", "install", "--python", python, *packages], check=True)
     (port,) = free_ports(1)
