@@ -63,6 +63,13 @@ class Writer:
         return self.Cast(value, to=ir.DataType.FLOAT)
 
 
+def write_windows(writer: Writer, frames: ir.Value, width: int, stride: int, channels: int) -> ir.Value:
+    """[batch, frames, channels] as [batch, windows, width * channels], on which a convolution is a product."""
+    starts = writer.Range(0, writer.Sub(writer.Gather(writer.Shape(frames), 1), width - 1), stride)
+    places = writer.Add(writer.Unsqueeze(starts, [1]), np.arange(width))
+    return writer.Reshape(writer.Gather(frames, places, axis=1), [0, 0, width * channels])
+
+
 def replace_value(old: ir.Value, new: ir.Value) -> None:
     """`new` takes over the uses, the name and the shape of `old`."""
     name, old.name = old.name, f"{old.name}.replaced"

@@ -11,6 +11,8 @@ from onnx_ir.passes import common
 from onnxscript.rewriter import RewritePass
 
 from onnxship.core.graph_editing import Writer, array_of, inputs_of, remove_provenance
+from onnxship.optimize.passes.channel_norm import FoldChannelNorm
+from onnxship.optimize.passes.empty_mask import DropEmptyMask
 from onnxship.optimize.passes.experts import unstack_experts
 from onnxship.optimize.passes.gelu_order import ReorderGelu
 from onnxship.optimize.passes.grouped_attention import StackQueryHeads
@@ -18,7 +20,15 @@ from onnxship.optimize.passes.rms_norm import DivideByRoot
 from onnxship.optimize.passes.spare_state import DropSpareState
 from onnxship.optimize.passes.split_attention import SplitCrossAttention
 
-RULES = (DropSpareState, SplitCrossAttention, StackQueryHeads, DivideByRoot, ReorderGelu)
+RULES = (
+    DropSpareState,
+    SplitCrossAttention,
+    StackQueryHeads,
+    DivideByRoot,
+    ReorderGelu,
+    DropEmptyMask,
+    FoldChannelNorm,
+)
 
 
 def clean(model: ir.Model) -> None:
@@ -32,6 +42,7 @@ def clean(model: ir.Model) -> None:
     common.RemoveUnusedNodesPass()(model)
     # Other nodes may read what a rule matched, so nodes are only removed once they are unused.
     RewritePass([kind.rule(remove_nodes=False) for kind in RULES])(model)
+    common.IdentityEliminationPass()(model)
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     for unused in [value for value in graph.inputs if not value.uses() and not value.is_graph_output()]:
         graph.inputs.remove(unused)

@@ -17,6 +17,7 @@ from onnxship.optimize.passes.packing import SkipPadding
 from onnxship.optimize.passes.residual_norms import FuseResidualNorms
 from onnxship.optimize.passes.rotation import FuseRotation
 from onnxship.optimize.passes.separate_norms import SeparateNorms
+from onnxship.optimize.passes.waveform_product import WaveformProduct
 from onnxship.runtimes.target import Needs, Target
 from onnxship.runtimes.versions import SHARED_BIAS
 
@@ -28,6 +29,7 @@ QUICK = (
     KeepHeadRow,
     SkipPadding,
     SeparateNorms,
+    WaveformProduct,
 )
 """These are applied whenever the graph is loaded."""
 PASSES: dict[str, type[ExactPass]] = {kind.name: kind for kind in (FuseAttention, *QUICK)}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import CONTRIB, Writer
+from onnxship.core.graph_editing import CONTRIB, Writer, write_windows
 from onnxship.quantize.recipes.calibration import Activations, Ranges, integer_values
 from onnxship.quantize.recipes.layers import Layer
 from onnxship.quantize.recipes.outliers import write_rotation
@@ -53,9 +53,7 @@ def write_products(
     given = _channels_last(writer, first) if first.kind == "frames" else first.input
     smoothed = divided(writer, given, stored, layers)
     rotated = write_rotation(writer, smoothed) if stored.rotated else smoothed
-    quantized = _quantized(writer, rotated, precision, stored, seen)
-    if first.kind == "frames":
-        quantized = quantized._replace(integers=_windows(writer, quantized.integers, first))
+    quantized = _quantized(writer, rotated, first, precision, stored, seen)
     as_one = target.meets(FEW_TRANSFERS) or concatenation_of(layers)
     for group in [layers] if as_one else [{layer: own} for layer, own in layers.items()]:
         writer = Writer(next(iter(group)).node)
@@ -88,26 +86,37 @@ def _product(
 
 
 def _quantized(
-    writer: Writer, given: ir.Value, precision: Precision, stored: Stored, seen: Activations | None
+    writer: Writer,
+    given: ir.Value,
+    layer: Layer,
+    precision: Precision,
+    stored: Stored,
+    seen: Activations | None,
 ) -> Quantized:
+    has_large_tokens = precision is Precision.OUTLIER_AWARE and stored.has_large_tokens
+    if precision in (Precision.PER_TOKEN, Precision.EQUALIZED) or has_large_tokens:
+        return _per_token(writer, given, layer)
     # The calibrated range includes the outliers, so it is far too wide once they are split off.
     if precision is Precision.STATIC and seen and not stored.directions:
         divisors = 1 if stored.divisors is None else stored.divisors
         low, high = min((seen.low / divisors).min(), 0), max((seen.high / divisors).max(), 0)
-        return _on_grid(writer, given, *_uint8_grid(float(low), float(high)))
-    if precision is Precision.PER_TOKEN or (precision is Precision.OUTLIER_AWARE and stored.has_large_tokens):
-        return _per_token(writer, given)
-    return Quantized(*writer.DynamicQuantizeLinear(given, _outputs=3))
-
-
-def _per_token(writer: Writer, given: ir.Value) -> Quantized:
-    """Each token is divided by its largest size, which brings it between -1 and 1."""
-    if writer.graph.opset_imports[""] < 18:  # From then on, the axes are an input.
-        high, low = writer.ReduceMax(given, axes=[-1]), writer.ReduceMin(given, axes=[-1])
+        quantized = _on_grid(writer, given, *_uint8_grid(float(low), float(high)))
     else:
-        high, low = writer.ReduceMax(given, [-1]), writer.ReduceMin(given, [-1])
-    peaks = writer.Max(high, writer.Neg(low), SMALLEST_PEAK)
-    scaled = writer.Mul(given, writer.Reciprocal(peaks))
+        quantized = Quantized(*writer.DynamicQuantizeLinear(given, _outputs=3))
+    return quantized._replace(integers=_tokens(writer, quantized.integers, layer, layer.shape[1]))
+
+
+def _per_token(writer: Writer, given: ir.Value, layer: Layer) -> Quantized:
+    """Each token is divided by its largest size, which brings it between -1 and 1."""
+
+    def reduced(operator: str, value: ir.Value) -> ir.Value:
+        reduce = getattr(writer, operator)  # From opset 18 on, the axes are an input.
+        return reduce(value, axes=[-1]) if writer.graph.opset_imports[""] < 18 else reduce(value, [-1])
+
+    peaks = writer.Max(reduced("ReduceMax", given), writer.Neg(reduced("ReduceMin", given)), SMALLEST_PEAK)
+    if layer.kind == "frames":
+        peaks = reduced("ReduceMax", _tokens(writer, peaks, layer, channels=1))
+    scaled = writer.Mul(_tokens(writer, given, layer, layer.shape[1]), writer.Reciprocal(peaks))
     return _on_grid(writer, scaled, np.float32(1 / 127), np.uint8(128))._replace(peaks=peaks)
 
 
@@ -128,11 +137,12 @@ def _channels_last(writer: Writer, layer: Layer) -> ir.Value:
     return writer.Pad(frames, [0, before, 0, 0, after, 0]) if before or after else frames
 
 
-def _windows(writer: Writer, frames: ir.Value, layer: Layer) -> ir.Value:
-    width, (stride,) = layer.shape[2], layer.node.attributes.get_ints("strides", [1])
-    starts = writer.Range(0, writer.Sub(writer.Gather(writer.Shape(frames), 1), width - 1), stride)
-    places = writer.Add(writer.Unsqueeze(starts, [1]), np.arange(width))
-    return writer.Reshape(writer.Gather(frames, places, axis=1), [0, 0, layer.features[1]])
+def _tokens(writer: Writer, given: ir.Value, layer: Layer, channels: int) -> ir.Value:
+    """What the product takes a row of at a time: for a convolution over time, its windows of frames."""
+    if layer.kind != "frames":
+        return given
+    (stride,) = layer.node.attributes.get_ints("strides", [1])
+    return write_windows(writer, given, layer.shape[2], stride, channels)
 
 
 def write_convolutions(graph: ir.Graph, layers: Mapping[Layer, Stored], ranges: Ranges) -> None:

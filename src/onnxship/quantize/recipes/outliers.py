@@ -1,4 +1,4 @@
-"""Finding the outliers that magnify a layer's rounding errors, and four ways to keep them from it."""
+"""Finding the outliers that magnify a layer's rounding errors, and the ways to keep them from it."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -17,8 +17,7 @@ from onnxship.quantize.recipes.rounding import SAFE_PEAK
 # The percentile of the channels' peaks above which they are scaled down, and by how much of the excess.
 SMOOTHINGS = ((50, 0.5), (95, 0.5), (95, 0.8), (99.5, 1.0))
 AWQ_STRENGTH = 0.4
-# A channel that is quiet on the few calibration rows may not be on others.
-AWQ_FLOOR = 0.1
+FLOOR = 0.1
 # Each costs a pass over the activations, so it must cut the noise, the error or a token's peak to this share.
 WORTH_SMOOTHING, WORTH_AWQ, WORTH_ROTATING = 0.6, 0.98, 0.7
 MOST_ROWS, MOST_TOKENS = 256, 512
@@ -51,6 +50,28 @@ def smoothquant_divisors(seen: Activations, weights: Sequence[Array]) -> Array |
     return best.astype(np.float32) if noise(best) < WORTH_SMOOTHING * noise(np.ones_like(best)) else None
 
 
+def equalizing_divisors(inputs: Array, weights: Sequence[Array]) -> Array:
+    """SmoothQuant at its even strength, for `inputs` that are then rotated and get a scale for each token.
+
+    After a rotation, both sides' steps follow their length and not their largest value. The noise is then in
+    proportion to |x / s| |s W|, which is least when s is the root of a channel's size over its weights'.
+    The size is the fourth root of the fourth moment, for a channel that is seldom large.
+    """
+    sizes = np.square(np.square(inputs)).mean(axis=0) ** 0.25, _column_lengths(weights)
+    of_inputs, of_weights = map(_floored, sizes)
+    divisors = np.sqrt(of_inputs / of_weights)
+    return (divisors / np.median(divisors)).astype(np.float32)
+
+
+def _column_lengths(weights: Sequence[Array]) -> Array:
+    return np.sqrt(sum(np.einsum("rk,rk->k", rows, rows) for rows in weights))
+
+
+def _floored(sizes: Array) -> Array:
+    """A channel that is quiet on the few calibration rows may not be on others."""
+    return sizes + FLOOR * np.median(sizes) + 1e-12
+
+
 def awq_divisors(variance: Array, weights: Sequence[Array]) -> Array | None:
     """Activation-aware scales for 4-bit weights, after AWQ (Lin et al., 2023). None if they gain little.
 
@@ -59,9 +80,7 @@ def awq_divisors(variance: Array, weights: Sequence[Array]) -> Array | None:
     divisor is the root of the input's size over the weights', so no strength has to be searched for. The
     power is taken a little lower, since GPTQ also favours those channels.
     """
-    energy = sum(np.einsum("rk,rk->k", rows, rows) for rows in weights)
-    sizes = np.sqrt(variance), np.sqrt(energy)
-    of_inputs, of_weights = (size + AWQ_FLOOR * np.median(size) + 1e-12 for size in sizes)
+    of_inputs, of_weights = _floored(np.sqrt(variance)), _floored(_column_lengths(weights))
     divisors = (of_inputs / of_weights) ** AWQ_STRENGTH
     before, after = (np.linalg.norm(of_inputs / it) * np.linalg.norm(of_weights * it) for it in (1, divisors))
     return (divisors / np.median(divisors)).astype(np.float32) if after < WORTH_AWQ * before else None

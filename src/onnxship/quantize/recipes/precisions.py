@@ -23,6 +23,8 @@ class Precision(StrEnum):
     """Dynamic, with a rotation and a scale for each token only in the layers whose inputs need them."""
     PER_TOKEN = "per-token int8"
     """Dynamic, with a scale for each token. Neither another token nor another row of the batch affects it."""
+    EQUALIZED = "equalized int8"
+    """Per-token, with every layer's channels equalized and rotated. A convolution's tokens are its windows."""
     WEIGHTS = "int8 weights"
     """Turned back into floats when the file is loaded or, for a table, after the lookup."""
     FLOAT = "float"
@@ -34,7 +36,7 @@ class Precision(StrEnum):
     @property
     def multiplies(self) -> bool:
         """Whether the activations are quantized too, for a product in integers."""
-        return self in (Precision.STATIC, Precision.DYNAMIC, Precision.OUTLIER_AWARE, Precision.PER_TOKEN)
+        return not self.in_blocks and self not in (Precision.WEIGHTS, Precision.FLOAT)
 
     def needs(self, kind: Kind) -> Needs:
         """What a runtime must have for a layer of that kind at this precision."""

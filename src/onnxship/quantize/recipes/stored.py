@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -51,30 +52,29 @@ def store_block(
     if block.is_tied:
         return {name: _store_tied(layer, precision, seen, folder) for name, layer in block.weights.items()}
     weights = {name: layer.rows for name, layer in block.weights.items()}
-    multiplies, divisors = precision.multiplies, None
-    if seen and multiplies and block.kind != "convolution":
-        divisors = outliers.smoothquant_divisors(seen, list(weights.values()))
-    if seen and precision is Precision.BLOCKS_4:
-        divisors = outliers.awq_divisors(seen.variance, list(weights.values()))
-    rotated = large_tokens = False
-    if seen and precision is Precision.PER_TOKEN and block.kind == "linear":
-        tokens = _transformed(seen.sample(len(seen.mean)), divisors, rotated=False)
-        rotated = outliers.is_worth_rotating(tokens)
-        peaks = np.abs(outliers.rotate(tokens) if rotated else tokens).max(axis=1)
-        large_tokens = bool(peaks.max() > LARGE_TOKEN * np.median(peaks))
+    multiplies = precision.multiplies
+    divisors, rotated, large_tokens = _scaling(block, precision, seen, list(weights.values()))
+    # Windows of sound differ a thousandfold in loudness. Each has its own scale, so each counts the same, and
+    # a bias that corrects for the mean one would drown the quiet ones.
+    by_window = block.kind == "frames" and precision is Precision.EQUALIZED
     stored = {}
     for name, layer in block.weights.items():
         rows = _transformed(weights.pop(name), None if divisors is None else 1 / divisors, rotated)
         inputs = shift = None
         if seen and gptq and not layer.is_grouped:
             inputs = _transformed(seen.sample(rows.shape[1]), divisors, rotated)
-            inputs -= inputs.mean(axis=0)  # Bias correction already covers the mean.
+            if by_window:
+                inputs /= rounding.row_scales(inputs, 1)[:, None]
+            else:
+                inputs -= inputs.mean(axis=0)  # Bias correction already covers the mean.
         integers, scales, laid_out = _rounded(layer, rows, precision, inputs)
         as_columns = layer.kind == "linear" or (multiplies and layer.kind == "frames")
         by_row = precision.in_blocks or not as_columns
         if multiplies and layer.kind == "convolution":
             laid_out = laid_out.reshape(layer.shape)
-        if seen:
+        if by_window:
+            shift = np.zeros(len(rows), np.float32)  # ONNX Runtime fuses a GELU behind an Add, and not a Mul.
+        elif seen:
             shift = _shift(layer, rows, integers, scales, _transformed(seen.mean, divisors, rotated))
         label = f"{name}.{precision.name.lower()}" + (".gptq" if gptq else "")
         tensor = on_disk(folder, label, laid_out if by_row else laid_out.T)
@@ -82,6 +82,35 @@ def store_block(
             tensor, scales, shift, divisors, by_row, rotated=rotated, has_large_tokens=large_tokens
         )
     return stored
+
+
+class Scaling(NamedTuple):
+    """What is done to a block's input before it is quantized. See `Stored`."""
+
+    divisors: Array | None = None
+    rotated: bool = False
+    has_large_tokens: bool = False
+
+
+def _scaling(block: Block, precision: Precision, seen: Activations | None, weights: list[Array]) -> Scaling:
+    if seen is None or block.kind == "convolution":
+        return Scaling()
+    channels = len(seen.mean)
+    if precision is Precision.BLOCKS_4:
+        return Scaling(outliers.awq_divisors(seen.variance, weights))
+    if precision is Precision.EQUALIZED:
+        # A convolution's input is large, and once it is rotated, another pass over it gains little.
+        divisors = (
+            outliers.equalizing_divisors(seen.sample(channels), weights) if block.kind == "linear" else None
+        )
+        return Scaling(divisors, rotated=channels % outliers.GROUP == 0)
+    divisors = outliers.smoothquant_divisors(seen, weights) if precision.multiplies else None
+    if precision is not Precision.PER_TOKEN or block.kind != "linear":
+        return Scaling(divisors)
+    tokens = _transformed(seen.sample(channels), divisors, rotated=False)
+    rotated = outliers.is_worth_rotating(tokens)
+    peaks = np.abs(outliers.rotate(tokens) if rotated else tokens).max(axis=1)
+    return Scaling(divisors, rotated, has_large_tokens=bool(peaks.max() > LARGE_TOKEN * np.median(peaks)))
 
 
 def _transformed(vectors: Array, divisors: Array | None, rotated: bool) -> Array:

@@ -36,12 +36,15 @@ INT8 = (
 )
 OUTLIER_AWARE = Plan("outlier-aware", {"linear": Precision.OUTLIER_AWARE, "frames": DYNAMIC})
 PER_TOKEN = Plan("per-token", {"linear": Precision.PER_TOKEN, "frames": DYNAMIC})
+EQUALIZED = Plan("equalized", dict.fromkeys(("linear", "frames"), Precision.EQUALIZED), gptq=True)
 BLOCKWISE = Plan("8-bit blocks", {"linear": Precision.BLOCKS_8})
 EIGHT_BIT = Plan(BLOCKWISE.name, dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_8))
 FOUR_BIT = Plan("4-bit blocks", dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_4), gptq=True)
 RECIPES = {
     "optimized": {FLOAT.name: FLOAT},
-    "int8": {plan.name: plan for plan in (*INT8, OUTLIER_AWARE, PER_TOKEN, BLOCKWISE, WEIGHT_ONLY)},
+    "int8": {
+        plan.name: plan for plan in (*INT8, OUTLIER_AWARE, PER_TOKEN, EQUALIZED, BLOCKWISE, WEIGHT_ONLY)
+    },
     **{variant: {FOUR_BIT.name: FOUR_BIT} for variant in ("q4", "q4f16")},
 }
 """For each variant that is searched for, its recipes by the names that a release gives them."""
