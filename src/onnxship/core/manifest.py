@@ -17,7 +17,14 @@ NEW_TOKENS = "new_tokens"
 Outcome = Literal["passed", "failed", "unproven"]
 """An unproven file is within every limit, on too few real inputs to trust that."""
 Feeding = Literal[
-    "alone", "in batches", "at full length", "with beam search", "with timestamps", "on long audio"
+    "alone",
+    "in batches",
+    "at full length",
+    "on quiet clips",
+    "on noisy clips",
+    "with beam search",
+    "with timestamps",
+    "on long audio",
 ]
 
 

@@ -1,4 +1,4 @@
-"""A task's rows as users feed them: alone, in ragged batches, and joined up to the model's full length."""
+"""A task's rows as users feed them: alone, in ragged batches, and joined into harder inputs."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnxship.core import progress
-from onnxship.gate.cases import BatchedRow, Group, split_tuning
+from onnxship.gate.cases import HARDER, BatchedRow, Group, split_tuning
 from onnxship.pipelines.base.hub_task import HubTask
 from onnxship.pipelines.base.reader import Encoded, Sample
 from onnxship.pipelines.selection import Samples, Selection, raw_texts, without_repeats
@@ -98,22 +98,23 @@ class Feeding:
             if batch:
                 yield group, batch, rows
 
-    def long_inputs(self) -> Iterator[tuple[Group, Sample[Any]]]:
-        """Rows joined up to the full length, each input from another row on. The search gets half as many.
+    def harder_inputs(self) -> Iterator[tuple[Group, Sample[Any]]]:
+        """Rows joined into long, quiet or noisy inputs, each from another row on. The search gets half as many.
 
         Only rows of one class are joined. A mixture has no right answer, so any rounding would change it.
         """
-        made: list[tuple[Group, Sequence[Sample[Any]], int]] = [
-            ("held-out-long", self.selection.held_out, self.reader.long_inputs),
-            ("tuning-long", split_tuning(self.selection.tuning)[1], self.reader.long_inputs // 2),
-        ]
-        for group, samples, most in made:
-            count = min(most, len(samples))
-            for number in progress.track(range(count), "running PyTorch at full length"):
-                start = number * len(samples) // count
-                turned, wanted = [*samples[start:], *samples[:start]], self.classes.get(id(samples[start]))
-                alike = [sample for sample in turned if self.classes.get(id(sample)) == wanted]
-                yield group, self.reader.of_length(alike, self.reader.lengths.longest)
+        held_out, scored = self.selection.held_out, split_tuning(self.selection.tuning)[1]
+        for hardship, (most, join) in self.reader.harder_inputs.items():
+            harder = HARDER[hardship]
+            for group, samples, wanted in (
+                (harder.held_out, held_out, most),
+                (harder.tuning, scored, most // 2),
+            ):
+                count = min(wanted, len(samples))
+                for number in progress.track(range(count), f"running PyTorch {harder.feeding}"):
+                    start = number * len(samples) // count
+                    turned, own = [*samples[start:], *samples[:start]], self.classes.get(id(samples[start]))
+                    yield group, join([sample for sample in turned if self.classes.get(id(sample)) == own])
 
     def ragged_pair(self, samples: Samples) -> Samples:
         """Two short inputs, of which a batch pads the first."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from onnxship.core.errors import BadInput, did_you_mean
 from onnxship.core.manifest import Figure
 from onnxship.core.variants import VARIANTS
+from onnxship.gate.cases import ON_HARDER_INPUTS
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Budget:
     def checks(self, figures: Iterable[Figure]) -> list[Figure]:
         """The figures with their limits.
 
-        At full length, `overturned_lead` stands in for a rate of a few answers, and forgives a changed close
+        On the few harder inputs, `overturned_lead` stands in for a rate, and forgives a changed close
         call. A user who asks for the default rate or more gets that rate there too.
         """
         return [self.bind(figure) for figure in figures if self._counts(figure)]
@@ -85,7 +86,7 @@ class Budget:
 
     def _counts(self, figure: Figure) -> bool:
         limit = self.limits.get(figure.name)
-        if figure.feeding == "at full length" and limit and limit.one_a_row:
+        if figure.feeding in ON_HARDER_INPUTS and limit and limit.one_a_row:
             return self._insists_on(figure.name)
         return self.named(figure.name) is not None or not figure.on_request
 

@@ -9,14 +9,16 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar, get_args
 import numpy as np
 from pydantic import BaseModel
 
-from onnxship.core.manifest import Evidence
+from onnxship.core.manifest import Evidence, Feeding
 from onnxship.core.tensors import Tensors, graph_inputs
 
 Group = Literal[
-    # What the gate judges: real rows alone, the same rows in batches, and inputs of full length made of them.
+    # What the gate judges: real rows alone, the same rows in batches, and harder inputs made of them.
     "held-out",
     "held-out-batch",
     "held-out-long",
+    "held-out-quiet",
+    "held-out-noisy",
     # Held-out speech in the model's other modes.
     "beams",
     "timestamps",
@@ -25,6 +27,8 @@ Group = Literal[
     "tuning",
     "tuning-batch",
     "tuning-long",
+    "tuning-quiet",
+    "tuning-noisy",
     "calibration",
     "tuning-probe",
     # Shapes that were not traced. Only exact files are held to `beyond`, a factory's largest sizes.
@@ -38,7 +42,24 @@ Group = Literal[
     "vector",
     "vector-step",
 ]
+
+
+class Harder(NamedTuple):
+    """Inputs that are made of the rows, and on which a lossy file may fail though it is good on those."""
+
+    held_out: Group
+    tuning: Group
+    feeding: Feeding
+
+
 PROBES: tuple[Group, ...] = ("shortest", "typical", "longest", "ragged")
+Hardship = Literal["long", "quiet", "noisy"]
+HARDER: dict[Hardship, Harder] = {
+    "long": Harder("held-out-long", "tuning-long", "at full length"),
+    "quiet": Harder("held-out-quiet", "tuning-quiet", "on quiet clips"),
+    "noisy": Harder("held-out-noisy", "tuning-noisy", "on noisy clips"),
+}
+ON_HARDER_INPUTS = tuple(it.feeding for it in HARDER.values())
 MODES: tuple[Group, ...] = ("beams", "timestamps", "long-audio")
 """In these a model follows its own answers, so that they need not have the length of PyTorch's."""
 TIMED: tuple[Group, ...] = ("typical", "batch")

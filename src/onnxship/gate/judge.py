@@ -18,7 +18,7 @@ from onnxship.core.errors import OnnxshipError, first_line
 from onnxship.core.manifest import Feeding, Figure, Outcome
 from onnxship.core.tensors import Model, Tensors
 from onnxship.gate.budget import Budget, drop_figure
-from onnxship.gate.cases import MODES, PROBES, Case, Cases, Group, read_case
+from onnxship.gate.cases import HARDER, MODES, ON_HARDER_INPUTS, PROBES, Case, Cases, Group, read_case
 from onnxship.gate.distance import Distance, WrongAnswer
 from onnxship.gate.measures.base import Counts, LabelMetric, Measure
 from onnxship.gate.verdict import decide, main_figure, proof_of
@@ -26,21 +26,20 @@ from onnxship.gate.wording import describe
 
 MOST_REASONS = 2
 MOST_CHANGES, THUMBNAIL_SIDE = 200, 160
-FOR_LOSSY_FILES: tuple[Group, ...] = ("held-out-batch", "held-out-long")
+FOR_LOSSY_FILES: tuple[Group, ...] = ("held-out-batch", *(it.held_out for it in HARDER.values()))
 FOR_EXACT_FILES: tuple[Group, ...] = ("tuning", "beyond")
 FEEDINGS: dict[Group, Feeding] = {
     "held-out": "alone",
     "held-out-batch": "in batches",
-    "held-out-long": "at full length",
     "tuning": "alone",
     "tuning-batch": "in batches",
-    "tuning-long": "at full length",
+    **{group: it.feeding for it in HARDER.values() for group in (it.held_out, it.tuning)},
     "beams": "with beam search",
     "timestamps": "with timestamps",
     "long-audio": "on long audio",
 }
 IN_MODES = tuple(FEEDINGS[group] for group in MODES)
-ON_FEW_INPUTS: tuple[Feeding, ...] = ("at full length", *IN_MODES)
+ON_FEW_INPUTS: tuple[Feeding, ...] = (*ON_HARDER_INPUTS, *IN_MODES)
 
 
 class Change(BaseModel):
@@ -163,8 +162,8 @@ def measure_model(
 ) -> Measured:
     """Run the probes and the held-out rows. Raises `WrongAnswer` for one that cannot be measured.
 
-    A lossy file gets the rows in batches and at full length too. An exact one is tuned on nothing, so it gets
-    the tuning rows.
+    A lossy file gets the rows in batches and the harder inputs too. An exact one is tuned on nothing, so it
+    gets the tuning rows.
     """
     if not cases.paths("held-out"):
         raise WrongAnswer("no samples were compared")

@@ -50,7 +50,7 @@ class GeneratedBatches(Feeding):
 
         for group, sample, encoded, truth in self.rows():
             yield replace(self._scored(group, sample, encoded), truth=truth)
-        for group, sample in self.long_inputs():
+        for group, sample in self.harder_inputs():
             yield self._scored(group, sample, reader.encode_rows([sample]))
         for group, some, parts in self.batched_rows(ROWS_IN_A_BATCH):
             batch = self._scored(group, some[0], reader.encode_rows(some))

@@ -74,7 +74,15 @@ class Batches(Feeding):
             yield self._as_row("longest", self._of_length(lengths.longest))
         for start in range(0, 0 if self._static else min(len(samples), 2 * RAGGED_BATCHES), 2):
             short = self.reader.of_length(samples[start:], lengths.traced[1] + start % 4 // 2)
-            yield self._batch("ragged", [samples[start], short, samples[(start + 1) % len(samples)]])
+            first, last = samples[start], samples[(start + 1) % len(samples)]
+            if (
+                self.reader.modality == "audio"
+            ):  # Every file meets these shapes, and whole clips take seconds.
+                first, last = (
+                    self.reader.of_length([sample], times * lengths.traced[0] + 101 * start)
+                    for times, sample in ((2, first), (1, last))
+                )
+            yield self._batch("ragged", [first, short, last])
 
     def _tuning_probes(self) -> Iterator[Batch]:
         """A recipe that has seen only short texts fits those, and can be far worse on long ones."""
@@ -108,7 +116,7 @@ class Batches(Feeding):
         self.classes[id(sample)] = self.task.measure.class_of(answer)
 
     def _as_users_feed_them(self) -> Iterator[Batch]:
-        for group, sample in self.long_inputs():
+        for group, sample in self.harder_inputs():
             yield self._as_row(group, sample)
         if not self._static:
             for group, samples, rows in self.batched_rows(USUAL_BATCH):

@@ -4,7 +4,7 @@ Nothing here imports torch until the processor is asked for.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from onnxship.core.hashing import hash_value
 from onnxship.core.model_files import EXTRACTOR_FILES, matching, read_json
 from onnxship.core.tensors import Array, Tensors
 from onnxship.data.row import Row
+from onnxship.gate.cases import Hardship
 from onnxship.predict.base import Predictor
 from onnxship.settings.records import StepSettings, UserFiles
 
@@ -73,6 +74,13 @@ class Lengths(NamedTuple):
     traced: tuple[int, int]
     typical: int
     longest: int
+
+
+class Joining(NamedTuple):
+    """How many inputs to make of the rows, and how to join some rows into one."""
+
+    inputs: int
+    join: Callable[[Sequence[Sample[Any]]], Sample[Any]]
 
 
 class Reader(ABC, Generic[Input]):
@@ -157,6 +165,11 @@ class Reader(ABC, Generic[Input]):
     def long_inputs(self) -> int:
         """How many inputs of full length a lossy file is judged on."""
         return 0
+
+    @property
+    def harder_inputs(self) -> dict[Hardship, Joining]:
+        """What a lossy file is judged on beside the rows."""
+        return {"long": Joining(self.long_inputs, lambda rows: self.of_length(rows, self.lengths.longest))}
 
     @property
     def untested(self) -> Sequence[str]:

@@ -1,6 +1,6 @@
 """Clips at the model's sample rate, through its feature extractor."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 from onnxship.core.tensors import Array
 from onnxship.data import builtin, media
 from onnxship.data.row import Row
-from onnxship.pipelines.base.reader import Encoded, Lengths, Reader, Sample, in_model_types
+from onnxship.gate.cases import Hardship
+from onnxship.pipelines.base.reader import Encoded, Joining, Lengths, Reader, Sample, in_model_types
 from onnxship.predict.base import Predictor
 from onnxship.predict.sound import SoundModel
 
@@ -19,6 +20,24 @@ Clip = Path | bytes | Array
 LONGEST_SECONDS = 30
 RAW_SECONDS, LONGEST_RAW_SECONDS = 2, 8
 """Of the clips in the end-to-end check: those that we make, and the user's."""
+HARDER_SECONDS = 10
+"""Of a quiet or a noisy clip, unless the model takes a window of its own length whatever the clip's."""
+QUIETER_DECIBELS = SIGNAL_TO_NOISE_DECIBELS = 20
+
+
+def faded(waveform: Array) -> Array:
+    """Quieter, and after its first third as much quieter again, as when a speaker turns away.
+
+    A feature extractor may undo the first. The second leaves one scale for a clip too few steps for the rest.
+    """
+    gain = np.float32(10 ** (-QUIETER_DECIBELS / 20))
+    return waveform * np.where(np.arange(len(waveform)) < len(waveform) // 3, gain, gain**2)
+
+
+def with_noise(waveform: Array) -> Array:
+    """White noise, the same on every run."""
+    noise = np.random.default_rng(0).standard_normal(len(waveform), np.float32)
+    return waveform + noise * waveform.std() * np.float32(10 ** (-SIGNAL_TO_NOISE_DECIBELS / 20))
 
 
 class SoundReader(Reader[Clip]):
@@ -58,6 +77,23 @@ class SoundReader(Reader[Clip]):
         # Clips tend to start in silence, which would make the short ones say nothing.
         onset = int(np.argmax(np.abs(joined) >= np.abs(joined).max() / 4))
         return Sample(np.resize(joined[onset:], length), f"A clip of {length} samples")
+
+    @property
+    def harder_inputs(self) -> dict[Hardship, Joining]:
+        """The quiet clips hold as much sound as the long ones, and so do the noisy ones."""
+        seconds = getattr(self.processor, "chunk_length", HARDER_SECONDS)
+
+        def joining(name: str, change: Callable[[Array], Array]) -> Joining:
+            def join(samples: Sequence[Sample[Clip]]) -> Sample[Clip]:
+                joined = self.of_length(samples, int(seconds * self.processor.sampling_rate))
+                return Sample(change(self._waveform(joined)[0]), f"A {name} clip made of the rows")
+
+            return Joining(self.long_inputs * max(int(LONGEST_SECONDS / seconds), 1), join)
+
+        return super().harder_inputs | {
+            "quiet": joining("quiet", faded),
+            "noisy": joining("noisy", with_noise),
+        }
 
     def encode(self, samples: Sequence[Sample[Clip]]) -> Encoded:
         waveforms, cut = zip(*map(self._waveform, samples), strict=True)

@@ -56,6 +56,11 @@ class Quantizer:
             return Calibration({}, {})
         return calibrate(graph_file(self.folder), self.rows, self._threads, self.check_time)
 
+    def work(self) -> dict[str, float]:
+        """Each block's multiplications for one calibration row."""
+        uses = {name: seen.positions for name, seen in self.calibration.blocks.items()}
+        return {name: block.size / 4 * uses.get(name, 1) for name, block in self.blocks.items()}
+
     def with_large_tokens(self) -> Iterator[str]:
         """The blocks whose inputs have a few tokens that are far larger than the rest."""
         for name, block in self.blocks.items():

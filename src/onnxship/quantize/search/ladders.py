@@ -16,7 +16,15 @@ from operator import attrgetter
 from onnxship.core.manifest import Search, Sensitivity, Trial
 from onnxship.quantize.recipes.precisions import Plan
 from onnxship.quantize.search import rungs
-from onnxship.quantize.search.rungs import EIGHT_BIT, FLOAT, FOUR_BIT, WEIGHT_ONLY, mixed_plans, sensitivities
+from onnxship.quantize.search.rungs import (
+    EIGHT_BIT,
+    EQUALIZED,
+    FLOAT,
+    FOUR_BIT,
+    WEIGHT_ONLY,
+    mixed_plans,
+    sensitivities,
+)
 from onnxship.quantize.search.trials import Attempt, OutOfTime, Trials
 
 # A rung that only may pass must be this much faster or smaller than a safe one, to be the first choice.
@@ -180,7 +188,9 @@ class Int8Ladder(Ladder):
     def _mixed_with(self, faithful: Plan) -> Iterator[Plan]:
         """The rungs between those in integers and `faithful`, as long as they are faster than that."""
         base = self.most_faithful(leeway=NEAR)
-        if self._is_faster(base.plan, faithful) and self._trials.scored(faithful).may_pass:
+        if base.plan.name == EQUALIZED.name:  # Its weights cause half its error, so only floats are better.
+            yield from self._mixed(base, FLOAT, LARGEST_INT8 * self._float_bytes - base.size)
+        elif self._is_faster(base.plan, faithful) and self._trials.scored(faithful).may_pass:
             self.default = self._in_floats = faithful
             yield from takewhile(lambda plan: self._is_faster(plan, faithful), self._mixed(base, faithful))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -21,7 +21,7 @@ from onnxship.quantize.search.trials import Attempt, OutOfTime, Trials
 from onnxship.runtimes.target import Target
 
 if TYPE_CHECKING:
-    from onnxship.quantize.recipes.layers import Block, Kind
+    from onnxship.quantize.recipes.layers import Block
     from onnxship.quantize.recipes.quantizer import Quantizer
 
 FLOAT_ENDS = 0.01
@@ -81,9 +81,11 @@ def int8_rungs(quantizer: Quantizer, target: Target, may_be_static: bool, one_ca
         plans = [static]
     elif size["convolution"] > products:
         plans = [static, mixed] if products else [mixed]
+    elif size["frames"] and size["frames"] + size["convolution"] <= size["linear"] / 2:
+        return speech_rungs(quantizer, dynamic)
     else:
         plans = [static, mixed, dynamic] if 8 * size["convolution"] > products else [static, dynamic]
-        plans += _careful_plans(quantizer, dynamic, _audio_front_end(blocks, size))
+        plans += _careful_plans(quantizer, dynamic)
     if 2 * size["linear"] > size["convolution"]:
         plans.append(BLOCKWISE)
     plans = [it for it in plans if it.suits(target) and (may_be_static or not _is_static(it))]
@@ -124,14 +126,8 @@ def weight_only(quantizer: Quantizer) -> Plan:
     return WEIGHT_ONLY.overriding(kept)
 
 
-def _careful_plans(quantizer: Quantizer, dynamic: Plan, front_end: Mapping[str, Precision]) -> list[Plan]:
+def _careful_plans(quantizer: Quantizer, dynamic: Plan) -> list[Plan]:
     """The recipes in integers that are more faithful than `dynamic`."""
-    if front_end:
-        # A transcript hangs on many close calls, and the search's few long clips cannot tell the recipes
-        # below this one apart. They are hardly faster, and change far more frames.
-        with tolerated("Finding the blocks with sharp attention", but=(OutOfTime,)):
-            front_end = {**front_end, **dict.fromkeys(quantizer.with_sharp_attention(), Precision.FLOAT)}
-        return [PER_TOKEN.overriding(front_end)]
     careful = [OUTLIER_AWARE, PER_TOKEN]
     # Most of dynamic's error is often in these few blocks, so this is a safer file of nearly its speed.
     with tolerated("Finding the blocks with large tokens", but=(OutOfTime,)):
@@ -140,18 +136,35 @@ def _careful_plans(quantizer: Quantizer, dynamic: Plan, front_end: Mapping[str, 
     return careful
 
 
-def _audio_front_end(blocks: Collection[Block], size: Mapping[Kind, int]) -> dict[str, Precision]:
-    """The convolutions in front of a speech transformer, to be kept in floats.
+def speech_rungs(quantizer: Quantizer, dynamic: Plan) -> list[Rung]:
+    """For a transformer behind convolutions over time.
 
-    They see sound before any norm has evened out its loudness. One scale for a whole clip leaves its quiet
-    frames no steps, and in silence the next norm magnifies even the rounding of the weights.
+    Those see sound before any norm has evened out its loudness, so fixed ranges leave quiet frames no steps.
+    And a transcript hangs on so many close calls that nothing between dynamic and equalized is worth a try.
     """
-    if not size["frames"] or size["frames"] + size["convolution"] > size["linear"] / 2:
-        return {}
-    # One linear layer projects their output, and a convolution after it may add the positions.
-    linears = accumulate(block.kind == "linear" for block in blocks)
-    front = (block for block, seen in zip(blocks, linears, strict=True) if seen < 2)
-    return {block.name: Precision.FLOAT for block in front if block.kind in ("frames", "convolution")}
+    in_floats = []
+    with tolerated("Finding the blocks to keep in floats", but=(OutOfTime,)):
+        in_floats = [*_delicate_front(quantizer), *quantizer.with_sharp_attention()]
+    floats = dict.fromkeys(in_floats, Precision.FLOAT)
+    return [
+        Rung(dynamic),
+        Rung(EQUALIZED.overriding(floats)),
+        Rung(weight_only(quantizer).overriding(floats)),
+    ]
+
+
+def _delicate_front(quantizer: Quantizer) -> Iterator[str]:
+    """The blocks in front of the transformer that integers would not make faster. All of it magnifies errors.
+
+    One linear layer projects the convolutions' output, and a convolution after it may add the positions.
+    """
+    work = quantizer.work()
+    least, linears = FLOAT_ENDS * sum(work.values()), 0
+    for name, block in quantizer.blocks.items():
+        if (linears := linears + (block.kind == "linear")) > 1:
+            return
+        if block.kind == "convolution" or work[name] < least:
+            yield name
 
 
 def _is_static(plan: Plan) -> bool:
@@ -167,8 +180,7 @@ def sensitivities(trials: Trials, base: Attempt, toward: Plan, *, by_size: bool)
 
     def ranked() -> list[Sensitivity]:
         quantizer, rows = trials.bench.quantizer, trials.bench.scoring_rows
-        uses = {name: seen.positions for name, seen in quantizer.calibration.blocks.items()}
-        work = {name: block.size / 4 * uses.get(name, 1) for name, block in quantizer.blocks.items()}
+        work = quantizer.work()
         count = max(2, min(int(MULTIPLICATIONS_FOR_ONE / sum(work.values())), MOST_ROWS))
         cases = trials.bench.cases.paths("tuning-batch")[:1] if in_batches else rows[:count]
         blocks = [block for block in quantizer.blocks.values() if base.plan.of(block) != toward.of(block)]

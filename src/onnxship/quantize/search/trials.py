@@ -17,7 +17,7 @@ from onnxship.core.errors import tolerated
 from onnxship.core.tensors import Model, Tensors
 from onnxship.core.variants import VARIANTS
 from onnxship.gate.budget import Budget
-from onnxship.gate.cases import TIMED, Case, read_case
+from onnxship.gate.cases import HARDER, TIMED, Case, read_case
 from onnxship.gate.judge import answer_of
 from onnxship.quantize.recipes.precisions import Plan
 from onnxship.quantize.record import Built
@@ -170,7 +170,8 @@ class Trials:
         """Ever more of the cases: some rows, all rows, the made-up inputs, and last the slow batches."""
         rows, paths = list(self.bench.scoring_rows), self.bench.cases.paths
         few = max(len(rows) // 3, FEWEST_ROWS)
-        parts = rows[:few], rows[few:], paths("tuning-long", "tuning-probe"), paths("tuning-batch")
+        made_up = paths(*(it.tuning for it in HARDER.values()), "tuning-probe")
+        parts = rows[:few], rows[few:], made_up, paths("tuning-batch")
         return accumulate(filter(None, parts))
 
     def _open_other(self, graph: str) -> Model:
