@@ -33,7 +33,6 @@ from support.steps import Steps
 OPTIONS = {
     "smollm": {"target": "genai", "budget": {"q4.perplexity_rise": 0.08}},
     "t5": {},
-    "whisper": {"max_samples": 48},
 }
 SEARCH_SECONDS = 900
 CONTEXTS, NEW_TOKENS, ROUNDS = (32, 512, 2048), 16, 15
@@ -115,14 +114,12 @@ def compare_decoders(checkpoint, folder, decoding, held_out):
         print(", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share > 0.01))
 
 
-def compare_pairs(checkpoint, folder, decoding, held_out):
+def compare_pairs(checkpoint, folder, releases, decoding, rows):
     """From the encoder's input to the last token, one row at a time. Every file writes freely."""
-    tokenizer, rows = transformers.AutoTokenizer.from_pretrained(checkpoint), [row for row, _ in held_out]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint)
 
-    def ours(suffix):
-        encoder, decoder = (
-            Session(folder / f"release/onnx/{it}{suffix}.onnx", THREADS) for it in decoding.graphs
-        )
+    def ours(release, suffix):
+        encoder, decoder = (Session(release / f"onnx/{it}{suffix}.onnx", THREADS) for it in decoding.graphs)
 
         def write(row):
             context = context_of(row.source, encoder(row.source)["last_hidden_state"])
@@ -132,7 +129,8 @@ def compare_pairs(checkpoint, folder, decoding, held_out):
         return write
 
     theirs = runners.ctranslate2_pair(peers.ctranslate2_int8(checkpoint, folder), tokenizer, MOST_TOKENS)
-    models = {"CTranslate2 int8": theirs, "onnxship fp32": ours(""), "onnxship int8": ours("_quantized")}
+    models = {"CTranslate2 int8": theirs, "onnxship fp32": ours(next(iter(releases.values())), "")}
+    models |= {f"onnxship int8, {name}": ours(release, "_quantized") for name, release in releases.items()}
     words = {name: [] for name in models}
 
     def timed(name, row):
@@ -171,8 +169,13 @@ def main():
         print(f"\n### {GENERATING[name].repo}, on {machine.cpu} ({', '.join(machine.features)})\n")
         for verdict in (verdict for verdict in manifest.verdicts if verdict.recipe):
             print(verdict.file, wording.describe(verdict.figures[0]), describe_recipe(verdict.recipe))
-        compare = compare_pairs if decoding.encoder else compare_decoders
-        compare(download(GENERATING[name].repo), folder, decoding, held_out)
+        checkpoint = download(GENERATING[name].repo)
+        if decoding.encoder:
+            compare_pairs(
+                checkpoint, folder, {name: folder / "release"}, decoding, [row for row, _ in held_out]
+            )
+        else:
+            compare_decoders(checkpoint, folder, decoding, held_out)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ SHARED = ["torch==2.13.0", "onnxruntime==1.32.0"]
 OPTIMUM = ["optimum-onnx[onnxruntime]==0.1.0", *SHARED]
 
 
-def parse_arguments(description, models, keeps_files=False):
+def parse_arguments(description, models, keeps_files=False, seeds=0):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder of evaluation sets; see docs/development.md")
     parser.add_argument("--models", nargs="+", choices=models, default=list(models))
@@ -50,6 +50,8 @@ def parse_arguments(description, models, keeps_files=False):
     )
     if keeps_files:
         parser.add_argument("--build-only", action="store_true", help="leave the timing to a second run")
+    if seeds:
+        parser.add_argument("--seeds", nargs="+", type=int, default=range(seeds))
     return parser.parse_args()
 
 

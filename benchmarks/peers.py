@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-from measuring import DISTILBERT, download, parse_arguments, print_row, thirds
+from measuring import DISTILBERT, parse_arguments, print_row, thirds
 from peer_files import nncf_file, olive_files, optimum_files, published_files
 from turns import operator_shares, seconds_in_turns, shapes
 
@@ -48,7 +48,7 @@ class Model:
 
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-PICTURES, SPEECH = ("image-classification", "images/imagenet.jsonl"), "automatic-speech-recognition"
+PICTURES = "image-classification", "images/imagenet.jsonl"
 MODELS = {
     "distilbert": Model(DISTILBERT, "text-classification", "sst2/dev.jsonl", 290),
     "minilm": Model(
@@ -59,7 +59,6 @@ MODELS = {
     ),
     "resnet": Model("microsoft/resnet-50", *PICTURES, 160, is_text=False),
     "vit": Model("google/vit-base-patch16-224", *PICTURES, 80, is_text=False),
-    "wav2vec2": Model("facebook/wav2vec2-base-960h", SPEECH, "speech/librispeech.jsonl", 28, is_text=False),
 }
 
 
@@ -98,14 +97,15 @@ def judged(file, steps):
 
 def uncalibrated_files(model, steps, folder, work):
     """The files that no slice has a say in. A tool that fails is reported, and left out."""
-    checkpoint, plain = download(model.repo), shutil.copy(steps.optimized.plain("model"), folder)
+    checkpoint, plain = steps.checkpoint.folder, shutil.copy(steps.optimized.plain("model"), folder)
     made = optimum_files(checkpoint, model.task, folder / "optimum", work / "optimum")
     if model.is_text:
         made |= olive_files(checkpoint, model.task, folder / "olive", work / "olive")
     if model.published:
         made |= published_files(model.published)
     files = [File(FP32, Path(plain)), File("OpenVINO fp32", Path(plain), OPENVINO_IN_F32)]
-    files.append(judged(File("OpenVINO default precision", Path(plain), OpenVino), steps))
+    if OpenVino(MACHINE.threads).rounds_floats:
+        files.append(judged(File("OpenVINO default precision", Path(plain), OpenVino), steps))
     output = steps.exported.pipeline.measures["model"].output
     for name, path in made.items():
         if not isinstance(path, Path):

@@ -136,6 +136,7 @@ def counted_time(monkeypatch):
         "static int8": 1.2,
         "outlier-aware int8": 1.25,
         "per-token int8": 1.3,
+        "equalized int8": 1.4,
         "8-bit blocks": 3,
     }
 

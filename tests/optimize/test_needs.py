@@ -7,19 +7,15 @@ from onnxship.optimize.exact import PASSES, suits
 from onnxship.quantize.recipes.precisions import Plan, Precision
 from onnxship.runtimes.targets import TARGETS
 
-ON_A_CPU = {"fused attention", "fused rotation", "head row only", "padding skipped", "norms unfused"}
+UNFUSED = {"head row only", "padding skipped", "norms unfused", "waveform product"}
+ON_A_CPU = {"fused attention", "fused rotation", *UNFUSED}
 
 
 @pytest.mark.parametrize(
     ("target", "oldest", "variant", "passes"),
     [
         ("server", None, "q4", {*ON_A_CPU, "last logits on request"}),
-        (
-            "server",
-            "1.19",
-            "int8",
-            {"head row only", "padding skipped", "norms unfused", "last logits on request"},
-        ),
+        ("server", "1.19", "int8", {*UNFUSED, "last logits on request"}),
         ("genai", None, "int8", {*ON_A_CPU, "fused cached attention", "fused residual norms"}),
         ("genai", "1.23", "int8", {*ON_A_CPU, "fused residual norms"}),
         ("web", "1.21", "int8", {"fused rotation", "head row only", "padding skipped"}),

@@ -69,7 +69,7 @@ def product_rows(model):
         ("classifier", [FUSION, HEAD_ROW, PACKING, NORMS]),
         ("tagger", [FUSION, PACKING, NORMS]),
         ("sentence_encoder", [FUSION, PACKING, NORMS]),
-        ("transcriber", [FUSION, NORMS]),
+        ("transcriber", [FUSION, NORMS, "waveform product"]),
     ],
 )
 def test_each_pass_holds_where_its_structure_is(kind, passes, tiny):

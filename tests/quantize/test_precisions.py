@@ -14,6 +14,7 @@ from onnxship.quantize.recipes.precisions import Plan, Precision
 from onnxship.quantize.recipes.quantizer import Quantizer
 from onnxship.quantize.search.rungs import (
     BLOCKWISE,
+    EQUALIZED,
     FOUR_BIT,
     INT8,
     OUTLIER_AWARE,
@@ -47,7 +48,9 @@ def quantized(tmp_path):
     return make
 
 
-@pytest.mark.parametrize("plan", [DYNAMIC, STATIC, PER_TOKEN, BLOCKWISE], ids=lambda plan: plan.name)
+@pytest.mark.parametrize(
+    "plan", [DYNAMIC, STATIC, PER_TOKEN, EQUALIZED, BLOCKWISE], ids=lambda plan: plan.name
+)
 def test_weights_and_inputs_at_their_maximum_do_not_saturate(plan, quantized):
     ones = np.ones((64, 64), np.float32)
     model, error = quantized(plan, PRODUCT, [ones] * 2, w=ones)
@@ -74,6 +77,7 @@ def test_weights_use_almost_8_bits_and_no_pair_of_them_saturates(features, gptq,
         (DYNAMIC, "DynamicQuantizeLinear", 0.02),
         (STATIC, "QuantizeLinear", 0.02),
         (PER_TOKEN, "ReduceMax", 0.02),
+        (EQUALIZED, "ReduceMax", 0.02),
         (WEIGHT_ONLY, "MatMul", 0.01),
         (BLOCKWISE, "MatMulNBits", 0.01),
         (FOUR_BIT, "MatMulNBits", 0.12),
@@ -86,7 +90,7 @@ def test_a_gemm_keeps_its_bias_and_its_transposed_weight(plan, operator, most, q
     assert weight_bytes(model) < 96 * 50 * 4 / 2
 
 
-@pytest.mark.parametrize("plan", [DYNAMIC, STATIC, PER_TOKEN], ids=lambda plan: plan.name)
+@pytest.mark.parametrize("plan", [DYNAMIC, STATIC, PER_TOKEN, EQUALIZED], ids=lambda plan: plan.name)
 def test_an_integer_product_is_one_operator_once_loaded_and_standard_ones_for_a_phone(
     plan, quantized, tmp_path
 ):
@@ -341,3 +345,26 @@ def test_an_activation_of_one_value_is_calibrated(quantized):
     rows = [np.abs(normal(1, 64, 8, 8, seed=seed)) for seed in range(6)]
     model, error = quantized(DYNAMIC, text, rows, w=np.abs(normal(1, 64, 8, 8)))
     assert error < 0.05 and operators(model) != ["Conv"]
+
+
+@pytest.mark.parametrize("attributes", ["strides=[2]", "pads=[1, 1]"])
+@pytest.mark.parametrize("channels", [64, 20])
+def test_a_quiet_window_is_as_exact_as_a_loud_one(attributes, channels, quantized):
+    text = f"""(float[N, {channels}, T] x) => (float[N, 48, F] y) {{
+        c = Conv<{attributes}>(x, w) y = LpNormalization<axis=1>(c)
+    }}"""
+    loudness = np.repeat(np.float32([1, 1e-4]), 30)
+    rows = [np.abs(normal(2, channels, 60, seed=seed)) * loudness for seed in range(6)]
+    (_, one_scale), (model, error) = (
+        quantized(plan, text, rows, w=normal(48, channels, 3, seed=9)) for plan in (DYNAMIC, EQUALIZED)
+    )
+    assert "Conv" not in operators(model) and error < 0.015 and one_scale > 0.3
+
+
+def test_equalizing_lowers_the_error_where_channels_differ_in_size(quantized):
+    sizes = np.exp(0.7 * normal(64, seed=20))
+    rows, w = [row * sizes for row in ROWS], normal(64, 64) / sizes[:, None]
+    plain, equalized = (
+        quantized(replace(it, gptq=False), PRODUCT, rows, w=w)[1] for it in (PER_TOKEN, EQUALIZED)
+    )
+    assert equalized < 0.7 * plain

@@ -144,7 +144,7 @@ def test_a_block_with_a_large_token_gets_its_own_scales_without_a_measurement(se
     assert not recipe.search.sensitivities
 
 
-def test_the_convolution_in_front_of_a_speech_model_stays_in_floats_for_its_quiet_frames(search):
+def test_the_convolution_in_front_of_a_speech_model_has_a_scale_for_each_window(search):
     text = """(float[N, 16, T] x) => (float[M, 64] y) {
         loud = Mul(x, gain) c = Conv(loud, front) frames = Transpose<perm=[0, 2, 1]>(c)
         rows = Flatten<axis=2>(frames) even = LpNormalization(rows)
@@ -153,7 +153,7 @@ def test_the_convolution_in_front_of_a_speech_model_stays_in_floats_for_its_quie
     weights = {"front": normal(64, 16, 2), "first": normal(64, 64), "second": normal(64, 64, seed=1)}
     model = graph(text, gain=np.array([300, *[1] * 8], np.float32), **weights)
     recipe, finding, _ = search(model, shape=(1, 16, 9))
-    assert (recipe.raised, finding.reason) == ({"front": "float"}, None)
+    assert (recipe.name, recipe.raised, finding.reason) == ("equalized", {}, None)
     assert not recipe.search.sensitivities
 
 
@@ -173,8 +173,8 @@ def test_a_speech_models_attention_with_far_larger_scores_stays_in_floats(search
     }}"""
     model = graph(text, gain=np.array([300, *[1] * 8], np.float32), **weights)
     recipe, finding, _ = search(model, shape=(1, 16, 9))
-    assert (recipe.name, finding.reason) == ("per-token", None)
-    assert recipe.raised == {"front": "float", "value2, query2, key2": "float"}
+    assert (recipe.name, finding.reason) == ("equalized", None)
+    assert recipe.raised == {"value2, query2, key2": "float"}
 
 
 def test_a_looser_budget_raises_nothing(search):

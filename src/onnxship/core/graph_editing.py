@@ -64,7 +64,7 @@ class Writer:
 
 
 def write_windows(writer: Writer, frames: ir.Value, width: int, stride: int, channels: int) -> ir.Value:
-    """[batch, frames, channels] as [batch, windows, width * channels], on which a convolution is a product."""
+    """[batch, frames, channels] as [batch, windows, width * channels], to convolve by a product."""
     starts = writer.Range(0, writer.Sub(writer.Gather(writer.Shape(frames), 1), width - 1), stride)
     places = writer.Add(writer.Unsqueeze(starts, [1]), np.arange(width))
     return writer.Reshape(writer.Gather(frames, places, axis=1), [0, 0, width * channels])
@@ -77,12 +77,13 @@ def replace_value(old: ir.Value, new: ir.Value) -> None:
     old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 
-def append_to(node: ir.Node, operator: str, *others: ir.Value, **attributes: Any) -> None:
+def append_to(node: ir.Node, operator: str, *others: ir.Value, **attributes: Any) -> ir.Node:
     """Send the node's output through one more operator, on its way to all that use it."""
     last = ir.node(operator, [None, *others], attributes)
     node.append(last)
     replace_value(node.outputs[0], last.outputs[0])
     last.replace_input_with(0, node.outputs[0])
+    return last
 
 
 def tidy(model: ir.Model) -> None:

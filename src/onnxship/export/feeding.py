@@ -99,7 +99,7 @@ class Feeding:
                 yield group, batch, rows
 
     def harder_inputs(self) -> Iterator[tuple[Group, Sample[Any]]]:
-        """Rows joined into long, quiet or noisy inputs, each from another row on. The search gets half as many.
+        """Rows joined into long, quiet or noisy inputs, each from another row on. The search gets half.
 
         Only rows of one class are joined. A mixture has no right answer, so any rounding would change it.
         """

@@ -1,7 +1,7 @@
 """The convolution that reads a waveform, as a matrix product on its windows, with its norm folded in.
 
-Its output is the model's largest tensor, 6.5 MB for a second of sound in wav2vec2, so each pass over it counts.
-The product gives it with the channels last, which is how a layer norm and the int8 layers behind it take it.
+Its output is the model's largest tensor, 6.5 MB for a second of sound in wav2vec2, so each pass over it
+counts. The product gives it with the channels last, as a layer norm and the int8 layers behind it take it.
 
 A norm over the whole clip needs each channel's mean and variance. For windows X and a channel's weights w,
 those are mean(X) w and w' cov(X) w. So they come from the few columns of X, and scale w at run time.
@@ -75,7 +75,7 @@ def _norm_over_time(value: ir.Value) -> ir.Node | None:
 
 
 def _normed_product(writer: Writer, windows: ir.Value, weight: Array, norm: ir.Node) -> ir.Value:
-    """Neighbouring samples are nearly equal, so most of a variance cancels, and it is worked out in doubles."""
+    """Neighbouring samples are nearly equal, so most of a variance cancels. That takes doubles."""
     count = writer.Gather(writer.Shape(windows), 1)
     exact = writer.Cast(windows, to=ir.DataType.DOUBLE)
     share = writer.Reciprocal(writer.Cast(count, to=ir.DataType.DOUBLE))

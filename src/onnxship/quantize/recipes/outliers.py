@@ -104,7 +104,9 @@ def is_worth_rotating(inputs: Array) -> bool:
 
 
 def write_rotation(writer: Writer, given: ir.Value) -> ir.Value:
-    return writer.Reshape(writer.MatMul(writer.Reshape(given, [-1, GROUP]), HADAMARD), writer.Shape(given))
+    """A decoder takes no encoder states after its first step, so a zero in the shape must mean zero."""
+    rotated = writer.MatMul(writer.Reshape(given, [-1, GROUP]), HADAMARD)
+    return writer.Reshape(rotated, writer.Shape(given), allowzero=1)
 
 
 def score_size(layers: Sequence[Layer], seen: Activations) -> float:

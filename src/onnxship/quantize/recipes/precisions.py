@@ -24,7 +24,7 @@ class Precision(StrEnum):
     PER_TOKEN = "per-token int8"
     """Dynamic, with a scale for each token. Neither another token nor another row of the batch affects it."""
     EQUALIZED = "equalized int8"
-    """Per-token, with every layer's channels equalized and rotated. A convolution's tokens are its windows."""
+    """Per-token, with the channels equalized and rotated. A convolution's tokens are its windows."""
     WEIGHTS = "int8 weights"
     """Turned back into floats when the file is loaded or, for a table, after the lookup."""
     FLOAT = "float"

@@ -24,6 +24,7 @@ from onnxship.quantize.recipes.layers import Block, Layer, find_blocks, find_lay
 from onnxship.quantize.recipes.learned_scales import keep_learned_scales
 from onnxship.quantize.recipes.outliers import score_size, split_off
 from onnxship.quantize.recipes.precisions import Plan, Precision
+from onnxship.quantize.recipes.shortlist import rescore
 from onnxship.quantize.recipes.stored import Stored, store_block
 from onnxship.quantize.record import NotApplicable
 from onnxship.runtimes.target import Target
@@ -139,6 +140,8 @@ class Quantizer:
             stored = self._store(block, precision, plan.gptq)[layer.name]
             if stored.directions and layer.kind == "linear":
                 split_off(layer, stored.directions)
+            if stored.remainders is not None and layer.kind == "linear":
+                rescore(layer, stored)
             if layer.kind == "table" and few_transfers and layer.name != largest_table:
                 weight_only.write_restored_table(layer, stored)
             elif layer.kind == "table":

@@ -18,6 +18,7 @@ from onnxship.quantize.recipes.precisions import Precision
 SMALLEST_ON_DISK = 4096
 # A token of this many times the usual size costs the others more than one of their eight bits.
 LARGE_TOKEN = 2.5
+FINE_STEPS = 254
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Stored:
     """Whether the input needs the Hadamard rotation, after SmoothQuant."""
     has_large_tokens: bool = False
     """Whether a few tokens are so large that one scale for all would leave the others few steps."""
+    remainders: ir.TensorProtocol | None = None
+    """For a tied head that scores a shortlist again: what rounding left of each weight, in `FINE_STEPS`."""
 
 
 def on_disk(folder: Path, name: str, array: Array) -> ir.TensorProtocol:
@@ -121,6 +124,13 @@ def _transformed(vectors: Array, divisors: Array | None, rotated: bool) -> Array
 def _store_tied(layer: Layer, precision: Precision, seen: Activations | None, folder: Path) -> Stored:
     """A tied table is rounded to the nearest and laid out by row, as its lookups need."""
     rows, directions, divisors = layer.rows, None, None
+    if precision is Precision.EQUALIZED:
+        whole, scales, _ = _rounded(layer, rows, precision, None)
+        fine = np.rint((rows / scales - whole) * FINE_STEPS).astype(np.int8)
+        integers, remainders = (
+            on_disk(folder, f"{layer.name}.{it}", own) for it, own in (("high", whole), ("low", fine))
+        )
+        return Stored(integers, scales, shift=None, remainders=remainders)
     if seen:
         inputs = seen.sample(rows.shape[1])
         if (axes := outliers.main_axes(inputs)) is not None:

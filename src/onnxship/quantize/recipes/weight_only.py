@@ -10,7 +10,7 @@ from onnxship.core.graph_editing import CONTRIB, Writer, replace_value
 from onnxship.quantize.recipes.layers import Layer
 from onnxship.quantize.recipes.rounding import BLOCK
 from onnxship.quantize.recipes.shared_input import divided, joined_bias, replace_outputs
-from onnxship.quantize.recipes.stored import Stored, corrected_bias
+from onnxship.quantize.recipes.stored import FINE_STEPS, Stored, corrected_bias
 
 INT8_ACTIVATIONS = 4
 
@@ -63,16 +63,22 @@ def write_lookup(layer: Layer, stored: Stored, *, for_gpu: bool = False) -> None
     WebGPU leaves the integers to the CPU, and looks up the scales itself. `for_gpu` gives it those in fp32,
     which needs no shader-f16, and int32 indices: transformers.js 3 uploads int64 ones over another input.
     """
-    replace_value(layer.node.outputs[0], _rows(Writer(layer.node), layer, stored, layer.input, for_gpu))
+    replace_value(
+        layer.node.outputs[0], looked_up_rows(Writer(layer.node), layer, stored, layer.input, for_gpu)
+    )
 
 
 def write_restored_table(layer: Layer, stored: Stored) -> None:
     """The whole table is turned back into floats when the file is loaded, so that a GPU can look it up."""
     writer = Writer(layer.node)
-    layer.node.replace_input_with(0, _rows(writer, layer, stored, writer.Range(0, layer.shape[0], 1), False))
+    layer.node.replace_input_with(
+        0, looked_up_rows(writer, layer, stored, writer.Range(0, layer.shape[0], 1))
+    )
 
 
-def _rows(writer: Writer, layer: Layer, stored: Stored, indices: ir.Value, for_gpu: bool) -> ir.Value:
+def looked_up_rows(
+    writer: Writer, layer: Layer, stored: Stored, indices: ir.Value, for_gpu: bool = False
+) -> ir.Value:
     def looked_up(scales: ir.TensorProtocol) -> ir.Value:
         if for_gpu:
             return writer.Gather(writer.to_float(scales), writer.Cast(indices, to=ir.DataType.INT32))
@@ -80,6 +86,9 @@ def _rows(writer: Writer, layer: Layer, stored: Stored, indices: ir.Value, for_g
         return found if scales.dtype == ir.DataType.FLOAT else writer.to_float(found)
 
     rows = writer.to_float(writer.Gather(stored.integers, indices))
+    if stored.remainders is not None:
+        fine = writer.to_float(writer.Gather(stored.remainders, indices))
+        rows = writer.Add(rows, writer.Div(fine, np.float32(FINE_STEPS)))
     if stored.integers.dtype == ir.DataType.INT8:
         return writer.Mul(rows, looked_up(ir.tensor(stored.scales)))
     bits = _bits(stored)

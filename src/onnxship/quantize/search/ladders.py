@@ -86,12 +86,14 @@ def _rounded_best(trials: Trials, plan: Plan, below: list[Attempt]) -> Attempt:
 
 
 def _choices(climbed: list[Attempt], goal: str) -> list[Attempt]:
-    """Among equals, `min` takes the lowest rung. One that gives the first's answers is no second choice."""
+    """The first and the second. A rung that gives the first's answers is no second choice."""
     cost = attrgetter("size" if goal == "size" else "seconds")
     if not (hopeful := [rung for rung in climbed if rung.may_pass]):
         return []
     nearly_best = [rung for rung in hopeful if cost(rung) <= WORTH_A_RISK[goal] * min(map(cost, hopeful))]
-    first = min(nearly_best, key=lambda rung: not rung.is_safe)
+    # Speech is judged on many small sets of clips, so that a rung which only may pass often misses on one.
+    risky = nearly_best[-1] if nearly_best[-1].plan.name == EQUALIZED.name else nearly_best[0]
+    first = next((rung for rung in nearly_best if rung.is_safe), risky)
     above = [rung for rung in hopeful[hopeful.index(first) + 1 :] if rung.losses != first.losses]
     return [first, min(above, key=lambda rung: max(rung.forecast.most, 1))] if above else [first]
 
@@ -167,16 +169,20 @@ class Int8Ladder(Ladder):
     def plans(self) -> Iterator[Plan]:
         bench, settings, climbed = self._bench, self._bench.settings, self.climbed
         self.default = self._in_floats = bench.ask(rungs.weight_only)
-        one_call = bench.pipeline.single_call
-        recipes = bench.ask(rungs.int8_rungs, settings.target, bench.may_be_static, one_call)
+        one_call, hears = bench.pipeline.single_call, bool(bench.cases.paths("held-out-quiet"))
+        recipes = bench.ask(rungs.int8_rungs, settings.target, bench.may_be_static, one_call, hears)
         self._choose_passes(usual := rungs.usual_recipe(recipes))
         if not bench.scoring_rows:
             self.default = usual
             return
         for plan in (plan for plan, rival in recipes if rival is None or self._is_faster(plan, rival)):
             leaves_integers = climbed and climbed[-1].plan.multiplies and not plan.multiplies
+            if leaves_integers and climbed[-1].plan.name == EQUALIZED.name:
+                yield from self._toward_floats(climbed[-1])
+                if any(rung.may_pass for rung in climbed) and self.goal != "size":
+                    return
             # A mix with floats can seem faster than a safe recipe in integers, and be slower.
-            if leaves_integers and not any(rung.is_safe for rung in climbed):
+            elif leaves_integers and not any(rung.is_safe for rung in climbed):
                 yield from self._mixed_with(plan)
             yield plan
         if climbed and not any(rung.may_pass for rung in climbed):
@@ -185,12 +191,22 @@ class Int8Ladder(Ladder):
     def last_resort(self, first: Plan) -> Plan | None:
         return self._in_floats if first.multiplies else None
 
+    def _toward_floats(self, base: Attempt) -> Iterator[Plan]:
+        """The mixes above an equalized rung. Its weights cause half its error, so weight-only gains little.
+
+        Every other one is left out, since a few clips cannot tell neighbours apart. They end with one that
+        is too slow to be the first choice.
+        """
+        plans = self._mixed(base, FLOAT, LARGEST_INT8 * self._float_bytes - base.size)
+        for plan in plans[1::2] or plans:
+            yield plan
+            if len(_choices(self.climbed, self.goal)) == 2:
+                return
+
     def _mixed_with(self, faithful: Plan) -> Iterator[Plan]:
         """The rungs between those in integers and `faithful`, as long as they are faster than that."""
         base = self.most_faithful(leeway=NEAR)
-        if base.plan.name == EQUALIZED.name:  # Its weights cause half its error, so only floats are better.
-            yield from self._mixed(base, FLOAT, LARGEST_INT8 * self._float_bytes - base.size)
-        elif self._is_faster(base.plan, faithful) and self._trials.scored(faithful).may_pass:
+        if self._is_faster(base.plan, faithful) and self._trials.scored(faithful).may_pass:
             self.default = self._in_floats = faithful
             yield from takewhile(lambda plan: self._is_faster(plan, faithful), self._mixed(base, faithful))
 

@@ -49,7 +49,8 @@ RECIPES = {
 }
 """For each variant that is searched for, its recipes by the names that a release gives them."""
 # The model's size and not the clock bounds the sensitivities' work, so a busy machine finds the same blocks.
-MOST_MEASUREMENTS, MOST_ROWS, MULTIPLICATIONS_FOR_ONE = 64, 8, 1.5e10
+FEWEST_MEASUREMENTS, MOST_MEASUREMENTS, MULTIPLICATIONS_FOR_ALL = 16, 64, 3e12
+MOST_ROWS, MULTIPLICATIONS_FOR_ONE = 8, 1.5e10
 # A mixed rung leaves at most this share of the squared error of the one below it.
 STEP = 0.6
 
@@ -68,10 +69,13 @@ def check_applies(quantizer: Quantizer, variant: str) -> None:
         raise NotApplicable("4 bits serve linear layers and tables, and most of its weights are neither")
 
 
-def int8_rungs(quantizer: Quantizer, target: Target, may_be_static: bool, one_call: bool) -> list[Rung]:
+def int8_rungs(
+    quantizer: Quantizer, target: Target, may_be_static: bool, one_call: bool, hears: bool
+) -> list[Rung]:
     """The recipes that give different files, from fast to faithful.
 
     Unless an answer takes `one_call`, most calls are on one token, where 8-bit blocks may beat all others.
+    `hears` says that the rows are sound, which a speech model's decoder does not show by its layers.
     """
     blocks = quantizer.blocks.values()
     size = {kind: sum(block.size for block in blocks if block.kind == kind) for kind in FLOAT.kinds}
@@ -81,7 +85,7 @@ def int8_rungs(quantizer: Quantizer, target: Target, may_be_static: bool, one_ca
         plans = [static]
     elif size["convolution"] > products:
         plans = [static, mixed] if products else [mixed]
-    elif size["frames"] and size["frames"] + size["convolution"] <= size["linear"] / 2:
+    elif (hears or size["frames"]) and size["frames"] + size["convolution"] <= size["linear"] / 2:
         return speech_rungs(quantizer, dynamic)
     else:
         plans = [static, mixed, dynamic] if 8 * size["convolution"] > products else [static, dynamic]
@@ -137,10 +141,10 @@ def _careful_plans(quantizer: Quantizer, dynamic: Plan) -> list[Plan]:
 
 
 def speech_rungs(quantizer: Quantizer, dynamic: Plan) -> list[Rung]:
-    """For a transformer behind convolutions over time.
+    """For a transformer of speech.
 
-    Those see sound before any norm has evened out its loudness, so fixed ranges leave quiet frames no steps.
-    And a transcript hangs on so many close calls that nothing between dynamic and equalized is worth a try.
+    Its convolutions see sound before any norm has evened out its loudness, so fixed ranges leave quiet frames
+    no steps. And a transcript hangs on so many close calls that no rung between these is worth a try.
     """
     in_floats = []
     with tolerated("Finding the blocks to keep in floats", but=(OutOfTime,)):
@@ -184,7 +188,9 @@ def sensitivities(trials: Trials, base: Attempt, toward: Plan, *, by_size: bool)
         count = max(2, min(int(MULTIPLICATIONS_FOR_ONE / sum(work.values())), MOST_ROWS))
         cases = trials.bench.cases.paths("tuning-batch")[:1] if in_batches else rows[:count]
         blocks = [block for block in quantizer.blocks.values() if base.plan.of(block) != toward.of(block)]
-        errors = dict(_errors(trials, base.plan, blocks, cases))
+        affordable = MULTIPLICATIONS_FOR_ALL / (count * sum(work.values()))
+        together = math.ceil(len(blocks) / min(max(affordable, FEWEST_MEASUREMENTS), MOST_MEASUREMENTS))
+        errors = dict(_errors(trials, base.plan, blocks, cases, together))
         savings = {block.name: block.size if by_size else work[block.name] for block in blocks}
         error, saving = sum(errors.values()) or 1, sum(savings.values())
         each = [Sensitivity(block=it, harm=errors[it] / error, saving=savings[it] / saving) for it in savings]
@@ -214,11 +220,10 @@ def mixed_plans(
 
 
 def _errors(
-    trials: Trials, plan: Plan, blocks: list[Block], cases: Sequence[Path]
+    trials: Trials, plan: Plan, blocks: list[Block], cases: Sequence[Path], together: int
 ) -> Iterator[tuple[str, float]]:
-    """Each block's error when it alone is quantized. Among very many, neighbours share a measurement."""
+    """Each block's error when it alone is quantized. So many neighbours share a measurement."""
     floats = replace(FLOAT, gptq=plan.gptq, passes=plan.passes)
-    together = math.ceil(len(blocks) / MOST_MEASUREMENTS)
     alike: dict[object, list[Block]] = defaultdict(list)
     for block in blocks:
         alike[block.kind, tuple(layer.features for layer in block.layers)].append(block)
