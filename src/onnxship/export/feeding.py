@@ -77,10 +77,10 @@ class Feeding:
 
     def batched_rows(self, most: int) -> Iterator[tuple[Group, Samples, list[BatchedRow]]]:
         """Every row that is scored, in its order. Lengths are mixed, as they are in a queue of requests."""
-        scored: dict[Group, Sequence[Sample[Any]]] = {
-            "held-out-batch": self.selection.held_out,
-            "tuning-batch": split_tuning(self.selection.tuning)[1],
-        }
+        scored: dict[Group, Sequence[Sample[Any]]] = {"held-out-batch": self.selection.held_out}
+        # A clip that fades shows the search what a shared scale does, and at a fraction of the cost.
+        if "quiet" not in self.reader.harder_inputs:
+            scored["tuning-batch"] = split_tuning(self.selection.tuning)[1]
         largest = LARGEST_BATCH * self.reader.lengths.longest
         for group, samples in scored.items():
             batch: Samples = []
