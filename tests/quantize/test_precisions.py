@@ -128,6 +128,24 @@ def test_a_tied_head_keeps_its_outlier_directions_in_floats(plan, quantized):
     assert split[1] < whole[1] / 10 and weight_bytes(split[0]) < weight_bytes(whole[0]) * 1.25
 
 
+@pytest.mark.parametrize("ending", ["y = MatMul(h, t)", "product = MatMul(h, t) y = Add(product, bias)"])
+def test_an_equalized_tied_head_scores_its_best_tokens_again(ending, quantized, tmp_path):
+    text = f"(int64[B, S] x) => (float[B, S, 200] y) {{ e = Gather(w, x) h = Tanh(e) t = Transpose(w) {ending} }}"
+    weights, x = {"w": normal(200, 64), "bias": 5 * normal(200)}, np.arange(200).reshape(2, 100)
+    model, _ = quantized(EQUALIZED, text, [x] * 2, **weights)
+    expected = run(graph(text, **weights), tmp_path, x=x)
+    errors = np.take_along_axis(np.abs(run(model, tmp_path, x=x) - expected), (-expected).argsort(), axis=-1)
+    assert errors[..., :16].max() < 0.002 and 0.02 < errors[..., 100:].mean() < 0.1
+    assert weight_bytes(model) < 2.3 * 200 * 64
+
+
+def test_a_rotated_layer_takes_no_tokens_at_all(quantized, tmp_path):
+    """As a decoder's cross-attention does after its first step."""
+    text = "(float[B, S, 64] x) => (float[B, S, 64] y) { y = MatMul(x, w) }"
+    model, _ = quantized(EQUALIZED, text, [row[None] for row in ROWS], w=normal(64, 64))
+    assert run(model, tmp_path, x=normal(2, 0, 64)).shape == (2, 0, 64)
+
+
 @pytest.mark.parametrize("opset", [14, 18])
 def test_with_a_scale_for_each_token_no_token_affects_another(opset, tmp_path):
     model = graph(PRODUCT, w=normal(64, 64))
