@@ -21,7 +21,7 @@ LONGEST_SECONDS = 30
 RAW_SECONDS, LONGEST_RAW_SECONDS = 2, 8
 """Of the clips in the end-to-end check: those that we make, and the user's."""
 HARDER_SECONDS = 10
-"""Of a quiet or a noisy clip, unless the model takes a window of its own length whatever the clip's."""
+"""Of a quiet or a noisy clip. Given a longer one, Whisper often stops at the first change of speaker."""
 QUIETER_DECIBELS = SIGNAL_TO_NOISE_DECIBELS = 20
 
 
@@ -81,14 +81,14 @@ class SoundReader(Reader[Clip]):
     @property
     def harder_inputs(self) -> dict[Hardship, Joining]:
         """The quiet clips hold as much sound as the long ones, and so do the noisy ones."""
-        seconds = getattr(self.processor, "chunk_length", HARDER_SECONDS)
+        seconds = min(HARDER_SECONDS, getattr(self.processor, "chunk_length", HARDER_SECONDS))
 
         def joining(name: str, change: Callable[[Array], Array]) -> Joining:
             def join(samples: Sequence[Sample[Clip]]) -> Sample[Clip]:
                 joined = self.of_length(samples, int(seconds * self.processor.sampling_rate))
                 return Sample(change(self._waveform(joined)[0]), f"A {name} clip made of the rows")
 
-            return Joining(self.long_inputs * max(int(LONGEST_SECONDS / seconds), 1), join)
+            return Joining(self.long_inputs * LONGEST_SECONDS // HARDER_SECONDS, join)
 
         return super().harder_inputs | {
             "quiet": joining("quiet", faded),
