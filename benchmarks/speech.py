@@ -141,7 +141,8 @@ def main():
         if name == "whisper":
             generation_peers.add_libraries(arguments.work / "peer-libraries")
             releases = {f"seed {built.folder.name}": built.folder for built in seeds if built.ships}
-            generation.compare_pairs(source, work, releases, *kept)
+            if releases:
+                generation.compare_pairs(source, work, releases, *kept)
         else:
             report_encoders(seeds, *kept)
 

@@ -20,7 +20,7 @@ class Limit:
     counted: bool = False
     """Whether the figure is a rate of changed answers, which few rows measure only coarsely."""
     one_a_row: bool = False
-    """Whether a row gives about one such answer, so that the few inputs of full length give no rate."""
+    """Whether a row gives about one such answer, so that the few long, quiet or noisy inputs give no rate."""
     own_scale: bool = False
     """Whether it is the user's own metric, which need not lie between 0 and 1."""
     needs: str = "this model has no output that it applies to"

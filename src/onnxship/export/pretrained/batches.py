@@ -75,12 +75,12 @@ class Batches(Feeding):
         for start in range(0, 0 if self._static else min(len(samples), 2 * RAGGED_BATCHES), 2):
             short = self.reader.of_length(samples[start:], lengths.traced[1] + start % 4 // 2)
             first, last = samples[start], samples[(start + 1) % len(samples)]
-            if (
-                self.reader.modality == "audio"
-            ):  # Every file meets these shapes, and whole clips take seconds.
+            # Every file is run on these shapes, and whole clips would take seconds each time.
+            if self.reader.modality == "audio":
+                length = lengths.traced[0] * (start + 8) // 8  # Each batch has lengths of its own.
                 first, last = (
-                    self.reader.of_length([sample], times * lengths.traced[0] + 101 * start)
-                    for times, sample in ((2, first), (1, last))
+                    self.reader.of_length([first], 2 * length),
+                    self.reader.of_length([last], length),
                 )
             yield self._batch("ragged", [first, short, last])
 

@@ -80,7 +80,8 @@ def _normed_product(writer: Writer, windows: ir.Value, weight: Array, norm: ir.N
     exact = writer.Cast(windows, to=ir.DataType.DOUBLE)
     share = writer.Reciprocal(writer.Cast(count, to=ir.DataType.DOUBLE))
     centred = writer.Sub(exact, writer.Mul(writer.ReduceSum(exact, [1]), share))
-    covariance = writer.Mul(writer.MatMul(writer.Transpose(centred, perm=[0, 2, 1]), centred), share)
+    # ONNX Runtime would fuse a Transpose with a MatMul, into an operator that long had no doubles.
+    covariance = writer.Mul(writer.Einsum(centred, centred, equation="btw,btv->bwv"), share)
     columns = writer.Cast(weight, to=ir.DataType.DOUBLE)
     variance = writer.to_float(writer.ReduceSum(writer.Mul(writer.MatMul(covariance, columns), columns), [1]))
     deviation = writer.Sqrt(writer.Add(variance, np.float32(norm.attributes.get_float("epsilon", 1e-5))))

@@ -81,11 +81,11 @@ class SoundReader(Reader[Clip]):
     @property
     def harder_inputs(self) -> dict[Hardship, Joining]:
         """The quiet clips hold as much sound as the long ones, and so do the noisy ones."""
-        seconds = min(HARDER_SECONDS, getattr(self.processor, "chunk_length", HARDER_SECONDS))
+        length = round(self._fitting(HARDER_SECONDS) * self.processor.sampling_rate)
 
         def joining(name: str, change: Callable[[Array], Array]) -> Joining:
             def join(samples: Sequence[Sample[Clip]]) -> Sample[Clip]:
-                joined = self.of_length(samples, int(seconds * self.processor.sampling_rate))
+                joined = self.of_length(samples, length)
                 return Sample(change(self._waveform(joined)[0]), f"A {name} clip made of the rows")
 
             return Joining(self.long_inputs * LONGEST_SECONDS // HARDER_SECONDS, join)
@@ -114,7 +114,7 @@ class SoundReader(Reader[Clip]):
         """A built-in clip is cut to length. The user's stay as they are, and so only some serve."""
         rate, clip = self.processor.sampling_rate, sample.input
         if sample.where == builtin.WHERE:
-            return builtin.speech(self._raw_seconds, rate)
+            return builtin.speech(self._fitting(RAW_SECONDS), rate)
         most = min(LONGEST_RAW_SECONDS * rate, getattr(self.processor, "n_samples", np.inf))
         if self.settings.fixed_shapes or not self.lengths.shortest < len(self._waveform(sample)[0]) < most:
             return None
@@ -123,15 +123,17 @@ class SoundReader(Reader[Clip]):
     def awkward_inputs(self) -> dict[str, Any]:
         # Twice the rate keeps a fixed length exact.
         rate = 2 * self.processor.sampling_rate if self.settings.fixed_shapes else 44100
-        return {"a stereo clip at another rate": builtin.speech(self._raw_seconds, rate, stereo=True)}
+        return {
+            "a stereo clip at another rate": builtin.speech(self._fitting(RAW_SECONDS), rate, stereo=True)
+        }
 
     @property
     def predict_settings(self) -> dict[str, Any]:
         return {"fewest_samples": self.lengths.shortest}
 
-    @property
-    def _raw_seconds(self) -> float:
-        rate, usual = self.processor.sampling_rate, RAW_SECONDS * self.processor.sampling_rate
+    def _fitting(self, seconds: float) -> float:
+        """So many seconds or, if the model or the target cannot take those, what it takes."""
+        rate, usual = self.processor.sampling_rate, seconds * self.processor.sampling_rate
         if self.settings.fixed_shapes:
             usual = self.settings.max_length or self.lengths.typical
         return min(usual, getattr(self.processor, "n_samples", usual)) / rate

@@ -17,6 +17,7 @@ from onnxship.quantize.recipes.rounding import SAFE_PEAK
 # The percentile of the channels' peaks above which they are scaled down, and by how much of the excess.
 SMOOTHINGS = ((50, 0.5), (95, 0.5), (95, 0.8), (99.5, 1.0))
 AWQ_STRENGTH = 0.4
+# Each channel counts as larger by this share of the median one.
 FLOOR = 0.1
 # Each costs a pass over the activations, so it must cut the noise, the error or a token's peak to this share.
 WORTH_SMOOTHING, WORTH_AWQ, WORTH_ROTATING = 0.6, 0.98, 0.7

@@ -57,10 +57,11 @@ def search(trials: Trials) -> tuple[list[Plan], Search]:
         timed_out = True
     finally:
         trials.finish()
-    if timed_out or not chosen:
-        chosen = chosen or [trials.attempt(ladder.default)]
-        if len(chosen) == 1 and (safer := ladder.last_resort(chosen[0].plan)):
-            chosen.append(trials.attempt(safer))
+    is_unfinished = timed_out or not chosen
+    chosen = chosen or [trials.attempt(ladder.default)]
+    wants_another = len(chosen) == 1 and (is_unfinished or _is_equalized(chosen[0].plan))
+    if wants_another and (safer := ladder.last_resort(chosen[0].plan)):
+        chosen.append(trials.attempt(safer))
     shown = [attempt for attempt in trials.attempts if attempt.plan.passes == trials.passes]
     return [attempt.plan for attempt in chosen], Search(
         seconds=round(trials.seconds, 1),
@@ -92,10 +93,14 @@ def _choices(climbed: list[Attempt], goal: str) -> list[Attempt]:
         return []
     nearly_best = [rung for rung in hopeful if cost(rung) <= WORTH_A_RISK[goal] * min(map(cost, hopeful))]
     # Speech is judged on many small sets of clips, so that a rung which only may pass often misses on one.
-    risky = nearly_best[-1] if nearly_best[-1].plan.name == EQUALIZED.name else nearly_best[0]
+    risky = nearly_best[-1] if _is_equalized(nearly_best[-1].plan) else nearly_best[0]
     first = next((rung for rung in nearly_best if rung.is_safe), risky)
     above = [rung for rung in hopeful[hopeful.index(first) + 1 :] if rung.losses != first.losses]
     return [first, min(above, key=lambda rung: max(rung.forecast.most, 1))] if above else [first]
+
+
+def _is_equalized(plan: Plan) -> bool:
+    return plan.name == EQUALIZED.name
 
 
 def _record(attempt: Attempt, fp32_seconds: float, chosen: list[Attempt]) -> Trial:
@@ -177,7 +182,7 @@ class Int8Ladder(Ladder):
             return
         for plan in (plan for plan, rival in recipes if rival is None or self._is_faster(plan, rival)):
             leaves_integers = climbed and climbed[-1].plan.multiplies and not plan.multiplies
-            if leaves_integers and climbed[-1].plan.name == EQUALIZED.name:
+            if leaves_integers and _is_equalized(climbed[-1].plan):
                 yield from self._toward_floats(climbed[-1])
                 if any(rung.may_pass for rung in climbed) and self.goal != "size":
                     return
@@ -189,14 +194,18 @@ class Int8Ladder(Ladder):
             yield from self._mixed(climbed[-1], FLOAT, LARGEST_INT8 * self._float_bytes - climbed[-1].size)
 
     def last_resort(self, first: Plan) -> Plan | None:
+        if _is_equalized(first):
+            return self._bench.ask(rungs.half_in_floats, first)
         return self._in_floats if first.multiplies else None
 
     def _toward_floats(self, base: Attempt) -> Iterator[Plan]:
         """The mixes above an equalized rung. Its weights cause half its error, so weight-only gains little.
 
         Every other one is left out, since a few clips cannot tell neighbours apart. They end with one that
-        is too slow to be the first choice.
+        is too slow to be the first choice. Above a safe rung, a second choice needs no measurements.
         """
+        if base.is_safe:
+            return
         plans = self._mixed(base, FLOAT, LARGEST_INT8 * self._float_bytes - base.size)
         for plan in plans[1::2] or plans:
             yield plan

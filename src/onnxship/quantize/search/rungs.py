@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 FLOAT_ENDS = 0.01
 """The share of the weights that weight-only leaves in floats at each end."""
+LITTLE_WORK = 0.01
+"""As a share of a graph's multiplications."""
 STATIC, DYNAMIC = Precision.STATIC, Precision.DYNAMIC
 FLOAT = Plan("float", dict.fromkeys(("linear", "frames", "convolution", "table"), Precision.FLOAT))
 WEIGHT_ONLY = Plan("weight-only", {})
@@ -49,8 +51,7 @@ RECIPES = {
 }
 """For each variant that is searched for, its recipes by the names that a release gives them."""
 # The model's size and not the clock bounds the sensitivities' work, so a busy machine finds the same blocks.
-FEWEST_MEASUREMENTS, MOST_MEASUREMENTS, MULTIPLICATIONS_FOR_ALL = 16, 64, 3e12
-MOST_ROWS, MULTIPLICATIONS_FOR_ONE = 8, 1.5e10
+MOST_MEASUREMENTS, MOST_ROWS, MULTIPLICATIONS_FOR_ONE = 64, 8, 1.5e10
 # A mixed rung leaves at most this share of the squared error of the one below it.
 STEP = 0.6
 
@@ -85,7 +86,7 @@ def int8_rungs(
         plans = [static]
     elif size["convolution"] > products:
         plans = [static, mixed] if products else [mixed]
-    elif (hears or size["frames"]) and size["frames"] + size["convolution"] <= size["linear"] / 2:
+    elif (hears or _front_end(blocks)) and size["frames"] + size["convolution"] <= size["linear"] / 2:
         return speech_rungs(quantizer, dynamic)
     else:
         plans = [static, mixed, dynamic] if 8 * size["convolution"] > products else [static, dynamic]
@@ -157,18 +158,27 @@ def speech_rungs(quantizer: Quantizer, dynamic: Plan) -> list[Rung]:
     ]
 
 
-def _delicate_front(quantizer: Quantizer) -> Iterator[str]:
-    """The blocks in front of the transformer that integers would not make faster. All of it magnifies errors.
+def _front_end(blocks: Collection[Block]) -> list[Block]:
+    """The convolutions over time in front of a transformer, with the layers around them. Empty without any.
 
-    One linear layer projects the convolutions' output, and a convolution after it may add the positions.
+    One linear layer projects their output, and a convolution after it may add the positions.
     """
-    work = quantizer.work()
-    least, linears = FLOAT_ENDS * sum(work.values()), 0
-    for name, block in quantizer.blocks.items():
-        if (linears := linears + (block.kind == "linear")) > 1:
-            return
-        if block.kind == "convolution" or work[name] < least:
-            yield name
+    linears = accumulate(block.kind == "linear" for block in blocks)
+    front = [block for block, seen in zip(blocks, linears, strict=True) if seen < 2 and block.kind != "table"]
+    return front if any(block.kind == "frames" for block in front) else []
+
+
+def _delicate_front(quantizer: Quantizer) -> list[str]:
+    """The blocks of the front end that integers would hardly make faster. All later ones magnify errors."""
+    front, work = _front_end(quantizer.blocks.values()), quantizer.work()
+    least = LITTLE_WORK * sum(work.values())
+    return [block.name for block in front if block.kind == "convolution" or work[block.name] < least]
+
+
+def half_in_floats(quantizer: Quantizer, base: Plan) -> Plan:
+    """The earlier half of the blocks that multiply in integers. That about halves the squared error."""
+    blocks = [it for it in quantizer.blocks.values() if base.of(it).multiplies and not it.is_tied]
+    return base.overriding({it.name: Precision.FLOAT for it in blocks[: math.ceil(len(blocks) / 2)]})
 
 
 def _is_static(plan: Plan) -> bool:
@@ -188,9 +198,7 @@ def sensitivities(trials: Trials, base: Attempt, toward: Plan, *, by_size: bool)
         count = max(2, min(int(MULTIPLICATIONS_FOR_ONE / sum(work.values())), MOST_ROWS))
         cases = trials.bench.cases.paths("tuning-batch")[:1] if in_batches else rows[:count]
         blocks = [block for block in quantizer.blocks.values() if base.plan.of(block) != toward.of(block)]
-        affordable = MULTIPLICATIONS_FOR_ALL / (count * sum(work.values()))
-        together = math.ceil(len(blocks) / min(max(affordable, FEWEST_MEASUREMENTS), MOST_MEASUREMENTS))
-        errors = dict(_errors(trials, base.plan, blocks, cases, together))
+        errors = dict(_errors(trials, base.plan, blocks, cases))
         savings = {block.name: block.size if by_size else work[block.name] for block in blocks}
         error, saving = sum(errors.values()) or 1, sum(savings.values())
         each = [Sensitivity(block=it, harm=errors[it] / error, saving=savings[it] / saving) for it in savings]
@@ -220,10 +228,11 @@ def mixed_plans(
 
 
 def _errors(
-    trials: Trials, plan: Plan, blocks: list[Block], cases: Sequence[Path], together: int
+    trials: Trials, plan: Plan, blocks: list[Block], cases: Sequence[Path]
 ) -> Iterator[tuple[str, float]]:
-    """Each block's error when it alone is quantized. So many neighbours share a measurement."""
+    """Each block's error when it alone is quantized. Among very many, neighbours share a measurement."""
     floats = replace(FLOAT, gptq=plan.gptq, passes=plan.passes)
+    together = math.ceil(len(blocks) / MOST_MEASUREMENTS)
     alike: dict[object, list[Block]] = defaultdict(list)
     for block in blocks:
         alike[block.kind, tuple(layer.features for layer in block.layers)].append(block)
