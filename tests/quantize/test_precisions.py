@@ -130,7 +130,9 @@ def test_a_tied_head_keeps_its_outlier_directions_in_floats(plan, quantized):
 
 @pytest.mark.parametrize("ending", ["y = MatMul(h, t)", "product = MatMul(h, t) y = Add(product, bias)"])
 def test_an_equalized_tied_head_scores_its_best_tokens_again(ending, quantized, tmp_path):
-    text = f"(int64[B, S] x) => (float[B, S, 200] y) {{ e = Gather(w, x) h = Tanh(e) t = Transpose(w) {ending} }}"
+    text = f"""(int64[B, S] x) => (float[B, S, 200] y) {{
+        e = Gather(w, x) h = Tanh(e) t = Transpose(w) {ending}
+    }}"""
     weights, x = {"w": normal(200, 64), "bias": 5 * normal(200)}, np.arange(200).reshape(2, 100)
     model, _ = quantized(EQUALIZED, text, [x] * 2, **weights)
     expected = run(graph(text, **weights), tmp_path, x=x)
