@@ -48,9 +48,7 @@ def quantized(tmp_path):
     return make
 
 
-@pytest.mark.parametrize(
-    "plan", [DYNAMIC, STATIC, PER_TOKEN, EQUALIZED, BLOCKWISE], ids=lambda plan: plan.name
-)
+@pytest.mark.parametrize("plan", [DYNAMIC, STATIC, PER_TOKEN, BLOCKWISE], ids=lambda plan: plan.name)
 def test_weights_and_inputs_at_their_maximum_do_not_saturate(plan, quantized):
     ones = np.ones((64, 64), np.float32)
     model, error = quantized(plan, PRODUCT, [ones] * 2, w=ones)

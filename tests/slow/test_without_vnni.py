@@ -12,7 +12,7 @@ import pytest
 from onnxship.core.graph_files import save_graph
 from onnxship.quantize.recipes import rounding
 from onnxship.quantize.recipes.quantizer import Quantizer
-from onnxship.quantize.search.rungs import INT8, PER_TOKEN
+from onnxship.quantize.search.rungs import EQUALIZED, INT8, PER_TOKEN
 from onnxship.runtimes.targets.server import Server
 from support.graphs import graph, normal, relative_error, saved_with_cases
 
@@ -40,7 +40,7 @@ def test_no_recipe_saturates_where_full_range_weights_do(tmp_path, monkeypatch):
         save_graph(quantizer.build(plan), path := tmp_path / f"{name}.onnx")
         return path
 
-    plans = [*INT8[:2], PER_TOKEN, replace(INT8[0], gptq=True)]
+    plans = [*INT8[:2], PER_TOKEN, EQUALIZED, replace(INT8[0], gptq=True)]
     files = [saved(plan, plan.title) for plan in plans]
     monkeypatch.setattr(rounding, "pair_scales", lambda rows: rounding.row_scales(rows, 127))
     monkeypatch.setattr(rounding, "PAIR_LIMIT", 254)
