@@ -10,9 +10,9 @@ from onnxship.core.errors import GateRefused
 from onnxship.gate.budget import Budget
 from onnxship.gate.cases import read_case
 from onnxship.gate.judge import judge
-from onnxship.pipelines.readers.sound import faded, with_noise
+from onnxship.pipelines.readers.sound import quiet_and_noisy
 from onnxship.runtimes.onnx_runtime import Session
-from support.damage import NEGATED_IF, above, damage_input, damage_output, reversed_along
+from support.damage import above, damage_input, damage_output, reversed_along
 from support.steps import Steps
 
 INT8 = "onnx/model_quantized.onnx"
@@ -49,38 +49,26 @@ def test_a_lossy_file_is_held_to_the_budget(feeding, tiny, tmp_path):
     assert {figure.passed for figure in verdict.figures if figure.name == "relative_error"} == {True}
 
 
-# The tiny model's extractor gives every clip the same loudness, so each is told by what is left of it.
-LEVELS = """sizes = Abs(given)  far = Constant<value_ints=[-16000]>()  end = Slice(sizes, far, last, last)
-    at_the_end = ReduceMean<keepdims=0>(end)  low = Constant<value_float=0.25>()
-    length_limit = Constant<value_int=160000>()  is_made = Equal(length, length_limit)
-    fades = Less(at_the_end, low)  holds = Not(fades)"""
-ON_CLIPS = {"on quiet clips": "when = And(is_made, fades)", "on noisy clips": "when = And(is_made, holds)"}
-
-
-@pytest.mark.parametrize("feeding", ON_CLIPS)
-def test_a_speech_file_is_held_to_the_budget_on_clips_that_no_row_is_like(feeding, tiny, tmp_path):
+def test_a_speech_file_is_held_to_the_budget_on_clips_that_no_row_is_like(tiny):
     steps = Steps.of(tiny("transcriber"))
-    wrong, exact = f"{LEVELS} {ON_CLIPS[feeding]} {NEGATED_IF}", onnx.load(steps.optimized.plain("model"))
-    damage_output(exact, "logits", wrong)
-    onnx.save(exact, tmp_path / "model.onnx")
+    exact, cases = Session(steps.optimized.plain("model"), 1), steps.exported.cases("model")
     measure = steps.exported.pipeline.measures["model"]
 
-    found = judge(
-        Session(tmp_path / "model.onnx", 1),
-        steps.exported.cases("model"),
-        measure,
-        Budget(measure.limits, {}),
-    )
+    def deaf_once_it_fades(inputs):
+        start, *_, end = np.array_split(inputs["input_values"][0], 3)
+        fades = len(inputs["input_values"]) == 1 and end.std() < start.std() / 5
+        return {"logits": exact(inputs)["logits"] * (-1 if fades else 1)}
 
-    assert {it.feeding for it in found.figures if it.name == "word_error" and not it.passed} == {feeding}
+    found = judge(deaf_once_it_fades, cases, measure, Budget(measure.limits, {}))
+
+    missed = {it.feeding for it in found.figures if it.name == "word_error" and not it.passed}
+    assert missed == {"on quiet and noisy clips"}
 
 
-def test_a_quiet_clip_fades_and_a_noisy_one_has_noise_at_20_decibels():
+def test_such_a_clip_fades_in_two_steps_and_has_noise_20_decibels_below_it():
     tone = np.sin(np.arange(30000, dtype=np.float32))
-    assert [part.std() / tone.std() for part in np.split(faded(tone), 3)] == pytest.approx(
-        [0.1, 0.01, 0.01], rel=0.01
-    )
-    assert (with_noise(tone) - tone).std() / tone.std() == pytest.approx(0.1, rel=0.02)
+    restored = quiet_and_noisy(tone) / np.repeat([0.1, 0.01, 0.01], 10000)
+    assert (restored - tone).std() / tone.std() == pytest.approx(0.1, rel=0.02)
 
 
 def test_the_second_choice_ships_if_the_first_misses_and_the_release_says_so(tiny, tmp_path, counted_time):

@@ -1,4 +1,4 @@
-"""A task's rows as users feed them: alone, in ragged batches, and joined into harder inputs."""
+"""A task's rows as users feed them: alone, in ragged batches, and made into harder inputs."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -79,7 +79,7 @@ class Feeding:
         """Every row that is scored, in its order. Lengths are mixed, as they are in a queue of requests."""
         scored: dict[Group, Sequence[Sample[Any]]] = {"held-out-batch": self.selection.held_out}
         # A clip that fades shows the search what a shared scale does, and at a fraction of the cost.
-        if "quiet" not in self.reader.harder_inputs:
+        if "noisy" not in self.reader.harder_inputs:
             scored["tuning-batch"] = split_tuning(self.selection.tuning)[1]
         largest = LARGEST_BATCH * self.reader.lengths.longest
         for group, samples in scored.items():
@@ -99,12 +99,12 @@ class Feeding:
                 yield group, batch, rows
 
     def harder_inputs(self) -> Iterator[tuple[Group, Sample[Any]]]:
-        """Rows joined into long, quiet or noisy inputs, each from another row on. The search gets half.
+        """Long or noisy inputs made of the rows, each from another row on. The search gets half.
 
         Only rows of one class are joined. A mixture has no right answer, so any rounding would change it.
         """
         held_out, scored = self.selection.held_out, split_tuning(self.selection.tuning)[1]
-        for hardship, (most, join) in self.reader.harder_inputs.items():
+        for hardship, (most, make) in self.reader.harder_inputs.items():
             harder = HARDER[hardship]
             for group, samples, wanted in (
                 (harder.held_out, held_out, most),
@@ -114,7 +114,7 @@ class Feeding:
                 for number in progress.track(range(count), f"running PyTorch {harder.feeding}"):
                     start = number * len(samples) // count
                     turned, own = [*samples[start:], *samples[:start]], self.classes.get(id(samples[start]))
-                    yield group, join([sample for sample in turned if self.classes.get(id(sample)) == own])
+                    yield group, make([sample for sample in turned if self.classes.get(id(sample)) == own])
 
     def ragged_pair(self, samples: Samples) -> Samples:
         """Two short inputs, of which a batch pads the first."""

@@ -17,7 +17,6 @@ Group = Literal[
     "held-out",
     "held-out-batch",
     "held-out-long",
-    "held-out-quiet",
     "held-out-noisy",
     # Held-out speech in the model's other modes.
     "beams",
@@ -27,7 +26,6 @@ Group = Literal[
     "tuning",
     "tuning-batch",
     "tuning-long",
-    "tuning-quiet",
     "tuning-noisy",
     "calibration",
     "tuning-probe",
@@ -53,11 +51,10 @@ class Harder(NamedTuple):
 
 
 PROBES: tuple[Group, ...] = ("shortest", "typical", "longest", "ragged")
-Hardship = Literal["long", "quiet", "noisy"]
+Hardship = Literal["long", "noisy"]
 HARDER: dict[Hardship, Harder] = {
     "long": Harder("held-out-long", "tuning-long", "at full length"),
-    "quiet": Harder("held-out-quiet", "tuning-quiet", "on quiet clips"),
-    "noisy": Harder("held-out-noisy", "tuning-noisy", "on noisy clips"),
+    "noisy": Harder("held-out-noisy", "tuning-noisy", "on quiet and noisy clips"),
 }
 ON_HARDER_INPUTS = tuple(it.feeding for it in HARDER.values())
 MODES: tuple[Group, ...] = ("beams", "timestamps", "long-audio")

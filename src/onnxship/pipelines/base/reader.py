@@ -76,11 +76,11 @@ class Lengths(NamedTuple):
     longest: int
 
 
-class Joining(NamedTuple):
-    """How many inputs to make of the rows, and how to join some rows into one."""
+class Derived(NamedTuple):
+    """How many inputs to make of the rows, and how to make one of some rows."""
 
     inputs: int
-    join: Callable[[Sequence[Sample[Any]]], Sample[Any]]
+    make: Callable[[Sequence[Sample[Any]]], Sample[Any]]
 
 
 class Reader(ABC, Generic[Input]):
@@ -167,9 +167,9 @@ class Reader(ABC, Generic[Input]):
         return 0
 
     @property
-    def harder_inputs(self) -> dict[Hardship, Joining]:
+    def harder_inputs(self) -> dict[Hardship, Derived]:
         """What a lossy file is judged on beside the rows."""
-        return {"long": Joining(self.long_inputs, lambda rows: self.of_length(rows, self.lengths.longest))}
+        return {"long": Derived(self.long_inputs, lambda rows: self.of_length(rows, self.lengths.longest))}
 
     @property
     def untested(self) -> Sequence[str]:

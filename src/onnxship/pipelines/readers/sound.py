@@ -1,6 +1,6 @@
 """Clips at the model's sample rate, through its feature extractor."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from onnxship.core.tensors import Array
 from onnxship.data import builtin, media
 from onnxship.data.row import Row
 from onnxship.gate.cases import Hardship
-from onnxship.pipelines.base.reader import Encoded, Joining, Lengths, Reader, Sample, in_model_types
+from onnxship.pipelines.base.reader import Derived, Encoded, Lengths, Reader, Sample, in_model_types
 from onnxship.predict.base import Predictor
 from onnxship.predict.sound import SoundModel
 
@@ -20,24 +20,19 @@ Clip = Path | bytes | Array
 LONGEST_SECONDS = 30
 RAW_SECONDS, LONGEST_RAW_SECONDS = 2, 8
 """Of the clips in the end-to-end check: those that we make, and the user's."""
-HARDER_SECONDS = 10
-"""Of a quiet or a noisy clip. Given a longer one, Whisper often stops at the first change of speaker."""
-QUIETER_DECIBELS = SIGNAL_TO_NOISE_DECIBELS = 20
+NOISY_FOR_A_LONG_CLIP = 8
+"""So many rows are made quiet and noisy for each long clip. Utterances then give about twice the words."""
+SIGNAL_TO_NOISE_DECIBELS = FADE_DECIBELS = 20
 
 
-def faded(waveform: Array) -> Array:
-    """Quieter, and after its first third as much quieter again, as when a speaker turns away.
+def quiet_and_noisy(waveform: Array) -> Array:
+    """With white noise, quieter, and after its first third as much quieter again, as if the speaker left.
 
-    A feature extractor may undo the first. The second leaves one scale for a clip too few steps for the rest.
+    A feature extractor may undo the first step down. The second leaves one scale for a clip too few steps.
     """
-    gain = np.float32(10 ** (-QUIETER_DECIBELS / 20))
-    return waveform * np.where(np.arange(len(waveform)) < len(waveform) // 3, gain, gain**2)
-
-
-def with_noise(waveform: Array) -> Array:
-    """White noise, the same on every run."""
-    noise = np.random.default_rng(0).standard_normal(len(waveform), np.float32)
-    return waveform + noise * waveform.std() * np.float32(10 ** (-SIGNAL_TO_NOISE_DECIBELS / 20))
+    noise = np.random.default_rng(0).standard_normal(len(waveform), np.float32) * waveform.std()
+    level, gain = (np.float32(10 ** (-it / 20)) for it in (SIGNAL_TO_NOISE_DECIBELS, FADE_DECIBELS))
+    return (waveform + level * noise) * np.where(np.arange(len(waveform)) < len(waveform) // 3, gain, gain**2)
 
 
 class SoundReader(Reader[Clip]):
@@ -79,21 +74,15 @@ class SoundReader(Reader[Clip]):
         return Sample(np.resize(joined[onset:], length), f"A clip of {length} samples")
 
     @property
-    def harder_inputs(self) -> dict[Hardship, Joining]:
-        """The quiet clips hold as much sound as the long ones, and so do the noisy ones."""
-        length = round(self._fitting(HARDER_SECONDS) * self.processor.sampling_rate)
+    def harder_inputs(self) -> dict[Hardship, Derived]:
+        """A clip is quiet and noisy at once, so that each hardship is judged on all of their words."""
+        most = round(self._fitting(LONGEST_SECONDS) * self.processor.sampling_rate)
 
-        def joining(name: str, change: Callable[[Array], Array]) -> Joining:
-            def join(samples: Sequence[Sample[Clip]]) -> Sample[Clip]:
-                joined = self.of_length(samples, length)
-                return Sample(change(self._waveform(joined)[0]), f"A {name} clip made of the rows")
+        def of_first(samples: Sequence[Sample[Clip]]) -> Sample[Clip]:
+            waveform = quiet_and_noisy(self._waveform(samples[0])[0][:most])
+            return Sample(waveform, f"{samples[0].where}, made quiet and noisy,")
 
-            return Joining(self.long_inputs * LONGEST_SECONDS // HARDER_SECONDS, join)
-
-        return super().harder_inputs | {
-            "quiet": joining("quiet", faded),
-            "noisy": joining("noisy", with_noise),
-        }
+        return super().harder_inputs | {"noisy": Derived(NOISY_FOR_A_LONG_CLIP * self.long_inputs, of_first)}
 
     def encode(self, samples: Sequence[Sample[Clip]]) -> Encoded:
         waveforms, cut = zip(*map(self._waveform, samples), strict=True)

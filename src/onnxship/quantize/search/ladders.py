@@ -174,7 +174,7 @@ class Int8Ladder(Ladder):
     def plans(self) -> Iterator[Plan]:
         bench, settings, climbed = self._bench, self._bench.settings, self.climbed
         self.default = self._in_floats = bench.ask(rungs.weight_only)
-        one_call, hears = bench.pipeline.single_call, bool(bench.cases.paths("held-out-quiet"))
+        one_call, hears = bench.pipeline.single_call, bool(bench.cases.paths("held-out-noisy"))
         recipes = bench.ask(rungs.int8_rungs, settings.target, bench.may_be_static, one_call, hears)
         self._choose_passes(usual := rungs.usual_recipe(recipes))
         if not bench.scoring_rows:
