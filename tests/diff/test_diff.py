@@ -12,6 +12,7 @@ from onnxship.commands.overviews import print_diff
 from onnxship.core.errors import BadInput
 from onnxship.core.manifest import MANIFEST
 from onnxship.diff.comparison import diff_releases
+from onnxship.diff.sides import open_release
 from onnxship.settings import Settings
 from support.histories import manifest_of, put, write_release
 from support.nights import onnxship
@@ -94,3 +95,9 @@ def test_a_destination_stands_for_its_live_release_and_names_any_other(tmp_path)
     ):
         with pytest.raises(BadInput, match=message):
             diff(wrong, place)
+
+
+def test_a_key_before_a_bucket_is_not_taken_for_a_destination_and_shown():
+    with pytest.raises(BadInput, match="password or a key") as refusal:
+        open_release("s3://KEY:made-up-secret@models")
+    assert "made-up" not in str(refusal.value)

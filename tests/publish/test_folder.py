@@ -5,12 +5,14 @@ import json
 import os
 import subprocess
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from onnxship.commands.dry_run import dry_run
 from onnxship.core.errors import BadInput, GateRefused, OutsideFault
+from onnxship.flows.rollback import destination_in_form
 from onnxship.publish.history import list_releases
 from onnxship.publish.recheck import recheck
 from onnxship.publish.rollback import choose_release, restore_release
@@ -158,6 +160,7 @@ def test_the_check_refuses_a_folder_in_which_something_would_be_lost(place, tiny
         ({"push": release / "README.md/x"}, "is a file"),
         ({"push": tmp_path}, "neither may lie in the other"),
         ({"push": tmp_path / "out/shipped"}, "neither may lie in the other"),
+        ({"copy_to": place.root / "current"}, "would change a release that is published"),
         ({"push": None, "out": place.root / "current"}, f"{published.commit} is among published releases"),
     ):
         with pytest.raises(BadInput, match=cause):
@@ -178,3 +181,39 @@ def test_only_a_hub_repo_is_named_in_the_cards_examples(place, graded, tmp_path)
     for push, loaded in (("acme/x", "acme/x"), (place.name, "."), ("s3://models/x", "."), ("models:/x", ".")):
         card = model_card(manifest, usage, [], steps.settings.model_copy(update={"push": push}))
         assert f'CrossEncoder("{loaded}"' in card
+
+
+def test_keep_spares_the_releases_of_a_pointer_that_was_lost(place, tmp_path, monkeypatch):
+    earlier = {upload(small_release(tmp_path, name), place).commit for name in "abc"}
+    (place.root / POINTER).unlink()
+    monkeypatch.setattr("onnxship.publish.pointer.ABANDONED_AFTER", -timedelta(minutes=1))
+
+    upload(small_release(tmp_path, "d"), place, keep=1)
+
+    assert earlier < set(place.stored())
+
+
+def test_a_rollback_that_dies_between_its_two_renames_goes_back_once_when_it_is_repeated(
+    place, tmp_path, monkeypatch
+):
+    _, good, _ = (upload(small_release(tmp_path, name), place).commit for name in "abc")
+    renames = [Path.replace]
+    with monkeypatch.context() as patch, pytest.raises(IndexError):
+        patch.setattr(Path, "replace", lambda *paths: renames.pop()(*paths))
+        restore_release(place.name, choose_release(place.name, None))
+    assert (place.root / "current").resolve().name == good
+
+    assert restore_release(place.name, choose_release(place.name, None)).commit == good
+
+
+def test_the_rollback_form_finds_the_folder_of_either_form_and_guesses_none(place, tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNXSHIP_CATALOG", str(tmp_path / "models.yaml"))
+    monkeypatch.setenv("ONNXSHIP_OUTPUT_ROOT", str(tmp_path / "root"))
+    release = small_release(tmp_path, "a")
+
+    upload_release(release, str(tmp_path / "root/mood"), message="From the form")
+    assert destination_in_form("./mood") == str(tmp_path / "root/mood")
+
+    upload_release(release, str(tmp_path / "mood"), message="From a night")
+    with pytest.raises(BadInput, match="Give the whole path"):
+        destination_in_form("./mood")

@@ -169,6 +169,16 @@ def test_a_version_without_a_predictor_takes_tensors(place, graded, mlflow_home,
 
 
 @in_mlflow
+def test_keep_spares_a_version_that_was_copied_to_another_model(place, upload, tmp_path):
+    list(map(upload, "abc"))
+    place.client.copy_model_version(f"models:/{place.model}/1", f"{place.model}-production")
+
+    upload_release(small_release(tmp_path, "d"), place.name, message="d", keep=1)
+
+    assert place.stored() == ["1", "3", "4"]
+
+
+@in_mlflow
 def test_what_people_do_in_mlflow_is_respected(place, upload, tmp_path):
     a, _, _ = map(upload, "abc")
     client, model = place.client, place.model

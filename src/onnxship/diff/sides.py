@@ -14,7 +14,7 @@ from onnxship.core.paths import expanded
 from onnxship.publish.destinations import open_destination
 from onnxship.publish.history import no_release, revision_named
 from onnxship.publish.identity import files_in, labels_in
-from onnxship.settings.destination import POINTER, parse_destination
+from onnxship.settings.destination import MLFLOW_MODEL, POINTER, parse_destination
 
 AT_A_RELEASE = re.compile(r"(.+)@([^@/:]+|refs/pr/\d+)")
 
@@ -38,8 +38,7 @@ def open_release(given: str) -> OpenRelease:
             raise BadInput(f"{given} has no readable {MANIFEST}. Give the folder that `onnxship run` wrote.")
         altered = tuple(altered_files(folder, manifest))
         return OpenRelease(given, manifest, labels_in(files_in(folder)), lambda _: folder, altered)
-    named = None if folder.exists() else AT_A_RELEASE.fullmatch(given)
-    place, release = named.groups() if named else (given, None)
+    place, release = (given, None) if folder.exists() else _place_and_release(given)
     place = parse_destination(expanded(place) if expanded(place).exists() else place)
     with open_destination(place) as destination:
         revision = revision_named(destination, release)
@@ -47,6 +46,14 @@ def open_release(given: str) -> OpenRelease:
             raise no_release(place, release)
         fetch = partial(_download, place, revision.version)
         return OpenRelease(f"{place}@{revision.tag}", revision.manifest, labels_in(revision.read), fetch)
+
+
+def _place_and_release(given: str) -> tuple[str, str | None]:
+    """A password also ends in @, and in MLflow `@live` is part of the model's name."""
+    named = AT_A_RELEASE.fullmatch(given)
+    if named is None or re.search("//[^/]*:", named[1]) or MLFLOW_MODEL.fullmatch(given):
+        return given, None
+    return named[1], named[2]
 
 
 def _download(place: str, version: str, folder: Path) -> Path:

@@ -18,6 +18,7 @@ from pydantic import BaseModel, ValidationError
 from onnxship.core import progress
 from onnxship.core.errors import BadInput, TransientFault
 from onnxship.core.integrity import refuse_newer_format
+from onnxship.core.manifest import MANIFEST
 from onnxship.publish.destination import ABANDONED_AFTER, Destination, Move, Upload
 from onnxship.publish.holds import Hold, Holds
 from onnxship.publish.revision import Revision
@@ -142,8 +143,10 @@ class PointerDestination(Destination):
         # An upload that began before the pointer last moved can no longer move it.
         long_ago = f"{kept[0].time - ABANDONED_AFTER:{BEGUN}}"
         unlisted = set(filter(VERSION.fullmatch, self.stored_versions())) - {it.version for it in kept}
-        for version in sorted(it for it in unlisted if it in versions or it < long_ago):
-            self.remove(version)
+        for version in sorted(unlisted):
+            # The manifest is stored last. A folder that has one may be of a history whose pointer was lost.
+            if version in versions or (version < long_ago and self.at(version).read(MANIFEST) is None):
+                self.remove(version)
 
     def _swap(self, pointer: Pointer, or_discard: str | None = None) -> None:
         before, token = self._seen

@@ -10,6 +10,7 @@ from onnxship.core.errors import BadInput
 from onnxship.export.audit import audit
 from onnxship.publish.destinations import open_destination
 from onnxship.publish.plan import ReleasePlan, make_plan
+from onnxship.publish.pointer import RELEASES
 from onnxship.quantize.recipe_file import check_recipe
 from onnxship.release.app_folder import check_room_for
 from onnxship.release.copies import check_before_export
@@ -46,6 +47,11 @@ def _check_destination(name: str, settings: Settings) -> None:
         raise BadInput(
             f"--push {name} keeps every release, and --out {out} is replaced by each, so neither may lie "
             "in the other. Give them separate folders."
+        )
+    copies = [settings.copy_to / path for path in ("", *settings.paths.values())] if settings.copy_to else []
+    if kind_of(name) == "folder" and any(it.resolve().is_relative_to(Path(name, RELEASES)) for it in copies):
+        raise BadInput(
+            f"--copy-to would change a release that is published in {name}. Choose another folder."
         )
     progress.report(f"checking access to {name}")
     options = {"public": settings.public, "pull_request": settings.pull_request}

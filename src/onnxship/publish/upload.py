@@ -34,8 +34,8 @@ def upload_release(
         destination.prepare()
         refuse_newer_format(destination.live.read(MANIFEST), MANIFEST)
         if not (published := destination.find(upload)):
-            warnings, holds = review(destination)
             if destination.live.manifest:
                 destination.confirm()
+            warnings, holds = review(destination)
             published = destination.put(upload, holds, warnings)
     return published.with_warnings(*keep_last(name, keep)) if keep else published

@@ -32,7 +32,7 @@ def read_form(fields: Mapping[str, Any]) -> dict[str, Any]:
         if _are_flags(value):
             pasted += _read_flags(value)
         elif name == "options" and value:
-            raise BadInput(f"Bad value {value!r} for options: write flags, as in --columns text=review.")
+            raise BadInput("Bad value for options: write flags, as in --columns text=review.")
         elif value != "" or name == "source":
             typed.append((name, value))
     options: dict[str, Any] = {}

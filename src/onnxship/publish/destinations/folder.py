@@ -111,8 +111,11 @@ class Folder(PointerDestination):
             draft.unlink(missing_ok=True)
             draft.write_bytes(pointer.text)
             _flush(draft)
-            draft.replace(self._root / POINTER)
-            link.replace(self._root / CURRENT)
+            moves = [(draft, POINTER), (link, CURRENT)]
+            # A rollback that is killed in between must not count as done while the bad release is served.
+            is_rollback = any(move.version == pointer.live for move in self.log)
+            for new, name in reversed(moves) if is_rollback else moves:
+                new.replace(self._root / name)
             _flush(self._root)
         return True
 

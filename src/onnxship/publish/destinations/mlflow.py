@@ -158,6 +158,7 @@ class Registry(Destination):
         if live is None or (moves and moves[0].version == str(live.version)):
             return moves
         changed = datetime.fromtimestamp(live.last_updated_timestamp / 1000, UTC)
+        changed = max([changed, *(move.time for move in moves[:1])])  # MLflow does not date an alias.
         return [Move(version=str(live.version), tag=live.tags[TAG], time=changed), *moves]
 
     def at(self, version: str | None) -> Revision:
@@ -184,15 +185,20 @@ class Registry(Destination):
         return self._published(version, old.tag, changed=True)
 
     def delete(self, versions: Collection[str]) -> None:
-        """One that has any alias stays. `mlflow gc` frees the files of the deleted runs."""
+        """One that is in other use stays. `mlflow gc` frees the files of the deleted runs."""
         long_ago = (self.log[0].time - ABANDONED_AFTER).timestamp() * 1000
         was_live = {move.version for move in self.log}
         for number, version in self._seen.versions.items():
             if number in versions or (number not in was_live and version.creation_timestamp < long_ago):
                 self._refuse_if_moved(now := self._look())
-                if number not in now.aliases.values():
+                if number not in now.aliases.values() and not self._is_promoted(version):
                     self._client.delete_model_version(self._model, number)
                     self._client.delete_run(version.run_id)
+
+    def _is_promoted(self, version: Any) -> bool:
+        """To a stage, or as a copy in another model, which has no files of its own."""
+        of_its_run = self._client.search_model_versions(f"run_id = '{version.run_id}'")
+        return version.current_stage not in (None, "", "None") or len(of_its_run) > 1
 
     def _register(self, upload: Upload, warnings: Sequence[str]) -> str:
         """The version is made last, so each version is whole."""
