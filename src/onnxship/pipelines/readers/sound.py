@@ -21,7 +21,7 @@ LONGEST_SECONDS = 30
 RAW_SECONDS, LONGEST_RAW_SECONDS = 2, 8
 """Of the clips in the end-to-end check: those that we make, and the user's."""
 NOISY_FOR_A_LONG_CLIP = 8
-"""So many rows are made quiet and noisy for each long clip. Utterances then give about twice the words."""
+"""So many rows are made quiet and noisy for each long clip. At 7 s a row, they hold twice as much sound."""
 SIGNAL_TO_NOISE_DECIBELS = FADE_DECIBELS = 20
 
 

@@ -19,6 +19,7 @@ SMALLEST_ON_DISK = 4096
 # A token of this many times the usual size costs the others more than one of their eight bits.
 LARGE_TOKEN = 2.5
 FINE_STEPS = 254
+"""Into so many parts a second int8 divides one step of the first."""
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,13 @@ from operator import attrgetter
 
 from onnxship.core.manifest import Search, Sensitivity, Trial
 from onnxship.quantize.recipes.precisions import Plan
-from onnxship.quantize.search import rungs
+from onnxship.quantize.search import rungs, speech
 from onnxship.quantize.search.rungs import (
     EIGHT_BIT,
     EQUALIZED,
     FLOAT,
     FOUR_BIT,
+    INT8,
     WEIGHT_ONLY,
     mixed_plans,
     sensitivities,
@@ -41,13 +42,13 @@ LARGEST_TIMED_FP32 = 2e9
 
 def search(trials: Trials) -> tuple[list[Plan], Search]:
     """The first choice and, if there is one, the second. Then the record of the search."""
-    ladder, timed_out = LADDERS[trials.variant](trials), False
+    ladder, timed_out = _ladder_for(trials), False
     chosen: list[Attempt] = []
     try:
         for plan in ladder.plans():
             if (rung := _rounded_best(trials, plan, ladder.climbed)).looks:
                 ladder.climbed.append(rung)
-            chosen = _choices(ladder.climbed, ladder.goal)
+            chosen = ladder.choices()
             if len(chosen) == 2 and chosen[1].is_safe:
                 break
         if ladder.climbed and not chosen:  # The gate will say by how much it misses.
@@ -57,10 +58,9 @@ def search(trials: Trials) -> tuple[list[Plan], Search]:
         timed_out = True
     finally:
         trials.finish()
-    is_unfinished = timed_out or not chosen
+    needs_a_second = timed_out or not chosen or ladder.is_risky
     chosen = chosen or [trials.attempt(ladder.default)]
-    wants_another = len(chosen) == 1 and (is_unfinished or _is_equalized(chosen[0].plan))
-    if wants_another and (safer := ladder.last_resort(chosen[0].plan)):
+    if needs_a_second and len(chosen) == 1 and (safer := ladder.last_resort(chosen[0].plan)):
         chosen.append(trials.attempt(safer))
     shown = [attempt for attempt in trials.attempts if attempt.plan.passes == trials.passes]
     return [attempt.plan for attempt in chosen], Search(
@@ -86,21 +86,12 @@ def _rounded_best(trials: Trials, plan: Plan, below: list[Attempt]) -> Attempt:
     return rung
 
 
-def _choices(climbed: list[Attempt], goal: str) -> list[Attempt]:
-    """The first and the second. A rung that gives the first's answers is no second choice."""
-    cost = attrgetter("size" if goal == "size" else "seconds")
-    if not (hopeful := [rung for rung in climbed if rung.may_pass]):
-        return []
-    nearly_best = [rung for rung in hopeful if cost(rung) <= WORTH_A_RISK[goal] * min(map(cost, hopeful))]
-    # Speech is judged on many small sets of clips, so that a rung which only may pass often misses on one.
-    risky = nearly_best[-1] if _is_equalized(nearly_best[-1].plan) else nearly_best[0]
-    first = next((rung for rung in nearly_best if rung.is_safe), risky)
-    above = [rung for rung in hopeful[hopeful.index(first) + 1 :] if rung.losses != first.losses]
-    return [first, min(above, key=lambda rung: max(rung.forecast.most, 1))] if above else [first]
-
-
-def _is_equalized(plan: Plan) -> bool:
-    return plan.name == EQUALIZED.name
+def _ladder_for(trials: Trials) -> "Ladder":
+    bench, kind = trials.bench, LADDERS[trials.variant]
+    if kind is Int8Ladder and EQUALIZED.suits(bench.settings.target):
+        hears = bool(bench.cases.paths("held-out-noisy"))
+        kind = SpeechLadder if bench.ask(speech.is_speech_transformer, hears) else kind
+    return kind(trials)
 
 
 def _record(attempt: Attempt, fp32_seconds: float, chosen: list[Attempt]) -> Trial:
@@ -118,6 +109,9 @@ def _record(attempt: Attempt, fp32_seconds: float, chosen: list[Attempt]) -> Tri
 
 class Ladder:
     """That of an exact file, which has no rungs: only its passes are chosen."""
+
+    is_risky = False
+    """Whether the gate often refuses a rung that may pass. Then the more faithful of equals comes first."""
 
     def __init__(self, trials: Trials) -> None:
         self._trials, self._bench = trials, trials.bench
@@ -138,6 +132,17 @@ class Ladder:
     def last_resort(self, first: Plan) -> Plan | None:
         """A plan that is surely more faithful than `first`, for a second choice without a score."""
         return None
+
+    def choices(self) -> list[Attempt]:
+        """The first and the second so far. A rung that gives the first's answers is no second choice."""
+        cost = attrgetter("size" if self.goal == "size" else "seconds")
+        if not (hopeful := [rung for rung in self.climbed if rung.may_pass]):
+            return []
+        most = WORTH_A_RISK[self.goal] * min(map(cost, hopeful))
+        nearly_best = [rung for rung in hopeful if cost(rung) <= most]
+        first = next((rung for rung in nearly_best if rung.is_safe), nearly_best[-1 if self.is_risky else 0])
+        above = [rung for rung in hopeful[hopeful.index(first) + 1 :] if rung.losses != first.losses]
+        return [first, min(above, key=lambda rung: max(rung.forecast.most, 1))] if above else [first]
 
     def most_faithful(self, leeway: float = 1) -> Attempt:
         """The lowest rung within `leeway` of the best score. Only scores on the same cases compare."""
@@ -167,6 +172,11 @@ class Ladder:
         self.sensitivities = sensitivities(self._trials, base, toward, by_size=room < math.inf)
         return self._bench.ask(mixed_plans, base.plan, toward, self.sensitivities, room)
 
+    def _toward_floats(self) -> list[Plan]:
+        """Mixes of the highest rung so far with floats, for an int8 file."""
+        base = self.climbed[-1]
+        return self._mixed(base, FLOAT, LARGEST_INT8 * self._float_bytes - base.size)
+
 
 class Int8Ladder(Ladder):
     """The recipes in integers, then those in floats. Mixed precision comes between them, and at the end."""
@@ -174,43 +184,23 @@ class Int8Ladder(Ladder):
     def plans(self) -> Iterator[Plan]:
         bench, settings, climbed = self._bench, self._bench.settings, self.climbed
         self.default = self._in_floats = bench.ask(rungs.weight_only)
-        one_call, hears = bench.pipeline.single_call, bool(bench.cases.paths("held-out-noisy"))
-        recipes = bench.ask(rungs.int8_rungs, settings.target, bench.may_be_static, one_call, hears)
+        one_call = bench.pipeline.single_call
+        recipes = bench.ask(rungs.int8_rungs, settings.target, bench.may_be_static, one_call)
         self._choose_passes(usual := rungs.usual_recipe(recipes))
         if not bench.scoring_rows:
             self.default = usual
             return
         for plan in (plan for plan, rival in recipes if rival is None or self._is_faster(plan, rival)):
             leaves_integers = climbed and climbed[-1].plan.multiplies and not plan.multiplies
-            if leaves_integers and _is_equalized(climbed[-1].plan):
-                yield from self._toward_floats(climbed[-1])
-                if any(rung.may_pass for rung in climbed) and self.goal != "size":
-                    return
             # A mix with floats can seem faster than a safe recipe in integers, and be slower.
-            elif leaves_integers and not any(rung.is_safe for rung in climbed):
+            if leaves_integers and not any(rung.is_safe for rung in climbed):
                 yield from self._mixed_with(plan)
             yield plan
         if climbed and not any(rung.may_pass for rung in climbed):
-            yield from self._mixed(climbed[-1], FLOAT, LARGEST_INT8 * self._float_bytes - climbed[-1].size)
+            yield from self._toward_floats()
 
     def last_resort(self, first: Plan) -> Plan | None:
-        if _is_equalized(first):
-            return self._bench.ask(rungs.half_in_floats, first)
         return self._in_floats if first.multiplies else None
-
-    def _toward_floats(self, base: Attempt) -> Iterator[Plan]:
-        """The mixes above an equalized rung. Its weights cause half its error, so weight-only gains little.
-
-        Every other one is left out, since a few clips cannot tell neighbours apart. They end with one that
-        is too slow to be the first choice. Above a safe rung, a second choice needs no measurements.
-        """
-        if base.is_safe:
-            return
-        plans = self._mixed(base, FLOAT, LARGEST_INT8 * self._float_bytes - base.size)
-        for plan in plans[1::2] or plans:
-            yield plan
-            if len(_choices(self.climbed, self.goal)) == 2:
-                return
 
     def _mixed_with(self, faithful: Plan) -> Iterator[Plan]:
         """The rungs between those in integers and `faithful`, as long as they are faster than that."""
@@ -218,6 +208,40 @@ class Int8Ladder(Ladder):
         if self._is_faster(base.plan, faithful) and self._trials.scored(faithful).may_pass:
             self.default = self._in_floats = faithful
             yield from takewhile(lambda plan: self._is_faster(plan, faithful), self._mixed(base, faithful))
+
+
+class SpeechLadder(Ladder):
+    """Dynamic, equalized, and then ever more of that in floats.
+
+    The weights cause half of equalized's error, so weight-only gains little over it, and comes only at need.
+    """
+
+    is_risky = True  # Speech is judged on many small sets of clips, and must pass on each.
+
+    def plans(self) -> Iterator[Plan]:
+        bench, climbed, (dynamic, *_) = self._bench, self.climbed, INT8
+        self.default = self._in_floats = bench.ask(rungs.weight_only)
+        equalized, self._in_floats = bench.ask(speech.faithful_plans)
+        self._choose_passes(dynamic)
+        if not bench.scoring_rows:
+            self.default = dynamic
+            return
+        yield from (dynamic, equalized)
+        if climbed and not climbed[-1].is_safe:
+            mixes = self._toward_floats()
+            for plan in mixes[1::2] or mixes:  # A few clips cannot tell neighbouring mixes apart.
+                yield plan
+                if len(self.choices()) == 2:
+                    break
+        if self.goal == "size" or not self.choices():
+            yield self._in_floats
+        if climbed and not self.choices():
+            yield from self._toward_floats()
+
+    def last_resort(self, first: Plan) -> Plan | None:
+        if first.name == EQUALIZED.name:
+            return self._bench.ask(speech.half_in_floats, first)
+        return self._in_floats if first.multiplies else None
 
 
 class FourBitLadder(Ladder):

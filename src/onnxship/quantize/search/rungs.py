@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
 
 FLOAT_ENDS = 0.01
 """The share of the weights that weight-only leaves in floats at each end."""
-LITTLE_WORK = 0.01
-"""As a share of a graph's multiplications."""
 STATIC, DYNAMIC = Precision.STATIC, Precision.DYNAMIC
 FLOAT = Plan("float", dict.fromkeys(("linear", "frames", "convolution", "table"), Precision.FLOAT))
 WEIGHT_ONLY = Plan("weight-only", {})
@@ -70,13 +68,10 @@ def check_applies(quantizer: Quantizer, variant: str) -> None:
         raise NotApplicable("4 bits serve linear layers and tables, and most of its weights are neither")
 
 
-def int8_rungs(
-    quantizer: Quantizer, target: Target, may_be_static: bool, one_call: bool, hears: bool
-) -> list[Rung]:
+def int8_rungs(quantizer: Quantizer, target: Target, may_be_static: bool, one_call: bool) -> list[Rung]:
     """The recipes that give different files, from fast to faithful.
 
     Unless an answer takes `one_call`, most calls are on one token, where 8-bit blocks may beat all others.
-    `hears` says that the rows are sound, which a speech model's decoder does not show by its layers.
     """
     blocks = quantizer.blocks.values()
     size = {kind: sum(block.size for block in blocks if block.kind == kind) for kind in FLOAT.kinds}
@@ -86,8 +81,6 @@ def int8_rungs(
         plans = [static]
     elif size["convolution"] > products:
         plans = [static, mixed] if products else [mixed]
-    elif (hears or _front_end(blocks)) and size["frames"] + size["convolution"] <= size["linear"] / 2:
-        return speech_rungs(quantizer, dynamic)
     else:
         plans = [static, mixed, dynamic] if 8 * size["convolution"] > products else [static, dynamic]
         plans += _careful_plans(quantizer, dynamic)
@@ -139,46 +132,6 @@ def _careful_plans(quantizer: Quantizer, dynamic: Plan) -> list[Plan]:
         raised = dict.fromkeys(quantizer.with_large_tokens(), Precision.OUTLIER_AWARE)
         careful.insert(0, dynamic.overriding(raised))
     return careful
-
-
-def speech_rungs(quantizer: Quantizer, dynamic: Plan) -> list[Rung]:
-    """For a transformer of speech.
-
-    Its convolutions see sound before any norm has evened out its loudness, so fixed ranges leave quiet frames
-    no steps. And a transcript hangs on so many close calls that no rung between these is worth a try.
-    """
-    in_floats = []
-    with tolerated("Finding the blocks to keep in floats", but=(OutOfTime,)):
-        in_floats = [*_delicate_front(quantizer), *quantizer.with_sharp_attention()]
-    floats = dict.fromkeys(in_floats, Precision.FLOAT)
-    return [
-        Rung(dynamic),
-        Rung(EQUALIZED.overriding(floats)),
-        Rung(weight_only(quantizer).overriding(floats)),
-    ]
-
-
-def _front_end(blocks: Collection[Block]) -> list[Block]:
-    """The convolutions over time in front of a transformer, with the layers around them. Empty without any.
-
-    One linear layer projects their output, and a convolution after it may add the positions.
-    """
-    linears = accumulate(block.kind == "linear" for block in blocks)
-    front = [block for block, seen in zip(blocks, linears, strict=True) if seen < 2 and block.kind != "table"]
-    return front if any(block.kind == "frames" for block in front) else []
-
-
-def _delicate_front(quantizer: Quantizer) -> list[str]:
-    """The blocks of the front end that integers would hardly make faster. All later ones magnify errors."""
-    front, work = _front_end(quantizer.blocks.values()), quantizer.work()
-    least = LITTLE_WORK * sum(work.values())
-    return [block.name for block in front if block.kind == "convolution" or work[block.name] < least]
-
-
-def half_in_floats(quantizer: Quantizer, base: Plan) -> Plan:
-    """The earlier half of the blocks that multiply in integers. That about halves the squared error."""
-    blocks = [it for it in quantizer.blocks.values() if base.of(it).multiplies and not it.is_tied]
-    return base.overriding({it.name: Precision.FLOAT for it in blocks[: math.ceil(len(blocks) / 2)]})
 
 
 def _is_static(plan: Plan) -> bool:
