@@ -111,7 +111,7 @@ class Ladder:
     """That of an exact file, which has no rungs: only its passes are chosen."""
 
     is_risky = False
-    """Whether the gate often refuses a rung that may pass. Then the more faithful of equals comes first."""
+    """Whether the gate often refuses a rung that only may pass. The choices then lean to faithful rungs."""
 
     def __init__(self, trials: Trials) -> None:
         self._trials, self._bench = trials, trials.bench
@@ -138,6 +138,8 @@ class Ladder:
         cost = attrgetter("size" if self.goal == "size" else "seconds")
         if not (hopeful := [rung for rung in self.climbed if rung.may_pass]):
             return []
+        if self.is_risky:
+            hopeful = [rung for rung in hopeful if rung.is_likely] or hopeful
         most = WORTH_A_RISK[self.goal] * min(map(cost, hopeful))
         nearly_best = [rung for rung in hopeful if cost(rung) <= most]
         first = next((rung for rung in nearly_best if rung.is_safe), nearly_best[-1 if self.is_risky else 0])

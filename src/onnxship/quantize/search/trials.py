@@ -55,6 +55,10 @@ class Attempt:
         return self.forecast.least <= 1
 
     @property
+    def is_likely(self) -> bool:
+        return (self.forecast.least + self.forecast.most) / 2 <= 1
+
+    @property
     def is_safe(self) -> bool:
         return self.forecast.most <= 1
 
