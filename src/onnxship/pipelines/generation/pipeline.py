@@ -61,7 +61,9 @@ class GenerationPipeline(Pipeline):
         return [figure]
 
     def budget_share(self, graph: str) -> float:
-        return 1 if graph == self.decoding.decoder else 0.5
+        """Speech gets half. One changed token can spoil a whole clip, and the search sees no other mode."""
+        whole = 0.5 if self.decoding.speech else 1
+        return whole if graph == self.decoding.decoder else whole / 2
 
     def timed(self, graph: str, model: Model, others: Models) -> Model:
         if graph != self.decoding.decoder:
