@@ -201,9 +201,10 @@ def test_a_rollback_that_dies_between_its_two_renames_goes_back_once_when_it_is_
     with monkeypatch.context() as patch, pytest.raises(IndexError):
         patch.setattr(Path, "replace", lambda *paths: renames.pop()(*paths))
         restore_release(place.name, choose_release(place.name, None))
-    assert (place.root / "current").resolve().name == good
+    assert (place.root / "current").resolve().name != good
 
     assert restore_release(place.name, choose_release(place.name, None)).commit == good
+    assert (place.root / "current").resolve().name == good
 
 
 def test_the_rollback_form_finds_the_folder_of_either_form_and_guesses_none(place, tmp_path, monkeypatch):

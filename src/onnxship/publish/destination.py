@@ -118,6 +118,11 @@ class Destination(ABC):
     def delete(self, versions: Collection[str]) -> None:
         """Delete these, and what killed publishers left behind long ago."""
 
+    @property
+    def is_served(self) -> bool:
+        """Whether readers get the live release. They may not, until `confirm`, if its writer was killed."""
+        return True
+
     def prepare(self) -> None:
         """Before the first look of an upload."""
         self.check()

@@ -31,7 +31,9 @@ def recheck(release: str, revision: str | None, named: Sequence[str] = ()) -> st
     folder = expanded(release)
     if folder.exists() and not (folder / POINTER).exists():
         if revision:
-            raise BadInput(f"--revision applies to destinations, and {release} is none. Leave it out.")
+            raise BadInput(
+                f"--revision applies to Hub repos and the other destinations, and {release} is none. Leave it out."
+            )
         return _recheck_folder(folder.resolve(), release, runners)  # The link `current` may move meanwhile.
 
     name = parse_destination(folder if folder.exists() else release)

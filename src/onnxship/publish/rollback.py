@@ -13,6 +13,9 @@ from onnxship.release.result import Published
 def choose_release(name: str, to: str | None) -> str:
     """The version that `to` names, or else that of the release before the live one."""
     with open_destination(name) as destination:
+        was_restored = any(move.version == destination.live.version for move in destination.log[1:])
+        if to is None and was_restored and not destination.is_served:
+            return destination.log[0].version  # A rollback was killed. This one ends it, and goes no further.
         chosen = revision_named(destination, to) if to else previous_release(destination)
         if chosen is None:
             raise BadInput(

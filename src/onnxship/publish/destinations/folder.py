@@ -89,8 +89,13 @@ class Folder(PointerDestination):
     def at(self, version: str | None) -> Revision:
         return Subfolder(self._root, version)
 
+    @property
+    def is_served(self) -> bool:
+        link = self._root / CURRENT
+        return link.is_symlink() and link.readlink() == Path(RELEASES, str(self.live.version))
+
     def confirm(self) -> Published:
-        if not self._is_linked(self.live.version):
+        if not self.is_served:
             with self._locked():
                 self._link(Pointer.parse(self.read_pointer()[0], self.name)).replace(self._root / CURRENT)
                 _flush(self._root)
@@ -111,11 +116,8 @@ class Folder(PointerDestination):
             draft.unlink(missing_ok=True)
             draft.write_bytes(pointer.text)
             _flush(draft)
-            moves = [(draft, POINTER), (link, CURRENT)]
-            # A rollback that is killed in between must not count as done while the bad release is served.
-            is_rollback = any(move.version == pointer.live for move in self.log)
-            for new, name in reversed(moves) if is_rollback else moves:
-                new.replace(self._root / name)
+            draft.replace(self._root / POINTER)
+            link.replace(self._root / CURRENT)
             _flush(self._root)
         return True
 
@@ -135,10 +137,6 @@ class Folder(PointerDestination):
     def _locked(self) -> FileLock:
         """The system frees it when its holder dies. It is held for two renames, and never for a copy."""
         return FileLock(self._root / LOCK, timeout=LOCK_SECONDS)
-
-    def _is_linked(self, version: str | None) -> bool:
-        link = self._root / CURRENT
-        return link.is_symlink() and link.readlink() == Path(RELEASES, str(version))
 
     def _link(self, pointer: Pointer) -> Path:
         """A new link to rename over `current`. It is relative, so the disk may be mounted anywhere."""
