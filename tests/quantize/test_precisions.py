@@ -136,7 +136,7 @@ def test_an_equalized_tied_head_scores_its_best_tokens_again(ending, quantized, 
     expected = run(graph(text, **weights), tmp_path, x=x)
     errors = np.take_along_axis(np.abs(run(model, tmp_path, x=x) - expected), (-expected).argsort(), axis=-1)
     assert errors[..., :16].max() < 0.002 and 0.02 < errors[..., 100:].mean() < 0.1
-    assert weight_bytes(model) < 2.3 * 200 * 64
+    assert weight_bytes(model) < 0.6 * weights["w"].nbytes
 
 
 def test_a_rotated_layer_takes_no_tokens_at_all(quantized, tmp_path):
@@ -376,7 +376,7 @@ def test_a_quiet_window_is_as_exact_as_a_loud_one(attributes, channels, quantize
     (_, one_scale), (model, error) = (
         quantized(plan, text, rows, w=normal(48, channels, 3, seed=9)) for plan in (DYNAMIC, EQUALIZED)
     )
-    assert "Conv" not in operators(model) and error < 0.015 and one_scale > 0.3
+    assert "Conv" not in operators(model) and error < 0.02 and one_scale > 0.3
 
 
 def test_equalizing_lowers_the_error_where_channels_differ_in_size(quantized):

@@ -32,7 +32,7 @@ def recheck(release: str, revision: str | None, named: Sequence[str] = ()) -> st
     if folder.exists() and not (folder / POINTER).exists():
         if revision:
             raise BadInput(
-                f"--revision applies to Hub repos and the other destinations, and {release} is none. Leave it out."
+                f"--revision applies to Hub repos and other destinations, not to {release}. Leave it out."
             )
         return _recheck_folder(folder.resolve(), release, runners)  # The link `current` may move meanwhile.
 
