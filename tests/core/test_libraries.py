@@ -72,7 +72,8 @@ def test_every_library_that_is_imported_is_declared():
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 imported.add((getattr(node, "module", None) or node.names[0].name).partition(".")[0])
-    providers = packages_distributions()
+    # The default suite runs without the MLflow extra, whose package has another name than its module.
+    providers = {"mlflow": ["mlflow-skinny"], **packages_distributions()}
     undeclared = {
         module
         for module in imported - sys.stdlib_module_names - {"onnxship", "pydantic_core"}
