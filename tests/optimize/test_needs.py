@@ -8,7 +8,8 @@ from onnxship.quantize.recipes.precisions import Plan, Precision
 from onnxship.runtimes.targets import TARGETS
 
 UNFUSED = {"head row only", "padding skipped", "norms unfused", "waveform product"}
-ON_A_CPU = {"fused attention", "fused rotation", *UNFUSED}
+ON_A_CPU = {"fused attention", "fused rotation", "unpadded shortcut", *UNFUSED}
+IN_GENAI = {*ON_A_CPU, "fused residual norms", "last logits by default"}
 
 
 @pytest.mark.parametrize(
@@ -16,12 +17,12 @@ ON_A_CPU = {"fused attention", "fused rotation", *UNFUSED}
     [
         ("server", None, "q4", {*ON_A_CPU, "last logits on request"}),
         ("server", "1.19", "int8", {*UNFUSED, "last logits on request"}),
-        ("genai", None, "int8", {*ON_A_CPU, "fused cached attention", "fused residual norms"}),
-        ("genai", "1.23", "int8", {*ON_A_CPU, "fused residual norms"}),
+        ("genai", None, "int8", {*IN_GENAI, "fused cached attention", "causal mask dropped"}),
+        ("genai", "1.23", "int8", IN_GENAI),
         ("web", "1.21", "int8", {"fused rotation", "head row only", "padding skipped"}),
         ("web", "1.21", "q4", {"fused rotation", "head row only"}),
         ("android", "1.23", "int8", {"head row only"}),
-        ("openvino", None, "int8", {"head row only"}),
+        ("openvino", None, "int8", {"head row only", "padding skipped"}),
     ],
 )
 def test_a_target_gets_the_passes_whose_needs_it_meets(target, oldest, variant, passes):

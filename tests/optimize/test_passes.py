@@ -16,6 +16,7 @@ from support.graphs import as_loaded, graph, normal, operators, run
 from support.steps import Steps, contents
 
 FUSION, HEAD_ROW, PACKING, NORMS = FuseAttention.name, KeepHeadRow.name, SkipPadding.name, SeparateNorms.name
+SHORTCUT = "unpadded shortcut"
 
 
 def test_cleaning_folds_weight_norm_and_drops_an_unused_input(tmp_path):
@@ -66,9 +67,9 @@ def product_rows(model):
 @pytest.mark.parametrize(
     ("kind", "passes"),
     [
-        ("classifier", [FUSION, HEAD_ROW, PACKING, NORMS]),
-        ("tagger", [FUSION, PACKING, NORMS]),
-        ("sentence_encoder", [FUSION, PACKING, NORMS]),
+        ("classifier", [FUSION, HEAD_ROW, PACKING, NORMS, SHORTCUT]),
+        ("tagger", [FUSION, PACKING, NORMS, SHORTCUT]),
+        ("sentence_encoder", [FUSION, PACKING, NORMS, SHORTCUT]),
         ("transcriber", [FUSION, NORMS, "waveform product"]),
     ],
 )
@@ -83,11 +84,14 @@ def test_attention_is_fused_but_not_in_the_fp32_file(tiny):
     assert (fused.count("Softmax"), fused.count("MultiHeadAttention")) == (0, 1)
 
 
-def test_of_the_last_layer_only_keys_and_values_need_every_token(tiny):
+@pytest.mark.parametrize("fusion", [[FUSION], []])
+def test_of_the_last_layer_only_keys_and_values_need_every_token(fusion, tiny):
     steps = Steps.of(tiny("classifier"))
-    assert sorted(product_rows(with_passes(steps, [FUSION, HEAD_ROW]))) == ["1"] * 4 + ["sequence_length"] * 2
     assert (
-        sorted(product_rows(with_passes(steps, [FUSION, HEAD_ROW, PACKING])))
+        sorted(product_rows(with_passes(steps, [*fusion, HEAD_ROW]))) == ["1"] * 4 + ["sequence_length"] * 2
+    )
+    assert (
+        sorted(product_rows(with_passes(steps, [*fusion, HEAD_ROW, PACKING])))
         == ["1"] * 4 + ["real_tokens"] * 2
     )
 
@@ -158,7 +162,12 @@ def test_a_pass_that_fails_halfway_leaves_the_graph_whole_for_the_next(tiny, tmp
     exported = steps.exported
     monkeypatch.setattr(KeepHeadRow, "apply", failing)
     monkeypatch.setenv("ONNXSHIP_HOME", str(tmp_path))
-    assert graph_optimize(exported, steps.settings).graphs["model"].passes == [FUSION, PACKING, NORMS]
+    assert graph_optimize(exported, steps.settings).graphs["model"].passes == [
+        FUSION,
+        PACKING,
+        NORMS,
+        SHORTCUT,
+    ]
 
 
 def test_every_variant_is_gated_and_carries_the_metadata(tiny, tmp_path):

@@ -5,6 +5,7 @@ import shutil
 from contextlib import nullcontext
 from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 import onnxruntime_genai as og
 import pytest
@@ -13,11 +14,14 @@ import transformers as hf
 from huggingface_hub import snapshot_download
 
 from onnxship.core.errors import BadInput, GateRefused
+from onnxship.core.manifest import NEW_TOKENS
+from onnxship.gate.cases import TIMED, read_case
 from onnxship.gate.judge import probe
 from onnxship.runtimes.targets import genai
 from onnxship.runtimes.targets.genai import CONFIG, Genai, GenaiCpu, genai_config
 from onnxship.verify.vectors import check_vectors
 from support.checkpoints import SMALL, edit_json, lively
+from support.graphs import relative_error
 from support.steps import Steps, run_card_example
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -37,6 +41,31 @@ def test_a_release_loads_as_it_is_and_writes_what_transformers_does(steps, tiny)
     model = hf.AutoModelForCausalLM.from_pretrained(tiny("windowed_writer"))
     (expected,) = model.generate(torch.tensor([card["prompt"]]), max_new_tokens=20, do_sample=False).tolist()
     assert card["tokens"].tolist() in (expected, expected[:-1]) and len(expected) > len(card["prompt"]) + 2
+
+
+def test_a_file_without_a_mask_passes_there_token_by_token_and_reads_a_padded_batch(
+    tiny, tmp_path, counted_time
+):
+    steps = Steps.of(tiny("writer"), target="genai", out=tmp_path / "out", max_samples=24, threads=1)
+    release, int8 = steps.release(int8=1), steps.verdict("int8")
+    model = og.Model(str(release.folder))
+
+    def logits(*prompts):
+        options = og.GeneratorParams(model)
+        options.set_search_options(max_length=16, batch_size=len(prompts))
+        (generator := og.Generator(model, options)).append_tokens(np.array(prompts))
+        return generator.get_logits()[:, -1]
+
+    assert {"causal mask dropped", "last logits by default"} <= set(int8.recipe.passes)
+    assert int8.runtimes["genai"].outcome == "passed" and check_vectors(release.folder, Genai(1)) == []
+    alone = np.concatenate([logits([20, 21, 22, 23]), logits([30, 31])])
+    assert relative_error(logits([20, 21, 22, 23], [30, 31, 0, 0]), alone) < 0.05
+
+
+def test_the_search_also_times_the_reading_of_a_long_prompt(steps):
+    cases = (read_case(path) for path in steps.exported.cases("model").paths(*TIMED))
+    writing, reading = (steps.exported.pipeline.timed_shapes("model", it.inputs) for it in cases)
+    assert reading["input_ids"] > writing["input_ids"] and reading[NEW_TOKENS] == [1]
 
 
 def test_the_cache_is_shared_even_if_the_search_finds_that_slower(tiny, monkeypatch):

@@ -353,6 +353,12 @@ SEQ2SEQ = {"d_model": 32, "vocab_size": len(VOCABULARY), "decoder_start_token_id
 }
 
 
+def writer(folder):
+    """Its heads are wide enough for fused attention to rotate them."""
+    sizes = SMALL | {"num_key_value_heads": 1, "max_position_embeddings": 64}
+    save_text(hf.LlamaForCausalLM(hf.LlamaConfig(vocab_size=len(VOCABULARY), **sizes, **ENDS)), folder)
+
+
 def windowed_writer(folder):
     """Its attention sees the last 20 tokens, its heads share their keys, and its table is its head."""
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}

@@ -107,6 +107,13 @@ def producer_of(value: ir.Value | None, operator: str) -> ir.Node | None:
     return node if node is not None and node.op_type == operator else None
 
 
+def only_reader(value: ir.Value, operator: str) -> ir.Node | None:
+    """The node that reads `value`, if it is such an operator and nothing else does."""
+    readers = value.consumers()
+    is_only = len(readers) == 1 and not value.is_graph_output()
+    return readers[0] if is_only and readers[0].op_type == operator else None
+
+
 def input_at(node: ir.Node, place: int) -> ir.Value | None:
     """An optional input. None if it is left out."""
     return node.inputs[place] if place < len(node.inputs) else None

@@ -35,8 +35,9 @@ Group = Literal[
     "longest",
     "ragged",
     "beyond",
-    # A batch to time, and the test vectors.
+    # A batch and a long prompt to time, and the test vectors.
     "batch",
+    "prompt",
     "vector",
     "vector-step",
 ]
@@ -59,7 +60,7 @@ HARDER: dict[Hardship, Harder] = {
 ON_HARDER_INPUTS = tuple(it.feeding for it in HARDER.values())
 MODES: tuple[Group, ...] = ("beams", "timestamps", "long-audio")
 """In these a model follows its own answers, so that they need not have the length of PyTorch's."""
-TIMED: tuple[Group, ...] = ("typical", "batch")
+TIMED: tuple[Group, ...] = ("typical", "batch", "prompt")
 """What the search times. The benchmark takes the first."""
 TUNING_SHARE, MOST_TUNING_ROWS = 4, 128
 """One row in four is a tuning row, up to this many."""

@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from io import BytesIO
@@ -158,7 +158,7 @@ def measure_model(
     *,
     lossy: bool,
     title: str = "",
-    modes: Sequence[Group] = MODES,
+    but: Collection[str] = (),
 ) -> Measured:
     """Run the probes and the held-out rows. Raises `WrongAnswer` for one that cannot be measured.
 
@@ -167,7 +167,8 @@ def measure_model(
     """
     if not cases.paths("held-out"):
         raise WrongAnswer("no samples were compared")
-    paths = cases.paths(*PROBES, "held-out", *(FOR_LOSSY_FILES if lossy else FOR_EXACT_FILES), *modes)
+    more = *(FOR_LOSSY_FILES if lossy else FOR_EXACT_FILES), *MODES
+    paths = cases.paths(*PROBES, "held-out", *(group for group in more if group not in but))
     distance, observations = Distance(), Observations(measure)
     changes: list[Change] = []
     scores: dict[LabelMetric, list[tuple[Counts, Counts]]] = defaultdict(list)

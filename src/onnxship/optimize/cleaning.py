@@ -16,6 +16,7 @@ from onnxship.optimize.passes.empty_mask import DropEmptyMask
 from onnxship.optimize.passes.experts import unstack_experts
 from onnxship.optimize.passes.gelu_order import ReorderGelu
 from onnxship.optimize.passes.grouped_attention import StackQueryHeads
+from onnxship.optimize.passes.joined_weights import separate_weights
 from onnxship.optimize.passes.rms_norm import DivideByRoot
 from onnxship.optimize.passes.spare_state import DropSpareState
 from onnxship.optimize.passes.split_attention import SplitCrossAttention
@@ -39,6 +40,7 @@ def clean(model: ir.Model) -> None:
         model, input_size_limit=sys.maxsize, should_fold=lambda node: False if _is_tied(node) else None
     )
     unstack_experts(graph)
+    separate_weights(graph)
     common.RemoveUnusedNodesPass()(model)
     # Other nodes may read what a rule matched, so nodes are only removed once they are unused.
     RewritePass([kind.rule(remove_nodes=False) for kind in RULES])(model)

@@ -1,6 +1,6 @@
 """The passes that remove work without changing an answer, in the order in which they apply."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import onnx_ir as ir
@@ -9,14 +9,16 @@ from onnxship.core import progress
 from onnxship.core.errors import tolerated
 from onnxship.core.graph_editing import remove_provenance
 from onnxship.optimize.passes.cached_attention import FuseCachedAttention
+from onnxship.optimize.passes.causal_mask import DropCausalMask
 from onnxship.optimize.passes.exact_pass import ExactPass
 from onnxship.optimize.passes.fusion import FuseAttention
 from onnxship.optimize.passes.head_rows import KeepHeadRow
-from onnxship.optimize.passes.last_logits import KeepLastLogits
+from onnxship.optimize.passes.last_logits import KeepLastLogits, OnlyLastLogits
 from onnxship.optimize.passes.packing import SkipPadding
 from onnxship.optimize.passes.residual_norms import FuseResidualNorms
 from onnxship.optimize.passes.rotation import FuseRotation
 from onnxship.optimize.passes.separate_norms import SeparateNorms
+from onnxship.optimize.passes.unpadded import BranchOnPadding
 from onnxship.optimize.passes.waveform_product import WaveformProduct
 from onnxship.runtimes.target import Needs, Target
 from onnxship.runtimes.versions import SHARED_BIAS
@@ -24,12 +26,15 @@ from onnxship.runtimes.versions import SHARED_BIAS
 QUICK = (
     FuseRotation,
     FuseCachedAttention,
+    DropCausalMask,
     KeepLastLogits,
+    OnlyLastLogits,
     FuseResidualNorms,
     KeepHeadRow,
     SkipPadding,
     SeparateNorms,
     WaveformProduct,
+    BranchOnPadding,
 )
 """These are applied whenever the graph is loaded."""
 PASSES: dict[str, type[ExactPass]] = {kind.name: kind for kind in (FuseAttention, *QUICK)}
@@ -45,11 +50,16 @@ def graph_file(folder: Path, passes: Collection[str] = ()) -> Path:
     return folder / ("fused.onnx" if FuseAttention.name in passes else "plain.onnx")
 
 
-def load_with(folder: Path, passes: Collection[str]) -> ir.Model:
-    model = ir.load(graph_file(folder, passes))
-    for kind in QUICK:
-        if kind.name in passes:
-            kind()(model)
+def load_with(
+    folder: Path, passes: Collection[str], quantize: Callable[[ir.Model], None] = lambda model: None
+) -> ir.Model:
+    """The graph with these passes. `quantize` changes it before those that come last."""
+    model, kinds = ir.load(graph_file(folder, passes)), [kind for kind in QUICK if kind.name in passes]
+    for kind in (kind for kind in kinds if not kind.comes_last):
+        kind()(model)
+    quantize(model)
+    for kind in (kind for kind in kinds if kind.comes_last):
+        kind()(model)
     return model
 
 

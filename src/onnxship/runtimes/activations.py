@@ -6,6 +6,7 @@ from tempfile import NamedTemporaryFile
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from onnxship.core import progress
 from onnxship.core.graph_editing import Writer
@@ -26,11 +27,13 @@ def watch(
     model = ir.load(source)
     graph, values = model.graph, ir.convenience.create_value_mapping(model.graph)
     graph.append(end := ir.node("Identity", [graph.outputs[0]]))
-    watched = {f"watched/{name}": name for name in names}
+    if not (watched := {f"watched/{name}": name for name in names}):
+        return
+    graph.outputs.clear()
     for output, name in watched.items():
         graph.outputs.append(result := summary(Writer(end), values[name]))
         result.name, result.dtype = output, ir.DataType.FLOAT
-    graph.remove(end, safe=True)
+    RemoveUnusedNodesPass()(model)  # What follows the last of them need not run.
     # Beside the source, which may name its weights by a relative path.
     with NamedTemporaryFile(dir=source.parent, suffix=".onnx") as file:
         ir.save(model, file.name)

@@ -43,7 +43,8 @@ class RemoteSession:
     def __call__(self, inputs: Mapping[str, Array]) -> Tensors:
         started = time.perf_counter()
         with progress.running_samples():
-            outputs, seconds = self._ask(pack({name: inputs[name] for name in self.facts["inputs"]}))
+            names = [*self.facts["inputs"], *filter(inputs.__contains__, self.facts.get("optional", ()))]
+            outputs, seconds = self._ask(pack({name: inputs[name] for name in names}))
         clock.note_remote_call(time.perf_counter() - started, seconds)
         return unpack(outputs)
 

@@ -31,6 +31,8 @@ class Runner(ABC):
     """Whether a run goes on without it where it cannot be set up, unless it was named or lacks its extra."""
     emulates_cpu: ClassVar[bool] = False
     """Such a runner gets a spot check even if it was named, and no target requires it until it is set up."""
+    spared: ClassVar[tuple[str, ...]] = ()
+    """The groups of the gate's cases that would show nothing new there."""
     comparing_seconds: ClassVar[float] = 1.5
     """How long the search may time a candidate on one input. A noisy clock needs longer."""
 

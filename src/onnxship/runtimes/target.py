@@ -20,7 +20,9 @@ class Trait(Enum):
     FUSED_OPERATORS = auto()
     """It takes ONNX Runtime's own operators. OpenVINO and a phone's accelerators take only standard ones."""
     CPU_KERNELS = auto()
-    """The file is meant for ONNX Runtime's CPU kernels, which take any shape, and for no accelerator."""
+    """The file is meant for ONNX Runtime's CPU kernels, and for no accelerator."""
+    ANY_SHAPE = auto()
+    """A tensor's shape may depend on the values in an input."""
     CALLER_DECODES = auto()
     """The user's own code drives a decoder, and may give or leave out an input that has a default."""
     RUNTIME_DECODES = auto()

@@ -74,6 +74,7 @@ def _onnx_runtime(path: str | None, threads: int, operators: str | None = None) 
             options.register_custom_ops_library(operators)
         session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         facts["inputs"] = [tensor.name for tensor in session.get_inputs()]
+        facts["optional"] = [tensor.name for tensor in session.get_overridable_initializers()]
     yield facts, run
 
 

@@ -18,7 +18,6 @@ from onnxship.core.tensors import Model
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.gate.budget import Budget
-from onnxship.gate.cases import MODES
 from onnxship.gate.judge import Finding, Measured, hold_to, measure_model
 from onnxship.pipelines.pipeline import Pipeline
 from onnxship.runtimes.onnx_runtime import LOCAL, OnnxRuntime
@@ -84,14 +83,14 @@ class FileSet:
         cases, measure, title = self.exported.cases(graph), stored.measures[graph], self.naming(title)
         rounds = lossy or self.runner.rounds_floats  # A runtime that rounds floats makes an exact file lossy.
         # A runtime in another process would be sent every beam's copy of the encoder's cache for each token.
-        modes = [group for group in MODES if group != "beams" or self.runner.key == LOCAL]
+        spared = [*self.runner.spared, *([] if self.runner.key == LOCAL else ["beams"])]
 
         def run() -> Measured:
             opened = self.pipeline()
             model = opened.end_to_end(end, self.open) if end else self.answering()
-            return measure_model(model, cases, opened.measures[graph], lossy=rounds, title=title, modes=modes)
+            return measure_model(model, cases, opened.measures[graph], lossy=rounds, title=title, but=spared)
 
-        measuring = partial(self.kept, run, [type(measure).__name__, measure, rounds, modes], graphs)
+        measuring = partial(self.kept, run, [type(measure).__name__, measure, rounds, spared], graphs)
         budget = Budget(measure.limits, self.settings.budget, self.variant) if rounds else None
         finding = hold_to(budget, measuring, cases, measure)
         for figure in () if lossy else finding.figures:

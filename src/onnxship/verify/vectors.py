@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from onnxship.core.errors import OnnxshipError, first_line
 from onnxship.core.manifest import VECTORS, Figure, Verdict
-from onnxship.core.tensors import Array, Model, Tensors, is_cache, present_of
+from onnxship.core.tensors import LOGITS_TO_KEEP, Array, Model, Tensors, is_cache, present_of
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.gate.budget import Budget
@@ -112,7 +112,7 @@ def _every_output(vectors: list[Vector]) -> list[tuple[str, Values]]:
 def replay(model: Model, vectors: list[Vector]) -> Iterator[tuple[str, Values, Array]]:
     """For each output of each step: its name, PyTorch's values, and the model's."""
     for vector in vectors:
-        inputs: Tensors = {}
+        inputs: Tensors = {LOGITS_TO_KEEP: np.array([0])}  # A decoder may give only the last by default.
         for step in (vector, *vector.later_steps):
             inputs |= {name: values.as_input() for name, values in step.inputs.items()}
             outputs = model(inputs)

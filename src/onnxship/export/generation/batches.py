@@ -21,7 +21,7 @@ from onnxship.pipelines.generation.teacher_forcing import TIMED_TOKENS, ForcedTo
 from onnxship.pipelines.selection import Selection, builtin_samples, raw_texts
 from onnxship.pipelines.speech_recognition import SECONDS_FOR_A_RATE, SpeechReader
 
-TIMED_PROMPT = 32
+TIMED_PROMPT, LONG_PROMPT = 32, 256
 STEPS_IN_A_ROW = 4
 ROWS_IN_A_BATCH = 4
 ROOM_TO_RUN_ON = 16
@@ -43,6 +43,10 @@ class GeneratedBatches(Feeding):
         progress.report("generating with PyTorch")
         yield self._probe("shortest", [reader.of_length(samples, lengths.shortest)])
         yield self._probe("typical", [reader.of_length(samples, typical)] * rows)
+        if of_text and not (settings.batch_shape or self._decoding.encoder):
+            # The wait for the first token. Other recipes are fast at that than at writing.
+            long = reader.of_length(samples, min(LONG_PROMPT, lengths.longest))
+            yield self._generated("prompt", long, reader.encode([long]), most=1)
         yield self._probe("longest", [reader.of_length(samples, lengths.longest)])
         for short in lengths.traced:
             sizes = short, typical, short - 2
@@ -86,11 +90,13 @@ class GeneratedBatches(Feeding):
             real[:, 1:] = ends.cumsum(axis=1) == 0
         return lambda output: real if output.ndim > 2 else None
 
-    def _generated(self, group: Group, first: Sample[Any], encoded: Encoded, steps: int = 0) -> Batch:
+    def _generated(
+        self, group: Group, first: Sample[Any], encoded: Encoded, steps: int = 0, most: int = TIMED_TOKENS
+    ) -> Batch:
         """A prompt and PyTorch's greedy tokens after it. A probe's go through the cache one at a time."""
         head, decoding = self._head, self._decoding
         source, _, prompt, mask, new_stream = start = self._loaded.start(encoded.tensors)
-        most = head.most_new_tokens if steps else TIMED_TOKENS
+        most = head.most_new_tokens if steps else most
         tokens = decoding.greedy(new_stream(), prompt, mask)
         if steps or head.transcribes:
             new = decoding.until_end(tokens, most)

@@ -9,7 +9,7 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript.rewriter.pattern import ANY_VALUE, RewriteRuleClassBase
 
-from onnxship.core.graph_editing import integers_of, producer_of
+from onnxship.optimize.passes.masks import counts_positions
 
 
 class DropEmptyMask(RewriteRuleClassBase):
@@ -18,11 +18,7 @@ class DropEmptyMask(RewriteRuleClassBase):
         return op.Add(scores, op.Where(allowed, 0.0, ANY_VALUE), _outputs=["masked"])
 
     def check(self, op: Any, scores: ir.Value, positions: ir.Value | None, masked: ir.Value) -> Any:
-        while node := producer_of(positions, "Unsqueeze"):
-            positions = node.inputs[0]
-        count = producer_of(positions, "Range")
-        from_zero = count is not None and [integers_of(it) for it in count.inputs[::2]] == [[0], [1]]
-        return from_zero and scores.shape is not None and scores.shape == masked.shape
+        return counts_positions(positions) and scores.shape is not None and scores.shape == masked.shape
 
     def rewrite(self, op: Any, scores: ir.Value, **_: Any) -> ir.Value:
         return op.Identity(scores)

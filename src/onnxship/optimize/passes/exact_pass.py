@@ -20,6 +20,8 @@ class ExactPass(ir.passes.InPlacePass):
     needs: ClassVar[Needs] = Needs()
     least_speedup: ClassVar[float] = 1.02
     """What keeps it in the search, which times one thread on a short input. With 0, it is not timed."""
+    comes_last: ClassVar[bool] = False
+    """Whether it waits until the graph is quantized, since it hides nodes from the quantizer."""
 
     @abstractmethod
     def apply(self, model: ir.Model) -> bool:

@@ -5,8 +5,19 @@ Norms and activations need no pass: ONNX Runtime fuses them when it loads a file
 
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import ATTENTION_BIAS, QUERY, Writer, append_to, has_rank, input_at
+from onnxship.core.graph_editing import (
+    ATTENTION_BIAS,
+    QUERY,
+    Writer,
+    append_to,
+    has_rank,
+    input_at,
+    inputs_of,
+    integers_of,
+    producer_of,
+)
 from onnxship.optimize.passes.exact_pass import UNDERRATED, ExactPass
+from onnxship.optimize.passes.round_trips import drop_round_trips
 from onnxship.runtimes.target import Needs, Trait
 
 
@@ -36,6 +47,8 @@ class FuseAttention(ExactPass):
         fused = [node for node in model.graph if node.op_type == "MultiHeadAttention"]
         for node in fused:
             _keep_flat(node)
+            _drop_needless_copy(node)
+        drop_round_trips(model.graph)
         if self._whole_bias:
             _expand_biases(fused)
         return bool(fused)
@@ -53,6 +66,16 @@ def _expand_biases(attentions: list[ir.Node]) -> None:
             expanded[key] = writer.Expand(bias, writer.Concat(batch, [key[1], 1, 1], axis=0))
             expanded[key].type, expanded[key].shape = bias.type, ir.Shape([None, key[1], None, None])
         node.replace_input_with(ATTENTION_BIAS, expanded[key])
+
+
+def _drop_needless_copy(attention: ir.Node) -> None:
+    """onnxscript may expand the bias to [1, 1, queries, 1] in each layer, though it has a row for each."""
+    expand = producer_of(input_at(attention, ATTENTION_BIAS), "Expand")
+    sizes = producer_of(expand.inputs[1], "Concat") if expand else None
+    if expand and sizes and list(map(integers_of, sizes.inputs)) == [[1], [1], None, [1]]:
+        shape = inputs_of(expand)[0].shape
+        if shape is not None and len(shape) == 4 and shape.is_dynamic(2) and not shape.is_unknown_dim(2):
+            attention.replace_input_with(ATTENTION_BIAS, expand.inputs[0])
 
 
 def _keep_flat(attention: ir.Node) -> None:

@@ -6,7 +6,7 @@ is needed for that token alone.
 
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import ATTENTION_BIAS, END, QUERY, Writer, has_rank, integers_of
+from onnxship.core.graph_editing import ATTENTION_BIAS, END, QUERY, Writer, has_rank, inputs_of, integers_of
 from onnxship.optimize.passes.exact_pass import ExactPass
 from onnxship.optimize.passes.rowwise import token_inputs
 
@@ -30,13 +30,13 @@ def _picked_row(node: ir.Node) -> int | None:
 
 def _narrow(graph: ir.Graph, pick: ir.Node, row: int) -> bool:
     uses = {(pick, 0): 1}  # The inputs that need only one row, and the axis of their tokens.
-    region = []
+    region: dict[ir.Node, int] = {}
     for node in reversed(graph):
         output = node.outputs[0]
-        one_row_is_read = {uses.get(use) for use in output.uses()} == {1}
-        if one_row_is_read and not output.is_graph_output() and (axes := _token_axes(node)):
-            region.append(node)
-            uses |= {(node, place): axis for place, axis in axes.items()}
+        axis, *others = {uses.get(use) for use in output.uses()} or [None]
+        if axis and not others and not output.is_graph_output() and (axes := _token_axes(node, axis)):
+            region[node] = axis
+            uses |= {(node, place): own for place, own in axes.items()}
     if not any(node.op_type == "MatMul" for node in region):
         return False
     for (node, place), axis in uses.items():
@@ -44,12 +44,26 @@ def _narrow(graph: ir.Graph, pick: ir.Node, row: int) -> bool:
             sliced = Writer(node).Slice(value, [row], [row + 1 or END], [axis])
             sliced.type, sliced.shape = value.type, _one_row(value.shape, axis)
             node.replace_input_with(place, sliced)
-    for node in region:
-        node.outputs[0].shape = _one_row(node.outputs[0].shape, 1)
+    for node, axis in region.items():
+        node.outputs[0].shape = shape = _one_row(node.outputs[0].shape, axis)
+        if node.op_type == "Reshape" and shape is not None:
+            node.replace_input_with(1, Writer(node).constant([0, 0, *shape[2:]]))
+            node.attributes.pop("allowzero", None)
     return True
 
 
-def _token_axes(node: ir.Node) -> dict[int, int]:
+def _token_axes(node: ir.Node, axis: int) -> dict[int, int]:
+    """The inputs of which one row gives one row of the output along `axis`, each with its own axis."""
+    if node.op_type == "Transpose" and (order := node.attributes.get_ints("perm")):
+        return {0: order[axis]}
+    if has_rank(node.outputs[0], 4) and axis == 2:
+        return dict.fromkeys(_by_query(node), 2)
+    if axis != 1:
+        return {}
+    if node.op_type == "Reshape":
+        before, after = inputs_of(node)[0].shape, node.outputs[0].shape
+        fixed = after is not None and all(isinstance(size, int) for size in after[2:])
+        return {0: 1} if before and after and fixed and before[:2] == after[:2] else {}
     if node.op_type != "MultiHeadAttention":
         return dict.fromkeys(token_inputs(node) or (), 1)
     given = {place for place, value in enumerate(node.inputs) if value is not None}
@@ -57,6 +71,18 @@ def _token_axes(node: ir.Node) -> dict[int, int]:
     if not plain or not has_rank(node.inputs[QUERY], 3):
         return {}
     return {QUERY: 1} | ({ATTENTION_BIAS: 2} if ATTENTION_BIAS in given else {})
+
+
+def _by_query(node: ir.Node) -> list[int]:
+    """Inside an attention that is not fused, the inputs that are [batch, heads, queries, features]."""
+    shapes = [value.shape for value in inputs_of(node)]
+    if node.op_type == "MatMul" or (
+        node.op_type == "Softmax" and node.attributes.get_int("axis", -1) in (-1, 3)
+    ):
+        return [0] if has_rank(node.inputs[0], 4) else []
+    if node.op_type not in ("Add", "Mul", "Div") or any(it is None or 0 < len(it) < 4 for it in shapes):
+        return []
+    return [place for place, shape in enumerate(shapes) if shape and shape[2] != 1]
 
 
 def _one_row(shape: ir.Shape | None, axis: int) -> ir.Shape | None:

@@ -6,16 +6,28 @@ before it.
 
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import END, Writer, has_rank, replace_value
+from onnxship.core.graph_editing import (
+    END,
+    Writer,
+    append_to,
+    has_rank,
+    inputs_of,
+    producer_of,
+    replace_value,
+)
 from onnxship.core.tensors import MASK
 from onnxship.optimize.passes.exact_pass import ExactPass
 from onnxship.optimize.passes.rowwise import token_inputs
 from onnxship.runtimes.target import Needs, Trait
 
+REAL, PLACES = "real_tokens.places", "tokens.places"
+"""The names of the indices that pack the tokens, and of those that spread them out again."""
+PACKED_AXES = 1, "real_tokens"
+
 
 class SkipPadding(ExactPass):
     name = "padding skipped"
-    needs = Needs(traits=(Trait.CPU_KERNELS,))  # Its shapes depend on the mask's content.
+    needs = Needs(traits=(Trait.ANY_SHAPE,))
 
     def apply(self, model: ir.Model) -> bool:
         graph = model.graph
@@ -71,10 +83,29 @@ def _indices(writer: Writer, mask: ir.Value) -> tuple[ir.Value, ir.Value]:
     # The very first token always counts, so that every position has a row at or before it.
     kept = writer.Concat([True], writer.Slice(flat, [1], [END]), axis=0)
     counted = writer.CumSum(writer.Cast(kept, to=ir.DataType.INT64), 0)
-    return writer.NonZero(kept), writer.Reshape(writer.Sub(counted, 1), writer.Shape(mask))
+    real, places = writer.NonZero(kept), writer.Reshape(writer.Sub(counted, 1), writer.Shape(mask))
+    real.name, places.name = REAL, PLACES
+    return real, places
+
+
+def gathered_from(node: ir.Node) -> ir.Value | None:
+    """What the node packs or spreads out, if it does either."""
+    is_ours = node.op_type == "Gather" and inputs_of(node)[1].name in (REAL, PLACES)
+    return rows.inputs[0] if is_ours and (rows := producer_of(node.inputs[0], "Flatten")) else None
+
+
+def keep_rows_apart(graph: ir.Graph, mask: ir.Value, unpadded: ir.Value) -> None:
+    """Where `unpadded` holds, packed values become [batch, tokens, features], so no gather changes them."""
+    for finding in [node for node in graph if node.outputs[0].name == REAL]:
+        writer = Writer(finding)
+        shape = writer.Where(unpadded, writer.Shape(mask), [1, -1])
+        append_to(finding, "Reshape", shape)
+    for value in (value for node in graph for value in node.outputs):
+        if value.shape is not None and tuple(value.shape[:2]) == PACKED_AXES:
+            value.shape = ir.Shape(["packed_rows", *value.shape[1:]])
 
 
 def _described(packed: ir.Value, like: ir.Value) -> ir.Value:
     assert like.shape is not None
-    packed.type, packed.shape = like.type, ir.Shape([1, "real_tokens", like.shape[2]])
+    packed.type, packed.shape = like.type, ir.Shape([*PACKED_AXES, like.shape[2]])
     return packed

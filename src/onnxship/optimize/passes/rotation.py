@@ -17,6 +17,7 @@ from onnxship.core.graph_editing import (
     swaps_heads,
 )
 from onnxship.optimize.passes.exact_pass import ExactPass
+from onnxship.optimize.passes.round_trips import drop_round_trips
 from onnxship.runtimes.target import Needs
 
 
@@ -37,6 +38,7 @@ class FuseRotation(ExactPass):
                 if (cos, sin) not in tables:
                     tables[cos, sin] = _tables(writer, x, cos, sin, half=x.shape[3] // 2)
                 replace_value(node.outputs[0], _rotated(writer, x, tables[cos, sin], node))
+        drop_round_trips(model.graph)
         return bool(tables)
 
 
@@ -87,5 +89,8 @@ def _tables(writer: Writer, x: ir.Value, cos: ir.Value, sin: ir.Value, half: int
         writer.Flatten(writer.Slice(angles, [0], [half], [3]), axis=3) for angles in (cos, sin)
     )
     rows = writer.Range(0, writer.Gather(writer.Shape(cos_rows), 0), 1)
-    own, whole = (writer.Gather(writer.Shape(value), [0, 2]) for value in (cos, x))
+    # Asking `x` for its shape would keep its transpose alive.
+    swap = x.producer()
+    sized, axes = (swap.inputs[0], [0, 1]) if swap and swaps_heads(swap) else (x, [0, 2])
+    own, whole = writer.Gather(writer.Shape(cos), [0, 2]), writer.Gather(writer.Shape(sized), axes)
     return writer.Expand(writer.Reshape(rows, own), whole), cos_rows, sin_rows

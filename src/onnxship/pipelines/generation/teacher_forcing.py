@@ -68,7 +68,7 @@ class ForcedTokens:
 
     @property
     def timed_tokens(self) -> int:
-        return TIMED_TOKENS if self.transcript is None else self.tokens.shape[1] - self.prompt
+        return self.tokens.shape[1] - self.prompt
 
     def follow(self, feed: Feed) -> tuple[Tensors, Array]:
         """The reduced answer, and the best tokens that it is about: `top`, or else the model's own."""

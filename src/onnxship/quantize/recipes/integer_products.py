@@ -51,7 +51,7 @@ def write_products(
     first, stored = next(iter(layers.items()))
     writer = Writer(first.node)
     given = _channels_last(writer, first) if first.kind == "frames" else first.input
-    smoothed = divided(writer, given, stored, layers)
+    smoothed = divided(writer, given, stored)
     rotated = write_rotation(writer, smoothed) if stored.rotated else smoothed
     quantized = _quantized(writer, rotated, first, precision, stored, seen)
     as_one = target.meets(FEW_TRANSFERS) or concatenation_of(layers)

@@ -25,7 +25,9 @@ MOST_ROWS, MOST_TOKENS = 256, 512
 GROUP = 32
 # Symmetric and orthonormal, so it is its own inverse.
 HADAMARD = (reduce(np.kron, [np.array([[1, 1], [1, -1]])] * 5) / np.sqrt(GROUP)).astype(np.float32)
-MOST_DIRECTIONS, FEATURES_PER_DIRECTION, LEAST_ENERGY = 16, 32, 0.3
+MOST_DIRECTIONS, FEATURES_PER_DIRECTION = 16, 32
+LEAST_ENERGY = {4: 0.3, 8: 0.75}
+"""By the weights' bits. A thin product takes two passes over the logits, so at 8 it must halve the error."""
 
 
 def smoothquant_divisors(seen: Activations, weights: Sequence[Array]) -> Array | None:
@@ -133,11 +135,11 @@ class Directions(NamedTuple):
     """[directions, output features], in fp16."""
 
 
-def main_axes(inputs: Array) -> Array | None:
+def main_axes(inputs: Array, bits: int) -> Array | None:
     """The main directions of `inputs`. None if they hold too little of the energy to be worth a product."""
     count = min(MOST_DIRECTIONS, inputs.shape[1] // FEATURES_PER_DIRECTION)
     energies, directions = np.linalg.eigh(inputs.T.astype(float) @ inputs)
-    if energies[::-1][:count].sum() <= LEAST_ENERGY * energies.sum():
+    if energies[::-1][:count].sum() <= LEAST_ENERGY[bits] * energies.sum():
         return None
     return np.ascontiguousarray(directions[:, -count:], np.float32)
 

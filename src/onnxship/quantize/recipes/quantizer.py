@@ -4,7 +4,7 @@ import math
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import median
 
@@ -18,6 +18,7 @@ from onnxship.core.variants import Variant
 from onnxship.optimize.exact import graph_file, load_with
 from onnxship.quantize.recipes import integer_products, weight_only
 from onnxship.quantize.recipes.calibration import Calibration, calibrate
+from onnxship.quantize.recipes.folding import fold_factors
 from onnxship.quantize.recipes.half import to_half
 from onnxship.quantize.recipes.integer_products import FEW_TRANSFERS, QDQ, TANH_GELU, write_products
 from onnxship.quantize.recipes.layers import Block, Layer, find_blocks, find_layers, float_bytes
@@ -84,7 +85,7 @@ class Quantizer:
 
     def build(self, plan: Plan) -> ir.Model:
         if self._last is None or self._last[0] != plan:
-            self._last = plan, self._apply(plan)
+            self._last = plan, load_with(self.folder, plan.passes, partial(self._apply, plan))
         return self._last[1]
 
     def size(self, plan: Plan) -> int:
@@ -123,8 +124,7 @@ class Quantizer:
         save_graph(model, path)
         return recipe
 
-    def _apply(self, plan: Plan) -> ir.Model:
-        model = load_with(self.folder, plan.passes)
+    def _apply(self, plan: Plan, model: ir.Model) -> None:
         qdq, few_transfers = self._target.meets(QDQ), self._target.meets(FEW_TRANSFERS)
         convolutions: dict[Layer, Stored] = {}
         products: dict[tuple[Block, object], dict[Layer, Stored]] = defaultdict(dict)
@@ -162,7 +162,8 @@ class Quantizer:
         if convolutions:
             integer_products.write_convolutions(model.graph, convolutions, self.calibration.ranges)
         tidy(model)
-        return model
+        fold_factors(model.graph)
+        tidy(model)
 
     def _store(self, block: Block, precision: Precision, gptq: bool) -> dict[str, Stored]:
         """Plain int8 weights need no calibration, so they can still be made when time is up."""

@@ -5,25 +5,18 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import onnx_ir as ir
 
-from onnxship.core.graph_editing import Writer, array_of, constant_of, producer_of, replace_value
+from onnxship.core.graph_editing import Writer, replace_value
 from onnxship.core.tensors import Array
+from onnxship.quantize.recipes.folding import FACTORS
 from onnxship.quantize.recipes.layers import Layer
 from onnxship.quantize.recipes.stored import Stored, corrected_bias
 
 
-def divided(writer: Writer, given: ir.Value, stored: Stored, layers: Collection[Layer]) -> ir.Value:
-    """Behind an RMS norm that only these `layers` read, the division goes into the norm's weight for free."""
-    if (divisors := stored.divisors) is None:
+def divided(writer: Writer, given: ir.Value, stored: Stored) -> ir.Value:
+    """By SmoothQuant's or AWQ's divisors. `fold_factors` later removes the node where it can."""
+    if stored.divisors is None:
         return given
-    norm = producer_of(given, "Mul") or producer_of(given, "SkipSimplifiedLayerNormalization")
-    if norm and given is norm.outputs[0] and set(given.consumers()) <= {layer.node for layer in layers}:
-        for place, gain in enumerate(norm.inputs):
-            # A single number is no norm's weight. GELU ends in one, and ONNX Runtime fuses it only as it is.
-            weight = constant_of(gain)
-            if gain and weight is not None and weight.size > 1 and not given.is_graph_output():
-                norm.replace_input_with(place, writer.constant(array_of(gain) / divisors))
-                return given
-    return writer.Mul(given, ir.tensor(1 / divisors, name=f"{stored.integers.name}.factors"))
+    return writer.Mul(given, ir.tensor(1 / stored.divisors, name=f"{stored.integers.name}{FACTORS}"))
 
 
 def concatenation_of(layers: Collection[Layer]) -> ir.Node | None:

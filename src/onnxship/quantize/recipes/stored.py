@@ -134,7 +134,7 @@ def _store_tied(layer: Layer, precision: Precision, seen: Activations | None, fo
         return Stored(integers, scales, shift=None, remainders=remainders)
     if seen:
         inputs = seen.sample(rows.shape[1])
-        if (axes := outliers.main_axes(inputs)) is not None:
+        if (axes := outliers.main_axes(inputs, 4 if precision is Precision.BLOCKS_4 else 8)) is not None:
             weights = on_disk(folder, f"{layer.name}.outliers", (rows @ axes).T.astype(np.float16))
             directions, inputs = outliers.Directions(axes, weights), inputs - inputs @ axes @ axes.T
         if precision is Precision.BLOCKS_4:
@@ -167,14 +167,15 @@ def _rounded(
 
 def _in_blocks(rows: Array, bits: int, inputs: Array | None) -> tuple[Array, Array, Array]:
     """The integers, the scales and the bytes as MatMulNBits takes them."""
-    padding, half = ((0, 0), (0, -rows.shape[1] % rounding.BLOCK)), 1 << bits - 1
+    width = rounding.WIDE_BLOCK if bits == 8 and rows.shape[1] % rounding.WIDE_BLOCK == 0 else rounding.BLOCK
+    padding, half = ((0, 0), (0, -rows.shape[1] % width)), 1 << bits - 1
     rows, inputs = np.pad(rows, padding), None if inputs is None else np.pad(inputs, padding)
     importance = np.ones(rows.shape[1], np.float32)
     if inputs is not None:
         importance = np.sqrt(np.square(inputs).mean(axis=0))
-    scales = rounding.block_scales(rows, bits, importance + importance.mean())
+    scales = rounding.block_scales(rows, bits, importance + importance.mean(), width)
     integers = rounding.to_integers(rows, scales, -half, half - 1, inputs)
-    unsigned = (integers.astype(np.uint8) + np.uint8(half)).reshape(*scales.shape, rounding.BLOCK)
+    unsigned = (integers.astype(np.uint8) + np.uint8(half)).reshape(*scales.shape, width)
     return integers, scales, unsigned[..., ::2] | unsigned[..., 1::2] << 4 if bits == 4 else unsigned
 
 

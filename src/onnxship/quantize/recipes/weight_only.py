@@ -1,4 +1,4 @@
-"""Weight-only quantization: int8 rows, or blocks of 32 with a scale each."""
+"""Weight-only quantization: int8 rows, or blocks with a scale each."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -42,14 +42,14 @@ def write_blocks(layers: Mapping[Layer, Stored]) -> None:
         return writer.Concat(*parts, axis=0) if len(parts) > 1 else parts[0]
 
     product = writer.MatMulNBits(
-        divided(writer, first.input, stored, layers),
+        divided(writer, first.input, stored),
         joined([it.integers for it in layers.values()]),
         writer.Reshape(writer.to_float(joined([_half_scales(it) for it in layers.values()])), [-1]),
         _domain=CONTRIB,
         K=first.features[1],
         N=sum(layer.features[0] for layer in layers),
         bits=_bits(stored),
-        block_size=BLOCK,
+        block_size=_block_size(stored),
         accuracy_level=INT8_ACTIVATIONS,
     )
     product.dtype = ir.DataType.FLOAT  # Shape inference does not know the operator.
@@ -97,13 +97,18 @@ def looked_up_rows(
         rows = writer.Concat(writer.Sub(rows, writer.Mul(high, np.float32(16))), high, axis=-1)
     scales = writer.Unsqueeze(looked_up(_half_scales(stored)), [-1, -2] if bits == 4 else [-1])
     rows = writer.Mul(writer.Sub(rows, np.float32(1 << bits - 1)), scales)
-    shape = writer.Concat(writer.Shape(indices), [stored.scales.shape[1] * BLOCK], axis=0)
+    shape = writer.Concat(writer.Shape(indices), [stored.scales.shape[1] * _block_size(stored)], axis=0)
     rows = writer.Slice(writer.Reshape(rows, shape), [0], [layer.features[1]], [-1])
-    return divided(writer, rows, stored, ())
+    return divided(writer, rows, stored)
 
 
 def _bits(stored: Stored) -> int:
-    return 8 * stored.integers.shape.numpy()[-1] // BLOCK
+    return 8 * stored.integers.shape.numpy()[-1] // _block_size(stored)
+
+
+def _block_size(stored: Stored) -> int:
+    """The integers' last axis has a block's bytes, which for 4 bits are fewer than its weights."""
+    return max(stored.integers.shape.numpy()[-1], BLOCK)
 
 
 def _half_scales(stored: Stored) -> ir.TensorProtocol:

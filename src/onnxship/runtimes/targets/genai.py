@@ -5,6 +5,7 @@ It loads `genai_config.json`: the decoder's sizes, and its generation config in 
 
 import re
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,7 +15,7 @@ from onnxship.core.errors import BadInput
 from onnxship.core.libraries import import_extra
 from onnxship.core.manifest import Machine, Manifest, Runtime
 from onnxship.core.model_files import read_json, update_json
-from onnxship.core.tensors import MASK, PAST, Model, Tensors, is_cache, present_of
+from onnxship.core.tensors import LOGITS_TO_KEEP, MASK, PAST, Model, Tensors, is_cache, present_of
 from onnxship.runtimes.runner import Runner
 from onnxship.runtimes.target import Target, Trait
 
@@ -73,7 +74,7 @@ class GenaiCpu(Target):
     name = "genai"
     untested = "other CPUs and GPUs, and onnxruntime-genai's own tokenizer, batches and beam search"
     tasks = ("text-generation",)
-    traits = (Trait.FUSED_OPERATORS, Trait.CPU_KERNELS, Trait.RUNTIME_DECODES)
+    traits = (Trait.FUSED_OPERATORS, Trait.CPU_KERNELS, Trait.ANY_SHAPE, Trait.RUNTIME_DECODES)
 
     def runners(self, machine: Machine) -> list[Runner]:
         return [*super().runners(machine), Genai(machine.threads)]
@@ -102,6 +103,8 @@ class GenaiCpu(Target):
 class Genai(Runner):
     threads: int
     name, key = "onnxruntime-genai", "genai"
+    # Each row has a generator of its own, since one for a batch takes no tokens after the prompt.
+    spared = ("held-out-batch",)
 
     def describe(self) -> Runtime:
         version = import_extra("onnxruntime_genai", "genai", "Running files in onnxruntime-genai").__version__
@@ -109,23 +112,27 @@ class Genai(Runner):
 
     def open(self, path: Path, *, brief: bool = False) -> Model:
         """With the config that the release around `path` would have for this file."""
+        import onnx_ir as ir
         import onnxruntime_genai
 
+        shape = ir.load(path).graph.outputs[0].shape
+        only_last = shape is not None and shape[1] == 1
         config = genai_config(path.parents[1], f"onnx/{path.name}")
         config["model"]["decoder"]["session_options"] = {"intra_op_num_threads": self.threads}
         with TemporaryDirectory() as folder:
             Path(folder, "onnx").symlink_to(path.parent.resolve())
             update_json(Path(folder, CONFIG), config)
-            return _Decoder(onnxruntime_genai.Model(folder), config["model"])
+            return _Decoder(onnxruntime_genai.Model(folder), config["model"], only_last)
 
 
 class _Decoder:
     """Answers as the graph does, so that the gate can lead it. The cache that it is fed goes back unused.
 
-    Each row has a generator of its own, since one for a batch takes no tokens after the prompt.
+    A file that gives `only_last` logits takes the tokens one at a time, from the first whose logits count.
     """
 
-    def __init__(self, model: Any, sizes: dict[str, Any]) -> None:
+    def __init__(self, model: Any, sizes: dict[str, Any], only_last: bool) -> None:
+        self._only_last = only_last
         self._model, self._vocabulary, self._longest = model, sizes["vocab_size"], sizes["context_length"]
         self._generators: list[Any] = []
         self.pad_token: int | None = sizes.get("pad_token_id")
@@ -139,10 +146,14 @@ class _Decoder:
             self._generators = [self._generator(2 * tokens.shape[1] + SPARE_TOKENS) for _ in tokens]
         real = inputs[MASK][:, -tokens.shape[1] :].astype(bool)
         logits = np.zeros((*tokens.shape, self._vocabulary), np.float32)
+        width, (keep,) = tokens.shape[1], inputs.get(LOGITS_TO_KEEP, [0])
+        alone = range(width - (keep or width) + 1, width) if self._only_last else ()
         with progress.running_samples():
-            for row in np.flatnonzero(real.any(axis=1)):
-                self._generators[row].append_tokens(tokens[row, real[row]])
-                logits[row, real[row]] = self._generators[row].get_output("logits")[0]
+            for row, places in product(range(len(tokens)), np.split(np.arange(width), alone)):
+                if (given := places[real[row, places]]).size:
+                    self._generators[row].append_tokens(tokens[row, given])
+                    scores = self._generators[row].get_output("logits")[0]
+                    logits[row, given[-len(scores) :]] = scores
         return {"logits": logits} | {present_of(it): inputs[it] for it in inputs if it.startswith(PAST)}
 
     def generate(self, prompt: list[int], most: int) -> list[int]:

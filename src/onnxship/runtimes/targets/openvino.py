@@ -21,7 +21,7 @@ PRECISION = "INFERENCE_PRECISION_HINT"
 class OpenVinoCpu(Target):
     name = "openvino"
     untested = "other CPUs, on which OpenVINO may choose another precision, and its GPU and NPU devices"
-    traits = (Trait.QDQ_ONLY,)
+    traits = (Trait.QDQ_ONLY, Trait.ANY_SHAPE)
 
     def runners(self, machine: Machine) -> list[Runner]:
         """As it runs by default on this CPU, and as it runs on one without half precision."""

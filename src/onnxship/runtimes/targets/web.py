@@ -37,7 +37,7 @@ class Web(Target):
 
     def traits_of(self, variant: str) -> tuple[Trait, ...]:
         """The int8 file is meant for WASM, and the others for WebGPU."""
-        return (*self.traits, Trait.CPU_KERNELS) if variant == "int8" else self.traits
+        return (*self.traits, Trait.CPU_KERNELS, Trait.ANY_SHAPE) if variant == "int8" else self.traits
 
     def runners(self, machine: Machine) -> list[Runner]:
         first, *others = browsers(machine.threads)
