@@ -95,6 +95,17 @@ class Genai(Runner):
         return time.perf_counter() - started
 
 
+class OursInGenai(Genai):
+    """It gives onnxruntime-genai only the last logits, so a text is scored in ONNX Runtime."""
+
+    def __init__(self, release, file, decoding):
+        super().__init__(release, file)
+        self.file, self.decoding = release / file, decoding
+
+    def perplexity(self, chunks):
+        return PlainLoop(self.file, self.decoding).perplexity(chunks)
+
+
 class CTranslate2(Runner):
     def __init__(self, folder, tokenizer):
         import ctranslate2

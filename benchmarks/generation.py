@@ -3,11 +3,13 @@
 Prints the tables of docs/performance.md. Time on a quiet machine. Files are built once, and kept.
 """
 
+import json
 import os
-import pickle
-import shutil
 import time
 from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
 
 import decoder_runners as runners
 import generation_peers as peers
@@ -15,27 +17,29 @@ import jiwer
 import numpy as np
 import torch
 import transformers
-from measuring import THREADS, download, parse_arguments, print_row
+from measuring import THREADS, download, earlier_release, kept, parse_arguments, print_row
 from turns import operator_shares
 
 from onnxship.core.errors import GateRefused
 from onnxship.core.machine import describe_machine
+from onnxship.core.manifest import Manifest
 from onnxship.gate import wording
 from onnxship.gate.cases import read_case
 from onnxship.gate.measures.transcripts import plain_words
 from onnxship.pipelines.generation.teacher_forcing import ForcedTokens
-from onnxship.predict.decoding import Stream, context_of
+from onnxship.predict.decoding import Decoding, Stream, context_of
 from onnxship.release.tables import describe_recipe
 from onnxship.runtimes.onnx_runtime import Session
 from support.evaluation import GENERATING
 from support.steps import Steps
 
+Q4_RISE = 0.08
 OPTIONS = {
-    "smollm": {"target": "genai", "budget": {"q4.perplexity_rise": 0.08}},
+    "smollm": {"target": "genai", "budget": {"q4.perplexity_rise": Q4_RISE}},
     "t5": {},
 }
 SEARCH_SECONDS = 900
-CONTEXTS, NEW_TOKENS, ROUNDS = (32, 512, 2048), 16, 15
+CONTEXTS, NEW_TOKENS, ROUNDS, PROMPT_ROUNDS = (32, 512, 2048), 16, 15, 3
 CHUNKS, CHUNK = 12, 512
 MOST_TOKENS, PASSES = 100, 3
 # After its turn, a runtime's threads spin for a while.
@@ -43,20 +47,31 @@ PAUSE_SECONDS = 0.25
 GENAI = "onnxruntime-genai int4"
 
 
-def build(name, data, folder):
-    """Our release, and the inputs of its held-out rows."""
+class Built(NamedTuple):
+    release: Path
+    manifest: Manifest
+    decoding: Decoding
+    held_out: list[ForcedTokens]
+    tuned_on: set[str]
+
+
+def build(name, data, folder, seed):
     model = GENERATING[name]
-    folder.mkdir(parents=True, exist_ok=True)
-    os.environ["ONNXSHIP_HOME"] = str(folder / "home")
-    options = model.options(data, folder) | OPTIONS[name] | {"search_seconds": SEARCH_SECONDS}
+    options = model.options(data, folder) | OPTIONS[name] | {"search_seconds": SEARCH_SECONDS, "seed": seed}
     steps = Steps.of(model.repo, out=folder / "release", **options)
     manifest = steps.release().manifest
-    rows = [read_case(path) for path in steps.exported.cases(manifest.graphs[0].name).paths("held-out")]
-    held_out = [(ForcedTokens.of(case.inputs), case.header.raw) for case in rows]
-    (folder / "built.pickle").write_bytes(
-        pickle.dumps((manifest, steps.exported.pipeline.decoding, held_out))
+    paths = steps.exported.cases(manifest.graphs[0].name).paths
+    held_out = [ForcedTokens.of(read_case(path).inputs) for path in paths("held-out")]
+    tuned_on = {read_case(path).header.raw.get("text") for path in paths("tuning")}
+    return Built(folder / "release", manifest, steps.exported.pipeline.decoding, held_out, tuned_on)
+
+
+def earlier_decoder(name, arguments, folder):
+    options = GENERATING[name].options(arguments.data, folder) | {"search_seconds": SEARCH_SECONDS}
+    budget = f"q4.perplexity_rise={Q4_RISE}"
+    return earlier_release(
+        arguments.earlier, GENERATING[name].repo, folder, target="genai", budget=budget, **options
     )
-    shutil.rmtree(folder / "home")
 
 
 def in_turns(calls, rounds):
@@ -76,36 +91,53 @@ def bandwidth():
     return values.nbytes / min(seconds_of(values.sum) for _ in range(5))
 
 
-def compare_decoders(checkpoint, folder, decoding, held_out):
-    tokenizer, release = transformers.AutoTokenizer.from_pretrained(checkpoint), folder / "release"
-    text = "\n\n".join(raw["text"] for _, raw in held_out)
+def other_runtimes(checkpoint, folder, tokenizer):
+    peers.add_libraries(folder.parents[1] / "peer-libraries")
+    files = {f"llama.cpp {it}": peers.gguf_file(checkpoint, it, folder) for it in ("Q8_0", "Q4_0")}
+    translated = runners.CTranslate2(peers.ctranslate2_int8(checkpoint, folder), tokenizer)
+    return [
+        *((name, runners.LlamaCpp(file)) for name, file in files.items()),
+        ("CTranslate2 int8", translated),
+    ]
+
+
+def compare_decoders(checkpoint, folder, built, texts, earlier):
+    """Our files of each seed. Their perplexity is that on `texts` which none was tuned on."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint)
+    text = "\n\n".join(text for text in texts if not any(text in it.tuned_on for it in built))
     chunks = np.array(tokenizer(text, verbose=False).input_ids[: CHUNKS * CHUNK]).reshape(CHUNKS, CHUNK)
-    genai, translated = peers.genai_int4(checkpoint, folder), peers.ctranslate2_int8(checkpoint, folder)
+    genai, release, decoding = peers.genai_int4(checkpoint, folder), built[0].release, built[0].decoding
     ours = {"int8": "onnx/model_quantized.onnx", "q4": "onnx/model_q4.onnx"}
-    models = {
-        GENAI: runners.Genai(genai),
-        **{
-            f"llama.cpp {it}": runners.LlamaCpp(peers.gguf_file(checkpoint, it, folder))
-            for it in ("Q8_0", "Q4_0")
-        },
-        "CTranslate2 int8": runners.CTranslate2(translated, tokenizer),
-        **{f"onnxship {name}": runners.Genai(release, file) for name, file in ours.items()},
-        "onnxship q4, plain loop": runners.PlainLoop(release / ours["q4"], decoding),
-    }
-    speeds = []
+    releases = [("onnxship", it.release) for it in built] + (
+        [("earlier onnxship", earlier)] if earlier else []
+    )
+    names, models = zip(
+        (GENAI, runners.Genai(genai)),
+        *other_runtimes(checkpoint, folder, tokenizer),
+        *(
+            (f"{maker} {variant}", runners.OursInGenai(own, file, decoding))
+            for (variant, file), (maker, own) in product(ours.items(), releases)
+        ),
+        ("onnxship q4, plain loop", runners.PlainLoop(release / ours["q4"], decoding)),
+        strict=True,
+    )
+    columns = []
     for context in CONTEXTS:
-        prompts = in_turns(
-            [partial(seconds_of, it.read, chunks.ravel()[:context]) for it in models.values()], 1
-        )
-        seconds = in_turns([partial(it.write, NEW_TOKENS) for it in models.values()], ROUNDS)
-        speeds.append((np.median(seconds[:, :1] / seconds, axis=0), prompts[0, 0] / prompts[0]))
+        readings = [partial(seconds_of, it.read, chunks.ravel()[:context]) for it in models]
+        prompts = in_turns(readings, PROMPT_ROUNDS if context == CONTEXTS[-1] else 1)
+        seconds = in_turns([partial(it.write, NEW_TOKENS) for it in models], ROUNDS)
+        columns.append(np.median(seconds[:, :1] / seconds, axis=0))
         print(f"At {context}, {GENAI} takes {np.median(seconds[:, 0]) / NEW_TOKENS * 1000:.2f} ms a token.")
+    print(f"It reads that prompt in {np.median(prompts[:, 0]):.2f} s.")
     print(f"Memory is read at {bandwidth() / 1e9:.1f} GB/s.\n")
     reference = runners.PyTorch(checkpoint).perplexity(chunks)
+    columns.append(np.median(prompts[:, :1] / prompts, axis=0))
+    columns += [[it.size / 1e6 for it in models], [it.perplexity(chunks) / reference - 1 for it in models]]
     print_row("File", *map(str, CONTEXTS), f"Prompt of {CONTEXTS[-1]}", "MB", f"Rise from {reference:.2f}")
-    for number, (name, model) in enumerate(models.items()):
-        own = [*(decoding[number] for decoding, _ in speeds), speeds[-1][1][number]]
-        print_row(name, *own, f"{model.size / 1e6:.0f}", f"{model.perplexity(chunks) / reference - 1:.1%}")
+    for name in dict.fromkeys(names):
+        own = np.array(columns).T[np.array(names) == name]
+        *speeds, size, rise = np.median(own, axis=0)
+        print_row(name, *speeds, f"{size:.0f}", f"{rise:.1%} ({', '.join(f'{it:.1%}' for it in own[:, -1])})")
     stream = Stream(Session(release / ours["q4"], THREADS), decoding, {})
     stream(prompt := chunks[:1, : CONTEXTS[0]], np.ones_like(prompt), 1)
     step = stream.inputs_for(prompt[:, :1], np.ones_like(prompt[:, :1]))
@@ -154,28 +186,32 @@ def compare_pairs(checkpoint, folder, releases, decoding, rows):
 
 
 def main():
-    arguments, machine = parse_arguments(__doc__, OPTIONS, keeps_files=True), describe_machine(None)
+    arguments = parse_arguments(__doc__, OPTIONS, keeps_files=True, seeds=3, with_earlier=True)
+    os.environ["ONNXSHIP_HOME"], machine = str(arguments.work / "home"), describe_machine(None)
     for name in arguments.models:
-        if not ((folder := arguments.work / "generation" / name) / "built.pickle").exists():
+        model, home, built = GENERATING[name], arguments.work / "generation" / name, []
+        for seed in arguments.seeds:
+            (folder := home / str(seed)).mkdir(parents=True, exist_ok=True)
             try:
-                build(name, arguments.data, folder)
+                built.append(
+                    kept(folder / "built.pickle", partial(build, name, arguments.data, folder, seed))
+                )
             except GateRefused as refusal:
-                print(f"\n### {GENERATING[name].repo} is not timed\n\n{refusal}")
-                continue
-        if arguments.build_only:
+                print(f"\n### {model.repo}, seed {seed}, is not timed\n\n{refusal}")
+        is_pair = built and built[0].decoding.encoder
+        earlier = earlier_decoder(name, arguments, home) if arguments.earlier and not is_pair else None
+        if arguments.build_only or not built:
             continue
-        peers.add_libraries(arguments.work / "peer-libraries")
-        manifest, decoding, held_out = pickle.loads((folder / "built.pickle").read_bytes())
-        print(f"\n### {GENERATING[name].repo}, on {machine.cpu} ({', '.join(machine.features)})\n")
-        for verdict in (verdict for verdict in manifest.verdicts if verdict.recipe):
+        print(f"\n### {model.repo}, on {machine.cpu} ({', '.join(machine.features)})\n")
+        for verdict in (verdict for it in built for verdict in it.manifest.verdicts if verdict.recipe):
             print(verdict.file, wording.describe(verdict.figures[0]), describe_recipe(verdict.recipe))
-        checkpoint = download(GENERATING[name].repo)
-        if decoding.encoder:
-            compare_pairs(
-                checkpoint, folder, {name: folder / "release"}, decoding, [row for row, _ in held_out]
-            )
+        if is_pair:
+            peers.add_libraries(arguments.work / "peer-libraries")
+            releases = {f"seed {it.release.parent.name}": it.release for it in built}
+            compare_pairs(download(model.repo), home, releases, built[0].decoding, built[0].held_out)
         else:
-            compare_decoders(checkpoint, folder, decoding, held_out)
+            texts = [json.loads(it)["text"] for it in (arguments.data / model.data).read_text().splitlines()]
+            compare_decoders(download(model.repo), home, built, texts, earlier)
 
 
 if __name__ == "__main__":

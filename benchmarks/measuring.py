@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import pickle
 import re
 import shutil
 import subprocess
@@ -38,7 +39,7 @@ SHARED = ["torch==2.13.0", "onnxruntime==1.32.0"]
 OPTIMUM = ["optimum-onnx[onnxruntime]==0.1.0", *SHARED]
 
 
-def parse_arguments(description, models, keeps_files=False, seeds=0):
+def parse_arguments(description, models, keeps_files=False, seeds=0, with_earlier=False):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder of evaluation sets; see docs/development.md")
     parser.add_argument("--models", nargs="+", choices=models, default=list(models))
@@ -52,6 +53,8 @@ def parse_arguments(description, models, keeps_files=False, seeds=0):
         parser.add_argument("--build-only", action="store_true", help="leave the timing to a second run")
     if seeds:
         parser.add_argument("--seeds", nargs="+", type=int, default=range(seeds))
+    if with_earlier:
+        parser.add_argument("--earlier", type=Path, help="the Python of an environment with another onnxship")
     return parser.parse_args()
 
 
@@ -94,12 +97,27 @@ def measure(*command):
         return seconds, peak, out.read()
 
 
-def ship(source, out, **options):
+def ship(source, out, python=sys.executable, **options):
     """Run the command into a fresh `out`. Gives the manifest, and the seconds of the whole run."""
     shutil.rmtree(out, ignore_errors=True)
     flags = [part for name, value in options.items() for part in (f"--{name.replace('_', '-')}", value)]
-    seconds = measure(sys.executable, "-m", "onnxship", "run", source, "--out", out, *flags)[0]
+    seconds = measure(python, "-m", "onnxship", "run", source, "--out", out, *flags)[0]
     return read_manifest(out), seconds
+
+
+def kept(path, make):
+    """`make()`, or what it gave in an earlier run."""
+    if not path.exists():
+        path.write_bytes(pickle.dumps(make()))
+    return pickle.loads(path.read_bytes())
+
+
+def earlier_release(python, source, folder, **options):
+    """The release that another onnxship makes with these options. It is built once."""
+    if not (out := folder / "earlier").exists():
+        with prefect_server():
+            ship(source, out, python, **options)
+    return out
 
 
 def installed(environment, requirements, program):
@@ -156,3 +174,4 @@ def prefect_server():
     with TemporaryDirectory() as home, running_server(Path(home)) as server:
         os.environ["PREFECT_API_URL"] = server.url
         yield
+        del os.environ["PREFECT_API_URL"]

@@ -23,6 +23,7 @@ from peers import (
     SEARCH_SECONDS,
     File,
     Model,
+    float_files,
     judged,
     speeds_over_fp32,
     uncalibrated_files,
@@ -84,7 +85,7 @@ def rows_to_time(steps):
 
 
 def encoders(name, steps, folder, work):
-    files = uncalibrated_files(MODELS[name], steps, folder, work)
+    files = [*float_files(steps, folder), *uncalibrated_files(MODELS[name], steps, folder, work)]
     files.append(judged(File("OpenVINO NNCF int8", nncf_file(steps, folder, work), OpenVino), steps))
     exact = Steps(steps.settings.model_copy(update={"variants": ("optimized",)}))
     optimized = shutil.copy(exact.verified.folder / exact.verdict("optimized").file, folder)

@@ -1,17 +1,21 @@
 """Timing files in turn on the same inputs, and seeing where one spends its time."""
 
 import json
+import multiprocessing
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnxruntime
 
+from onnxship.benchmark.timing import peak_memory
 from onnxship.gate.cases import read_case
 from onnxship.pipelines.base.reader import Sample
 from onnxship.pipelines.readers.text import Text
+from onnxship.runtimes.onnx_runtime import Session
 from support.steps import task_of
 
 SINGLE_SENTENCES, BATCH = 4, 16
@@ -45,6 +49,19 @@ def seconds_in_turns(models, batches, rounds):
     return seconds
 
 
+def peak_megabytes(file, batches, threads):
+    """Of a new process that loads the file and answers the batches."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_peak_after, file, batches, threads).result() / 1e6
+
+
+def _peak_after(file, batches, threads):
+    session = Session(file, threads)
+    for batch in batches:
+        session(batch)
+    return peak_memory()
+
+
 def operator_shares(file, inputs, threads, runs=5):
     """Each operator's share of the time in ONNX Runtime, the largest first. All products count as one."""
     options = onnxruntime.SessionOptions()
@@ -58,5 +75,7 @@ def operator_shares(file, inputs, threads, runs=5):
     kernels, spent = [event for event in events if event["name"].endswith("kernel_time")], Counter()
     for event in kernels[len(kernels) // (1 + runs) :]:  # The first run allocates its memory.
         name = event["args"]["op_name"]
+        if name == "If":  # The nodes inside it are listed too.
+            continue
         spent["products" if any(word in name for word in PRODUCTS) else name] += event["dur"]
     return {name: microseconds / spent.total() for name, microseconds in spent.most_common()}
