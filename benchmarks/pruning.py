@@ -36,7 +36,7 @@ MODELS = {
     "distilbert": ENCODERS["distilbert"],
     "ner": Model("dslim/bert-base-NER", "token-classification", "ner/wikigold.jsonl", 166),
 }
-SHARES = 0.85, 0.7, 0.5, 0.35
+SHARES = 0.85, 0.7, 0.5, 0.35, 0.2
 BUDGETS = {"the default budget": {}, "an agreement of 95%": {"agreement": 0.95}}
 WIDTH_MULTIPLE = 32
 
@@ -143,7 +143,7 @@ def write_weights(changed, source, target):
 
 
 def build(model, steps, folder):
-    """Each share's file in the recipe of our int8 file, with its agreement and what it misses in each budget."""
+    """Each share's file in the recipe of our int8 file, its agreement, and its miss in each budget."""
     cases, measure = steps.exported.cases("model"), steps.exported.pipeline.measures["model"]
     paths, plan = cases.paths("tuning", "calibration"), Choice.of(steps.verdict("int8").recipe).plan("int8")
     is_tagger = model.task == "token-classification"

@@ -7,8 +7,9 @@ import transformers
 
 from onnxship.compare import comparison
 from onnxship.core.errors import BadInput
-from onnxship.core.graph_files import append_metadata, read_foreign, variant_of
-from onnxship.core.manifest import Timing
+from onnxship.core.graph_files import append_metadata, read_foreign, save_graph, variant_of
+from onnxship.core.manifest import ONLY_LAST_LOGITS, Timing
+from onnxship.optimize.exact import load_with
 from onnxship.settings import Settings
 from support.foreign import export_text_model, quantized
 from support.nights import onnxship
@@ -78,6 +79,13 @@ def test_a_decoder_is_told_from_its_encoder(compare, tiny):
         tiny("translator"), folder / "onnx/decoder_model_merged.onnx", max_samples=24, threads=1
     )
     assert verdict.graph == "decoder_model_merged" and verdict.passed
+
+
+def test_a_decoder_that_gives_only_its_last_logits_by_default_is_asked_for_all(compare, tiny, tmp_path):
+    steps = Steps.of(tiny("writer"), target="genai", max_samples=24, threads=1)
+    save_graph(load_with(steps.optimized.working("model"), [ONLY_LAST_LOGITS]), tmp_path / "model.onnx")
+    (verdict,) = compare(tiny("writer"), tmp_path / "model.onnx", max_samples=24, threads=1)
+    assert verdict.passed
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import pytest
 import transformers as hf
 
 from onnxship.core.graph_files import save_graph
+from onnxship.gate.cases import PROBES, read_case
 from onnxship.optimize.cleaning import clean
 from onnxship.optimize.exact import load_with
 from onnxship.optimize.passes.masks import vanishes
@@ -89,6 +90,19 @@ def test_without_padding_only_attention_runs_and_no_mask_is_made(tiny, tmp_path)
     assert attention.op_type == "MultiHeadAttention" and len([*filter(None, attention.inputs)]) == 3
 
 
+def test_the_gate_has_a_batch_that_takes_the_shortcut(tiny):
+    cases = Steps.of(tiny("tagger")).exported.cases("model")
+    masks = [read_case(path).inputs["attention_mask"] for path in cases.paths(*PROBES)]
+    assert any(len(mask) > 1 and mask.all() for mask in masks)
+
+
+def test_a_file_with_the_shortcut_can_be_turned_into_fp16(tiny):
+    made = Steps.of(tiny("tagger"), variants="q4f16", search_seconds=0).candidates
+    candidate, inputs = made.candidates[0], fed(MASKS["padded on the right"])
+    assert SHORTCUT in candidate.recipe.passes
+    assert np.isfinite(Session(made.folder / candidate.file, 1)(inputs)["logits"]).all()
+
+
 def test_a_window_keeps_its_mask_and_no_weight_is_in_a_branch(windowed_encoder, tmp_path):
     model, _ = with_all_passes(windowed_encoder, tmp_path)
     inside = [node for name in ("then_branch", "else_branch") for way in ways(model, name) for node in way]
@@ -119,6 +133,24 @@ def test_a_product_is_parted_with_its_bias_unless_its_whole_output_is_read(endin
     clean(model)
 
     assert operators(model).count("MatMul") == products
+    np.testing.assert_allclose(run(model, tmp_path, x=x), expected, atol=1e-5)
+
+
+def test_one_weight_may_be_cut_in_two_ways(tmp_path):
+    text = """(float[B, S, 8] x) => (float[B, S, 16] y) {
+        one = MatMul(x, w) a, b = Split<axis=-1>(one, halves)
+        minus = Neg(x) other = MatMul(minus, w) c, d = Split<axis=-1>(other, uneven)
+        y = Concat<axis=-1>(c, a, c)
+    }"""
+    model, x = (
+        graph(text, w=normal(8, 16), halves=np.array([8, 8]), uneven=np.array([4, 12])),
+        normal(2, 3, 8),
+    )
+    expected = run(model, tmp_path, x=x)
+
+    clean(model)
+
+    assert "Split" not in operators(model)
     np.testing.assert_allclose(run(model, tmp_path, x=x), expected, atol=1e-5)
 
 

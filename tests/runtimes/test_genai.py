@@ -17,6 +17,7 @@ from onnxship.core.errors import BadInput, GateRefused
 from onnxship.core.manifest import NEW_TOKENS
 from onnxship.gate.cases import TIMED, read_case
 from onnxship.gate.judge import probe
+from onnxship.publish.review import compare_records
 from onnxship.runtimes.targets import genai
 from onnxship.runtimes.targets.genai import CONFIG, Genai, GenaiCpu, genai_config
 from onnxship.verify.vectors import check_vectors
@@ -60,6 +61,11 @@ def test_a_file_without_a_mask_passes_there_token_by_token_and_reads_a_padded_ba
     assert int8.runtimes["genai"].outcome == "passed" and check_vectors(release.folder, Genai(1)) == []
     alone = np.concatenate([logits([20, 21, 22, 23]), logits([30, 31])])
     assert relative_error(logits([20, 21, 22, 23], [30, 31, 0, 0]), alone) < 0.05
+    assert "only the last token's logits" in (release.folder / "README.md").read_text()
+    earlier = release.manifest.model_copy(deep=True)
+    earlier.verdicts[-1].recipe.passes.remove("last logits by default")
+    (change,) = compare_records(earlier, release.manifest)
+    assert change.kind == "outputs" and change.text.endswith("all tokens, and now those of the last token.")
 
 
 def test_the_search_also_times_the_reading_of_a_long_prompt(steps):

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnxship.core.errors import BadInput
 from onnxship.core.graph_editing import tidy
 from onnxship.core.graph_files import save_graph, weight_bytes
-from onnxship.core.tensors import Array, Model, Tensors
+from onnxship.core.tensors import LOGITS_TO_KEEP, Array, Model, Tensors
 from onnxship.predict.decoding import positions
 from onnxship.runtimes.onnx_runtime import Session
 
@@ -60,7 +60,7 @@ class Adapter:
                 own: (given[name] if name in given else IMPLIED[name](given)).astype(dtype, copy=False)
                 for own, (name, dtype) in self.inputs.items()
             }
-            outputs = model(feed)
+            outputs = model(feed | {name: given[name] for name in given.keys() & {LOGITS_TO_KEEP}})
             return {name: _widened(outputs[own]) for name, own in self.outputs.items()}
 
         return answer

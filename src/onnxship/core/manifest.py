@@ -173,6 +173,10 @@ class Search(BaseModel):
     sensitivities: list[Sensitivity] = []
 
 
+ONLY_LAST_LOGITS = "last logits by default"
+"""The one pass that gives a file's output another shape than its graph's record has."""
+
+
 class Recipe(BaseModel):
     """How a variant was made from the fp32 graph."""
 

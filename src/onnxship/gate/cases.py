@@ -34,6 +34,7 @@ Group = Literal[
     "typical",
     "longest",
     "ragged",
+    "unpadded",
     "beyond",
     # A batch and a long prompt to time, and the test vectors.
     "batch",
@@ -51,7 +52,7 @@ class Harder(NamedTuple):
     feeding: Feeding
 
 
-PROBES: tuple[Group, ...] = ("shortest", "typical", "longest", "ragged")
+PROBES: tuple[Group, ...] = ("shortest", "typical", "longest", "ragged", "unpadded")
 Hardship = Literal["long", "noisy"]
 HARDER: dict[Hardship, Harder] = {
     "long": Harder("held-out-long", "tuning-long", "at full length"),

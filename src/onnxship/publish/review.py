@@ -11,6 +11,7 @@ from onnxship.core.graph_files import describe_tensor
 from onnxship.core.hashing import hash_file
 from onnxship.core.manifest import (
     MANIFEST,
+    ONLY_LAST_LOGITS,
     PREDICTOR,
     README,
     RECIPE,
@@ -81,6 +82,17 @@ def compare_records(live: Manifest, new: Manifest) -> Iterator[Change]:
             why = f": {reason}" if (reason := reasons.get(verdict.file)) else ""
             yield Change("variants", f"{verdict.file} would disappear{why}.")
     yield from _compare_copies(live, new)
+    before, after = _logits_of(live), _logits_of(new)
+    for file in (file for file in before if after.get(file, before[file]) != before[file]):
+        yield Change("outputs", f"{file} gave the logits of {before[file]}, and now those of {after[file]}.")
+
+
+def _logits_of(manifest: Manifest) -> dict[str, str]:
+    return {
+        it.file: "the last token" if it.recipe and ONLY_LAST_LOGITS in it.recipe.passes else "all tokens"
+        for it in manifest.verdicts
+        if it.released
+    }
 
 
 def _compare_copies(live: Manifest, new: Manifest) -> Iterator[Change]:

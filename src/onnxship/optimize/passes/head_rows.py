@@ -33,8 +33,9 @@ def _narrow(graph: ir.Graph, pick: ir.Node, row: int) -> bool:
     region: dict[ir.Node, int] = {}
     for node in reversed(graph):
         output = node.outputs[0]
-        axis, *others = {uses.get(use) for use in output.uses()} or [None]
-        if axis and not others and not output.is_graph_output() and (axes := _token_axes(node, axis)):
+        read_along = {uses.get(use) for use in output.uses()}
+        axis = read_along.pop() if len(read_along) == 1 else None
+        if axis is not None and not output.is_graph_output() and (axes := _token_axes(node, axis)):
             region[node] = axis
             uses |= {(node, place): own for place, own in axes.items()}
     if not any(node.op_type == "MatMul" for node in region):

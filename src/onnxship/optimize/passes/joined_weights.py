@@ -37,13 +37,13 @@ def separate_weights(graph: ir.Graph) -> None:
         if bias and not (bias.shape and weight.shape and bias.shape[:] == weight.shape[1:]):
             continue
         widths = [int(np.prod(part.shape[2:])) for part in parts if part.shape]
-        for number, (part, edges) in enumerate(zip(parts, pairwise([0, *accumulate(widths)]), strict=True)):
+        for part, width, edges in zip(parts, widths, pairwise([0, *accumulate(widths)]), strict=True):
             writer = Writer(product)
-            own = writer.MatMul(given, _columns(weight, number, *edges))
-            steps = [own, writer.Add(own, _columns(bias, number, *edges))] if bias else [own]
+            own = writer.MatMul(given, _columns(weight, *edges))
+            steps = [own, writer.Add(own, _columns(bias, *edges))] if bias else [own]
             assert part.shape is not None
             for step in steps:
-                step.type, step.shape = part.type, ir.Shape([*part.shape[:2], widths[number]])
+                step.type, step.shape = part.type, ir.Shape([*part.shape[:2], width])
             by_head = has_rank(part, 4)
             replace_value(part, writer.Reshape(steps[-1], [0, 0, *part.shape[2:]]) if by_head else steps[-1])
 
@@ -72,11 +72,11 @@ def _unstacked(node: ir.Node) -> tuple[int | None, ir.Value | None]:
     return None, None
 
 
-def _columns(weight: ir.Value, number: int, start: int, end: int) -> ir.TensorProtocol:
+def _columns(weight: ir.Value, start: int, end: int) -> ir.TensorProtocol:
     """They are copied only when the graph is saved."""
     assert weight.shape is not None and weight.dtype is not None
     shape, cut = ir.Shape([*weight.shape[:-1], end - start]), partial(_cut, weight, start, end)
-    return ir.LazyTensor(cut, weight.dtype, shape, name=f"{weight.name}.part{number}")
+    return ir.LazyTensor(cut, weight.dtype, shape, name=f"{weight.name}.columns{start}_{end}")
 
 
 def _cut(weight: ir.Value, start: int, end: int) -> ir.TensorProtocol:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from onnxship.core.graph_editing import END, Writer, append_to, inputs_of
+from onnxship.core.manifest import ONLY_LAST_LOGITS
 from onnxship.core.tensors import LOGITS_TO_KEEP, MASK, PAST
 from onnxship.optimize.passes.exact_pass import UNDERRATED, ExactPass
 from onnxship.optimize.passes.rowwise import token_inputs
@@ -51,8 +52,9 @@ class OnlyLastLogits(KeepLastLogits):
     caller who asks, which lets the search and the gate score a whole text in one call.
     """
 
-    name = "last logits by default"
+    name = ONLY_LAST_LOGITS
     needs = Needs(traits=(Trait.RUNTIME_DECODES,))
+    least_speedup = 0  # It changes the file's output, which must not depend on a timing.
     default = 1
 
     def apply(self, model: ir.Model) -> bool:

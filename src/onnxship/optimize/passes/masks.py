@@ -17,7 +17,7 @@ def vanishes(bias: ir.Value | None) -> bool:
 
 
 def is_causal(bias: ir.Value | None) -> bool:
-    """Whether it hides the later tokens and the padding, and nothing else."""
+    """Whether its one rule beside the padding is a bound on the keys' positions. The probes confirm it."""
     choice = producer_of(bias, "Where")
     if choice is None or _sole_entry(inputs_of(choice)[1]) != 0:
         return False

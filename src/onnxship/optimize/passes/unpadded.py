@@ -21,6 +21,8 @@ AROUND_ATTENTION = {
     *("Concat", "Expand", "Flatten", "Gather", "Reshape", "Shape", "Slice", "Split", "Squeeze", "Transpose"),
     "RotaryEmbedding",
 }
+UNPADDED, PADDED = "unpadded", "padded"
+"""The names of an If's two ways."""
 
 
 class BranchOnPadding(ExactPass):
@@ -40,14 +42,24 @@ class BranchOnPadding(ExactPass):
         writer = Writer(graph[0])
         unpadded = writer.Equal(writer.ReduceProd(writer.Cast(mask, to=ir.DataType.INT64), keepdims=0), 1)
         keep_rows_apart(graph, mask, unpadded)
-        read = dict.fromkeys(value for region in regions for node in region for value in inputs_of(node))
-        padded = [_branch(region, unpadded, _shortcut(region)) for region in regions]
-        # A mask that only the padded ways read need not be made for the others.
-        masks = [it for it in filter(vanishes, read) if all(use.graph in padded for use in it.consumers())]
-        makers = [node for it in masks if (node := it.producer()) and node.graph is graph and it.shape]
-        for region in _feeding(makers, lambda operator: True):
+        makers = _mask_makers([node for region in regions for node in region])
+        for region in regions:
+            _branch(region, unpadded, _shortcut(region))
+        for region in _feeding(
+            [node for node in makers if _serves_only_padding(node)], lambda operator: True
+        ):
             _branch(region, unpadded, _stand_in(region[-1].outputs[0]))
         return True
+
+
+def _mask_makers(nodes: Sequence[ir.Node]) -> list[ir.Node]:
+    """The other nodes that give these a mask which is all zeros without padding."""
+    masks = filter(vanishes, dict.fromkeys(value for node in nodes for value in inputs_of(node)))
+    return [maker for mask in masks if mask.shape and (maker := mask.producer()) and maker not in nodes]
+
+
+def _serves_only_padding(node: ir.Node) -> bool:
+    return all(reader.graph is not None and reader.graph.name == PADDED for reader in node.successors())
 
 
 def _end_of(attention: ir.Node) -> ir.Node:
@@ -94,7 +106,7 @@ def _shortcut(region: Sequence[ir.Node]) -> list[ir.Node]:
         inputs = [copies.get(value, value) for value in node.inputs]
         if _has_idle_mask(node):
             inputs[ATTENTION_BIAS] = None
-        outputs = [ir.Value(name=f"{it.name}.unpadded", type=it.type, shape=it.shape) for it in node.outputs]
+        outputs = [ir.Value(name=it.name, type=it.type, shape=it.shape) for it in node.outputs]
         nodes.append(ir.node(node.op_type, inputs, node.attributes, domain=node.domain, outputs=outputs))
         copies |= zip(node.outputs, outputs, strict=True)
     needed = {copies[region[-1].outputs[0]].producer()}
@@ -111,19 +123,20 @@ def _stand_in(mask: ir.Value) -> list[ir.Node]:
     assert mask.shape is not None
     mask.shape = ir.Shape([size if isinstance(size, int) else None for size in mask.shape])
     zeros = np.zeros([size if isinstance(size, int) else 1 for size in mask.shape], np.float32)
-    output = ir.Value(name=f"{mask.name}.unpadded")
-    return [ir.node("Constant", [], {"value": ir.tensor(zeros)}, outputs=[output])]
+    return [ir.node("Constant", [], {"value": ir.tensor(zeros)}, outputs=[ir.Value(name=mask.name)])]
 
 
-def _branch(region: Sequence[ir.Node], unpadded: ir.Value, shortcut: Sequence[ir.Node]) -> ir.Graph:
-    """Put an If in the region's place. Gives its way for padded inputs, which is the region."""
+def _branch(region: Sequence[ir.Node], unpadded: ir.Value, shortcut: Sequence[ir.Node]) -> None:
+    """Put an If in the region's place. The region becomes its way for padded inputs."""
     graph, result = region[-1].graph, region[-1].outputs[0]
     assert graph is not None
     result.dtype = shortcut[-1].outputs[0].dtype = ir.DataType.FLOAT
     region[-1].append(choice := ir.node("If", [unpadded]))
     replace_value(result, choice.outputs[0])
     graph.remove(region)
-    for branch, name, nodes in (("then_branch", "unpadded", shortcut), ("else_branch", "padded", region)):
+    for branch, name, nodes in (("then_branch", UNPADDED, shortcut), ("else_branch", PADDED, region)):
+        # Whoever loads the file and adds nodes may give those any plain name, and no name may occur twice.
+        for value in (value for node in nodes for value in node.outputs):
+            value.name = f"{value.name}.{name}"
         way = ir.Graph([], nodes[-1].outputs[:1], nodes=nodes, name=name)
         choice.attributes.add(ir.AttrGraph(branch, way))
-    return way

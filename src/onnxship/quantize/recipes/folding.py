@@ -21,8 +21,8 @@ SCALED_BY = {
     "MatMulIntegerToFloat": (3, 6),
 }
 """The inputs of an operator that, multiplied by the factors, multiply its first output by them."""
-VALUES = 2
-"""Their place among the inputs of MultiHeadAttention."""
+VALUES, BIAS_AND_CACHE = 2, {3, 6, 7}
+"""Their places among the inputs of MultiHeadAttention."""
 
 
 class Fold(NamedTuple):
@@ -80,7 +80,7 @@ def _linear_in(node: ir.Node) -> list[int]:
             return [0]
         case "Flatten" if axis == 2 and has_rank(node.inputs[0], 3):
             return [0]
-        case "MultiHeadAttention" if len(node.outputs) == 1 and not {3, 6, 7}.intersection(given):
+        case "MultiHeadAttention" if len(node.outputs) == 1 and BIAS_AND_CACHE.isdisjoint(given):
             return [VALUES] if has_rank(node.inputs[VALUES], 3) else []
     return [place for place in SCALED_BY.get(node.op_type, ()) if place in given and axis in (None, -1)]
 

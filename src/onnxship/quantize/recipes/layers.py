@@ -145,7 +145,7 @@ def _belong_together(one: Layer, other: Layer) -> bool:
 
 def _readable(layers: list[Layer]) -> str:
     first, *others = dict.fromkeys(
-        re.sub(r"^(module\.)+|\.weight(\.T)?(\.part\d+)?$", "", layer.name) for layer in layers
+        re.sub(r"^(module\.)+|(\.weight(\.T)?)?(\.columns\d+_\d+)?$", "", layer.name) for layer in layers
     )
     return ", ".join([first, *(name.rpartition(".")[2] for name in others)])
 

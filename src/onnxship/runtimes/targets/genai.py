@@ -15,7 +15,7 @@ from onnxship.core.errors import BadInput
 from onnxship.core.libraries import import_extra
 from onnxship.core.manifest import Machine, Manifest, Runtime
 from onnxship.core.model_files import read_json, update_json
-from onnxship.core.tensors import LOGITS_TO_KEEP, MASK, PAST, Model, Tensors, is_cache, present_of
+from onnxship.core.tensors import LOGITS_TO_KEEP, MASK, PAST, Array, Model, Tensors, is_cache, present_of
 from onnxship.runtimes.runner import Runner
 from onnxship.runtimes.target import Target, Trait
 
@@ -146,15 +146,21 @@ class _Decoder:
             self._generators = [self._generator(2 * tokens.shape[1] + SPARE_TOKENS) for _ in tokens]
         real = inputs[MASK][:, -tokens.shape[1] :].astype(bool)
         logits = np.zeros((*tokens.shape, self._vocabulary), np.float32)
-        width, (keep,) = tokens.shape[1], inputs.get(LOGITS_TO_KEEP, [0])
-        alone = range(width - (keep or width) + 1, width) if self._only_last else ()
+        steps = self._steps(tokens.shape[1], *inputs.get(LOGITS_TO_KEEP, [0]))
         with progress.running_samples():
-            for row, places in product(range(len(tokens)), np.split(np.arange(width), alone)):
+            for row, places in product(range(len(tokens)), steps):
                 if (given := places[real[row, places]]).size:
                     self._generators[row].append_tokens(tokens[row, given])
                     scores = self._generators[row].get_output("logits")[0]
                     logits[row, given[-len(scores) :]] = scores
         return {"logits": logits} | {present_of(it): inputs[it] for it in inputs if it.startswith(PAST)}
+
+    def _steps(self, count: int, wanted: int) -> list[Array]:
+        """The places of the tokens that go in together, so that the last `wanted` get logits. 0 means all."""
+        import numpy as np
+
+        first_alone = count - (wanted or count) + 1 if self._only_last else count
+        return np.split(np.arange(count), range(first_alone, count))
 
     def generate(self, prompt: list[int], most: int) -> list[int]:
         generator, picked = self._generator(len(prompt) + most), []
