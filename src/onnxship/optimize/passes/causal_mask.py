@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from onnxship.core.graph_editing import END, Writer, input_at, inputs_of
 from onnxship.core.tensors import MASK
-from onnxship.optimize.passes.exact_pass import UNDERRATED, ExactPass
+from onnxship.optimize.passes.exact_pass import ExactPass
 from onnxship.optimize.passes.last_logits import from_the_head, gather_tokens
 from onnxship.optimize.passes.masks import is_causal
 from onnxship.runtimes.target import Needs, Trait
@@ -22,7 +22,7 @@ BY_TOKEN = "input_ids", "position_ids"
 class DropCausalMask(ExactPass):
     name = "causal mask dropped"
     needs = Needs(operators=("GroupQueryAttention",), traits=(Trait.RUNTIME_DECODES,))
-    least_speedup = UNDERRATED
+    least_speedup = 0  # It gains on longer prompts than the search times.
 
     def apply(self, model: ir.Model) -> bool:
         graph = model.graph

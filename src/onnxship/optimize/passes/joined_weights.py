@@ -4,6 +4,7 @@ Some models compute queries, keys and values, or both sides of a gate, in one pr
 copies all of it, and hides from later passes which features go where.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise
@@ -36,7 +37,7 @@ def separate_weights(graph: ir.Graph) -> None:
             continue
         if bias and not (bias.shape and weight.shape and bias.shape[:] == weight.shape[1:]):
             continue
-        widths = [int(np.prod(part.shape[2:])) for part in parts if part.shape]
+        widths = [math.prod(ir.Shape(part.shape[2:]).numpy()) for part in parts if part.shape]
         for part, width, edges in zip(parts, widths, pairwise([0, *accumulate(widths)]), strict=True):
             writer = Writer(product)
             own = writer.MatMul(given, _columns(weight, *edges))

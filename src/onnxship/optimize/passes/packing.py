@@ -101,7 +101,7 @@ def keep_rows_apart(graph: ir.Graph, mask: ir.Value, unpadded: ir.Value) -> None
         shape = writer.Where(unpadded, writer.Shape(mask), [1, -1])
         append_to(finding, "Reshape", shape)
     for value in (value for node in graph for value in node.outputs):
-        if value.shape is not None and tuple(value.shape[:2]) == PACKED_AXES:
+        if value.shape is not None and ir.Shape(value.shape[:2]) == ir.Shape(PACKED_AXES):
             value.shape = ir.Shape(["packed_rows", *value.shape[1:]])
 
 

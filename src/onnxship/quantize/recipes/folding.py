@@ -90,9 +90,10 @@ def _among_its_parts(part: ir.Value, factors: Array) -> Array | None:
     split = part.producer()
     assert split is not None
     sizes = integers_of(split.inputs[1]) if len(split.inputs) > 1 else None
-    widths = sizes or [it.shape[-1] if it.shape else None for it in split.outputs]
+    known = (it.shape[-1] for it in split.outputs if it.shape)
+    widths = sizes or [width for width in known if isinstance(width, int)]
     last = {-1, len(part.shape) - 1 if part.shape else -1}
-    if split.attributes.get_int("axis", 0) not in last or not all(isinstance(it, int) for it in widths):
+    if split.attributes.get_int("axis", 0) not in last or len(widths) != len(split.outputs):
         return None
     pieces = zip(split.outputs, widths, strict=True)
     return np.concatenate([factors if it is part else np.ones(width, np.float32) for it, width in pieces])
