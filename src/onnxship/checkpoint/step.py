@@ -21,6 +21,8 @@ OUR_NAMES = (MANIFEST, VECTORS, README, RECIPE, REPORT, "onnx")
 def load_checkpoint(settings: Settings, look: Look = lambda preview: None) -> Checkpoint:
     pin = _way_to_pin(settings)
     check_target(settings)
+    if settings.prunes and not (settings.data or settings.factory):
+        raise BadInput("A pruned file is fitted to your own rows. Pass --data, or leave out that variant.")
     fingerprints = {"settings": hash_value(settings.recorded)}
     own_files = list(settings.include)
     if reference := settings.factory or settings.preprocess:

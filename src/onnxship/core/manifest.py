@@ -147,6 +147,8 @@ class Trial(BaseModel):
     size_bytes: int
     figure: Figure | None = None
     """The forecast of the check that is closest to its limit."""
+    main: Figure | None = None
+    """The forecast of the task's main check, such as agreement."""
     budget_used: float | None = None
     """With the margin for chance. Up to 1 is safe."""
     chosen: bool = False

@@ -19,6 +19,8 @@ class Variant:
         return f"onnx/{stem}{self.suffix}.onnx"
 
 
+PRUNED = "pruned"
+"""int8 without the feed-forward neurons that matter least on the user's rows."""
 VARIANTS = {
     variant.name: variant
     for variant in (
@@ -26,6 +28,7 @@ VARIANTS = {
         Variant("optimized", "_optimized", lossy=False),
         Variant("fp16", "_fp16", lossy=True, half=True),
         Variant("int8", "_quantized", lossy=True),
+        Variant(PRUNED, "_pruned", lossy=True),
         Variant("q4", "_q4", lossy=True, four_bit=True),
         Variant("q4f16", "_q4f16", lossy=True, four_bit=True, half=True),
     )

@@ -4,12 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import xxhash
 from pydantic import BaseModel, Field
 
 from onnxship.checkpoint.record import Checkpoint
 from onnxship.core.manifest import Evidence
 from onnxship.core.store import Entry
 from onnxship.core.subclasses import AnySubclass
+from onnxship.core.tensors import Array
 from onnxship.gate.answers import RAW_VECTORS, RawVector
 from onnxship.gate.cases import Cases
 from onnxship.pipelines.base.reader import TaskSettings
@@ -21,17 +23,23 @@ Axes = dict[str, dict[int, str]]
 """`{tensor: {axis: name}}`"""
 
 
+def saliency_key(rows: Array) -> str:
+    """A linear layer goes by its weight's values, since an exporter may rename it."""
+    return xxhash.xxh3_64_hexdigest(rows.tobytes())
+
+
 class ExportSettings(TaskSettings):
     opset: int
     target: AnySubclass[Target] = Field(validation_alias="default_target")
     fixed_shapes: bool
+    prunes: bool
 
     # A key names what it leaves out, so that a new setting is in it.
     def reference_key(self, checkpoint: Checkpoint) -> object:
-        return [checkpoint.digest, self.model_dump(exclude={"opset", "target"})]
+        return [checkpoint.digest, self.model_dump(exclude={"opset", "target", "prunes"})]
 
     def trace_key(self, checkpoint: Checkpoint, graph_number: int) -> object:
-        not_traced = {"columns", "max_samples", "seed", "share_rows", "batch_shape", "target"}
+        not_traced = {"columns", "max_samples", "seed", "share_rows", "batch_shape", "target", "prunes"}
         return [checkpoint.model_digest, self.model_dump(exclude=not_traced), graph_number]
 
 
@@ -93,6 +101,11 @@ class Export(Entry):
     @staticmethod
     def cases_in(folder: Path, name: str) -> Cases:
         return Cases(folder / "cases" / name)
+
+    @staticmethod
+    def saliency_in(folder: Path, name: str) -> Path:
+        """There is one only for a graph that is to be pruned, and that answers in one call."""
+        return folder / f"{name}.saliency.npz"
 
     @staticmethod
     def companions_in(folder: Path) -> Path:

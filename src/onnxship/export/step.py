@@ -10,6 +10,7 @@ from onnxship.core import progress
 from onnxship.core.machine import thread_count
 from onnxship.core.manifest import Evidence
 from onnxship.core.store import run_step
+from onnxship.core.variants import PRUNED
 from onnxship.export.audit import check_room
 from onnxship.export.record import Export, ExportedGraph, ExportSettings
 from onnxship.settings import Settings
@@ -31,6 +32,7 @@ def _export(folder: Path, checkpoint: Checkpoint, settings: ExportSettings) -> E
     import torch
 
     from onnxship.export.reference import reference_answers
+    from onnxship.export.saliency import write_saliency
     from onnxship.export.tracing import trace
 
     torch.set_num_threads(thread_count(settings.threads))
@@ -40,6 +42,11 @@ def _export(folder: Path, checkpoint: Checkpoint, settings: ExportSettings) -> E
     for path in checkpoint.files.include:
         shutil.copyfile(path, companions / path.name)
     reference = reference_answers(model, checkpoint, settings, folder)
+    pruned = [it for it in model.networks if (PRUNED in it.variants if it.variants else settings.prunes)]
+    for network in pruned if model.pipeline.single_call else ():
+        output, cases = model.pipeline.measures[network.name].output, Export.cases_in(folder, network.name)
+        write_saliency(network, output, cases, Export.saliency_in(folder, network.name))
+    unlike = ["the pruned file on inputs that are unlike the data's"] if pruned else []
     graphs = [trace(model, name, axes, checkpoint, settings, folder) for name, axes in reference.axes.items()]
     checkpoint.check_unchanged()
     return Export(
@@ -53,7 +60,7 @@ def _export(folder: Path, checkpoint: Checkpoint, settings: ExportSettings) -> E
         facts=model.facts | ({"max_length": str(model.max_length)} if model.max_length else {}),
         user_files=checkpoint.files,
         notes=[*reference.notes, *_other_rows(graphs)],
-        untested=[*reference.untested, *_without_vectors(graphs, folder), settings.target.untested],
+        untested=[*reference.untested, *_without_vectors(graphs, folder), *unlike, settings.target.untested],
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import yaml
 
 from onnxship.core.manifest import Advice, Evidence, Figure, Verdict
-from onnxship.core.variants import VARIANTS
+from onnxship.core.variants import PRUNED, VARIANTS
 from onnxship.gate.verdict import lacking_proof, rows_needed
 from onnxship.gate.wording import MEANINGS, SPOT_CHECKED, decimals, too_few_rows
 
@@ -29,6 +29,8 @@ def advise(verdict: Verdict, plain: Verdict, evidence: Evidence, max_length: int
         advice.append(Advice(options={"budget": limits}, effect=effect))
     if VARIANTS[verdict.variant].four_bit:
         advice.append(_ship("int8", plain, "ships 8 bits in place of 4"))
+    elif verdict.variant == PRUNED:
+        advice.append(_ship("int8", plain, "ships int8 with all its neurons"))
     elif plain.released:
         effect = "ships an optimized float file, which loses nothing and gains less"
         advice.append(_ship("optimized", plain, effect))

@@ -161,6 +161,10 @@ class Cases:
         """The cases of these groups, or else of all, as they were added."""
         return sorted(self.paths(*groups or get_args(Group)), key=lambda path: path.suffixes[0])
 
+    def calibrating(self) -> list[Path]:
+        """Those that a file may be fitted to."""
+        return [*split_tuning(self.paths("tuning"))[0], *self.paths("calibration")]
+
 
 def split_tuning(rows: Sequence[T]) -> tuple[Sequence[T], Sequence[T]]:
     """The rows that calibrate, and those that score candidates. Calibration flatters its own rows."""

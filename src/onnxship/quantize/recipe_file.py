@@ -19,6 +19,7 @@ from onnxship.core.errors import BadInput, did_you_mean
 from onnxship.core.hashing import hash_value
 from onnxship.core.integrity import read_manifest
 from onnxship.core.manifest import RECIPE, Manifest, Recipe
+from onnxship.core.variants import PRUNED
 from onnxship.quantize.recipes.precisions import Plan, Precision
 from onnxship.quantize.search.rungs import RECIPES
 from onnxship.settings import Settings
@@ -159,7 +160,7 @@ def _wrong_names(recipe: RecipeFile) -> Iterator[str]:
             yield f"'{choice.recipe}' is no recipe for {variant}. {did_you_mean(choice.recipe, known)}"
         elif variant == "optimized" and choice.raised:
             yield f"the optimized file is all in floats, so it has no raised blocks. {MEND}"
-        elif variant == "int8" and Precision.BLOCKS_4 in choice.raised.values():
+        elif variant in ("int8", PRUNED) and Precision.BLOCKS_4 in choice.raised.values():
             yield f"an int8 file cannot have {Precision.BLOCKS_4}. {MEND}"
 
 

@@ -8,15 +8,16 @@ from tempfile import TemporaryDirectory
 from onnxship.core import progress
 from onnxship.core.errors import tolerated
 from onnxship.core.home import home
-from onnxship.core.manifest import Verdict
+from onnxship.core.manifest import Search, Verdict
 from onnxship.core.store import cached, run_step, share
-from onnxship.core.variants import derived_from_fp32
+from onnxship.core.variants import PRUNED, derived_from_fp32
 from onnxship.export.record import Export
 from onnxship.optimize.record import Optimized
 from onnxship.quantize.given import given_first
 from onnxship.quantize.recipe_file import RecipeFile, given_recipe
+from onnxship.quantize.recipes.precisions import Plan
 from onnxship.quantize.record import Built, Candidate, Candidates, NotApplicable, QuantizeSettings
-from onnxship.quantize.search.ladders import search
+from onnxship.quantize.search.ladders import PrunedLadder, search
 from onnxship.quantize.search.rungs import RECIPES, check_applies
 from onnxship.quantize.search.trials import Trials
 from onnxship.quantize.workbench import Workbench
@@ -102,7 +103,15 @@ def make_variant(
         yield from (bench.built(variant, name) for name in ("learned scales", "learned scales, weight-only"))
     else:
         bench.ask(check_applies, variant)
-        plans, record = search(Trials(bench, variant, earlier))
+        plans, record = _searched(bench, variant, earlier)
         for file in (bench.built(variant, plan) for plan in plans):
             file.recipe.search = record
             yield file
+
+
+def _searched(bench: Workbench, variant: str, earlier: Mapping[str, Built]) -> tuple[list[Plan], Search]:
+    if variant != PRUNED:
+        return search(Trials(bench, variant, earlier))
+    bench.check_prunable()
+    (int8, *_), _ = search(Trials(bench, "int8", {}))
+    return search(trials := Trials(bench, variant, earlier), PrunedLadder(trials, int8))

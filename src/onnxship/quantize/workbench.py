@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from onnxship.core.hashing import hash_value
-from onnxship.core.store import cached, remembered
+from onnxship.core.store import cached, remembered, remove
 from onnxship.core.variants import VARIANTS
 from onnxship.export.record import Export
 from onnxship.gate.cases import split_tuning
 from onnxship.optimize.record import Optimized
 from onnxship.quantize.recipes.precisions import Plan
-from onnxship.quantize.record import Built, QuantizeSettings
+from onnxship.quantize.record import Built, NotApplicable, QuantizeSettings
 
 if TYPE_CHECKING:
     from onnxship.quantize.recipes.quantizer import Quantizer
@@ -29,8 +29,9 @@ class Workbench:
         self.graph, self.optimized, self.settings, self._scratch = graph, optimized, settings, scratch
         self.pipeline, self.open_pipeline = exported.pipeline, cache(exported.open_pipeline)
         self.cases = exported.cases(graph)
-        calibrating, self.scoring_rows = split_tuning(self.cases.paths("tuning"))
-        self._rows = [*calibrating, *self.cases.paths("calibration")]
+        self._rows, self.scoring_rows = self.cases.calibrating(), split_tuning(self.cases.paths("tuning"))[1]
+        self.saliency_file = exported.saliency_in(exported.folder, graph)
+        self._pruned: dict[float, Quantizer] = {}
         self._origin = [exported.digest, optimized.digest, graph, settings.model_dump(include={"target"})]
         self._known: dict[str, Any] = {}
         self.check_time: Callable[[], None] = lambda: None
@@ -38,10 +39,28 @@ class Workbench:
 
     @cached_property
     def quantizer(self) -> Quantizer:
+        return self._open(self.optimized.working(self.graph), self._scratch)
+
+    def quantizer_for(self, plan: Plan) -> Quantizer:
+        """A pruned graph has one of its own. Only the last is kept, since each copies the weights."""
+        from onnxship.quantize.recipes.pruning import prune
+
+        if (share := plan.neurons) == 1:
+            return self.quantizer
+        if share not in self._pruned:
+            self._pruned.clear()
+            remove(folder := self._scratch / "pruned")
+            whole, threads = self.optimized.working(self.graph), self.settings.machine.threads
+            cases = self.cases.calibrating()
+            prune(whole, folder / "working", share, self.saliency_file, cases, threads, self.check_time)
+            self._pruned[share] = self._open(folder / "working", folder)
+        return self._pruned[share]
+
+    def _open(self, working: Path, folder: Path) -> Quantizer:
         from onnxship.quantize.recipes.quantizer import Quantizer
 
-        working, threads = self.optimized.working(self.graph), self.settings.machine.threads
-        quantizer = Quantizer(working, self._scratch / "quantizer", self._rows, threads, self.settings.target)
+        threads = self.settings.machine.threads
+        quantizer = Quantizer(working, folder / "quantizer", self._rows, threads, self.settings.target)
         quantizer.check_time = lambda: self.check_time()
         return quantizer
 
@@ -77,10 +96,19 @@ class Workbench:
 
         return self.remembered(["passes", variant], suiting)
 
+    def check_prunable(self) -> None:
+        from onnxship.quantize.recipes.pruning import can_prune
+
+        if not can_prune(self.optimized.working(self.graph), self.saliency_file):
+            raise NotApplicable(
+                "pruning needs an encoder in PyTorch with feed-forward layers, and tuning rows"
+            )
+
     def built(self, variant: str, how: Plan | str) -> Built:
         def build(folder: Path) -> Built:
             path, typical = folder / VARIANTS[variant].file(self.graph), self.cases.paths("typical")
-            return Built(recipe=self.quantizer.write(VARIANTS[variant], how, path, typical))
+            quantizer = self.quantizer_for(how) if isinstance(how, Plan) else self.quantizer
+            return Built(recipe=quantizer.write(VARIANTS[variant], how, path, typical))
 
         return cached(Built, [self._key, variant, how], build, force=self.settings.force, quiet=True)
 

@@ -67,7 +67,10 @@ def trial_table(search: Search) -> Table:
             "Candidate": trial.name,
             "Speed in the search, over fp32": f"{trial.speedup:.2f}x" if trial.speedup else "",
             "Size": megabytes(trial.size_bytes),
-            "Tightest check": f"{trial.figure.name} {wording.measured(trial.figure)}" if trial.figure else "",
+            **{
+                title: f"{figure.name} {wording.measured(figure)}" if figure else ""
+                for title, figure in (("Main check", trial.main), ("Tightest check", trial.figure))
+            },
             "Budget used": "" if trial.budget_used is None else f"{trial.budget_used:.0%}",
             "Outcome": _trial_outcome(trial),
         }

@@ -20,7 +20,7 @@ from onnxship.core.credentials import has_secret
 from onnxship.core.errors import BadInput, did_you_mean
 from onnxship.core.machine import describe_machine
 from onnxship.core.manifest import Machine, Runtime
-from onnxship.core.variants import DEFAULT_VARIANTS, VARIANTS, derived_from_fp32
+from onnxship.core.variants import DEFAULT_VARIANTS, PRUNED, VARIANTS, derived_from_fp32
 from onnxship.runtimes.lineup import OLD_RUNTIME, survey
 from onnxship.runtimes.target import Target
 from onnxship.runtimes.targets import TARGETS
@@ -206,6 +206,10 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     @property
     def derived_variants(self) -> tuple[str, ...]:
         return derived_from_fp32(self.variants or DEFAULT_VARIANTS)
+
+    @property
+    def prunes(self) -> bool:
+        return PRUNED in self.derived_variants
 
     @property
     def fp32_only(self) -> bool:

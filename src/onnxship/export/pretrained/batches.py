@@ -84,8 +84,8 @@ class Batches(Feeding):
                 )
             yield self._batch("ragged", [first, short, last])
         if self._of_text and not self._static:  # A file may take a shortcut for rows of one length.
-            rows = [self.reader.of_length(it, lengths.traced[1]) for it in (samples, samples[::-1])]
-            yield self._batch("unpadded", rows)
+            rests = (samples[start % len(samples) :] for start in range(USUAL_BATCH))
+            yield self._batch("unpadded", [self.reader.of_length(it, lengths.traced[1]) for it in rests])
 
     def _tuning_probes(self) -> Iterator[Batch]:
         """A recipe that has seen only short texts fits those, and can be far worse on long ones."""

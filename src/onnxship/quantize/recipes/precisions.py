@@ -65,6 +65,8 @@ class Plan:
     """Whether weights are rounded with GPTQ, which is more accurate than to the nearest but takes longer."""
     passes: tuple[str, ...] = ()
     overrides: Mapping[str, Precision] = field(default_factory=dict)
+    neurons: float = 1
+    """The share of the feed-forward neurons that is kept."""
 
     @property
     def title(self) -> str:
@@ -87,6 +89,9 @@ class Plan:
 
     def of(self, block: Block) -> Precision:
         return self.overrides.get(block.name) or self.kinds.get(block.kind, Precision.WEIGHTS)
+
+    def pruned_to(self, share: float) -> Plan:
+        return replace(self, name=f"{self.name} with {share:.0%} of the neurons", neurons=share)
 
     def overriding(self, blocks: Mapping[str, Precision]) -> Plan:
         return replace(self, overrides={**self.overrides, **blocks})

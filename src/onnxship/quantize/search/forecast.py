@@ -47,6 +47,8 @@ class Forecast:
     most: float
     figure: Figure | None = None
     """The check that is closest to its limit."""
+    main: Figure | None = None
+    """The task's main check, such as agreement."""
 
 
 class Tally:
@@ -91,7 +93,8 @@ def forecast(losses: Sequence[Loss], budget: Budget, own_share: float = 1) -> Fo
     checks = [(check, loss) for loss in losses for check in budget.checks([loss.figure]) if check.is_check]
     weighed = [_weigh(check, loss) for check, loss in checks] or [Forecast(0, 0)]
     tightest = max(weighed, key=lambda it: it.most)
-    return Forecast(max(it.least for it in weighed) / own_share, tightest.most / own_share, tightest.figure)
+    least, main = max(it.least for it in weighed), next((it for it, _ in checks if not it.group), None)
+    return Forecast(least / own_share, tightest.most / own_share, tightest.figure, main)
 
 
 def _weigh(check: Figure, loss: Loss) -> Forecast:

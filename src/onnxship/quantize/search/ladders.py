@@ -40,13 +40,13 @@ LARGEST_INT8, LARGEST_Q4, ROOM_FOR_Q4 = 0.75, 0.199, 0.03
 LARGEST_TIMED_FP32 = 2e9
 
 
-def search(trials: Trials) -> tuple[list[Plan], Search]:
+def search(trials: Trials, ladder: "Ladder | None" = None) -> tuple[list[Plan], Search]:
     """The first choice and, if there is one, the second. Then the record of the search."""
-    ladder, timed_out = _ladder_for(trials), False
+    ladder, timed_out = ladder or _ladder_for(trials), False
     chosen: list[Attempt] = []
     try:
         for plan in ladder.plans():
-            if (rung := _rounded_best(trials, plan, ladder.climbed)).looks:
+            if (rung := ladder.scored(plan)).looks:
                 ladder.climbed.append(rung)
             chosen = ladder.choices()
             if len(chosen) == 2 and chosen[1].is_safe:
@@ -72,20 +72,6 @@ def search(trials: Trials) -> tuple[list[Plan], Search]:
     )
 
 
-def _rounded_best(trials: Trials, plan: Plan, below: list[Attempt]) -> Attempt:
-    """The rung, scored. GPTQ takes time, so it starts only once a rung has used over half the budget."""
-    if plan.multiplies and any(it.plan.gptq or it.forecast.most > 1 / NEAR for it in below):
-        plan = replace(plan, gptq=True)
-    rung = trials.scored(plan)
-    near_the_limit = rung.forecast.most > 1 / NEAR and rung.forecast.least < NEAR
-    if near_the_limit and not plan.gptq and not any(it.may_pass for it in below):
-        twin = trials.scored(replace(plan, gptq=True))
-        rung = twin if twin.forecast.least <= rung.forecast.most else rung
-    if rung.may_pass:
-        trials.timed(rung)
-    return rung
-
-
 def _ladder_for(trials: Trials) -> "Ladder":
     bench, kind = trials.bench, LADDERS[trials.variant]
     if kind is Int8Ladder and EQUALIZED.suits(bench.settings.target):
@@ -101,6 +87,7 @@ def _record(attempt: Attempt, fp32_seconds: float, chosen: list[Attempt]) -> Tri
         speedup=round(fp32_seconds / attempt.seconds, 3) if was_timed else None,
         size_bytes=attempt.size,
         figure=attempt.forecast.figure,
+        main=attempt.forecast.main,
         budget_used=round(min(attempt.forecast.most, 1e6), 3) if attempt.looks else None,
         chosen=attempt is chosen[0],
         second_choice=attempt in chosen[1:],
@@ -128,6 +115,20 @@ class Ladder:
     def plans(self) -> Iterator[Plan]:
         self._choose_passes(FLOAT)
         yield from ()
+
+    def scored(self, plan: Plan) -> Attempt:
+        """GPTQ takes time, so it starts only once a rung has used over half the budget."""
+        trials, below = self._trials, self.climbed
+        if plan.multiplies and any(it.plan.gptq or it.forecast.most > 1 / NEAR for it in below):
+            plan = replace(plan, gptq=True)
+        rung = trials.scored(plan)
+        near_the_limit = rung.forecast.most > 1 / NEAR and rung.forecast.least < NEAR
+        if near_the_limit and not plan.gptq and not any(it.may_pass for it in below):
+            twin = trials.scored(replace(plan, gptq=True))
+            rung = twin if twin.forecast.least <= rung.forecast.most else rung
+        if rung.may_pass:
+            trials.timed(rung)
+        return rung
 
     def last_resort(self, first: Plan) -> Plan | None:
         """A plan that is surely more faithful than `first`, for a second choice without a score."""
@@ -163,8 +164,11 @@ class Ladder:
             self.pass_speedups[name] = round(min(without / seconds, 1e6), 3)
             if self.pass_speedups[name] < least_speedups[name]:
                 trials.passes, seconds = others, without
+        self._time_fp32()
+
+    def _time_fp32(self) -> None:
         if self._float_bytes <= LARGEST_TIMED_FP32:
-            self.fp32_seconds = trials.timed(Attempt(FLOAT, self._float_bytes))
+            self.fp32_seconds = self._trials.timed(Attempt(FLOAT, self._float_bytes))
 
     def _is_faster(self, plan: Plan, other: Plan) -> bool:
         own, others = (self._trials.timed(self._trials.attempt(it)) for it in (plan, other))
@@ -264,6 +268,30 @@ class FourBitLadder(Ladder):
 
     def last_resort(self, first: Plan) -> Plan | None:
         return None if first.overrides else self._tied_head
+
+
+class PrunedLadder(Ladder):
+    """The recipe of the int8 file, with ever more of the neurons."""
+
+    is_risky = True  # The rungs lie close together, so the lowest that only may pass mostly misses.
+
+    def __init__(self, trials: Trials, int8: Plan) -> None:
+        super().__init__(trials)
+        self._int8, self._rungs = int8, [int8.pruned_to(share) for share in rungs.NEURON_SHARES]
+        self.default, trials.passes = self._rungs[-1], int8.passes
+
+    def plans(self) -> Iterator[Plan]:
+        self.scored(self._int8)  # The report shows it beside the rungs.
+        self._time_fp32()
+        yield from self._rungs
+
+    def scored(self, plan: Plan) -> Attempt:
+        """Also one that misses is scored in full and timed, to show what a looser budget would buy."""
+        self._trials.timed(rung := self._trials.scored(plan, in_full=True))
+        return rung
+
+    def last_resort(self, first: Plan) -> Plan | None:
+        return None if first == self.default else self.default
 
 
 LADDERS = {"optimized": Ladder, "int8": Int8Ladder, "q4": FourBitLadder, "q4f16": FourBitLadder}

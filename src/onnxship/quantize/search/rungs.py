@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from onnxship.core.errors import tolerated
 from onnxship.core.manifest import Sensitivity
-from onnxship.core.variants import VARIANTS
+from onnxship.core.variants import PRUNED, VARIANTS
 from onnxship.gate.distance import Distance
 from onnxship.gate.judge import answer_of
 from onnxship.quantize.recipes.precisions import BLOCK_KINDS, Plan, Precision, growth
@@ -40,11 +40,12 @@ EQUALIZED = Plan("equalized", dict.fromkeys(("linear", "frames"), Precision.EQUA
 BLOCKWISE = Plan("8-bit blocks", {"linear": Precision.BLOCKS_8})
 EIGHT_BIT = Plan(BLOCKWISE.name, dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_8))
 FOUR_BIT = Plan("4-bit blocks", dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_4), gptq=True)
+EVERY_INT8 = (*INT8, OUTLIER_AWARE, PER_TOKEN, EQUALIZED, BLOCKWISE, WEIGHT_ONLY)
+NEURON_SHARES = (0.2, 0.35, 0.5, 0.7, 0.85)
 RECIPES = {
     "optimized": {FLOAT.name: FLOAT},
-    "int8": {
-        plan.name: plan for plan in (*INT8, OUTLIER_AWARE, PER_TOKEN, EQUALIZED, BLOCKWISE, WEIGHT_ONLY)
-    },
+    "int8": {plan.name: plan for plan in EVERY_INT8},
+    PRUNED: {it.name: it for plan in EVERY_INT8 for it in map(plan.pruned_to, NEURON_SHARES)},
     **{variant: {FOUR_BIT.name: FOUR_BIT} for variant in ("q4", "q4f16")},
 }
 """For each variant that is searched for, its recipes by the names that a release gives them."""

@@ -114,7 +114,7 @@ class Trials:
         if known := next((attempt for attempt in self.attempts if attempt.plan == plan), None):
             return known
         self.report(f"trying {plan.title}")
-        size = self.measured("size", plan, None, lambda: self.bench.quantizer.size(plan))
+        size = self.measured("size", plan, None, lambda: self.bench.quantizer_for(plan).size(plan))
         self.attempts.append(Attempt(plan, size or 0))
         return self.attempts[-1]
 
@@ -123,7 +123,7 @@ class Trials:
         plan, unit, runner = attempt.plan, self._unit or attempt.plan, self._runner
 
         def opened(plan: Plan) -> Model:
-            model = runner.open_for_comparing(self.bench.quantizer.saved(plan))
+            model = runner.open_for_comparing(self.bench.quantizer_for(plan).saved(plan))
             return self.bench.open_pipeline().timed_alone(self.bench.graph, model)
 
         def seconds() -> float:
@@ -139,8 +139,8 @@ class Trials:
             self._unit = unit
         return attempt.seconds
 
-    def scored(self, plan: Plan) -> Attempt:
-        """Scoring stops once the candidate would miss even if the remaining cases had no error."""
+    def scored(self, plan: Plan, *, in_full: bool = False) -> Attempt:
+        """Unless `in_full`, it stops once the candidate would miss even with no error on the other cases."""
         attempt, bench, held_out = self.attempt(plan), self.bench, len(self.bench.cases.paths("held-out"))
         model = cache(partial(self.answering, attempt.plan))
         tally = cache(lambda: Tally(bench.open_pipeline().measures[bench.graph], held_out))
@@ -157,12 +157,12 @@ class Trials:
                 break
             attempt.losses, attempt.looks = losses, looks
             attempt.forecast = forecast(losses, self._budget, bench.pipeline.budget_share(bench.graph))
-            if attempt.forecast.least * min(len(paths) / len(self.bench.scoring_rows), 1) > 1:
+            if not in_full and attempt.forecast.least * min(len(paths) / len(self.bench.scoring_rows), 1) > 1:
                 break
         return attempt
 
     def answering(self, plan: Plan, *, brief: bool = False) -> Model:
-        model = self._runner.scorer.open(self.bench.quantizer.saved(plan), brief=brief)
+        model = self._runner.scorer.open(self.bench.quantizer_for(plan).saved(plan), brief=brief)
         return self.bench.open_pipeline().answering(self.bench.graph, model, self._others)
 
     def read(self, paths: Sequence[Path]) -> Iterator[Case]:

@@ -37,7 +37,8 @@ class Web(Target):
 
     def traits_of(self, variant: str) -> tuple[Trait, ...]:
         """The int8 file is meant for WASM, and the others for WebGPU."""
-        return (*self.traits, Trait.CPU_KERNELS, Trait.ANY_SHAPE) if variant == "int8" else self.traits
+        is_int8 = variant in ("int8", "pruned")
+        return (*self.traits, Trait.CPU_KERNELS, Trait.ANY_SHAPE) if is_int8 else self.traits
 
     def runners(self, machine: Machine) -> list[Runner]:
         first, *others = browsers(machine.threads)
