@@ -145,7 +145,8 @@ class Ladder:
         nearly_best = [rung for rung in hopeful if cost(rung) <= most]
         first = next((rung for rung in nearly_best if rung.is_safe), nearly_best[-1 if self.is_risky else 0])
         above = [rung for rung in hopeful[hopeful.index(first) + 1 :] if rung.losses != first.losses]
-        return [first, min(above, key=lambda rung: max(rung.forecast.most, 1))] if above else [first]
+        # Scores near the limit differ mostly by chance, so without a safe rung the highest is the best hope.
+        return [first, next((rung for rung in above if rung.is_safe), above[-1])] if above else [first]
 
     def most_faithful(self, leeway: float = 1) -> Attempt:
         """The lowest rung within `leeway` of the best score. Only scores on the same cases compare."""
