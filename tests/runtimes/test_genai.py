@@ -145,15 +145,19 @@ def test_the_generation_config_is_followed(settings, configured):
 
 
 @pytest.mark.parametrize(
-    ("lost", "settings"), [("pad_token_id", {}), ("no_repeat_ngram_size", {"no_repeat_ngram_size": 1})]
+    ("lost", "settings", "file"),
+    [
+        ("pad_token_id", {}, "model.onnx"),  # Only among all tokens' logits can it pick the wrong token's.
+        ("no_repeat_ngram_size", {"no_repeat_ngram_size": 1}, "model_quantized.onnx"),
+    ],
 )
-def test_the_gate_compares_the_tokens_that_it_picks(lost, settings, steps, configured, monkeypatch):
+def test_the_gate_compares_the_tokens_that_it_picks(lost, settings, file, steps, configured, monkeypatch):
     def lacking(*place):
         config = genai_config(*place)
         return {part: {name: it for name, it in config[part].items() if name != lost} for part in config}
 
     def picked():
-        model = Genai(1).open(configured.folder / "onnx/model_quantized.onnx")
+        model = Genai(1).open(configured.folder / "onnx" / file)
         return pipeline.check_loop(model, steps.exported.cases("model"))[0]
 
     edit_json(configured.folder / "generation_config.json", pad_token_id=None, **settings)
@@ -162,6 +166,17 @@ def test_the_gate_compares_the_tokens_that_it_picks(lost, settings, steps, confi
     assert picked().passed
     monkeypatch.setattr(genai, "genai_config", lacking)
     assert not picked().passed
+
+
+def test_a_file_with_only_the_last_logits_takes_no_token_of_one_prompt_for_padding(configured):
+    def logits(pad):
+        edit_json(configured.folder / "generation_config.json", pad_token_id=pad)
+        model = Genai(1).open(configured.folder / "onnx/model_quantized.onnx")
+        assert model.pad_token == (-1 if pad is None else pad)
+        return model({"input_ids": prompt, "attention_mask": 1 + 0 * prompt, "logits_to_keep": [1]} | cache)
+
+    prompt, cache = np.array([[20, 21, 22, 0]]), {"past_key_values.0.key": np.zeros((1, 2, 0, 16))}
+    assert np.array_equal(logits(None)["logits"], logits(0)["logits"])
 
 
 def test_a_file_whose_loop_picks_other_tokens_is_left_out(tiny, monkeypatch, counted_time):
