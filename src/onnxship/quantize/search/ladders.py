@@ -291,6 +291,10 @@ class PrunedLadder(Ladder):
         self._trials.timed(rung := self._trials.scored(plan, in_full=True))
         return rung
 
+    def choices(self) -> list[Attempt]:
+        """No rung is safe, since `metric_drop` has no forecast. So the second choice is the highest one."""
+        return super().choices()[:1]
+
     def last_resort(self, first: Plan) -> Plan | None:
         return None if first == self.default else self.default
 
