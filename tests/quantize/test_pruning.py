@@ -115,7 +115,7 @@ def test_a_release_has_the_fewest_neurons_that_pass_and_says_for_which_data(
     assert small.passed and small.recipe.name == f"{int8.recipe.name} with 35% of the neurons"
     assert release.manifest.recommended_files == ["onnx/model_pruned.onnx"]
     assert small.size_bytes < int8.size_bytes
-    assert steps.candidates.candidates[-1].second_choice.name.endswith("85% of the neurons")
+    assert steps.candidates.candidates[-1].second_choice.name.endswith("50% of the neurons")
     missed = next(trial for trial in small.recipe.search.trials if "20%" in trial.name)
     assert missed.speedup > 1 and missed.main.name == "cosine" and missed.main.value < LOOSE["cosine"]
     card, report = ((release.folder / name).read_text() for name in ("README.md", "report.html"))
@@ -127,6 +127,10 @@ def test_a_release_has_the_fewest_neurons_that_pass_and_says_for_which_data(
 
     again = steps_of(with_biases, budget=LOOSE, recipe=release.folder).verdict("pruned")
     assert again.recipe.name == small.recipe.name and again.recipe.search is None and again.passed
+
+    tight = {"cosine": 1 - (1 - LOOSE["cosine"]) / 7}  # Now no rung leaves half of it unused.
+    chosen = steps_of(with_biases, variants="fp32,int8,pruned", budget=tight).candidates.candidates[-1]
+    assert chosen.second_choice.name.endswith("85% of the neurons")
 
 
 def test_it_needs_the_users_rows(tiny):

@@ -15,6 +15,7 @@ import pytest
 from onnxship.core.graph_files import weight_bytes
 from onnxship.core.manifest import Sensitivity
 from onnxship.core.variants import VARIANTS
+from onnxship.export.record import Export
 from onnxship.gate.budget import Budget
 from onnxship.gate.judge import judge
 from onnxship.gate.measures.embeddings import Embeddings
@@ -92,7 +93,12 @@ def search(tmp_path):
             path.touch()
         digest, graphs = f"{tmp_path} {origin or folder.name}", {"model": SimpleNamespace(passes=passes)}
         exported = SimpleNamespace(
-            digest=digest, pipeline=PIPELINE, open_pipeline=lambda: PIPELINE, cases=lambda _: cases
+            digest=digest,
+            folder=folder,
+            pipeline=PIPELINE,
+            open_pipeline=lambda: PIPELINE,
+            cases=lambda _: cases,
+            saliency_in=Export.saliency_in,
         )
         optimized = SimpleNamespace(digest=digest, graphs=graphs, working=lambda _: working)
         built = next(make_variant(Workbench(exported, optimized, "model", settings, folder), variant, {}))

@@ -292,11 +292,13 @@ class PrunedLadder(Ladder):
         return rung
 
     def choices(self) -> list[Attempt]:
-        """No rung is safe, since `metric_drop` has no forecast. So the second choice is the highest one."""
+        """Only the first, so that the climb goes on to the top."""
         return super().choices()[:1]
 
     def last_resort(self, first: Plan) -> Plan | None:
-        return None if first == self.default else self.default
+        """`metric_drop` has no forecast, so it is the lowest rung with half the budget left, or the top."""
+        roomy = (rung.plan for rung in self.climbed if rung.forecast.most <= 1 / NEAR)
+        return next((plan for plan in (*roomy, self.default) if plan.neurons > first.neurons), None)
 
 
 LADDERS = {"optimized": Ladder, "int8": Int8Ladder, "q4": FourBitLadder, "q4f16": FourBitLadder}
