@@ -128,7 +128,7 @@ def test_a_release_has_the_fewest_neurons_that_pass_and_says_for_which_data(
     again = steps_of(with_biases, budget=LOOSE, recipe=release.folder).verdict("pruned")
     assert again.recipe.name == small.recipe.name and again.recipe.search is None and again.passed
 
-    tight = {"cosine": 1 - (1 - LOOSE["cosine"]) / 7}  # Now no rung leaves half of it unused.
+    tight = LOOSE | {"pruned.relative_error": 0.05}  # Now no rung leaves half of it unused.
     chosen = steps_of(with_biases, variants="fp32,int8,pruned", budget=tight).candidates.candidates[-1]
     assert chosen.second_choice.name.endswith("85% of the neurons")
 
