@@ -1,5 +1,7 @@
 """The variant `pruned`: which neurons go, how the rest is repaired, and what the release says of it."""
 
+import shutil
+
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -12,7 +14,8 @@ from onnxship.gate.cases import read_case
 from onnxship.optimize.exact import graph_file
 from onnxship.quantize.recipes import pruning
 from onnxship.quantize.recipes.pruning import find_feed_forwards, prune
-from onnxship.runtimes.onnx_runtime import Session
+from onnxship.runtimes.onnx_runtime import OnnxRuntime, Session
+from onnxship.verify.vectors import check_vectors
 from support.checkpoints import SMALL, VOCABULARY, bert_config, lively, tokenizer
 from support.graphs import graph, normal, relative_error
 from support.steps import Steps, write_rows
@@ -115,7 +118,9 @@ def test_a_release_has_the_fewest_neurons_that_pass_and_says_for_which_data(
     assert small.passed and small.recipe.name == f"{int8.recipe.name} with 35% of the neurons"
     assert release.manifest.recommended_files == ["onnx/model_pruned.onnx"]
     assert small.size_bytes < int8.size_bytes
-    assert steps.candidates.candidates[-1].second_choice.name.endswith("50% of the neurons")
+    assert [trial.name for trial in small.recipe.search.trials if trial.chosen] == [small.recipe.name]
+    assert small.size_bytes == (release.folder / small.file).stat().st_size
+    assert check_vectors(release.folder, OnnxRuntime(1)) == []
     missed = next(trial for trial in small.recipe.search.trials if "20%" in trial.name)
     assert missed.speedup > 1 and missed.main.name == "cosine" and missed.main.value < LOOSE["cosine"]
     card, report = ((release.folder / name).read_text() for name in ("README.md", "report.html"))
@@ -123,14 +128,22 @@ def test_a_release_has_the_fewest_neurons_that_pass_and_says_for_which_data(
         f"120 rows that this release was made with** (fingerprint `{steps.exported.evidence.fingerprint[:12]}"
         in card
     )
+    assert "with 20% of the neurons, missed: cosine" in card
     assert f"cosine {missed.main.value:.4f}" in report and "unlike the data" in report
 
     again = steps_of(with_biases, budget=LOOSE, recipe=release.folder).verdict("pruned")
     assert again.recipe.name == small.recipe.name and again.recipe.search is None and again.passed
 
-    tight = LOOSE | {"pruned.relative_error": 0.05}  # Now no rung leaves half of it unused.
-    chosen = steps_of(with_biases, variants="fp32,int8,pruned", budget=tight).candidates.candidates[-1]
-    assert chosen.second_choice.name.endswith("85% of the neurons")
+
+def test_no_rung_is_judged_after_one_that_misses(with_biases, tmp_path):
+    steps = steps_of(with_biases, budget=LOOSE)
+    made, (candidate,) = steps.candidates, steps.candidates.candidates
+    swapped = made.model_copy(update={"folder": shutil.copytree(made.folder, tmp_path / "a"), "digest": "a"})
+    shutil.copy(candidate.choice_in(made.folder, 4), candidate.choice_in(swapped.folder, 2))  # 20% as 50%
+    steps.candidates = swapped
+
+    verdict = steps.verdict("pruned")
+    assert verdict.passed and "70%" in verdict.recipe.name and "50%" in verdict.next_rung.recipe
 
 
 def test_it_needs_the_users_rows(tiny):

@@ -41,7 +41,7 @@ def test_a_lossy_file_is_held_to_the_budget(feeding, tiny, tmp_path):
     steps = damaged(Steps.of(tiny("sentence_encoder")), tmp_path / "made", {INT8: tilt(WHERE[feeding])})
     shutil.rmtree(tmp_path / "made/second", ignore_errors=True)
     (candidate,) = steps.candidates.candidates
-    steps.candidates.candidates = [candidate.model_copy(update={"second_choice": None})]
+    steps.candidates.candidates = [candidate.model_copy(update={"later_choices": []})]
 
     verdict = steps.verdict("int8")
 

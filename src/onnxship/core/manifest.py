@@ -276,6 +276,8 @@ class Verdict(BaseModel):
     recipe: Recipe | None = None
     first_choice: Miss | None = None
     """If two candidates were judged, why the first was refused. The other fields are about the second."""
+    next_rung: Miss | None = None
+    """Of a pruned file, why the rung with fewer neurons was refused."""
     size_bytes: int | None = None
     timing: Timing | None = None
 

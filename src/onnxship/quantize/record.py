@@ -36,8 +36,8 @@ class Candidate(BaseModel):
     graph: str
     variant: str
     recipe: Recipe | None = None
-    second_choice: Recipe | None = None
-    """A safer file, named before any verdict is seen. The gate judges it only if the first misses."""
+    later_choices: list[Recipe] = []
+    """Named before any verdict is seen: a safer file for when the first misses, or the lower pruned rungs."""
     problem: str | None = None
     """Why there is no file."""
     provisional: bool = False
@@ -49,8 +49,9 @@ class Candidate(BaseModel):
     def file(self) -> str:
         return VARIANTS[self.variant].file(self.graph)
 
-    def second_choice_in(self, folder: Path) -> Path:
-        return folder / "second" / self.file
+    def choice_in(self, folder: Path, number: int) -> Path:
+        """The first choice is number 0."""
+        return (folder / f"choice {number}" if number else folder) / self.file
 
 
 class Candidates(Entry):

@@ -85,17 +85,17 @@ def _take(choices: Iterator[Built], candidate: Candidate, folder: Path) -> Built
         return None
     share(first.folder / "onnx", folder / "onnx")
     candidate.recipe = first.recipe
-    with tolerated(f"The second choice for {candidate.file}"):
-        for second in choices:
-            share(second.folder / "onnx", candidate.second_choice_in(folder).parent)
-            candidate.second_choice = second.recipe
+    with tolerated(f"A later choice for {candidate.file}"):
+        for number, later in enumerate(choices, start=1):
+            share(later.folder / "onnx", candidate.choice_in(folder, number).parent)
+            candidate.later_choices.append(later.recipe)
     return first
 
 
 def make_variant(
     bench: Workbench, variant: str, earlier: Mapping[str, Built], *, learned_scales: bool = False
 ) -> Iterator[Built]:
-    """The first choice, and the second if there is one. `earlier` has the files of the graphs before."""
+    """The first choice, and then the later ones. `earlier` has the files of the graphs before."""
     if variant == "fp16":
         yield bench.built(variant, "fp16")
     elif variant == "int8" and learned_scales:
@@ -104,9 +104,19 @@ def make_variant(
     else:
         bench.ask(check_applies, variant)
         plans, record = _searched(bench, variant, earlier)
-        for file in (bench.built(variant, plan) for plan in plans):
-            file.recipe.search = record
+        for plan in plans:
+            file = bench.built(variant, plan)
+            file.recipe.search = _having_chosen(plan, record) if variant == PRUNED else record
             yield file
+
+
+def _having_chosen(plan: Plan, record: Search) -> Search:
+    """The record as it reads if the gate stops at that rung."""
+    marked = (
+        it.model_copy(update={"chosen": it.name == plan.title, "second_choice": False})
+        for it in record.trials
+    )
+    return record.model_copy(update={"trials": list(marked)})
 
 
 def _searched(bench: Workbench, variant: str, earlier: Mapping[str, Built]) -> tuple[list[Plan], Search]:

@@ -100,6 +100,11 @@ def remarks(manifest: Manifest, *, with_misses: bool = True) -> list[str]:
                     f"Two candidates were judged for {verdict.file}. "
                     f"The search's first choice, {missed.recipe}, missed: {missed.reason}."
                 )
+            if missed := verdict.next_rung:
+                lines.append(
+                    f"{verdict.file} is the last rung that passed. "
+                    f"The next, {missed.recipe}, missed: {missed.reason}."
+                )
             if verdict.reason and with_misses:
                 lines.append(f"{verdict.file} was left out: {verdict.reason}.")
             if with_misses or verdict.file != graph.recommended:

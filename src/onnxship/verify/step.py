@@ -1,6 +1,7 @@
 """Lay the files out as a release, and put each through the gate."""
 
 import shutil
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
@@ -9,11 +10,11 @@ from onnxship.core.errors import GateRefused
 from onnxship.core.hashing import checksum, hash_folder, hash_value
 from onnxship.core.manifest import PREDICTOR, Miss, Source, Verdict
 from onnxship.core.store import run_step
-from onnxship.core.variants import VARIANTS
+from onnxship.core.variants import PRUNED, VARIANTS
 from onnxship.export.record import Export
 from onnxship.gate.advice import advice_lines, advise
 from onnxship.gate.verdict import could_prove
-from onnxship.gate.wording import too_few_rows, weak_evidence
+from onnxship.gate.wording import too_few_rows, weak_evidence, why_unproven
 from onnxship.optimize.record import Optimized
 from onnxship.quantize.record import Candidate, Candidates
 from onnxship.runtimes.versions import SHARED_BIAS
@@ -98,20 +99,18 @@ def _verify(
         for file in files_of(staged / name):
             file.unlink()
 
-    def judge(candidate: Candidate) -> Verdict:
-        """The verdict on the search's first choice or, if that misses, on its second."""
-        first = verifier.verdict(candidate)
-        if first.reason is None or candidate.second_choice is None or candidate.recipe is None:
-            return first
-        if first.outcome == "unproven" and not could_prove(first.figures):
-            return first
+    def in_its_place(candidate: Candidate, number: int) -> Verdict:
+        """Stage another of the candidate's choices, and judge that."""
         delete(candidate.file)
-        for file in files_of(candidate.second_choice_in(made.folder)):
+        for file in files_of(candidate.choice_in(made.folder, number)):
             shutil.copyfile(file, staged / "onnx" / file.name)
         finish(staged / candidate.file)
-        miss = Miss(recipe=candidate.recipe.name, reason=first.reason)
-        second = verifier.verdict(candidate)
-        return second.model_copy(update={"recipe": candidate.second_choice, "first_choice": miss})
+        recipe = (candidate.recipe, *candidate.later_choices)[number]
+        return verifier.verdict(candidate.model_copy(update={"recipe": recipe}))
+
+    def judge(candidate: Candidate) -> Verdict:
+        choose = _last_before_a_miss if candidate.variant == PRUNED else _second_if_first_misses
+        return choose(verifier.verdict(candidate), candidate, partial(in_its_place, candidate))
 
     for path in staged.glob("onnx/*.onnx"):
         finish(path)
@@ -139,6 +138,23 @@ def _verify(
         files=hash_folder(staged, checksum),
         together={},
     )
+
+
+def _second_if_first_misses(first: Verdict, candidate: Candidate, judge: Callable[[int], Verdict]) -> Verdict:
+    if first.reason is None or first.recipe is None or not candidate.later_choices:
+        return first
+    if first.outcome == "unproven" and not could_prove(first.figures):
+        return first
+    return judge(1).model_copy(update={"first_choice": Miss(recipe=first.recipe.name, reason=first.reason)})
+
+
+def _last_before_a_miss(verdict: Verdict, candidate: Candidate, judge: Callable[[int], Verdict]) -> Verdict:
+    """Fixed-sequence testing: no rung is judged after a miss, so none gets a second chance to be lucky."""
+    for number, recipe in enumerate(candidate.later_choices if verdict.passed else (), start=1):
+        if not (verdict := judge(number)).passed:
+            reason = verdict.reason or f"it is unproven, since {why_unproven(verdict.figures)}"
+            return judge(number - 1).model_copy(update={"next_rung": Miss(recipe=recipe.name, reason=reason)})
+    return verdict
 
 
 def _refuse_if_needed(every: list[Verdict], exported: Export, settings: VerifySettings) -> None:

@@ -41,15 +41,14 @@ LARGEST_TIMED_FP32 = 2e9
 
 
 def search(trials: Trials, ladder: "Ladder | None" = None) -> tuple[list[Plan], Search]:
-    """The first choice and, if there is one, the second. Then the record of the search."""
+    """The choices in the order that the gate takes them, and the record of the search."""
     ladder, timed_out = ladder or _ladder_for(trials), False
     chosen: list[Attempt] = []
     try:
         for plan in ladder.plans():
             if (rung := ladder.scored(plan)).looks:
                 ladder.climbed.append(rung)
-            chosen = ladder.choices()
-            if len(chosen) == 2 and chosen[1].is_safe:
+            if ladder.stops_at(chosen := ladder.choices()):
                 break
         if ladder.climbed and not chosen:  # The gate will say by how much it misses.
             chosen = [ladder.most_faithful()]
@@ -147,6 +146,9 @@ class Ladder:
         above = [rung for rung in hopeful[hopeful.index(first) + 1 :] if rung.losses != first.losses]
         # Scores near the limit differ mostly by chance, so without a safe rung the highest is the best hope.
         return [first, next((rung for rung in above if rung.is_safe), above[-1])] if above else [first]
+
+    def stops_at(self, chosen: list[Attempt]) -> bool:
+        return len(chosen) == 2 and chosen[1].is_safe
 
     def most_faithful(self, leeway: float = 1) -> Attempt:
         """The lowest rung within `leeway` of the best score. Only scores on the same cases compare."""
@@ -272,33 +274,33 @@ class FourBitLadder(Ladder):
 
 
 class PrunedLadder(Ladder):
-    """The recipe of the int8 file, with ever more of the neurons."""
+    """The recipe of the int8 file, with ever fewer of the neurons. Every rung is a choice.
 
-    is_risky = True  # The rungs lie close together, so the lowest that only may pass mostly misses.
+    A few tuning rows cannot tell these rungs apart, nor forecast `metric_drop`. So the gate takes them in
+    this order until one misses, and their scores only show what a looser budget would buy.
+    """
 
     def __init__(self, trials: Trials, int8: Plan) -> None:
         super().__init__(trials)
         self._int8, self._rungs = int8, [int8.pruned_to(share) for share in rungs.NEURON_SHARES]
-        self.default, trials.passes = self._rungs[-1], int8.passes
+        self.default, trials.passes = self._rungs[0], int8.passes
 
     def plans(self) -> Iterator[Plan]:
-        self.scored(self._int8)  # The report shows it beside the rungs.
+        self._trials.timed(self._trials.scored(self._int8, in_full=True))  # The report shows it too.
         self._time_fp32()
         yield from self._rungs
 
     def scored(self, plan: Plan) -> Attempt:
-        """Also one that misses is scored in full and timed, to show what a looser budget would buy."""
         self._trials.timed(rung := self._trials.scored(plan, in_full=True))
+        if rung.looks:  # Later, the graph would have to be pruned again.
+            self._bench.built(self._trials.variant, rung.plan)
         return rung
 
     def choices(self) -> list[Attempt]:
-        """Only the first, so that the climb goes on to the top."""
-        return super().choices()[:1]
+        return self.climbed
 
-    def last_resort(self, first: Plan) -> Plan | None:
-        """`metric_drop` has no forecast, so it is the lowest rung with half the budget left, or the top."""
-        roomy = (rung.plan for rung in self.climbed if rung.forecast.most <= 1 / NEAR)
-        return next((plan for plan in (*roomy, self.default) if plan.neurons > first.neurons), None)
+    def stops_at(self, chosen: list[Attempt]) -> bool:
+        return False
 
 
 LADDERS = {"optimized": Ladder, "int8": Int8Ladder, "q4": FourBitLadder, "q4f16": FourBitLadder}

@@ -41,7 +41,7 @@ BLOCKWISE = Plan("8-bit blocks", {"linear": Precision.BLOCKS_8})
 EIGHT_BIT = Plan(BLOCKWISE.name, dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_8))
 FOUR_BIT = Plan("4-bit blocks", dict.fromkeys(BLOCK_KINDS, Precision.BLOCKS_4), gptq=True)
 EVERY_INT8 = (*INT8, OUTLIER_AWARE, PER_TOKEN, EQUALIZED, BLOCKWISE, WEIGHT_ONLY)
-NEURON_SHARES = (0.2, 0.35, 0.5, 0.7, 0.85)
+NEURON_SHARES = (0.85, 0.7, 0.5, 0.35, 0.2)
 RECIPES = {
     "optimized": {FLOAT.name: FLOAT},
     "int8": {plan.name: plan for plan in EVERY_INT8},
