@@ -250,6 +250,14 @@ def test_a_q4_file_near_its_limit_has_a_second_choice(search):
     assert [trial.second_choice for trial in tried if "higher precision" in trial.name].count(True) == 1
 
 
+@pytest.mark.parametrize(("goal", "is_safe"), [("latency", True), ("size", False)])
+def test_q4_risks_its_budget_for_a_smaller_file_only_if_size_is_the_goal(search, goal, is_safe):
+    loss = 1 - search(stack(gain=1), "q4", budget={"worst_cosine": 0})[0].search.trials[0].main.value
+    recipe = search(stack(gain=1), "q4", budget={"cosine": 1 - 1.05 * loss, "worst_cosine": 0}, goal=goal)[0]
+    chosen = next(trial for trial in recipe.search.trials if trial.chosen)
+    assert (chosen.budget_used <= 1) == bool(recipe.raised) == is_safe
+
+
 def test_compensated_rounding_is_not_scored_on_the_rows_that_it_was_fitted_to(search):
     """Two rows calibrate, which are so few that the rounding can all but cancel on them."""
     recipe, finding, _ = search(stack(gain=1), "q4", tuning=4)

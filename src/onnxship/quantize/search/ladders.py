@@ -103,6 +103,7 @@ class Ladder:
         self._trials, self._bench = trials, trials.bench
         self._float_bytes = self._bench.remembered("float bytes", lambda: self._bench.quantizer.float_bytes)
         self.goal: str = self._bench.settings.goal
+        self._worth_a_risk = WORTH_A_RISK[self.goal]
         self.default = FLOAT
         """The first choice if there are no tuning rows, or time runs out before any rung may pass."""
         self.climbed: list[Attempt] = []
@@ -140,7 +141,7 @@ class Ladder:
             return []
         if self.is_risky:
             hopeful = [rung for rung in hopeful if rung.is_likely] or hopeful
-        most = WORTH_A_RISK[self.goal] * min(map(cost, hopeful))
+        most = self._worth_a_risk * min(map(cost, hopeful))
         nearly_best = [rung for rung in hopeful if cost(rung) <= most]
         first = next((rung for rung in nearly_best if rung.is_safe), nearly_best[-1 if self.is_risky else 0])
         above = [rung for rung in hopeful[hopeful.index(first) + 1 :] if rung.losses != first.losses]
@@ -257,6 +258,8 @@ class FourBitLadder(Ladder):
     """Four bits, and then ever more blocks in eight."""
 
     def plans(self) -> Iterator[Plan]:
+        if self.goal != "size":  # Every rung is small, and a few blocks in 8 bits buy much accuracy.
+            self._worth_a_risk = math.inf
         self.goal, self.default, self._tied_head = "size", replace(FOUR_BIT, gptq=False), None
         base, whole = self._trials.attempt(FOUR_BIT), self._float_bytes
         toward = EIGHT_BIT if EIGHT_BIT.suits(self._bench.settings.target) else WEIGHT_ONLY
